@@ -1,0 +1,260 @@
+/* The C interface of sailfin (C99).
+ *
+ * Everything is a descriptor: create it, set its attributes, finalize it (which checks and freezes
+ * it), get attributes, destroy it. Tensors go into operations, operations into a graph, and a graph
+ * and a handle into a plan, which runs. Descriptors share ownership of what they refer to, so they
+ * may be destroyed in any order. A finalized descriptor may be used from many threads at once.
+ *
+ * Numbered constants never change. */
+#ifndef SAILFIN_SAILFIN_H
+#define SAILFIN_SAILFIN_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define SAILFIN_VERSION_MAJOR 0
+#define SAILFIN_VERSION_MINOR 1
+#define SAILFIN_VERSION_PATCH 0
+
+#define SAILFIN_API __attribute__((visibility("default")))
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- Statuses ---- */
+
+typedef int32_t sailfin_status;
+enum {
+  SAILFIN_SUCCESS = 0,
+  SAILFIN_BAD_ARGUMENT = 1,
+  SAILFIN_NOT_SUPPORTED = 2,
+  SAILFIN_NOT_INITIALIZED = 3, /* a descriptor is not finalized, or there is no driver */
+  SAILFIN_ARCHITECTURE_MISMATCH = 4,
+  SAILFIN_ALLOCATION_FAILED = 5,
+  SAILFIN_COMPILE_FAILED = 6, /* the compiler is missing, or it refused a kernel */
+  SAILFIN_EXECUTION_FAILED = 7,
+  SAILFIN_INTERNAL_ERROR = 8
+};
+
+SAILFIN_API const char* sailfin_status_name(sailfin_status status);
+
+/* Why this thread's latest failed call failed. Valid until its next failure. */
+SAILFIN_API const char* sailfin_last_error(void);
+
+/* ---- Values of attributes ---- */
+
+enum { SAILFIN_DEVICE_CPU = 0, SAILFIN_DEVICE_CUDA = 1 };
+
+enum {
+  SAILFIN_F16 = 0,
+  SAILFIN_BF16 = 1,
+  SAILFIN_F32 = 2,
+  SAILFIN_F64 = 3,
+  SAILFIN_I8 = 4,
+  SAILFIN_U8 = 5,
+  SAILFIN_I32 = 6,
+  SAILFIN_I64 = 7
+};
+
+enum {
+  SAILFIN_ENGINE_AUTOMATIC = 0, /* the CPU or the GPU engine, by the handle's device */
+  SAILFIN_ENGINE_REFERENCE = 1,
+  SAILFIN_ENGINE_CPU = 2,
+  SAILFIN_ENGINE_GPU = 3,
+  SAILFIN_ENGINE_CUDNN = 4
+};
+
+enum {
+  SAILFIN_PAD_EXPLICIT = 0,
+  SAILFIN_PAD_VALID = 1,
+  SAILFIN_PAD_SAME_UPPER = 2,
+  SAILFIN_PAD_SAME_LOWER = 3
+};
+
+enum { SAILFIN_POOL_MAX = 0, SAILFIN_POOL_AVERAGE = 1, SAILFIN_POOL_LP = 2 };
+
+/* How max pooling names each window's winner. */
+enum {
+  SAILFIN_INDEX_COMPACT = 0,          /* its tap in the window, in the narrowest of u8, i32, i64 */
+  SAILFIN_INDEX_PYTORCH = 1,          /* i64: row-major within its plane */
+  SAILFIN_INDEX_ONNX = 2,             /* i64: row-major within the tensor */
+  SAILFIN_INDEX_ONNX_COLUMN_MAJOR = 3 /* i64: ONNX with storage_order = 1 */
+};
+
+/* ---- Descriptors ---- */
+
+typedef struct sailfin_descriptor_s* sailfin_descriptor;
+
+typedef int32_t sailfin_kind;
+enum {
+  SAILFIN_HANDLE = 1,
+  SAILFIN_TENSOR = 2,
+  SAILFIN_GRAPH = 3,
+  SAILFIN_PLAN = 4,
+  SAILFIN_KERNEL = 5, /* read from a plan; cannot be created */
+
+  SAILFIN_POOLING_FORWARD = 100,
+  SAILFIN_POOLING_BACKWARD = 101
+};
+
+typedef int32_t sailfin_value_type;
+enum {
+  SAILFIN_INT64 = 0, /* also flags (0 or 1) and the constants above */
+  SAILFIN_DOUBLE = 1,
+  SAILFIN_TEXT = 2, /* count characters, with no terminator */
+  SAILFIN_POINTER = 3,
+  SAILFIN_DESCRIPTOR = 4
+};
+
+/* Attributes are int64 unless marked. [] is a list; "get" marks one that cannot be set. */
+typedef int32_t sailfin_attribute;
+enum {
+  SAILFIN_HANDLE_DEVICE_KIND = 100,  /* SAILFIN_DEVICE_*; default CPU */
+  SAILFIN_HANDLE_DEVICE_INDEX = 101, /* default 0 */
+  SAILFIN_HANDLE_THREADS = 102,      /* CPU; default 0: one per core that the process may use */
+  SAILFIN_HANDLE_PARALLEL_FOR = 103, /* CPU; pointer to a sailfin_parallel_for, which is copied */
+  SAILFIN_HANDLE_DEVICE_NAME = 110,  /* get; text */
+  SAILFIN_HANDLE_ARCHITECTURE = 111, /* get; text, such as "AVX2" or "sm_90a" */
+
+  /* An operation's output may be given as a uid alone. The finalized operation then returns it
+   * complete, laid out like its input. */
+  SAILFIN_TENSOR_UID = 200,
+  SAILFIN_TENSOR_NAME = 201, /* text; optional */
+  SAILFIN_TENSOR_TYPE = 202,
+  SAILFIN_TENSOR_EXTENTS = 203,   /* []; N, C, then the spatial axes, whatever the layout */
+  SAILFIN_TENSOR_STRIDES = 204,   /* []; in elements; default packed row-major */
+  SAILFIN_TENSOR_ALIGNMENT = 205, /* bytes, a power of two; default 16 */
+
+  SAILFIN_GRAPH_OPERATIONS = 300,   /* descriptor[], in any order */
+  SAILFIN_GRAPH_VIRTUAL_UIDS = 301, /* []; results that live in the workspace and are not bound */
+
+  SAILFIN_PLAN_HANDLE = 400,          /* descriptor */
+  SAILFIN_PLAN_GRAPH = 401,           /* descriptor */
+  SAILFIN_PLAN_ENGINE = 402,          /* SAILFIN_ENGINE_* */
+  SAILFIN_PLAN_KERNEL_NAME = 403,     /* text; take only kernels whose name starts with this */
+  SAILFIN_PLAN_WORKSPACE_LIMIT = 404, /* bytes; default none */
+  SAILFIN_PLAN_DRY_RUN = 405,         /* flag; choose kernels but compile nothing: cannot run */
+  SAILFIN_PLAN_WORKSPACE_BYTES = 410, /* get */
+  SAILFIN_PLAN_KERNELS = 411,         /* get; descriptor[], in the order that they run */
+  SAILFIN_PLAN_EXPLANATION = 412,     /* get; text: every candidate, and why it won or lost */
+
+  SAILFIN_KERNEL_ENGINE = 500,
+  SAILFIN_KERNEL_NAME = 501,         /* text */
+  SAILFIN_KERNEL_ARCHITECTURE = 502, /* text */
+  SAILFIN_KERNEL_MATH_TYPE = 503,
+  SAILFIN_KERNEL_ACCUMULATOR_TYPE = 504,
+  SAILFIN_KERNEL_BIT_STABLE = 505, /* flag: the same bits on every run */
+  SAILFIN_KERNEL_CAPTURE_OBSTACLE =
+      506, /* text: why a CUDA graph cannot hold it; empty if it can */
+
+  SAILFIN_OPERATION_NAME = 600, /* text; optional; appears in messages and logs */
+
+  /* Sliding windows. Lists hold one value per spatial axis. */
+  SAILFIN_WINDOW_EXTENTS = 700,
+  SAILFIN_WINDOW_STRIDES = 701,     /* pooling's default: the window */
+  SAILFIN_WINDOW_DILATIONS = 702,   /* default 1 */
+  SAILFIN_WINDOW_PADS_BEFORE = 703, /* default 0 */
+  SAILFIN_WINDOW_PADS_AFTER = 704,  /* default: the pads before */
+  SAILFIN_WINDOW_AUTO_PAD = 705,    /* SAILFIN_PAD_* */
+  SAILFIN_WINDOW_CEIL_MODE = 706,   /* flag */
+
+  /* Pooling takes one of WINDOW_EXTENTS, ADAPTIVE_EXTENTS and GLOBAL.
+   * Forward reads X and writes Y, and INDICES if set. Backward reads DY and writes DX; max also
+   * reads INDICES or else X, and Lp reads X and Y. */
+  SAILFIN_POOLING_X = 1000, /* descriptor, as are the next four */
+  SAILFIN_POOLING_Y = 1001,
+  SAILFIN_POOLING_INDICES = 1002,
+  SAILFIN_POOLING_DY = 1003,
+  SAILFIN_POOLING_DX = 1004,
+  SAILFIN_POOLING_MODE = 1010,             /* SAILFIN_POOL_*; default max */
+  SAILFIN_POOLING_ADAPTIVE_EXTENTS = 1011, /* []; the output's spatial extents */
+  SAILFIN_POOLING_GLOBAL = 1012,           /* flag */
+  SAILFIN_POOLING_COUNT_PADS = 1013,       /* flag; average: pads count in the divisor */
+  SAILFIN_POOLING_DIVISOR = 1014,          /* average: a fixed divisor, not zero */
+  SAILFIN_POOLING_P = 1015,                /* double; Lp: above 0, or infinity; default 2 */
+  SAILFIN_POOLING_INDEX_KIND = 1016        /* SAILFIN_INDEX_*; default compact */
+};
+
+SAILFIN_API sailfin_status sailfin_create(sailfin_kind kind, sailfin_descriptor* descriptor);
+
+/* Copies `count` values. Descriptors among them must be finalized. */
+SAILFIN_API sailfin_status sailfin_set(sailfin_descriptor descriptor, sailfin_attribute attribute,
+                                       sailfin_value_type type, int64_t count, const void* values);
+
+/* After a failure the descriptor is unchanged: correct it and try again. */
+SAILFIN_API sailfin_status sailfin_finalize(sailfin_descriptor descriptor);
+
+/* Writes at most `capacity` values, and how many there are to `count` unless it is null.
+ * Descriptors that it returns are the caller's to destroy. */
+SAILFIN_API sailfin_status sailfin_get(sailfin_descriptor descriptor, sailfin_attribute attribute,
+                                       sailfin_value_type type, int64_t capacity, int64_t* count,
+                                       void* values);
+
+/* Accepts null. Never waits for the device. */
+SAILFIN_API void sailfin_destroy(sailfin_descriptor descriptor);
+
+/* ---- Running ---- */
+
+typedef struct sailfin_binding {
+  int64_t uid;
+  void* data; /* the element whose indices are all zero */
+} sailfin_binding;
+
+/* Launches a plan. `stream` is a CUstream, or null for the default stream and on the CPU. The
+ * workspace is aligned to 16 bytes. A call that is refused has written nothing. */
+SAILFIN_API sailfin_status sailfin_run(sailfin_descriptor plan, int64_t count,
+                                       const sailfin_binding* bindings, void* workspace,
+                                       size_t workspace_bytes, void* stream);
+
+/* The host program's own threads. `run` calls task(context, i) once for each i in [0, count), on
+ * any threads, and returns when all have finished. `count` is at most the handle's thread count. */
+typedef struct sailfin_parallel_for {
+  void (*run)(void* user, int64_t count, void (*task)(void* context, int64_t i), void* context);
+  void* user;
+} sailfin_parallel_for;
+
+/* ---- Memory, for programs that have no allocator for the device ---- */
+
+SAILFIN_API sailfin_status sailfin_allocate(sailfin_descriptor handle, size_t bytes, void** data);
+SAILFIN_API sailfin_status sailfin_free(sailfin_descriptor handle, void* data);
+
+/* Either side may be host or device memory. The copy is ordered on `stream`. */
+SAILFIN_API sailfin_status sailfin_copy(sailfin_descriptor handle, void* to, const void* from,
+                                        size_t bytes, void* stream);
+SAILFIN_API sailfin_status sailfin_synchronize(sailfin_descriptor handle, void* stream);
+
+/* ---- The library and its surroundings ---- */
+
+SAILFIN_API const char* sailfin_version(void);
+
+/* Zero where the driver is missing; finalizing a handle for such a device says why. */
+SAILFIN_API sailfin_status sailfin_device_count(int32_t device_kind, int64_t* count);
+
+enum {
+  SAILFIN_LIBRARY_HIGHWAY = 0,
+  SAILFIN_LIBRARY_CUDA_DRIVER = 1,
+  SAILFIN_LIBRARY_NVRTC = 2,
+  SAILFIN_LIBRARY_CUDNN = 3
+};
+
+/* Loads the library if need be, and fails with the reason if it cannot be. The text is valid until
+ * this thread's next call. */
+SAILFIN_API sailfin_status sailfin_library_version(int32_t library, const char** version);
+
+enum { SAILFIN_COUNTER_COMPILES = 0, SAILFIN_COUNTER_RUNS = 1 };
+
+/* Totals for this process. */
+SAILFIN_API sailfin_status sailfin_counter(int32_t counter, int64_t* value);
+
+/* The disk cache of compiled kernels. `directory` is empty when kernels are kept in memory only,
+ * and valid until this thread's next call. */
+SAILFIN_API sailfin_status sailfin_cache_usage(const char** directory, int64_t* entries,
+                                               int64_t* bytes);
+SAILFIN_API sailfin_status sailfin_cache_clear(void);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,120 @@
+// The constants of sailfin.h as scoped enums, and the exception that carries a status.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+
+#include "sailfin/sailfin.h"
+
+namespace sailfin {
+
+enum class Status : std::int32_t {
+  success = SAILFIN_SUCCESS,
+  bad_argument = SAILFIN_BAD_ARGUMENT,
+  not_supported = SAILFIN_NOT_SUPPORTED,
+  not_initialized = SAILFIN_NOT_INITIALIZED,
+  architecture_mismatch = SAILFIN_ARCHITECTURE_MISMATCH,
+  allocation_failed = SAILFIN_ALLOCATION_FAILED,
+  compile_failed = SAILFIN_COMPILE_FAILED,
+  execution_failed = SAILFIN_EXECUTION_FAILED,
+  internal_error = SAILFIN_INTERNAL_ERROR,
+};
+
+class Error : public std::runtime_error {
+ public:
+  Error(Status status, const std::string& message) : runtime_error{message}, status_{status} {}
+  [[nodiscard]] Status status() const { return status_; }
+
+ private:
+  Status status_;
+};
+
+enum class DeviceKind : std::int32_t { cpu = SAILFIN_DEVICE_CPU, cuda = SAILFIN_DEVICE_CUDA };
+
+enum class DType : std::int32_t {
+  f16 = SAILFIN_F16,
+  bf16 = SAILFIN_BF16,
+  f32 = SAILFIN_F32,
+  f64 = SAILFIN_F64,
+  i8 = SAILFIN_I8,
+  u8 = SAILFIN_U8,
+  i32 = SAILFIN_I32,
+  i64 = SAILFIN_I64,
+};
+
+enum class Engine : std::int32_t {
+  automatic = SAILFIN_ENGINE_AUTOMATIC,
+  reference = SAILFIN_ENGINE_REFERENCE,
+  cpu = SAILFIN_ENGINE_CPU,
+  gpu = SAILFIN_ENGINE_GPU,
+  cudnn = SAILFIN_ENGINE_CUDNN,
+};
+
+enum class AutoPad : std::int32_t {
+  none = SAILFIN_PAD_EXPLICIT,
+  valid = SAILFIN_PAD_VALID,
+  same_upper = SAILFIN_PAD_SAME_UPPER,
+  same_lower = SAILFIN_PAD_SAME_LOWER,
+};
+
+enum class PoolMode : std::int32_t {
+  max = SAILFIN_POOL_MAX,
+  average = SAILFIN_POOL_AVERAGE,
+  lp = SAILFIN_POOL_LP,
+};
+
+enum class IndexKind : std::int32_t {
+  compact = SAILFIN_INDEX_COMPACT,
+  pytorch = SAILFIN_INDEX_PYTORCH,
+  onnx = SAILFIN_INDEX_ONNX,
+  onnx_column_major = SAILFIN_INDEX_ONNX_COLUMN_MAJOR,
+};
+
+/// What a kernel promises about its numbers.
+struct Guarantees {
+  DType math = DType::f32;
+  DType accumulator = DType::f32;
+  bool bit_stable = true;
+  std::string capture_obstacle{};  ///< Why a CUDA graph cannot hold it; empty if it can.
+
+  [[nodiscard]] bool capturable() const { return capture_obstacle.empty(); }
+};
+
+struct KernelInfo {
+  Engine engine = Engine::automatic;
+  std::string name{};
+  std::string architecture{};
+  Guarantees guarantees{};
+};
+
+namespace detail {
+
+// Indexed by the enums' values.
+inline constexpr auto device_kind_names = std::to_array<std::string_view>({"cpu", "cuda"});
+inline constexpr auto type_names =
+    std::to_array<std::string_view>({"f16", "bf16", "f32", "f64", "i8", "u8", "i32", "i64"});
+inline constexpr auto type_sizes = std::to_array<std::int64_t>({2, 2, 4, 8, 1, 1, 4, 8});
+inline constexpr auto engine_names =
+    std::to_array<std::string_view>({"automatic", "reference", "cpu", "gpu", "cudnn"});
+
+}  // namespace detail
+
+constexpr std::string_view name(DeviceKind kind) {
+  return detail::device_kind_names.at(static_cast<std::size_t>(kind));
+}
+constexpr std::string_view name(DType type) {
+  return detail::type_names.at(static_cast<std::size_t>(type));
+}
+constexpr std::string_view name(Engine engine) {
+  return detail::engine_names.at(static_cast<std::size_t>(engine));
+}
+
+/// Bytes in one element.
+constexpr std::int64_t size_of(DType type) {
+  return detail::type_sizes.at(static_cast<std::size_t>(type));
+}
+
+}  // namespace sailfin

@@ -1,0 +1,169 @@
+// The CUDA form of hardware.cuh.
+#pragma once
+
+#define SF_KERNEL(max_threads) __global__ __launch_bounds__(max_threads)
+#define SF_DEVICE __device__ __forceinline__
+#define SF_PRAGMA(text) _Pragma(#text)
+#define SF_UNROLL SF_PRAGMA(unroll)
+#define SF_UNROLL_BY(count) SF_PRAGMA(unroll(count))
+
+/// Whether the pair_* functions exist: arithmetic on two 16-bit floats in one word.
+#define SF_HAS_PAIRS (__CUDA_ARCH__ >= 900)
+
+namespace sf {
+
+// ---- Threads. Grids and blocks have one axis. ----
+
+constexpr int lanes = 32;
+
+SF_DEVICE u32 thread_index() { return threadIdx.x; }
+SF_DEVICE u32 block_index() { return blockIdx.x; }
+SF_DEVICE u32 block_threads() { return blockDim.x; }
+SF_DEVICE u32 grid_blocks() { return gridDim.x; }
+
+/// Every thread of the block must arrive.
+SF_DEVICE void barrier() { __syncthreads(); }
+
+/// The value held by lane ^ mask. Every lane must take part.
+SF_DEVICE u32 shuffle_xor(u32 value, int mask) { return __shfl_xor_sync(~0U, value, mask); }
+
+// ---- Memory ----
+
+/// The launch's shared bytes, aligned to 16.
+SF_DEVICE char* shared_memory() {
+  extern __shared__ __align__(16) char bytes[];
+  return bytes;
+}
+
+/// Reads aligned global memory that nothing writes during this launch. T has 1, 2, 4, 8 or 16
+/// bytes.
+template <class T>
+SF_DEVICE T read_only(const T* from) {
+  T value;
+  const auto read_as = [&]<class Word>(Word) {
+    const Word word = __ldg(reinterpret_cast<const Word*>(from));
+    memcpy(&value, &word, sizeof(T));
+  };
+  if constexpr (sizeof(T) == 16) read_as(uint4{});
+  if constexpr (sizeof(T) == 8) read_as(uint2{});
+  if constexpr (sizeof(T) == 4) read_as(u32{});
+  if constexpr (sizeof(T) == 2) read_as(u16{});
+  if constexpr (sizeof(T) == 1) read_as(u8{});
+  return value;
+}
+
+/// Starts a copy of 16 aligned bytes from global to shared memory.
+SF_DEVICE void start_copy(void* shared, const void* global) {
+#if __CUDA_ARCH__ >= 800
+  const auto to = static_cast<u32>(__cvta_generic_to_shared(shared));
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(global) : "memory");
+#else
+  *static_cast<uint4*>(shared) = *static_cast<const uint4*>(global);
+#endif
+}
+
+/// Waits for the copies that this thread started.
+SF_DEVICE void finish_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_all;" ::: "memory");
+#endif
+}
+
+// ---- Bits ----
+
+template <class To, class From>
+SF_DEVICE To bit_cast(const From& from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  memcpy(&to, &from, sizeof(To));
+  return to;
+}
+
+SF_DEVICE u32 multiply_high(u32 a, u32 b) { return __umulhi(a, b); }
+
+/// Nibble i of `selector` (0 to 7) picks byte i of the result from the bytes of low, then high.
+SF_DEVICE u32 permute_bytes(u32 low, u32 high, u32 selector) {
+  return __byte_perm(low, high, selector);
+}
+
+// ---- 16-bit floats. Rounding is to nearest, ties to even. ----
+
+SF_DEVICE float widen(f16 value) {
+  float wide;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(value.bits));
+  return wide;
+}
+
+/// Two rounded values in one word, the first in the low half. The last argument names the format.
+SF_DEVICE u32 round_pair(float low, float high, f16) {
+  u32 pair;
+#if __CUDA_ARCH__ >= 800
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+#else
+  asm("{.reg .b16 l, h; cvt.rn.f16.f32 l, %1; cvt.rn.f16.f32 h, %2; mov.b32 %0, {l, h};}"
+      : "=r"(pair)
+      : "f"(low), "f"(high));
+#endif
+  return pair;
+}
+
+SF_DEVICE u32 round_pair(float low, float high, bf16) {
+#if __CUDA_ARCH__ >= 800
+  u32 pair;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+#else
+  const auto round = [](float value) {
+    const u32 bits = __float_as_uint(value);
+    return value != value ? 0x7FFFU : (bits + 0x7FFFU + (bits >> 16 & 1U)) >> 16;
+  };
+  return round(low) | round(high) << 16;
+#endif
+}
+
+#if SF_HAS_PAIRS
+/// All ones in each half where a > b, or where a is NaN.
+SF_DEVICE u32 pair_greater_or_nan(u32 a, u32 b, f16) {
+  u32 mask;  // min() turns a NaN in b into infinity, which only a NaN can pass.
+  asm("{.reg .b32 m; min.f16x2 m, %2, %3; set.gtu.u32.f16x2 %0, %1, m;}"
+      : "=r"(mask)
+      : "r"(a), "r"(b), "r"(0x7C007C00U));
+  return mask;
+}
+
+SF_DEVICE u32 pair_greater_or_nan(u32 a, u32 b, bf16) {
+  u32 mask;
+  asm("{.reg .b32 m; min.bf16x2 m, %2, %3; set.gtu.u32.bf16x2 %0, %1, m;}"
+      : "=r"(mask)
+      : "r"(a), "r"(b), "r"(0x7F807F80U));
+  return mask;
+}
+#endif
+
+// ---- Arithmetic. The float forms are within a few units in the last place, subnormals included.
+// ----
+
+SF_DEVICE float magnitude(float x) { return fabsf(x); }
+SF_DEVICE double magnitude(double x) { return fabs(x); }
+SF_DEVICE float multiply_add(float a, float b, float c) { return fmaf(a, b, c); }
+SF_DEVICE double multiply_add(double a, double b, double c) { return fma(a, b, c); }
+
+SF_DEVICE float quotient(float a, float b) {
+  float result;
+  asm("div.full.f32 %0, %1, %2;" : "=f"(result) : "f"(a), "f"(b));
+  return result;
+}
+SF_DEVICE double quotient(double a, double b) { return a / b; }
+
+SF_DEVICE float square_root(float x) {
+  float result;
+  asm("sqrt.approx.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+}
+SF_DEVICE double square_root(double x) { return sqrt(x); }
+
+/// For base >= 0 and a finite exponent other than 0. The error grows with the result's logarithm.
+SF_DEVICE float power(float base, float exponent) { return exp2f(exponent * __log2f(base)); }
+SF_DEVICE double power(double base, double exponent) { return pow(base, exponent); }
+
+}  // namespace sf

@@ -1,0 +1,14 @@
+sailfin_require(GTest 1.12 google/googletest v1.15.2)
+sailfin_require(nlohmann_json 3.11 nlohmann/json v3.12.0)
+include(GoogleTest)
+
+# sailfin_test(<name> <source>...): a GoogleTest program that can reach inside the library.
+function(sailfin_test name)
+  add_executable(${name} ${ARGN})
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+  target_link_libraries(${name} PRIVATE
+    sailfin_objects sailfin_warnings GTest::gmock GTest::gtest_main)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
+    WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+endfunction()
