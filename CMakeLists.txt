@@ -25,6 +25,7 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
 include(GNUInstallDirs)
 include(cmake/dependencies.cmake)
+include(cmake/embed_sources.cmake)
 
 add_library(sailfin_warnings INTERFACE)
 target_compile_options(sailfin_warnings INTERFACE

@@ -10,6 +10,8 @@ file(GLOB sources CONFIGURE_DEPENDS
   api/*.cpp core/*.cpp ops/*.cpp plan/*.cpp runtime/*.cpp runtime/*/*.cpp
   engines/*.cpp engines/reference/*.cpp engines/cpu/*.cpp engines/gpu/*.cpp)
 target_sources(sailfin_objects PRIVATE ${sources})
+sailfin_embed_sources(sailfin_objects engines/gpu/kernels
+  sailfin::impl::gpu::kernel_sources engines/gpu/sources.hpp)
 
 add_library(sailfin SHARED)
 add_library(sailfin::sailfin ALIAS sailfin)

@@ -1,0 +1,179 @@
+#include "runtime/cuda/cuda_gpu.hpp"
+
+#include <array>
+#include <bit>
+
+#include "core/error.hpp"
+
+namespace sailfin::impl::cuda {
+namespace {
+
+constexpr int oldest_capability = 75;
+
+/// Makes a context current for a scope. Asking first is cheaper than a push and a pop.
+class CurrentContext {
+ public:
+  CurrentContext(const Driver& driver, Context context) : driver_{driver} {
+    Context current = nullptr;
+    driver.must(Status::execution_failed, driver.current_context, &current);
+    pushed_ = current != context;
+    if (pushed_) driver.must(Status::execution_failed, driver.push_context, context);
+  }
+  CurrentContext(const CurrentContext&) = delete;
+  CurrentContext& operator=(const CurrentContext&) = delete;
+  ~CurrentContext() {
+    Context popped = nullptr;
+    if (pushed_) driver_.pop_context(&popped);
+  }
+
+ private:
+  const Driver& driver_;
+  bool pushed_ = false;
+};
+
+/// For a scope, lets this thread make calls that would otherwise spoil a capture in any thread.
+class RelaxedCapture {
+ public:
+  explicit RelaxedCapture(const Driver& driver) : driver_{driver} {
+    driver.must(Status::execution_failed, driver.exchange_capture_mode, &mode_);
+  }
+  RelaxedCapture(const RelaxedCapture&) = delete;
+  RelaxedCapture& operator=(const RelaxedCapture&) = delete;
+  ~RelaxedCapture() { driver_.exchange_capture_mode(&mode_); }
+
+ private:
+  const Driver& driver_;
+  CaptureMode mode_ = CaptureMode::relaxed;
+};
+
+GpuInfo describe(const Driver& driver, Ordinal device) {
+  const auto attribute = [&](DeviceAttribute which) {
+    int value = 0;
+    driver.must(Status::not_initialized, driver.device_attribute, &value, which, device);
+    return value;
+  };
+  std::array<char, 256> name{};
+  driver.must(Status::not_initialized, driver.device_name, name.data(), int{name.size() - 1},
+              device);
+
+  using enum DeviceAttribute;
+  const int capability = attribute(capability_major) * 10 + attribute(capability_minor);
+  if (capability < oldest_capability) {
+    fail(Status::architecture_mismatch, "{} is sm_{}, but sailfin needs sm_{} or newer",
+         name.data(), capability, oldest_capability);
+  }
+  return {.name = name.data(),
+          // Only sm_90a has Hopper's tensor-core instructions.
+          .architecture = text("sm_{}{}", capability, capability == 90 ? "a" : ""),
+          .multiprocessors = attribute(multiprocessors),
+          .lanes = attribute(warp_size),
+          .threads_per_multiprocessor = attribute(threads_per_multiprocessor),
+          .shared_bytes_per_block = attribute(shared_bytes_per_block),
+          .shared_bytes_per_multiprocessor = attribute(shared_bytes_per_multiprocessor)};
+}
+
+bool refuses_image(Result result) {
+  return result == Result::invalid_image || result == Result::invalid_source ||
+         result == Result::no_binary_for_gpu || result == Result::unsupported_ptx_version;
+}
+
+}  // namespace
+
+CudaGpu::CudaGpu(Ordinal device, Jit& jit)
+    : JitGpu{describe(driver(), device), jit}, device_{device} {}
+
+Context CudaGpu::primary_context() {
+  Context context = context_.load(std::memory_order_acquire);
+  if (context != nullptr) return context;
+  // Racing threads receive the same context, and it is never released.
+  driver_.must(Status::not_initialized, driver_.retain_primary_context, &context, device_);
+  context_.store(context, std::memory_order_release);
+  return context;
+}
+
+GpuKernel CudaGpu::install(const CompiledKernel& binary) {
+  const CurrentContext current{driver_, primary_context()};
+  const RelaxedCapture relaxed{driver_};
+
+  Module module = nullptr;
+  Function function = nullptr;
+  Result result = driver_.load_module(&module, binary.image.data());
+  // The driver loads lazily. Asking for the function loads it now, not at its first launch.
+  if (result == Result::success) {
+    result = driver_.module_function(&function, module, binary.symbol.c_str());
+  }
+  if (result != Result::success) {
+    driver_.raise(result,
+                  refuses_image(result) ? Status::architecture_mismatch : Status::execution_failed,
+                  text("loading {} from {} on {}", binary.symbol, binary.compiler, info().name));
+  }
+
+  int static_bytes = 0;
+  driver_.must(Status::execution_failed, driver_.function_attribute, &static_bytes,
+               FunctionAttribute::static_shared_bytes, function);
+  driver_.must(Status::execution_failed, driver_.set_function_attribute, function,
+               FunctionAttribute::most_dynamic_shared_bytes,
+               static_cast<int>(info().shared_bytes_per_block) - static_bytes);
+  return {function};
+}
+
+void CudaGpu::launch(GpuKernel kernel, LaunchShape shape, std::span<const std::byte> arguments,
+                     void* stream) {
+  const CurrentContext current{driver_, primary_context()};
+  void* parameter = const_cast<std::byte*>(arguments.data());  // The driver only reads it.
+  const Result result = driver_.launch(kernel.function, shape.blocks, 1, 1, shape.threads, 1, 1,
+                                       shape.shared_bytes, stream, &parameter, nullptr);
+  if (result != Result::success) {
+    driver_.raise(result, Status::execution_failed,
+                  text("launching {} blocks of {} threads with {} shared bytes", shape.blocks,
+                       shape.threads, shape.shared_bytes));
+  }
+}
+
+void CudaGpu::with_context(void (*work)(void*), void* context) {
+  const CurrentContext current{driver_, primary_context()};
+  work(context);
+}
+
+bool CudaGpu::is_capturing(void* stream) {
+  const CurrentContext current{driver_, primary_context()};
+  CaptureStatus status = CaptureStatus::none;
+  const Result result = driver_.is_capturing(stream, &status);
+  // The default stream is unusable while a stream that it waits for is capturing.
+  if (result == Result::stream_capture_implicit) return true;
+  if (result != Result::success) {
+    driver_.raise(result, Status::execution_failed, driver_.is_capturing.name());
+  }
+  return status != CaptureStatus::none;
+}
+
+void* CudaGpu::allocate(std::size_t bytes) {
+  if (bytes == 0) return nullptr;
+  const CurrentContext current{driver_, primary_context()};
+  Address address = 0;
+  if (const Result result = driver_.allocate(&address, bytes); result != Result::success) {
+    driver_.raise(result, Status::allocation_failed,
+                  text("allocating {} bytes on {}", bytes, info().name));
+  }
+  return std::bit_cast<void*>(address);
+}
+
+void CudaGpu::free(void* data) {
+  if (data == nullptr) return;
+  const CurrentContext current{driver_, primary_context()};
+  driver_.must(Status::execution_failed, driver_.free, std::bit_cast<Address>(data));
+}
+
+void CudaGpu::copy(void* to, const void* from, std::size_t bytes, void* stream) {
+  if (bytes == 0) return;
+  const CurrentContext current{driver_, primary_context()};
+  driver_.must(Status::execution_failed, driver_.copy, std::bit_cast<Address>(to),
+               std::bit_cast<Address>(from), bytes, stream);
+}
+
+void CudaGpu::synchronize(void* stream) {
+  const CurrentContext current{driver_, primary_context()};
+  driver_.must(Status::execution_failed, driver_.synchronize, stream);
+}
+
+}  // namespace sailfin::impl::cuda

@@ -1,0 +1,36 @@
+// A Gpu over the CUDA driver, in the device's primary context, which the CUDA runtime shares.
+#pragma once
+
+#include <atomic>
+
+#include "runtime/cuda/driver.hpp"
+#include "runtime/jit_gpu.hpp"
+
+namespace sailfin::impl::cuda {
+
+class CudaGpu final : public JitGpu {
+ public:
+  /// The driver must be started. Throws architecture_mismatch for a device that is too old.
+  CudaGpu(Ordinal device, Jit& jit);
+
+  void launch(GpuKernel kernel, LaunchShape shape, std::span<const std::byte> arguments,
+              void* stream) override;
+  void with_context(void (*work)(void*), void* context) override;
+  bool is_capturing(void* stream) override;
+  void* allocate(std::size_t bytes) override;
+  void free(void* data) override;
+  void copy(void* to, const void* from, std::size_t bytes, void* stream) override;
+  void synchronize(void* stream) override;
+
+ private:
+  GpuKernel install(const CompiledKernel& binary) override;
+
+  /// Retained at first use, because creating it takes a large part of a second.
+  Context primary_context();
+
+  const Driver& driver_ = driver();
+  Ordinal device_;
+  std::atomic<Context> context_{nullptr};
+};
+
+}  // namespace sailfin::impl::cuda

@@ -1,0 +1,103 @@
+// The part of cuda.h that we use, declared here so that building needs no toolkit. A test holds it
+// against the real header.
+#pragma once
+
+#include <cstddef>
+#include <string>
+
+#include "runtime/shared_library.hpp"
+#include "sailfin/types.hpp"
+
+namespace sailfin::impl::cuda {
+
+using Ordinal = int;
+using Address = unsigned long long;
+using Context = void*;
+using Function = void*;
+using Module = void*;
+using Stream = void*;
+
+enum class Result : unsigned {
+  success = 0,
+  out_of_memory = 2,
+  invalid_image = 200,
+  no_binary_for_gpu = 209,
+  unsupported_ptx_version = 222,
+  invalid_source = 300,
+  stream_capture_implicit = 906,
+};
+
+enum class DeviceAttribute : unsigned {
+  warp_size = 10,
+  multiprocessors = 16,
+  threads_per_multiprocessor = 39,
+  capability_major = 75,
+  capability_minor = 76,
+  shared_bytes_per_multiprocessor = 81,
+  shared_bytes_per_block = 97,
+};
+
+enum class FunctionAttribute : unsigned { static_shared_bytes = 1, most_dynamic_shared_bytes = 8 };
+enum class CaptureMode : unsigned { relaxed = 2 };
+enum class CaptureStatus : unsigned { none = 0 };
+
+struct Version {
+  int major = 0;
+  int minor = 0;
+};
+
+constexpr int oldest_major_version = 12;
+
+struct Driver {
+  template <class... Parameters>
+  using Call = LibraryFunction<Result(Parameters...)>;
+
+  SharedLibrary library;
+  Call<unsigned> init{library, "cuInit"};
+  Call<int*> get_version{library, "cuDriverGetVersion"};
+  Call<Result, const char**> error_name{library, "cuGetErrorName"};
+  Call<Result, const char**> error_string{library, "cuGetErrorString"};
+
+  Call<int*> device_count{library, "cuDeviceGetCount"};
+  Call<Ordinal*, int> device{library, "cuDeviceGet"};
+  Call<char*, int, Ordinal> device_name{library, "cuDeviceGetName"};
+  Call<int*, DeviceAttribute, Ordinal> device_attribute{library, "cuDeviceGetAttribute"};
+
+  Call<Context*, Ordinal> retain_primary_context{library, "cuDevicePrimaryCtxRetain"};
+  Call<Context*> current_context{library, "cuCtxGetCurrent"};
+  Call<Context> push_context{library, "cuCtxPushCurrent_v2"};
+  Call<Context*> pop_context{library, "cuCtxPopCurrent_v2"};
+
+  Call<Module*, const void*> load_module{library, "cuModuleLoadData"};
+  Call<Function*, Module, const char*> module_function{library, "cuModuleGetFunction"};
+  Call<int*, FunctionAttribute, Function> function_attribute{library, "cuFuncGetAttribute"};
+  Call<Function, FunctionAttribute, int> set_function_attribute{library, "cuFuncSetAttribute"};
+  Call<Function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, Stream,
+       void**, void**>
+      launch{library, "cuLaunchKernel"};
+
+  Call<CaptureMode*> exchange_capture_mode{library, "cuThreadExchangeStreamCaptureMode"};
+  Call<Stream, CaptureStatus*> is_capturing{library, "cuStreamIsCapturing"};
+  Call<Stream> synchronize{library, "cuStreamSynchronize"};
+
+  Call<Address*, std::size_t> allocate{library, "cuMemAlloc_v2"};
+  Call<Address> free{library, "cuMemFree_v2"};
+  Call<Address, Address, std::size_t, Stream> copy{library, "cuMemcpyAsync"};
+
+  /// The newest CUDA that it supports. This does not start the driver.
+  [[nodiscard]] Version version() const;
+
+  /// Throws Error with the driver's words. Its status is `status` unless memory ran out.
+  [[noreturn]] void raise(Result result, Status status, const std::string& action) const;
+
+  template <class... Parameters, class... Arguments>
+  void must(Status status, const Call<Parameters...>& call, Arguments... arguments) const {
+    const Result result = call(arguments...);
+    if (result != Result::success) raise(result, status, call.name());
+  }
+};
+
+/// Loads the driver without starting it. Throws Error (not_initialized) if there is none.
+const Driver& driver();
+
+}  // namespace sailfin::impl::cuda

@@ -1,0 +1,88 @@
+#include "runtime/cuda/find_library.hpp"
+
+#include <dlfcn.h>
+#include <link.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <filesystem>
+#include <vector>
+
+namespace sailfin::impl {
+namespace {
+
+namespace fs = std::filesystem;
+using Paths = std::vector<fs::path>;
+
+void add_toolkit(const fs::path& root, Paths& folders) {
+  folders.push_back(root / "lib64");
+  folders.push_back(root / "lib");
+}
+
+/// pip installs into site-packages/nvidia/*/lib, and conda into the lib that holds site-packages.
+void add_environment(const fs::path& site_packages, Paths& folders) {
+  Paths packages;
+  std::error_code error;
+  for (fs::directory_iterator entry{site_packages / "nvidia", error};
+       entry != fs::directory_iterator{}; entry.increment(error)) {
+    packages.push_back(entry->path() / "lib");
+  }
+  std::ranges::sort(packages);
+  folders.insert(folders.end(), packages.begin(), packages.end());
+  folders.push_back(site_packages.parent_path().parent_path());
+}
+
+void add_surroundings(const fs::path& module, Paths& folders) {
+  std::error_code error;
+  const fs::path home = fs::canonical(module, error).parent_path();
+  if (error) return;
+  folders.push_back(home);
+  for (fs::path folder = home; folder.has_relative_path(); folder = folder.parent_path()) {
+    if (folder.filename() == "site-packages" || folder.filename() == "dist-packages") {
+      add_environment(folder, folders);
+    }
+  }
+}
+
+/// The loaded files that NVIDIA's libraries may have been installed beside, ours first.
+Paths landmarks() {
+  Paths modules;
+  if (Dl_info own{}; dladdr(reinterpret_cast<void*>(&landmarks), &own) != 0) {
+    modules.emplace_back(own.dli_fname);
+  }
+  const auto visit = [](dl_phdr_info* module, std::size_t, void* found) {
+    const std::string name = fs::path{module->dlpi_name}.filename();
+    if (name.starts_with("libtorch") || name.starts_with("libcudart")) {
+      static_cast<Paths*>(found)->emplace_back(module->dlpi_name);
+    }
+    return 0;
+  };
+  dl_iterate_phdr(visit, &modules);
+  return modules;
+}
+
+Paths search_folders() {
+  Paths folders{""};  // Leaves a name bare, for the loader's path.
+  if (const char* home = std::getenv("CUDA_HOME"); home != nullptr && *home != '\0') {
+    add_toolkit(home, folders);
+  }
+  add_toolkit("/usr/local/cuda", folders);
+  for (const fs::path& module : landmarks()) add_surroundings(module, folders);
+  return folders;
+}
+
+}  // namespace
+
+std::optional<SharedLibrary> find_nvidia_library(std::span<const std::string> names) {
+  for (const std::string& name : names) {
+    if (auto library = SharedLibrary::already_loaded(name)) return library;
+  }
+  for (const fs::path& folder : search_folders()) {
+    for (const std::string& name : names) {
+      if (auto library = SharedLibrary::open(folder / name)) return library;
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace sailfin::impl

@@ -1,0 +1,66 @@
+#include "runtime/jit.hpp"
+
+#include <chrono>
+
+#include "core/text.hpp"
+#include "runtime/concurrently.hpp"
+#include "runtime/counters.hpp"
+#include "runtime/log.hpp"
+
+namespace sailfin::impl {
+
+std::vector<Jit::Binary> Jit::binaries(std::span<const KernelRequest> requests,
+                                       const std::string& architecture) {
+  std::vector<Binary> found(requests.size());
+  std::vector<std::size_t> misses;
+  for (std::size_t i = 0; i < requests.size(); ++i) {
+    found[i] = cached_binary(requests[i], architecture);
+    if (!found[i]) misses.push_back(i);
+  }
+  concurrently(misses.size(), [&](std::size_t miss) {
+    found[misses[miss]] = fresh_binary(requests[misses[miss]], architecture);
+  });
+  return found;
+}
+
+Jit::Binary Jit::fresh_binary(const KernelRequest& request, const std::string& architecture) {
+  Entry& entry = entry_for(request, architecture);
+  const std::scoped_lock lock{entry.mutex};
+  if (entry.fresh) return entry.binary;
+
+  const auto start = std::chrono::steady_clock::now();
+  entry.binary = std::make_shared<CompiledKernel>(compiler_.compile(request, architecture));
+  entry.fresh = true;
+  const std::chrono::duration<double, std::milli> took = std::chrono::steady_clock::now() - start;
+  ++counters::compiles;
+  log_line(text("compiled {} for {} with {} in {:.0f} ms", request.instantiation, architecture,
+                entry.binary->compiler, took.count()));
+  cache_.store(entry.key, *entry.binary);
+  return entry.binary;
+}
+
+Jit::Binary Jit::cached_binary(const KernelRequest& request, const std::string& architecture) {
+  Entry& entry = entry_for(request, architecture);
+  const std::scoped_lock lock{entry.mutex};
+  if (entry.binary) return entry.binary;
+  if (std::optional<CompiledKernel> kernel = cache_.find(entry.key)) {
+    entry.binary = std::make_shared<CompiledKernel>(std::move(*kernel));
+  }
+  return entry.binary;
+}
+
+Jit::Entry& Jit::entry_for(const KernelRequest& request, const std::string& architecture) {
+  const std::scoped_lock lock{mutex_};
+  const auto [sources, unseen] =
+      source_digests_.try_emplace({request.sources.data(), request.sources.size()});
+  if (unseen) {
+    for (const SourceFile& file : request.sources) sources->second.add(file.name).add(file.text);
+  }
+  Digest key = sources->second;
+  key.add(request.file).add(request.instantiation).add(architecture).add(compiler_.options());
+  const auto [entry, created] = entries_.try_emplace(key.hex());
+  if (created) entry->second.key = key;
+  return entry->second;
+}
+
+}  // namespace sailfin::impl

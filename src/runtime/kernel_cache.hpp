@@ -1,0 +1,49 @@
+// Compiled kernels on disk, shared by any number of processes. docs/caches.md gives the format.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "runtime/compiler.hpp"
+#include "runtime/digest.hpp"
+
+namespace sailfin::impl {
+
+struct CacheUsage {
+  std::string directory;  ///< Empty when kernels are kept in memory only.
+  std::int64_t entries;
+  std::int64_t bytes;
+};
+
+/// Trouble with the disk is never an error: a damaged entry is a miss, a failed write is dropped.
+class KernelCache {
+ public:
+  /// With an empty directory it holds nothing.
+  explicit KernelCache(std::string directory) : directory_{std::move(directory)} {}
+
+  /// In the first of SAILFIN_CACHE_DIR, XDG_CACHE_HOME and ~/.cache that exists or can be made.
+  static KernelCache from_environment();
+
+  [[nodiscard]] std::optional<CompiledKernel> find(const Digest& key) const;
+  void store(const Digest& key, const CompiledKernel& kernel) const;
+
+  [[nodiscard]] CacheUsage usage() const;
+
+  /// Deletes entries and unfinished writes, and no other file. Throws Error if one remains.
+  void clear() const;
+
+ private:
+  [[nodiscard]] std::string entry_path(const Digest& key) const;
+
+  std::string directory_;
+};
+
+/// This process's cache, chosen at first use.
+const KernelCache& kernel_cache();
+
+inline CacheUsage kernel_cache_usage() { return kernel_cache().usage(); }
+inline void clear_kernel_cache() { kernel_cache().clear(); }
+
+}  // namespace sailfin::impl
