@@ -8,8 +8,10 @@ target_link_libraries(sailfin_objects
 
 file(GLOB sources CONFIGURE_DEPENDS
   api/*.cpp core/*.cpp ops/*.cpp plan/*.cpp runtime/*.cpp runtime/*/*.cpp
-  engines/*.cpp engines/reference/*.cpp engines/cpu/*.cpp engines/gpu/*.cpp)
+  engines/*.cpp engines/reference/*.cpp engines/cpu/*.cpp engines/gpu/*.cpp engines/cudnn/*.cpp)
 target_sources(sailfin_objects PRIVATE ${sources})
+set_property(SOURCE api/library_calls.cpp
+  PROPERTY COMPILE_DEFINITIONS SAILFIN_VERSION_TEXT="${PROJECT_VERSION}")
 sailfin_embed_sources(sailfin_objects engines/gpu/kernels
   sailfin::impl::gpu::kernel_sources engines/gpu/sources.hpp)
 

@@ -12,3 +12,11 @@ function(sailfin_test name)
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
     WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 endfunction()
+
+# Guarded tensors, seeded problems, and the checks against the reference.
+add_library(sailfin_test_cases STATIC support/test_tensor.cpp support/pooling_cases.cpp)
+target_include_directories(sailfin_test_cases PRIVATE .
+  $<TARGET_PROPERTY:sailfin_objects,INTERFACE_INCLUDE_DIRECTORIES>)
+target_link_libraries(sailfin_test_cases PRIVATE sailfin_warnings GTest::gtest)
+
+add_subdirectory(engines)

@@ -1,0 +1,79 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "sailfin/plan.hpp"
+
+namespace sailfin {
+
+/// Operations joined by tensors. Each operation's header has a function that adds it to a graph,
+/// checks it, and returns its results with their shapes; none of that needs a device.
+class Graph {
+ public:
+  Tensor input(std::string_view name, const TensorDesc& desc) { return {next_uid_++, name, &desc}; }
+
+  /// Results that are not marked as outputs are virtual: they live in the workspace.
+  Tensor output(const Tensor& result) {
+    std::erase(virtual_uids_, result.uid());
+    return result;
+  }
+
+  [[nodiscard]] Plan build(const Handle& handle, const PlanOptions& options = {}) const {
+    std::vector<sailfin_descriptor> operations;
+    operations.reserve(operations_.size());
+    for (const detail::Descriptor& operation : operations_) operations.push_back(operation.get());
+    const auto graph = detail::Descriptor::create(SAILFIN_GRAPH);
+    graph.set(SAILFIN_GRAPH_OPERATIONS, SAILFIN_DESCRIPTOR, operations.size(),
+              static_cast<const void*>(operations.data()));
+    graph.set_if_given(SAILFIN_GRAPH_VIRTUAL_UIDS, virtual_uids_);
+    graph.finalize();
+    return {handle, graph, options};
+  }
+
+  /// One operation on its way into a graph; for the operations' headers.
+  class Node : public detail::Descriptor {
+   public:
+    Node(Graph& graph, sailfin_kind kind) : Descriptor{create(kind)}, graph_{&graph} {}
+
+    void read(sailfin_attribute port, const std::optional<Tensor>& tensor) const {
+      if (tensor) set(port, tensor->descriptor());
+    }
+
+    /// With no description, the result is packed in the layout of the operation's input.
+    void write(sailfin_attribute port, std::string_view name,
+               const std::optional<TensorDesc>& desc) {
+      const Tensor result{graph_->next_uid_++, name, desc ? &*desc : nullptr};
+      set(port, result.descriptor());
+      result_uids_.push_back(result.uid());
+    }
+
+    /// Checks the operation. If that throws, the graph is as it was.
+    void add() const {
+      finalize();
+      graph_->operations_.push_back(*this);
+      graph_->virtual_uids_.insert(graph_->virtual_uids_.end(), result_uids_.begin(),
+                                   result_uids_.end());
+    }
+
+    [[nodiscard]] Tensor result(sailfin_attribute port) const {
+      sailfin_descriptor tensor = nullptr;
+      detail::check(
+          sailfin_get(get(), port, SAILFIN_DESCRIPTOR, 1, nullptr, static_cast<void*>(&tensor)));
+      return Tensor{Descriptor{tensor}};
+    }
+
+   private:
+    Graph* graph_;
+    std::vector<std::int64_t> result_uids_;
+  };
+
+ private:
+  std::int64_t next_uid_ = 1;
+  std::vector<detail::Descriptor> operations_;
+  std::vector<std::int64_t> virtual_uids_;
+};
+
+}  // namespace sailfin

@@ -1,0 +1,117 @@
+// Devices, handles to them, and their memory.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "sailfin/descriptor.hpp"
+
+namespace sailfin {
+
+/// A CUstream; null means the default stream, and is all that the CPU has.
+using Stream = void*;
+
+struct Device {
+  DeviceKind kind = DeviceKind::cpu;
+  int index = 0;
+
+  static Device cpu() { return {}; }
+  static Device cuda(int index = 0) { return {DeviceKind::cuda, index}; }
+  bool operator==(const Device&) const = default;
+};
+
+/// The CPU, then each GPU.
+inline std::vector<Device> devices() {
+  std::vector<Device> found;
+  for (const DeviceKind kind : {DeviceKind::cpu, DeviceKind::cuda}) {
+    std::int64_t count = 0;
+    detail::check(sailfin_device_count(static_cast<std::int32_t>(kind), &count));
+    for (int index = 0; index < count; ++index) found.push_back({kind, index});
+  }
+  return found;
+}
+
+/// For the CPU only.
+struct HandleOptions {
+  int threads = 0;  ///< Zero means one per core.
+  std::optional<sailfin_parallel_for> parallel_for{};
+};
+
+/// Thread-safe. Copies share one handle, and plans keep theirs alive.
+class Handle {
+ public:
+  explicit Handle(Device device = {}, const HandleOptions& options = {})
+      : descriptor_{detail::Descriptor::create(SAILFIN_HANDLE)} {
+    descriptor_.set(SAILFIN_HANDLE_DEVICE_KIND, device.kind);
+    descriptor_.set(SAILFIN_HANDLE_DEVICE_INDEX, device.index);
+    descriptor_.set(SAILFIN_HANDLE_THREADS, options.threads);
+    if (options.parallel_for) {
+      const sailfin_parallel_for* pointer = &*options.parallel_for;
+      descriptor_.set(SAILFIN_HANDLE_PARALLEL_FOR, SAILFIN_POINTER, 1,
+                      static_cast<const void*>(&pointer));
+    }
+    descriptor_.finalize();
+  }
+
+  /// Takes over a finalized handle made through the C interface.
+  explicit Handle(sailfin_descriptor owned) : descriptor_{owned} {}
+
+  [[nodiscard]] Device device() const {
+    return {descriptor_.integer<DeviceKind>(SAILFIN_HANDLE_DEVICE_KIND),
+            descriptor_.integer<int>(SAILFIN_HANDLE_DEVICE_INDEX)};
+  }
+  [[nodiscard]] std::string device_name() const {
+    return descriptor_.text(SAILFIN_HANDLE_DEVICE_NAME);
+  }
+  [[nodiscard]] std::string architecture() const {
+    return descriptor_.text(SAILFIN_HANDLE_ARCHITECTURE);
+  }
+  [[nodiscard]] int threads() const { return descriptor_.integer<int>(SAILFIN_HANDLE_THREADS); }
+
+  /// Either side may be host or device memory.
+  void copy(void* to, const void* from, std::size_t bytes, Stream stream = nullptr) const {
+    detail::check(sailfin_copy(descriptor_.get(), to, from, bytes, stream));
+  }
+  void synchronize(Stream stream = nullptr) const {
+    detail::check(sailfin_synchronize(descriptor_.get(), stream));
+  }
+
+  [[nodiscard]] const detail::Descriptor& descriptor() const { return descriptor_; }
+
+ private:
+  detail::Descriptor descriptor_;
+};
+
+/// Scratch memory on the plan's device, aligned to 16 bytes. Each concurrent run needs its own.
+struct Workspace {
+  void* data = nullptr;
+  std::size_t bytes = 0;
+};
+
+/// Uninitialised memory on a handle's device.
+class Buffer {
+ public:
+  Buffer(const Handle& handle, std::size_t bytes) : data_{nullptr, Free{handle}}, bytes_{bytes} {
+    void* data = nullptr;
+    detail::check(sailfin_allocate(handle.descriptor().get(), bytes, &data));
+    data_.reset(data);
+  }
+
+  [[nodiscard]] void* data() const { return data_.get(); }
+  [[nodiscard]] std::size_t bytes() const { return bytes_; }
+  operator Workspace() const& { return {data(), bytes_}; }
+
+ private:
+  struct Free {
+    Handle handle;
+    void operator()(void* data) const { sailfin_free(handle.descriptor().get(), data); }
+  };
+
+  std::unique_ptr<void, Free> data_;
+  std::size_t bytes_;
+};
+
+}  // namespace sailfin

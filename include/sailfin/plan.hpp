@@ -1,0 +1,118 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <initializer_list>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "sailfin/handle.hpp"
+#include "sailfin/tensor.hpp"
+
+namespace sailfin {
+
+struct PlanOptions {
+  Engine engine = Engine::automatic;
+  std::string kernel{};  ///< Take only kernels whose name starts with this.
+  std::optional<std::int64_t> workspace_limit{};
+  bool dry_run = false;  ///< Choose kernels, or throw why not, but compile nothing. It cannot run.
+};
+
+/// Where a tensor's data is for one run.
+struct Binding : sailfin_binding {
+  Binding() : sailfin_binding{} {}
+  Binding(std::int64_t tensor_uid, const void* address)
+      : sailfin_binding{tensor_uid, const_cast<void*>(address)} {}
+  Binding(const Tensor& tensor, const void* address) : Binding{tensor.uid(), address} {}
+};
+static_assert(sizeof(Binding) == sizeof(sailfin_binding));
+
+/// A graph made ready for one device. Immutable, so it may run from many threads at once.
+class Plan {
+ public:
+  Plan(const Handle& handle, const detail::Descriptor& graph, const PlanOptions& options)
+      : descriptor_{detail::Descriptor::create(SAILFIN_PLAN)} {
+    descriptor_.set(SAILFIN_PLAN_HANDLE, handle.descriptor());
+    descriptor_.set(SAILFIN_PLAN_GRAPH, graph);
+    descriptor_.set_if_given(SAILFIN_PLAN_ENGINE, options.engine);
+    descriptor_.set_if_given(SAILFIN_PLAN_KERNEL_NAME, options.kernel);
+    descriptor_.set_if_given(SAILFIN_PLAN_WORKSPACE_LIMIT, options.workspace_limit);
+    descriptor_.set_if_given(SAILFIN_PLAN_DRY_RUN, options.dry_run);
+    descriptor_.finalize();
+  }
+
+  void run(std::span<const Binding> bindings, Workspace workspace = {},
+           Stream stream = nullptr) const {
+    detail::check(sailfin_run(descriptor_.get(), std::ssize(bindings), bindings.data(),
+                              workspace.data, workspace.bytes, stream));
+  }
+  void run(std::initializer_list<Binding> bindings, Workspace workspace = {},
+           Stream stream = nullptr) const {
+    run(std::span{bindings.begin(), bindings.size()}, workspace, stream);
+  }
+
+  [[nodiscard]] std::size_t workspace_bytes() const {
+    return descriptor_.integer<std::size_t>(SAILFIN_PLAN_WORKSPACE_BYTES);
+  }
+
+  /// In the order that they run. An empty problem has none.
+  [[nodiscard]] std::vector<KernelInfo> kernels() const {
+    std::vector<KernelInfo> kernels;
+    for (const detail::Descriptor& kernel : descriptor_.descriptors(SAILFIN_PLAN_KERNELS)) {
+      kernels.push_back({kernel.integer<Engine>(SAILFIN_KERNEL_ENGINE),
+                         kernel.text(SAILFIN_KERNEL_NAME),
+                         kernel.text(SAILFIN_KERNEL_ARCHITECTURE),
+                         {kernel.integer<DType>(SAILFIN_KERNEL_MATH_TYPE),
+                          kernel.integer<DType>(SAILFIN_KERNEL_ACCUMULATOR_TYPE),
+                          kernel.integer<bool>(SAILFIN_KERNEL_BIT_STABLE),
+                          kernel.text(SAILFIN_KERNEL_CAPTURE_OBSTACLE)}});
+    }
+    return kernels;
+  }
+
+  /// Every candidate kernel, and why it was taken or refused.
+  [[nodiscard]] std::string explain() const { return descriptor_.text(SAILFIN_PLAN_EXPLANATION); }
+
+ private:
+  detail::Descriptor descriptor_;
+};
+
+/// The directions that an operation's own plan prepares, and so compiles.
+enum class Passes : std::uint8_t { both, forward, backward };
+
+namespace detail {
+
+/// A plan for one operation, whose pointers arrive in a fixed order.
+template <std::size_t Ports>
+struct Pass {
+  /// A pointer in the place of an absent tensor is ignored.
+  Pass(Plan built, const std::array<std::optional<Tensor>, Ports>& tensors)
+      : plan{std::move(built)} {
+    for (std::size_t i = 0; i < Ports; ++i) {
+      if (const auto& tensor = tensors[i]) uids[i] = tensor->uid();
+    }
+  }
+
+  void run(const std::array<const void*, Ports>& data, Workspace workspace, Stream stream) const {
+    std::array<Binding, Ports> bindings{};
+    std::size_t count = 0;
+    for (std::size_t i = 0; i < Ports; ++i) {
+      if (const auto& uid = uids[i]) bindings[count++] = {*uid, data[i]};
+    }
+    plan.run(std::span{bindings}.first(count), workspace, stream);
+  }
+
+  Plan plan;
+  std::array<std::optional<std::int64_t>, Ports> uids{};
+};
+
+template <std::size_t Ports>
+const Pass<Ports>& planned(const std::optional<Pass<Ports>>& pass, const char* direction) {
+  if (!pass) throw Error{Status::not_initialized, std::string{direction} + " was not planned"};
+  return *pass;
+}
+
+}  // namespace detail
+}  // namespace sailfin

@@ -1,0 +1,133 @@
+#include "api/graph_descriptors.hpp"
+
+#include <array>
+
+namespace sailfin::impl {
+namespace {
+
+constexpr auto tensor_table = std::to_array<AttributeSpec>({
+    {SAILFIN_TENSOR_UID, "uid", ValueForm::integer},
+    {SAILFIN_TENSOR_NAME, "name", ValueForm::text},
+    {SAILFIN_TENSOR_TYPE, "type", ValueForm::choice, detail::type_names},
+    {SAILFIN_TENSOR_EXTENTS, "extents", ValueForm::dims},
+    {SAILFIN_TENSOR_STRIDES, "strides", ValueForm::dims},
+    {SAILFIN_TENSOR_ALIGNMENT, "alignment", ValueForm::integer},
+});
+
+}  // namespace
+
+TensorDescriptor::TensorDescriptor() : Descriptor{tensor_table} {}
+
+Link TensorDescriptor::finalized(const Tensor& tensor) {
+  auto descriptor = std::make_shared<TensorDescriptor>();
+  descriptor->tensor_ = tensor;
+  descriptor->given_whole_ = true;
+  descriptor->finalize();
+  return descriptor;
+}
+
+std::string TensorDescriptor::label() const {
+  const std::string_view name = attributes().string(SAILFIN_TENSOR_NAME);
+  return name.empty() ? "tensor" : text("tensor {:?}", name);
+}
+
+void TensorDescriptor::freeze() {
+  if (given_whole_) return;
+  const auto uid = attributes().integer(SAILFIN_TENSOR_UID);
+  const Dims* extents = attributes().dims(SAILFIN_TENSOR_EXTENTS);
+  const Dims* strides = attributes().dims(SAILFIN_TENSOR_STRIDES);
+  const bool has_type = attributes().has(SAILFIN_TENSOR_TYPE);
+  if (!uid) reject("uid is not set");
+  Tensor tensor{
+      .uid = *uid,
+      .name = std::string{attributes().string(SAILFIN_TENSOR_NAME)},
+      .alignment = attributes().integer(SAILFIN_TENSOR_ALIGNMENT).value_or(default_alignment),
+      .inferred = extents == nullptr && strides == nullptr && !has_type};
+  if (!tensor.inferred) {
+    if (!has_type) reject("type is not set");
+    if (extents == nullptr) reject("extents are not set");
+    tensor.type = attributes().choice<DType>(SAILFIN_TENSOR_TYPE);
+    tensor.extents = *extents;
+    tensor.strides = strides != nullptr ? *strides : row_major_strides(*extents);
+    tensor.check();
+  }
+  tensor_ = std::move(tensor);
+}
+
+Reply TensorDescriptor::report(sailfin_attribute id) const {
+  switch (id) {
+    case SAILFIN_TENSOR_UID:
+      return integer_reply(tensor_.uid);
+    case SAILFIN_TENSOR_NAME:
+      return tensor_.name;
+    case SAILFIN_TENSOR_TYPE:
+      return tensor_.inferred ? dims_reply({}) : integer_reply(tensor_.type);
+    case SAILFIN_TENSOR_EXTENTS:
+      return dims_reply(tensor_.extents);
+    case SAILFIN_TENSOR_STRIDES:
+      return dims_reply(tensor_.strides);
+    case SAILFIN_TENSOR_ALIGNMENT:
+      return integer_reply(tensor_.alignment);
+    default:
+      return Descriptor::report(id);
+  }
+}
+
+OperationDescriptor::OperationDescriptor(const OperationSpec& spec)
+    : Descriptor{spec.attributes}, spec_{&spec}, ports_(spec.ports.size()) {}
+
+std::string OperationDescriptor::label() const { return operation_label(*spec_, attributes()); }
+
+std::optional<std::size_t> OperationDescriptor::find_port(sailfin_attribute id) const {
+  for (std::size_t i = 0; i < spec_->ports.size(); ++i) {
+    if (spec_->ports[i].id == id && spec_->ports[i].use != PortUse::absent) return i;
+  }
+  return std::nullopt;
+}
+
+void OperationDescriptor::set_other(const Setting& setting) {
+  const auto port = find_port(setting.id);
+  if (!port) return Descriptor::set_other(setting);
+  const std::string_view name = spec_->ports[*port].name;
+  ports_[*port] = setting.link(name)->as<TensorDescriptor>(name).tensor();
+}
+
+void OperationDescriptor::freeze() { operation_ = Operation::make(*spec_, attributes(), ports_); }
+
+Reply OperationDescriptor::report(sailfin_attribute id) const {
+  const auto port = find_port(id);
+  if (!port) return Descriptor::report(id);
+  if (!operation_->has(*port)) return std::vector<Link>{};
+  return std::vector{TensorDescriptor::finalized(operation_->tensor(*port))};
+}
+
+void GraphDescriptor::set_other(const Setting& setting) {
+  if (setting.id == SAILFIN_GRAPH_OPERATIONS) {
+    std::vector<Link> links = setting.links("operations");
+    for (const Link& link : links) static_cast<void>(link->as<OperationDescriptor>("each node"));
+    operations_ = std::move(links);
+  } else if (setting.id == SAILFIN_GRAPH_VIRTUAL_UIDS) {
+    expect_value_type("virtual uids", setting.type, SAILFIN_INT64);
+    const auto* uids = static_cast<const int64_t*>(setting.values);
+    virtual_uids_.assign(uids, uids + setting.count);
+  } else {
+    Descriptor::set_other(setting);
+  }
+}
+
+void GraphDescriptor::freeze() {
+  std::vector<std::shared_ptr<const Operation>> operations;
+  operations.reserve(operations_.size());
+  for (const Link& link : operations_) {
+    operations.push_back(static_cast<const OperationDescriptor&>(*link).operation());
+  }
+  graph_ = std::make_shared<Graph>(std::move(operations), virtual_uids_);
+}
+
+Reply GraphDescriptor::report(sailfin_attribute id) const {
+  if (id == SAILFIN_GRAPH_OPERATIONS) return operations_;
+  if (id == SAILFIN_GRAPH_VIRTUAL_UIDS) return virtual_uids_;
+  return Descriptor::report(id);
+}
+
+}  // namespace sailfin::impl

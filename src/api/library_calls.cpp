@@ -1,0 +1,72 @@
+// The C entry points that report on the library and its surroundings.
+#include "api/guard.hpp"
+#include "engines/cpu/engine.hpp"
+#include "engines/cudnn/engine.hpp"
+#include "runtime/counters.hpp"
+#include "runtime/cuda/cuda.hpp"
+#include "runtime/kernel_cache.hpp"
+
+using namespace sailfin::impl;
+
+namespace {
+
+const char* keep_until_next_call(std::string value) {
+  thread_local std::string kept;
+  kept = std::move(value);
+  return kept.c_str();
+}
+
+std::string library_version(int32_t library) {
+  switch (library) {
+    case SAILFIN_LIBRARY_HIGHWAY:
+      return cpu::highway_version();
+    case SAILFIN_LIBRARY_CUDA_DRIVER:
+      return cuda_driver_version();
+    case SAILFIN_LIBRARY_NVRTC:
+      return nvrtc_version();
+    case SAILFIN_LIBRARY_CUDNN:
+      return cudnn::library_version();
+    default:
+      reject("there is no library {}", library);
+  }
+}
+
+}  // namespace
+
+const char* sailfin_version() { return SAILFIN_VERSION_TEXT; }
+
+sailfin_status sailfin_device_count(int32_t device_kind, int64_t* count) {
+  return guard(__func__, nullptr, [&] {
+    if (device_kind != SAILFIN_DEVICE_CPU && device_kind != SAILFIN_DEVICE_CUDA) {
+      reject("there is no device kind {}", device_kind);
+    }
+    not_null(count, "count") = device_kind == SAILFIN_DEVICE_CPU ? 1 : cuda_device_count();
+  });
+}
+
+sailfin_status sailfin_library_version(int32_t library, const char** version) {
+  return guard(__func__, nullptr, [&] {
+    not_null(version, "version") = keep_until_next_call(library_version(library));
+  });
+}
+
+sailfin_status sailfin_counter(int32_t counter, int64_t* value) {
+  return guard(__func__, nullptr, [&] {
+    if (counter != SAILFIN_COUNTER_COMPILES && counter != SAILFIN_COUNTER_RUNS) {
+      reject("there is no counter {}", counter);
+    }
+    not_null(value, "value") =
+        counter == SAILFIN_COUNTER_RUNS ? counters::runs : counters::compiles;
+  });
+}
+
+sailfin_status sailfin_cache_usage(const char** directory, int64_t* entries, int64_t* bytes) {
+  return guard(__func__, nullptr, [&] {
+    const CacheUsage usage = kernel_cache_usage();
+    not_null(directory, "directory") = keep_until_next_call(usage.directory);
+    not_null(entries, "entries") = usage.entries;
+    not_null(bytes, "bytes") = usage.bytes;
+  });
+}
+
+sailfin_status sailfin_cache_clear() { return guard(__func__, nullptr, clear_kernel_cache); }

@@ -1,0 +1,109 @@
+#include "core/graph.hpp"
+
+#include <algorithm>
+#include <functional>
+#include <queue>
+
+namespace sailfin::impl {
+namespace {
+
+int64_t uid_of(const Graph::Edge& edge) { return edge.tensor->uid; }
+
+template <class Visit>
+void for_each_tensor(const Operation& operation, Visit visit) {
+  for (std::size_t port = 0; port < operation.ports().size(); ++port) {
+    if (operation.has(port))
+      visit(operation.tensor(port), operation.spec().ports[port].is_output());
+  }
+}
+
+}  // namespace
+
+Graph::Graph(std::vector<std::shared_ptr<const Operation>> operations,
+             std::span<const int64_t> virtual_uids)
+    : operations_{std::move(operations)} {
+  if (operations_.empty()) reject("it has no operations");
+  collect_edges();
+  mark_virtual(virtual_uids);
+  sort_operations();
+}
+
+std::optional<std::size_t> Graph::find_edge(int64_t uid) const {
+  const auto found = std::ranges::lower_bound(edges_, uid, {}, uid_of);
+  if (found == edges_.end() || uid_of(*found) != uid) return std::nullopt;
+  return found - edges_.begin();
+}
+
+std::size_t Graph::edge_of(const Tensor& tensor) const {
+  return static_cast<std::size_t>(std::ranges::lower_bound(edges_, tensor.uid, {}, uid_of) -
+                                  edges_.begin());
+}
+
+void Graph::collect_edges() {
+  std::vector<Edge> uses;
+  for (const auto& operation : operations_) {
+    for_each_tensor(*operation, [&](const Tensor& tensor, bool is_output) {
+      uses.push_back({.tensor = &tensor, .is_written = is_output});
+    });
+  }
+  std::ranges::sort(uses, {}, uid_of);
+  edges_.reserve(uses.size());
+  for (const Edge& use : uses) {
+    if (edges_.empty() || uid_of(edges_.back()) != uid_of(use)) {
+      edges_.push_back(use);
+      continue;
+    }
+    Edge& edge = edges_.back();
+    if (*edge.tensor != *use.tensor) {
+      reject("two different tensors have one uid: {} with strides {} and {} with strides {}",
+             edge.tensor->describe(), list_text(edge.tensor->strides), use.tensor->describe(),
+             list_text(use.tensor->strides));
+    }
+    if (edge.is_written && use.is_written) reject("{} is written twice", edge.tensor->describe());
+    edge.is_written |= use.is_written;
+  }
+}
+
+void Graph::mark_virtual(std::span<const int64_t> uids) {
+  for (const int64_t uid : uids) {
+    const auto edge = find_edge(uid);
+    if (!edge || !edges_[*edge].is_written) {
+      reject("uid {} is virtual, but no operation writes it", uid);
+    }
+    edges_[*edge].is_virtual = true;
+  }
+}
+
+void Graph::sort_operations() {
+  std::vector<std::vector<std::size_t>> readers(edges_.size());
+  std::vector<std::size_t> unwritten_inputs(operations_.size());
+  std::priority_queue<std::size_t, std::vector<std::size_t>, std::greater<>> ready;
+  for (std::size_t i = 0; i < operations_.size(); ++i) {
+    for_each_tensor(*operations_[i], [&](const Tensor& tensor, bool is_output) {
+      if (is_output || !edges_[edge_of(tensor)].is_written) return;
+      readers[edge_of(tensor)].push_back(i);
+      ++unwritten_inputs[i];
+    });
+    if (unwritten_inputs[i] == 0) ready.push(i);
+  }
+
+  std::vector<std::shared_ptr<const Operation>> sorted;
+  while (!ready.empty()) {
+    sorted.push_back(operations_[ready.top()]);
+    ready.pop();
+    for_each_tensor(*sorted.back(), [&](const Tensor& tensor, bool is_output) {
+      if (!is_output) return;
+      for (const std::size_t reader : readers[edge_of(tensor)]) {
+        if (--unwritten_inputs[reader] == 0) ready.push(reader);
+      }
+    });
+  }
+  for (std::size_t i = 0; i < operations_.size(); ++i) {
+    if (unwritten_inputs[i] == 0) continue;
+    reject("it has a cycle: an input of {} is never ready",
+           operation_label(operations_[i]->spec(), operations_[i]->attributes()));
+  }
+  operations_ = std::move(sorted);
+}
+
+}  // namespace sailfin::impl

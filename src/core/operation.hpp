@@ -1,0 +1,82 @@
+// What every operation has in common. The operations themselves are in src/ops.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/attributes.hpp"
+#include "core/tensor.hpp"
+
+namespace sailfin::impl {
+
+inline constexpr std::size_t max_ports = 12;
+
+enum class PortUse : std::uint8_t { absent, optional_input, input, optional_output, output };
+
+/// A place where a tensor joins an operation.
+struct PortSpec {
+  sailfin_attribute id;
+  std::string_view name;
+  PortUse use;
+
+  [[nodiscard]] bool is_output() const { return use >= PortUse::optional_output; }
+  [[nodiscard]] bool is_required() const { return use == PortUse::input || use == PortUse::output; }
+};
+
+class Operation;
+
+/// One row of the list in ops/operations.cpp.
+struct OperationSpec {
+  sailfin_kind kind;
+  std::string_view name;
+  std::span<const PortSpec> ports;
+  std::span<const AttributeSpec> attributes;
+  /// Checks the problem, completes its outputs, and returns it as the subclass that engines read.
+  std::shared_ptr<const Operation> (*check)(Operation&& unchecked);
+};
+
+/// A tensor for each of the spec's ports, where one was given.
+using Ports = std::vector<std::optional<Tensor>>;
+
+class Operation {
+ public:
+  /// Runs the checks that the tables imply, then the spec's own.
+  static std::shared_ptr<const Operation> make(const OperationSpec& spec, Attributes attributes,
+                                               Ports ports);
+
+  [[nodiscard]] const OperationSpec& spec() const { return *spec_; }
+  [[nodiscard]] const Attributes& attributes() const { return attributes_; }
+  [[nodiscard]] const Ports& ports() const { return ports_; }
+  [[nodiscard]] bool has(std::size_t port) const { return ports_[port].has_value(); }
+  [[nodiscard]] const Tensor& tensor(std::size_t port) const;
+
+  [[nodiscard]] bool writes_nothing() const;
+
+  /// Its kind, attributes and tensors on one line.
+  [[nodiscard]] std::string describe() const;
+
+ protected:
+  /// If the port is set: completes it, laid out like `like`, or rejects another type or shape.
+  void expect(std::size_t port, DType type, const Dims& extents, const Tensor& like);
+
+  /// Rejects any of these attributes that is set, since it would have no effect.
+  void forbid(std::initializer_list<sailfin_attribute> ids, std::string_view context) const;
+
+ private:
+  Operation(const OperationSpec& spec, Attributes attributes, Ports ports)
+      : spec_{&spec}, attributes_{std::move(attributes)}, ports_{std::move(ports)} {}
+
+  const OperationSpec* spec_;
+  Attributes attributes_;
+  Ports ports_;
+};
+
+/// Such as `pooling_forward "stem"`: how messages name an operation.
+std::string operation_label(const OperationSpec& spec, const Attributes& attributes);
+
+}  // namespace sailfin::impl

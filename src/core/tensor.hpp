@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+
+#include "core/inline_vector.hpp"
+#include "core/integers.hpp"
+#include "sailfin/types.hpp"
+
+namespace sailfin::impl {
+
+inline constexpr std::size_t max_rank = 8;
+inline constexpr int64_t default_alignment = 16;
+
+using Dims = InlineVector<int64_t, max_rank>;
+
+/// Element offsets from a tensor's pointer: the lowest, and one past the highest.
+struct Reach {
+  int64_t begin = 0;
+  int64_t end = 0;
+};
+
+/// Axes are in logical order (N, C, spatial) whatever the layout. Strides may be zero or negative.
+struct Tensor {
+  int64_t uid = 0;
+  std::string name{};
+  DType type = DType::f32;
+  Dims extents{};
+  Dims strides{};
+  int64_t alignment = default_alignment;
+  bool inferred = false;  ///< Only named so far: the operation that writes it supplies the rest.
+
+  bool operator==(const Tensor&) const = default;
+
+  /// Rejects negative extents, a bad alignment, and sizes that overflow.
+  void check() const;
+
+  [[nodiscard]] std::size_t rank() const { return extents.size(); }
+  [[nodiscard]] int64_t elements() const;
+  [[nodiscard]] Reach reach() const;
+
+  /// Whether two elements may share an address.
+  [[nodiscard]] bool may_overlap_itself() const;
+
+  /// Packed in the order N, C, spatial. The stride of an axis of extent 1 never matters.
+  [[nodiscard]] bool is_channels_first() const;
+  /// Packed in the order N, spatial, C.
+  [[nodiscard]] bool is_channels_last() const;
+
+  /// Packed strides for `new_extents`, with the axes nested as this tensor's are.
+  [[nodiscard]] Dims strides_like(const Dims& new_extents) const;
+
+  /// Such as `tensor 3 "image" (f32 [1, 3, 8, 8])`.
+  [[nodiscard]] std::string describe() const;
+};
+
+Dims row_major_strides(const Dims& extents);
+
+constexpr bool is_floating(DType type) { return type <= DType::f64; }
+
+}  // namespace sailfin::impl

@@ -1,0 +1,81 @@
+// What an engine is: an ordered list of kernel families, each of which makes an offer or says why
+// not.
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/operation.hpp"
+#include "runtime/device.hpp"
+
+namespace sailfin::impl {
+
+struct Problem {
+  const Operation& anchor;
+  const Device& device;
+
+  /// A family sees only the kinds of operation that it is listed for.
+  template <class Checked>
+  [[nodiscard]] const Checked& as() const {
+    return static_cast<const Checked&>(anchor);
+  }
+};
+
+struct RunArguments {
+  std::span<void* const> ports;  ///< In the spec's order; null where absent.
+  void* workspace;
+  void* stream;
+};
+
+/// Only launches, and may be called from many threads at once. The plan keeps the problem's
+/// operation and device alive for it.
+using Executable = std::function<void(const RunArguments&)>;
+
+/// One way to run a problem. Making it compiles nothing and calls no device.
+struct Candidate {
+  std::string variant{};  ///< Follows the family's name in the kernel's identity.
+  int64_t workspace_bytes = 0;
+  Guarantees guarantees{};
+  std::vector<KernelRequest> gpu_kernels{};
+  /// Called once if this candidate is chosen, with gpu_kernels loaded.
+  std::function<Executable(std::span<const GpuKernel>)> build{};
+};
+
+struct Offer {
+  std::vector<Candidate> candidates{};  ///< The best first.
+  std::string_view refusal{};           ///< Static text; set if there are none.
+};
+
+inline Offer refuse(std::string_view reason) { return {.refusal = reason}; }
+
+inline Offer propose(Candidate candidate) {
+  Offer offer;
+  offer.candidates.push_back(std::move(candidate));
+  return offer;
+}
+
+struct Family {
+  std::string_view name;
+  sailfin_kind operation;
+  Offer (*offer)(const Problem&);
+};
+
+struct EngineSpec {
+  Engine id;
+  bool runs_on_gpu;
+  std::span<const Family> families;  ///< The fastest first, the most general last.
+  std::string (*architecture)(const Device&);
+};
+
+const EngineSpec& find_engine(Engine id);
+
+/// The types that our own kernels work in: 16-bit floats widen to f32.
+inline Guarantees widened_guarantees(DType type) {
+  const DType wide = type == DType::f16 || type == DType::bf16 ? DType::f32 : type;
+  return {.math = wide, .accumulator = wide};
+}
+
+}  // namespace sailfin::impl

@@ -1,0 +1,30 @@
+#include "engines/reference/engine.hpp"
+
+#include <array>
+
+#include "engines/reference/pooling.hpp"
+
+namespace sailfin::impl::reference {
+namespace {
+
+template <class Checked, void (*Loop)(const Checked&, const RunArguments&)>
+Offer offer(const Problem& problem) {
+  const auto& operation = problem.as<Checked>();
+  return propose({.guarantees = {.math = DType::f64, .accumulator = DType::f64},
+                  .build = [&operation](std::span<const GpuKernel>) -> Executable {
+                    return [&operation](const RunArguments& run) { Loop(operation, run); };
+                  }});
+}
+
+constexpr auto families = std::to_array<Family>({
+    {"pool_loops", SAILFIN_POOLING_FORWARD, offer<Pooling, pool_forward>},
+    {"pool_backward_loops", SAILFIN_POOLING_BACKWARD, offer<Pooling, pool_backward>},
+});
+
+std::string architecture(const Device& /*device*/) { return "scalar"; }
+
+}  // namespace
+
+constexpr EngineSpec engine{Engine::reference, false, families, architecture};
+
+}  // namespace sailfin::impl::reference

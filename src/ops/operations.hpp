@@ -1,0 +1,10 @@
+#pragma once
+
+#include "core/operation.hpp"
+
+namespace sailfin::impl {
+
+/// Null if `kind` is not an operation.
+const OperationSpec* find_operation(sailfin_kind kind);
+
+}  // namespace sailfin::impl

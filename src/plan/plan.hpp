@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "core/graph.hpp"
+#include "plan/bindings.hpp"
+#include "plan/selection.hpp"
+
+namespace sailfin::impl {
+
+/// A graph with its kernels chosen and loaded, and its workspace laid out. Immutable.
+class Plan {
+ public:
+  Plan(std::shared_ptr<const Graph> graph, Device device, PlanOptions options);
+  // Executables refer to device_.
+  Plan(const Plan&) = delete;
+  Plan& operator=(const Plan&) = delete;
+  ~Plan() = default;
+
+  void run(std::span<const sailfin_binding> bindings, void* workspace, std::size_t workspace_bytes,
+           void* stream) const;
+
+  [[nodiscard]] int64_t workspace_bytes() const { return workspace_bytes_; }
+  [[nodiscard]] std::span<const KernelInfo> kernels() const { return kernels_; }
+  [[nodiscard]] std::string explain() const;
+
+ private:
+  struct Step {
+    PortEdges edges;
+    Executable executable;
+  };
+
+  void build_steps(std::span<Candidate> candidates);
+
+  std::shared_ptr<const Graph> graph_;
+  Device device_;
+  Bindings bindings_;
+  PlanOptions options_;  ///< Its workspace limit is what the virtual tensors leave.
+  std::vector<Step> steps_;
+  std::vector<KernelInfo> kernels_;
+  int64_t workspace_bytes_ = 0;
+};
+
+}  // namespace sailfin::impl

@@ -1,0 +1,76 @@
+#include "plan/selection.hpp"
+
+#include <utility>
+
+namespace sailfin::impl {
+namespace {
+
+const EngineSpec& engine_for(const Device& device, Engine wanted) {
+  const bool on_gpu = device.kind != DeviceKind::cpu;
+  const Engine native = on_gpu ? Engine::gpu : Engine::cpu;
+  const EngineSpec& engine = find_engine(wanted == Engine::automatic ? native : wanted);
+  if (engine.runs_on_gpu != on_gpu) {
+    fail(Status::not_supported, "the {} engine does not run on a {} handle", name(engine.id),
+         name(device.kind));
+  }
+  return engine;
+}
+
+std::string kernel_name(const Family& family, const Candidate& candidate) {
+  if (candidate.variant.empty()) return std::string{family.name};
+  return text("{}<{}>", family.name, candidate.variant);
+}
+
+/// Why the options rule a candidate out; empty if they do not.
+std::string objection(const std::string& name, const Candidate& candidate,
+                      const PlanOptions& options) {
+  if (!name.starts_with(options.kernel_prefix)) {
+    return text("its name does not start with {:?}", options.kernel_prefix);
+  }
+  if (candidate.workspace_bytes > options.workspace_limit) {
+    return text("it needs {} bytes of workspace, and the limit is {}", candidate.workspace_bytes,
+                options.workspace_limit);
+  }
+  return {};
+}
+
+}  // namespace
+
+Selection select_kernel(const Problem& problem, const PlanOptions& options) {
+  const EngineSpec& engine = engine_for(problem.device, options.engine);
+  for (const Family& family : engine.families) {
+    if (family.operation != problem.anchor.spec().kind) continue;
+    for (Offer offer = family.offer(problem); Candidate & candidate : offer.candidates) {
+      std::string name = kernel_name(family, candidate);
+      if (!objection(name, candidate, options).empty()) continue;
+      return {
+          {engine.id, std::move(name), engine.architecture(problem.device), candidate.guarantees},
+          std::move(candidate)};
+    }
+  }
+  fail(Status::not_supported, "the {} engine has no kernel for {}", name(engine.id),
+       explain_selection(problem, options));
+}
+
+std::string explain_selection(const Problem& problem, const PlanOptions& options) {
+  std::string lines = problem.anchor.describe();
+  bool taken = false;
+  for (const Family& family : engine_for(problem.device, options.engine).families) {
+    if (family.operation != problem.anchor.spec().kind) continue;
+    const Offer offer = family.offer(problem);
+    if (offer.candidates.empty()) lines += text("\n  refused {}: {}", family.name, offer.refusal);
+    for (const Candidate& candidate : offer.candidates) {
+      const std::string name = kernel_name(family, candidate);
+      if (const std::string why = objection(name, candidate, options); !why.empty()) {
+        lines += text("\n  refused {}: {}", name, why);
+      } else if (std::exchange(taken, true)) {
+        lines += text("\n  passed over {}: it ranks lower", name);
+      } else {
+        lines += text("\n  took {}: it is the first that fits", name);
+      }
+    }
+  }
+  return lines;
+}
+
+}  // namespace sailfin::impl

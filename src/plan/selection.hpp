@@ -1,0 +1,29 @@
+// Picks the kernel for one problem.
+#pragma once
+
+#include <limits>
+#include <string>
+
+#include "engines/engine.hpp"
+
+namespace sailfin::impl {
+
+struct PlanOptions {
+  Engine engine = Engine::automatic;
+  std::string kernel_prefix{};
+  int64_t workspace_limit = std::numeric_limits<int64_t>::max();
+  bool dry_run = false;
+};
+
+struct Selection {
+  KernelInfo kernel;
+  Candidate candidate;
+};
+
+/// The first candidate that the options allow. If there is none, throws with every refusal.
+Selection select_kernel(const Problem& problem, const PlanOptions& options);
+
+/// A line for each candidate or refusal.
+std::string explain_selection(const Problem& problem, const PlanOptions& options);
+
+}  // namespace sailfin::impl

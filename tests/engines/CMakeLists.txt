@@ -1,0 +1,2 @@
+sailfin_test(reference_test reference_pooling_test.cpp)
+target_link_libraries(reference_test PRIVATE sailfin_test_cases)

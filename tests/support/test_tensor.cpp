@@ -1,0 +1,160 @@
+#include "support/test_tensor.hpp"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "engines/reference/elements.hpp"
+
+// Present when the program is linked with AddressSanitizer.
+// NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming)
+extern "C" __attribute__((weak)) void __asan_poison_memory_region(const volatile void*, size_t);
+extern "C" __attribute__((weak)) void __asan_unpoison_memory_region(const volatile void*, size_t);
+// NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
+
+namespace sailfin::testing {
+namespace {
+
+constexpr std::size_t guard_bytes = 256;
+constexpr std::byte poison{0xFF};
+
+std::vector<std::int64_t> element_offsets(const TensorDesc& desc) {
+  const impl::Dims extents{desc.extents};
+  const impl::Dims strides =
+      desc.strides.empty() ? impl::row_major_strides(extents) : impl::Dims{desc.strides};
+  std::vector<std::int64_t> offsets;
+  impl::reference::for_each_index(extents, [&](const impl::Dims& index) {
+    offsets.push_back(impl::reference::dot(index, strides));
+  });
+  return offsets;
+}
+
+std::size_t bytes_below_origin(const std::vector<std::int64_t>& offsets, DType type) {
+  return offsets.empty() ? 0 : static_cast<std::size_t>(-std::ranges::min(offsets) * size_of(type));
+}
+
+std::size_t just_aligned(std::size_t least, std::int64_t alignment) {
+  const auto step = static_cast<std::size_t>(alignment);
+  return (least + 63) / 64 * 64 + step;
+}
+
+void compare(const std::vector<double>& actual, const std::vector<double>& expected,
+             const std::function<bool(std::size_t)>& agrees) {
+  ASSERT_EQ(actual.size(), expected.size());
+  std::vector<std::size_t> wrong;
+  for (std::size_t i = 0; i < actual.size(); ++i) {
+    if (!(std::isnan(expected[i]) ? std::isnan(actual[i]) : agrees(i))) wrong.push_back(i);
+  }
+  if (wrong.empty()) return;
+  ADD_FAILURE() << wrong.size() << " of " << actual.size() << " differ; element " << wrong[0]
+                << " is " << actual[wrong[0]] << ", not " << expected[wrong[0]];
+}
+
+}  // namespace
+
+TensorDesc random_strides(Random& random, DType type, const Dims& extents) {
+  std::vector<std::size_t> order(extents.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::shuffle(order, random);
+  Dims strides(extents.size());
+  std::int64_t stride = between(random, 1, 2);
+  for (const std::size_t axis : order) {
+    strides[axis] = between(random, 0, 4) == 0 ? -stride : stride;
+    stride = stride * std::max<std::int64_t>(extents[axis], 1) + between(random, 0, 1);
+  }
+  return {type, extents, strides, size_of(type)};
+}
+
+TestTensor::TestTensor(const Handle& handle, const TensorDesc& desc)
+    : TestTensor{handle, desc, {}} {}
+
+TestTensor::TestTensor(const Handle& handle, const TensorDesc& desc,
+                       const std::vector<double>& values)
+    : handle_{handle},
+      desc_{desc},
+      offsets_{element_offsets(desc)},
+      origin_{just_aligned(guard_bytes + bytes_below_origin(offsets_, desc.type), desc.alignment)},
+      begin_{origin_ - bytes_below_origin(offsets_, desc.type)},
+      buffer_{handle, begin_ + desc.bytes() + guard_bytes} {
+  std::vector<std::byte> image(buffer_.bytes(), poison);
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    impl::reference::store(desc_.type, &image[origin_], offsets_.at(i), values[i]);
+  }
+  handle_.copy(buffer_.data(), image.data(), image.size());
+  handle_.synchronize();
+  fence_guards(true);
+}
+
+TestTensor::~TestTensor() { fence_guards(false); }
+
+void* TestTensor::data() const { return static_cast<std::byte*>(buffer_.data()) + origin_; }
+
+void TestTensor::fence_guards(bool on) const {
+  const auto mark = on ? __asan_poison_memory_region : __asan_unpoison_memory_region;
+  if (mark == nullptr) return;
+  const auto* base = static_cast<const std::byte*>(buffer_.data());
+  mark(base, begin_);
+  mark(base + begin_ + desc_.bytes(), guard_bytes);
+}
+
+std::vector<std::byte> TestTensor::download() const {
+  std::vector<std::byte> image(buffer_.bytes());
+  fence_guards(false);
+  handle_.copy(image.data(), buffer_.data(), image.size());
+  handle_.synchronize();
+  fence_guards(true);
+  return image;
+}
+
+bool TestTensor::untouched() const {
+  return std::ranges::all_of(download(), [](std::byte byte) { return byte == poison; });
+}
+
+std::vector<double> TestTensor::values() const {
+  std::vector<std::byte> image = download();
+  std::vector<double> values;
+  values.reserve(offsets_.size());
+  for (const std::int64_t offset : offsets_) {
+    values.push_back(impl::reference::load(desc_.type, &image[origin_], offset));
+  }
+  const std::int64_t size = size_of(desc_.type);
+  for (const std::int64_t offset : offsets_) {
+    std::fill_n(&image[origin_] + offset * size, size, poison);
+  }
+  EXPECT_EQ(std::ranges::count(image, poison), std::ssize(image))
+      << "memory outside the tensor was written";
+  return values;
+}
+
+double epsilon(DType type) {
+  switch (type) {
+    case DType::f16:
+      return 0x1p-10;
+    case DType::bf16:
+      return 0x1p-7;
+    case DType::f32:
+      return 0x1p-23;
+    case DType::f64:
+      return 0x1p-52;
+    default:
+      return 0;
+  }
+}
+
+void expect_identical(const std::vector<double>& actual, const std::vector<double>& expected) {
+  compare(actual, expected, [&](std::size_t i) {
+    return actual[i] == expected[i] && std::signbit(actual[i]) == std::signbit(expected[i]);
+  });
+}
+
+void expect_close(const std::vector<double>& actual, const std::vector<double>& expected,
+                  const std::function<double(std::size_t)>& tolerance) {
+  compare(actual, expected, [&](std::size_t i) {
+    if (actual[i] == expected[i]) return true;
+    return std::isfinite(expected[i]) && std::abs(actual[i] - expected[i]) <= tolerance(i);
+  });
+}
+
+}  // namespace sailfin::testing
