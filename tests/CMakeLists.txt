@@ -13,10 +13,20 @@ function(sailfin_test name)
     WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 endfunction()
 
+# sailfin_test_library(<name> <source>...): code that several such programs share.
+function(sailfin_test_library name)
+  add_library(${name} STATIC ${ARGN})
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/tests
+    $<TARGET_PROPERTY:sailfin_objects,INTERFACE_INCLUDE_DIRECTORIES>)
+  target_link_libraries(${name} PRIVATE sailfin_warnings)
+endfunction()
+
 # Guarded tensors, seeded problems, and the checks against the reference.
 add_library(sailfin_test_cases STATIC support/test_tensor.cpp support/pooling_cases.cpp)
 target_include_directories(sailfin_test_cases PRIVATE .
   $<TARGET_PROPERTY:sailfin_objects,INTERFACE_INCLUDE_DIRECTORIES>)
 target_link_libraries(sailfin_test_cases PRIVATE sailfin_warnings GTest::gtest)
 
+add_subdirectory(runtime)
+add_subdirectory(emulation)
 add_subdirectory(engines)

@@ -1,0 +1,141 @@
+// The host form of hardware.cuh. hardware_cuda.cuh documents each name.
+#pragma once
+
+#include "machine.hpp"
+
+// No attribute can carry the bound, so the emulator copies it into a ThreadBound parameter.
+#define SF_KERNEL(max_threads)
+#define SF_DEVICE inline
+#define SF_UNROLL
+#define SF_UNROLL_BY(count)
+
+// One width runs the code for pairs and the other its fallback.
+#define SF_HAS_PAIRS (SF_HOST_LANES == 32)
+
+namespace sf::host {
+
+template <unsigned MaxThreads>
+struct ThreadBound {};
+
+template <auto Function, unsigned MaxThreads, class Arguments>
+Kernel describe(void (*)(ThreadBound<MaxThreads>, Arguments)) {
+  static_assert(__is_trivially_copyable(Arguments) && sizeof(Arguments) <= 4096);
+  static_assert(MaxThreads <= 1024);
+  return {[](const void* arguments) { Function({}, *static_cast<const Arguments*>(arguments)); },
+          sizeof(Arguments), MaxThreads};
+}
+
+/// As a default argument, the place of the call.
+constexpr Site caller(const char* file = __builtin_FILE(), int line = __builtin_LINE()) {
+  return {file, line};
+}
+
+}  // namespace sf::host
+
+namespace sf {
+
+// ---- Threads ----
+
+constexpr int lanes = SF_HOST_LANES;
+
+inline u32 thread_index() { return host::place().thread; }
+inline u32 block_index() { return host::place().block; }
+inline u32 block_threads() { return host::place().block_threads; }
+inline u32 grid_blocks() { return host::place().grid_blocks; }
+
+inline void barrier(host::Site site = host::caller()) { host::barrier(site); }
+
+inline u32 shuffle_xor(u32 value, int mask, host::Site site = host::caller()) {
+  return host::shuffle_xor(value, mask, site);
+}
+
+// ---- Memory ----
+
+inline char* shared_memory() { return host::place().shared; }
+
+template <class T>
+T read_only(const T* from, host::Site site = host::caller()) {
+  static_assert(16 % sizeof(T) == 0);
+  host::check_global_read(from, sizeof(T), site);
+  T value;
+  __builtin_memcpy(&value, from, sizeof(T));
+  return value;
+}
+
+inline void start_copy(void* shared, const void* global, host::Site site = host::caller()) {
+  host::start_copy(shared, read_only(static_cast<const host::Chunk*>(global), site), site);
+}
+
+inline void finish_copies() { host::finish_copies(); }
+
+// ---- Bits ----
+
+template <class To, class From>
+To bit_cast(const From& from) {
+  return __builtin_bit_cast(To, from);
+}
+
+inline u32 multiply_high(u32 a, u32 b) { return static_cast<u32>(u64{a} * b >> 32); }
+
+inline u32 permute_bytes(u32 low, u32 high, u32 selector) {
+  const u64 bytes = u64{high} << 32 | low;
+  u32 result = 0;
+  for (int i = 0; i < 4; ++i) {
+    result |= static_cast<u32>(bytes >> 8 * (selector >> 4 * i & 7U) & 0xFFU) << 8 * i;
+  }
+  return result;
+}
+
+// ---- 16-bit floats ----
+
+inline float widen(f16 value) { return host::widen_f16(value.bits); }
+
+inline u32 round_pair(float low, float high, f16) {
+  return host::round_f16(low) | host::round_f16(high) << 16;
+}
+
+inline u32 round_pair(float low, float high, bf16) {
+  const auto round = [](float value) {
+    const u32 bits = bit_cast<u32>(value);
+    return value != value ? 0x7FFFU : (bits + 0x7FFFU + (bits >> 16 & 1U)) >> 16;
+  };
+  return round(low) | round(high) << 16;
+}
+
+#if SF_HAS_PAIRS
+namespace host {
+
+inline u32 greater_or_nan(float a, float b) { return a > b || a != a ? 0xFFFFU : 0U; }
+
+}  // namespace host
+
+inline u32 pair_greater_or_nan(u32 a, u32 b, f16) {
+  const auto half = [](u32 bits) { return host::widen_f16(static_cast<u16>(bits)); };
+  return host::greater_or_nan(half(a), half(b)) | host::greater_or_nan(half(a >> 16), half(b >> 16))
+                                                      << 16;
+}
+
+inline u32 pair_greater_or_nan(u32 a, u32 b, bf16) {
+  const auto half = [](u32 bits) { return bit_cast<float>(bits << 16); };
+  return host::greater_or_nan(half(a), half(b)) | host::greater_or_nan(half(a >> 16), half(b >> 16))
+                                                      << 16;
+}
+#endif
+
+// ---- Arithmetic ----
+
+inline float magnitude(float x) { return __builtin_fabsf(x); }
+inline double magnitude(double x) { return __builtin_fabs(x); }
+inline float multiply_add(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
+inline double multiply_add(double a, double b, double c) { return __builtin_fma(a, b, c); }
+inline float quotient(float a, float b) { return a / b; }
+inline double quotient(double a, double b) { return a / b; }
+inline float square_root(float x) { return __builtin_sqrtf(x); }
+inline double square_root(double x) { return __builtin_sqrt(x); }
+
+inline float power(float base, float exponent) {
+  return __builtin_exp2f(exponent * __builtin_log2f(base));
+}
+inline double power(double base, double exponent) { return __builtin_pow(base, exponent); }
+
+}  // namespace sf

@@ -1,0 +1,62 @@
+// A Gpu that only notes which kernels it is asked for. It needs no compiler and no sanitizer.
+#pragma once
+
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include "core/error.hpp"
+#include "runtime/gpu.hpp"
+#include "runtime/kernel_map.hpp"
+
+namespace sailfin::testing {
+
+inline impl::GpuInfo h100_info() {
+  return {.name = "Emulated H100",
+          .architecture = "sm_90a",
+          .multiprocessors = 132,
+          .lanes = 32,
+          .threads_per_multiprocessor = 2048,
+          .shared_bytes_per_block = 227 << 10,
+          .shared_bytes_per_multiprocessor = 228 << 10};
+}
+
+class RecordingGpu final : public impl::Gpu {
+ public:
+  explicit RecordingGpu(impl::GpuInfo info = h100_info()) : info_{std::move(info)} {}
+
+  /// The distinct requests so far, in the order of their arrival.
+  [[nodiscard]] const std::vector<impl::KernelRequest>& requests() const { return requests_; }
+
+  [[nodiscard]] const impl::GpuInfo& info() const override { return info_; }
+
+  std::vector<impl::GpuKernel> load(std::span<const impl::KernelRequest> requests) override {
+    const std::scoped_lock lock{mutex_};
+    for (const impl::KernelRequest& request : requests) {
+      if (seen_.try_emplace(request).second) requests_.push_back(request);
+    }
+    return std::vector<impl::GpuKernel>(requests.size(), {this});
+  }
+
+  void launch(impl::GpuKernel, impl::LaunchShape, std::span<const std::byte>, void*) override {
+    refuse();
+  }
+  void with_context(void (*)(void*), void*) override { refuse(); }
+  bool is_capturing(void*) override { return false; }
+  void* allocate(std::size_t) override { refuse(); }
+  void free(void*) override { refuse(); }
+  void copy(void*, const void*, std::size_t, void*) override { refuse(); }
+  void synchronize(void*) override { refuse(); }
+
+ private:
+  [[noreturn]] static void refuse() {
+    impl::fail(Status::not_supported, "a RecordingGpu can plan but not run");
+  }
+
+  impl::GpuInfo info_;
+  std::mutex mutex_;
+  impl::KernelMap<bool> seen_;
+  std::vector<impl::KernelRequest> requests_;
+};
+
+}  // namespace sailfin::testing

@@ -1,0 +1,29 @@
+sailfin_test_library(sailfin_test_kernels wrapper_checks.cpp)
+sailfin_embed_sources(sailfin_test_kernels kernels sailfin::testing::embedded_test_kernels
+  runtime/test_kernels.hpp)
+target_link_libraries(sailfin_test_kernels PRIVATE GTest::gtest)
+
+sailfin_test_library(sailfin_offline_compilers ../support/offline_compilers.cpp)
+
+# With the machine's own driver and compilers.
+sailfin_test(cuda_test cuda_test.cpp offline_compilers_test.cpp)
+target_link_libraries(cuda_test PRIVATE sailfin_test_kernels sailfin_offline_compilers)
+
+# With a mock. It has the driver's soname, so a process that has loaded it finds no other.
+add_library(mock_nvidia SHARED mock_nvidia.cpp)
+target_include_directories(mock_nvidia PRIVATE ${PROJECT_SOURCE_DIR}/tests
+  $<TARGET_PROPERTY:sailfin_objects,INTERFACE_INCLUDE_DIRECTORIES>)
+target_link_libraries(mock_nvidia PRIVATE sailfin_warnings)
+set_target_properties(mock_nvidia PROPERTIES
+  OUTPUT_NAME cuda SUFFIX .so.1 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/mocks)
+
+sailfin_test(runtime_test cuda_declarations_test.cpp cuda_mock_test.cpp find_library_test.cpp
+  jit_test.cpp kernel_cache_test.cpp)
+target_link_libraries(runtime_test PRIVATE sailfin_test_kernels)
+add_dependencies(runtime_test mock_nvidia)
+
+find_path(SAILFIN_CUDA_HEADERS nvrtc.h HINTS ENV CUDA_HOME PATHS /usr/local/cuda
+  PATH_SUFFIXES include)
+if(SAILFIN_CUDA_HEADERS)
+  target_include_directories(runtime_test SYSTEM PRIVATE ${SAILFIN_CUDA_HEADERS})
+endif()

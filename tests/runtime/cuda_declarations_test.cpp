@@ -1,0 +1,138 @@
+// Holds our declarations of the driver and NVRTC against NVIDIA's headers.
+#include <gtest/gtest.h>
+
+#if __has_include(<cuda.h>) && __has_include(<nvrtc.h>)
+
+#include <cuda.h>
+#include <nvrtc.h>
+
+#include <type_traits>
+
+#include "runtime/cuda/nvrtc.hpp"
+#include "runtime/mock_nvidia.hpp"
+#include "runtime/sandbox.hpp"
+
+namespace sailfin::impl::cuda {
+namespace {
+
+/// Equal, except that we have our own enums and spell opaque structs as void.
+template <class Ours, class Theirs>
+constexpr bool same_type() {
+  if constexpr (std::is_const_v<Ours> != std::is_const_v<Theirs>) {
+    return false;
+  } else if constexpr (std::is_pointer_v<Ours> && std::is_pointer_v<Theirs>) {
+    return same_type<std::remove_pointer_t<Ours>, std::remove_pointer_t<Theirs>>();
+  } else if constexpr (std::is_enum_v<Ours> && std::is_enum_v<Theirs>) {
+    return sizeof(Ours) == sizeof(Theirs);
+  } else {
+    return std::is_same_v<Ours, Theirs> || (std::is_void_v<Ours> && std::is_class_v<Theirs>);
+  }
+}
+
+template <class Ours, class Theirs>
+constexpr bool same_signature = false;
+
+template <class OurResult, class... Ours, class TheirResult, class... Theirs>
+constexpr bool same_signature<LibraryFunction<OurResult(Ours...)>, TheirResult(Theirs...)> =
+    same_type<OurResult, TheirResult>() && (same_type<Ours, Theirs>() && ...);
+
+// The headers' macros turn a name into the symbol that it stands for, such as cuMemAlloc_v2.
+#define QUOTED(name) #name
+#define EXPECT_DECLARES(ours, theirs)                              \
+  static_assert(same_signature<decltype(ours), decltype(theirs)>); \
+  EXPECT_STREQ((ours).name(), QUOTED(theirs));                     \
+  unchecked_bytes -= sizeof(ours)
+
+#define EXPECT_CONSTANT(ours, theirs) \
+  EXPECT_EQ(static_cast<unsigned>(ours), static_cast<unsigned>(theirs))
+
+SharedLibrary open_mock() { return SharedLibrary::open(testing::mock_nvidia_path()).value(); }
+
+TEST(CudaDeclarations, DriverFunctions) {
+  testing::in_child([] {
+    const Driver api{open_mock()};
+    std::size_t unchecked_bytes = sizeof api - sizeof api.library;
+    EXPECT_DECLARES(api.init, cuInit);
+    EXPECT_DECLARES(api.get_version, cuDriverGetVersion);
+    EXPECT_DECLARES(api.error_name, cuGetErrorName);
+    EXPECT_DECLARES(api.error_string, cuGetErrorString);
+    EXPECT_DECLARES(api.device_count, cuDeviceGetCount);
+    EXPECT_DECLARES(api.device, cuDeviceGet);
+    EXPECT_DECLARES(api.device_name, cuDeviceGetName);
+    EXPECT_DECLARES(api.device_attribute, cuDeviceGetAttribute);
+    EXPECT_DECLARES(api.retain_primary_context, cuDevicePrimaryCtxRetain);
+    EXPECT_DECLARES(api.current_context, cuCtxGetCurrent);
+    EXPECT_DECLARES(api.push_context, cuCtxPushCurrent);
+    EXPECT_DECLARES(api.pop_context, cuCtxPopCurrent);
+    EXPECT_DECLARES(api.load_module, cuModuleLoadData);
+    EXPECT_DECLARES(api.module_function, cuModuleGetFunction);
+    EXPECT_DECLARES(api.function_attribute, cuFuncGetAttribute);
+    EXPECT_DECLARES(api.set_function_attribute, cuFuncSetAttribute);
+    EXPECT_DECLARES(api.launch, cuLaunchKernel);
+    EXPECT_DECLARES(api.exchange_capture_mode, cuThreadExchangeStreamCaptureMode);
+    EXPECT_DECLARES(api.is_capturing, cuStreamIsCapturing);
+    EXPECT_DECLARES(api.synchronize, cuStreamSynchronize);
+    EXPECT_DECLARES(api.allocate, cuMemAlloc);
+    EXPECT_DECLARES(api.free, cuMemFree);
+    EXPECT_DECLARES(api.copy, cuMemcpyAsync);
+    EXPECT_EQ(unchecked_bytes, 0) << "a function is missing from this test";
+  });
+}
+
+TEST(CudaDeclarations, NvrtcFunctions) {
+  testing::in_child([] {
+    const Nvrtc api{open_mock()};
+    std::size_t unchecked_bytes = sizeof api - sizeof api.library;
+    EXPECT_DECLARES(api.error_string, nvrtcGetErrorString);
+    EXPECT_DECLARES(api.get_version, nvrtcVersion);
+    EXPECT_DECLARES(api.architecture_count, nvrtcGetNumSupportedArchs);
+    EXPECT_DECLARES(api.architectures, nvrtcGetSupportedArchs);
+    EXPECT_DECLARES(api.create, nvrtcCreateProgram);
+    EXPECT_DECLARES(api.destroy, nvrtcDestroyProgram);
+    EXPECT_DECLARES(api.add_name, nvrtcAddNameExpression);
+    EXPECT_DECLARES(api.compile, nvrtcCompileProgram);
+    EXPECT_DECLARES(api.lowered_name, nvrtcGetLoweredName);
+    EXPECT_DECLARES(api.log_size, nvrtcGetProgramLogSize);
+    EXPECT_DECLARES(api.log, nvrtcGetProgramLog);
+    EXPECT_DECLARES(api.cubin_size, nvrtcGetCUBINSize);
+    EXPECT_DECLARES(api.cubin, nvrtcGetCUBIN);
+    EXPECT_EQ(unchecked_bytes, 0) << "a function is missing from this test";
+  });
+}
+
+TEST(CudaDeclarations, Constants) {
+  EXPECT_CONSTANT(Result::success, CUDA_SUCCESS);
+  EXPECT_CONSTANT(Result::out_of_memory, CUDA_ERROR_OUT_OF_MEMORY);
+  EXPECT_CONSTANT(Result::invalid_image, CUDA_ERROR_INVALID_IMAGE);
+  EXPECT_CONSTANT(Result::no_binary_for_gpu, CUDA_ERROR_NO_BINARY_FOR_GPU);
+  EXPECT_CONSTANT(Result::unsupported_ptx_version, CUDA_ERROR_UNSUPPORTED_PTX_VERSION);
+  EXPECT_CONSTANT(Result::invalid_source, CUDA_ERROR_INVALID_SOURCE);
+  EXPECT_CONSTANT(Result::stream_capture_implicit, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
+
+  using enum DeviceAttribute;
+  EXPECT_CONSTANT(warp_size, CU_DEVICE_ATTRIBUTE_WARP_SIZE);
+  EXPECT_CONSTANT(multiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+  EXPECT_CONSTANT(threads_per_multiprocessor, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR);
+  EXPECT_CONSTANT(capability_major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
+  EXPECT_CONSTANT(capability_minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+  EXPECT_CONSTANT(shared_bytes_per_multiprocessor,
+                  CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR);
+  EXPECT_CONSTANT(shared_bytes_per_block, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
+
+  EXPECT_CONSTANT(FunctionAttribute::static_shared_bytes, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES);
+  EXPECT_CONSTANT(FunctionAttribute::most_dynamic_shared_bytes,
+                  CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES);
+  EXPECT_CONSTANT(CaptureMode::relaxed, CU_STREAM_CAPTURE_MODE_RELAXED);
+  EXPECT_CONSTANT(CaptureStatus::none, CU_STREAM_CAPTURE_STATUS_NONE);
+  EXPECT_CONSTANT(Nvrtc::Result::success, NVRTC_SUCCESS);
+  EXPECT_CONSTANT(Nvrtc::Result::out_of_memory, NVRTC_ERROR_OUT_OF_MEMORY);
+}
+
+}  // namespace
+}  // namespace sailfin::impl::cuda
+
+#else
+
+TEST(CudaDeclarations, MatchTheHeaders) { GTEST_SKIP() << "cuda.h and nvrtc.h were not found"; }
+
+#endif

@@ -1,0 +1,112 @@
+// The CUDA runtime over whatever this machine has.
+#include "runtime/cuda/cuda.hpp"
+
+#include <thread>
+
+#include "runtime/cuda/driver.hpp"
+#include "runtime/fails_with.hpp"
+#include "runtime/sandbox.hpp"
+#include "runtime/test_kernels.hpp"
+#include "runtime/wrapper_checks.hpp"
+
+namespace sailfin::testing {
+namespace {
+
+using namespace impl;
+using ::testing::ElementsAre;
+
+TEST(NoDriver, CountsNoDevicesAndSaysWhy) {
+  if (SharedLibrary::open("libcuda.so.1")) GTEST_SKIP() << "this machine has an NVIDIA driver";
+  const auto says_so = fails_with(Status::not_initialized, "no NVIDIA driver.*libcuda.so.1");
+  EXPECT_EQ(cuda_device_count(), 0);
+  EXPECT_THAT([] { open_cuda_device(0); }, says_so);
+  EXPECT_THAT(cuda_driver_version, says_so);
+}
+
+/// Calls a driver function that only tests need. The arguments must have its exact types.
+template <class... Arguments>
+void call_driver(const char* name, Arguments... arguments) {
+  const cuda::Driver& driver = cuda::driver();
+  driver.must(Status::execution_failed, cuda::Driver::Call<Arguments...>{driver.library, name},
+              arguments...);
+}
+
+class GpuRuntime : public ::testing::Test {
+ protected:
+  void SetUp() override {
+    static const TemporaryFolder cache;
+    setenv("SAILFIN_CACHE_DIR", cache.path().c_str(), 1);
+    if (cuda_device_count() == 0) GTEST_SKIP() << "needs an NVIDIA GPU";
+    gpu = open_cuda_device(0);
+  }
+
+  std::vector<unsigned> add_one(unsigned threads = 2) {
+    return run_kernel<unsigned>(*gpu, probe("add<1>"), {1, threads, 0}, {10, 20}, 2);
+  }
+
+  template <class Work>
+  void with_context(Work work) {
+    gpu->with_context([](void* erased) { (*static_cast<Work*>(erased))(); }, &work);
+  }
+
+  std::shared_ptr<Gpu> gpu;
+};
+
+TEST_F(GpuRuntime, RunsThreadsAndSharedMemory) { check_threads_and_shared_memory(*gpu); }
+TEST_F(GpuRuntime, RunsBitWrappers) { check_bit_wrappers(*gpu); }
+TEST_F(GpuRuntime, RunsArithmeticWrappers) { check_arithmetic_wrappers(*gpu); }
+
+TEST_F(GpuRuntime, WorksFromAThreadWithNoContext) {
+  std::thread{[&] {
+    EXPECT_NO_THROW(EXPECT_THAT(add_one(), ElementsAre(11, 21)));
+    cuda::Context context = this;
+    cuda::driver().current_context(&context);
+    EXPECT_EQ(context, nullptr);
+  }}.join();
+}
+
+TEST_F(GpuRuntime, SurvivesAFailedAllocationCompileAndLaunch) {
+  EXPECT_THAT([&] { gpu->allocate(std::size_t{1} << 40); },
+              fails_with(Status::allocation_failed, "OUT_OF_MEMORY"));
+  EXPECT_THAT([&] { load_one(*gpu, probe("absent")); },
+              fails_with(Status::compile_failed, "absent"));
+  EXPECT_THAT([&] { add_one(2048); }, fails_with(Status::execution_failed, "2048 threads"));
+  EXPECT_THAT(add_one(), ElementsAre(11, 21));
+}
+
+TEST_F(GpuRuntime, LoadsAndLaunchesDuringACapture) {
+  constexpr unsigned non_blocking = 1;
+  constexpr unsigned global_mode = 0;
+  const DeviceArray<unsigned> word{*gpu, {1}};
+  const sf::ProbeArguments arguments{.in = word.words(), .out = word.words()};
+  void* stream = nullptr;
+  with_context([&] {
+    call_driver("cuStreamCreate", &stream, non_blocking);
+    EXPECT_FALSE(gpu->is_capturing(stream));
+    call_driver("cuStreamBeginCapture_v2", stream, global_mode);
+  });
+
+  EXPECT_TRUE(gpu->is_capturing(stream));
+  launch(*gpu, load_one(*gpu, probe("add<20>")), {1, 1, 0}, arguments, stream);
+  std::thread{[&] {
+    EXPECT_NO_THROW(launch(*gpu, load_one(*gpu, probe("add<300>")), {1, 1, 0}, arguments, stream));
+  }}.join();
+
+  with_context([&] {
+    void* graph = nullptr;
+    void* executable = nullptr;
+    call_driver("cuStreamEndCapture", stream, &graph);
+    EXPECT_THAT(word.values(), ElementsAre(1));
+    call_driver("cuGraphInstantiateWithFlags", &executable, graph, 0ULL);
+    call_driver("cuGraphLaunch", executable, stream);
+    call_driver("cuGraphLaunch", executable, stream);
+    gpu->synchronize(stream);
+    call_driver("cuGraphExecDestroy", executable);
+    call_driver("cuGraphDestroy", graph);
+    call_driver("cuStreamDestroy_v2", stream);
+  });
+  EXPECT_THAT(word.values(), ElementsAre(641));
+}
+
+}  // namespace
+}  // namespace sailfin::testing

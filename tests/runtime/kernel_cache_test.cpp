@@ -1,0 +1,154 @@
+#include "runtime/kernel_cache.hpp"
+
+#include <gmock/gmock.h>
+#include <sys/resource.h>
+
+#include <csignal>
+#include <fstream>
+#include <sstream>
+
+#include "runtime/sandbox.hpp"
+
+namespace sailfin::testing {
+namespace {
+
+namespace fs = std::filesystem;
+using namespace impl;
+using namespace std::string_literals;
+using ::testing::FieldsAre;
+using ::testing::Optional;
+
+std::string read_file(const fs::path& path) {
+  std::ostringstream content;
+  content << std::ifstream{path}.rdbuf();
+  return content.str();
+}
+
+void write_file(const fs::path& path, const std::string& content) {
+  std::ofstream{path} << content;
+}
+
+class DiskCache : public ::testing::Test {
+ protected:
+  [[nodiscard]] std::vector<fs::path> files() const {
+    return {fs::directory_iterator{folder.path()}, {}};
+  }
+
+  fs::path store_entry() {
+    cache.store(key, kernel);
+    return files().at(0);
+  }
+
+  TemporaryFolder folder;
+  KernelCache cache{folder.path()};
+  Digest key = Digest{}.add("key");
+  CompiledKernel kernel{.compiler = "NVRTC 13.0", .symbol = "_Z1k", .image = "\177ELF\0\n\377"s};
+};
+
+TEST_F(DiskCache, ReturnsWhatWasStoredInTheDocumentedFormat) {
+  EXPECT_FALSE(cache.find(key));
+  const fs::path entry = store_entry();
+  EXPECT_THAT(cache.find(key),
+              Optional(FieldsAre(kernel.compiler, kernel.symbol, kernel.image, "")));
+  EXPECT_EQ(entry.filename(), "031a17cd6a71268d6b00ecb0d1541155.kernel");
+  EXPECT_EQ(
+      read_file(entry),
+      "sailfin kernel 1\nb58b845ea23838d1011009c01e8a6b06\nNVRTC 13.0\n_Z1k\n7\n" + kernel.image);
+}
+
+TEST_F(DiskCache, RefusesEveryTruncationAndEveryAlteredByte) {
+  const fs::path entry = store_entry();
+  const std::string whole = read_file(entry);
+  for (std::size_t i = 0; i < whole.size(); ++i) {
+    write_file(entry, whole.substr(0, i));
+    EXPECT_FALSE(cache.find(key)) << "cut to " << i;
+    std::string altered = whole;
+    altered[i] ^= 1;
+    write_file(entry, altered);
+    EXPECT_FALSE(cache.find(key)) << "altered at " << i;
+  }
+  write_file(entry, whole + '\0');
+  EXPECT_FALSE(cache.find(key));
+  cache.store(key, kernel);
+  EXPECT_TRUE(cache.find(key));
+}
+
+TEST_F(DiskCache, RefusesAnotherKeysEntry) {
+  const fs::path entry = store_entry();
+  fs::remove(entry);
+  cache.store(Digest{}.add("other"), kernel);
+  fs::rename(files().at(0), entry);
+  EXPECT_FALSE(cache.find(key));
+}
+
+TEST_F(DiskCache, RacingProcessesSeeOnlyWholeEntries) {
+  in_children(16, [&] {
+    kernel.image.assign(20'000 + getpid() % 1000, static_cast<char>(getpid()));
+    for (int round = 0; round < 50; ++round) {
+      cache.store(key, kernel);
+      ASSERT_TRUE(cache.find(key));
+    }
+  });
+  EXPECT_EQ(files().size(), 1);
+}
+
+TEST_F(DiskCache, AFailedWriteLeavesTheOldEntryAndNoDraft) {
+  store_entry();
+  in_child([&] {
+    const rlimit full{100, RLIM_INFINITY};
+    static_cast<void>(std::signal(SIGXFSZ, SIG_IGN));
+    setrlimit(RLIMIT_FSIZE, &full);
+    cache.store(key, {.image = std::string(1000, 'x')});
+  });
+  EXPECT_EQ(cache.find(key).value().image, kernel.image);
+  EXPECT_EQ(files().size(), 1);
+}
+
+TEST_F(DiskCache, RecreatesADeletedDirectory) {
+  fs::remove(folder.path());
+  EXPECT_EQ(cache.usage().entries, 0);
+  cache.clear();
+  store_entry();
+  EXPECT_TRUE(cache.find(key));
+}
+
+TEST_F(DiskCache, HoldsNothingWhereItCannotWrite) {
+  write_file(folder / "file", "");
+  for (const std::string& directory : {""s, (folder / "file/below").native()}) {
+    const KernelCache unwritable{directory};
+    unwritable.store(key, kernel);
+    EXPECT_FALSE(unwritable.find(key));
+    EXPECT_THAT(unwritable.usage(), FieldsAre(directory, 0, 0));
+  }
+}
+
+TEST_F(DiskCache, CountsAndClearsOnlyItsOwnFiles) {
+  const fs::path entry = store_entry();
+  write_file(entry.native() + ".draft-a1B2c3", "12345");
+  const std::vector<fs::path> others{folder / "notes.kernel", folder / std::string(32, 'a'),
+                                     entry.native() + ".backup-12345"};
+  for (const fs::path& other : others) write_file(other, "keep");
+  EXPECT_THAT(cache.usage(), FieldsAre(folder.path(), 1, fs::file_size(entry) + 5));
+  cache.clear();
+  EXPECT_THAT(files(), ::testing::UnorderedElementsAreArray(others));
+}
+
+TEST_F(DiskCache, FallsBackThroughTheEnvironment) {
+  in_child([&] {
+    const auto chosen = [] { return KernelCache::from_environment().usage().directory; };
+    write_file(folder / "file", "");
+    setenv("SAILFIN_CACHE_DIR", (folder / "own").c_str(), 1);
+    setenv("XDG_CACHE_HOME", (folder / "xdg").c_str(), 1);
+    setenv("HOME", (folder / "home").c_str(), 1);
+    EXPECT_EQ(chosen(), folder / "own");
+    setenv("SAILFIN_CACHE_DIR", (folder / "file/below").c_str(), 1);
+    EXPECT_EQ(chosen(), folder / "xdg/sailfin");
+    setenv("XDG_CACHE_HOME", "", 1);
+    EXPECT_EQ(chosen(), folder / "home/.cache/sailfin");
+    unsetenv("HOME");
+    EXPECT_EQ(chosen(), "");
+  });
+}
+
+}  // namespace
+}  // namespace sailfin::testing

@@ -1,0 +1,176 @@
+#include "runtime/mock_nvidia.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "runtime/cuda/nvrtc.hpp"
+
+using namespace sailfin::impl::cuda;
+using namespace sailfin::testing;
+
+namespace {
+
+constexpr Result ok = Result::success;
+constexpr Result invalid_context{201};
+constexpr Result capture_unsupported{900};
+constexpr Nvrtc::Result compiled = Nvrtc::Result::success;
+constexpr std::array known_architectures{75, 80, 89, 90};
+
+MockNvidia mock;
+std::array<char, 8> primary_contexts;
+thread_local std::vector<Context> context_stack;
+thread_local CaptureMode capture_mode{};
+
+Context current() { return context_stack.empty() ? nullptr : context_stack.back(); }
+Result needs_context() { return current() == nullptr ? invalid_context : ok; }
+
+template <class T, class Status = Result>
+Status answer(T* to, std::type_identity_t<T> value, Status status = ok) {
+  *to = value;
+  return status;
+}
+
+int attribute(DeviceAttribute which) {
+  switch (which) {
+    case DeviceAttribute::warp_size:
+      return 32;
+    case DeviceAttribute::multiprocessors:
+      return 58;
+    case DeviceAttribute::threads_per_multiprocessor:
+      return 1536;
+    case DeviceAttribute::capability_major:
+      return mock.capability / 10;
+    case DeviceAttribute::capability_minor:
+      return mock.capability % 10;
+    case DeviceAttribute::shared_bytes_per_multiprocessor:
+      return 102400;
+    case DeviceAttribute::shared_bytes_per_block:
+      return mock_shared_bytes_per_block;
+  }
+  return 0;
+}
+
+}  // namespace
+
+#pragma GCC visibility push(default)
+extern "C" {
+
+MockNvidia* mock_state() { return &mock; }
+
+// ---- The driver ----
+
+Result cuInit(unsigned) { return mock.init_result; }
+Result cuDriverGetVersion(int* version) { return answer(version, mock.driver_version); }
+Result cuGetErrorName(Result, const char** name) { return answer(name, "CUDA_ERROR_MOCK"); }
+Result cuGetErrorString(Result, const char** text) { return answer(text, "the mock said no"); }
+
+Result cuDeviceGetCount(int* count) { return answer(count, mock.devices); }
+Result cuDeviceGet(Ordinal* device, int index) { return answer(device, index); }
+Result cuDeviceGetName(char* name, int size, Ordinal) {
+  std::strncpy(name, "Mock GPU", static_cast<std::size_t>(size));
+  return ok;
+}
+Result cuDeviceGetAttribute(int* value, DeviceAttribute which, Ordinal) {
+  return answer(value, attribute(which));
+}
+
+Result cuDevicePrimaryCtxRetain(Context* context, Ordinal device) {
+  ++mock.retains;
+  return answer(context, &primary_contexts.at(static_cast<std::size_t>(device)),
+                mock.retain_result);
+}
+Result cuCtxGetCurrent(Context* context) { return answer(context, current()); }
+Result cuCtxPushCurrent_v2(Context context) {
+  ++mock.pushes;
+  context_stack.push_back(context);
+  return ok;
+}
+Result cuCtxPopCurrent_v2(Context* context) {
+  *context = current();
+  context_stack.pop_back();
+  return ok;
+}
+
+/// An image is one byte: the major version of the NVRTC that made it.
+Result cuModuleLoadData(Module* module, const void* image) {
+  if (mock.capturing && capture_mode != CaptureMode::relaxed) return capture_unsupported;
+  if (*static_cast<const char*>(image) > mock.driver_version / 1000) return Result::invalid_image;
+  ++mock.modules;
+  return answer(module, current(), needs_context());
+}
+Result cuModuleGetFunction(Function* function, Module module, const char*) {
+  return answer(function, module);
+}
+Result cuFuncGetAttribute(int* value, FunctionAttribute, Function) {
+  return answer(value, mock_static_shared_bytes);
+}
+Result cuFuncSetAttribute(Function, FunctionAttribute, int value) {
+  return answer(&mock.dynamic_shared_limit, value);
+}
+Result cuLaunchKernel(Function function, unsigned blocks, unsigned, unsigned, unsigned threads,
+                      unsigned, unsigned, unsigned shared, Stream stream, void** parameters,
+                      void**) {
+  mock.launch = {current(), stream, {blocks, threads, shared}, *parameters};
+  return function == current() ? mock.launch_result : invalid_context;
+}
+
+Result cuThreadExchangeStreamCaptureMode(CaptureMode* mode) {
+  std::swap(*mode, capture_mode);
+  return ok;
+}
+Result cuStreamIsCapturing(Stream stream, CaptureStatus* status) {
+  if (mock.capturing && stream == nullptr) return Result::stream_capture_implicit;
+  return answer(status, CaptureStatus{mock.capturing}, needs_context());
+}
+Result cuStreamSynchronize(Stream) { return needs_context(); }
+
+Result cuMemAlloc_v2(Address* address, std::size_t bytes) {
+  return answer(address, 4096, bytes > 1 << 20 ? Result::out_of_memory : needs_context());
+}
+Result cuMemFree_v2(Address) { return needs_context(); }
+Result cuMemcpyAsync(Address, Address, std::size_t, Stream) { return needs_context(); }
+
+// ---- NVRTC ----
+
+using Program = Nvrtc::Program;
+
+const char* nvrtcGetErrorString(Nvrtc::Result) { return "NVRTC_ERROR_MOCK"; }
+Nvrtc::Result nvrtcVersion(int* major, int* minor) {
+  *major = mock.nvrtc_major;
+  return answer(minor, 1, compiled);
+}
+Nvrtc::Result nvrtcGetNumSupportedArchs(int* count) {
+  return answer(count, known_architectures.size(), compiled);
+}
+Nvrtc::Result nvrtcGetSupportedArchs(int* list) {
+  std::ranges::copy(known_architectures, list);
+  return compiled;
+}
+Nvrtc::Result nvrtcCreateProgram(Program* program, const char*, const char*, int, Nvrtc::Texts,
+                                 Nvrtc::Texts) {
+  return answer(program, &mock, compiled);
+}
+Nvrtc::Result nvrtcDestroyProgram(Program*) { return compiled; }
+Nvrtc::Result nvrtcAddNameExpression(Program, const char*) { return compiled; }
+Nvrtc::Result nvrtcCompileProgram(Program, int count, Nvrtc::Texts options) {
+  for (const char* option : std::span{options, options + count}) (mock.options += option) += ' ';
+  return compiled;
+}
+Nvrtc::Result nvrtcGetLoweredName(Program, const char*, const char** name) {
+  return answer(name, "lowered", compiled);
+}
+Nvrtc::Result nvrtcGetProgramLogSize(Program, std::size_t* size) {
+  return answer(size, 1, compiled);
+}
+Nvrtc::Result nvrtcGetProgramLog(Program, char* log) { return answer(log, '\0', compiled); }
+Nvrtc::Result nvrtcGetCUBINSize(Program, std::size_t* size) { return answer(size, 1, compiled); }
+Nvrtc::Result nvrtcGetCUBIN(Program, char* image) {
+  return answer(image, static_cast<char>(mock.nvrtc_major), compiled);
+}
+
+}  // extern "C"
+#pragma GCC visibility pop

@@ -1,0 +1,45 @@
+// One small library that stands in for both the CUDA driver and NVRTC.
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <string>
+
+#include "runtime/cuda/driver.hpp"
+#include "runtime/gpu.hpp"
+
+namespace sailfin::testing {
+
+struct MockNvidia {
+  // What it pretends.
+  int driver_version = 13000;
+  int nvrtc_major = 13;
+  int capability = 90;
+  int devices = 2;
+  impl::cuda::Result init_result{};
+  impl::cuda::Result retain_result{};
+  impl::cuda::Result launch_result{};
+  bool capturing = false;  ///< Loading a module then fails, unless the thread's mode is relaxed.
+
+  // What it saw.
+  int retains = 0;
+  int pushes = 0;
+  int modules = 0;
+  int dynamic_shared_limit = 0;
+  std::string options;
+  struct {
+    impl::cuda::Context context;
+    impl::cuda::Stream stream;
+    impl::LaunchShape shape;
+    const void* arguments;
+  } launch{};
+};
+
+constexpr int mock_static_shared_bytes = 64;
+constexpr int mock_shared_bytes_per_block = 101376;
+
+inline std::filesystem::path mock_nvidia_path() {
+  return std::filesystem::canonical("/proc/self/exe").parent_path() / "mocks/libcuda.so.1";
+}
+
+}  // namespace sailfin::testing

@@ -1,0 +1,48 @@
+#include "support/offline_compilers.hpp"
+
+#include "runtime/fails_with.hpp"
+#include "runtime/test_kernels.hpp"
+
+namespace sailfin::testing {
+namespace {
+
+class OfflineCompiler : public ::testing::TestWithParam<std::string> {
+ protected:
+  static bool is_nvidia() { return GetParam().starts_with("sm_"); }
+
+  void SetUp() override {
+    if (const auto why = is_nvidia() ? nvrtc_missing() : hiprtc_missing()) GTEST_SKIP() << *why;
+  }
+
+  static std::vector<KernelResources> compile(const std::vector<impl::KernelRequest>& requests) {
+    return (is_nvidia() ? compile_with_nvrtc : compile_with_hiprtc)(requests, GetParam());
+  }
+};
+
+TEST_P(OfflineCompiler, CompilesEveryWrapper) {
+  for (const KernelResources& kernel :
+       compile({probe("block_sum<256>"), probe("reverse<0>"), probe("bit_wrappers"),
+                probe("arithmetic_wrappers<float>"), probe("arithmetic_wrappers<double>")})) {
+    EXPECT_GT(kernel.registers, 0) << kernel.instantiation;
+    EXPECT_EQ(kernel.spill_bytes, 0) << kernel.instantiation;
+    EXPECT_EQ(kernel.stack_bytes, 0) << kernel.instantiation;
+  }
+}
+
+TEST_P(OfflineCompiler, ReportsSpills) {
+  const KernelResources kernel = compile({probe("hoard<240>")}).at(0);
+  EXPECT_GT(kernel.spill_bytes, 0);
+  EXPECT_GT(kernel.stack_bytes, 0);
+}
+
+TEST_P(OfflineCompiler, PassesOnTheCompilersMessage) {
+  EXPECT_THAT([] { compile({probe("hoard<-1>")}); },
+              fails_with(Status::compile_failed, "sf::hoard<-1>.*probes.cu.*error"));
+}
+
+INSTANTIATE_TEST_SUITE_P(, OfflineCompiler,
+                         ::testing::Values("sm_75", "sm_90a", "gfx942", "gfx1100"),
+                         [](const auto& each) { return each.param; });
+
+}  // namespace
+}  // namespace sailfin::testing
