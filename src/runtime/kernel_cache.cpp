@@ -22,7 +22,7 @@ namespace fs = std::filesystem;
 constexpr std::string_view format_line = "sailfin kernel 1";
 constexpr std::string_view entry_suffix = ".kernel";
 constexpr std::string_view draft_suffix = ".draft-XXXXXX";
-constexpr std::uintmax_t most_entry_bytes = 256 << 20;
+constexpr std::streamoff most_entry_bytes = 256 << 20;
 
 // ---- The entry format ----
 
@@ -57,10 +57,13 @@ std::optional<CompiledKernel> decode(const Digest& key, std::string_view rest) {
 
 std::optional<std::string> read_entry(const std::string& path) {
   std::error_code error;
-  const std::uintmax_t size = fs::file_size(path, error);
-  if (error || size > most_entry_bytes) return std::nullopt;
-  std::string content(size, '\0');
-  std::ifstream{path, std::ios::binary}.read(content.data(), std::ssize(content));
+  if (!fs::is_regular_file(path, error)) return std::nullopt;
+  // The size is the open file's: another process may put a new one under its name at any time.
+  std::ifstream file{path, std::ios::binary | std::ios::ate};
+  const std::streamoff size = file.tellg();
+  if (size < 0 || size > most_entry_bytes) return std::nullopt;
+  std::string content(static_cast<std::size_t>(size), '\0');
+  file.seekg(0).read(content.data(), size);
   return content;
 }
 
