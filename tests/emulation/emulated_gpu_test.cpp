@@ -103,10 +103,19 @@ TEST_P(Emulator, CatchesDivergenceAndStaysUsable) {
 
 TEST_P(Emulator, EndsTheProcessOnABadAccess) {
   GTEST_FLAG_SET(death_test_style, "threadsafe");
-  EXPECT_DEATH(run_fault("misaligned_store"), "faults.cu.*misaligned address");
+  EXPECT_DEATH(run_fault("misaligned_move<sf::u64, 0, 1>"), "faults.cu.*misaligned address");
   EXPECT_DEATH(run_fault("store_past_shared"), "heap-buffer-overflow.*1024-byte region");
   EXPECT_DEATH(run_fault("read_past_global"), "heap-buffer-overflow.*faults.cu");
   EXPECT_DEATH(run_fault("unfinished_copy"), "use-after-poison.*faults.cu");
+}
+
+TEST_P(Emulator, EndsTheProcessOnAMisalignedStruct) {
+#if defined(__clang__)
+  GTEST_SKIP() << "clang's sanitizer does not check the alignment of a struct that is assigned";
+#endif
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  EXPECT_DEATH(run_fault("misaligned_move<sf::faults::AlignedWords, 2, 0>"), "misaligned address");
+  EXPECT_DEATH(run_fault("misaligned_move<sf::faults::AlignedWords, 0, 2>"), "misaligned address");
 }
 
 TEST_P(Emulator, GivesEachBlockGarbageInSharedMemory) {

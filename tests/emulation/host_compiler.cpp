@@ -33,9 +33,10 @@ struct Job {
 /// Jobs that share their sources and their file.
 using Batch = std::span<const Job>;
 
+/// -Og compiles as fast as -O0, and its code runs as fast as that of -O1.
 std::string compile_command(int lanes) {
   return text(
-      "'{}' -std=c++20 -O0 -g1 -fsanitize=address,alignment -fno-sanitize-recover=all "
+      "'{}' -std=c++20 -Og -g1 -fsanitize=address,alignment -fno-sanitize-recover=all "
       "-ffp-contract=off -fno-strict-aliasing -fno-exceptions -fvisibility=hidden -fPIC -shared "
       "-pipe -nostdinc -I. -DSF_HOST_LANES={} batch.cpp -o batch.so",
       SAILFIN_HOST_COMPILER, lanes);

@@ -15,9 +15,11 @@ SF_KERNEL(256) void misaligned_read(ProbeArguments a) {
   a.out[0] = read_only(reinterpret_cast<const Words*>(a.in + 1)).values[0];
 }
 
-SF_KERNEL(256) void misaligned_store(ProbeArguments a) {
-  *reinterpret_cast<AlignedWords*>(a.out + 1) =
-      read_only(reinterpret_cast<const AlignedWords*>(a.in));
+template <class T, int From, int To>
+SF_KERNEL(256)
+void misaligned_move(ProbeArguments a) {
+  const T value = *reinterpret_cast<const T*>(a.in + From);
+  *reinterpret_cast<T*>(a.out + To) = value;
 }
 
 SF_KERNEL(256) void misaligned_copy_source(ProbeArguments a) {
