@@ -8,7 +8,8 @@ target_link_libraries(sailfin_objects
 
 file(GLOB sources CONFIGURE_DEPENDS
   api/*.cpp core/*.cpp ops/*.cpp plan/*.cpp runtime/*.cpp runtime/*/*.cpp
-  engines/*.cpp engines/reference/*.cpp engines/cpu/*.cpp engines/gpu/*.cpp engines/cudnn/*.cpp)
+  engines/*.cpp engines/reference/*.cpp engines/cpu/*.cpp engines/cpu/*/*.cpp
+  engines/gpu/*.cpp engines/cudnn/*.cpp)
 target_sources(sailfin_objects PRIVATE ${sources})
 set_property(SOURCE api/library_calls.cpp
   PROPERTY COMPILE_DEFINITIONS SAILFIN_VERSION_TEXT="${PROJECT_VERSION}")
@@ -20,7 +21,8 @@ add_library(sailfin::sailfin ALIAS sailfin)
 target_link_libraries(sailfin PRIVATE sailfin_objects)
 target_include_directories(sailfin PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-target_link_options(sailfin PRIVATE
+# The pool's threads outlive every handle, so their code is never unloaded.
+target_link_options(sailfin PRIVATE LINKER:-z,nodelete
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map)
 set_target_properties(sailfin PROPERTIES
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}
