@@ -1,0 +1,44 @@
+# Builds <build>/python/sailfin: a whole package that works wherever it is copied. A wheel is a copy
+# of that folder.
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+find_package(nanobind 2.12 CONFIG REQUIRED)
+
+set(package ${CMAKE_CURRENT_BINARY_DIR}/sailfin)
+
+file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
+nanobind_add_module(_core NB_DOMAIN sailfin NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
+target_link_libraries(_core PRIVATE sailfin::sailfin sailfin_warnings ${CMAKE_DL_LIBS})
+set_target_properties(_core PROPERTIES
+  LIBRARY_OUTPUT_DIRECTORY ${package} BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH $ORIGIN)
+
+add_custom_target(sailfin_python ALL
+  COMMAND ${CMAKE_COMMAND} -E copy_directory ${CMAKE_CURRENT_SOURCE_DIR}/sailfin ${package})
+add_dependencies(sailfin_python _core)
+
+# sailfin_bundle(<target> <name>): copies a program or a library into the package.
+function(sailfin_bundle target name)
+  add_custom_command(TARGET sailfin_python POST_BUILD
+    COMMAND ${CMAKE_COMMAND} -E copy_if_different $<TARGET_FILE:${target}> ${package}/${name})
+  get_target_property(imported ${target} IMPORTED)
+  if(NOT imported)
+    set_property(TARGET ${target} APPEND PROPERTY BUILD_RPATH $ORIGIN)
+    set_property(TARGET ${target} PROPERTY BUILD_RPATH_USE_ORIGIN ON)
+    add_dependencies(sailfin_python ${target})
+  endif()
+endfunction()
+
+sailfin_bundle(sailfin $<TARGET_SONAME_FILE_NAME:sailfin>)
+get_target_property(highway_type hwy::hwy TYPE)
+if(highway_type STREQUAL "SHARED_LIBRARY")
+  sailfin_bundle(hwy::hwy $<TARGET_SONAME_FILE_NAME:hwy::hwy>)
+endif()
+if(TARGET sailfin_cli)
+  sailfin_bundle(sailfin_cli sailfin)
+endif()
+
+if(SKBUILD)
+  install(DIRECTORY ${package} DESTINATION . USE_SOURCE_PERMISSIONS COMPONENT python
+    PATTERN __pycache__ EXCLUDE)
+endif()

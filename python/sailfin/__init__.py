@@ -1,0 +1,23 @@
+"""Fast deep-learning primitives on NumPy and DLPack arrays. For PyTorch, see sailfin.torch."""
+
+from sailfin import _core
+from sailfin._arrays import Array
+from sailfin._errors import Error, Status
+from sailfin._library import Device, devices, stats, versions
+from sailfin._pooling import PoolingPlan, avg_pool, lp_pool, max_pool
+
+__version__ = _core.version()
+
+__all__ = [
+    "Array",
+    "Device",
+    "Error",
+    "PoolingPlan",
+    "Status",
+    "avg_pool",
+    "devices",
+    "lp_pool",
+    "max_pool",
+    "stats",
+    "versions",
+]

@@ -1,0 +1,131 @@
+"""NumPy and DLPack arrays in and out of a plan, without copies."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sailfin import _core
+from sailfin._errors import Error, Status
+from sailfin._graph import Dims, Layout, Program
+from sailfin._library import handle
+
+# DLPack's numbers for devices and streams.
+_CPU, _CUDA, _CUDA_HOST, _CUDA_MANAGED = 1, 2, 3, 13
+_DEFAULT_STREAM, _NO_STREAM = 1, -1
+
+
+class Place(NamedTuple):
+    kind: str
+    ordinal: int
+
+    def __str__(self) -> str:
+        return f"{self.kind}:{self.ordinal}"
+
+
+class Array:
+    """A result in sailfin's own memory. Pass it to any library's from_dlpack."""
+
+    def __init__(self, place: Place, layout: Layout, stream: int | None) -> None:
+        self._place = place
+        self._layout = layout
+        self._buffer = _core.Buffer(handle(*place), max(_core.size_in_bytes(layout), 1))
+        self._busy_stream = stream
+
+    @property
+    def shape(self) -> Dims:
+        return self._layout.shape
+
+    @property
+    def dtype(self) -> str:
+        return self._layout.type
+
+    def __repr__(self) -> str:
+        return f"<sailfin.Array {self.dtype} {self.shape} on {self._place}>"
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _CUDA if self._place.kind == "cuda" else _CPU, self._place.ordinal
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        if copy or dl_device not in (None, self.__dlpack_device__()):
+            raise BufferError("a sailfin.Array can only be exported as it is, without a copy")
+        busy = self._busy_stream
+        if busy is not None and (stream or _DEFAULT_STREAM) not in (busy, _NO_STREAM):
+            handle(*self._place).synchronize(busy)
+            self._busy_stream = None
+        exported = _core.export_buffer(self._buffer, self._layout, *self.__dlpack_device__())
+        return exported.__dlpack__(max_version=max_version)
+
+
+def place_of(name: str, array: Any) -> Place:
+    if not hasattr(array, "__dlpack_device__"):
+        message = f"{name} is a {type(array).__name__}; expected a NumPy or DLPack array"
+        raise Error(Status.BAD_ARGUMENT, message)
+    kind, ordinal = array.__dlpack_device__()
+    if kind in (_CPU, _CUDA_HOST):
+        return Place("cpu", 0)
+    if kind in (_CUDA, _CUDA_MANAGED):
+        return Place("cuda", ordinal)
+    raise Error(Status.NOT_SUPPORTED, f"{name} is on DLPack device type {kind}, not CPU or CUDA")
+
+
+def layout_of(name: str, array: Any) -> Layout:
+    return Layout(
+        *_core.View(name, _offered(array, place_of(name, array), _NO_STREAM), False).layout
+    )
+
+
+def _offered(array: Any, place: Place, stream: int) -> Any:
+    """On a GPU, the producer makes `stream` wait for the array's pending writes."""
+    if place.kind != "cuda":
+        return array
+    try:
+        return array.__dlpack__(stream=stream, max_version=(1, 0))
+    except TypeError:
+        return array.__dlpack__(stream=stream)
+
+
+class Call:
+    """One run on one device. With no stream it uses the default one, and waits for the results."""
+
+    def __init__(self, place: Place, stream: int | None) -> None:
+        if stream is not None and (place.kind != "cuda" or stream < 0):
+            raise Error(Status.BAD_ARGUMENT, f"stream {stream} is not a stream of {place}")
+        self._place = place
+        self._waits = stream is None
+        self._stream = (stream or _DEFAULT_STREAM) if place.kind == "cuda" else 0
+
+    def view(self, name: str, array: Any, *, writable: bool = False) -> _core.View:
+        if (place := place_of(name, array)) != self._place:
+            raise Error(Status.BAD_ARGUMENT, f"{name} is on {place}; expected {self._place}")
+        return _core.View(name, _offered(array, place, self._stream), writable)
+
+    def run(
+        self,
+        program: Program,
+        inputs: Iterable[_core.View],
+        out: Sequence[tuple[Any, _core.View]],
+        *,
+        as_numpy: bool,
+    ) -> list[Any]:
+        """Allocates the outputs that `out` does not supply, and returns them all."""
+        device = handle(*self._place)
+        results = [array for array, _ in out]
+        addresses = [view.address for view in inputs] + [view.address for _, view in out]
+        for layout in list(program.outputs.values())[len(out) :]:
+            array = Array(self._place, layout, None if self._waits else self._stream)
+            addresses.append(array._buffer.address)
+            results.append(np.from_dlpack(array) if as_numpy else array)
+        bindings = list(zip([*program.input_uids, *program.outputs], addresses, strict=True))
+        workspace = _core.Buffer(device, program.plan.workspace_bytes)
+        program.plan.run(bindings, workspace.address, self._stream)
+        if self._waits or workspace.address:
+            device.synchronize(self._stream)
+        return results

@@ -1,0 +1,51 @@
+"""From the layouts of an operation's inputs to its plan."""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from sailfin import _core
+
+Dims = tuple[int, ...]
+
+# Adds operations to a graph, given its inputs by name, and returns the outputs.
+Definition = Callable[..., list[_core.Tensor]]
+
+
+class Layout(NamedTuple):
+    """A tensor without its data. Strides count elements; none means packed row-major."""
+
+    type: str
+    shape: Dims
+    strides: Dims = ()
+    alignment: int = 16
+
+
+class Program(NamedTuple):
+    plan: _core.Plan
+    input_uids: list[int]
+    outputs: dict[int, Layout]
+
+
+def output_layouts(define: Definition, inputs: Mapping[str, Layout]) -> list[Layout]:
+    """Checks the operations, which needs no device."""
+    graph = _core.Graph()
+    tensors = {name: graph.input(name, layout) for name, layout in inputs.items()}
+    return [Layout(*output.layout) for output in define(graph, **tensors)]
+
+
+def build(
+    handle: _core.Handle,
+    define: Definition,
+    inputs: Mapping[str, Layout],
+    engine: str = "automatic",
+    *,
+    dry_run: bool = False,
+) -> Program:
+    graph = _core.Graph()
+    tensors = {name: graph.input(name, layout) for name, layout in inputs.items()}
+    outputs = [graph.output(result) for result in define(graph, **tensors)]
+    return Program(
+        graph.build(handle, engine, dry_run),
+        [tensor.uid for tensor in tensors.values()],
+        {output.uid: Layout(*output.layout) for output in outputs},
+    )

@@ -1,0 +1,55 @@
+"""Devices, versions and counters."""
+
+import os
+import sys
+from functools import cache
+from typing import NamedTuple
+
+from sailfin import _core
+from sailfin._errors import Error
+
+_fallbacks = 0
+
+
+class Device(NamedTuple):
+    kind: str
+    ordinal: int
+    name: str
+    architecture: str
+
+
+@cache
+def handle(kind: str, ordinal: int) -> _core.Handle:
+    return _core.Handle(kind, ordinal)
+
+
+def devices() -> list[Device]:
+    """The CPU, then each GPU."""
+    return [
+        Device(*place, handle(*place).device_name, handle(*place).architecture)
+        for place in _core.devices()
+    ]
+
+
+def versions() -> dict[str, str | None]:
+    """Of sailfin and each library that it can use; None for one that cannot be loaded."""
+    found: dict[str, str | None] = {"sailfin": _core.version()}
+    for library in ("highway", "cuda_driver", "nvrtc", "cudnn"):
+        try:
+            found[library] = _core.library_version(library)
+        except Error:
+            found[library] = None
+    return found
+
+
+def stats() -> dict[str, int]:
+    """This process's kernel compiles, plan runs, and calls handed back to a framework."""
+    compiles, runs = _core.counters()
+    return {"compiles": compiles, "runs": runs, "fallbacks": _fallbacks}
+
+
+def record_fallback(operation: str, reason: str) -> None:
+    global _fallbacks  # noqa: PLW0603
+    _fallbacks += 1
+    if os.environ.get("SAILFIN_LOG", "") not in ("", "0"):
+        sys.stderr.write(f"sailfin: {operation} falls back: {reason}\n")

@@ -1,0 +1,5 @@
+"""sailfin under PyTorch."""
+
+from sailfin.torch import functional
+
+__all__ = ["functional"]

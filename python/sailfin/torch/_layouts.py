@@ -1,0 +1,65 @@
+"""PyTorch's tensors as layouts, and its rules for memory formats."""
+
+import torch
+from torch import Tensor
+
+from sailfin import _core
+from sailfin._graph import Dims, Layout
+from sailfin.torch._dispatch import UnservedError
+
+DTYPES = {
+    "f16": torch.float16,
+    "bf16": torch.bfloat16,
+    "f32": torch.float32,
+    "f64": torch.float64,
+    "i8": torch.int8,
+    "u8": torch.uint8,
+    "i32": torch.int32,
+    "i64": torch.int64,
+}
+_TYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
+
+
+def layout_of(tensor: Tensor, *, batched: bool = True) -> Layout:
+    """An unbatched tensor is described as a batch of one."""
+    if tensor.dtype not in _TYPE_NAMES:
+        raise UnservedError(f"there is no kernel for {tensor.dtype}")
+    shape, strides = tuple(tensor.shape), tensor.stride()
+    if not batched:
+        shape, strides = (1, *shape), (tensor.numel(), *strides)
+    return Layout(_TYPE_NAMES[tensor.dtype], shape, strides, _core.alignment_of(tensor.data_ptr()))
+
+
+def packed(layout: Layout, *, channels_last: bool) -> Layout:
+    """As torch.empty lays that shape out."""
+    strides, step = [0] * len(layout.shape), 1
+    for axis in _innermost_first(len(layout.shape), channels_last=channels_last):
+        strides[axis] = step
+        step *= max(layout.shape[axis], 1)
+    return Layout(layout.type, layout.shape, tuple(strides))
+
+
+def same_order(a: Layout, b: Layout) -> bool:
+    """Whether two layouts of one shape put every element at the same offset."""
+    steps = zip(a.shape, a.strides, b.strides, strict=True)
+    return 0 in a.shape or all(extent == 1 or i == j for extent, i, j in steps)
+
+
+def is_packed(layout: Layout, *, channels_last: bool) -> bool:
+    return same_order(layout, packed(layout, channels_last=channels_last))
+
+
+def suggests_channels_last(shape: Dims, strides: Dims) -> bool:
+    """PyTorch's suggest_memory_format, which goes by the order of the strides, gaps or not."""
+    if strides[1] == 0 or 0 in shape:
+        return False
+    least = 0
+    for axis in _innermost_first(len(shape), channels_last=True):
+        if strides[axis] < least or (axis == 0 and least == strides[1]):
+            return False
+        least = strides[axis] * shape[axis]
+    return True
+
+
+def _innermost_first(rank: int, *, channels_last: bool) -> list[int]:
+    return [1, *range(rank - 1, 1, -1), 0] if channels_last else list(range(rank - 1, -1, -1))

@@ -1,0 +1,213 @@
+"""Pooling with the names, signatures, results and errors of torch.nn.functional."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from sailfin.torch._dispatch import dispatch
+from sailfin.torch._pooling_operators import (
+    ADAPTIVE_AVERAGE,
+    ADAPTIVE_MAX,
+    AVERAGE,
+    LP,
+    MAX,
+    pool_with_autocast,
+)
+
+__all__ = [
+    "adaptive_avg_pool1d",
+    "adaptive_avg_pool2d",
+    "adaptive_avg_pool3d",
+    "adaptive_max_pool1d",
+    "adaptive_max_pool2d",
+    "adaptive_max_pool3d",
+    "avg_pool1d",
+    "avg_pool2d",
+    "avg_pool3d",
+    "lp_pool1d",
+    "lp_pool2d",
+    "lp_pool3d",
+    "max_pool1d",
+    "max_pool2d",
+    "max_pool3d",
+]
+
+_Size = int | Sequence[int]
+_OutputSize = int | Sequence[int | None]
+
+
+def max_pool1d(
+    input: Tensor,
+    kernel_size: _Size,
+    stride: _Size | None = None,
+    padding: _Size = 0,
+    dilation: _Size = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Any:
+    """As torch.nn.functional.max_pool1d."""
+    return dispatch(
+        MAX[1], input, kernel_size, stride, padding, dilation, ceil_mode, return_indices
+    )
+
+
+def max_pool2d(
+    input: Tensor,
+    kernel_size: _Size,
+    stride: _Size | None = None,
+    padding: _Size = 0,
+    dilation: _Size = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Any:
+    """As torch.nn.functional.max_pool2d."""
+    return dispatch(
+        MAX[2], input, kernel_size, stride, padding, dilation, ceil_mode, return_indices
+    )
+
+
+def max_pool3d(
+    input: Tensor,
+    kernel_size: _Size,
+    stride: _Size | None = None,
+    padding: _Size = 0,
+    dilation: _Size = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Any:
+    """As torch.nn.functional.max_pool3d."""
+    # Autocast has no rule for the form with indices.
+    pool = dispatch if return_indices else pool_with_autocast
+    return pool(MAX[3], input, kernel_size, stride, padding, dilation, ceil_mode, return_indices)
+
+
+def avg_pool1d(
+    input: Tensor,
+    kernel_size: _Size,
+    stride: _Size | None = None,
+    padding: _Size = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+) -> Tensor:
+    """As torch.nn.functional.avg_pool1d."""
+    stride = () if stride is None else stride
+    return dispatch(AVERAGE[1], input, kernel_size, stride, padding, ceil_mode, count_include_pad)
+
+
+def avg_pool2d(
+    input: Tensor,
+    kernel_size: _Size,
+    stride: _Size | None = None,
+    padding: _Size = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Tensor:
+    """As torch.nn.functional.avg_pool2d."""
+    stride = () if stride is None else stride
+    return dispatch(
+        AVERAGE[2],
+        input,
+        kernel_size,
+        stride,
+        padding,
+        ceil_mode,
+        count_include_pad,
+        divisor_override,
+    )
+
+
+def avg_pool3d(
+    input: Tensor,
+    kernel_size: _Size,
+    stride: _Size | None = None,
+    padding: _Size = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Tensor:
+    """As torch.nn.functional.avg_pool3d."""
+    stride = () if stride is None else stride
+    return pool_with_autocast(
+        AVERAGE[3],
+        input,
+        kernel_size,
+        stride,
+        padding,
+        ceil_mode,
+        count_include_pad,
+        divisor_override,
+    )
+
+
+def lp_pool1d(
+    input: Tensor,
+    norm_type: float,
+    kernel_size: int,
+    stride: _Size | None = None,
+    ceil_mode: bool = False,
+) -> Tensor:
+    """As torch.nn.functional.lp_pool1d."""
+    return dispatch(LP[1], input, norm_type, kernel_size, stride, ceil_mode, _is_autocasting())
+
+
+def lp_pool2d(
+    input: Tensor,
+    norm_type: float,
+    kernel_size: _Size,
+    stride: _Size | None = None,
+    ceil_mode: bool = False,
+) -> Tensor:
+    """As torch.nn.functional.lp_pool2d."""
+    return dispatch(LP[2], input, norm_type, kernel_size, stride, ceil_mode, _is_autocasting())
+
+
+def lp_pool3d(
+    input: Tensor,
+    norm_type: float,
+    kernel_size: _Size,
+    stride: _Size | None = None,
+    ceil_mode: bool = False,
+) -> Tensor:
+    """As torch.nn.functional.lp_pool3d."""
+    return dispatch(LP[3], input, norm_type, kernel_size, stride, ceil_mode, _is_autocasting())
+
+
+def adaptive_avg_pool1d(input: Tensor, output_size: _Size) -> Tensor:
+    """As torch.nn.functional.adaptive_avg_pool1d."""
+    return dispatch(ADAPTIVE_AVERAGE[1], input, output_size)
+
+
+def adaptive_avg_pool2d(input: Tensor, output_size: _OutputSize) -> Tensor:
+    """As torch.nn.functional.adaptive_avg_pool2d."""
+    return dispatch(ADAPTIVE_AVERAGE[2], input, output_size)
+
+
+def adaptive_avg_pool3d(input: Tensor, output_size: _OutputSize) -> Tensor:
+    """As torch.nn.functional.adaptive_avg_pool3d."""
+    return pool_with_autocast(ADAPTIVE_AVERAGE[3], input, output_size)
+
+
+def adaptive_max_pool1d(input: Tensor, output_size: _Size, return_indices: bool = False) -> Any:
+    """As torch.nn.functional.adaptive_max_pool1d."""
+    return dispatch(ADAPTIVE_MAX[1], input, output_size, return_indices)
+
+
+def adaptive_max_pool2d(
+    input: Tensor, output_size: _OutputSize, return_indices: bool = False
+) -> Any:
+    """As torch.nn.functional.adaptive_max_pool2d."""
+    return dispatch(ADAPTIVE_MAX[2], input, output_size, return_indices)
+
+
+def adaptive_max_pool3d(
+    input: Tensor, output_size: _OutputSize, return_indices: bool = False
+) -> Any:
+    """As torch.nn.functional.adaptive_max_pool3d."""
+    return pool_with_autocast(ADAPTIVE_MAX[3], input, output_size, return_indices)
+
+
+def _is_autocasting() -> bool:
+    return torch.is_autocast_enabled("cuda") or torch.is_autocast_enabled("cpu")

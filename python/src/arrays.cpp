@@ -1,0 +1,83 @@
+// Arrays in and out, through DLPack and the buffer protocol.
+#include <nanobind/ndarray.h>
+
+#include <array>
+
+#include "bindings.hpp"
+
+namespace sailfin::python {
+namespace {
+
+using Code = nb::dlpack::dtype_code;
+
+/// In the order of DType.
+constexpr auto type_codes = std::to_array({Code::Float, Code::Bfloat, Code::Float, Code::Float,
+                                           Code::Int, Code::UInt, Code::Int, Code::Int});
+
+nb::dlpack::dtype to_dlpack(DType type) {
+  return {static_cast<std::uint8_t>(type_codes.at(static_cast<std::size_t>(type))),
+          static_cast<std::uint8_t>(8 * size_of(type)), 1};
+}
+
+/// Someone else's array, kept alive.
+class View {
+ public:
+  View(const std::string& label, nb::handle source, bool writable) {
+    if (!(writable ? borrow<nb::ndarray<>>(source) : borrow<nb::ndarray<nb::ro>>(source))) {
+      throw Error{Status::bad_argument,
+                  label + (writable ? " must be a writable" : " must be a") +
+                      " NumPy or DLPack array of numbers in native byte order, with strides of "
+                      "whole elements"};
+    }
+    desc_.type = type(label);
+    desc_.extents.assign(array_.shape_ptr(), array_.shape_ptr() + array_.ndim());
+    desc_.strides.assign(array_.stride_ptr(), array_.stride_ptr() + array_.ndim());
+    desc_.alignment = alignment_of(address());
+  }
+
+  [[nodiscard]] std::uintptr_t address() const {
+    return std::bit_cast<std::uintptr_t>(array_.data());
+  }
+  [[nodiscard]] nb::tuple layout() const { return to_layout(desc_); }
+
+ private:
+  template <class Array>
+  bool borrow(nb::handle source) {
+    Array array;
+    if (source.is_none() || !nb::try_cast(source, array, /*convert=*/false)) return false;
+    array_ = nb::ndarray<nb::ro>{array};
+    return true;
+  }
+
+  [[nodiscard]] DType type(const std::string& label) const {
+    for (std::size_t i = 0; i < type_codes.size(); ++i) {
+      if (to_dlpack(static_cast<DType>(i)) == array_.dtype()) return static_cast<DType>(i);
+    }
+    throw Error{Status::not_supported,
+                label + " has a type other than f16, bf16, f32, f64, i8, u8, i32 and i64"};
+  }
+
+  nb::ndarray<nb::ro> array_;
+  TensorDesc desc_;
+};
+
+/// An object with __dlpack__, which keeps the buffer alive.
+nb::ndarray<nb::array_api> export_buffer(const Buffer& buffer, const nb::tuple& layout,
+                                         int device_type, int device_id) {
+  const TensorDesc desc = from_layout(layout);
+  const std::vector<std::size_t> shape(desc.extents.begin(), desc.extents.end());
+  return {buffer.data(),       shape.size(),         shape.data(), nb::find(buffer),
+          desc.strides.data(), to_dlpack(desc.type), device_type,  device_id};
+}
+
+}  // namespace
+
+void bind_arrays(nb::module_& core) {
+  nb::class_<View>(core, "View")
+      .def(nb::init<const std::string&, nb::handle, bool>())
+      .def_prop_ro("address", &View::address)
+      .def_prop_ro("layout", &View::layout);
+  core.def("export_buffer", export_buffer);
+}
+
+}  // namespace sailfin::python

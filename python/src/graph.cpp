@@ -1,0 +1,67 @@
+// Graphs and plans, whatever their operations.
+#include "bindings.hpp"
+
+namespace sailfin::python {
+namespace {
+
+using namespace nb::literals;
+
+Plan build(const Graph& graph, const Handle& handle, std::string_view engine, bool dry_run) {
+  const PlanOptions options{.engine = named<Engine>("engine", engine, detail::engine_names),
+                            .dry_run = dry_run};
+  const nb::gil_scoped_release released;
+  return graph.build(handle, options);
+}
+
+void run(const Plan& plan, const std::vector<std::pair<std::int64_t, std::uintptr_t>>& addresses,
+         std::uintptr_t workspace, std::uintptr_t stream) {
+  std::vector<Binding> bindings;
+  bindings.reserve(addresses.size());
+  for (const auto& [uid, address] : addresses) bindings.emplace_back(uid, to_pointer(address));
+  const nb::gil_scoped_release released;
+  plan.run(bindings, {to_pointer(workspace), plan.workspace_bytes()}, to_pointer(stream));
+}
+
+std::vector<std::string> kernel_names(const Plan& plan) {
+  std::vector<std::string> names;
+  for (const KernelInfo& kernel : plan.kernels()) names.push_back(kernel.name);
+  return names;
+}
+
+}  // namespace
+
+nb::tuple to_layout(const TensorDesc& desc) {
+  return nb::make_tuple(name(desc.type), to_tuple(desc.extents), to_tuple(desc.strides),
+                        desc.alignment);
+}
+
+TensorDesc from_layout(const nb::tuple& layout) {
+  return {named<DType>("type", nb::cast<std::string>(layout[0]), detail::type_names),
+          nb::cast<Dims>(layout[1]), nb::cast<Dims>(layout[2]), nb::cast<std::int64_t>(layout[3])};
+}
+
+void bind_graph(nb::module_& core) {
+  core.def("alignment_of", alignment_of);
+  core.def("size_in_bytes", [](const nb::tuple& layout) { return from_layout(layout).bytes(); });
+  core.def("packed",
+           [](const nb::tuple& layout) { return to_layout(from_layout(layout).packed()); });
+
+  nb::class_<Tensor>(core, "Tensor")
+      .def_prop_ro("uid", &Tensor::uid)
+      .def_prop_ro("layout", [](const Tensor& self) { return to_layout(self.desc()); });
+
+  nb::class_<Plan>(core, "Plan")
+      .def_prop_ro("workspace_bytes", &Plan::workspace_bytes)
+      .def_prop_ro("kernels", kernel_names)
+      .def("explain", &Plan::explain)
+      .def("run", run);
+
+  nb::class_<Graph>(core, "Graph")
+      .def(nb::init<>())
+      .def("input", [](Graph& self, std::string_view label,
+                       const nb::tuple& layout) { return self.input(label, from_layout(layout)); })
+      .def("output", &Graph::output)
+      .def("build", build, "handle"_a, "engine"_a = "automatic", "dry_run"_a = false);
+}
+
+}  // namespace sailfin::python

@@ -1,0 +1,66 @@
+// Errors, versions, counters, handles and their memory.
+#include <array>
+#include <exception>
+
+#include "bindings.hpp"
+
+namespace sailfin::python {
+namespace {
+
+using namespace nb::literals;
+
+constexpr auto library_names =
+    std::to_array<std::string_view>({"highway", "cuda_driver", "nvrtc", "cudnn"});
+
+void raise_in_python(const std::exception_ptr& thrown, void* /*payload*/) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const Error& error) {
+    const nb::object type = nb::module_::import_("sailfin._errors").attr("Error");
+    PyErr_SetObject(type.ptr(), type(static_cast<int>(error.status()), error.what()).ptr());
+  }
+}
+
+}  // namespace
+
+void bind_library(nb::module_& core) {
+  nb::register_exception_translator(raise_in_python);
+  const nb::call_guard<nb::gil_scoped_release> without_gil;
+
+  core.def("version", [] { return version(); });
+  core.def("library_version", [](std::string_view library) {
+    return version(named<Library>("library", library, library_names));
+  });
+  core.def("counters", [] {
+    const Stats totals = stats();
+    return std::pair{totals.compiles, totals.runs};
+  });
+  core.def("devices", [] {
+    std::vector<std::pair<std::string_view, int>> found;
+    for (const Device device : devices()) found.emplace_back(name(device.kind), device.index);
+    return found;
+  });
+
+  nb::class_<Handle>(core, "Handle")
+      .def(
+          "__init__",
+          [](Handle* self, std::string_view kind, int index) {
+            new (self)
+                Handle{{named<DeviceKind>("device", kind, detail::device_kind_names), index}};
+          },
+          "kind"_a, "index"_a)
+      .def_prop_ro("device_name", &Handle::device_name)
+      .def_prop_ro("architecture", &Handle::architecture)
+      .def_prop_ro("threads", &Handle::threads)
+      .def(
+          "synchronize",
+          [](const Handle& self, std::uintptr_t stream) { self.synchronize(to_pointer(stream)); },
+          without_gil);
+
+  nb::class_<Buffer>(core, "Buffer")
+      .def(nb::init<const Handle&, std::size_t>())
+      .def_prop_ro("address",
+                   [](const Buffer& self) { return std::bit_cast<std::uintptr_t>(self.data()); });
+}
+
+}  // namespace sailfin::python

@@ -1,0 +1,15 @@
+// sailfin._core: the C++ frontend as the Python package needs it. _core.pyi describes it.
+#include "bindings.hpp"
+
+NB_MODULE(_core, core) {
+  using namespace sailfin::python;
+  // The plan caches live until the process ends.
+  nb::set_leak_warnings(false);
+  bind_library(core);
+  bind_graph(core);
+  bind_pooling(core);
+  bind_arrays(core);
+  bind_torch_launch(core);
+  bind_torch_plan_cache(core);
+  bind_torch_threads(core);
+}

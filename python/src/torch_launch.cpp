@@ -1,0 +1,96 @@
+// Runs a plan on PyTorch's tensors, with its allocator and on its current stream.
+#include <array>
+
+#include "torch_names.hpp"
+
+namespace sailfin::python {
+namespace {
+
+class TorchLaunch {
+ public:
+  /// Each output is (uid, shape, strides, dtype). The device is a torch.device.
+  TorchLaunch(Plan plan, Dims input_uids, const std::vector<nb::tuple>& outputs, nb::object device)
+      : plan_{std::move(plan)},
+        workspace_bytes_{plan_.workspace_bytes()},
+        input_uids_{std::move(input_uids)},
+        device_{std::move(device)} {
+    const nb::object& torch = torch_names().torch;
+    for (const nb::tuple& output : outputs) {
+      outputs_.push_back({nb::cast<std::int64_t>(output[0]), output[1], output[2], output[3]});
+    }
+    workspace_ = {0, nb::make_tuple(workspace_bytes_), nb::make_tuple(1), torch.attr("uint8")};
+    if (nb::cast<std::string>(device_.attr("type")) == "cuda") {
+      current_stream_ = torch.attr("_C").attr("_cuda_getCurrentRawStream");
+      device_index_ = device_.attr("index");
+    }
+  }
+
+  /// Returns the one output, or a tuple of them. The inputs must be laid out as planned.
+  nb::object operator()(const nb::args& inputs) const {
+    if (inputs.size() != input_uids_.size()) throw nb::type_error("wrong number of tensors");
+    std::vector<Binding> bindings;
+    bindings.reserve(input_uids_.size() + outputs_.size());
+    for (std::size_t i = 0; i < input_uids_.size(); ++i) {
+      bindings.emplace_back(input_uids_[i], to_pointer(address_of(inputs[i])));
+    }
+    nb::list results;
+    for (const Allocation& output : outputs_) {
+      const nb::object result = allocate(output);
+      bindings.emplace_back(output.uid, to_pointer(address_of(result)));
+      results.append(result);
+    }
+    run(bindings);
+    if (outputs_.size() == 1) return results[0];
+    return nb::tuple{results};
+  }
+
+  [[nodiscard]] const Plan& plan() const { return plan_; }
+
+ private:
+  struct Allocation {
+    std::int64_t uid = 0;
+    nb::object shape, strides, dtype;
+  };
+
+  [[nodiscard]] nb::object allocate(const Allocation& what) const {
+    const TorchNames& names = torch_names();
+    const std::array arguments{what.shape.ptr(), what.strides.ptr(), what.dtype.ptr(),
+                               device_.ptr()};
+    PyObject* tensor = PyObject_Vectorcall(names.empty_strided.ptr(), arguments.data(), 2,
+                                           names.dtype_and_device.ptr());
+    if (tensor == nullptr) throw nb::python_error{};
+    return nb::steal(tensor);
+  }
+
+  void run(std::span<const Binding> bindings) const {
+    // The allocator reuses this only for later work in the same stream, so it may go at once.
+    const nb::object scratch = workspace_bytes_ > 0 ? allocate(workspace_) : nb::object{};
+    const Workspace workspace{scratch.is_valid() ? to_pointer(address_of(scratch)) : nullptr,
+                              workspace_bytes_};
+    Stream stream = nullptr;
+    if (current_stream_.is_valid()) {
+      stream = to_pointer(nb::cast<std::uintptr_t>(current_stream_(device_index_)));
+    }
+    const nb::gil_scoped_release released;
+    plan_.run(bindings, workspace, stream);
+  }
+
+  Plan plan_;
+  std::size_t workspace_bytes_;
+  Dims input_uids_;
+  nb::object device_;
+  std::vector<Allocation> outputs_;
+  Allocation workspace_;
+  nb::object current_stream_, device_index_;  ///< Unset on the CPU.
+};
+
+}  // namespace
+
+void bind_torch_launch(nb::module_& core) {
+  nb::class_<TorchLaunch>(core, "TorchLaunch")
+      .def(nb::init<Plan, Dims, const std::vector<nb::tuple>&, nb::object>())
+      .def("__call__", &TorchLaunch::operator())
+      .def_prop_ro("plan", &TorchLaunch::plan);
+}
+
+}  // namespace sailfin::python

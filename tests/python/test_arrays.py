@@ -1,0 +1,211 @@
+"""The package on NumPy and DLPack arrays."""
+
+import gc
+import pickle
+import threading
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+
+import sailfin
+from sailfin import Status
+from support import channels_last, run_python
+
+
+def image(*shape, dtype=np.float32):
+    return np.random.default_rng(0).integers(-100, 100, shape or (2, 3, 6, 8)).astype(dtype)
+
+
+def tiles(x):
+    n, c, h, w = x.shape
+    return x.reshape(n, c, h // 2, 2, w // 2, 2)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64, np.int8, np.uint8])
+def test_numpy_in_numpy_out(dtype):
+    x = image(dtype=dtype)
+    y = sailfin.max_pool(x, 2)
+    assert type(y) is np.ndarray
+    assert y.flags.writeable
+    np.testing.assert_array_equal(y, tiles(x).max((3, 5)), strict=True)
+
+
+def test_average_lp_and_global():
+    x = image(dtype=np.float64)
+    np.testing.assert_allclose(sailfin.avg_pool(x, (2, 2)), tiles(x).mean((3, 5)))
+    np.testing.assert_allclose(sailfin.avg_pool(x, 2, divisor=1), tiles(x).sum((3, 5)))
+    np.testing.assert_allclose(sailfin.avg_pool(x, adaptive=1), x.mean((2, 3), keepdims=True))
+    np.testing.assert_allclose(sailfin.lp_pool(x, 2, p=1), abs(tiles(x)).sum((3, 5)))
+    assert sailfin.max_pool(x, 3, stride=2, auto_pad="same_upper").shape == (2, 3, 3, 4)
+    assert sailfin.max_pool(x, 3, stride=1, pad=0, pad_after=(1, 2)).shape == (2, 3, 5, 8)
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda x: x[:, ::-1, ::2, ::-1],
+        lambda x: x.transpose(0, 3, 1, 2),
+        lambda x: x[:, :, 1:3, 1:5],
+        lambda x: np.broadcast_to(x[:1, :, :1], x.shape),
+        lambda x: x[:0],
+    ],
+    ids=["reversed", "transposed", "offset", "broadcast and read-only", "empty"],
+)
+def test_any_strides(view):
+    x = view(image(2, 4, 8, 8))
+    np.testing.assert_array_equal(sailfin.max_pool(x, 2), tiles(x).max((3, 5)), strict=True)
+
+
+def test_out_is_written_in_place_and_nothing_around_it():
+    x, whole = image(), np.full((2, 3, 3, 9), 7777, np.float32)
+    out, indices = whole[..., 1::2], np.empty((2, 3, 3, 4), np.int64)
+    results = sailfin.max_pool(x, 2, indices="onnx", out=(out, indices))
+    assert results[0] is out
+    assert results[1] is indices
+    np.testing.assert_array_equal(out, tiles(x).max((3, 5)))
+    np.testing.assert_array_equal(x.ravel()[indices], out)
+    assert (whole[..., ::2] == 7777).all()
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+def test_dlpack(device, dtype):
+    x = channels_last(torch.randn(2, 8, 6, 6, dtype=dtype, device=device))
+    result = sailfin.max_pool(x, 3, stride=2, pad=1)
+    assert isinstance(result, sailfin.Array)
+    assert result.shape == (2, 8, 3, 3)
+    y = torch.from_dlpack(result)
+    assert y.data_ptr() == torch.from_dlpack(result).data_ptr()
+    again = sailfin.max_pool(result, adaptive=1)
+    del result
+    gc.collect()
+    assert torch.equal(y, F.max_pool2d(x, 3, 2, 1))
+    assert y.is_contiguous(memory_format=torch.channels_last)
+    assert torch.equal(torch.from_dlpack(again), x.amax((2, 3), keepdim=True))
+    with pytest.raises(BufferError):
+        again.__dlpack__(copy=True)
+
+
+@pytest.mark.parametrize("named", [False, True], ids=["default stream", "named stream"])
+def test_dlpack_orders_streams(cuda, named):
+    x = torch.zeros(2, 8, 6, 6, device=cuda)
+    plan = sailfin.PoolingPlan(x, "max", 2)
+    producer, ours, consumer = (torch.cuda.Stream() for _ in range(3))
+    torch.cuda.synchronize()
+    with torch.cuda.stream(producer):
+        torch.cuda._sleep(100_000_000)
+        x.fill_(5)
+        result = plan.forward(x, stream=ours.cuda_stream if named else None)
+    with torch.cuda.stream(consumer):
+        assert (torch.from_dlpack(result) == 5).all()
+
+
+@pytest.mark.parametrize("indices", [None, "compact", "pytorch"])
+def test_plan_runs_both_ways(device, indices):
+    x = torch.randn(2, 4, 9, 9, device=device)
+    plan = sailfin.PoolingPlan(x, "max", 3, stride=2, indices=indices)
+    assert plan.output_shape == (2, 4, 4, 4)
+    assert f"took {plan.kernels[0]}" in plan.explain()
+    saved = {"indices": plan.forward(x)[1]} if indices else {"x": x}
+    dy, out = torch.randn(plan.output_shape, device=device), channels_last(torch.empty_like(x))
+    dx = torch.from_dlpack(plan.backward(dy, **saved))
+    assert plan.backward(dy, out=out, **saved) is out
+    F.max_pool2d(x.requires_grad_(), 3, 2).backward(dy)
+    torch.testing.assert_close(dx, x.grad)
+    torch.testing.assert_close(out, x.grad)
+
+
+X = image()
+UNALIGNED = np.zeros(X.nbytes + 1, np.uint8)[1:].view(np.float32).reshape(X.shape)
+BAD_CALLS = {
+    "at least 1": lambda out: sailfin.max_pool(X, 0, out=out),
+    "stride is": lambda out: sailfin.max_pool(X, 2, stride=-1, out=out),
+    "no output": lambda out: sailfin.max_pool(X, 7, out=out),
+    "spatial axes": lambda out: sailfin.max_pool(X, (2, 2, 2), out=out),
+    "expected an integer": lambda out: sailfin.max_pool(X, 2.5, out=out),
+    "window cannot be": lambda out: sailfin.max_pool(X, 2**70, out=out),
+    "exactly one of": lambda out: sailfin.max_pool(X, out=out),
+    "rank 2": lambda out: sailfin.max_pool(X[0, 0], (2,), out=out),
+    "x is a list": lambda out: sailfin.max_pool([1.0], 2, out=out),
+    "byte order": lambda out: sailfin.max_pool(X.astype(">f4"), 2, out=out),
+    "alignment is 1": lambda out: sailfin.max_pool(UNALIGNED, 2, out=out),
+    "engine is 'fast'": lambda out: sailfin.max_pool(X, 2, engine="fast", out=out),
+    "above 0": lambda out: sailfin.lp_pool(X, 2, p=0, out=out),
+    "not a stream": lambda out: sailfin.max_pool(X, 2, stream=5, out=out),
+    "writable": lambda out: sailfin.max_pool(X, 2, out=np.broadcast_to(out, out.shape)),
+    "the tuple": lambda out: sailfin.max_pool(X, 2, indices="onnx", out=out),
+    "expected": lambda out: sailfin.max_pool(X, 3, out=out),
+    "overlaps": lambda out: sailfin.max_pool(out, 1, out=out),
+    "x is f32": lambda out: sailfin.PoolingPlan(X, "max", 2).forward(X[:1], out=out),
+    "out is f32": lambda out: sailfin.PoolingPlan(X, "average", 2).backward(out.copy(), out=out),
+    "needs indices or x": lambda out: sailfin.PoolingPlan(X, "max", 2).backward(out),
+}
+
+
+@pytest.mark.parametrize("cause", BAD_CALLS)
+def test_bad_input_is_named_and_writes_nothing(cause):
+    out = np.full((2, 3, 3, 4), 7777, np.float32)
+    with pytest.raises(sailfin.Error, match=cause) as raised:
+        BAD_CALLS[cause](out)
+    assert raised.value.status is Status.BAD_ARGUMENT
+    assert (out == 7777).all()
+
+
+@pytest.mark.parametrize(
+    ("x", "engine"), [(X.astype(np.complex64), "cpu"), (X.astype(np.int32), "cpu"), (X, "gpu")]
+)
+def test_not_supported(x, engine):
+    with pytest.raises(sailfin.Error) as raised:
+        sailfin.max_pool(x, 2, engine=engine)
+    copy = pickle.loads(pickle.dumps(raised.value))
+    assert (copy.status, str(copy)) == (Status.NOT_SUPPORTED, str(raised.value))
+
+
+def test_a_misspelt_option_is_refused():
+    with pytest.raises(TypeError, match="strides"):
+        sailfin.max_pool(X, 2, strides=1)
+
+
+def test_arrays_on_two_devices_are_refused(cuda):
+    with pytest.raises(sailfin.Error, match="out is on cpu:0; expected cuda:0"):
+        sailfin.max_pool(torch.zeros(1, 1, 2, device=cuda), 2, out=np.zeros((1, 1, 1), np.float32))
+
+
+def test_the_gil_is_released_while_running():
+    x = image(1, 4, 96, 96)
+    plan = sailfin.PoolingPlan(x, "max", 9, stride=1, engine="reference")
+    out = np.full(plan.output_shape, np.nan, np.float32)
+    first_and_last = out.ravel()[:: out.size - 1]
+    plan.forward(x, out=out)
+    seen_half_written = threading.Event()
+
+    def run():
+        for _ in range(100):
+            first_and_last[:] = np.nan
+            plan.forward(x, out=out)
+            if seen_half_written.is_set():
+                return
+
+    worker = threading.Thread(target=run)
+    worker.start()
+    while worker.is_alive():
+        if sum(np.isnan(first_and_last.tolist())) == 1:
+            seen_half_written.set()
+    assert seen_half_written.is_set()
+
+
+def test_devices_versions_and_stats():
+    assert sailfin.devices()[0][:2] == ("cpu", 0)
+    assert sailfin.versions()["sailfin"] == sailfin.__version__
+    before = sailfin.stats()
+    sailfin.max_pool(X, 2)
+    assert sailfin.stats() == before | {"runs": before["runs"] + 1}
+
+
+def test_importing_does_not_load_pytorch():
+    run_python("-c", "import sailfin, sys; assert 'torch' not in sys.modules")
+
+
+def test_the_command():
+    assert sailfin.__version__ in run_python("-m", "sailfin", "info").stdout

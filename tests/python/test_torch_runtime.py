@@ -1,0 +1,214 @@
+"""Living inside PyTorch: its streams, graphs, threads and transforms, and our plan cache."""
+
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.fx.experimental.proxy_tensor import make_fx
+
+import sailfin
+from sailfin import _core
+from sailfin.torch import functional as sf
+from sailfin.torch._dispatch import plans
+from support import assert_same, channels_last, logged_kernels, run_python, served
+
+
+def network(functional, x):
+    return functional.adaptive_avg_pool2d(functional.max_pool2d(x, 3, 2, 1), 1)
+
+
+def step(functional, x):
+    y = network(functional, x)
+    return y.detach(), *torch.autograd.grad(y.square().sum(), x)
+
+
+def test_work_goes_to_the_current_stream(cuda):
+    x = torch.zeros(4, 16, 32, 32, device=cuda, requires_grad=True)
+    data = torch.randn_like(x)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        step(sf, x)  # Compiles, and fills the allocator's cache.
+        torch.cuda.synchronize()
+        torch.cuda._sleep(200_000_000)
+        x.detach().copy_(data)
+        with served():
+            results = step(sf, x)
+    torch.cuda.synchronize()
+    torch.testing.assert_close(results, step(F, data.requires_grad_()))
+
+
+@pytest.mark.parametrize(
+    "planned", [True, False], ids=["planned before", "planned while capturing"]
+)
+def test_graph_capture(cuda, planned):
+    x = channels_last(torch.zeros(4, 16, 32, 32, device=cuda)).requires_grad_()
+    plans.clear()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        step(sf if planned else F, x)
+    graph = torch.cuda.CUDAGraph()
+    with served(), torch.cuda.graph(graph):
+        results = step(sf, x)
+    plans.clear()
+    for _ in range(2):
+        data = torch.randn_like(x)
+        x.detach().copy_(data)
+        graph.replay()
+        torch.testing.assert_close(results, step(F, data.requires_grad_()))
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_work_goes_to_the_inputs_device():
+    x = torch.randn(2, 8, 9, 9, device="cuda:1", requires_grad=True)
+    with served():
+        torch.testing.assert_close(step(sf, x), step(F, x))
+    assert torch.cuda.current_device() == 0
+
+
+def test_max_saves_one_byte_for_each_output(device):
+    x, saved = torch.randn(2, 8, 16, 16, device=device, requires_grad=True), []
+    with torch.autograd.graph.saved_tensors_hooks(saved.append, lambda _: None):
+        y = sf.max_pool2d(x, 3, 2, 1)
+        sf.avg_pool2d(x, 2)
+    assert [each.nbytes for each in saved] == [y.numel()]
+
+
+def test_a_hook_may_change_the_layout_of_what_was_saved(device):
+    x = channels_last(torch.randn(2, 8, 9, 9, device=device)).requires_grad_()
+    with torch.autograd.graph.saved_tensors_hooks(torch.Tensor.contiguous, lambda t: t), served():
+        results = step(sf, x)
+    torch.testing.assert_close(results, step(F, x))
+
+
+def test_inference_mode(device):
+    with torch.inference_mode(), served():
+        x = torch.randn(2, 8, 9, 9, device=device)
+        assert_same(network(sf, x), network(F, x))
+
+
+def test_odd_layouts_reach_tuned_kernels(device):
+    script = f"""
+import torch
+from sailfin.torch import functional as sf
+x = torch.randn(2, 32, 40, 40, device="{device}", requires_grad=True)
+sf.max_pool2d(x[:, :, ::2, ::2], 3, 2, 1).sum().backward()
+y = sf.avg_pool2d(x.contiguous(memory_format=torch.channels_last), 2)
+y.backward(torch.ones(y.shape, device=y.device))
+"""
+    kernels = logged_kernels(run_python("-c", script, SAILFIN_LOG="1").stderr)
+    assert len(kernels) == 4
+    assert not [name for name in kernels if "general" in name]
+
+
+def test_backward_is_planned_only_when_it_runs():
+    plans.clear()
+    x = torch.randn(2, 3, 8, 8, requires_grad=True)
+    results = [sf.max_pool2d(x, 2) for _ in range(3)]
+    assert len(plans) == 1
+    for y in results:
+        y.sum().backward()
+    assert len(plans) == 2
+
+
+def test_the_cache_is_bounded():
+    for size in range(2, plans.capacity + 50):
+        sf.max_pool1d(torch.zeros(1, size), 2)
+    assert len(plans) == plans.capacity
+
+
+def test_the_cache_drops_the_least_recently_used():
+    class Planned:
+        def __init__(self, _):
+            pass
+
+    cache = _core.TorchPlanCache(2)
+    first, second = (weakref.ref(cache.find(Planned, key)) for key in (1, 2))
+    assert cache.find(Planned, 1) is first()
+    cache.find(Planned, 3)
+    assert first() is not None
+    assert second() is None
+
+
+def test_the_key_holds_layouts_and_values_but_no_data():
+    cache, memory = _core.TorchPlanCache(100), torch.zeros(32)
+    x = memory[:16].view(4, 4)
+    tensors = [x, x.t(), x[:2], x.double(), memory[1:17].view(4, 4)]
+    for argument in [*tensors, 1, 1.0, True, None, (1,), (1, 1), ((1,), 1), ((1, 1),)]:
+        assert cache.find(id, argument) == id(argument)
+    assert cache.find(id, torch.ones(4, 4)) == id(x)
+
+
+def test_many_threads_share_the_cache(device):
+    def work(size):
+        x = torch.randn(2, 8, 8 + size % 7, 8, device=device, requires_grad=True)
+        if size % 10 == 0:
+            plans.clear()
+        torch.testing.assert_close(step(sf, x), step(F, x))
+
+    with served(), ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(200)))
+
+
+def test_pytorchs_threads_do_the_work():
+    script = """
+import os, torch
+from sailfin.torch import functional as sf
+def threads(): return len(os.listdir("/proc/self/task"))
+torch.set_num_threads(1)
+x = torch.randn(8, 64, 112, 112)
+alone, expected = threads(), sf.avg_pool2d(x, 3, 2)
+assert threads() == alone
+torch.set_num_threads(3)
+before = threads()
+assert (y := sf.avg_pool2d(x, 3, 2)) is not None and threads() == before + 2
+# PyTorch finds its team already started.
+assert torch.equal(y, expected) and (x + x).shape == x.shape and threads() == before + 2
+"""
+    run_python("-c", script)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork", "ignore:.*worker processes")
+def test_dataloader_workers():
+    images = torch.randn(4, 64, 112, 112)
+    expected = sf.max_pool2d(images, 2)
+    loader = torch.utils.data.DataLoader(
+        images,
+        batch_size=None,
+        collate_fn=lambda image: sf.max_pool2d(image, 2),
+        num_workers=2,
+        multiprocessing_context="fork",
+        timeout=120,
+    )
+    assert torch.equal(torch.stack(list(loader)), expected)
+
+
+class Subclass(torch.Tensor):
+    pass
+
+
+UNSERVED = {
+    "int64": lambda f, x: f.avg_pool2d((x * 9).long(), 2),
+    "no output": lambda f, x: f.adaptive_avg_pool2d(x, 0),
+    "meta": lambda f, x: torch.tensor(f.max_pool2d(x.to("meta"), 2).shape),
+    "subclass": lambda f, x: f.max_pool2d(x.as_subclass(Subclass), 2),
+    "lazily negated": lambda f, x: f.max_pool2d(torch.complex(x, x).conj().imag, 2),
+    "vmap": lambda f, x: torch.vmap(lambda x: f.max_pool2d(x, 2))(x),
+    "grad": lambda f, x: torch.func.grad(lambda x: f.max_pool2d(x, 2).sum())(x),
+    "make_fx": lambda f, x: make_fx(lambda x: f.max_pool2d(x, 2))(x)(-x),
+}
+
+
+@pytest.mark.parametrize("case", UNSERVED)
+def test_other_calls_go_to_pytorch_and_are_counted(case, monkeypatch, capsys):
+    monkeypatch.setenv("SAILFIN_LOG", "1")
+    x, before = torch.randn(2, 3, 8, 8), sailfin.stats()
+    torch.testing.assert_close(UNSERVED[case](sf, x), UNSERVED[case](F, x))
+    assert sailfin.stats() == before | {"fallbacks": before["fallbacks"] + 1}
+    assert "pool2d falls back: " in capsys.readouterr().err
+
+
+def test_torch_compile_traces_pytorchs_operators():
+    x = torch.randn(2, 3, 8, 8)
+    compiled = torch.compile(lambda x: network(sf, x), backend="eager", fullgraph=True)
+    assert_same(compiled(x), network(F, x))
