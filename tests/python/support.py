@@ -29,31 +29,33 @@ def as_tuple(result):
 
 
 def assert_same(ours, theirs, **tolerance):
-    """In values, type, device and the strides that matter."""
     for a, b in zip(as_tuple(ours), as_tuple(theirs), strict=True):
         torch.testing.assert_close(a, b, equal_nan=True, **tolerance)
-        if a.numel():
-            assert significant_strides(a) == significant_strides(b)
+        assert storage_of(a) == storage_of(b)
 
 
-def significant_strides(x):
-    return [stride for extent, stride in zip(x.shape, x.stride(), strict=True) if extent > 1]
+def storage_of(x):
+    """Its device, and the strides that matter."""
+    axes = zip(x.shape, x.stride(), strict=True)
+    return x.device, [stride for extent, stride in axes if extent > 1 and x.numel()]
 
 
 def check_against_pytorch(name, x, *args, make_dy=torch.randn_like, **kwargs):
-    with served():
-        result = getattr(sf, name)(x, *args, **kwargs)
-    assert_same(result, getattr(F, name)(x, *args, **kwargs))
+    """Formats are those of x's device, and values the CPU's, whose kernels agree across layouts."""
+    for needs_grad in (False, True):
+        x, on_cpu = (each.detach().requires_grad_(needs_grad) for each in (x, x.cpu()))
+        with served():
+            results = as_tuple(getattr(sf, name)(x, *args, **kwargs))
+        stock = as_tuple(getattr(F, name)(x, *args, **kwargs))
+        expected = as_tuple(getattr(F, name)(on_cpu, *args, **kwargs))
+        assert list(map(storage_of, results)) == list(map(storage_of, stock))
+        torch.testing.assert_close(results, expected, equal_nan=True, check_device=False)
 
-    x = x.detach().requires_grad_()
-    expected = getattr(F, name)(x, *args, **kwargs)
-    dy = make_dy(as_tuple(expected)[0])
+    dy = make_dy(stock[0])
     with served():
-        result = getattr(sf, name)(x, *args, **kwargs)
-        (dx,) = torch.autograd.grad(as_tuple(result)[0], x, dy)
-    assert_same(result, expected)
-    (expected_dx,) = torch.autograd.grad(as_tuple(expected)[0], x, dy)
-    torch.testing.assert_close(dx, expected_dx, equal_nan=True)
+        dx = torch.autograd.grad(results[0], x, dy)
+    expected_dx = torch.autograd.grad(expected[0], on_cpu, dy.cpu())
+    torch.testing.assert_close(dx, expected_dx, equal_nan=True, check_device=False)
 
 
 def run_python(*arguments, **environment):

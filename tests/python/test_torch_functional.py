@@ -73,17 +73,17 @@ def test_any_layout_of_dy(device, family, args, kwargs, make_dy, layout):
 @each_call
 def test_types_are_rounded_once(device, family, args, kwargs, dtype):
     x = channels_last(sample(2, device, dtype)).requires_grad_()
-    wide = x.detach().double().requires_grad_()
+    wide = x.detach().cpu().double().requires_grad_()
     expected = as_tuple(getattr(F, f"{family}2d")(wide, *args, **kwargs))[0]
     dy = torch.rand_like(expected).to(dtype)
     with served():
         y = as_tuple(getattr(sf, f"{family}2d")(x, *args, **kwargs))[0]
-        y.backward(dy)
+        y.backward(dy.to(device))
     expected.backward(dy.double())
-    assert_same(y, expected.to(dtype))
+    assert_same(y.cpu(), expected.to(dtype))
     # Lp's gradient starts from a y that was already rounded.
     torch.testing.assert_close(
-        x.grad, wide.grad.to(dtype), rtol=4 * torch.finfo(dtype).eps, atol=1e-6
+        x.grad.cpu(), wide.grad.to(dtype), rtol=4 * torch.finfo(dtype).eps, atol=1e-6
     )
 
 
@@ -162,19 +162,22 @@ def test_autocast(device, family, args, kwargs, axes, dtype):
 @each_rank
 @each_call
 def test_double_backward(device, family, args, kwargs, axes):
-    x = channels_last(sample(axes, device, torch.float64)).requires_grad_()
+    x = channels_last(sample(axes, dtype=torch.float64))
     weights = torch.randn_like(x)
 
-    def second_derivative(pool):
+    def second_derivative(pool, x):
+        x = x.detach().requires_grad_()
         y = as_tuple(pool(x, *args, **kwargs))[0]
         (dx,) = torch.autograd.grad(y.pow(3).sum(), x, create_graph=True)
-        return torch.autograd.grad((dx * weights).sum(), x)
+        return torch.autograd.grad((dx.cpu() * weights).sum(), x)
 
     with served():
-        result = second_derivative(getattr(sf, f"{family}{axes}d"))
-    torch.testing.assert_close(result, second_derivative(getattr(F, f"{family}{axes}d")))
+        result = second_derivative(getattr(sf, f"{family}{axes}d"), x.to(device))
+    expected = second_derivative(getattr(F, f"{family}{axes}d"), x)
+    torch.testing.assert_close(result, expected, check_device=False)
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
 @each_call
 def test_gradcheck(family, args, kwargs):
     x = torch.randn(1, 5, 6, dtype=torch.float64, requires_grad=True)

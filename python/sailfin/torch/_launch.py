@@ -36,7 +36,7 @@ def plan_launch(
     *,
     batched: bool,
 ) -> Launch:
-    """`define` gives its outputs their inside layouts. Tensors are copied only where they must be."""
+    """`define` gives its outputs their inside layouts. Tensors are copied only if that pays."""
     handle = _handle(device)
     first_axis = 0 if batched else 1
     # The strides of an axis of extent 1 are arbitrary; the inside layout's are never misleading.

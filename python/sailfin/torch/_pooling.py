@@ -31,6 +31,7 @@ class Pool:
         self.formula = formula
         self.x_shape = x.shape
         self.axes = len(pooling.window or pooling.adaptive)
+        self.planes_shape = (*x.shape[: -self.axes], x.shape[-self.axes :].numel())
         self.batched = x.dim() == self.axes + 2
         self.saved_names = ("indices",) if pooling.indices else ("x", "y") if pooling.p else ()
 
@@ -74,8 +75,8 @@ class Pool:
     def backward_by_formula(self, dy: Tensor, saved: tuple[Tensor, ...]) -> Tensor:
         if self.pooling.indices:
             positions, found = self.winners(*saved)
-            planes = dy.new_zeros(self.x_shape).flatten(-self.axes)
-            dy = dy.flatten(-self.axes).where(found, 0)
+            planes = dy.new_zeros(self.planes_shape)
+            dy = dy.reshape(positions.shape).where(found, 0)
             return planes.scatter_add(-1, positions, dy).view(self.x_shape)
         keep_graph = is_grad_enabled()
         with torch.enable_grad():
@@ -168,7 +169,7 @@ class SailfinPoolGradient(Function):
         if not saved:
             return None, None, dispatch(pool.again, ddx)
         positions, found = pool.winners(*saved)
-        ddy = ddx.flatten(-pool.axes).gather(-1, positions).where(found, 0)
+        ddy = ddx.reshape(pool.planes_shape).gather(-1, positions).where(found, 0)
         return None, None, ddy.reshape(saved[0].shape), None
 
 

@@ -1,0 +1,85 @@
+# shellcheck shell=bash
+# The project's Python environment in .env, and the optional libraries that tests load.
+# Source it after system.sh, at the root of the repository.
+
+environment=$PWD/.env
+
+# Named alike on conda-forge and PyPI.
+python_packages=(pip 'numpy>=2.2' 'nanobind>=2.12,<3' scikit-build-core torchvision timm
+  scikit-image matplotlib pytest hypothesis 'ruff>=0.16,<0.17' 'mypy>=1.20,<1.21')
+pytorch_versions='>=2.10,<2.14'
+
+conda_program() { command -v micromamba || command -v conda; }
+
+# once <folder> <command>...: runs the command unless it has already succeeded for that folder.
+once() {
+  local stamp=$1/.made-by
+  shift
+  [[ -f $stamp && $(<"$stamp") == "$*" ]] && return 0
+  "$@" && echo "$*" >"$stamp"
+}
+
+conda_install() {
+  local prefix=$1 verb=create
+  shift
+  [[ -d $prefix/conda-meta ]] && verb=install
+  say "installing $* into $prefix"
+  "$(conda_program)" "$verb" --quiet --yes --prefix "$prefix" --override-channels \
+    --channel conda-forge "$@"
+}
+
+venv_install() {
+  install_missing python3-venv python3-dev
+  say "installing $* into $environment"
+  python3 -m venv "$environment" && "$environment/bin/python" -m pip install --quiet "$@"
+}
+
+make_python_environment() {
+  if conda_program >/dev/null && [[ ! -f $environment/pyvenv.cfg ]]; then
+    local pytorch=pytorch-cpu
+    nvidia-smi >/dev/null 2>&1 && pytorch=pytorch-gpu
+    once "$environment" conda_install "$environment" python=3.12 "$pytorch$pytorch_versions" \
+      'onednn=3.*=omp*' "${python_packages[@]}"
+  else
+    once "$environment" venv_install "torch$pytorch_versions" "${python_packages[@]}"
+  fi || say "cannot complete $environment; trying with what is there"
+}
+
+# optional_library <folder in .env> <conda-forge package>
+optional_library() {
+  if ! conda_program >/dev/null || ! once "$environment/$1" conda_install "$environment/$1" "$2"; then
+    say "cannot install $2 from conda-forge; tests that need it will be skipped"
+  fi
+}
+
+# Prints the first of its arguments that exists.
+first_file() {
+  local file
+  for file in "$@"; do
+    if [[ -f $file ]]; then echo "$file" && return 0; fi
+  done
+  return 1
+}
+
+provide_nvrtc() {
+  [[ -z ${SAILFIN_NVRTC:-} ]] || return 0
+  first_file {"${CUDA_HOME:-/usr/local/cuda}",/usr/local/cuda}/lib{64,}/libnvrtc.so.* >/dev/null &&
+    return 0
+  # PyTorch's GPU builds bring their own.
+  local places=("$environment/lib" "$environment"/lib/python3*/site-packages/nvidia/*/lib) place
+  for place in "${places[@]}" "$environment/cuda/lib"; do
+    if [[ $place == "$environment/cuda/lib" ]]; then optional_library cuda 'cuda-nvrtc=13.0'; fi
+    if SAILFIN_NVRTC=$(first_file "$place"/libnvrtc.so.*); then
+      export SAILFIN_NVRTC
+      return 0
+    fi
+  done
+}
+
+provide_hiprtc() {
+  [[ -z ${SAILFIN_TEST_HIPRTC:-} ]] || return 0
+  optional_library rocm hip-runtime-amd=6.3.3
+  if SAILFIN_TEST_HIPRTC=$(first_file "$environment"/rocm/lib/libhiprtc.so*); then
+    export SAILFIN_TEST_HIPRTC
+  fi
+}

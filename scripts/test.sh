@@ -1,0 +1,29 @@
+#!/usr/bin/env bash
+set -euo pipefail
+cd "$(dirname "$0")/.."
+source scripts/system.sh
+source scripts/environment.sh
+
+install_missing "${build_packages[@]}" libgtest-dev libgmock-dev
+make_python_environment
+provide_nvrtc
+provide_hiprtc
+use_ccache
+export DNNLROOT=${DNNLROOT:-$environment}
+
+python=$environment/bin/python
+with_python=ON
+"$python" -c 'import nanobind' || with_python=OFF
+
+cmake --preset test -DSAILFIN_BUILD_PYTHON=$with_python -DPython_EXECUTABLE="$python"
+cmake --build --preset test
+ctest --preset test --parallel "$(nproc)"
+
+if [[ $with_python == OFF ]]; then
+  say "the C++ tests passed, but the Python tests cannot run without $environment"
+  exit 1
+fi
+# With the test preset's flags, so that ccache has every object already.
+"$python" -m pip install --quiet --no-build-isolation --no-deps --force-reinstall . \
+  -Cbuild-dir=build/wheel -Ccmake.define.SAILFIN_WARNINGS_AS_ERRORS=ON
+"$python" -m pytest --quiet
