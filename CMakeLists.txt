@@ -32,6 +32,9 @@ target_compile_options(sailfin_warnings INTERFACE
   -Wall -Wextra $<$<BOOL:${SAILFIN_WARNINGS_AS_ERRORS}>:-Werror>)
 
 add_subdirectory(src)
+if(SAILFIN_BUILD_CLI)
+  add_subdirectory(cli)
+endif()
 if(SAILFIN_BUILD_PYTHON)
   add_subdirectory(python)
 endif()

@@ -1,0 +1,58 @@
+sailfin_require(CLI11 2.1 CLIUtils/CLI11 v2.5.0)
+sailfin_require(nlohmann_json 3.11 nlohmann/json v3.12.0)
+
+# The suites become an initialiser list, so that the command needs no files.
+file(GLOB suites CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/bench/suites/*.json)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${suites})
+set(entries "")
+foreach(suite IN LISTS suites)
+  cmake_path(GET suite STEM name)
+  file(READ ${suite} text)
+  string(APPEND entries "{\"${name}\", R\"embedded(${text})embedded\"},\n")
+endforeach()
+file(CONFIGURE OUTPUT generated/suites.inc CONTENT "@entries@" @ONLY)
+
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS bench/cuda_rig.ptx)
+file(READ bench/cuda_rig.ptx text)
+file(CONFIGURE OUTPUT generated/cuda_rig.inc CONTENT "R\"embedded(@text@)embedded\"" @ONLY)
+
+# Everything but main, so that tests can reach inside.
+file(GLOB sources CONFIGURE_DEPENDS bench/*.cpp)
+add_library(sailfin_commands STATIC info.cpp ${sources})
+target_include_directories(sailfin_commands PUBLIC .)
+target_include_directories(sailfin_commands SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
+target_link_libraries(sailfin_commands
+  PUBLIC sailfin fmt::fmt-header-only
+  PRIVATE nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS} sailfin_warnings)
+set_property(SOURCE bench/cpu_rig.cpp PROPERTY COMPILE_OPTIONS -fopenmp-simd)
+
+# oneDNN's own CMake package would demand OpenMP. Only its headers and its path are needed.
+function(sailfin_is_onednn_3 result folder)
+  file(STRINGS ${folder}/oneapi/dnnl/dnnl_version.h major REGEX "define DNNL_VERSION_MAJOR +3")
+  if(NOT major)
+    set(${result} FALSE PARENT_SCOPE)
+  endif()
+endfunction()
+find_path(SAILFIN_ONEDNN_INCLUDE_DIR oneapi/dnnl/dnnl_version.h
+  HINTS ENV DNNLROOT ENV CONDA_PREFIX ${PROJECT_SOURCE_DIR}/.venv PATH_SUFFIXES include
+  VALIDATOR sailfin_is_onednn_3)
+if(SAILFIN_ONEDNN_INCLUDE_DIR)
+  message(STATUS "oneDNN 3 is in ${SAILFIN_ONEDNN_INCLUDE_DIR}")
+  cmake_path(GET SAILFIN_ONEDNN_INCLUDE_DIR PARENT_PATH prefix)
+  # Only this folder: its neighbours may be other versions of our other dependencies.
+  file(CREATE_LINK ${SAILFIN_ONEDNN_INCLUDE_DIR}/oneapi ${CMAKE_CURRENT_BINARY_DIR}/generated/oneapi
+    SYMBOLIC)
+  target_sources(sailfin_commands PRIVATE bench/onednn/session.cpp bench/onednn/pooling.cpp)
+  set_property(SOURCE bench/onednn/session.cpp
+    PROPERTY COMPILE_DEFINITIONS SAILFIN_ONEDNN_LIBRARY="${prefix}/lib/libdnnl.so.3")
+else()
+  message(STATUS "oneDNN 3 was not found: `sailfin bench` has no peer on the CPU")
+  target_sources(sailfin_commands PRIVATE bench/onednn/absent.cpp)
+endif()
+
+add_executable(sailfin_cli main.cpp)
+target_link_libraries(sailfin_cli PRIVATE sailfin_commands CLI11::CLI11 sailfin_warnings)
+file(RELATIVE_PATH to_library ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+set_target_properties(sailfin_cli PROPERTIES
+  OUTPUT_NAME sailfin RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
+  BUILD_RPATH_USE_ORIGIN ON INSTALL_RPATH "$ORIGIN;$ORIGIN/${to_library}")

@@ -1,0 +1,153 @@
+#include "bench/job.hpp"
+
+#include <fmt/format.h>
+
+#include <atomic>
+#include <charconv>
+#include <future>
+#include <thread>
+
+#include "bench/onednn.hpp"
+#include "bench/suite.hpp"
+#include "sailfin/library.hpp"
+
+namespace sailfin::cli {
+namespace {
+
+constexpr int cpu_batch_divisor = 16;
+
+/// `names` is indexed by the enum's values.
+template <class Enum>
+Enum choose(std::string_view flag, const std::string& text,
+            std::span<const std::string_view> names) {
+  const auto found = std::ranges::find(names, text);
+  if (found == names.end()) {
+    fail("{} is \"{}\"; expected one of {}", flag, text, fmt::join(names, ", "));
+  }
+  return static_cast<Enum>(found - names.begin());
+}
+
+template <class Enum>
+std::vector<Enum> choose(std::string_view flag, const std::vector<std::string>& texts,
+                         std::span<const std::string_view> names, std::vector<Enum> fallback) {
+  std::vector<Enum> chosen;
+  for (const std::string& text : texts) {
+    const auto value = choose<Enum>(flag, text, names);
+    if (std::ranges::count(chosen, value) == 0) chosen.push_back(value);
+  }
+  return chosen.empty() ? fallback : chosen;
+}
+
+Device parse_device(std::string_view text) {
+  if (text == "cpu") return Device::cpu();
+  if (text == "cuda") return Device::cuda();
+  if (const std::string_view prefix = "cuda:"; text.starts_with(prefix)) {
+    int index = 0;
+    const auto [end, error] = std::from_chars(text.begin() + prefix.size(), text.end(), index);
+    if (error == std::errc{} && end == text.end()) return Device::cuda(index);
+  }
+  fail("--device is \"{}\"; expected cpu, cuda or cuda:N", text);
+}
+
+Engine engine_of(const BenchOptions& options) {
+  if (options.engine.empty()) return Engine::automatic;
+  return choose<Engine>("--engine", options.engine, detail::engine_names);
+}
+
+Handle open_device(const BenchOptions& options) {
+  const HandleOptions threads{.threads = options.threads};
+  if (!options.device.empty()) return Handle{parse_device(options.device), threads};
+  const Engine engine = engine_of(options);
+  if (engine == Engine::gpu || engine == Engine::cudnn) return Handle{Device::cuda(), threads};
+  if (engine == Engine::automatic && options.threads == 0 && devices().size() > 1) {
+    try {
+      version(Library::nvrtc);
+      return Handle{Device::cuda()};
+    } catch (const Error& error) {
+      fmt::print(stderr, "Using the CPU, because the GPU cannot be used: {}\n", error.what());
+    }
+  }
+  return Handle{Device::cpu(), threads};
+}
+
+std::vector<Layer> select_layers(const BenchOptions& options) {
+  if (!options.layer_flags.empty()) {
+    if (!options.suite.empty() || !options.filters.empty() || options.quick) {
+      fail("one problem's flags do not go with a suite, --filter or --quick");
+    }
+    return {layer_from_flags(options.layer_flags)};
+  }
+  std::vector<Layer> layers = load_suite(options.suite);
+  const auto matches = [](const Layer& layer, const std::string& filter) {
+    return layer.name.find(filter) != std::string::npos;
+  };
+  for (const std::string& filter : options.filters) {
+    if (std::ranges::none_of(layers, [&](const Layer& layer) { return matches(layer, filter); })) {
+      fail("no layer's name holds \"{}\"", filter);
+    }
+  }
+  std::erase_if(layers, [&](const Layer& layer) {
+    const auto wanted = [&](const std::string& filter) { return matches(layer, filter); };
+    return (!options.filters.empty() && std::ranges::none_of(options.filters, wanted)) ||
+           (options.quick && std::ranges::count(layer.operation->quick_layers, layer.name) == 0);
+  });
+  if (layers.empty()) fail("--quick leaves none of these layers");
+  return layers;
+}
+
+bool peer_loads(const Job& job) {
+  try {
+    job.on_gpu() ? version(Library::cudnn) : onednn_version();
+    return true;
+  } catch (const std::exception&) {
+    fmt::print(stderr, "{} is left out; `sailfin info` says why.\n", job.peer_name());
+    return false;
+  }
+}
+
+}  // namespace
+
+Job::Job(const BenchOptions& options)
+    : handle{open_device(options)},
+      passes{choose<Pass>("--passes", options.passes, pass_names,
+                          {Pass::forward, Pass::forward_backward})},
+      planning{{engine_of(options), options.kernel}, {engine_of(options), options.backward_kernel}},
+      details{options.details} {
+  const auto layouts = choose<Layout>("--layouts", options.layouts, layout_names,
+                                      {Layout::channels_first, Layout::channels_last});
+  const auto floats = std::span{detail::type_names}.first(4);
+  const bool shrink = !on_gpu() && options.layer_flags.empty();
+  const int divisor = options.batch_divisor != 0 ? options.batch_divisor
+                      : shrink                   ? cpu_batch_divisor
+                                                 : 1;
+  for (Layer& layer : select_layers(options)) {
+    layer.x[0] = std::max<std::int64_t>(layer.x[0] / divisor, 1);
+    try {
+      layer.operation->load({layer, DType::f32, Layout::channels_first});
+    } catch (const std::runtime_error& error) {
+      fail("{}: {}", layer.name, error.what());
+    }
+    const auto usual = layer.operation->gpu_types;
+    const auto fallback =
+        on_gpu() ? std::vector(usual.begin(), usual.end()) : std::vector{DType::f32};
+    for (const DType type : choose("--types", options.types, floats, fallback)) {
+      for (const Layout layout : layouts) cases.push_back({layer, type, layout});
+    }
+  }
+  std::ranges::stable_sort(cases, {}, [](const Case& a) { return std::pair{a.type, a.layout}; });
+  with_peer = !options.no_peers && !options.overhead && peer_loads(*this);
+}
+
+void in_parallel(std::size_t count, const std::function<void(std::size_t)>& work) {
+  std::atomic<std::size_t> next = 0;
+  std::vector<std::future<void>> workers(
+      std::min<std::size_t>(count, std::max(std::thread::hardware_concurrency(), 1U)));
+  for (auto& worker : workers) {
+    worker = std::async(std::launch::async, [&] {
+      for (std::size_t i = next++; i < count; i = next++) work(i);
+    });
+  }
+  for (auto& worker : workers) worker.get();
+}
+
+}  // namespace sailfin::cli

@@ -1,0 +1,56 @@
+// One entry of a suite.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <variant>
+
+#include "error.hpp"
+#include "sailfin/tensor.hpp"
+
+namespace sailfin::cli {
+
+struct Operation;
+
+/// A key that an operation's layers may have, and so also a flag of the command.
+struct Field {
+  enum Form : std::uint8_t { dims, flag, number, text };
+
+  std::string_view name;
+  Form form;
+  std::string_view help;
+};
+
+inline std::string flag_for(std::string_view field) {
+  std::string flag = "--" + std::string{field};
+  std::ranges::replace(flag, '_', '-');
+  return flag;
+}
+
+struct Layer {
+  using Value = std::variant<Dims, bool, double, std::string>;
+
+  const Operation* operation = nullptr;
+  std::string name{};
+  Dims x{};  ///< The input's extents, batch first.
+  std::map<std::string, Value, std::less<>> fields{};
+
+  template <class T>
+  [[nodiscard]] std::optional<T> find(std::string_view field) const {
+    const auto found = fields.find(field);
+    if (found == fields.end()) return std::nullopt;
+    return std::get<T>(found->second);
+  }
+  [[nodiscard]] Dims dims(std::string_view field) const {
+    return find<Dims>(field).value_or(Dims{});
+  }
+  [[nodiscard]] bool flag(std::string_view field) const {
+    return find<bool>(field).value_or(false);
+  }
+};
+
+}  // namespace sailfin::cli

@@ -1,0 +1,168 @@
+#include "bench/speed.hpp"
+
+#include <map>
+
+#include "bench/arena.hpp"
+#include "sailfin/library.hpp"
+
+namespace sailfin::cli {
+namespace {
+
+/// All that can be done for a case and a pass before the clock starts.
+struct Prepared {
+  std::unique_ptr<Workload> workload;
+  std::optional<Rotation> rotation;
+  std::vector<Expected> expected;
+  Contender ours;
+};
+
+/// An exception becomes the measurement's outcome, so that the other cases go on.
+void attempt(Measurement& measurement, const std::function<void()>& work) {
+  try {
+    work();
+  } catch (const std::exception& error) {
+    const auto* known = dynamic_cast<const Error*>(&error);
+    const bool refused = known != nullptr && known->status() == Status::not_supported;
+    measurement.outcome = refused ? Outcome::refused : Outcome::failed;
+    measurement.message = error.what();
+  }
+}
+
+void prepare(const Job& job, SpeedResult& result, Prepared& prepared) {
+  attempt(result.ours, [&] {
+    prepared.workload = result.of->layer.operation->load(*result.of);
+    const Rotation rotation{*prepared.workload};
+    prepared.ours = prepared.workload->plan(job.handle, job.planning, result.pass);
+    prepared.expected = prepared.workload->expect(result.pass, rotation.views(result.of->type));
+    prepared.rotation = rotation;
+  });
+}
+
+class Bench {
+ public:
+  explicit Bench(const Job& job)
+      : job_{job}, rig_{make_rig(job.handle)}, arena_{job.handle, rig_->stream()} {}
+
+  void expect(const Prepared& prepared) {
+    if (prepared.rotation) arena_.expect(*prepared.rotation, prepared.ours.scratch_bytes);
+  }
+
+  void measure(const Prepared& prepared, SpeedResult& result) {
+    if (!prepared.rotation) return;
+    const Rotation& rotation = *prepared.rotation;
+    const auto buffers = [&](const Contender& contender) {
+      return arena_.buffers(rotation, result.of->type, contender.scratch_bytes);
+    };
+    attempt(result.ours, [&] {
+      const std::vector<Buffers> sets = buffers(prepared.ours);
+      const auto stages = static_cast<double>(prepared.ours.stages.size());
+      result.floor_microseconds = stages * floor(rotation, sets);
+      check(prepared, prepared.ours, sets.front(), result.ours);
+      if (result.ours.outcome == Outcome::correct) time(prepared.ours, sets, result.ours);
+    });
+    if (!job_.with_peer) return;
+    Measurement& measurement = result.peer.emplace();
+    attempt(measurement, [&] {
+      const Planning cudnn{{Engine::cudnn}, {Engine::cudnn}};
+      const Contender peer =
+          job_.on_gpu() ? prepared.workload->plan(job_.handle, cudnn, result.pass)
+                        : prepared.workload->plan_onednn(job_.handle.threads(), result.pass);
+      const std::vector<Buffers> sets = buffers(peer);
+      check(prepared, peer, sets.front(), measurement);
+      time(peer, sets, measurement);
+      if (peer.rest) peer.rest();
+    });
+  }
+
+ private:
+  double floor(const Rotation& rotation, std::span<const Buffers> sets) {
+    if (!floors_.contains(rotation.copy_bytes)) {
+      std::vector<Copy> copies;
+      for (const Buffers& set : sets) copies.push_back({set.outputs.front(), set.inputs.front()});
+      // The first round also faults in the pages.
+      const double round = rig_->time_copies(copies, rotation.copy_bytes);
+      floors_[rotation.copy_bytes] = round / static_cast<double>(sets.size());
+    }
+    return floors_[rotation.copy_bytes];
+  }
+
+  void check(const Prepared& prepared, const Contender& contender, const Buffers& set,
+             Measurement& measurement) {
+    const std::vector<TensorDesc> outputs = prepared.workload->outputs();
+    const std::size_t written = prepared.expected.size();
+    for (std::size_t i = 0; i < written; ++i) rig_->poison(set.outputs[i], outputs[i].bytes());
+    if (contender.scratch_bytes != 0) rig_->poison(set.scratch, contender.scratch_bytes);
+    for (const Stage& stage : contender.stages) measurement.kernels.push_back(stage.kernel);
+    for (const Stage& stage : contender.stages) stage.run(set, rig_->stream());
+    for (std::size_t i = 0; i < written && measurement.message.empty(); ++i) {
+      measurement.message = find_fault(*rig_, set.outputs[i], outputs[i], prepared.expected[i]);
+    }
+    if (!measurement.message.empty()) measurement.outcome = Outcome::wrong;
+  }
+
+  void time(const Contender& contender, std::span<const Buffers> sets, Measurement& measurement) {
+    measurement.microseconds = time(contender.stages, sets);
+    if (!job_.details || contender.stages.size() == 1) return;
+    for (const Stage& stage : contender.stages) {
+      measurement.stage_microseconds.push_back(time({&stage, 1}, sets));
+    }
+  }
+
+  /// A stage goes through every set before the next starts, as in a network, so that backward
+  /// finds nothing of its forward in a cache.
+  double time(std::span<const Stage> stages, std::span<const Buffers> sets) {
+    const auto round = [&, stream = rig_->stream()] {
+      for (const Stage& stage : stages) {
+        for (const Buffers& set : sets) stage.run(set, stream);
+      }
+    };
+    return rig_->time(round) / static_cast<double>(sets.size());
+  }
+
+  const Job& job_;
+  std::unique_ptr<Rig> rig_;
+  Arena arena_;
+  std::map<std::size_t, double> floors_;
+};
+
+std::string progress(const SpeedResult& result) {
+  const auto share = result.share_of_floor();
+  if (!share) return std::string{name(result.ours.outcome)};
+  return fmt::format("{:.1f} us, {:.0f}% of the floor", result.ours.microseconds.value_or(0),
+                     100 * *share);
+}
+
+}  // namespace
+
+std::vector<SpeedResult> measure_speed(const Job& job) {
+  std::vector<SpeedResult> results;
+  for (const Case& each : job.cases) {
+    for (const Pass pass : job.passes) results.push_back({&each, pass});
+  }
+  fmt::print(stderr, "Planning {} cases on {}\n", job.cases.size(), job.handle.device_name());
+  Bench bench{job};
+  std::vector<Prepared> prepared(results.size());
+  const double planning = host_microseconds([&] {
+    in_parallel(results.size(), [&](std::size_t i) { prepare(job, results[i], prepared[i]); });
+  });
+  fmt::print(stderr, "Planned in {:.1f} s, with {} compiles\n", planning / 1e6, stats().compiles);
+
+  for (const Prepared& each : prepared) bench.expect(each);
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    SpeedResult& result = results[i];
+    fmt::print(stderr, "[{}/{}] {} {}: ", i + 1, results.size(), result.of->title(),
+               name(result.pass));
+    bench.measure(prepared[i], result);
+    fmt::print(stderr, "{}\n", progress(result));
+  }
+  return results;
+}
+
+bool succeeded(std::span<const SpeedResult> results) {
+  const auto count = [&](Outcome outcome) {
+    return std::ranges::count(results, outcome, [](const auto& each) { return each.ours.outcome; });
+  };
+  return count(Outcome::correct) > 0 && count(Outcome::wrong) + count(Outcome::failed) == 0;
+}
+
+}  // namespace sailfin::cli

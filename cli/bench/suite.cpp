@@ -1,0 +1,147 @@
+#include "bench/suite.hpp"
+
+#include <filesystem>
+#include <fstream>
+#include <limits>
+#include <nlohmann/json.hpp>
+
+#include "bench/operation.hpp"
+
+namespace sailfin::cli {
+namespace {
+
+using Json = nlohmann::json;
+
+struct BuiltIn {
+  std::string_view name;
+  std::string_view text;
+};
+
+constexpr auto built_in = std::to_array<BuiltIn>({
+#include "suites.inc"
+});
+
+constexpr auto form_names = std::to_array<std::string_view>(
+    {"a list of whole numbers", "true or false", "a number", "text"});
+
+/// The operation whose first field is among the keys.
+template <class Keys>
+const Operation& recognise(const Keys& keys, bool as_flags) {
+  std::string wanted;
+  for (const Operation* operation : operations()) {
+    const std::string key{operation->fields.front().name};
+    if (keys.contains(key)) return *operation;
+    wanted += fmt::format("{}{} (for {})", wanted.empty() ? "" : " or ",
+                          as_flags ? flag_for(key) : key, operation->name);
+  }
+  fail("{} is missing", wanted);
+}
+
+const Field& find_field(const Operation& operation, std::string_view key) {
+  const auto field = std::ranges::find(operation.fields, key, &Field::name);
+  if (field == operation.fields.end()) fail("{} has no field \"{}\"", operation.name, key);
+  return *field;
+}
+
+bool is_int64(const Json& value) {
+  return value.is_number_unsigned()
+             ? value.get<std::uint64_t>() <= std::numeric_limits<std::int64_t>::max()
+             : value.is_number_integer();
+}
+
+std::optional<Layer::Value> convert(Field::Form form, const Json& value) {
+  if (form == Field::dims && value.is_array() &&
+      std::all_of(value.begin(), value.end(), is_int64)) {
+    return value.get<Dims>();
+  }
+  if (form == Field::flag && value.is_boolean()) return value.get<bool>();
+  if (form == Field::number && value.is_number()) return value.get<double>();
+  if (form == Field::number && value == "inf") return std::numeric_limits<double>::infinity();
+  if (form == Field::text && value.is_string()) return value.get<std::string>();
+  return std::nullopt;
+}
+
+void take_input(Layer& layer, std::string_view spelling) {
+  layer.x = layer.dims("x");
+  layer.fields.erase("x");
+  if (layer.x.empty()) fail("{} is missing", spelling);
+  if (std::ranges::min(layer.x) < 1) fail("every extent of {} must be at least 1", spelling);
+}
+
+Layer parse_layer(const Json& entry) {
+  if (!entry.is_object()) fail("it is not an object");
+  if (!entry.contains("name") || !entry["name"].is_string()) fail("it needs a name, as text");
+  Layer layer{&recognise(entry, false), entry["name"].get<std::string>()};
+  for (const auto& [key, value] : entry.items()) {
+    if (key == "name") continue;
+    const Field& field = find_field(*layer.operation, key);
+    const auto converted = convert(field.form, value);
+    if (!converted) fail("{} must be {}", key, form_names.at(field.form));
+    layer.fields[key] = *converted;
+  }
+  take_input(layer, "x");
+  return layer;
+}
+
+}  // namespace
+
+std::vector<Layer> parse_suite(std::string_view text, std::string_view origin) {
+  Json entries;
+  try {
+    entries = Json::parse(text);
+  } catch (const Json::exception& error) {
+    const std::string_view reason = error.what();
+    fail("{} is not JSON: {}", origin, reason.substr(reason.find(' ') + 1));
+  }
+  if (!entries.is_array() || entries.empty()) fail("{} must hold a list of layers", origin);
+  std::vector<Layer> layers;
+  for (const Json& entry : entries) {
+    try {
+      Layer layer = parse_layer(entry);
+      if (std::ranges::count(layers, layer.name, &Layer::name) != 0) {
+        fail("an earlier layer is also named {}", layer.name);
+      }
+      layers.push_back(std::move(layer));
+    } catch (const std::runtime_error& error) {
+      fail("{}, layer {}: {}", origin, layers.size() + 1, error.what());
+    }
+  }
+  return layers;
+}
+
+std::vector<Layer> load_suite(const std::string& suite) {
+  std::vector<Layer> layers;
+  std::string names;
+  for (const auto& [name, text] : built_in) {
+    if (std::ranges::count(operations(), name, &Operation::name) == 0) continue;
+    names += fmt::format("{}{}", names.empty() ? "" : ", ", name);
+    if (!suite.empty() && suite != name) continue;
+    std::ranges::move(parse_suite(text, name), std::back_inserter(layers));
+  }
+  if (!layers.empty()) return layers;
+
+  std::ifstream file{suite, std::ios::binary};
+  if (!file || std::filesystem::is_directory(suite)) {
+    fail("{} is neither a built-in suite ({}) nor a readable file", suite, names);
+  }
+  return parse_suite(std::string{std::istreambuf_iterator<char>{file}, {}}, suite);
+}
+
+Layer layer_from_flags(const std::map<std::string, std::string>& flags) {
+  Layer layer{&recognise(flags, true)};
+  layer.name = layer.operation->name;
+  for (const auto& [key, text] : flags) {
+    const Field& field = find_field(*layer.operation, key);
+    const Json parsed =
+        Json::parse(field.form == Field::dims ? "[" + text + "]" : text, nullptr, false);
+    auto converted = convert(field.form, parsed);
+    if (!converted) converted = convert(field.form, Json(text));
+    if (!converted)
+      fail("{} must be {}, not \"{}\"", flag_for(key), form_names.at(field.form), text);
+    layer.fields[key] = *converted;
+  }
+  take_input(layer, "--x");
+  return layer;
+}
+
+}  // namespace sailfin::cli

@@ -1,0 +1,108 @@
+// The sailfin command: its flags, and nothing else.
+#include <fmt/core.h>
+
+#include <CLI/CLI.hpp>
+
+#include "bench/bench.hpp"
+#include "bench/operation.hpp"
+#include "info.hpp"
+#include "sailfin/library.hpp"
+
+namespace sailfin::cli {
+namespace {
+
+constexpr int exit_failure = 1;
+constexpr int exit_usage = 2;
+
+void add_list(CLI::App& bench, const std::string& flag, std::vector<std::string>& values,
+              const std::string& help) {
+  bench.add_option(flag, values, help)->delimiter(',')->allow_extra_args(false);
+}
+
+/// A flag for each field that a suite's layers may have.
+void add_layer_flags(CLI::App& bench, BenchOptions& options) {
+  for (const Operation* operation : operations()) {
+    for (const Field& field : operation->fields) {
+      const std::string flag = flag_for(field.name);
+      if (bench.get_option_no_throw(flag) != nullptr) continue;
+      const std::string help{field.help};
+      const auto store = [&options, &field](const std::string& value) {
+        options.layer_flags[std::string{field.name}] = value;
+      };
+      CLI::Option* option = field.form == Field::flag
+                                ? bench.add_flag_callback(
+                                      flag, [store] { store("true"); }, help)
+                                : bench.add_option_function<std::string>(flag, store, help);
+      option->group("One problem, in place of a suite")->disable_flag_override();
+    }
+  }
+}
+
+CLI::App* add_bench(CLI::App& app, BenchOptions& options) {
+  CLI::App& bench =
+      *app.add_subcommand("bench", "Check and time layers beside the floor and a peer");
+  bench.add_option("suite", options.suite,
+                   "A built-in suite or a JSON file (default: all built in)");
+  add_list(bench, "-f,--filter", options.filters, "Only layers whose name holds one of these");
+  bench.add_flag("--quick", options.quick, "Only a few well-known layers");
+  bench.add_option("-d,--device", options.device, "cpu, cuda or cuda:N (default: the best)");
+  add_list(bench, "--types", options.types, "f16, bf16, f32, f64 (default: the suite's)");
+  add_list(bench, "--layouts", options.layouts, "first, last: where channels lie (default: both)");
+  add_list(bench, "--passes", options.passes, "forward, forward+backward (default: both)");
+  bench.add_option("--threads", options.threads, "CPU threads (default: one per core)")
+      ->check(CLI::Range(1, 4096));
+  bench.add_option("--batch-divisor", options.batch_divisor, "Default: 16 for a suite on the CPU")
+      ->check(CLI::Range(1, 1 << 30));
+  bench.add_option("--engine", options.engine, "Force reference, cpu, gpu or cudnn");
+  bench.add_option("--kernel", options.kernel, "Force a forward kernel, by the start of its name");
+  bench.add_option("--backward-kernel", options.backward_kernel, "The same for backward");
+  bench.add_flag("--no-peers", options.no_peers, "Leave out cuDNN and oneDNN");
+  bench.add_flag("--details", options.details, "Name each kernel, and time each direction alone");
+  bench.add_flag("--overhead", options.overhead, "Measure planning, compiles and launches instead");
+  bench.add_flag("--json", options.json, "Print JSON in place of the table");
+  bench.add_option("-o,--output", options.output, "Also write the JSON to this file");
+  add_layer_flags(bench, options);
+  return &bench;
+}
+
+int run(int argc, char** argv) {
+  CLI::App app{"Fast deep-learning primitives", "sailfin"};
+  app.set_version_flag("--version", version());
+  app.require_subcommand(0, 1);
+  const CLI::App* info = app.add_subcommand("info", "List devices, libraries and the kernel cache");
+  BenchOptions options;
+  const CLI::App* bench = add_bench(app, options);
+  CLI::App* cache = app.add_subcommand("cache", "Show or clear the cache of compiled kernels");
+  cache->require_subcommand(0, 1);
+  cache->add_subcommand("show", "Say where it is and what it holds (the default)");
+  const CLI::App* clear = cache->add_subcommand("clear", "Remove every kernel from it");
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : exit_usage;
+  }
+  if (bench->parsed()) return run_bench(options) ? 0 : exit_failure;
+  if (info->parsed()) {
+    print_info();
+  } else if (cache->parsed()) {
+    if (clear->parsed()) clear_cache();
+    print_cache();
+  } else {
+    fmt::print(stderr, "{}", app.help());
+    return exit_usage;
+  }
+  return 0;
+}
+
+}  // namespace
+}  // namespace sailfin::cli
+
+int main(int argc, char** argv) {
+  try {
+    return sailfin::cli::run(argc, argv);
+  } catch (const std::exception& error) {
+    std::cerr << "sailfin: " << error.what() << '\n';
+    return sailfin::cli::exit_failure;
+  }
+}
