@@ -1,6 +1,6 @@
 # The objects are a target of their own so that tests can reach inside.
 add_library(sailfin_objects OBJECT)
-target_include_directories(sailfin_objects PUBLIC . ../include
+target_include_directories(sailfin_objects PUBLIC . ../include engines/gpu/kernels
   $<TARGET_PROPERTY:fmt::fmt-header-only,INTERFACE_INCLUDE_DIRECTORIES>)
 target_link_libraries(sailfin_objects
   PUBLIC hwy::hwy Threads::Threads ${CMAKE_DL_LIBS}
@@ -9,7 +9,7 @@ target_link_libraries(sailfin_objects
 file(GLOB sources CONFIGURE_DEPENDS
   api/*.cpp core/*.cpp ops/*.cpp plan/*.cpp runtime/*.cpp runtime/*/*.cpp
   engines/*.cpp engines/reference/*.cpp engines/cpu/*.cpp engines/cpu/*/*.cpp
-  engines/gpu/*.cpp engines/cudnn/*.cpp)
+  engines/gpu/*.cpp engines/gpu/*/*.cpp engines/cudnn/*.cpp)
 target_sources(sailfin_objects PRIVATE ${sources})
 set_property(SOURCE api/library_calls.cpp
   PROPERTY COMPILE_DEFINITIONS SAILFIN_VERSION_TEXT="${PROJECT_VERSION}")

@@ -1,8 +1,40 @@
 #include "engines/gpu/engine.hpp"
 
-namespace sailfin::impl::gpu {
+#include <array>
 
-constexpr EngineSpec engine{
-    Engine::gpu, true, {}, [](const Device& device) { return device.gpu->info().architecture; }};
+#include "engines/gpu/pooling/recipes.hpp"
+
+namespace sailfin::impl::gpu {
+namespace {
+
+template <PoolRecipe Make>
+Offer pool(const Problem& problem) {
+  const auto& pooling = problem.as<Pooling>();
+  return offer_recipe(Make(PoolTask{pooling}, problem.device.gpu->info()), problem,
+                      widened_guarantees(pooling.type()));
+}
+
+constexpr auto families = std::to_array<Family>({
+    {"pool_planes", SAILFIN_POOLING_FORWARD, pool<pool_planes>},
+    {"pool_slide_staged", SAILFIN_POOLING_FORWARD, pool<pool_slide_staged>},
+    {"pool_slide_direct", SAILFIN_POOLING_FORWARD, pool<pool_slide_direct>},
+    {"pool_scan_staged", SAILFIN_POOLING_FORWARD, pool<pool_scan_staged>},
+    {"pool_scan_direct", SAILFIN_POOLING_FORWARD, pool<pool_scan_direct>},
+    {"pool_general", SAILFIN_POOLING_FORWARD, pool<pool_general>},
+
+    {"pool_recompute", SAILFIN_POOLING_BACKWARD, pool<pool_recompute>},
+    {"pool_planes", SAILFIN_POOLING_BACKWARD, pool<pool_planes>},
+    {"pool_slide_staged", SAILFIN_POOLING_BACKWARD, pool<pool_slide_staged>},
+    {"pool_slide_direct", SAILFIN_POOLING_BACKWARD, pool<pool_slide_direct>},
+    {"pool_scan_staged", SAILFIN_POOLING_BACKWARD, pool<pool_scan_staged>},
+    {"pool_scan_direct", SAILFIN_POOLING_BACKWARD, pool<pool_scan_direct>},
+    {"pool_general", SAILFIN_POOLING_BACKWARD, pool<pool_general>},
+});
+
+std::string architecture(const Device& device) { return device.gpu->info().architecture; }
+
+}  // namespace
+
+constexpr EngineSpec engine{Engine::gpu, true, families, architecture};
 
 }  // namespace sailfin::impl::gpu

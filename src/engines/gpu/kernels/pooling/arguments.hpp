@@ -1,0 +1,119 @@
+// What the host passes to the pooling kernels.
+#pragma once
+
+#include "scalars.hpp"
+
+namespace sf {
+
+constexpr int pool_max_axes = 5;
+constexpr int pool_max_tiled_axes = 3;
+constexpr int pool_max_threads = 256;
+constexpr int pool_max_team_threads = 512;
+/// Packs that one thread of a planes kernel has in flight.
+constexpr int plane_batch = 4;
+
+/// The tensors of a launch.
+enum PoolSlot {
+  source_slot,  ///< x forward, dy backward.
+  result_slot,  ///< y forward, where it may be null; dx backward.
+  side_slot,    ///< Indices, or the y that Lp backward reads.
+  x_slot,       ///< x, where backward reads it.
+  pool_slots
+};
+
+/// The first member of every kernel's arguments, so that a run can fill it in.
+struct PoolPointers {
+  void* slots[pool_slots];
+  void* scratch;
+};
+
+struct PoolAxis {
+  Divider input;
+  Divider output;
+  Divider stride;
+  Divider dilation;
+  i64 window;
+  i64 pad;
+  i64 padded_end;
+  i64 index_step;
+};
+
+struct PoolGeometry {
+  PoolAxis axes[pool_max_axes];
+  i64 plane_index_step;
+  double p;
+  double divisor;  ///< Zero unless fixed.
+  int strip;       ///< Steps that one item takes along the first axis.
+  bool adaptive;
+  bool count_pads;
+  bool position_indices;  ///< Indices count positions, not taps.
+};
+
+struct PoolStrides {
+  i64 batch;
+  i64 channel;
+  i64 axes[pool_max_axes];
+};
+
+/// Threads count through (batch, outer groups, items along each axis, inner groups). A group is one
+/// pack of channels, and one of the two group counts is 1.
+struct PoolDirectArguments {
+  PoolPointers pointers;
+  PoolGeometry geometry;
+  PoolStrides strides[pool_slots];
+  Divider items[pool_max_axes];
+  Divider inner_groups;
+  Divider outer_groups;
+  i64 channels;
+  i64 total;
+};
+
+/// A team of threads shares each window, and `splits` blocks may share it further. The blocks then
+/// leave their states in scratch, for a second launch to merge.
+struct PoolTeamArguments {
+  PoolDirectArguments direct;
+  u8 axis_bits[pool_max_axes];  ///< Log2 of the members along each axis.
+  u8 team_bits;                 ///< Their sum.
+  u8 item_bits;                 ///< Log2 of the teams in a block.
+  bool members_adjacent;
+  bool merges_splits;
+  Divider splits;
+};
+
+/// How one tensor's part of a tile lies in shared memory. Index 0 is the plane; the axes follow.
+/// The part is copied as runs of bytes that are contiguous in both memories.
+struct StagedSlot {
+  i64 bytes;  ///< Of the whole tensor.
+  i64 global_steps[1 + pool_max_tiled_axes];
+  int shared_steps[1 + pool_max_tiled_axes];
+  int shared_offset;
+  int runs;
+  Divider run_counts[pool_max_tiled_axes];  ///< Along the indices outside a run.
+  Divider crew;                             ///< Threads that copy one run together.
+  int crews;
+};
+
+struct PoolStagedArguments {
+  PoolPointers pointers;
+  PoolGeometry geometry;
+  StagedSlot slots[pool_slots];
+  Divider tiles[pool_max_tiled_axes];
+  Divider items[pool_max_tiled_axes];  ///< In one tile.
+  int planes;
+  int tile_planes;
+  int tile_items;
+  int run_index;  ///< The outermost index inside a run.
+};
+
+/// Global pooling of packed planes.
+struct PoolPlanesArguments {
+  PoolPointers pointers;
+  Divider length;
+  i64 planes;
+  i64 plane_index_step;
+  double p;
+  double divisor;
+  int team_bits;
+};
+
+}  // namespace sf

@@ -1,0 +1,153 @@
+// Global pooling of channels-first tensors: each plane is one run of memory, of any length.
+#include "pooling/geometry.cuh"
+#include "pooling/gradients.cuh"
+#include "pooling/reducers.cuh"
+#include "team.cuh"
+
+namespace sf {
+
+/// The aligned pack at `first` of a tensor with `size` elements; zeros where that passes its ends.
+template <int Lanes, class T>
+SF_DEVICE Pack<T, Lanes> load_within(const T* tensor, i64 first, i64 size) {
+  if (first >= 0 && first + Lanes <= size) return load_pack<Lanes>(tensor + first);
+  Pack<T, Lanes> pack{};
+  SF_UNROLL
+  for (int i = 0; i < Lanes; ++i) {
+    if (within(first + i, size)) pack[i] = tensor[first + i];
+  }
+  return pack;
+}
+
+/// A team reads its plane in aligned packs. A misaligned plane only rotates its elements among the
+/// team's lanes, and the fold by halves does not notice a rotation: the bits stay the same.
+template <class Reducer, class Side, class Before = NoChain, class After = NoChain>
+SF_KERNEL(pool_max_threads)
+void pool_planes(const PoolPlanesArguments a) {
+  using T = typename Reducer::Element;
+  constexpr int lanes = access_bytes / sizeof(T);
+  constexpr int block_turns = 64;  // Summed on their own, so that long sums stay accurate.
+  using Lanes = EachLane<Reducer, lanes>;
+  const Lanes each{a.p};
+  const Reducer& reducer = each.reducer;
+
+  const auto* x = static_cast<const T*>(a.pointers.slots[source_slot]);
+  const auto length = static_cast<int>(a.length.value);
+  const int member = static_cast<int>(thread_index()) & ((1 << a.team_bits) - 1);
+  const i64 plane = (i64{block_index()} * block_threads() + thread_index()) >> a.team_bits;
+  const i64 origin = plane * length;
+  const auto shift = static_cast<int>((reinterpret_cast<u64>(x) / sizeof(T) + origin) % lanes);
+  const int turn = lanes << a.team_bits;
+  const bool is_inner = origin >= lanes && origin + length + lanes <= a.planes * length;
+
+  const auto nothing = each.begin(Lanes::padding(), -1);
+  auto total = nothing;
+  for (int begin = 0; begin < length && plane < a.planes; begin += block_turns * turn) {
+    const int count = least(length - begin, block_turns * turn);
+    auto block = nothing;
+    SF_UNROLL_BY(1)
+    for (int first = member * lanes - shift; first < count; first += plane_batch * turn) {
+      Array<Pack<T, lanes>, plane_batch> packs{};
+      SF_UNROLL
+      for (int u = 0; u < plane_batch; ++u) {
+        const i64 at = origin + begin + first + u * turn;
+        if (is_inner && first + u * turn < count) packs[u] = load_pack<lanes>(x + at);
+      }
+      SF_UNROLL
+      for (int u = 0; u < plane_batch; ++u) {
+        const int at = first + u * turn;
+        if (!is_inner && at < count)
+          packs[u] = load_within<lanes>(x, origin + begin + at, a.planes * length);
+        const Pack<T, lanes> pack = Before::apply(packs[u]);
+        SF_UNROLL
+        for (int i = 0; i < lanes; ++i) {
+          const auto state = reducer.begin(pack[i], begin + at + i);
+          auto joined = reducer.combine(block[i], state);
+          if constexpr (Reducer::selects) joined.tap = block[i].tap < 0 ? state.tap : joined.tap;
+          if (within(at + i, count)) block[i] = joined;
+        }
+      }
+    }
+    total = each.merge(total, block);
+  }
+
+  total = merge_team(each, total, member, a.team_bits, 1);
+  if (member != 0 || plane >= a.planes) return;
+  SF_UNROLL
+  for (int half = lanes / 2; half > 0; half /= 2) {
+    SF_UNROLL
+    for (int i = 0; i < lanes / 2; ++i) {
+      if (i < half) total[i] = reducer.merge(total[i], total[i + half]);
+    }
+  }
+  if (auto* y = static_cast<T*>(a.pointers.slots[result_slot])) {
+    const auto value = reducer.finish(total[0], pool_divisor<Wide<T>>(a.divisor, length));
+    y[plane] = After::apply(narrow<T, 1>({value}))[0];
+  }
+  if constexpr (!same_type<Side, Unused>) {
+    static_cast<Side*>(a.pointers.slots[side_slot])[plane] =
+        static_cast<Side>(plane * a.plane_index_step + total[0].tap);
+  }
+}
+
+/// Threads write dx in packs. A plane is at least a pack long, so a pack touches at most two.
+template <class Rule, int Lanes, class Index, class Before = NoChain, class After = NoChain>
+SF_KERNEL(pool_max_threads)
+void pool_planes_backward(const PoolPlanesArguments a) {
+  using T = typename Rule::Element;
+  using Side = typename Rule::Side;
+  const Rule rule{a.p};
+  const auto length = static_cast<Index>(a.length.value);
+  const auto planes = static_cast<Index>(a.planes);
+  const Index size = planes * length;
+  const auto threads = static_cast<Index>(block_threads());
+  const Index start = (static_cast<Index>(block_index()) * threads * plane_batch +
+                       static_cast<Index>(thread_index())) *
+                      Lanes;
+
+  const auto upstream_of = [&](Index plane) {
+    plane = least<Index>(plane, planes - 1);
+    const T dy = Before::apply(
+        load_pack<1>(static_cast<const T*>(a.pointers.slots[source_slot]) + plane))[0];
+    Side side{};
+    if constexpr (!same_type<Side, Unused>)
+      side = read_only(static_cast<const Side*>(a.pointers.slots[side_slot]) + plane);
+    return rule.prepare(dy, side, pool_divisor<Wide<T>>(a.divisor, length),
+                        plane * a.plane_index_step);
+  };
+
+  Array<Pack<T, Lanes>, plane_batch> packs;
+  SF_UNROLL
+  for (int u = 0; u < plane_batch; ++u) {
+    const Index first = start + u * threads * Lanes;
+    Index plane = first;
+    const Index position = peel(plane, a.length);
+    const auto near = upstream_of(plane);
+    const auto far = upstream_of(plane + 1);
+    Pack<T, Lanes> x{};
+    if constexpr (Rule::reads_x)
+      x = load_within<Lanes>(static_cast<const T*>(a.pointers.slots[x_slot]), first, size);
+    Array<Wide<T>, Lanes> dx{};
+    SF_UNROLL
+    for (int i = 0; i < Lanes; ++i) {
+      const bool is_near = i < length - position;
+      rule.add(dx[i], is_near ? near : far, position + i - (is_near ? 0 : length), widen(x[i]));
+    }
+    packs[u] = After::apply(narrow<T>(dx));
+  }
+
+  auto* dx = static_cast<T*>(a.pointers.slots[result_slot]);
+  SF_UNROLL
+  for (int u = 0; u < plane_batch; ++u) {
+    const Index first = start + u * threads * Lanes;
+    if (first + Lanes <= size) {
+      store_pack(dx + first, packs[u]);
+    } else if (first < size) {
+      SF_UNROLL
+      for (int i = 0; i < Lanes; ++i) {
+        if (first + i < size) dx[first + i] = packs[u][i];
+      }
+    }
+  }
+}
+
+}  // namespace sf

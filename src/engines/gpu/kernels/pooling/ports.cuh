@@ -1,0 +1,106 @@
+// A walker does one item of work through Ports: a view of each tensor, fixed at one pack of planes.
+// It never learns whether a view reads global memory (direct.cu) or a tile (staged.cu).
+#pragma once
+
+#include "pooling/geometry.cuh"
+#include "pooling/gradients.cuh"
+
+namespace sf {
+
+template <class Source, class Result, class Side, class X>
+struct Ports {
+  Source source;
+  Result result;
+  Side side;
+  X x;
+  i64 plane;  ///< n * C + c of the first lane; the other lanes follow it.
+  bool has_result;
+};
+
+/// A forward pass may be asked for its indices alone.
+template <class Walker>
+SF_DEVICE bool writes_result(const PoolPointers& pointers) {
+  return Walker::is_backward || same_type<typename Walker::Side, Unused> ||
+         pointers.slots[result_slot] != nullptr;
+}
+
+template <class View, class Index, int Rank>
+SF_DEVICE Index offset_in(const View& view, const Array<Index, Rank>& at) {
+  Index offset = 0;
+  SF_UNROLL
+  for (int axis = 0; axis < Rank; ++axis) offset += at[axis] * view.step(axis);
+  return offset;
+}
+
+/// Zeros if `wanted` is false, or if the slot is unused.
+template <class View, class Index>
+SF_DEVICE auto load_if(bool wanted, const View& view, Index offset) {
+  using Loaded = decltype(view.load(offset));
+  if constexpr (same_type<typename View::Element, Unused>)
+    return Loaded{};
+  else
+    return wanted ? view.load(offset) : Loaded{};
+}
+
+/// What a lane's indices start from.
+template <class Ports>
+SF_DEVICE i64 plane_index(const PoolGeometry& geometry, const Ports& ports, int lane) {
+  return (ports.plane + lane) * geometry.plane_index_step;
+}
+
+/// What backward loads for one output.
+template <class Rule, int Lanes>
+struct Saved {
+  using T = typename Rule::Element;
+  using Upstreams = Array<typename Rule::Upstream, Lanes>;
+
+  Pack<T, Lanes> dy;
+  Pack<typename Rule::Side, Lanes> side;
+
+  template <class Ports, class At>
+  static SF_DEVICE Saved load(bool wanted, const Ports& ports, const At& output) {
+    return {load_if(wanted, ports.source, offset_in(ports.source, output)),
+            load_if(wanted, ports.side, offset_in(ports.side, output))};
+  }
+
+  template <class Ports>
+  SF_DEVICE Upstreams prepare(const Rule& rule, Wide<T> divisor, const PoolGeometry& geometry,
+                              const Ports& ports) const {
+    Upstreams upstreams;
+    SF_UNROLL
+    for (int i = 0; i < Lanes; ++i) {
+      upstreams[i] = rule.prepare(dy[i], side[i], divisor, plane_index(geometry, ports, i));
+    }
+    return upstreams;
+  }
+};
+
+/// One input's gradient while it is being summed.
+template <class Rule, int Lanes>
+struct GradientSum {
+  using T = typename Rule::Element;
+
+  Array<Wide<T>, Lanes> sum;
+  Pack<T, Lanes> x;
+
+  template <class Ports, class At>
+  static SF_DEVICE GradientSum start(bool exists, const Ports& ports, const At& input) {
+    if constexpr (Rule::reads_x)
+      return {{}, load_if(exists, ports.x, offset_in(ports.x, input))};
+    else
+      return {};
+  }
+
+  SF_DEVICE void add(const Rule& rule, const Array<typename Rule::Upstream, Lanes>& upstreams,
+                     i64 key) {
+    SF_UNROLL
+    for (int i = 0; i < Lanes; ++i) rule.add(sum[i], upstreams[i], key, widen(x[i]));
+  }
+
+  SF_DEVICE void add(const GradientSum& part) {
+    SF_UNROLL
+    for (int i = 0; i < Lanes; ++i) sum[i] += part.sum[i];
+  }
+};
+
+}  // namespace sf

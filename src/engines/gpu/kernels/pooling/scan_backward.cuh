@@ -1,0 +1,110 @@
+// Backward pooling with any windows: each input loops over the outputs whose windows hold it. An
+// item is a strip of inputs along the first axis.
+#pragma once
+
+#include "pooling/scan_forward.cuh"
+
+namespace sf {
+
+/// With Search, a max rule's winners are found again in x instead of being loaded.
+template <class Rule, bool Search, int LaneCount, class IndexType, int Rank>
+class ScanBackward {
+ public:
+  using T = typename Rule::Element;
+  using Side = Choose<Search, Unused, typename Rule::Side>;
+  using Index = IndexType;
+  static constexpr int lanes = LaneCount;
+  static constexpr int rank = Rank;
+  static constexpr bool is_backward = true;
+  static constexpr bool reads_x = Rule::reads_x || Search;
+
+  SF_DEVICE explicit ScanBackward(const PoolGeometry& geometry)
+      : geometry_{geometry}, rule_{geometry.p} {}
+
+  SF_DEVICE Range<Index> results(int axis, Range<Index> items) const {
+    const Index each = axis == 0 ? geometry_.strip : 1;
+    return {items.begin * each, least(items.end * each, Windows<Index>{geometry_, axis}.input())};
+  }
+  SF_DEVICE Range<Index> sources(int axis, Range<Index> items) const {
+    const Windows<Index> windows{geometry_, axis};
+    const Range<Index> inputs = results(axis, items);
+    return {windows.outputs_over(inputs.begin).begin, windows.outputs_over(inputs.end - 1).end};
+  }
+
+  template <class Ports>
+  SF_DEVICE void run(const Ports& ports, const Array<Index, Rank>& item) const {
+    const Windows<Index> outer{geometry_, 0};
+    const Range<Index> strip = results(0, {item[0], item[0] + 1});
+    Cover cover{item, {}};
+    SF_UNROLL
+    for (int axis = 1; axis < Rank; ++axis) {
+      cover.outputs[axis] = Windows<Index>{geometry_, axis}.outputs_over(item[axis]);
+    }
+    Pack<T, lanes> dx{};
+    SF_UNROLL_BY(1)
+    for (Index i = strip.begin; i < strip.end; ++i) {
+      const Range<Index> outputs = outer.outputs_over(i);
+      // Under the same windows as the last input, an average's gradient is the same too.
+      const bool repeats = Rule::is_uniform && outer.dilation() == 1 &&
+                           outputs.begin == cover.outputs[0].begin &&
+                           outputs.end == cover.outputs[0].end;
+      cover.input[0] = i;
+      cover.outputs[0] = outputs;
+      if (!repeats) {
+        Sum sum = Sum::start(true, ports, cover.input);
+        gather<0>(ports, cover, {}, 0, 1, sum);
+        dx = narrow<T>(sum.sum);
+      }
+      ports.result.store(offset_in(ports.result, cover.input), dx);
+    }
+  }
+
+ private:
+  using Sum = GradientSum<Rule, lanes>;
+  struct Cover {
+    Array<Index, Rank> input;
+    Array<Range<Index>, Rank> outputs;
+  };
+
+  /// `key` and `taps` gather the input's index in the window, and the window's size, axis by axis.
+  template <int Axis, class Ports>
+  SF_DEVICE void gather(const Ports& ports, const Cover& cover, Array<Index, Rank> output,
+                        Index key, Index taps, Sum& sum) const {
+    if constexpr (Axis == Rank) {
+      const auto divisor = pool_divisor<Wide<T>>(geometry_.divisor, taps);
+      sum.add(rule_, load(ports, output).prepare(rule_, divisor, geometry_, ports), key);
+    } else {
+      const Windows<Index> windows{geometry_, Axis};
+      const Index input = cover.input[Axis];
+      SF_UNROLL_BY(1)
+      for (Index o = cover.outputs[Axis].begin; o < cover.outputs[Axis].end; ++o) {
+        const Index tap = windows.tap_at(input, o);
+        if (tap < 0) continue;
+        output[Axis] = o;
+        gather<Axis + 1>(ports, cover, output,
+                         key + (geometry_.position_indices ? input : tap) * windows.index_step(),
+                         taps * windows.counted_taps(o), sum);
+      }
+    }
+  }
+
+  template <class Ports>
+  SF_DEVICE Saved<Rule, lanes> load(const Ports& ports, const Array<Index, Rank>& output) const {
+    if constexpr (Search) {
+      using Forward = ScanForward<MaxReducer<T, Index, Rule::reads_x>, Unused, lanes, Index, Rank>;
+      const auto state =
+          Forward{geometry_}.reduce(ports.x, output, Share<Index, Rank>::everything());
+      Saved<Rule, lanes> saved{ports.source.load(offset_in(ports.source, output)), {}};
+      SF_UNROLL
+      for (int i = 0; i < lanes; ++i) saved.side[i] = state[i].tap;
+      return saved;
+    } else {
+      return Saved<Rule, lanes>::load(true, ports, output);
+    }
+  }
+
+  const PoolGeometry& geometry_;
+  Rule rule_;
+};
+
+}  // namespace sf

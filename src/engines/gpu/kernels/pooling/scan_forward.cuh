@@ -1,0 +1,169 @@
+// Forward pooling with any windows: an item is one output, whose taps are looped over.
+#pragma once
+
+#include "pooling/ports.cuh"
+#include "pooling/reducers.cuh"
+
+namespace sf {
+
+/// Taps that are summed on their own before joining the total, so that long sums stay accurate.
+constexpr int summed_block = 64;
+
+/// The taps that one member of a team takes: first, first + step, ... along each axis.
+template <class Index, int Rank>
+struct Share {
+  Array<Index, Rank> first;
+  Array<Index, Rank> step;
+
+  static SF_DEVICE Share everything() {
+    Share share{};
+    SF_UNROLL
+    for (int axis = 0; axis < Rank; ++axis) share.step[axis] = 1;
+    return share;
+  }
+};
+
+template <class Reducer, class IndexElement, int LaneCount, class IndexType, int Rank>
+class ScanForward {
+ public:
+  using T = typename Reducer::Element;
+  using Side = IndexElement;
+  using Index = IndexType;
+  using Lanes = EachLane<Reducer, LaneCount>;
+  using State = typename Lanes::State;
+  using Output = Array<Index, Rank>;
+  static constexpr int lanes = LaneCount;
+  static constexpr int rank = Rank;
+  static constexpr bool is_backward = false;
+  static constexpr bool reads_x = false;
+
+  SF_DEVICE explicit ScanForward(const PoolGeometry& geometry)
+      : geometry_{geometry}, lanes_{geometry.p} {}
+
+  SF_DEVICE Range<Index> results(int /*axis*/, Range<Index> items) const { return items; }
+  SF_DEVICE Range<Index> sources(int axis, Range<Index> items) const {
+    const Windows<Index> windows{geometry_, axis};
+    return {windows.start(items.begin), windows.stop(least(items.end, windows.output()) - 1)};
+  }
+
+  template <class Ports>
+  SF_DEVICE void run(const Ports& ports, const Output& output) const {
+    write(ports, output, reduce(ports.source, output, Share<Index, Rank>::everything()));
+  }
+
+  SF_DEVICE const Lanes& lane_reducer() const { return lanes_; }
+  SF_DEVICE State nothing() const { return lanes_.begin(Lanes::padding(), -1); }
+
+  template <class View>
+  SF_DEVICE State reduce(const View& x, const Output& output,
+                         const Share<Index, Rank>& share) const {
+    Array<Walk, Rank> walks;
+    Index offset = 0;
+    Index tap = 0;
+    Index tap_step = 1;
+    bool is_empty = false;
+    SF_UNROLL
+    for (int axis = Rank - 1; axis >= 0; --axis) {
+      const Windows<Index> windows{geometry_, axis};
+      const Range<Index> taps = windows.taps(output[axis]);
+      const Index first = taps.begin + share.first[axis];
+      const Index step = share.step[axis];
+      walks[axis] = {taps.end - first, step, step * windows.dilation() * x.step(axis),
+                     step * tap_step};
+      offset += (windows.start(output[axis]) + first * windows.dilation()) * x.step(axis);
+      tap += first * tap_step;
+      tap_step *= windows.window();
+      is_empty |= first >= taps.end;
+    }
+    return is_empty ? nothing() : reduce_axis<0>(x, walks, offset, tap);
+  }
+
+  template <class Ports>
+  SF_DEVICE void write(const Ports& ports, const Output& output, const State& state) const {
+    if (ports.has_result) {
+      Index taps = 1;
+      SF_UNROLL
+      for (int axis = 0; axis < Rank; ++axis)
+        taps *= Windows<Index>{geometry_, axis}.counted_taps(output[axis]);
+      ports.result.store(offset_in(ports.result, output),
+                         lanes_.finish(state, pool_divisor<Wide<T>>(geometry_.divisor, taps)));
+    }
+    if constexpr (!same_type<Side, Unused>) {
+      Pack<Side, lanes> indices;
+      SF_UNROLL
+      for (int i = 0; i < lanes; ++i) {
+        const Index tap = Lanes::winner(state, i);
+        indices[i] = static_cast<Side>(most<Index>(tap, 0));
+        if constexpr (same_type<Side, i64>) {
+          if (!geometry_.position_indices) continue;
+          indices[i] =
+              tap < 0 ? -1 : plane_index(geometry_, ports, i) + position_index(output, tap);
+        }
+      }
+      ports.side.store(offset_in(ports.side, output), indices);
+    }
+  }
+
+ private:
+  /// Loads in flight along the innermost axis.
+  static constexpr int batch = 4;
+
+  /// The loop over one axis: `left` taps remain, of which every `step`th is ours.
+  struct Walk {
+    Index left, step, offset_step, tap_step;
+  };
+
+  template <int Axis, class View>
+  SF_DEVICE State reduce_axis(const View& x, const Array<Walk, Rank>& walks, Index offset,
+                              Index tap) const {
+    using Tap = typename Lanes::Tap;
+    constexpr int per_turn = Axis == Rank - 1 ? batch : 1;
+    const Walk& walk = walks[Axis];
+    // Numbered as the first tap, which then stands if nothing beats the padding.
+    State total = lanes_.begin(Lanes::padding(), static_cast<Tap>(tap));
+    for (Index left = walk.left; left > 0;) {
+      State block = Lanes::selects ? total : nothing();
+      const Index until = Lanes::selects ? 0 : most<Index>(left - summed_block * walk.step, 0);
+      SF_UNROLL_BY(1)
+      do {
+        if constexpr (Axis < Rank - 1) {
+          block = lanes_.combine(block, reduce_axis<Axis + 1>(x, walks, offset, tap));
+        } else {
+          Array<Pack<T, lanes>, batch> loaded;
+          SF_UNROLL
+          for (int i = 0; i < batch; ++i) {
+            const bool exists = i == 0 || i * walk.step < left;
+            loaded[i] = exists ? x.load(offset + i * walk.offset_step) : Lanes::padding();
+          }
+          SF_UNROLL
+          for (int i = 0; i < batch; ++i) {
+            block = lanes_.combine(
+                block, lanes_.begin(loaded[i], static_cast<Tap>(tap + i * walk.tap_step)));
+          }
+        }
+        left -= per_turn * walk.step;
+        offset += per_turn * walk.offset_step;
+        tap += per_turn * walk.tap_step;
+      } while (left > until);
+      total = Lanes::selects ? block : lanes_.combine(total, block);
+    }
+    return total;
+  }
+
+  SF_DEVICE Index position_index(const Output& output, Index tap) const {
+    Index index = 0;
+    SF_UNROLL
+    for (int axis = Rank - 1; axis >= 0; --axis) {
+      const Windows<Index> windows{geometry_, axis};
+      const Index along = axis == 0 ? tap : tap % windows.window();
+      index += (windows.start(output[axis]) + along * windows.dilation()) * windows.index_step();
+      tap /= windows.window();
+    }
+    return index;
+  }
+
+  const PoolGeometry& geometry_;
+  Lanes lanes_;
+};
+
+}  // namespace sf

@@ -1,0 +1,190 @@
+#include "engines/gpu/pooling/walkers.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "engines/gpu/knob.hpp"
+
+namespace sailfin::impl::gpu {
+namespace {
+
+// Beyond these, unrolled code takes seconds to compile and no longer fits the registers.
+constexpr int64_t longest_sliding_window = 32;
+constexpr int64_t longest_sliding_stride = 8;
+constexpr int64_t most_sliding_taps = 256;
+constexpr int64_t most_unshared_taps = 49;
+constexpr int64_t most_open_sums = 32;
+
+/// The outer, middle and inner axes of a sliding walker.
+struct SlideAxis {
+  int64_t window = 1;
+  int64_t stride = 1;
+  int64_t unroll = 1;
+
+  [[nodiscard]] int64_t reach() const { return (unroll - 1) * stride + window; }
+  [[nodiscard]] int64_t overlap() const { return ceil_div(window, stride); }
+  [[nodiscard]] bool is_unit() const { return window == 1 && stride == 1; }
+};
+struct SlideAxes {
+  SlideAxis outer, middle, inner;
+
+  explicit SlideAxes(const WindowAxes& axes)
+      : outer{axes[0].window, axes[0].stride},
+        middle{axes.size() == 3 ? SlideAxis{axes[1].window, axes[1].stride} : SlideAxis{}},
+        inner{axes.back().window, axes.back().stride} {}
+
+  [[nodiscard]] const SlideAxis& of(std::size_t axis, std::size_t rank) const {
+    return axis == 0 ? outer : axis == rank - 1 ? inner : middle;
+  }
+  [[nodiscard]] int64_t open_sums() const {
+    return std::max(outer.window, outer.stride) * middle.stride * inner.stride * inner.unroll;
+  }
+  [[nodiscard]] std::string types() const {
+    return text("sf::Axis<{}, {}, {}>, sf::Axis<{}, {}, 1>, sf::Axis<{}, {}, {}>", outer.window,
+                outer.stride, outer.unroll, middle.window, middle.stride, inner.window,
+                inner.stride, inner.unroll);
+  }
+};
+
+std::string_view index_type(WalkerLimits limits) { return limits.wide_indices ? "sf::i64" : "int"; }
+
+int64_t wide_bytes(DType type) { return std::max<int64_t>(size_of(type), 4); }
+
+/// Register bytes that one lane of a sliding state takes.
+int64_t sliding_state_bytes(const PoolTask& task) {
+  if (!task.selects()) return task.state_bytes(0);
+  const int64_t value = size_of(task.type) == 2 ? 2 : wide_bytes(task.type);
+  return value + (task.slots[sf::side_slot] ? std::min<int64_t>(value, 4) : 0);
+}
+
+int64_t lanes_that_fit(int64_t lanes, int64_t bytes_per_lane, const PoolTask& task) {
+  const int64_t budget = 4 * knob("REGS", 96);
+  // Two 16-bit lanes cost no more than one.
+  const int64_t fewest = std::min<int64_t>(lanes, size_of(task.type) == 2 ? 2 : 1);
+  while (lanes > fewest && lanes * bytes_per_lane > budget) lanes /= 2;
+  return lanes;
+}
+
+std::string_view why_not_sliding(const PoolTask& task) {
+  if (task.rank() > 3) return "there are more than three spatial axes";
+  if (task.searches()) return "there are no indices to read";
+  for (const WindowAxis& axis : task.axes) {
+    if (axis.adaptive) return "the windows are adaptive or global";
+    if (axis.dilation > 1 && axis.window > 1) return "the window is dilated";
+    if (axis.window > longest_sliding_window) return "the window is too large";
+    if (axis.stride > longest_sliding_stride) return "the stride is too large";
+    if (axis.has_empty_window()) return "a window holds only padding";
+  }
+  return task.window_taps() > most_sliding_taps ? "the window is too large" : "";
+}
+
+Walker slide_forward(const PoolTask& task, WalkerLimits limits, SlideAxes slide, bool is_flat) {
+  if (task.window_taps() > most_unshared_taps && slide.outer.overlap() < 3) {
+    return {.refusal = "the windows are large and share little"};
+  }
+  if (slide.inner.overlap() > 2) slide.inner.unroll = 2;
+  slide.inner.unroll = knob("UI", slide.inner.unroll);
+  const int64_t loads =
+      std::min(slide.outer.window, slide.outer.stride) * slide.middle.window * slide.inner.reach();
+  if (!is_flat) slide.outer.unroll = knob("UO", slide.outer.overlap() > 3 ? 4 : loads < 8 ? 2 : 1);
+
+  Walker walker;
+  const int64_t states = slide.outer.reach() * slide.inner.unroll + slide.inner.reach();
+  walker.lanes = lanes_that_fit(limits.lanes, states * sliding_state_bytes(task), task);
+  walker.type =
+      text("sf::SlideForward<{}, {}, {}, {}, {}, {}>", task.reducer("int"), task.side_type(),
+           walker.lanes, index_type(limits), task.rank(), slide.types());
+  for (std::size_t i = 0; i < task.rank(); ++i) {
+    const SlideAxis& axis = slide.of(i, task.rank());
+    walker.axes.push_back({.count = ceil_div(task.axes[i].output, axis.unroll),
+                           .results_each = axis.unroll,
+                           .sources_per = axis.unroll * axis.stride,
+                           .halo = axis.window - axis.stride});
+  }
+  // Tap numbers run on through a strip, and must fit 16 bits.
+  const int64_t slice_taps = slide.middle.window * slide.inner.window;
+  walker.longest_strip =
+      std::max<int64_t>((1 << 15) / (walker.axes[0].sources_per * slice_taps), 1);
+  return walker;
+}
+
+Walker slide_backward(const PoolTask& task, WalkerLimits limits, SlideAxes slide, bool is_flat) {
+  if (slide.open_sums() > most_open_sums) return {.refusal = "the windows are too large to hold"};
+  if (slide.inner.stride == 1 && slide.inner.window > 1 && 2 * slide.open_sums() <= most_open_sums)
+    slide.inner.unroll = 2;
+  slide.inner.unroll = knob("UI", slide.inner.unroll);
+  const int64_t loads = slide.middle.overlap() * (slide.inner.unroll + slide.inner.overlap() - 1);
+  if (!is_flat) slide.outer.unroll = knob("UO", loads <= 4 && task.window_taps() <= 9 ? 2 : 1);
+
+  Walker walker;
+  const int64_t sum_bytes =
+      wide_bytes(task.type) + (task.slots[sf::x_slot] ? size_of(task.type) : 0);
+  const auto& side = task.slots[sf::side_slot];
+  const int64_t load_bytes = size_of(task.type) + (side ? size_of(side->tensor.type) : 0);
+  walker.lanes = lanes_that_fit(
+      limits.lanes, slide.open_sums() * sum_bytes + loads * slide.outer.unroll * load_bytes, task);
+  walker.type = text("sf::SlideBackward<{}, {}, {}, {}, {}>", task.gradient_rule("int"),
+                     walker.lanes, index_type(limits), task.rank(), slide.types());
+  for (std::size_t i = 0; i < task.rank(); ++i) {
+    const SlideAxis& axis = slide.of(i, task.rank());
+    const int64_t cells = ceil_div(task.axes[i].input + task.axes[i].pad_before, axis.stride);
+    const int64_t each = i == 0 ? 1 : axis.unroll;
+    walker.axes.push_back({.count = ceil_div(cells, each),
+                           .results_each = each * axis.stride,
+                           .sources_per = each,
+                           .halo = axis.overlap() - 1});
+  }
+  walker.wanted_strip = slide.outer.unroll;
+  walker.longest_strip = 1 << 12;
+  return walker;
+}
+
+AxisSteps scan_steps(const WindowAxis& axis, bool is_backward) {
+  if (axis.adaptive && is_backward) return {axis.input, 1, axis.output, axis.input, 1};
+  if (axis.adaptive) return {axis.output, 1, axis.input, axis.output, 1};
+  if (is_backward) return {axis.input, 1, 1, axis.stride, ceil_div(axis.span() - 1, axis.stride)};
+  return {axis.output, 1, axis.stride, 1, axis.span() - axis.stride};
+}
+
+}  // namespace
+
+Walker sliding_walker(PoolTask& task, WalkerLimits limits) {
+  if (const auto refusal = why_not_sliding(task); !refusal.empty()) return {.refusal = refusal};
+  // Threads spread along the axis that is contiguous, and walk down the one that is not.
+  const bool is_flat = task.rank() == 1 && !task.has_channels_inside();
+  if (task.rank() == 1) task.insert_unit_axis(is_flat ? 0 : 1);
+  Walker walker = (task.is_backward ? slide_backward : slide_forward)(
+      task, limits, SlideAxes{task.axes}, is_flat);
+  if (!walker.refusal.empty()) return walker;
+  const auto to_hide_halo = static_cast<int64_t>(
+      std::ceil(static_cast<double>(knob("HALO", 8)) * walker.axes[0].halo_steps()));
+  walker.wanted_strip = std::min(std::max(walker.wanted_strip * knob("STRIP", 1), to_hide_halo),
+                                 walker.longest_strip);
+  return walker;
+}
+
+Walker scanning_walker(PoolTask& task, WalkerLimits limits) {
+  Walker walker;
+  const std::string_view index = index_type(limits);
+  if (task.is_backward) {
+    walker.lanes = limits.lanes;
+    walker.type = text("sf::ScanBackward<{}, {}, {}, {}, {}>", task.gradient_rule(index),
+                       task.searches(), walker.lanes, index, task.rank());
+    // A lone contiguous axis has threads spread along it instead.
+    const bool is_flat = task.rank() == 1 && !task.has_channels_inside();
+    walker.wanted_strip = is_flat ? 1 : 8 * knob("STRIP", 1);
+    walker.longest_strip = is_flat ? 1 : 1 << 12;
+  } else {
+    const auto states = static_cast<int64_t>(2 * task.rank() + 2);
+    const int64_t lane_bytes = task.state_bytes(limits.wide_indices ? 8 : 4);
+    walker.lanes = lanes_that_fit(limits.lanes, states * lane_bytes, task);
+    walker.state_bytes = walker.lanes * lane_bytes;
+    walker.type = text("sf::ScanForward<{}, {}, {}, {}, {}>", task.reducer(index), task.side_type(),
+                       walker.lanes, index, task.rank());
+  }
+  for (const WindowAxis& axis : task.axes)
+    walker.axes.push_back(scan_steps(axis, task.is_backward));
+  return walker;
+}
+
+}  // namespace sailfin::impl::gpu

@@ -1,0 +1,54 @@
+// The host's picture of a walker: what one thread does, and which template does it.
+#pragma once
+
+#include <string>
+
+#include "engines/gpu/pooling/task.hpp"
+
+namespace sailfin::impl::gpu {
+
+/// Work along one axis comes in steps. An item is one step, or on the first axis a strip of them.
+struct AxisSteps {
+  int64_t count = 1;
+  int64_t results_each = 1;
+  /// n steps read at most ceil(n * sources_per / per_steps) + halo sources.
+  int64_t sources_per = 1;
+  int64_t per_steps = 1;
+  int64_t halo = 0;
+
+  [[nodiscard]] int64_t sources(int64_t steps) const {
+    return ceil_div(steps * sources_per, per_steps) + halo;
+  }
+  /// Steps' worth of sources that a strip or tile reads twice.
+  [[nodiscard]] double halo_steps() const {
+    return static_cast<double>(std::max<int64_t>(halo, 0) * per_steps) /
+           static_cast<double>(sources_per);
+  }
+};
+
+struct Walker {
+  std::string_view refusal{};
+  std::string type{};
+  int64_t lanes = 1;
+  int64_t state_bytes = 0;  ///< Of a scan forward, for all lanes.
+  InlineVector<AxisSteps, max_spatial_axes> axes{};
+  /// Steps in a strip that pay for an item's set-up, and the most that it can take.
+  int64_t wanted_strip = 1;
+  int64_t longest_strip = 1;
+};
+
+struct WalkerLimits {
+  int64_t lanes;  ///< The most that the tensors allow.
+  bool wide_indices;
+  bool is_staged;
+};
+
+/// For small windows with no dilation. It takes two or three axes, so may add one to the task.
+Walker sliding_walker(PoolTask& task, WalkerLimits limits);
+
+/// For any windows.
+Walker scanning_walker(PoolTask& task, WalkerLimits limits);
+
+using MakeWalker = Walker (*)(PoolTask&, WalkerLimits);
+
+}  // namespace sailfin::impl::gpu

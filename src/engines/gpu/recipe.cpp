@@ -1,0 +1,72 @@
+#include "engines/gpu/recipe.hpp"
+
+#include <array>
+#include <bit>
+#include <cstring>
+#include <memory>
+
+#include "engines/gpu/sources.hpp"
+
+namespace sailfin::impl::gpu {
+namespace {
+
+void* resolve(Address address, const RunArguments& run) {
+  if (address.port == Address::nowhere) return nullptr;
+  void* base = address.port == Address::workspace
+                   ? run.workspace
+                   : run.ports[static_cast<std::size_t>(address.port)];
+  return static_cast<std::byte*>(base) + address.offset;
+}
+
+void launch(Gpu& gpu, GpuKernel kernel, const Launch& launch, const RunArguments& run) {
+  // NOLINTNEXTLINE(*-member-init): only the part that is copied in is used.
+  alignas(std::max_align_t) std::array<std::byte, max_argument_bytes> arguments;
+  std::memcpy(arguments.data(), launch.arguments.data(), launch.arguments.size());
+  for (std::size_t i = 0; i < launch.addresses.size(); ++i) {
+    const void* pointer = resolve(launch.addresses[i], run);
+    std::memcpy(&arguments[i * sizeof pointer], static_cast<const void*>(&pointer), sizeof pointer);
+  }
+  gpu.launch(kernel, launch.shape, std::span{arguments}.first(launch.arguments.size()), run.stream);
+}
+
+}  // namespace
+
+Offer offer_recipe(Recipe recipe, const Problem& problem, Guarantees guarantees) {
+  if (!recipe.refusal.empty()) return refuse(recipe.refusal);
+  Candidate candidate{std::move(recipe.variant), recipe.workspace_bytes, std::move(guarantees)};
+  for (Launch& each : recipe.launches) {
+    candidate.gpu_kernels.push_back({kernel_sources(), each.file, std::move(each.instantiation)});
+  }
+  candidate.build = [gpu = problem.device.gpu.get(), launches = std::move(recipe.launches)](
+                        std::span<const GpuKernel> loaded) mutable -> Executable {
+    return [gpu, launches = std::move(launches),
+            kernels = std::vector(loaded.begin(), loaded.end())](const RunArguments& run) {
+      for (std::size_t i = 0; i < launches.size(); ++i) launch(*gpu, kernels[i], launches[i], run);
+    };
+  };
+  return propose(std::move(candidate));
+}
+
+LaunchShape launch_shape(int64_t blocks, int64_t threads, int64_t shared_bytes) {
+  if (blocks > max_blocks) {
+    fail(Status::not_supported, "it needs {} blocks, and a grid holds {}", blocks, max_blocks);
+  }
+  return {static_cast<std::uint32_t>(blocks), static_cast<std::uint32_t>(threads),
+          static_cast<std::uint32_t>(shared_bytes)};
+}
+
+sf::Divider divider(int64_t value) {
+  if (value > INT32_MAX) return {value, 0, 0};
+  const auto by = static_cast<std::uint64_t>(value);
+  const auto shift = static_cast<unsigned>(std::bit_width(by - 1));
+  const std::uint64_t multiplier = (((std::uint64_t{1} << shift) - by) << 32U) / by + 1;
+  return {value, static_cast<sf::u32>(multiplier), shift};
+}
+
+std::string_view kernel_type(DType type) {
+  constexpr auto names = std::to_array<std::string_view>(
+      {"sf::f16", "sf::bf16", "float", "double", "sf::i8", "sf::u8", "sf::i32", "sf::i64"});
+  return names.at(static_cast<std::size_t>(type));
+}
+
+}  // namespace sailfin::impl::gpu

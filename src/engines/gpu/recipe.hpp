@@ -1,0 +1,65 @@
+// A list of launches, worked out while planning so that a run only fills in pointers.
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <vector>
+
+#include "engines/engine.hpp"
+#include "engines/gpu/kernels/scalars.hpp"
+
+namespace sailfin::impl::gpu {
+
+inline constexpr int64_t max_blocks = INT32_MAX;
+inline constexpr std::size_t max_argument_bytes = 2048;
+
+/// Where a run finds a pointer.
+struct Address {
+  static constexpr int nowhere = -1;
+  static constexpr int workspace = -2;
+
+  int port = nowhere;
+  int64_t offset = 0;  ///< In bytes.
+};
+
+/// A kernel's arguments start with its pointers; these fill them in order.
+using Addresses = InlineVector<Address, max_ports>;
+
+struct Launch {
+  std::string_view file;
+  std::string instantiation;
+  LaunchShape shape;
+  std::vector<std::byte> arguments;
+  Addresses addresses;
+};
+
+struct Recipe {
+  std::string variant{};
+  int64_t workspace_bytes = 0;
+  std::vector<Launch> launches{};
+  std::string_view refusal{};  ///< Static text; if set, there is nothing else.
+};
+
+inline Recipe no_recipe(std::string_view refusal) { return {.refusal = refusal}; }
+
+Offer offer_recipe(Recipe recipe, const Problem& problem, Guarantees guarantees);
+
+template <class Arguments>
+std::vector<std::byte> argument_bytes(const Arguments& arguments) {
+  static_assert(std::is_trivially_copyable_v<Arguments> && sizeof arguments <= max_argument_bytes);
+  const auto bytes = std::as_bytes(std::span{&arguments, 1});
+  return {bytes.begin(), bytes.end()};
+}
+
+LaunchShape launch_shape(int64_t blocks, int64_t threads, int64_t shared_bytes = 0);
+
+/// Its constants are valid only for a value below 2^31.
+sf::Divider divider(int64_t value);
+
+/// As kernels spell it.
+std::string_view kernel_type(DType type);
+
+}  // namespace sailfin::impl::gpu

@@ -1,0 +1,8 @@
+sailfin_test_library(sailfin_gpu_suites pooling_suite.cpp)
+target_link_libraries(sailfin_gpu_suites PUBLIC sailfin_test_cases)
+
+sailfin_emulation_test(gpu_emulation_test pooling_emulation_test.cpp)
+target_link_libraries(gpu_emulation_test PRIVATE sailfin_gpu_suites)
+
+sailfin_test(gpu_device_test pooling_device_test.cpp)
+target_link_libraries(gpu_device_test PRIVATE sailfin_gpu_suites)
