@@ -32,7 +32,8 @@ Plan::Plan(std::shared_ptr<const Graph> graph, Device device, PlanOptions option
   for (const auto& operation : graph_->operations()) {
     if (operation->writes_nothing()) continue;
     auto [kernel, candidate] = select_kernel({*operation, device_}, options_);
-    if (log_enabled()) log_line(text("{} -> {}", operation->describe(), kernel.name));
+    if (log_enabled() && !options_.dry_run)
+      log_line(text("{} -> {}", operation->describe(), kernel.name));
     scratch_bytes = std::max(scratch_bytes, candidate.workspace_bytes);
     steps_.push_back({bindings_.add_step(*operation), {}});
     kernels_.push_back(std::move(kernel));
