@@ -34,7 +34,7 @@ function(sailfin_is_onednn_3 result folder)
   endif()
 endfunction()
 find_path(SAILFIN_ONEDNN_INCLUDE_DIR oneapi/dnnl/dnnl_version.h
-  HINTS ENV DNNLROOT ENV CONDA_PREFIX ${PROJECT_SOURCE_DIR}/.venv PATH_SUFFIXES include
+  HINTS ENV DNNLROOT ENV CONDA_PREFIX ${PROJECT_SOURCE_DIR}/.env PATH_SUFFIXES include
   VALIDATOR sailfin_is_onednn_3)
 if(SAILFIN_ONEDNN_INCLUDE_DIR)
   message(STATUS "oneDNN 3 is in ${SAILFIN_ONEDNN_INCLUDE_DIR}")

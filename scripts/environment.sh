@@ -36,8 +36,8 @@ venv_install() {
 
 make_python_environment() {
   if conda_program >/dev/null && [[ ! -f $environment/pyvenv.cfg ]]; then
-    local pytorch=pytorch-cpu
-    nvidia-smi >/dev/null 2>&1 && pytorch=pytorch-gpu
+    local pytorch="pytorch-cpu"
+    nvidia-smi >/dev/null 2>&1 && pytorch="pytorch-gpu"
     once "$environment" conda_install "$environment" python=3.12 "$pytorch$pytorch_versions" \
       'onednn=3.*=omp*' "${python_packages[@]}"
   else

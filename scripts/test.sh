@@ -24,6 +24,6 @@ if [[ $with_python == OFF ]]; then
   exit 1
 fi
 # With the test preset's flags, so that ccache has every object already.
-"$python" -m pip install --quiet --no-build-isolation --no-deps --force-reinstall . \
-  -Cbuild-dir=build/wheel -Ccmake.define.SAILFIN_WARNINGS_AS_ERRORS=ON
+"$python" -m pip install --quiet --no-build-isolation --no-deps --force-reinstall \
+  --root-user-action=ignore -Cbuild-dir=build/wheel -Ccmake.define.SAILFIN_WARNINGS_AS_ERRORS=ON .
 "$python" -m pytest --quiet

@@ -60,8 +60,9 @@ def test_values_gradients_and_formats(device, family, args, kwargs, axes, layout
         lambda y: torch.randn_like(y).contiguous(),
         lambda y: channels_last(torch.randn_like(y)),
         lambda y: y.new_full((), 3).expand_as(y),
+        lambda y: torch.cat([y.detach(), torch.randn_like(y)], 1)[:, y.shape[1] :],
     ],
-    ids=["contiguous", "channels last", "broadcast"],
+    ids=["contiguous", "channels last", "broadcast", "sliced"],
 )
 @each_call
 def test_any_layout_of_dy(device, family, args, kwargs, make_dy, layout):

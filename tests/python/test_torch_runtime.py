@@ -87,18 +87,23 @@ def test_inference_mode(device):
         assert_same(network(sf, x), network(F, x))
 
 
-def test_odd_layouts_reach_tuned_kernels(device):
+def test_odd_layouts_get_the_kernels_of_packed_ones(device):
     script = f"""
 import torch
 from sailfin.torch import functional as sf
-x = torch.randn(2, 32, 40, 40, device="{device}", requires_grad=True)
-sf.max_pool2d(x[:, :, ::2, ::2], 3, 2, 1).sum().backward()
-y = sf.avg_pool2d(x.contiguous(memory_format=torch.channels_last), 2)
-y.backward(torch.ones(y.shape, device=y.device))
+def step(x, dy):
+    sf.max_pool2d(x.requires_grad_(), 3, 2, 1).backward(dy)
+def zeros(*shape):
+    return torch.zeros(shape, device="{device}")
+step(zeros(2, 32, 40, 40), zeros(2, 32, 20, 20))
+step(zeros(2, 32, 80, 80)[:, :, ::2, ::2], zeros(1).expand(2, 32, 20, 20))
+step(zeros(2, 32, 40, 40).mT, zeros(2, 20, 20, 32).movedim(3, 1))
+step(zeros(2, 32, 48, 48)[:, :, :40, :40], zeros(2, 64, 20, 20)[:, 32:])
 """
     kernels = logged_kernels(run_python("-c", script, SAILFIN_LOG="1").stderr)
-    assert len(kernels) == 4
-    assert not [name for name in kernels if "general" in name]
+    families = [name.partition("<")[0] for name in kernels]
+    assert families == families[:2] * 4
+    assert not [name for name in families if "general" in name]
 
 
 def test_backward_is_planned_only_when_it_runs():

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from sailfin import _core, _library
-from sailfin._graph import Definition, Dims, Layout, Program, build
+from sailfin._graph import Definition, Dims, Layout, build
 from sailfin.torch._dispatch import UnservedError
 from sailfin.torch._internals import EXTENSION_LIBRARY
 from sailfin.torch._layouts import DTYPES, same_order
@@ -27,6 +27,19 @@ class Operand(NamedTuple):
     def differs(self) -> bool:
         return not same_order(self.outside, self.inside)
 
+    @property
+    def has_contiguous_rows(self) -> bool:
+        """Whether the axis that is innermost inside has a stride of 1 outside too."""
+        axes = zip(self.inside.shape, self.inside.strides, self.outside.strides, strict=True)
+        return all(outside == 1 for extent, inside, outside in axes if inside == 1 and extent > 1)
+
+    @property
+    def in_place(self) -> Layout:
+        # The stride of an axis of extent 1 is arbitrary; the inside layout's never misleads.
+        if self.differs:
+            return self.outside
+        return self.inside._replace(alignment=self.outside.alignment)
+
 
 def plan_launch(
     device: torch.device,
@@ -39,16 +52,15 @@ def plan_launch(
     """`define` gives its outputs their inside layouts. Tensors are copied only if that pays."""
     handle = _handle(device)
     first_axis = 0 if batched else 1
-    # The strides of an axis of extent 1 are arbitrary; the inside layout's are never misleading.
-    layouts = {
-        name: each.outside
-        if each.differs
-        else each.inside._replace(alignment=each.outside.alignment)
-        for name, each in inputs.items()
-    }
+    layouts = {name: each.in_place for name, each in inputs.items()}
     copied = {name: each.inside for name, each in inputs.items() if each.differs}
-    if copied and not _is_general(build(handle, define, layouts, dry_run=True)):
-        copied = {}
+    # A slice is read where it lies, unless that would cost it the kernel that a copy would get.
+    slices = {name for name in copied if inputs[name].has_contiguous_rows}
+    others = {name: copied[name] for name in copied.keys() - slices}
+    if slices and _families(handle, define, layouts | others) == _families(
+        handle, define, layouts | copied
+    ):
+        copied = others
     program = build(handle, define, layouts | copied)
 
     allocations = []
@@ -71,9 +83,9 @@ def plan_launch(
     return launch_with_copies
 
 
-def _is_general(program: Program) -> bool:
-    """A copy and a tuned kernel together are faster than the kernel that takes any strides."""
-    return any("general" in name for name in program.plan.kernels)
+def _families(handle: _core.Handle, define: Definition, inputs: Mapping[str, Layout]) -> list[str]:
+    kernels = build(handle, define, inputs, dry_run=True).plan.kernels
+    return [name.partition("<")[0] for name in kernels]
 
 
 def _restrided(tensor: Tensor, strides: Dims | None) -> Tensor:
