@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <initializer_list>
@@ -113,6 +114,35 @@ const Pass<Ports>& planned(const std::optional<Pass<Ports>>& pass, const char* d
   if (!pass) throw Error{Status::not_initialized, std::string{direction} + " was not planned"};
   return *pass;
 }
+
+/// What the plan of one operation offers besides running.
+template <std::size_t ForwardPorts, std::size_t BackwardPorts>
+class TwoPasses {
+ public:
+  /// Enough for either direction.
+  [[nodiscard]] std::size_t workspace_bytes() const {
+    return std::max(forward_ ? forward_->plan.workspace_bytes() : 0,
+                    backward_ ? backward_->plan.workspace_bytes() : 0);
+  }
+
+  /// For each direction's kernels, guarantees and explanation.
+  [[nodiscard]] const Plan& forward_plan() const { return forward_pass().plan; }
+  [[nodiscard]] const Plan& backward_plan() const { return backward_pass().plan; }
+
+ protected:
+  void set_forward(Plan plan, const std::array<std::optional<Tensor>, ForwardPorts>& tensors) {
+    forward_.emplace(std::move(plan), tensors);
+  }
+  void set_backward(Plan plan, const std::array<std::optional<Tensor>, BackwardPorts>& tensors) {
+    backward_.emplace(std::move(plan), tensors);
+  }
+  [[nodiscard]] const auto& forward_pass() const { return planned(forward_, "forward"); }
+  [[nodiscard]] const auto& backward_pass() const { return planned(backward_, "backward"); }
+
+ private:
+  std::optional<Pass<ForwardPorts>> forward_;
+  std::optional<Pass<BackwardPorts>> backward_;
+};
 
 }  // namespace detail
 }  // namespace sailfin

@@ -1,8 +1,6 @@
 // Max, average and Lp pooling: as nodes of a graph, and as a plan of its own.
 #pragma once
 
-#include <algorithm>
-#include <array>
 #include <optional>
 #include <string>
 
@@ -99,7 +97,7 @@ inline Tensor pool_backward(Graph& graph, const Tensor& dy, const PoolingSaved& 
 }
 
 /// One pooling problem, checked and ready to run in either direction.
-class PoolingPlan {
+class PoolingPlan : public detail::TwoPasses<3, 5> {
  public:
   struct Options {
     Passes passes = Passes::both;  ///< Integer tensors have only forward.
@@ -131,8 +129,7 @@ class PoolingPlan {
     y_ = graph.output(y).desc();
     if (indices) indices_ = graph.output(*indices).desc();
     if (options.passes != Passes::backward) {
-      forward_.emplace(graph.build(handle, options.plan),
-                       std::array<std::optional<Tensor>, 3>{input, y, indices});
+      set_forward(graph.build(handle, options.plan), {input, y, indices});
     }
     if (options.passes != Passes::forward && x.type <= DType::f64) {
       plan_backward(handle, x, pooling, options);
@@ -140,30 +137,15 @@ class PoolingPlan {
   }
 
   void forward(const Forward& data, Workspace workspace = {}, Stream stream = nullptr) const {
-    detail::planned(forward_, "forward").run({data.x, data.y, data.indices}, workspace, stream);
+    forward_pass().run({data.x, data.y, data.indices}, workspace, stream);
   }
   void backward(const Backward& data, Workspace workspace = {}, Stream stream = nullptr) const {
-    detail::planned(backward_, "backward")
-        .run({data.x, data.y, data.indices, data.dy, data.dx}, workspace, stream);
+    backward_pass().run({data.x, data.y, data.indices, data.dy, data.dx}, workspace, stream);
   }
 
   [[nodiscard]] const TensorDesc& y() const { return y_; }
   [[nodiscard]] const std::optional<TensorDesc>& indices() const { return indices_; }
   [[nodiscard]] const std::optional<TensorDesc>& dx() const { return dx_; }
-
-  /// Enough for either direction.
-  [[nodiscard]] std::size_t workspace_bytes() const {
-    return std::max(forward_ ? forward_->plan.workspace_bytes() : 0,
-                    backward_ ? backward_->plan.workspace_bytes() : 0);
-  }
-
-  /// For each direction's kernels, guarantees and explanation.
-  [[nodiscard]] const Plan& forward_plan() const {
-    return detail::planned(forward_, "forward").plan;
-  }
-  [[nodiscard]] const Plan& backward_plan() const {
-    return detail::planned(backward_, "backward").plan;
-  }
 
  private:
   void plan_backward(const Handle& handle, const TensorDesc& x, const Pooling& pooling,
@@ -179,16 +161,12 @@ class PoolingPlan {
     const Tensor dy = graph.input("dy", options.layouts.dy.value_or(y_));
     dx_ = options.layouts.dx ? *options.layouts.dx : x.packed();
     const Tensor dx = graph.output(pool_backward(graph, dy, saved, pooling, dx_));
-    backward_.emplace(
-        graph.build(handle, options.plan),
-        std::array<std::optional<Tensor>, 5>{saved.x, saved.y, saved.indices, dy, dx});
+    set_backward(graph.build(handle, options.plan), {saved.x, saved.y, saved.indices, dy, dx});
   }
 
   TensorDesc y_;
   std::optional<TensorDesc> indices_;
   std::optional<TensorDesc> dx_;
-  std::optional<detail::Pass<3>> forward_;
-  std::optional<detail::Pass<5>> backward_;
 };
 
 }  // namespace sailfin

@@ -95,7 +95,11 @@ enum {
   SAILFIN_KERNEL = 5, /* read from a plan; cannot be created */
 
   SAILFIN_POOLING_FORWARD = 100,
-  SAILFIN_POOLING_BACKWARD = 101
+  SAILFIN_POOLING_BACKWARD = 101,
+  SAILFIN_FRACTIONAL_POOLING_FORWARD = 120,
+  SAILFIN_FRACTIONAL_POOLING_BACKWARD = 121,
+  SAILFIN_UNPOOLING_FORWARD = 130,
+  SAILFIN_UNPOOLING_BACKWARD = 131
 };
 
 typedef int32_t sailfin_value_type;
@@ -173,7 +177,33 @@ enum {
   SAILFIN_POOLING_COUNT_PADS = 1013,       /* flag; average: pads count in the divisor */
   SAILFIN_POOLING_DIVISOR = 1014,          /* average: a fixed divisor, not zero */
   SAILFIN_POOLING_P = 1015,                /* double; Lp: above 0, or infinity; default 2 */
-  SAILFIN_POOLING_INDEX_KIND = 1016        /* SAILFIN_INDEX_*; default compact */
+  SAILFIN_POOLING_INDEX_KIND = 1016,       /* SAILFIN_INDEX_*; default compact */
+
+  /* Fractional max pooling takes WINDOW_EXTENTS and OUTPUT_EXTENTS. SAMPLES is [N, C, spatial axes]
+   * of any floating-point type, in [0, 1). Forward reads X and SAMPLES, and writes Y, and INDICES
+   * if set. Backward reads DY, SAMPLES and INDICES, and writes DX. */
+  SAILFIN_FRACTIONAL_POOLING_X = 1200, /* descriptor, as are the next five */
+  SAILFIN_FRACTIONAL_POOLING_SAMPLES = 1201,
+  SAILFIN_FRACTIONAL_POOLING_Y = 1202,
+  SAILFIN_FRACTIONAL_POOLING_INDICES = 1203,
+  SAILFIN_FRACTIONAL_POOLING_DY = 1204,
+  SAILFIN_FRACTIONAL_POOLING_DX = 1205,
+  SAILFIN_FRACTIONAL_POOLING_OUTPUT_EXTENTS = 1210, /* []; spatial */
+  SAILFIN_FRACTIONAL_POOLING_INDEX_KIND = 1211,     /* SAILFIN_INDEX_*; default compact */
+  /* The type that windows are placed in; default f64 for f64 samples, else f32. */
+  SAILFIN_FRACTIONAL_POOLING_PLACEMENT_TYPE = 1212,
+
+  /* Max unpooling. Forward reads X and INDICES, writes Y, and takes either OUTPUT_EXTENTS or the
+   * pooling's WINDOW_EXTENTS, STRIDES and PADS. Backward reads DY and INDICES, and writes DX. */
+  SAILFIN_UNPOOLING_X = 1300, /* descriptor, as are the next four */
+  SAILFIN_UNPOOLING_INDICES = 1301,
+  SAILFIN_UNPOOLING_Y = 1302,
+  SAILFIN_UNPOOLING_DY = 1303,
+  SAILFIN_UNPOOLING_DX = 1304,
+  SAILFIN_UNPOOLING_OUTPUT_EXTENTS = 1310, /* []; spatial */
+  SAILFIN_UNPOOLING_INDEX_KIND = 1311,     /* SAILFIN_INDEX_PYTORCH (the default) or _ONNX */
+  /* Flag: the CPU skips an index that is out of range, as a GPU always does, and does not fail. */
+  SAILFIN_UNPOOLING_SKIP_BAD_INDICES = 1312
 };
 
 SAILFIN_API sailfin_status sailfin_create(sailfin_kind kind, sailfin_descriptor* descriptor);

@@ -6,23 +6,6 @@
 namespace sailfin::impl {
 namespace {
 
-void check_list(const char* name, const Dims& values, std::size_t axes, int64_t least) {
-  if (values.size() != axes) {
-    reject("{} {} has {} values, but the input has {} spatial axes", name, list_text(values),
-           values.size(), axes);
-  }
-  if (*std::min_element(values.begin(), values.end()) < least) {
-    reject("{} is {}; each value must be at least {}", name, list_text(values), least);
-  }
-}
-
-const Dims* optional_list(const Attributes& attributes, sailfin_attribute id, const char* name,
-                          std::size_t axes, int64_t least) {
-  const Dims* values = attributes.dims(id);
-  if (values != nullptr) check_list(name, *values, axes, least);
-  return values;
-}
-
 bool any_nonzero(const Dims* values) {
   return values != nullptr && std::any_of(values->begin(), values->end(), std::identity{});
 }
@@ -53,6 +36,29 @@ int64_t output_extent(const WindowAxis& axis, bool ceil_mode) {
 }
 
 }  // namespace
+
+void check_list(const char* name, const Dims& values, std::size_t axes, int64_t least) {
+  if (values.size() != axes) {
+    reject("{} {} has {} values, but the input has {} spatial axes", name, list_text(values),
+           values.size(), axes);
+  }
+  if (*std::min_element(values.begin(), values.end()) < least) {
+    reject("{} is {}; each value must be at least {}", name, list_text(values), least);
+  }
+}
+
+const Dims* optional_list(const Attributes& attributes, sailfin_attribute id, const char* name,
+                          std::size_t axes, int64_t least) {
+  const Dims* values = attributes.dims(id);
+  if (values != nullptr) check_list(name, *values, axes, least);
+  return values;
+}
+
+int64_t count_taps(const WindowAxes& axes) {
+  int64_t taps = 1;
+  for (const WindowAxis& axis : axes) taps = checked_multiply(taps, axis.window, "the window");
+  return taps;
+}
 
 bool WindowAxis::has_empty_window() const {
   // Only a dilation wider than the input can step over it from an inner window.

@@ -81,4 +81,13 @@ WindowAxes sliding_axes(std::span<const int64_t> input, const Dims& window,
 
 WindowAxes adaptive_axes(std::span<const int64_t> input, const Dims& output);
 
+/// Taps in a whole window, pads included.
+int64_t count_taps(const WindowAxes& axes);
+
+/// Rejects a list that lacks one value for each spatial axis, or has one below `least`.
+void check_list(const char* name, const Dims& values, std::size_t axes, int64_t least);
+/// Null if it is not set.
+const Dims* optional_list(const Attributes& attributes, sailfin_attribute id, const char* name,
+                          std::size_t axes, int64_t least);
+
 }  // namespace sailfin::impl

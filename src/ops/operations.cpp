@@ -1,6 +1,8 @@
 #include "ops/operations.hpp"
 
+#include "ops/fractional_pooling.hpp"
 #include "ops/pooling.hpp"
+#include "ops/unpooling.hpp"
 
 namespace sailfin::impl {
 
@@ -8,6 +10,10 @@ const OperationSpec* find_operation(sailfin_kind kind) {
   for (const OperationSpec* spec : {
            &pooling_forward_spec,
            &pooling_backward_spec,
+           &fractional_pooling_forward_spec,
+           &fractional_pooling_backward_spec,
+           &unpooling_forward_spec,
+           &unpooling_backward_spec,
        }) {
     if (spec->kind == kind) return spec;
   }

@@ -8,8 +8,6 @@ namespace sailfin::impl {
 namespace {
 
 constexpr auto mode_names = std::to_array<std::string_view>({"max", "average", "lp"});
-constexpr auto index_kind_names =
-    std::to_array<std::string_view>({"compact", "pytorch", "onnx", "onnx_column_major"});
 
 constexpr auto attribute_table = std::to_array<AttributeSpec>({
     {SAILFIN_OPERATION_NAME, "name", ValueForm::text},
@@ -61,6 +59,48 @@ DType compact_index_type(int64_t window_taps) {
   return window_taps <= std::numeric_limits<std::int32_t>::max() ? DType::i32 : DType::i64;
 }
 
+DType index_type(const WindowAxes& axes, IndexKind kind) {
+  const DType compact = compact_index_type(count_taps(axes));
+  return kind == IndexKind::compact ? compact : DType::i64;
+}
+
+Dims steps_of_indices(const WindowAxes& axes, IndexKind kind) {
+  Dims steps;
+  for (const WindowAxis& axis : axes) {
+    steps.push_back(kind == IndexKind::compact ? axis.window : axis.input);
+  }
+  int64_t step = 1;
+  for (std::size_t i = 0; i < axes.size(); ++i) {
+    int64_t& slot = steps[kind == IndexKind::onnx_column_major ? i : axes.size() - 1 - i];
+    const int64_t extent = std::exchange(slot, step);
+    step *= extent;
+  }
+  steps.push_back(kind >= IndexKind::onnx ? step : 0);
+  return steps;
+}
+
+void check_planes(const Tensor& tensor, std::string_view port) {
+  if (tensor.rank() < 3 || tensor.rank() > 2 + max_spatial_axes) {
+    reject("{} has rank {}; expected N, C and 1 to {} spatial axes", port, tensor.rank(),
+           max_spatial_axes);
+  }
+  if (std::find(tensor.extents.begin() + 1, tensor.extents.end(), 0) != tensor.extents.end()) {
+    reject("{} has extents {}; only the batch may be empty", port, list_text(tensor.extents));
+  }
+}
+
+void check_floating(const Tensor& tensor, std::string_view port) {
+  if (!is_floating(tensor.type)) {
+    fail(Status::not_supported, "{} has type {}; expected a float", port, name(tensor.type));
+  }
+}
+
+Dims pooled_extents(const Tensor& input, const WindowAxes& axes) {
+  Dims extents{input.extents[0], input.extents[1]};
+  for (const WindowAxis& axis : axes) extents.push_back(axis.output);
+  return extents;
+}
+
 Pooling::Pooling(Operation&& unchecked)
     : Operation{std::move(unchecked)},
       mode{attributes().choice<PoolMode>(SAILFIN_POOLING_MODE)},
@@ -79,13 +119,7 @@ void Pooling::check_input() const {
   const Tensor& input = wide();
   const char* port = is_backward() ? "dx" : "x";
   if (input.inferred) reject("dx needs a type and extents when x is not set");
-  if (input.rank() < 3 || input.rank() > 2 + max_spatial_axes) {
-    reject("{} has rank {}; expected N, C and 1 to {} spatial axes", port, input.rank(),
-           max_spatial_axes);
-  }
-  if (std::find(input.extents.begin() + 1, input.extents.end(), 0) != input.extents.end()) {
-    reject("{} has extents {}; only the batch may be empty", port, list_text(input.extents));
-  }
+  check_planes(input, port);
   const bool bytes = size_of(input.type) == 1;
   if (!is_floating(input.type) && !(bytes && mode == PoolMode::max && !is_backward())) {
     fail(Status::not_supported, "{} has type {}; expected a float, or i8 or u8 for max forward",
@@ -128,12 +162,10 @@ void Pooling::check_mode() const {
 }
 
 void Pooling::check_ports() {
-  Dims extents{batch(), channels()};
-  for (const WindowAxis& axis : axes) extents.push_back(axis.output);
-  const DType compact = compact_index_type(window_taps());
+  const Dims extents = pooled_extents(wide(), axes);
   expect(y, type(), extents, wide());
   expect(dy, type(), extents, wide());
-  expect(indices, index_kind == IndexKind::compact ? compact : DType::i64, extents, narrow());
+  expect(indices, index_type(axes, index_kind), extents, narrow());
 
   if (uses(x) && !has(x)) {
     reject("{}", mode == PoolMode::max ? "max backward needs indices or x" : "Lp backward needs x");
@@ -148,25 +180,8 @@ bool Pooling::uses(Port port) const {
   return has(port);
 }
 
-int64_t Pooling::window_taps() const {
-  int64_t taps = 1;
-  for (const WindowAxis& axis : axes) taps = checked_multiply(taps, axis.window, "the window");
-  return taps;
-}
+int64_t Pooling::window_taps() const { return count_taps(axes); }
 
-Dims Pooling::index_steps() const {
-  Dims steps;
-  for (const WindowAxis& axis : axes) {
-    steps.push_back(index_kind == IndexKind::compact ? axis.window : axis.input);
-  }
-  int64_t step = 1;
-  for (std::size_t i = 0; i < axes.size(); ++i) {
-    int64_t& slot = steps[index_kind == IndexKind::onnx_column_major ? i : axes.size() - 1 - i];
-    const int64_t extent = std::exchange(slot, step);
-    step *= extent;
-  }
-  steps.push_back(index_kind >= IndexKind::onnx ? step : 0);
-  return steps;
-}
+Dims Pooling::index_steps() const { return steps_of_indices(axes, index_kind); }
 
 }  // namespace sailfin::impl

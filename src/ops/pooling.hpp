@@ -53,6 +53,20 @@ class Pooling : public Operation {
   void check_ports();
 };
 
+// What fractional pooling and unpooling share with it.
+
+inline constexpr auto index_kind_names =
+    std::to_array<std::string_view>({"compact", "pytorch", "onnx", "onnx_column_major"});
+
 DType compact_index_type(int64_t window_taps);
+DType index_type(const WindowAxes& axes, IndexKind kind);
+/// As Pooling::index_steps.
+Dims steps_of_indices(const WindowAxes& axes, IndexKind kind);
+
+/// Rejects a tensor that is not a batch of non-empty planes.
+void check_planes(const Tensor& tensor, std::string_view port);
+void check_floating(const Tensor& tensor, std::string_view port);
+
+Dims pooled_extents(const Tensor& input, const WindowAxes& axes);
 
 }  // namespace sailfin::impl

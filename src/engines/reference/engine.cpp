@@ -2,7 +2,9 @@
 
 #include <array>
 
+#include "engines/reference/fractional_pooling.hpp"
 #include "engines/reference/pooling.hpp"
+#include "engines/reference/unpooling.hpp"
 
 namespace sailfin::impl::reference {
 namespace {
@@ -19,6 +21,12 @@ Offer offer(const Problem& problem) {
 constexpr auto families = std::to_array<Family>({
     {"pool_loops", SAILFIN_POOLING_FORWARD, offer<Pooling, pool_forward>},
     {"pool_backward_loops", SAILFIN_POOLING_BACKWARD, offer<Pooling, pool_backward>},
+    {"fractional_pool_loops", SAILFIN_FRACTIONAL_POOLING_FORWARD,
+     offer<FractionalPooling, fractional_pool_forward>},
+    {"fractional_pool_backward_loops", SAILFIN_FRACTIONAL_POOLING_BACKWARD,
+     offer<FractionalPooling, fractional_pool_backward>},
+    {"unpool_loops", SAILFIN_UNPOOLING_FORWARD, offer<Unpooling, unpool_forward>},
+    {"unpool_backward_loops", SAILFIN_UNPOOLING_BACKWARD, offer<Unpooling, unpool_backward>},
 });
 
 std::string architecture(const Device& /*device*/) { return "scalar"; }

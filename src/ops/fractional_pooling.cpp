@@ -1,0 +1,130 @@
+#include "ops/fractional_pooling.hpp"
+
+#include <array>
+#include <utility>
+
+#include "core/half.hpp"
+
+namespace sailfin::impl {
+namespace {
+
+constexpr auto attribute_table = std::to_array<AttributeSpec>({
+    {SAILFIN_OPERATION_NAME, "name", ValueForm::text},
+    {SAILFIN_WINDOW_EXTENTS, "window", ValueForm::dims},
+    {SAILFIN_FRACTIONAL_POOLING_OUTPUT_EXTENTS, "output", ValueForm::dims},
+    {SAILFIN_FRACTIONAL_POOLING_INDEX_KIND, "index_kind", ValueForm::choice, index_kind_names},
+    {SAILFIN_FRACTIONAL_POOLING_PLACEMENT_TYPE, "placement_type", ValueForm::choice,
+     detail::type_names},
+});
+
+// In the order of FractionalPooling::Port.
+constexpr auto forward_ports = std::to_array<PortSpec>({
+    {SAILFIN_FRACTIONAL_POOLING_X, "x", PortUse::input},
+    {SAILFIN_FRACTIONAL_POOLING_SAMPLES, "samples", PortUse::input},
+    {SAILFIN_FRACTIONAL_POOLING_Y, "y", PortUse::output},
+    {SAILFIN_FRACTIONAL_POOLING_INDICES, "indices", PortUse::optional_output},
+    {SAILFIN_FRACTIONAL_POOLING_DY, "dy", PortUse::absent},
+    {SAILFIN_FRACTIONAL_POOLING_DX, "dx", PortUse::absent},
+});
+constexpr auto backward_ports = std::to_array<PortSpec>({
+    {SAILFIN_FRACTIONAL_POOLING_X, "x", PortUse::absent},
+    {SAILFIN_FRACTIONAL_POOLING_SAMPLES, "samples", PortUse::input},
+    {SAILFIN_FRACTIONAL_POOLING_Y, "y", PortUse::absent},
+    {SAILFIN_FRACTIONAL_POOLING_INDICES, "indices", PortUse::input},
+    {SAILFIN_FRACTIONAL_POOLING_DY, "dy", PortUse::input},
+    {SAILFIN_FRACTIONAL_POOLING_DX, "dx", PortUse::output},
+});
+
+std::shared_ptr<const Operation> check(Operation&& unchecked) {
+  return std::make_shared<FractionalPooling>(std::move(unchecked));
+}
+
+/// A sum, product or quotient that is worked out in double and then rounded is the one that the
+/// narrower type's own arithmetic gives.
+double round_to(DType type, double value) {
+  if (type == DType::f32) return static_cast<float>(value);
+  if (type == DType::f64) return value;
+  return type == DType::f16 ? static_cast<float>(Half::round(value))
+                            : static_cast<float>(BFloat::round(value));
+}
+
+}  // namespace
+
+constexpr OperationSpec fractional_pooling_forward_spec{SAILFIN_FRACTIONAL_POOLING_FORWARD,
+                                                        "fractional_pooling_forward", forward_ports,
+                                                        attribute_table, check};
+constexpr OperationSpec fractional_pooling_backward_spec{SAILFIN_FRACTIONAL_POOLING_BACKWARD,
+                                                         "fractional_pooling_backward",
+                                                         backward_ports, attribute_table, check};
+
+FractionalPooling::FractionalPooling(Operation&& unchecked)
+    : Operation{std::move(unchecked)},
+      index_kind{attributes().choice<IndexKind>(SAILFIN_FRACTIONAL_POOLING_INDEX_KIND)},
+      placement_type{attributes().has(SAILFIN_FRACTIONAL_POOLING_PLACEMENT_TYPE)
+                         ? attributes().choice<DType>(SAILFIN_FRACTIONAL_POOLING_PLACEMENT_TYPE)
+                         : std::max(tensor(samples).type, DType::f32)} {
+  if (wide().inferred) reject("dx needs a type and extents");
+  check_planes(wide(), is_backward() ? "dx" : "x");
+  check_floating(wide(), is_backward() ? "dx" : "x");
+  check_floating(tensor(samples), "samples");
+  if (!is_floating(placement_type)) {
+    reject("placement_type is {}; expected a float", name(placement_type));
+  }
+  if (!has(indices)) forbid({SAILFIN_FRACTIONAL_POOLING_INDEX_KIND}, "pooling without indices");
+  read_axes();
+
+  const Dims extents = pooled_extents(wide(), axes);
+  expect(samples, tensor(samples).type, {extents[0], extents[1], std::ssize(axes)}, wide());
+  expect(y, type(), extents, wide());
+  expect(dy, type(), extents, wide());
+  expect(indices, index_type(axes, index_kind), extents, narrow());
+}
+
+void FractionalPooling::read_axes() {
+  const std::size_t rank = wide().rank() - 2;
+  const Dims* window = optional_list(attributes(), SAILFIN_WINDOW_EXTENTS, "window", rank, 1);
+  const Dims* output =
+      optional_list(attributes(), SAILFIN_FRACTIONAL_POOLING_OUTPUT_EXTENTS, "output", rank, 1);
+  if (window == nullptr) reject("window is not set");
+  if (output == nullptr) reject("output is not set");
+  for (std::size_t i = 0; i < rank; ++i) {
+    const WindowAxis axis{
+        .input = wide().extents[2 + i], .output = (*output)[i], .window = (*window)[i]};
+    if (axis.output - 1 > axis.input - axis.window) {
+      reject("spatial axis {} has {} positions, too few for {} different windows of {}", i,
+             axis.input, axis.output, axis.window);
+    }
+    // Half of f16's range, so that no rounding reaches infinity.
+    if (constexpr int64_t longest = 32768; placement_type == DType::f16 && axis.input > longest) {
+      reject("spatial axis {} has {} positions; f16 places windows over at most {}", i, axis.input,
+             longest);
+    }
+    axes.push_back(axis);
+  }
+}
+
+double window_spacing(const WindowAxis& axis, DType placement_type) {
+  if (axis.output == 1) return 0;
+  const double room = round_to(placement_type, static_cast<double>(axis.input - axis.window));
+  const double gaps = round_to(placement_type, static_cast<double>(axis.output - 1));
+  return round_to(placement_type, room / gaps);
+}
+
+WindowStarts::WindowStarts(const WindowAxis& axis, double sample, DType placement_type)
+    : type_{placement_type},
+      last_output_{axis.output - 1},
+      last_start_{axis.input - axis.window},
+      spacing_{window_spacing(axis, type_)},
+      sample_{round_to(type_, sample > 0 ? std::min(sample, 1.0) : 0)},
+      origin_{scaled(0)} {}
+
+int64_t WindowStarts::scaled(int64_t o) const {
+  const double shifted = round_to(type_, round_to(type_, static_cast<double>(o)) + sample_);
+  return static_cast<int64_t>(round_to(type_, shifted * spacing_));
+}
+
+int64_t WindowStarts::operator[](int64_t o) const {
+  return o == last_output_ ? last_start_ : std::min(scaled(o) - origin_, last_start_);
+}
+
+}  // namespace sailfin::impl

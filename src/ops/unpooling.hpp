@@ -1,0 +1,41 @@
+#pragma once
+
+#include "ops/pooling.hpp"
+
+namespace sailfin::impl {
+
+extern const OperationSpec unpooling_forward_spec;
+extern const OperationSpec unpooling_backward_spec;
+
+/// A checked problem of max unpooling, forward or backward.
+class Unpooling : public Operation {
+ public:
+  enum Port : std::uint8_t { x, indices, y, dy, dx };
+
+  explicit Unpooling(Operation&& unchecked);
+
+  [[nodiscard]] bool is_backward() const { return spec().kind == SAILFIN_UNPOOLING_BACKWARD; }
+  /// The port that the indices point into, and the one that has an element for each index.
+  [[nodiscard]] Port wide_port() const { return is_backward() ? dy : y; }
+  [[nodiscard]] Port narrow_port() const { return is_backward() ? dx : x; }
+  [[nodiscard]] const Tensor& wide() const { return tensor(wide_port()); }
+  [[nodiscard]] const Tensor& narrow() const { return tensor(narrow_port()); }
+  [[nodiscard]] DType type() const { return wide().type; }
+
+  /// An index is valid if it is at least 0 and below this.
+  [[nodiscard]] int64_t index_limit() const;
+
+  /// For an index that is not valid: `number` is its place among the indices, in row-major order.
+  [[noreturn]] void reject_index(int64_t number, int64_t index) const;
+
+  bool indices_span_tensor;  ///< ONNX's do; PyTorch's stay within their plane.
+  bool skips_bad_indices;
+
+ private:
+  [[nodiscard]] Dims unpooled_extents() const;
+};
+
+/// The product of the spatial extents.
+int64_t plane_elements(const Tensor& tensor);
+
+}  // namespace sailfin::impl
