@@ -29,7 +29,8 @@ conda_install() {
 }
 
 venv_install() {
-  install_missing python3-venv python3-dev
+  local headers='import ensurepip, sysconfig; open(sysconfig.get_path("include") + "/Python.h")'
+  python3 -c "$headers" 2>/dev/null || install_missing python3-venv python3-dev
   say "installing $* into $environment"
   python3 -m venv "$environment" && "$environment/bin/python" -m pip install --quiet "$@"
 }
