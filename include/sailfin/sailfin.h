@@ -82,6 +82,18 @@ enum {
   SAILFIN_INDEX_ONNX_COLUMN_MAJOR = 3 /* i64: ONNX with storage_order = 1 */
 };
 
+enum { SAILFIN_GENERATOR_PHILOX = 0, SAILFIN_GENERATOR_XORWOW = 1 /* refused: not supported */ };
+
+/* The forms in which dropout reads its noise, and saves it. */
+enum {
+  SAILFIN_NOISE_ADVANCING_STATE =
+      0,                         /* u8[SAILFIN_DROPOUT_STATE_BYTES]; a run adds 1 to its offset */
+  SAILFIN_NOISE_FIXED_STATE = 1, /* the same, left as it is */
+  SAILFIN_NOISE_SEED = 2,        /* i64[2]: seed, offset */
+  SAILFIN_NOISE_MASK_BITS = 3,   /* u8[(n + 7) / 8]: element i keeps if bit i % 8 of byte i / 8 */
+  SAILFIN_NOISE_MASK_BYTES = 4   /* u8 with the noise's extents: nonzero keeps */
+};
+
 /* ---- Descriptors ---- */
 
 typedef struct sailfin_descriptor_s* sailfin_descriptor;
@@ -96,6 +108,8 @@ enum {
 
   SAILFIN_POOLING_FORWARD = 100,
   SAILFIN_POOLING_BACKWARD = 101,
+  SAILFIN_DROPOUT_FORWARD = 110,
+  SAILFIN_DROPOUT_BACKWARD = 111,
   SAILFIN_FRACTIONAL_POOLING_FORWARD = 120,
   SAILFIN_FRACTIONAL_POOLING_BACKWARD = 121,
   SAILFIN_UNPOOLING_FORWARD = 130,
@@ -129,6 +143,7 @@ enum {
   SAILFIN_TENSOR_EXTENTS = 203,   /* []; N, C, then the spatial axes, whatever the layout */
   SAILFIN_TENSOR_STRIDES = 204,   /* []; in elements; default packed row-major */
   SAILFIN_TENSOR_ALIGNMENT = 205, /* bytes, a power of two; default 16 */
+  SAILFIN_TENSOR_ON_HOST = 206,   /* flag; in host memory whatever the device: only where noted */
 
   SAILFIN_GRAPH_OPERATIONS = 300,   /* descriptor[], in any order */
   SAILFIN_GRAPH_VIRTUAL_UIDS = 301, /* []; results that live in the workspace and are not bound */
@@ -178,6 +193,21 @@ enum {
   SAILFIN_POOLING_DIVISOR = 1014,          /* average: a fixed divisor, not zero */
   SAILFIN_POOLING_P = 1015,                /* double; Lp: above 0, or infinity; default 2 */
   SAILFIN_POOLING_INDEX_KIND = 1016,       /* SAILFIN_INDEX_*; default compact */
+
+  /* Dropout's forward reads X and SOURCE, and writes Y, and SAVED if set. Backward reads DY and
+   * SOURCE, and writes DX. Y may be bound to X's pointer, and DX to DY's, if their strides are
+   * equal. A SOURCE that is a state or a seed may be on the host. */
+  SAILFIN_DROPOUT_X = 1100, /* descriptor, as are the next five */
+  SAILFIN_DROPOUT_Y = 1101,
+  SAILFIN_DROPOUT_DY = 1102,
+  SAILFIN_DROPOUT_DX = 1103,
+  SAILFIN_DROPOUT_SOURCE = 1104,
+  SAILFIN_DROPOUT_SAVED = 1105,
+  SAILFIN_DROPOUT_P = 1110,             /* double; the probability of dropping, from 0 to 1 */
+  SAILFIN_DROPOUT_NOISE_EXTENTS = 1111, /* []; broadcasts to X's extents, which are the default */
+  SAILFIN_DROPOUT_GENERATOR = 1112,     /* SAILFIN_GENERATOR_*; default Philox */
+  SAILFIN_DROPOUT_SOURCE_KIND = 1113,   /* SAILFIN_NOISE_*; backward takes no advancing state */
+  SAILFIN_DROPOUT_SAVED_KIND = 1114,    /* SAILFIN_NOISE_SEED, _MASK_BITS or _MASK_BYTES */
 
   /* Fractional max pooling takes WINDOW_EXTENTS and OUTPUT_EXTENTS. SAMPLES is [N, C, spatial axes]
    * of any floating-point type, in [0, 1). Forward reads X and SAMPLES, and writes Y, and INDICES
@@ -243,6 +273,17 @@ typedef struct sailfin_parallel_for {
   void (*run)(void* user, int64_t count, void (*task)(void* context, int64_t i), void* context);
   void* user;
 } sailfin_parallel_for;
+
+/* ---- Dropout states ---- */
+
+#define SAILFIN_DROPOUT_STATE_BYTES 32
+
+/* Both take host memory. A state's bytes are all there is to it: copy them to a device or a file.
+ */
+SAILFIN_API sailfin_status sailfin_dropout_state_set(void* state, size_t bytes, uint64_t seed,
+                                                     uint64_t offset);
+SAILFIN_API sailfin_status sailfin_dropout_state_get(const void* state, size_t bytes,
+                                                     uint64_t* seed, uint64_t* offset);
 
 /* ---- Memory, for programs that have no allocator for the device ---- */
 

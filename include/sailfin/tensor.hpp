@@ -19,6 +19,7 @@ struct TensorDesc {
   Dims extents{};
   Dims strides{};               ///< In elements; may be negative. Empty means packed row-major.
   std::int64_t alignment = 16;  ///< Of its pointer, in bytes. Less may choose a slower kernel.
+  bool on_host = false;         ///< In host memory whatever the device. Few operands may be.
 
   static TensorDesc channels_first(DType type, Dims extents) {
     return TensorDesc{type}.packed(std::move(extents), [](std::size_t axis) { return axis; });
@@ -96,6 +97,7 @@ class Tensor {
       descriptor_.set(SAILFIN_TENSOR_EXTENTS, desc->extents);
       descriptor_.set_if_given(SAILFIN_TENSOR_STRIDES, desc->strides);
       descriptor_.set(SAILFIN_TENSOR_ALIGNMENT, desc->alignment);
+      descriptor_.set_if_given(SAILFIN_TENSOR_ON_HOST, desc->on_host);
     }
     descriptor_.finalize();
   }
@@ -109,7 +111,8 @@ class Tensor {
     return {descriptor_.integer<DType>(SAILFIN_TENSOR_TYPE),
             descriptor_.integers(SAILFIN_TENSOR_EXTENTS),
             descriptor_.integers(SAILFIN_TENSOR_STRIDES),
-            descriptor_.integer(SAILFIN_TENSOR_ALIGNMENT)};
+            descriptor_.integer(SAILFIN_TENSOR_ALIGNMENT),
+            descriptor_.integer<bool>(SAILFIN_TENSOR_ON_HOST)};
   }
 
   [[nodiscard]] const detail::Descriptor& descriptor() const { return descriptor_; }

@@ -73,6 +73,28 @@ enum class IndexKind : std::int32_t {
   onnx_column_major = SAILFIN_INDEX_ONNX_COLUMN_MAJOR,
 };
 
+enum class Generator : std::int32_t {
+  philox = SAILFIN_GENERATOR_PHILOX,
+  xorwow = SAILFIN_GENERATOR_XORWOW,  ///< Refused as not supported.
+};
+
+/// The forms in which dropout reads its noise, and saves it.
+enum class NoiseKind : std::int32_t {
+  advancing_state = SAILFIN_NOISE_ADVANCING_STATE,  ///< Each forward adds 1 to its offset.
+  fixed_state = SAILFIN_NOISE_FIXED_STATE,
+  seed = SAILFIN_NOISE_SEED,  ///< A Seed: i64[2].
+  mask_bits = SAILFIN_NOISE_MASK_BITS,
+  mask_bytes = SAILFIN_NOISE_MASK_BYTES,
+};
+
+/// All that a dropout mask depends on, besides p.
+struct Seed {
+  std::uint64_t seed = 0;
+  std::uint64_t offset = 0;  ///< Counts calls.
+
+  bool operator==(const Seed&) const = default;
+};
+
 /// What a kernel promises about its numbers.
 struct Guarantees {
   DType math = DType::f32;

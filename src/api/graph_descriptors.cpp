@@ -12,6 +12,7 @@ constexpr auto tensor_table = std::to_array<AttributeSpec>({
     {SAILFIN_TENSOR_EXTENTS, "extents", ValueForm::dims},
     {SAILFIN_TENSOR_STRIDES, "strides", ValueForm::dims},
     {SAILFIN_TENSOR_ALIGNMENT, "alignment", ValueForm::integer},
+    {SAILFIN_TENSOR_ON_HOST, "on_host", ValueForm::flag},
 });
 
 }  // namespace
@@ -42,6 +43,7 @@ void TensorDescriptor::freeze() {
       .uid = *uid,
       .name = std::string{attributes().string(SAILFIN_TENSOR_NAME)},
       .alignment = attributes().integer(SAILFIN_TENSOR_ALIGNMENT).value_or(default_alignment),
+      .on_host = attributes().flag(SAILFIN_TENSOR_ON_HOST),
       .inferred = extents == nullptr && strides == nullptr && !has_type};
   if (!tensor.inferred) {
     if (!has_type) reject("type is not set");
@@ -68,6 +70,8 @@ Reply TensorDescriptor::report(sailfin_attribute id) const {
       return dims_reply(tensor_.strides);
     case SAILFIN_TENSOR_ALIGNMENT:
       return integer_reply(tensor_.alignment);
+    case SAILFIN_TENSOR_ON_HOST:
+      return integer_reply(tensor_.on_host);
     default:
       return Descriptor::report(id);
   }

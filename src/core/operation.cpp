@@ -14,6 +14,8 @@ std::shared_ptr<const Operation> Operation::make(const OperationSpec& spec, Attr
     const std::optional<Tensor>& tensor = ports[i];
     if (!tensor) {
       if (port.is_required()) reject("{} is not set", port.name);
+    } else if (tensor->on_host && !port.may_be_on_host) {
+      reject("{} cannot be on the host", port.name);
     } else if (!port.is_output()) {
       if (tensor->inferred) reject("{} is an input, so it needs a type and extents", port.name);
     } else if (!tensor->inferred && tensor->may_overlap_itself()) {
@@ -32,7 +34,7 @@ const Tensor& Operation::tensor(std::size_t port) const {
 
 bool Operation::writes_nothing() const {
   for (std::size_t i = 0; i < ports_.size(); ++i) {
-    if (spec_->ports[i].is_output() && has(i) && tensor(i).elements() > 0) return false;
+    if (writes(i) && tensor(i).elements() > 0) return false;
   }
   return true;
 }

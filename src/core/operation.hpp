@@ -23,6 +23,9 @@ struct PortSpec {
   sailfin_attribute id;
   std::string_view name;
   PortUse use;
+  /// The input whose memory this output may take over, element for element.
+  sailfin_attribute in_place_of = 0;
+  bool may_be_on_host = false;
 
   [[nodiscard]] bool is_output() const { return use >= PortUse::optional_output; }
   [[nodiscard]] bool is_required() const { return use == PortUse::input || use == PortUse::output; }
@@ -38,6 +41,9 @@ struct OperationSpec {
   std::span<const AttributeSpec> attributes;
   /// Checks the problem, completes its outputs, and returns it as the subclass that engines read.
   std::shared_ptr<const Operation> (*check)(Operation&& unchecked);
+  /// If set, sees each run before anything is written, and may reject what its tensors hold. A
+  /// pointer is null where the host cannot read.
+  void (*check_data)(const Operation&, std::span<const void* const> ports) = nullptr;
 };
 
 /// A tensor for each of the spec's ports, where one was given.
@@ -55,6 +61,11 @@ class Operation {
   [[nodiscard]] bool has(std::size_t port) const { return ports_[port].has_value(); }
   [[nodiscard]] const Tensor& tensor(std::size_t port) const;
 
+  /// Whether it changes this input where it lies. That orders no operation after it.
+  [[nodiscard]] bool updates(std::size_t port) const { return updated_port_ == port; }
+  [[nodiscard]] bool writes(std::size_t port) const {
+    return has(port) && (spec_->ports[port].is_output() || updates(port));
+  }
   [[nodiscard]] bool writes_nothing() const;
 
   /// Its kind, attributes and tensors on one line.
@@ -67,6 +78,8 @@ class Operation {
   /// Rejects any of these attributes that is set, since it would have no effect.
   void forbid(std::initializer_list<sailfin_attribute> ids, std::string_view context) const;
 
+  void mark_updated(std::size_t port) { updated_port_ = port; }
+
  private:
   Operation(const OperationSpec& spec, Attributes attributes, Ports ports)
       : spec_{&spec}, attributes_{std::move(attributes)}, ports_{std::move(ports)} {}
@@ -74,6 +87,7 @@ class Operation {
   const OperationSpec* spec_;
   Attributes attributes_;
   Ports ports_;
+  std::optional<std::size_t> updated_port_;
 };
 
 /// Such as `pooling_forward "stem"`: how messages name an operation.

@@ -102,6 +102,14 @@ bool Tensor::may_overlap_itself() const {
   return false;
 }
 
+bool Tensor::has_layout_of(const Tensor& other) const {
+  if (extents != other.extents) return false;
+  for (std::size_t axis = 0; axis < rank(); ++axis) {
+    if (extents[axis] > 1 && strides[axis] != other.strides[axis]) return false;
+  }
+  return true;
+}
+
 bool Tensor::is_channels_first() const { return is_packed(*this, logical_order(rank())); }
 
 bool Tensor::is_channels_last() const { return is_packed(*this, channels_last_order(rank())); }

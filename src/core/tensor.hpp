@@ -29,6 +29,7 @@ struct Tensor {
   Dims extents{};
   Dims strides{};
   int64_t alignment = default_alignment;
+  bool on_host = false;
   bool inferred = false;  ///< Only named so far: the operation that writes it supplies the rest.
 
   bool operator==(const Tensor&) const = default;
@@ -42,6 +43,9 @@ struct Tensor {
 
   /// Whether two elements may share an address.
   [[nodiscard]] bool may_overlap_itself() const;
+
+  /// Whether equal indices have equal offsets in both.
+  [[nodiscard]] bool has_layout_of(const Tensor& other) const;
 
   /// Packed in the order N, C, spatial. The stride of an axis of extent 1 never matters.
   [[nodiscard]] bool is_channels_first() const;

@@ -1,5 +1,6 @@
 #include "ops/operations.hpp"
 
+#include "ops/dropout.hpp"
 #include "ops/fractional_pooling.hpp"
 #include "ops/pooling.hpp"
 #include "ops/unpooling.hpp"
@@ -14,6 +15,8 @@ const OperationSpec* find_operation(sailfin_kind kind) {
            &fractional_pooling_backward_spec,
            &unpooling_forward_spec,
            &unpooling_backward_spec,
+           &dropout_forward_spec,
+           &dropout_backward_spec,
        }) {
     if (spec->kind == kind) return spec;
   }

@@ -28,16 +28,18 @@ Bindings::Bindings(const Graph& graph) : graph_{&graph} {
 }
 
 PortEdges Bindings::add_step(const Operation& operation) {
+  const std::span<const PortSpec> specs = operation.spec().ports;
   PortEdges edges;
   for (const auto& tensor : operation.ports()) {
     edges.push_back(tensor ? graph_->edge_of(*tensor) : no_edge);
   }
   for (std::size_t written = 0; written < edges.size(); ++written) {
-    if (edges[written] == no_edge || !operation.spec().ports[written].is_output()) continue;
+    if (!operation.writes(written)) continue;
     for (std::size_t other = 0; other < edges.size(); ++other) {
-      if (other != written && edges[other] != no_edge) {
-        apart_.push_back({edges[written], edges[other]});
-      }
+      if (other == written || edges[other] == no_edge) continue;
+      const bool may_coincide = specs[written].in_place_of == specs[other].id &&
+                                operation.tensor(written).has_layout_of(operation.tensor(other));
+      apart_.push_back({edges[written], edges[other], may_coincide});
     }
   }
   return edges;
@@ -78,6 +80,7 @@ void Bindings::check_apart(EdgePair pair, std::span<void* const> addresses) cons
   const auto distance =
       static_cast<int64_t>(reinterpret_cast<std::uintptr_t>(addresses[pair.other]) -
                            reinterpret_cast<std::uintptr_t>(addresses[pair.written]));
+  if (distance == 0 && pair.may_coincide) return;
   // Slices of one buffer may interleave without touching, so only a certain overlap is refused.
   const bool ranges_meet =
       distance < a.bytes.end - b.bytes.begin && distance > a.bytes.begin - b.bytes.end;

@@ -41,6 +41,7 @@ class Bindings {
   struct EdgePair {
     std::size_t written;
     std::size_t other;
+    bool may_coincide;  ///< In place: the same pointer is allowed, but no other overlap.
   };
 
   void check_apart(EdgePair pair, std::span<void* const> addresses) const;

@@ -35,7 +35,7 @@ Plan::Plan(std::shared_ptr<const Graph> graph, Device device, PlanOptions option
     if (log_enabled() && !options_.dry_run)
       log_line(text("{} -> {}", operation->describe(), kernel.name));
     scratch_bytes = std::max(scratch_bytes, candidate.workspace_bytes);
-    steps_.push_back({bindings_.add_step(*operation), {}});
+    steps_.push_back({operation.get(), bindings_.add_step(*operation), {}});
     kernels_.push_back(std::move(kernel));
     candidates.push_back(std::move(candidate));
   }
@@ -75,6 +75,7 @@ void Plan::run(std::span<const sailfin_binding> bindings, void* workspace,
   std::pmr::monotonic_buffer_resource arena{stack.data(), sizeof stack};
   std::pmr::vector<void*> addresses(graph_->edges().size(), nullptr, &arena);
   bindings_.resolve(bindings, workspace, addresses);
+  for (const Step& step : steps_) check_step(step, addresses, stream);
 
   void* scratch =
       workspace_bytes_ > 0 ? static_cast<char*>(workspace) + bindings_.virtual_bytes() : nullptr;
@@ -86,6 +87,23 @@ void Plan::run(std::span<const sailfin_binding> bindings, void* workspace,
     step.executable({std::span{ports}.first(step.edges.size()), scratch, stream});
   }
   counters::runs.fetch_add(1, std::memory_order_relaxed);
+}
+
+void Plan::check_step(const Step& step, std::span<void* const> addresses, void* stream) const {
+  const Operation& operation = *step.operation;
+  std::array<const void*, max_ports> readable{};
+  for (std::size_t port = 0; port < step.edges.size(); ++port) {
+    if (step.edges[port] == no_edge) continue;
+    const Tensor& tensor = *graph_->edges()[step.edges[port]].tensor;
+    if (device_.gpu && !tensor.on_host) continue;
+    readable[port] = addresses[step.edges[port]];
+    if (device_.gpu && operation.writes(port) && device_.gpu->is_capturing(stream)) {
+      fail(Status::not_supported,
+           "{} is on the host, where a replayed CUDA graph cannot update it: keep it on the device",
+           tensor.describe());
+    }
+  }
+  if (const auto check_data = operation.spec().check_data) check_data(operation, readable);
 }
 
 std::string Plan::explain() const {

@@ -30,11 +30,13 @@ class Plan {
 
  private:
   struct Step {
+    const Operation* operation;
     PortEdges edges;
     Executable executable;
   };
 
   void build_steps(std::span<Candidate> candidates);
+  void check_step(const Step& step, std::span<void* const> addresses, void* stream) const;
 
   std::shared_ptr<const Graph> graph_;
   Device device_;

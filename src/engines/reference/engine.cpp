@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "engines/reference/dropout.hpp"
 #include "engines/reference/fractional_pooling.hpp"
 #include "engines/reference/pooling.hpp"
 #include "engines/reference/unpooling.hpp"
@@ -27,6 +28,8 @@ constexpr auto families = std::to_array<Family>({
      offer<FractionalPooling, fractional_pool_backward>},
     {"unpool_loops", SAILFIN_UNPOOLING_FORWARD, offer<Unpooling, unpool_forward>},
     {"unpool_backward_loops", SAILFIN_UNPOOLING_BACKWARD, offer<Unpooling, unpool_backward>},
+    {"dropout_loops", SAILFIN_DROPOUT_FORWARD, offer<Dropout, dropout>},
+    {"dropout_loops", SAILFIN_DROPOUT_BACKWARD, offer<Dropout, dropout>},
 });
 
 std::string architecture(const Device& /*device*/) { return "scalar"; }
