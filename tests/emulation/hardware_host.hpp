@@ -130,6 +130,8 @@ inline float multiply_add(float a, float b, float c) { return __builtin_fmaf(a, 
 inline double multiply_add(double a, double b, double c) { return __builtin_fma(a, b, c); }
 inline float quotient(float a, float b) { return a / b; }
 inline double quotient(double a, double b) { return a / b; }
+inline float reciprocal(float x) { return 1 / x; }
+inline double reciprocal(double x) { return 1 / x; }
 inline float square_root(float x) { return __builtin_sqrtf(x); }
 inline double square_root(double x) { return __builtin_sqrt(x); }
 

@@ -19,7 +19,7 @@ inline std::span<const impl::SourceFile> test_kernel_sources() {
   static const std::vector<impl::SourceFile> all = [] {
     std::vector files(embedded_test_kernels().begin(), embedded_test_kernels().end());
     for (const impl::SourceFile& file : impl::gpu::kernel_sources()) {
-      if (file.name.starts_with("hardware")) files.push_back(file);
+      if (file.name.starts_with("hardware") || file.name == "scalars.hpp") files.push_back(file);
     }
     return files;
   }();

@@ -9,6 +9,8 @@
 
 /// Whether the pair_* functions exist: arithmetic on two 16-bit floats in one word.
 #define SF_HAS_PAIRS (__CUDA_ARCH__ >= 900)
+/// Whether the *_bulk_* functions exist. The other forms leave it undefined.
+#define SF_HAS_BULK_COPY (__CUDA_ARCH__ >= 900)
 
 namespace sf {
 
@@ -52,11 +54,16 @@ SF_DEVICE T read_only(const T* from) {
   return value;
 }
 
+SF_DEVICE u32 shared_address(const void* shared) {
+  return static_cast<u32>(__cvta_generic_to_shared(shared));
+}
+
 /// Starts a copy of 16 aligned bytes from global to shared memory.
 SF_DEVICE void start_copy(void* shared, const void* global) {
 #if __CUDA_ARCH__ >= 800
-  const auto to = static_cast<u32>(__cvta_generic_to_shared(shared));
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(global) : "memory");
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(shared)),
+               "l"(global)
+               : "memory");
 #else
   *static_cast<uint4*>(shared) = *static_cast<const uint4*>(global);
 #endif
@@ -68,6 +75,47 @@ SF_DEVICE void finish_copies() {
   asm volatile("cp.async.wait_all;" ::: "memory");
 #endif
 }
+
+#if SF_HAS_BULK_COPY
+// One thread makes each of these calls. A signal is 8 aligned shared bytes, used once.
+
+SF_DEVICE void fence_for_bulk_stores() {
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+SF_DEVICE void prepare_signal(void* signal) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(shared_address(signal)) : "memory");
+  fence_for_bulk_stores();
+}
+
+SF_DEVICE void start_bulk_load(void* shared, const void* global, int bytes, void* signal) {
+  asm volatile(
+      "mbarrier.expect_tx.relaxed.cta.shared::cta.b64 [%3], %2;\n"
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
+          "r"(shared_address(shared)),
+      "l"(global), "r"(bytes), "r"(shared_address(signal))
+      : "memory");
+}
+
+SF_DEVICE void finish_bulk_loads(void* signal) {
+  asm volatile(
+      "{.reg .pred done; mbarrier.arrive.shared::cta.b64 _, [%0];\n"
+      "WAIT: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], 0; @!done bra WAIT;}" ::"r"(
+          shared_address(signal))
+      : "memory");
+}
+
+SF_DEVICE void start_bulk_store(void* global, const void* shared, int bytes) {
+  asm volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2;" ::"l"(global),
+               "r"(shared_address(shared)), "r"(bytes)
+               : "memory");
+}
+
+/// Waits until this thread's bulk stores have read their shared memory.
+SF_DEVICE void finish_bulk_stores() {
+  asm volatile("cp.async.bulk.commit_group;\ncp.async.bulk.wait_group.read 0;" ::: "memory");
+}
+#endif
 
 // ---- Bits ----
 
@@ -154,6 +202,14 @@ SF_DEVICE float quotient(float a, float b) {
   return result;
 }
 SF_DEVICE double quotient(double a, double b) { return a / b; }
+
+/// For a magnitude between 2^-126 and 2^126.
+SF_DEVICE float reciprocal(float x) {
+  float result;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+}
+SF_DEVICE double reciprocal(double x) { return 1 / x; }
 
 SF_DEVICE float square_root(float x) {
   float result;

@@ -87,6 +87,8 @@ SF_DEVICE float multiply_add(float a, float b, float c) { return fmaf(a, b, c); 
 SF_DEVICE double multiply_add(double a, double b, double c) { return fma(a, b, c); }
 SF_DEVICE float quotient(float a, float b) { return a / b; }
 SF_DEVICE double quotient(double a, double b) { return a / b; }
+SF_DEVICE float reciprocal(float x) { return 1 / x; }
+SF_DEVICE double reciprocal(double x) { return 1 / x; }
 SF_DEVICE float square_root(float x) { return sqrtf(x); }
 SF_DEVICE double square_root(double x) { return sqrt(x); }
 SF_DEVICE float power(float base, float exponent) { return exp2f(exponent * log2f(base)); }

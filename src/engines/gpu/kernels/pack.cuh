@@ -28,6 +28,24 @@ SF_DEVICE float widen(float value) { return value; }
 SF_DEVICE double widen(double value) { return value; }
 SF_DEVICE int widen(i8 value) { return value; }
 SF_DEVICE int widen(u8 value) { return value; }
+SF_DEVICE int widen(int value) { return value; }
+
+template <class T, int Lanes>
+SF_DEVICE Array<Wide<T>, Lanes> widen(const Pack<T, Lanes>& pack) {
+  Array<Wide<T>, Lanes> values;
+  if constexpr (same_type<T, bf16> && Lanes > 1) {
+    // From whole words, a lane takes one instruction instead of two.
+    const auto pairs = bit_cast<Array<u32, Lanes / 2>>(pack);
+    SF_UNROLL
+    for (int i = 0; i < Lanes; ++i) {
+      values[i] = bit_cast<float>(i % 2 == 0 ? pairs[i / 2] << 16 : pairs[i / 2] & 0xFFFF0000U);
+    }
+  } else {
+    SF_UNROLL
+    for (int i = 0; i < Lanes; ++i) values[i] = widen(pack[i]);
+  }
+  return values;
+}
 
 template <class T, int Lanes>
 SF_DEVICE Pack<T, Lanes> narrow(const Array<Wide<T>, Lanes>& values) {
@@ -55,24 +73,26 @@ SF_DEVICE Pack<T, Lanes> splat(T value) {
   return pack;
 }
 
-/// From global memory that this launch does not write, aligned as a Pack is.
+/// A pack as whole words. Left to itself, the compiler moves and selects narrow lanes one by one.
+template <class T, int Lanes, int Bytes = sizeof(T) * Lanes>
+using Words = Pack<Choose<Bytes >= 4, u32, Choose<Bytes == 2, u16, u8>>, (Bytes + 3) / 4>;
+
+/// From global memory that this launch does not write, aligned as a Pack is. Zeros unless wanted.
 template <int Lanes, class T>
-SF_DEVICE Pack<T, Lanes> load_pack(const T* from) {
+SF_DEVICE Pack<T, Lanes> load_pack(const T* from, bool wanted = true) {
   constexpr int part_lanes = alignof(Pack<T, Lanes>) / sizeof(T);
-  Array<Pack<T, part_lanes>, Lanes / part_lanes> parts;
+  using Part = Words<T, part_lanes>;
+  Array<Part, Lanes / part_lanes> parts{};
   SF_UNROLL
   for (int i = 0; i < Lanes / part_lanes; ++i) {
-    parts[i] = read_only(reinterpret_cast<const Pack<T, part_lanes>*>(from) + i);
+    if (wanted) parts[i] = read_only(reinterpret_cast<const Part*>(from) + i);
   }
   return bit_cast<Pack<T, Lanes>>(parts);
 }
 
 template <class T, int Lanes>
 SF_DEVICE void store_pack(T* to, const Pack<T, Lanes>& pack) {
-  // As whole words: left to itself, the compiler may store narrow lanes one by one.
-  using Word = Choose<sizeof pack >= 4, u32, Choose<sizeof pack == 2, u16, u8>>;
-  using Words = Pack<Word, sizeof pack / sizeof(Word)>;
-  *reinterpret_cast<Words*>(to) = bit_cast<Words>(pack);
+  *reinterpret_cast<Words<T, Lanes>*>(to) = bit_cast<Words<T, Lanes>>(pack);
 }
 
 /// A kernel passes what it loads through one pointwise chain and what it stores through another.

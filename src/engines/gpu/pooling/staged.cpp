@@ -10,8 +10,6 @@ namespace sailfin::impl::gpu {
 namespace {
 
 constexpr int64_t chunk_bytes = 16;
-/// A crew needs a member for each element at the two ragged ends of a run.
-constexpr int64_t smallest_crew = 32;
 
 /// Part of a pooling task that fits in shared memory.
 class Tile {
@@ -60,13 +58,25 @@ class Tile {
     return total;
   }
 
-  [[nodiscard]] sf::PoolStagedArguments arguments(int64_t threads) const {
+  [[nodiscard]] sf::PoolStagedArguments arguments(int64_t warps) const {
     sf::PoolStagedArguments arguments{};
     arguments.geometry = task_.geometry(strip_);
-    lay_out(&arguments, threads);
+    lay_out(&arguments, warps);
     for (std::size_t axis = 0; axis < rank(); ++axis) {
-      arguments.tiles[axis] = divider(tiles(axis));
-      arguments.items[axis] = divider(ceil_div(steps_[axis], axis == 0 ? strip_ : 1));
+      const AxisSteps& along = walker_.axes[axis];
+      const int64_t strip = axis == 0 ? strip_ : 1;
+      // An axis that is not cut is copied whole, so that it joins the runs outside it.
+      const auto if_cut = [&](int64_t value) {
+        return static_cast<int>(tiles(axis) > 1 ? value : 0);
+      };
+      arguments.axes[axis] = {.tiles = divider(tiles(axis)),
+                              .tile_items = divider(ceil_div(steps_[axis], strip)),
+                              .source_per = divider(along.per_steps),
+                              .items = static_cast<int>(ceil_div(along.count, strip)),
+                              .source_step = if_cut(steps_[axis] * along.sources_per),
+                              .first_source = if_cut(along.first_source),
+                              .result_step = if_cut(steps_[axis] * along.results_each),
+                              .first_result = if_cut(along.first_result)};
     }
     arguments.planes = static_cast<int>(task_.planes());
     arguments.tile_planes = static_cast<int>(planes_);
@@ -107,51 +117,52 @@ class Tile {
     steps_[axis] = ceil_div(walker_.axes[axis].count, tiles(axis));
   }
 
-  /// How much of a slot's tensor the tile holds along an axis.
-  [[nodiscard]] int64_t extent(std::size_t slot, const Tensor& tensor, std::size_t axis) const {
-    const int64_t whole = tensor.extents[2 + axis];
-    const AxisSteps& along = walker_.axes[axis];
-    if (steps_[axis] >= along.count) return whole;
+  /// How much of a slot's tensor the tile spans along index i: the plane, or an axis.
+  [[nodiscard]] int64_t span(std::size_t slot, std::size_t i, int64_t whole) const {
+    if (i == 0) return planes_;
+    const AxisSteps& along = walker_.axes[i - 1];
+    const int64_t steps = steps_[i - 1];
+    if (steps >= along.count) return whole;
     const bool is_source = slot == sf::source_slot || (slot == sf::side_slot && task_.is_backward);
-    return std::min(whole,
-                    is_source ? along.sources(steps_[axis]) : steps_[axis] * along.results_each);
+    return is_source ? along.sources(steps) : steps * along.results_each;
   }
 
   /// Places each slot in shared memory, and returns the total. Fills in `arguments` if given.
-  int64_t lay_out(sf::PoolStagedArguments* arguments, int64_t threads) const {
+  int64_t lay_out(sf::PoolStagedArguments* arguments, int64_t warps) const {
     const std::size_t inside = run_index();
-    int64_t total = 0;
+    int64_t total = sf::pool_signal_bytes;
+    int64_t earlier_runs = 0;
     for (std::size_t slot = 0; slot < task_.slots.size(); ++slot) {
       const auto& entry = task_.slots.at(slot);
       if (!entry) continue;
-      const Tensor& tensor = entry->tensor;
-      sf::StagedSlot unwanted;  // NOLINT(*-member-init): only written
-      sf::StagedSlot& staged = arguments != nullptr ? arguments->slots[slot] : unwanted;
-      int64_t global_step = size_of(tensor.type);
+      sf::StagedSlot* staged = arguments != nullptr ? &arguments->slots[slot] : nullptr;
+      int64_t global_step = size_of(entry->tensor.type);
       int64_t held = global_step;
       int64_t runs = 1;
       for (std::size_t i = rank() + 1; i-- > 0;) {
-        const int64_t count = i == 0 ? planes_ : extent(slot, tensor, i - 1);
+        const int64_t whole = i == 0 ? task_.planes() : entry->tensor.extents[1 + i];
+        const int64_t spanned = span(slot, i, whole);
+        const int64_t count = i == 0 ? spanned : std::min(spanned, whole);
         // Runs lie a chunk apart, so that rounding a load outwards never touches the next one.
         if (i < inside) held += chunk_bytes + ((global_step - held) & (chunk_bytes - 1));
-        if (i < inside && arguments != nullptr) {
-          staged.run_counts[i] = divider(count);
-          runs *= count;
+        if (staged != nullptr) {
+          staged->global_steps[i] = global_step;
+          staged->shared_steps[i] = static_cast<int>(held);
+          staged->extents[i] = static_cast<int>(whole);
+          staged->counts[i] = static_cast<int>(spanned);
+          if (i < rank()) staged->run_counts[i] = divider(i < inside ? count : 1);
         }
-        staged.global_steps[i] = global_step;
-        staged.shared_steps[i] = static_cast<int>(held);
+        if (i < inside) runs *= count;
         held *= count;
-        global_step *= i == 0 ? task_.planes() : tensor.extents[1 + i];
+        global_step *= whole;
       }
-      if (arguments != nullptr) {
-        int64_t crews = std::min(runs, threads / smallest_crew);
-        while (threads / smallest_crew % crews != 0) --crews;
-        staged.bytes = global_step;
-        staged.shared_offset = static_cast<int>(total);
-        staged.runs = static_cast<int>(runs);
-        staged.crew = divider(threads / crews);
-        staged.crews = static_cast<int>(crews);
+      if (staged != nullptr) {
+        staged->bytes = global_step;
+        staged->runs = static_cast<int>(runs);
+        staged->first_warp = static_cast<int>(earlier_runs % warps);
+        staged->shared_offset = static_cast<int>(total);
       }
+      earlier_runs += runs;
       total += round_up(held, chunk_bytes) + chunk_bytes;
     }
     return total;
@@ -193,7 +204,8 @@ Recipe stage(PoolTask& task, MakeWalker make_walker, int64_t lanes, const GpuInf
   Recipe recipe{.variant = text("{} lanes", walker.lanes)};
   recipe.launches.push_back({"pooling/staged.cu", text("sf::pool_staged<{}>", walker.type),
                              launch_shape(tile.count(), threads, tile.bytes()),
-                             argument_bytes(tile.arguments(threads)), task.addresses()});
+                             argument_bytes(tile.arguments(threads / gpu.lanes)),
+                             task.addresses()});
   return recipe;
 }
 

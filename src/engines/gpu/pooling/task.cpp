@@ -143,7 +143,7 @@ sf::PoolGeometry PoolTask::geometry(int64_t strip) const {
                             .p = p,
                             .divisor = static_cast<double>(divisor),
                             .strip = static_cast<int>(strip),
-                            .adaptive = axes[0].adaptive,
+
                             .count_pads = count_pads,
                             .position_indices = position_indices};
   for (std::size_t i = 0; i < rank(); ++i) {

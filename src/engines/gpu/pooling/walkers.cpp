@@ -99,7 +99,8 @@ Walker slide_forward(const PoolTask& task, WalkerLimits limits, SlideAxes slide,
     walker.axes.push_back({.count = ceil_div(task.axes[i].output, axis.unroll),
                            .results_each = axis.unroll,
                            .sources_per = axis.unroll * axis.stride,
-                           .halo = axis.window - axis.stride});
+                           .halo = axis.window - axis.stride,
+                           .first_source = -task.axes[i].pad_before});
   }
   // Tap numbers run on through a strip, and must fit 16 bits.
   const int64_t slice_taps = slide.middle.window * slide.inner.window;
@@ -131,8 +132,10 @@ Walker slide_backward(const PoolTask& task, WalkerLimits limits, SlideAxes slide
     const int64_t each = i == 0 ? 1 : axis.unroll;
     walker.axes.push_back({.count = ceil_div(cells, each),
                            .results_each = each * axis.stride,
+                           .first_result = -task.axes[i].pad_before,
                            .sources_per = each,
-                           .halo = axis.overlap() - 1});
+                           .halo = axis.overlap() - 1,
+                           .first_source = 1 - axis.overlap()});
   }
   walker.wanted_strip = slide.outer.unroll;
   walker.longest_strip = 1 << 12;
@@ -140,10 +143,22 @@ Walker slide_backward(const PoolTask& task, WalkerLimits limits, SlideAxes slide
 }
 
 AxisSteps scan_steps(const WindowAxis& axis, bool is_backward) {
-  if (axis.adaptive && is_backward) return {axis.input, 1, axis.output, axis.input, 1};
-  if (axis.adaptive) return {axis.output, 1, axis.input, axis.output, 1};
-  if (is_backward) return {axis.input, 1, 1, axis.stride, ceil_div(axis.span() - 1, axis.stride)};
-  return {axis.output, 1, axis.stride, 1, axis.span() - axis.stride};
+  if (axis.adaptive) {
+    const auto [results, sources] =
+        is_backward ? std::pair{axis.input, axis.output} : std::pair{axis.output, axis.input};
+    return {.count = results, .sources_per = sources, .per_steps = results, .halo = 1};
+  }
+  if (!is_backward) {
+    return {.count = axis.output,
+            .sources_per = axis.stride,
+            .halo = axis.span() - axis.stride,
+            .first_source = -axis.pad_before};
+  }
+  const int64_t first = ceil_div(axis.pad_before - axis.span() + 1, axis.stride);
+  return {.count = axis.input,
+          .per_steps = axis.stride,
+          .halo = ceil_div(axis.pad_before, axis.stride) + 1 - first,
+          .first_source = first};
 }
 
 }  // namespace
@@ -168,8 +183,8 @@ Walker scanning_walker(PoolTask& task, WalkerLimits limits) {
   const std::string_view index = index_type(limits);
   if (task.is_backward) {
     walker.lanes = limits.lanes;
-    walker.type = text("sf::ScanBackward<{}, {}, {}, {}, {}>", task.gradient_rule(index),
-                       task.searches(), walker.lanes, index, task.rank());
+    walker.type = text("sf::ScanBackward<{}, {}, {}, {}, {}, {}>", task.gradient_rule(index),
+                       task.searches(), walker.lanes, index, task.rank(), task.axes[0].adaptive);
     // A lone contiguous axis has threads spread along it instead.
     const bool is_flat = task.rank() == 1 && !task.has_channels_inside();
     walker.wanted_strip = is_flat ? 1 : 8 * knob("STRIP", 1);
@@ -179,8 +194,8 @@ Walker scanning_walker(PoolTask& task, WalkerLimits limits) {
     const int64_t lane_bytes = task.state_bytes(limits.wide_indices ? 8 : 4);
     walker.lanes = lanes_that_fit(limits.lanes, states * lane_bytes, task);
     walker.state_bytes = walker.lanes * lane_bytes;
-    walker.type = text("sf::ScanForward<{}, {}, {}, {}, {}>", task.reducer(index), task.side_type(),
-                       walker.lanes, index, task.rank());
+    walker.type = text("sf::ScanForward<{}, {}, {}, {}, {}, {}>", task.reducer(index),
+                       task.side_type(), walker.lanes, index, task.rank(), task.axes[0].adaptive);
   }
   for (const WindowAxis& axis : task.axes)
     walker.axes.push_back(scan_steps(axis, task.is_backward));

@@ -11,10 +11,13 @@ namespace sailfin::impl::gpu {
 struct AxisSteps {
   int64_t count = 1;
   int64_t results_each = 1;
-  /// n steps read at most ceil(n * sources_per / per_steps) + halo sources.
+  int64_t first_result = 0;
+  /// n steps from step i read at most ceil(n * sources_per / per_steps) + halo sources, starting at
+  /// i * sources_per / per_steps + first_source.
   int64_t sources_per = 1;
   int64_t per_steps = 1;
   int64_t halo = 0;
+  int64_t first_source = 0;
 
   [[nodiscard]] int64_t sources(int64_t steps) const {
     return ceil_div(steps * sources_per, per_steps) + halo;

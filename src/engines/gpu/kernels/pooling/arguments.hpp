@@ -44,7 +44,7 @@ struct PoolGeometry {
   double p;
   double divisor;  ///< Zero unless fixed.
   int strip;       ///< Steps that one item takes along the first axis.
-  bool adaptive;
+
   bool count_pads;
   bool position_indices;  ///< Indices count positions, not taps.
 };
@@ -86,19 +86,34 @@ struct StagedSlot {
   i64 bytes;  ///< Of the whole tensor.
   i64 global_steps[1 + pool_max_tiled_axes];
   int shared_steps[1 + pool_max_tiled_axes];
-  int shared_offset;
+  int extents[1 + pool_max_tiled_axes];     ///< Of the tensor.
+  int counts[1 + pool_max_tiled_axes];      ///< Of the part, before it is clipped to them.
+  Divider run_counts[pool_max_tiled_axes];  ///< 1 along the indices inside a run.
   int runs;
-  Divider run_counts[pool_max_tiled_axes];  ///< Along the indices outside a run.
-  Divider crew;                             ///< Threads that copy one run together.
-  int crews;
+  int first_warp;
+  int shared_offset;
 };
+
+/// Tile t's sources start at t * source_step / source_per + first_source; its results likewise.
+struct StagedAxis {
+  Divider tiles;
+  Divider tile_items;
+  Divider source_per;
+  int items;
+  int source_step;
+  int first_source;
+  int result_step;
+  int first_result;
+};
+
+/// Shared memory starts with this many bytes for the warps' copies.
+constexpr int pool_signal_bytes = 64;
 
 struct PoolStagedArguments {
   PoolPointers pointers;
   PoolGeometry geometry;
   StagedSlot slots[pool_slots];
-  Divider tiles[pool_max_tiled_axes];
-  Divider items[pool_max_tiled_axes];  ///< In one tile.
+  StagedAxis axes[pool_max_tiled_axes];
   int planes;
   int tile_planes;
   int tile_items;

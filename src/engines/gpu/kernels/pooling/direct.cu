@@ -20,8 +20,8 @@ class GlobalView {
 
   SF_DEVICE Index step(int axis) const { return static_cast<Index>(strides_.axes[axis]); }
 
-  SF_DEVICE Pack<E, Lanes> load(Index offset) const {
-    return Chain::apply(load_pack<Lanes>(data_ + (base_ + offset)));
+  SF_DEVICE Pack<E, Lanes> load(Index offset, bool wanted = true) const {
+    return Chain::apply(load_pack<Lanes>(data_ + (base_ + offset), wanted));
   }
   SF_DEVICE void store(Index offset, const Pack<E, Lanes>& pack) const {
     store_pack(data_ + (base_ + offset), Chain::apply(pack));

@@ -13,7 +13,7 @@ struct Range {
 };
 
 /// One axis of a PoolGeometry, read at the width of Index.
-template <class Index>
+template <class Index, bool Adaptive = false>
 class Windows {
  public:
   SF_DEVICE Windows(const PoolGeometry& geometry, int axis)
@@ -22,30 +22,33 @@ class Windows {
   SF_DEVICE Index input() const { return static_cast<Index>(axis_.input.value); }
   SF_DEVICE Index output() const { return static_cast<Index>(axis_.output.value); }
   SF_DEVICE Index stride() const { return static_cast<Index>(axis_.stride.value); }
-  SF_DEVICE Index dilation() const { return static_cast<Index>(axis_.dilation.value); }
+  SF_DEVICE Index dilation() const {
+    return Adaptive ? 1 : static_cast<Index>(axis_.dilation.value);
+  }
   SF_DEVICE Index window() const { return static_cast<Index>(axis_.window); }
   SF_DEVICE Index pad() const { return static_cast<Index>(axis_.pad); }
   SF_DEVICE Index index_step() const { return static_cast<Index>(axis_.index_step); }
 
   /// Tap t of output o reads start(o) + t * dilation.
   SF_DEVICE Index start(Index o) const {
-    return geometry_.adaptive ? divide(o * input(), axis_.output) : o * stride() - pad();
+    return Adaptive ? divide(o * input(), axis_.output) : o * stride() - pad();
   }
 
   /// One past the position of o's last tap.
   SF_DEVICE Index stop(Index o) const {
-    return geometry_.adaptive ? divide_up((o + 1) * input(), axis_.output) : start(o) + span();
+    return Adaptive ? divide_up((o + 1) * input(), axis_.output) : start(o) + span();
   }
 
   /// The taps of o that fall inside the input.
   SF_DEVICE Range<Index> taps(Index o) const {
-    if (geometry_.adaptive) return {0, stop(o) - start(o)};
+    if (Adaptive) return {0, stop(o) - start(o)};
     return {taps_before(0, o), taps_before(input(), o)};
   }
 
   /// This axis's factor in an average's divisor.
   SF_DEVICE Index counted_taps(Index o) const {
-    if (geometry_.count_pads) return taps_before(static_cast<Index>(axis_.padded_end), o);
+    if (!Adaptive && geometry_.count_pads)
+      return taps_before(static_cast<Index>(axis_.padded_end), o);
     return taps(o).end - taps(o).begin;
   }
 
@@ -59,7 +62,7 @@ class Windows {
 
   /// The outputs whose span holds position i.
   SF_DEVICE Range<Index> outputs_over(Index i) const {
-    if (geometry_.adaptive) {
+    if (Adaptive) {
       return {divide(i * output(), axis_.input), divide_up((i + 1) * output(), axis_.input)};
     }
     return {divide_up(most<Index>(i + pad() - span() + 1, 0), axis_.stride),
@@ -69,7 +72,7 @@ class Windows {
   /// The tap of o that reads a position within its span, or -1 if the dilation steps over it.
   SF_DEVICE Index tap_at(Index i, Index o) const {
     Index tap = i - start(o);
-    return peel(tap, axis_.dilation) == 0 ? tap : -1;
+    return Adaptive || peel(tap, axis_.dilation) == 0 ? tap : -1;
   }
 
  private:

@@ -27,8 +27,8 @@ struct AverageGradient {
 
   SF_DEVICE explicit AverageGradient(double /*p*/) {}
 
-  SF_DEVICE Upstream prepare(T dy, Side, Wide<T> divisor, i64 /*plane_index*/) const {
-    return widen(dy) * quotient(Wide<T>{1}, divisor);
+  SF_DEVICE Upstream prepare(Wide<T> dy, Side, Wide<T> divisor, i64 /*plane_index*/) const {
+    return dy * reciprocal(divisor);
   }
   SF_DEVICE void add(Wide<T>& sum, Upstream share, i64 /*key*/, Wide<T> /*x*/) const {
     sum += share;
@@ -50,11 +50,11 @@ struct MaxGradient {
 
   SF_DEVICE explicit MaxGradient(double /*p*/) {}
 
-  SF_DEVICE Upstream prepare(T dy, Side index, Wide<T> /*divisor*/, i64 plane_index) const {
+  SF_DEVICE Upstream prepare(Wide<T> dy, Side index, Wide<T> /*divisor*/, i64 plane_index) const {
     if constexpr (sizeof(Side) < 8)
-      return {widen(dy), index};
+      return {dy, index};
     else
-      return {widen(dy), static_cast<i64>(static_cast<u64>(index) - plane_index)};
+      return {dy, static_cast<i64>(static_cast<u64>(index) - plane_index)};
   }
 
   SF_DEVICE void add(Wide<T>& sum, Upstream upstream, i64 key, Wide<T> x) const {
@@ -81,8 +81,8 @@ struct NormGradient {
 
   SF_DEVICE explicit NormGradient(double p) : exponent_{static_cast<Number>(p - 1)} {}
 
-  SF_DEVICE Upstream prepare(T dy, T y, Number /*divisor*/, i64 /*plane_index*/) const {
-    return {widen(dy), widen(y)};
+  SF_DEVICE Upstream prepare(Wide<T> dy, T y, Number /*divisor*/, i64 /*plane_index*/) const {
+    return {dy, widen(y)};
   }
 
   SF_DEVICE void add(Number& sum, Upstream upstream, i64 /*key*/, Number x) const {

@@ -8,14 +8,15 @@ namespace sf {
 
 /// The aligned pack at `first` of a tensor with `size` elements; zeros where that passes its ends.
 template <int Lanes, class T>
-SF_DEVICE Pack<T, Lanes> load_within(const T* tensor, i64 first, i64 size) {
-  if (first >= 0 && first + Lanes <= size) return load_pack<Lanes>(tensor + first);
+SF_DEVICE Words<T, Lanes> load_within(const T* tensor, i64 first, i64 size) {
+  if (first >= 0 && first + Lanes <= size)
+    return bit_cast<Words<T, Lanes>>(load_pack<Lanes>(tensor + first));
   Pack<T, Lanes> pack{};
   SF_UNROLL
   for (int i = 0; i < Lanes; ++i) {
     if (within(first + i, size)) pack[i] = tensor[first + i];
   }
-  return pack;
+  return bit_cast<Words<T, Lanes>>(pack);
 }
 
 /// A team reads its plane in aligned packs. A misaligned plane only rotates its elements among the
@@ -46,25 +47,35 @@ void pool_planes(const PoolPlanesArguments a) {
     auto block = nothing;
     SF_UNROLL_BY(1)
     for (int first = member * lanes - shift; first < count; first += plane_batch * turn) {
-      Array<Pack<T, lanes>, plane_batch> packs{};
-      SF_UNROLL
-      for (int u = 0; u < plane_batch; ++u) {
-        const i64 at = origin + begin + first + u * turn;
-        if (is_inner && first + u * turn < count) packs[u] = load_pack<lanes>(x + at);
+      Array<Words<T, lanes>, plane_batch> words;
+      if (is_inner) {
+        const T* from = x + (origin + begin + first);
+        SF_UNROLL
+        for (int u = 0; u < plane_batch; ++u) {
+          words[u] = bit_cast<Words<T, lanes>>(
+              load_pack<lanes>(from + u * turn, first + u * turn < count));
+        }
+      } else {
+        SF_UNROLL
+        for (int u = 0; u < plane_batch; ++u) {
+          words[u] = load_within<lanes>(x, origin + begin + first + u * turn, a.planes * length);
+        }
       }
       SF_UNROLL
       for (int u = 0; u < plane_batch; ++u) {
         const int at = first + u * turn;
-        if (!is_inner && at < count)
-          packs[u] = load_within<lanes>(x, origin + begin + at, a.planes * length);
-        const Pack<T, lanes> pack = Before::apply(packs[u]);
-        SF_UNROLL
-        for (int i = 0; i < lanes; ++i) {
-          const auto state = reducer.begin(pack[i], begin + at + i);
-          auto joined = reducer.combine(block[i], state);
-          if constexpr (Reducer::selects) joined.tap = block[i].tap < 0 ? state.tap : joined.tap;
-          if (within(at + i, count)) block[i] = joined;
+        if (at >= count) break;
+        auto values = widen(Before::apply(bit_cast<Pack<T, lanes>>(words[u])));
+        if (at < 0 || at + lanes > count) {
+          const u32 inside = (1U << least(count - at, lanes)) - (1U << most(-at, 0));
+          SF_UNROLL
+          for (int i = 0; i < lanes; ++i) {
+            if ((inside >> i & 1U) == 0) values[i] = widen(Reducer::padding());
+          }
         }
+        SF_UNROLL
+        for (int i = 0; i < lanes; ++i)
+          block[i] = reducer.combine(block[i], reducer.begin(values[i], begin + at + i));
       }
     }
     total = each.merge(total, block);
@@ -84,8 +95,9 @@ void pool_planes(const PoolPlanesArguments a) {
     y[plane] = After::apply(narrow<T, 1>({value}))[0];
   }
   if constexpr (!same_type<Side, Unused>) {
+    // If nothing beat the padding, all are equal to it and the first wins.
     static_cast<Side*>(a.pointers.slots[side_slot])[plane] =
-        static_cast<Side>(plane * a.plane_index_step + total[0].tap);
+        static_cast<Side>(plane * a.plane_index_step + most(total[0].tap, 0));
   }
 }
 
@@ -111,7 +123,7 @@ void pool_planes_backward(const PoolPlanesArguments a) {
     Side side{};
     if constexpr (!same_type<Side, Unused>)
       side = read_only(static_cast<const Side*>(a.pointers.slots[side_slot]) + plane);
-    return rule.prepare(dy, side, pool_divisor<Wide<T>>(a.divisor, length),
+    return rule.prepare(widen(dy), side, pool_divisor<Wide<T>>(a.divisor, length),
                         plane * a.plane_index_step);
   };
 
@@ -125,7 +137,8 @@ void pool_planes_backward(const PoolPlanesArguments a) {
     const auto far = upstream_of(plane + 1);
     Pack<T, Lanes> x{};
     if constexpr (Rule::reads_x)
-      x = load_within<Lanes>(static_cast<const T*>(a.pointers.slots[x_slot]), first, size);
+      x = bit_cast<Pack<T, Lanes>>(
+          load_within<Lanes>(static_cast<const T*>(a.pointers.slots[x_slot]), first, size));
     Array<Wide<T>, Lanes> dx{};
     SF_UNROLL
     for (int i = 0; i < Lanes; ++i) {

@@ -1,5 +1,6 @@
 // A walker does one item of work through Ports: a view of each tensor, fixed at one pack of planes.
-// It never learns whether a view reads global memory (direct.cu) or a tile (staged.cu).
+// It never learns whether a view reads global memory (direct.cu) or a tile (staged.cu). A view has
+// step(axis), store(offset, pack), and load(offset, wanted), which gives zeros unless wanted.
 #pragma once
 
 #include "pooling/geometry.cuh"
@@ -32,16 +33,6 @@ SF_DEVICE Index offset_in(const View& view, const Array<Index, Rank>& at) {
   return offset;
 }
 
-/// Zeros if `wanted` is false, or if the slot is unused.
-template <class View, class Index>
-SF_DEVICE auto load_if(bool wanted, const View& view, Index offset) {
-  using Loaded = decltype(view.load(offset));
-  if constexpr (same_type<typename View::Element, Unused>)
-    return Loaded{};
-  else
-    return wanted ? view.load(offset) : Loaded{};
-}
-
 /// What a lane's indices start from.
 template <class Ports>
 SF_DEVICE i64 plane_index(const PoolGeometry& geometry, const Ports& ports, int lane) {
@@ -59,17 +50,21 @@ struct Saved {
 
   template <class Ports, class At>
   static SF_DEVICE Saved load(bool wanted, const Ports& ports, const At& output) {
-    return {load_if(wanted, ports.source, offset_in(ports.source, output)),
-            load_if(wanted, ports.side, offset_in(ports.side, output))};
+    Saved saved{ports.source.load(offset_in(ports.source, output), wanted), {}};
+    if constexpr (!same_type<typename Rule::Side, Unused>) {
+      saved.side = ports.side.load(offset_in(ports.side, output), wanted);
+    }
+    return saved;
   }
 
   template <class Ports>
   SF_DEVICE Upstreams prepare(const Rule& rule, Wide<T> divisor, const PoolGeometry& geometry,
                               const Ports& ports) const {
+    const auto wide_dy = widen(dy);
     Upstreams upstreams;
     SF_UNROLL
     for (int i = 0; i < Lanes; ++i) {
-      upstreams[i] = rule.prepare(dy[i], side[i], divisor, plane_index(geometry, ports, i));
+      upstreams[i] = rule.prepare(wide_dy[i], side[i], divisor, plane_index(geometry, ports, i));
     }
     return upstreams;
   }
@@ -86,15 +81,16 @@ struct GradientSum {
   template <class Ports, class At>
   static SF_DEVICE GradientSum start(bool exists, const Ports& ports, const At& input) {
     if constexpr (Rule::reads_x)
-      return {{}, load_if(exists, ports.x, offset_in(ports.x, input))};
+      return {{}, ports.x.load(offset_in(ports.x, input), exists)};
     else
       return {};
   }
 
   SF_DEVICE void add(const Rule& rule, const Array<typename Rule::Upstream, Lanes>& upstreams,
                      i64 key) {
+    const auto wide_x = widen(x);
     SF_UNROLL
-    for (int i = 0; i < Lanes; ++i) rule.add(sum[i], upstreams[i], key, widen(x[i]));
+    for (int i = 0; i < Lanes; ++i) rule.add(sum[i], upstreams[i], key, wide_x[i]);
   }
 
   SF_DEVICE void add(const GradientSum& part) {

@@ -36,7 +36,7 @@ struct MaxReducer {
       return -infinity<T>();
   }
 
-  SF_DEVICE State begin(T x, Tap tap) const {
+  SF_DEVICE State begin(auto x, Tap tap) const {
     if constexpr (Magnitude)
       return {magnitude(widen(x)), tap};
     else
@@ -73,19 +73,18 @@ struct SumReducer : Adding<T> {
 
   SF_DEVICE explicit SumReducer(double /*p*/) {}
 
-  SF_DEVICE State begin(T x, int) const { return Magnitude ? magnitude(widen(x)) : widen(x); }
+  SF_DEVICE State begin(auto x, int) const { return Magnitude ? magnitude(widen(x)) : widen(x); }
   SF_DEVICE State combine(State a, State b) const { return a + b; }
   SF_DEVICE State merge(State a, State b) const { return a + b; }
 
   SF_DEVICE State finish(State sum, State divisor) const {
     if constexpr (Magnitude) return sum;
     if constexpr (same_type<T, double>) return sum / divisor;
-    const State reciprocal = quotient(State{1}, divisor);
-    const State estimate = sum * reciprocal;
+    const State scale = reciprocal(divisor);
+    const State estimate = sum * scale;
     if constexpr (is_half<T>) return estimate;
     // One correction, so that a quotient that is exact comes out exact.
-    const State corrected =
-        multiply_add(multiply_add(-estimate, divisor, sum), reciprocal, estimate);
+    const State corrected = multiply_add(multiply_add(-estimate, divisor, sum), scale, estimate);
     return corrected == corrected ? corrected : estimate;
   }
 };
@@ -100,7 +99,7 @@ struct SquaresReducer : Adding<T> {
 
   SF_DEVICE explicit SquaresReducer(double /*p*/) {}
 
-  SF_DEVICE State begin(T element, int) const {
+  SF_DEVICE State begin(auto element, int) const {
     const Number x = widen(element);
     return {x * x, (x * shrink) * (x * shrink), (x * grow) * (x * grow)};
   }
@@ -136,7 +135,7 @@ struct PowersReducer : Adding<T> {
 
   SF_DEVICE explicit PowersReducer(double p) : p_{static_cast<Number>(p)}, root_{1 / p_} {}
 
-  SF_DEVICE State begin(T x, int) const { return {magnitude(widen(x)), 1}; }
+  SF_DEVICE State begin(auto x, int) const { return {magnitude(widen(x)), 1}; }
 
   SF_DEVICE State combine(State a, State b) const {
     const bool b_leads = b.largest > a.largest || b.largest != b.largest;
@@ -172,9 +171,10 @@ struct EachLane {
   static SF_DEVICE Pack<T, Lanes> padding() { return splat<T, Lanes>(Reducer::padding()); }
 
   SF_DEVICE State begin(const Pack<T, Lanes>& x, Tap tap) const {
+    const auto values = widen(x);
     State state;
     SF_UNROLL
-    for (int i = 0; i < Lanes; ++i) state[i] = reducer.begin(x[i], tap);
+    for (int i = 0; i < Lanes; ++i) state[i] = reducer.begin(values[i], tap);
     return state;
   }
 

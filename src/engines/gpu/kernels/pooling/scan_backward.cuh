@@ -7,12 +7,13 @@
 namespace sf {
 
 /// With Search, a max rule's winners are found again in x instead of being loaded.
-template <class Rule, bool Search, int LaneCount, class IndexType, int Rank>
+template <class Rule, bool Search, int LaneCount, class IndexType, int Rank, bool Adaptive>
 class ScanBackward {
  public:
   using T = typename Rule::Element;
   using Side = Choose<Search, Unused, typename Rule::Side>;
   using Index = IndexType;
+  using Along = Windows<Index, Adaptive>;
   static constexpr int lanes = LaneCount;
   static constexpr int rank = Rank;
   static constexpr bool is_backward = true;
@@ -21,41 +22,34 @@ class ScanBackward {
   SF_DEVICE explicit ScanBackward(const PoolGeometry& geometry)
       : geometry_{geometry}, rule_{geometry.p} {}
 
-  SF_DEVICE Range<Index> results(int axis, Range<Index> items) const {
-    const Index each = axis == 0 ? geometry_.strip : 1;
-    return {items.begin * each, least(items.end * each, Windows<Index>{geometry_, axis}.input())};
-  }
-  SF_DEVICE Range<Index> sources(int axis, Range<Index> items) const {
-    const Windows<Index> windows{geometry_, axis};
-    const Range<Index> inputs = results(axis, items);
-    return {windows.outputs_over(inputs.begin).begin, windows.outputs_over(inputs.end - 1).end};
-  }
-
   template <class Ports>
   SF_DEVICE void run(const Ports& ports, const Array<Index, Rank>& item) const {
-    const Windows<Index> outer{geometry_, 0};
-    const Range<Index> strip = results(0, {item[0], item[0] + 1});
+    const Along outer{geometry_, 0};
+    const Index first = item[0] * geometry_.strip;
+    const Index last = least<Index>(first + geometry_.strip, outer.input());
     Cover cover{item, {}};
     SF_UNROLL
     for (int axis = 1; axis < Rank; ++axis) {
-      cover.outputs[axis] = Windows<Index>{geometry_, axis}.outputs_over(item[axis]);
+      cover.outputs[axis] = Along{geometry_, axis}.outputs_over(item[axis]);
     }
-    Pack<T, lanes> dx{};
     SF_UNROLL_BY(1)
-    for (Index i = strip.begin; i < strip.end; ++i) {
+    for (Index i = first; i < last;) {
       const Range<Index> outputs = outer.outputs_over(i);
-      // Under the same windows as the last input, an average's gradient is the same too.
-      const bool repeats = Rule::is_uniform && outer.dilation() == 1 &&
-                           outputs.begin == cover.outputs[0].begin &&
-                           outputs.end == cover.outputs[0].end;
       cover.input[0] = i;
       cover.outputs[0] = outputs;
-      if (!repeats) {
-        Sum sum = Sum::start(true, ports, cover.input);
-        gather<0>(ports, cover, {}, 0, 1, sum);
-        dx = narrow<T>(sum.sum);
+      Sum sum = Sum::start(true, ports, cover.input);
+      gather<0>(ports, cover, {}, 0, 1, sum);
+      const Pack<T, lanes> dx = narrow<T>(sum.sum);
+
+      // An average's gradient stays the same until a window ends or another begins.
+      Index until = i + 1;
+      if (Rule::is_uniform && outer.dilation() == 1) {
+        until = outputs.begin < outer.output() ? least(last, outer.stop(outputs.begin)) : last;
+        if (outputs.end < outer.output()) until = least(until, outer.start(outputs.end));
       }
-      ports.result.store(offset_in(ports.result, cover.input), dx);
+      Index offset = offset_in(ports.result, cover.input);
+      SF_UNROLL_BY(1)
+      for (; i < until; ++i, offset += ports.result.step(0)) ports.result.store(offset, dx);
     }
   }
 
@@ -74,7 +68,7 @@ class ScanBackward {
       const auto divisor = pool_divisor<Wide<T>>(geometry_.divisor, taps);
       sum.add(rule_, load(ports, output).prepare(rule_, divisor, geometry_, ports), key);
     } else {
-      const Windows<Index> windows{geometry_, Axis};
+      const Along windows{geometry_, Axis};
       const Index input = cover.input[Axis];
       SF_UNROLL_BY(1)
       for (Index o = cover.outputs[Axis].begin; o < cover.outputs[Axis].end; ++o) {
@@ -91,7 +85,8 @@ class ScanBackward {
   template <class Ports>
   SF_DEVICE Saved<Rule, lanes> load(const Ports& ports, const Array<Index, Rank>& output) const {
     if constexpr (Search) {
-      using Forward = ScanForward<MaxReducer<T, Index, Rule::reads_x>, Unused, lanes, Index, Rank>;
+      using Forward =
+          ScanForward<MaxReducer<T, Index, Rule::reads_x>, Unused, lanes, Index, Rank, Adaptive>;
       const auto state =
           Forward{geometry_}.reduce(ports.x, output, Share<Index, Rank>::everything());
       Saved<Rule, lanes> saved{ports.source.load(offset_in(ports.source, output)), {}};

@@ -23,7 +23,8 @@ struct Share {
   }
 };
 
-template <class Reducer, class IndexElement, int LaneCount, class IndexType, int Rank>
+template <class Reducer, class IndexElement, int LaneCount, class IndexType, int Rank,
+          bool Adaptive>
 class ScanForward {
  public:
   using T = typename Reducer::Element;
@@ -32,6 +33,7 @@ class ScanForward {
   using Lanes = EachLane<Reducer, LaneCount>;
   using State = typename Lanes::State;
   using Output = Array<Index, Rank>;
+  using Along = Windows<Index, Adaptive>;
   static constexpr int lanes = LaneCount;
   static constexpr int rank = Rank;
   static constexpr bool is_backward = false;
@@ -39,12 +41,6 @@ class ScanForward {
 
   SF_DEVICE explicit ScanForward(const PoolGeometry& geometry)
       : geometry_{geometry}, lanes_{geometry.p} {}
-
-  SF_DEVICE Range<Index> results(int /*axis*/, Range<Index> items) const { return items; }
-  SF_DEVICE Range<Index> sources(int axis, Range<Index> items) const {
-    const Windows<Index> windows{geometry_, axis};
-    return {windows.start(items.begin), windows.stop(least(items.end, windows.output()) - 1)};
-  }
 
   template <class Ports>
   SF_DEVICE void run(const Ports& ports, const Output& output) const {
@@ -64,7 +60,7 @@ class ScanForward {
     bool is_empty = false;
     SF_UNROLL
     for (int axis = Rank - 1; axis >= 0; --axis) {
-      const Windows<Index> windows{geometry_, axis};
+      const Along windows{geometry_, axis};
       const Range<Index> taps = windows.taps(output[axis]);
       const Index first = taps.begin + share.first[axis];
       const Index step = share.step[axis];
@@ -84,7 +80,7 @@ class ScanForward {
       Index taps = 1;
       SF_UNROLL
       for (int axis = 0; axis < Rank; ++axis)
-        taps *= Windows<Index>{geometry_, axis}.counted_taps(output[axis]);
+        taps *= Along{geometry_, axis}.counted_taps(output[axis]);
       ports.result.store(offset_in(ports.result, output),
                          lanes_.finish(state, pool_divisor<Wide<T>>(geometry_.divisor, taps)));
     }
@@ -154,7 +150,7 @@ class ScanForward {
     Index index = 0;
     SF_UNROLL
     for (int axis = Rank - 1; axis >= 0; --axis) {
-      const Windows<Index> windows{geometry_, axis};
+      const Along windows{geometry_, axis};
       const Index along = axis == 0 ? tap : tap % windows.window();
       index += (windows.start(output[axis]) + along * windows.dilation()) * windows.index_step();
       tap /= windows.window();

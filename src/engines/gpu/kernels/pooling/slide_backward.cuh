@@ -25,24 +25,11 @@ class SlideBackward : Slide<Rank, Outer, Middle, Inner, IndexType> {
   SF_DEVICE explicit SlideBackward(const PoolGeometry& geometry)
       : Base{geometry}, rule_{geometry.p} {}
 
-  /// The inputs that a range of items makes, and the outputs that it reads. Neither is clipped.
-  SF_DEVICE Range<Index> results(int axis, Range<Index> items) const {
-    const Windows<Index> windows{geometry_, axis};
-    const Index each = cells_per_item(axis) * windows.stride();
-    return {items.begin * each - windows.pad(), items.end * each - windows.pad()};
-  }
-  SF_DEVICE Range<Index> sources(int axis, Range<Index> items) const {
-    const int overlap = axis == 0          ? Outer::overlap
-                        : axis == Rank - 1 ? Inner::overlap
-                                           : Middle::overlap;
-    return {items.begin * cells_per_item(axis) - (overlap - 1), items.end * cells_per_item(axis)};
-  }
-
   template <class Ports>
   SF_DEVICE void run(const Ports& ports, const Array<Index, Rank>& item) const {
-    const Index first = item[0] * cells_per_item(0);
+    const Index first = item[0] * geometry_.strip;
     const Index cells = (outer_.input() + outer_.pad() + Outer::stride - 1) / Outer::stride;
-    const Index last = least(first + cells_per_item(0), cells);
+    const Index last = least<Index>(first + geometry_.strip, cells);
     const Cell cell{Base::middle_of(item), item[Rank - 1] * Inner::unroll, first, last};
 
     // Windows before the first cell reach into it, so the walk starts early.
@@ -90,10 +77,6 @@ class SlideBackward : Slide<Rank, Outer, Middle, Inner, IndexType> {
     Index outer, middle, inner;
     bool is_ours;
   };
-
-  SF_DEVICE Index cells_per_item(int axis) const {
-    return axis == 0 ? geometry_.strip : axis == Rank - 1 ? Inner::unroll : 1;
-  }
 
   /// Of tap `i` of outer window `step`, at row `r` and column `j` of the item.
   SF_DEVICE Position position(const Cell& cell, Index step, int i, int r, int j) const {

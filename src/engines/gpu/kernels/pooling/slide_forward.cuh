@@ -67,20 +67,6 @@ class SlideForward : Slide<Rank, Outer, Middle, Inner, IndexType> {
   SF_DEVICE explicit SlideForward(const PoolGeometry& geometry)
       : Base{geometry}, lanes_{geometry.p} {}
 
-  /// The outputs that a range of items makes, and the inputs that it reads. Neither is clipped.
-  SF_DEVICE Range<Index> results(int axis, Range<Index> items) const {
-    const Index each = axis == 0          ? geometry_.strip * Outer::unroll
-                       : axis == Rank - 1 ? Inner::unroll
-                                          : 1;
-    return {items.begin * each, items.end * each};
-  }
-  SF_DEVICE Range<Index> sources(int axis, Range<Index> items) const {
-    const Windows<Index> windows{geometry_, axis};
-    const Range<Index> outputs = results(axis, items);
-    return {outputs.begin * windows.stride() - windows.pad(),
-            (outputs.end - 1) * windows.stride() - windows.pad() + windows.window()};
-  }
-
   template <class Ports>
   SF_DEVICE void run(const Ports& ports, const Array<Index, Rank>& item) const {
     constexpr int advance = Outer::unroll * Outer::stride;
@@ -147,7 +133,7 @@ class SlideForward : Slide<Rank, Outer, Middle, Inner, IndexType> {
       for (int j = 0; j < Inner::reach; ++j) {
         const Index inner = place(origin.inner + j, inner_.input());
         const bool exists = Lanes::selects || (row_exists & within(inner, inner_.input()));
-        taps[j] = lanes_.begin(load_if(exists, x, offset_in(x, at(outer, middle, inner))),
+        taps[j] = lanes_.begin(x.load(offset_in(x, at(outer, middle, inner)), exists),
                                static_cast<int>(inner - origin.inner));
       }
       const Slice row = reduce_windows<Inner>(lanes_, taps);

@@ -2,27 +2,28 @@
 // copies move aligned 16-byte chunks whatever the width of a row or the alignment of the tensor.
 #pragma once
 
-#include "pack.cuh"
 #include "pooling/geometry.cuh"
+#include "spans.cuh"
 
 namespace sf {
 
 /// A pack's lanes are neighbouring planes.
-template <class E, int Lanes, int Rank, class Chain>
+template <class E, int Lanes, int Rank, class Chain = NoChain>
 class SharedView {
  public:
   using Element = E;
 
-  SF_DEVICE SharedView(const StagedSlot& slot, int base) : slot_{slot}, base_{base} {}
+  SF_DEVICE SharedView(const StagedSlot& slot, int base)
+      : slot_{slot}, base_{shared_memory() + base} {}
 
   SF_DEVICE int step(int axis) const {
     return axis == Rank - 1 ? int{sizeof(E)} : slot_.shared_steps[1 + axis];
   }
 
-  SF_DEVICE Pack<E, Lanes> load(int offset) const {
+  SF_DEVICE Pack<E, Lanes> load(int offset, bool wanted = true) const {
     Pack<E, Lanes> pack;
     SF_UNROLL
-    for (int i = 0; i < Lanes; ++i) pack[i] = element(offset, i);
+    for (int i = 0; i < Lanes; ++i) pack[i] = wanted ? element(offset, i) : E{};
     return Chain::apply(pack);
   }
 
@@ -34,98 +35,92 @@ class SharedView {
 
  private:
   SF_DEVICE E& element(int offset, int lane) const {
-    return *reinterpret_cast<E*>(shared_memory() + (base_ + offset + lane * slot_.shared_steps[0]));
+    return *reinterpret_cast<E*>(base_ + offset + lane * slot_.shared_steps[0]);
   }
 
   const StagedSlot& slot_;
-  int base_;
+  char* base_;
 };
 
-/// The planes of a tile, then its range along each axis.
+/// Where a tile's part of a tensor starts: its plane, then its position along each axis.
 template <int Rank>
-using Box = Array<Range<int>, 1 + Rank>;
+using Corner = Array<int, 1 + Rank>;
 
 template <class E, int Rank>
 class Stage {
  public:
-  SF_DEVICE Stage(const PoolStagedArguments& a, PoolSlot slot, const Box<Rank>& box)
+  /// `corner` may lie before the tensor's start.
+  SF_DEVICE Stage(const PoolStagedArguments& a, PoolSlot slot, const Corner<Rank>& corner)
       : slot_{a.slots[slot]},
-        box_{box},
+        corner_{corner},
         run_index_{a.run_index},
         tensor_{static_cast<char*>(a.pointers.slots[slot])} {
+    int offset = 0;
     SF_UNROLL
-    for (int i = 0; i <= Rank; ++i) first_ += box[i].begin * slot_.global_steps[i];
-    shared_ = slot_.shared_offset + misalignment(first_);
+    for (int i = 1; i <= Rank; ++i) offset += begin(i) * slot_.shared_steps[i];
+    const u32 low_bits = static_cast<u32>(reinterpret_cast<u64>(tensor_)) +
+                         static_cast<u32>(offset) +
+                         static_cast<u32>(corner[0]) * static_cast<u32>(slot_.shared_steps[0]);
+    shared_ = slot_.shared_offset + static_cast<int>(low_bits % access_bytes);
+    origin_ = shared_ - offset;
   }
 
   /// Indexed by the tensor's own coordinates, for the planes from `plane` of the tile on.
   template <int Lanes, class Chain = NoChain>
   SF_DEVICE SharedView<E, Lanes, Rank, Chain> view(int plane) const {
-    int base = shared_ + plane * slot_.shared_steps[0];
-    SF_UNROLL
-    for (int i = 1; i <= Rank; ++i) base -= box_[i].begin * slot_.shared_steps[i];
-    return {slot_, base};
+    return {slot_, origin_ + plane * slot_.shared_steps[0]};
   }
 
-  SF_DEVICE void start_loading() const { copy<true>(); }
-  SF_DEVICE void store() const { copy<false>(); }
+  SF_DEVICE void start_loading(SpanCopies& copies) const { copy<true>(copies); }
+  SF_DEVICE void start_storing(SpanCopies& copies) const { copy<false>(copies); }
 
  private:
-  using Chunk = Pack<u32, access_bytes / 4>;
-
-  SF_DEVICE int misalignment(i64 offset) const {
-    return static_cast<int>((reinterpret_cast<u64>(tensor_) + offset) % access_bytes);
+  SF_DEVICE int begin(int i) const { return most(corner_[i], 0); }
+  SF_DEVICE int count(int i) const {
+    return least(corner_[i] + slot_.counts[i], slot_.extents[i]) - begin(i);
   }
 
+  /// Warps take the runs in turn.
   template <bool Loading>
-  SF_DEVICE void copy() const {
-    int crew = static_cast<int>(thread_index());
-    const int member = peel(crew, slot_.crew);
+  SF_DEVICE void copy(SpanCopies& copies) const {
+    const auto warps = static_cast<int>(block_threads() / lanes);
+    int first = static_cast<int>(thread_index() / lanes) - slot_.first_warp;
+    if (first < 0) first += warps;
     SF_UNROLL_BY(1)
-    for (int run = crew; run < slot_.runs; run += slot_.crews) {
-      i64 global = first_;
+    for (int run = first; run < slot_.runs; run += warps) {
+      i64 global = 0;
       int shared = shared_;
       int bytes = 0;
       bool exists = true;
       int rest = run;
       SF_UNROLL
       for (int i = Rank; i >= 0; --i) {
-        const int count = box_[i].end - box_[i].begin;
-        if (i == run_index_) bytes = count * slot_.shared_steps[i];
-        if (i == Rank || i >= run_index_) continue;
-        const int index = i == 0 ? rest : peel(rest, slot_.run_counts[i]);
-        exists &= index < count;
-        global += index * slot_.global_steps[i];
+        const int index = i == Rank ? 0 : i == 0 ? rest : peel(rest, slot_.run_counts[i]);
+        if (i == run_index_) bytes = count(i) * slot_.shared_steps[i];
+        exists = exists && index < count(i);
+        global += i64{begin(i) + index} * slot_.global_steps[i];
         shared += index * slot_.shared_steps[i];
       }
-      if (exists && bytes > 0) copy_run<Loading>(global, shared_memory() + shared, bytes, member);
+      if (exists) copy_run<Loading>(copies, global, shared_memory() + shared, bytes);
     }
   }
 
   template <bool Loading>
-  SF_DEVICE void copy_run(i64 offset, char* shared, int bytes, int member) const {
+  SF_DEVICE void copy_run(SpanCopies& copies, i64 offset, char* shared, int bytes) const {
     char* global = tensor_ + offset;
     // A load may round outwards to whole chunks, except at the ends of the tensor.
-    const int before = misalignment(offset);
-    const int after = (before + bytes) % access_bytes;
+    const auto before = static_cast<int>(reinterpret_cast<u64>(global) % access_bytes);
+    const int after = (before + bytes) & (access_bytes - 1);
     int begin = -before;
     int end = bytes - after;
     if (before != 0 && !(Loading && offset >= before)) begin += access_bytes;
     if (after != 0 && Loading && offset + end + access_bytes <= slot_.bytes) end += access_bytes;
+    if (begin < end && Loading) copies.start_load(shared + begin, global + begin, end - begin);
+    if (begin < end && !Loading) copies.start_store(global + begin, shared + begin, end - begin);
 
-    const int stride = static_cast<int>(slot_.crew.value) * access_bytes;
-    SF_UNROLL_BY(2)
-    for (int i = begin + member * access_bytes; i < end; i += stride) {
-      if constexpr (Loading) {
-        start_copy(shared + i, global + i);
-      } else {
-        *reinterpret_cast<Chunk*>(global + i) = *reinterpret_cast<const Chunk*>(shared + i);
-      }
-    }
-
-    // A crew has at least as many members as the two ragged ends have elements.
+    // A warp has a lane for each element of the two ragged ends.
     const int head = least(most(begin, 0), bytes);
-    const int own = member * int{sizeof(E)};
+    const auto own = static_cast<int>(thread_index() % lanes * sizeof(E));
     const int i = own < head ? own : own - head + most(end, head);
     if (i >= bytes) return;
     E& in_global = *reinterpret_cast<E*>(global + i);
@@ -134,11 +129,11 @@ class Stage {
   }
 
   const StagedSlot& slot_;
-  const Box<Rank>& box_;
+  const Corner<Rank>& corner_;
   int run_index_;
   char* tensor_;
-  i64 first_ = 0;  ///< The byte offset of the box in the tensor.
-  int shared_;     ///< And in shared memory.
+  int shared_;  ///< Where the part's first element is.
+  int origin_;  ///< Where position 0 of its first plane would be.
 };
 
 }  // namespace sf

@@ -21,35 +21,29 @@ void pool_staged(const PoolStagedArguments a) {
 
   int tile = static_cast<int>(block_index());
   Array<int, rank> first_item;
-  Box<rank> sources;
-  Box<rank> results;
+  Corner<rank> sources;
+  Corner<rank> results;
   SF_UNROLL
   for (int axis = rank - 1; axis >= 0; --axis) {
-    const auto tile_items = static_cast<int>(a.items[axis].value);
-    first_item[axis] = peel(tile, a.tiles[axis]) * tile_items;
-    const Range<int> items{first_item[axis], first_item[axis] + tile_items};
-    // An axis that is not cut is copied whole, so that it joins the runs outside it.
-    const auto clip = [&](Range<int> range, int extent) -> Range<int> {
-      if (a.tiles[axis].value == 1) return {0, extent};
-      return {most(range.begin, 0), least(range.end, extent)};
-    };
-    const Windows<int> windows{a.geometry, axis};
-    sources[1 + axis] =
-        clip(walker.sources(axis, items), is_backward ? windows.output() : windows.input());
-    results[1 + axis] =
-        clip(walker.results(axis, items), is_backward ? windows.input() : windows.output());
+    const StagedAxis& along = a.axes[axis];
+    const int index = peel(tile, along.tiles);
+    first_item[axis] = index * static_cast<int>(along.tile_items.value);
+    sources[1 + axis] = divide(index * along.source_step, along.source_per) + along.first_source;
+    results[1 + axis] = index * along.result_step + along.first_result;
   }
   const int first_plane = tile * a.tile_planes;
-  sources[0] = results[0] = {first_plane, least(first_plane + a.tile_planes, a.planes)};
+  sources[0] = results[0] = first_plane;
 
   const Stage<T, rank> source{a, source_slot, sources};
   const Stage<T, rank> result{a, result_slot, results};
   const Stage<Side, rank> side{a, side_slot, is_backward ? sources : results};
   const Stage<T, rank> x{a, x_slot, results};
-  source.start_loading();
-  if constexpr (is_backward && has_side) side.start_loading();
-  if constexpr (Walker::reads_x) x.start_loading();
-  finish_copies();
+  static_assert(pool_max_threads / sf::lanes * span_signal_bytes <= pool_signal_bytes);
+  SpanCopies copies{shared_memory()};
+  source.start_loading(copies);
+  if constexpr (is_backward && has_side) side.start_loading(copies);
+  if constexpr (Walker::reads_x) x.start_loading(copies);
+  copies.finish_loads();
   barrier();
 
   SF_UNROLL_BY(1)
@@ -60,24 +54,26 @@ void pool_staged(const PoolStagedArguments a) {
     bool exists = true;
     SF_UNROLL
     for (int axis = rank - 1; axis >= 0; --axis) {
-      item[axis] = first_item[axis] + peel(group, a.items[axis]);
-      exists &= walker.results(axis, {item[axis], item[axis] + 1}).begin < results[1 + axis].end;
+      item[axis] = first_item[axis] + peel(group, a.axes[axis].tile_items);
+      exists = exists && item[axis] < a.axes[axis].items;
     }
     // Lanes past the last plane work on leftover shared memory, and are never copied out.
     const int plane = group * lanes;
     if (!exists || first_plane + plane >= a.planes) continue;
     walker.run(
         Ports<SharedView<T, lanes, rank, Before>, SharedView<T, lanes, rank, After>,
-              SharedView<Side, lanes, rank, NoChain>, SharedView<T, lanes, rank, NoChain>>{
+              SharedView<Side, lanes, rank>, SharedView<T, lanes, rank>>{
             source.template view<lanes, Before>(plane), result.template view<lanes, After>(plane),
             side.template view<lanes>(plane), x.template view<lanes>(plane), first_plane + plane,
             has_result},
         item);
   }
+  copies.publish_shared_writes();
   barrier();
 
-  if (has_result) result.store();
-  if constexpr (!is_backward && has_side) side.store();
+  if (has_result) result.start_storing(copies);
+  if constexpr (!is_backward && has_side) side.start_storing(copies);
+  copies.finish_stores();
 }
 
 }  // namespace sf
