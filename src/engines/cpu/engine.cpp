@@ -1,10 +1,9 @@
 #include "engines/cpu/engine.hpp"
 
-#include <hwy/highway.h>
-
 #include <array>
 
 #include "engines/cpu/pooling/general.hpp"
+#include "engines/cpu/targets.hpp"
 
 namespace sailfin::impl::cpu {
 namespace {
@@ -14,12 +13,10 @@ constexpr auto families = std::to_array<Family>({
     {"pool_backward_general", SAILFIN_POOLING_BACKWARD, offer_general_pooling},
 });
 
-std::string architecture(const Device& /*device*/) { return hwy::TargetName(HWY_TARGET); }
+std::string architecture(const Device& /*device*/) { return std::string{dispatched_target()}; }
 
 }  // namespace
 
 constexpr EngineSpec engine{Engine::cpu, false, families, architecture};
-
-std::string highway_version() { return text("{}.{}.{}", HWY_MAJOR, HWY_MINOR, HWY_PATCH); }
 
 }  // namespace sailfin::impl::cpu

@@ -1,0 +1,170 @@
+// Loads and stores that widen 16-bit floats, round them back, and stop at the end of a tensor.
+// Like Highway's own, this header is read once for each target. A vector may have a single lane.
+#if defined(SAILFIN_CPU_SIMD) == defined(HWY_TARGET_TOGGLE)
+#ifdef SAILFIN_CPU_SIMD
+#undef SAILFIN_CPU_SIMD
+#else
+#define SAILFIN_CPU_SIMD
+#endif
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+
+#include "core/half.hpp"
+#include "engines/cpu/targets.hpp"
+// Only now that the targets are chosen:
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace sailfin::impl::cpu::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+/// The type that arithmetic on a T is done in.
+template <class T>
+using Wide = std::conditional_t<std::is_class_v<T>, float, T>;
+
+/// Every target's vectors have a fixed size.
+template <class T>
+inline constexpr auto lanes = static_cast<std::int64_t>(hn::MaxLanes(hn::ScalableTag<T>{}));
+
+/// The first `count` lanes, from 0 to all of them; the rest are zero, and their memory is not read.
+template <class D>
+HWY_INLINE hn::Vec<D> load_lanes(D d, const hn::TFromD<D>* from, std::int64_t count) {
+  const auto size = static_cast<std::size_t>(count);
+  if constexpr (HWY_TARGET == HWY_AVX3 || (HWY_TARGET == HWY_AVX2 && sizeof *from >= 4)) {
+    return hn::MaskedLoad(hn::FirstN(d, size), d, from);
+  } else {
+    hn::TFromD<D> copy[hn::MaxLanes(D{})] = {};
+    std::memcpy(copy, from, size * sizeof *from);
+    return hn::LoadU(d, copy);
+  }
+}
+
+template <class D>
+HWY_INLINE void store_lanes(D d, hn::Vec<D> values, hn::TFromD<D>* to, std::int64_t count) {
+#if HWY_TARGET == HWY_AVX3
+  hn::BlendedStore(values, hn::FirstN(d, static_cast<std::size_t>(count)), d, to);
+#else
+  // By halves: AVX2's masked store is slower than this on AMD's cores.
+  constexpr auto all = static_cast<std::int64_t>(hn::MaxLanes(D{}));
+  if (count >= all) return hn::StoreU(values, d, to);
+#if HWY_TARGET != HWY_SCALAR
+  if constexpr (all > 1) {
+    const hn::Half<D> half;
+    auto rest = hn::LowerHalf(half, values);
+    if (count >= all / 2) {
+      hn::StoreU(rest, half, to);
+      rest = hn::UpperHalf(half, values);
+      to += all / 2;
+      count -= all / 2;
+    }
+    if constexpr (all > 2) store_lanes(half, rest, to, count);
+  }
+#endif
+#endif
+}
+
+/// The bits of as many 16-bit floats as D has lanes.
+template <class D>
+using Bits16 = hn::Rebind<std::uint16_t, D>;
+
+template <class T, class D>
+HWY_INLINE hn::Vec<D> widen(D d, hn::Vec<Bits16<D>> bits) {
+  const hn::RebindToUnsigned<D> du;
+  if constexpr (std::is_same_v<T, BFloat>) {
+    return hn::BitCast(d, hn::ShiftLeft<16>(hn::PromoteTo(du, bits)));
+  } else {
+#if HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128
+    // Highway's portable conversions lose NaN and infinity.
+    const auto high = hn::ShiftLeft<16>(hn::PromoteTo(du, bits));
+    const auto shifted = hn::ShiftRight<3>(hn::And(high, hn::Set(du, 0x7FFFFFFFU)));
+    // Subnormals come from a subtraction of normal numbers, which no flush-to-zero mode touches.
+    const auto normal = hn::BitCast(d, hn::Add(shifted, hn::Set(du, 112U << 23U)));
+    const auto least = hn::Set(d, 0x1p-14F);
+    auto value =
+        hn::IfThenElse(hn::Lt(normal, least), hn::Sub(hn::Add(normal, normal), least), normal);
+    value = hn::IfThenElse(hn::Lt(normal, hn::Set(d, 0x1p16F)), value,
+                           hn::BitCast(d, hn::Or(shifted, hn::Set(du, 0x7F800000U))));
+    return hn::CopySignToAbs(value, hn::BitCast(d, high));
+#else
+    return hn::PromoteTo(d, hn::BitCast(hn::Rebind<hwy::float16_t, D>{}, bits));
+#endif
+  }
+}
+
+/// Rounds to nearest, ties to even. NaN stays NaN.
+template <class T, class D>
+HWY_INLINE hn::Vec<Bits16<D>> narrow(D d, hn::Vec<D> values) {
+  const hn::RebindToUnsigned<D> du;
+  const hn::RebindToSigned<D> di;
+  const auto bits = hn::BitCast(du, values);
+  if constexpr (std::is_same_v<T, BFloat>) {
+    const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(du, 1U));
+    const auto rounded = hn::IfThenElse(hn::RebindMask(du, hn::Eq(values, values)),
+                                        hn::Add(hn::Add(bits, odd), hn::Set(du, 0x7FFFU)),
+                                        hn::Or(bits, hn::Set(du, 0x400000U)));
+    return hn::DemoteTo(Bits16<D>{}, hn::BitCast(di, hn::ShiftRight<16>(rounded)));
+  } else {
+#if HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128
+    // Adding 2^13 times the value's power of two rounds it to 11 bits, left at the sum's low end.
+    const auto size = hn::Min(hn::Abs(values), hn::Set(d, 0x1p16F));
+    const auto power = hn::And(hn::Max(size, hn::Set(d, 0x1p-14F)), hn::Inf(d));
+    const auto big = hn::Mul(power, hn::Set(d, 0x1p13F));
+    const auto steps = hn::Sub(hn::BitCast(du, hn::Add(size, big)), hn::BitCast(du, big));
+    const auto exponent =
+        hn::Sub(hn::ShiftRight<13>(hn::BitCast(du, power)), hn::Set(du, 113U << 10U));
+    const auto code = hn::IfThenElse(hn::RebindMask(du, hn::Eq(values, values)),
+                                     hn::Add(exponent, steps), hn::Set(du, 0x7E00U));
+    const auto sign = hn::And(hn::ShiftRight<16>(bits), hn::Set(du, 0x8000U));
+    return hn::DemoteTo(Bits16<D>{}, hn::BitCast(di, hn::Or(code, sign)));
+#else
+    return hn::BitCast(Bits16<D>{}, hn::DemoteTo(hn::Rebind<hwy::float16_t, D>{}, values));
+#endif
+  }
+}
+
+// D's lanes are Wide<T>. Pointers need only be aligned to the element.
+
+template <class D, class T>
+HWY_INLINE hn::Vec<D> load(D d, const T* from) {
+  if constexpr (std::is_class_v<T>) {
+    return widen<T>(d, hn::LoadU(Bits16<D>{}, &from->bits));
+  } else {
+    return hn::LoadU(d, from);
+  }
+}
+
+template <class D, class T>
+HWY_INLINE hn::Vec<D> load(D d, const T* from, std::int64_t count) {
+  if constexpr (std::is_class_v<T>) {
+    return widen<T>(d, load_lanes(Bits16<D>{}, &from->bits, count));
+  } else {
+    return load_lanes(d, from, count);
+  }
+}
+
+template <class D, class T>
+HWY_INLINE void store(D d, hn::Vec<D> values, T* to) {
+  if constexpr (std::is_class_v<T>) {
+    hn::StoreU(narrow<T>(d, values), Bits16<D>{}, &to->bits);
+  } else {
+    hn::StoreU(values, d, to);
+  }
+}
+
+template <class D, class T>
+HWY_INLINE void store(D d, hn::Vec<D> values, T* to, std::int64_t count) {
+  if constexpr (std::is_class_v<T>) {
+    store_lanes(Bits16<D>{}, narrow<T>(d, values), &to->bits, count);
+  } else {
+    store_lanes(d, values, to, count);
+  }
+}
+
+}  // namespace sailfin::impl::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
