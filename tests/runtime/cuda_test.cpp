@@ -8,6 +8,7 @@
 #include "runtime/sandbox.hpp"
 #include "runtime/test_kernels.hpp"
 #include "runtime/wrapper_checks.hpp"
+#include "support/captured_graph.hpp"
 
 namespace sailfin::testing {
 namespace {
@@ -23,14 +24,6 @@ TEST(NoDriver, CountsNoDevicesAndSaysWhy) {
   EXPECT_THAT(cuda_driver_version, says_so);
 }
 
-/// Calls a driver function that only tests need. The arguments must have its exact types.
-template <class... Arguments>
-void call_driver(const char* name, Arguments... arguments) {
-  const cuda::Driver& driver = cuda::driver();
-  driver.must(Status::execution_failed, cuda::Driver::Call<Arguments...>{driver.library, name},
-              arguments...);
-}
-
 class GpuRuntime : public ::testing::Test {
  protected:
   void SetUp() override {
@@ -42,11 +35,6 @@ class GpuRuntime : public ::testing::Test {
 
   std::vector<unsigned> add_one(unsigned threads = 2) {
     return run_kernel<unsigned>(*gpu, probe("add<1>"), {1, threads, 0}, {10, 20}, 2);
-  }
-
-  template <class Work>
-  void with_context(Work work) {
-    gpu->with_context([](void* erased) { (*static_cast<Work*>(erased))(); }, &work);
   }
 
   std::shared_ptr<Gpu> gpu;
@@ -75,36 +63,20 @@ TEST_F(GpuRuntime, SurvivesAFailedAllocationCompileAndLaunch) {
 }
 
 TEST_F(GpuRuntime, LoadsAndLaunchesDuringACapture) {
-  constexpr unsigned non_blocking = 1;
-  constexpr unsigned global_mode = 0;
   const DeviceArray<unsigned> word{*gpu, {1}};
   const sf::ProbeArguments arguments{.in = word.words(), .out = word.words()};
-  void* stream = nullptr;
-  with_context([&] {
-    call_driver("cuStreamCreate", &stream, non_blocking);
-    EXPECT_FALSE(gpu->is_capturing(stream));
-    call_driver("cuStreamBeginCapture_v2", stream, global_mode);
-  });
-
-  EXPECT_TRUE(gpu->is_capturing(stream));
-  launch(*gpu, load_one(*gpu, probe("add<20>")), {1, 1, 0}, arguments, stream);
-  std::thread{[&] {
-    EXPECT_NO_THROW(launch(*gpu, load_one(*gpu, probe("add<300>")), {1, 1, 0}, arguments, stream));
-  }}.join();
-
-  with_context([&] {
-    void* graph = nullptr;
-    void* executable = nullptr;
-    call_driver("cuStreamEndCapture", stream, &graph);
-    EXPECT_THAT(word.values(), ElementsAre(1));
-    call_driver("cuGraphInstantiateWithFlags", &executable, graph, 0ULL);
-    call_driver("cuGraphLaunch", executable, stream);
-    call_driver("cuGraphLaunch", executable, stream);
-    gpu->synchronize(stream);
-    call_driver("cuGraphExecDestroy", executable);
-    call_driver("cuGraphDestroy", graph);
-    call_driver("cuStreamDestroy_v2", stream);
-  });
+  EXPECT_FALSE(gpu->is_capturing(nullptr));
+  const CapturedGraph graph{[&](void* stream) {
+    EXPECT_TRUE(gpu->is_capturing(stream));
+    launch(*gpu, load_one(*gpu, probe("add<20>")), {1, 1, 0}, arguments, stream);
+    std::thread{[&] {
+      EXPECT_NO_THROW(
+          launch(*gpu, load_one(*gpu, probe("add<300>")), {1, 1, 0}, arguments, stream));
+    }}.join();
+  }};
+  EXPECT_THAT(word.values(), ElementsAre(1));
+  graph.replay();
+  graph.replay();
   EXPECT_THAT(word.values(), ElementsAre(641));
 }
 
