@@ -51,6 +51,7 @@ else()
 endif()
 
 add_executable(sailfin_cli main.cpp)
+target_compile_options(sailfin_cli PRIVATE -Og)
 target_link_libraries(sailfin_cli PRIVATE sailfin_commands CLI11::CLI11 sailfin_warnings)
 file(RELATIVE_PATH to_library ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 set_target_properties(sailfin_cli PROPERTIES

@@ -5,6 +5,8 @@ include(GoogleTest)
 # sailfin_test(<name> <source>...): a GoogleTest program that can reach inside the library.
 function(sailfin_test name)
   add_executable(${name} ${ARGN})
+  # Optimising assertions takes far longer than running them.
+  target_compile_options(${name} PRIVATE -O0)
   target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
   target_link_libraries(${name} PRIVATE
     sailfin_objects sailfin_warnings GTest::gmock GTest::gtest_main)
@@ -16,6 +18,7 @@ endfunction()
 # sailfin_test_library(<name> <source>...): code that several such programs share.
 function(sailfin_test_library name)
   add_library(${name} STATIC ${ARGN})
+  target_compile_options(${name} PRIVATE -Og)
   target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/tests
     $<TARGET_PROPERTY:sailfin_objects,INTERFACE_INCLUDE_DIRECTORIES>)
   target_link_libraries(${name} PRIVATE sailfin_warnings)
