@@ -4,4 +4,5 @@ target_link_libraries(reference_test PRIVATE sailfin_test_cases)
 sailfin_test(cpu_test cpu_pooling_test.cpp cpu_simd_test.cpp)
 target_link_libraries(cpu_test PRIVATE sailfin_test_cases)
 
+add_subdirectory(cudnn)
 add_subdirectory(gpu)

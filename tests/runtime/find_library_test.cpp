@@ -37,6 +37,21 @@ TEST_F(FindLibrary, LooksInTheEnvironmentOfALoadedPyTorch) {
   });
 }
 
+TEST_F(FindLibrary, LooksInTheEnvironmentOfTheFirstPythonOnPath) {
+  in_child([&] {
+    const std::string packages = "/lib/python3.12/site-packages/";
+    const std::string first = plant("first" + packages + "nvidia/cudnn/lib/libplanted.so.1");
+    plant("second" + packages + "nvidia/cudnn/lib/libplanted.so.2");
+    plant("first/bin/python3");
+    plant("second/bin/python3");
+    const std::string path = (root / "absent:").native() + (root / "first/bin:").native() +
+                             (root / "second/bin").native();
+    setenv("PATH", path.c_str(), 1);
+    EXPECT_EQ(found({"libplanted.so.2"}), "nothing");
+    EXPECT_EQ(found({"libplanted.so.1"}), first);
+  });
+}
+
 TEST_F(FindLibrary, PrefersAToolkitToTheFolderOfALoadedRuntime) {
   in_child([&] {
     ASSERT_TRUE(SharedLibrary::open(plant("runtime/libcudart.so.13")));

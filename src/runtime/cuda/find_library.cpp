@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <filesystem>
+#include <sstream>
 #include <vector>
 
 namespace sailfin::impl {
@@ -19,16 +20,22 @@ void add_toolkit(const fs::path& root, Paths& folders) {
   folders.push_back(root / "lib");
 }
 
+Paths children(const fs::path& folder) {
+  Paths paths;
+  std::error_code error;
+  for (fs::directory_iterator entry{folder, error}; entry != fs::directory_iterator{};
+       entry.increment(error)) {
+    paths.push_back(entry->path());
+  }
+  std::ranges::sort(paths);
+  return paths;
+}
+
 /// pip installs into site-packages/nvidia/*/lib, and conda into the lib that holds site-packages.
 void add_environment(const fs::path& site_packages, Paths& folders) {
-  Paths packages;
-  std::error_code error;
-  for (fs::directory_iterator entry{site_packages / "nvidia", error};
-       entry != fs::directory_iterator{}; entry.increment(error)) {
-    packages.push_back(entry->path() / "lib");
+  for (const fs::path& package : children(site_packages / "nvidia")) {
+    folders.push_back(package / "lib");
   }
-  std::ranges::sort(packages);
-  folders.insert(folders.end(), packages.begin(), packages.end());
   folders.push_back(site_packages.parent_path().parent_path());
 }
 
@@ -41,6 +48,23 @@ void add_surroundings(const fs::path& module, Paths& folders) {
     if (folder.filename() == "site-packages" || folder.filename() == "dist-packages") {
       add_environment(folder, folders);
     }
+  }
+}
+
+/// For a program that was not started by Python, such as the sailfin command.
+void add_python_on_path(Paths& folders) {
+  const char* path = std::getenv("PATH");
+  std::istringstream entries{path == nullptr ? "" : path};
+  std::error_code error;
+  for (std::string entry; std::getline(entries, entry, ':');) {
+    const fs::path python = fs::path{entry} / "python3";
+    if (!python.is_absolute() || !fs::exists(python, error)) continue;
+    for (const fs::path& version : children(python.parent_path().parent_path() / "lib")) {
+      if (version.filename().native().starts_with("python3")) {
+        add_environment(version / "site-packages", folders);
+      }
+    }
+    return;
   }
 }
 
@@ -68,6 +92,7 @@ Paths search_folders() {
   }
   add_toolkit("/usr/local/cuda", folders);
   for (const fs::path& module : landmarks()) add_surroundings(module, folders);
+  add_python_on_path(folders);
   return folders;
 }
 
