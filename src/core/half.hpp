@@ -26,13 +26,32 @@ struct Float16 {
         static_cast<std::uint16_t>(sign | static_cast<unsigned>(std::min<double>(code, infinity)))};
   }
 
+  /// As round, but quick enough for kernels.
+  static Float16 narrow(float value) {
+    constexpr unsigned dropped = 23 - FractionBits;
+    constexpr unsigned rebias = unsigned{127 - bias} << 23U;
+    const auto all = std::bit_cast<unsigned>(value);
+    const unsigned magnitude = all & 0x7FFFFFFFU;
+    const unsigned nudge = (1U << (dropped - 1)) - 1 + (magnitude >> dropped & 1U);
+    unsigned code = std::min((magnitude - rebias + nudge) >> dropped, infinity);
+    if constexpr (rebias != 0) {
+      // Subnormal: adding this aligns the value's last place with the sum's.
+      constexpr unsigned aligner = rebias + ((dropped + 1) << 23U);
+      const float sum = std::bit_cast<float>(magnitude) + std::bit_cast<float>(aligner);
+      const unsigned is_small = magnitude < rebias + (1U << 23U) ? ~0U : 0U;
+      code ^= (code ^ (std::bit_cast<unsigned>(sum) - aligner)) & is_small;
+    }
+    if (magnitude > 0x7F800000U) code = sign_bit - 1;
+    return {static_cast<std::uint16_t>((all >> 16U & sign_bit) | code)};
+  }
+
   explicit operator float() const {
     const unsigned magnitude = bits & (sign_bit - 1);
     const unsigned shifted = magnitude << (23 - FractionBits);
     constexpr auto rebias = std::bit_cast<float>(unsigned{254 - bias} << 23U);
     const float value = magnitude >= infinity ? std::bit_cast<float>(shifted | 0x7F800000U)
                                               : std::bit_cast<float>(shifted) * rebias;
-    return (bits & sign_bit) != 0 ? -value : value;
+    return std::bit_cast<float>(std::bit_cast<unsigned>(value) | (bits & sign_bit) << 16U);
   }
 
  private:

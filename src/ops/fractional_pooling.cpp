@@ -40,12 +40,13 @@ std::shared_ptr<const Operation> check(Operation&& unchecked) {
 }
 
 /// A sum, product or quotient that is worked out in double and then rounded is the one that the
-/// narrower type's own arithmetic gives.
-double round_to(DType type, double value) {
-  if (type == DType::f32) return static_cast<float>(value);
+/// narrower type's own arithmetic gives. A 16-bit type is reached through f32, as on a GPU.
+inline double round_to(DType type, double value) {
   if (type == DType::f64) return value;
-  return type == DType::f16 ? static_cast<float>(Half::round(value))
-                            : static_cast<float>(BFloat::round(value));
+  const auto single = static_cast<float>(value);
+  if (type == DType::f32) return single;
+  return type == DType::f16 ? static_cast<float>(Half::narrow(single))
+                            : static_cast<float>(BFloat::narrow(single));
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "ops/planes.hpp"
 #include "ops/pooling.hpp"
 
 namespace sailfin::impl {

@@ -63,6 +63,22 @@ int64_t plane_elements(const Tensor& tensor) {
                      std::multiplies{});
 }
 
+PlaneAxes merged_plane_axes(const Tensor& tensor) {
+  PlaneAxes axes{PlaneAxis{}};
+  for (std::size_t i = tensor.rank(); i-- > 2;) {
+    const PlaneAxis axis{tensor.extents[i], tensor.strides[i]};
+    PlaneAxis& inner = axes.back();
+    if (inner.extent == 1) {
+      inner = axis;
+    } else if (axis.extent == 1 || axis.stride == inner.stride * inner.extent) {
+      inner.extent *= axis.extent;
+    } else {
+      axes.push_back(axis);
+    }
+  }
+  return axes;
+}
+
 Unpooling::Unpooling(Operation&& unchecked)
     : Operation{std::move(unchecked)},
       indices_span_tensor{spans_tensor(attributes())},

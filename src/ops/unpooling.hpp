@@ -1,5 +1,6 @@
 #pragma once
 
+#include "ops/planes.hpp"
 #include "ops/pooling.hpp"
 
 namespace sailfin::impl {
@@ -37,5 +38,14 @@ class Unpooling : public Operation {
 
 /// The product of the spatial extents.
 int64_t plane_elements(const Tensor& tensor);
+
+struct PlaneAxis {
+  int64_t extent = 1;
+  int64_t stride = 0;
+};
+using PlaneAxes = InlineVector<PlaneAxis, max_spatial_axes>;
+
+/// The spatial axes, the last first, with neighbours merged where one stride can serve both.
+PlaneAxes merged_plane_axes(const Tensor& tensor);
 
 }  // namespace sailfin::impl

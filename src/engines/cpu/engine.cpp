@@ -2,7 +2,9 @@
 
 #include <array>
 
+#include "engines/cpu/pooling/fractional.hpp"
 #include "engines/cpu/pooling/general.hpp"
+#include "engines/cpu/pooling/unpooling.hpp"
 #include "engines/cpu/targets.hpp"
 
 namespace sailfin::impl::cpu {
@@ -11,6 +13,11 @@ namespace {
 constexpr auto families = std::to_array<Family>({
     {"pool_general", SAILFIN_POOLING_FORWARD, offer_general_pooling},
     {"pool_backward_general", SAILFIN_POOLING_BACKWARD, offer_general_pooling},
+
+    {"fractional_pool", SAILFIN_FRACTIONAL_POOLING_FORWARD, offer_fractional_pooling},
+    {"fractional_pool_backward", SAILFIN_FRACTIONAL_POOLING_BACKWARD, offer_fractional_pooling},
+    {"unpool", SAILFIN_UNPOOLING_FORWARD, offer_unpooling},
+    {"unpool_backward", SAILFIN_UNPOOLING_BACKWARD, offer_unpooling},
 });
 
 std::string architecture(const Device& /*device*/) { return std::string{dispatched_target()}; }
