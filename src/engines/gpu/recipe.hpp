@@ -1,6 +1,8 @@
 // A list of launches, worked out while planning so that a run only fills in pointers.
 #pragma once
 
+#include <algorithm>
+#include <bit>
 #include <cstddef>
 #include <span>
 #include <string>
@@ -58,6 +60,16 @@ LaunchShape launch_shape(int64_t blocks, int64_t threads, int64_t shared_bytes =
 
 /// Its constants are valid only for a value below 2^31.
 sf::Divider divider(int64_t value);
+
+/// Log2, rounded down; 0 for anything below 2.
+inline int bits_below(int64_t value) {
+  return static_cast<int>(std::bit_width(static_cast<std::uint64_t>(std::max<int64_t>(value, 1)))) -
+         1;
+}
+
+inline int64_t resident_threads(const GpuInfo& gpu) {
+  return int64_t{gpu.multiprocessors} * gpu.threads_per_multiprocessor;
+}
 
 /// As kernels spell it.
 std::string_view kernel_type(DType type);

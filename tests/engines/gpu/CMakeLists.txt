@@ -6,3 +6,6 @@ target_link_libraries(gpu_emulation_test PRIVATE sailfin_gpu_suites)
 
 sailfin_test(gpu_device_test pooling_device_test.cpp)
 target_link_libraries(gpu_device_test PRIVATE sailfin_gpu_suites)
+
+sailfin_test(gpu_selection_test pooling_selection_test.cpp)
+target_link_libraries(gpu_selection_test PRIVATE sailfin_gpu_suites sailfin_offline_compilers)

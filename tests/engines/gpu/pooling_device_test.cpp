@@ -6,6 +6,7 @@
 
 #include "engines/gpu/pooling_suite.hpp"
 #include "runtime/cuda/cuda.hpp"
+#include "support/captured_graph.hpp"
 #include "support/gpu_handles.hpp"
 
 namespace sailfin::testing {
@@ -41,6 +42,24 @@ TEST_F(GpuPooling, ExtentsBeyondAGridsHeight) {
     }
   }
   check(suite);
+}
+
+TEST_F(GpuPooling, ACapturedGraphOutlivesItsPlan) {
+  const Handle gpu{Device::cuda()};
+  const auto image = TensorDesc::channels_first(DType::f32, {1, 1, 2, 4});
+  const TestTensor x{gpu, image, {1, 5, 2, 0, 3, 4, 8, 6}};
+  const TestTensor y{gpu, TensorDesc::channels_first(DType::f32, {1, 1, 1, 2})};
+  const TestTensor dx{gpu, image};
+  const Buffer workspace{gpu, 1024};
+  const CapturedGraph graph{[&](Stream stream) {
+    const PoolingPlan plan{gpu, image, {.window = {2, 2}}};
+    plan.forward({x.data(), y.data()}, workspace, stream);
+    plan.backward({.x = x.data(), .dy = y.data(), .dx = dx.data()}, workspace, stream);
+  }};
+  EXPECT_TRUE(y.untouched());
+  graph.replay();
+  expect_identical(y.values(), {5, 8});
+  expect_identical(dx.values(), {0, 5, 0, 0, 0, 0, 8, 0});
 }
 
 /// Past 2^31 elements. Every image is the same, so the first and last can be checked on their own.

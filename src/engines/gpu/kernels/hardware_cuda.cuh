@@ -1,7 +1,8 @@
 // The CUDA form of hardware.cuh.
 #pragma once
 
-#define SF_KERNEL(max_threads) __global__ __launch_bounds__(max_threads)
+// Without the 1, the compiler spills registers and serialises loads to fit in another block.
+#define SF_KERNEL(max_threads) __global__ __launch_bounds__(max_threads, 1)
 #define SF_DEVICE __device__ __forceinline__
 #define SF_PRAGMA(text) _Pragma(#text)
 #define SF_UNROLL SF_PRAGMA(unroll)

@@ -28,7 +28,8 @@ SF_DEVICE float widen(float value) { return value; }
 SF_DEVICE double widen(double value) { return value; }
 SF_DEVICE int widen(i8 value) { return value; }
 SF_DEVICE int widen(u8 value) { return value; }
-SF_DEVICE int widen(int value) { return value; }
+SF_DEVICE i32 widen(i32 value) { return value; }
+SF_DEVICE i64 widen(i64 value) { return value; }
 
 template <class T, int Lanes>
 SF_DEVICE Array<Wide<T>, Lanes> widen(const Pack<T, Lanes>& pack) {

@@ -20,4 +20,17 @@ SF_DEVICE State merge_team(const Merger& merger, State state, int member, int te
   return state;
 }
 
+/// The same for a team of neighbouring lanes, which all get the result. The whole warp must call
+/// it.
+template <class Merger, class State>
+SF_DEVICE State merge_lanes(const Merger& merger, State state, int team_bits) {
+  for (int half = (1 << team_bits) / 2; half > 0; half /= 2) {
+    auto words = bit_cast<Array<u32, sizeof(State) / 4>>(state);
+    SF_UNROLL
+    for (u32& word : words.values) word = shuffle_xor(word, half);
+    state = merger.merge(state, bit_cast<State>(words));
+  }
+  return state;
+}
+
 }  // namespace sf

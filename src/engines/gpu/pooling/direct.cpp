@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <bit>
 
-#include "engines/gpu/knob.hpp"
 #include "engines/gpu/pooling/recipes.hpp"
 #include "engines/gpu/pooling/walkers.hpp"
 
@@ -11,12 +10,9 @@ namespace {
 
 constexpr std::string_view file = "pooling/direct.cu";
 constexpr int64_t access_bytes = 16;
+constexpr int64_t block_threads = 128;
 
 int64_t full_lanes(DType type) { return std::min<int64_t>(access_bytes / size_of(type), 8); }
-
-int64_t resident_threads(const GpuInfo& gpu) {
-  return int64_t{gpu.multiprocessors} * gpu.threads_per_multiprocessor;
-}
 
 bool holds_packs(const Tensor& tensor, int64_t lanes) {
   if (tensor.extents[1] % lanes != 0 || tensor.strides[1] != 1) return false;
@@ -27,7 +23,7 @@ bool holds_packs(const Tensor& tensor, int64_t lanes) {
 }
 
 WalkerLimits direct_limits(const PoolTask& task) {
-  int64_t lanes = std::min(full_lanes(task.type), knob("LANES", 8));
+  int64_t lanes = full_lanes(task.type);
   for (const auto& slot : task.slots) {
     while (slot && lanes > 1 && !holds_packs(slot->tensor, lanes)) lanes /= 2;
   }
@@ -70,61 +66,54 @@ int64_t choose_strip(const PoolTask& task, const Walker& walker, const GpuInfo& 
   int64_t columns = task.planes() / walker.lanes;
   for (std::size_t axis = 1; axis < task.rank(); ++axis) columns *= walker.axes[axis].count;
   const int64_t steps = walker.axes[0].count;
-  const int64_t strips = std::max(ceil_div(steps, walker.wanted_strip),
-                                  ceil_div(resident_threads(gpu) * knob("WAVES", 4) / 4, columns));
+  const int64_t strips =
+      std::max(ceil_div(steps, walker.wanted_strip), ceil_div(resident_threads(gpu), columns));
   return ceil_div(steps, std::min(strips, steps));
 }
 
 Recipe thread_per_item(const PoolTask& task, const Walker& walker, const GpuInfo& gpu) {
-  const int64_t threads = knob("THREADS", 128);
   const auto arguments = direct_arguments(task, walker, choose_strip(task, walker, gpu));
   Recipe recipe{.variant = text("{} lanes", walker.lanes)};
   recipe.launches.push_back({file, text("sf::pool_direct<{}>", walker.type),
-                             launch_shape(ceil_div(arguments.total, threads), threads),
+                             launch_shape(ceil_div(arguments.total, block_threads), block_threads),
                              argument_bytes(arguments), task.addresses()});
   return recipe;
-}
-
-int bits_below(int64_t value) {
-  return static_cast<int>(std::bit_width(static_cast<std::uint64_t>(std::max<int64_t>(value, 1)))) -
-         1;
 }
 
 /// Teams set the order of a sum, so they must follow from the shape alone and not from alignment.
 sf::PoolTeamArguments choose_teams(const PoolTask& task, const GpuInfo& gpu, bool may_split) {
   constexpr int64_t least_taps = 4;
+  constexpr int64_t groups_in_a_line = 128 / access_bytes;
   const bool inside = task.has_channels_inside();
   const int64_t groups = inside ? ceil_div(task.channels, full_lanes(task.type)) : task.channels;
   int64_t outputs = task.batch * groups;
   for (const WindowAxis& axis : task.axes) outputs *= axis.output;
 
-  int64_t members = ceil_div(resident_threads(gpu) * knob("WAVES", 4) / 4, outputs);
+  int64_t members = ceil_div(resident_threads(gpu) * 3 / 4, outputs);
   // Neighbouring threads should read neighbouring elements: channels, or else taps.
   if (!inside)
     members = std::max(members, std::min<int64_t>(task.axes.back().window / 2, gpu.lanes));
   members = std::min(members, task.window_taps() / least_taps);
-  const int block_bits = bits_below(members > 32 ? knob("TEAMTHREADS", sf::pool_max_team_threads)
-                                                 : knob("THREADS", 128));
-  const int channel_bits =
-      inside ? bits_below(std::min<int64_t>(groups, knob("TEAMGROUPS", 4))) : 0;
+  const int block_bits = bits_below(members > 32 ? sf::pool_max_team_threads : block_threads);
+  const int channel_bits = inside ? bits_below(std::min<int64_t>(groups, groups_in_a_line)) : 0;
   int bits_left = std::min(bits_below(members), block_bits - channel_bits);
 
   sf::PoolTeamArguments teams{};
   for (std::size_t i = 0; i < task.rank(); ++i) {
     const std::size_t axis = inside ? i : task.rank() - 1 - i;
     const int bits = std::min(bits_left, bits_below(task.axes[axis].window));
-    teams.axis_bits[axis] = static_cast<sf::u8>(bits);
-    teams.team_bits += teams.axis_bits[axis];
+    teams.team.axis_bits[axis] = static_cast<sf::u8>(bits);
+    teams.team.bits += teams.team.axis_bits[axis];
     bits_left -= bits;
   }
-  teams.item_bits = static_cast<sf::u8>(block_bits - teams.team_bits);
+  teams.item_bits = static_cast<sf::u8>(block_bits - teams.team.bits);
   teams.members_adjacent = !inside;
 
   // A second launch costs microseconds, so blocks share a window only if the device would idle.
   const int64_t spare =
-      std::min(members >> teams.team_bits, task.axes[0].window >> teams.axis_bits[0]);
-  const bool is_long = task.window_taps() >> teams.team_bits >= 8 * least_taps;
-  teams.splits = divider(may_split && is_long && spare >= knob("SPLIT", 6) ? spare : 1);
+      std::min(members >> teams.team.bits, task.axes[0].window >> teams.team.axis_bits[0]);
+  const bool is_long = task.window_taps() >> teams.team.bits >= 8 * least_taps;
+  teams.splits = divider(may_split && is_long && spare >= 4 ? spare : 1);
   return teams;
 }
 
@@ -133,7 +122,7 @@ Recipe team_per_output(const PoolTask& task, const Walker& walker, const GpuInfo
   sf::PoolTeamArguments arguments = choose_teams(task, gpu, may_split);
   arguments.direct = direct_arguments(task, walker, 1);
   const int64_t splits = arguments.splits.value;
-  const int64_t threads = int64_t{1} << (arguments.team_bits + arguments.item_bits);
+  const int64_t threads = int64_t{1} << (arguments.team.bits + arguments.item_bits);
   const int64_t blocks = ceil_div(arguments.direct.total, int64_t{1} << arguments.item_bits);
   const int64_t state_bytes = walker.state_bytes;
   Addresses addresses = task.addresses();
@@ -144,7 +133,7 @@ Recipe team_per_output(const PoolTask& task, const Walker& walker, const GpuInfo
   const auto add = [&](int64_t grid) {
     recipe.launches.push_back(
         {file, text("sf::pool_teams<{}>", walker.type),
-         launch_shape(grid, threads, arguments.team_bits > 0 ? threads * state_bytes : 0),
+         launch_shape(grid, threads, arguments.team.bits > 0 ? threads * state_bytes : 0),
          argument_bytes(arguments), addresses});
   };
   add(blocks * splits);

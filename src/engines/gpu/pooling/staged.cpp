@@ -1,8 +1,8 @@
 // Tiles and launches for kernels/pooling/staged.cu.
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
-#include "engines/gpu/knob.hpp"
 #include "engines/gpu/pooling/recipes.hpp"
 #include "engines/gpu/pooling/walkers.hpp"
 
@@ -19,37 +19,46 @@ class Tile {
     for (const AxisSteps& axis : walker.axes) steps_.push_back(axis.count);
   }
 
-  /// Cuts the planes until the tile fits, or takes as many whole ones as do.
-  void fit(int64_t budget, const GpuInfo& gpu) {
+  /// Cuts the planes until the tile fits. Cutting has costs, so it may take half as much again.
+  void cut_to_fit(int64_t budget) {
+    if (bytes() <= budget * 3 / 2) return;
     // First only as far as halos stay cheap and runs long; then as far as need be.
     for (const bool thrifty : {true, false}) {
       for (std::size_t axis = 0; axis < rank() && bytes() > budget; ++axis) {
         cut(axis, thrifty ? thrifty_steps(axis) : 1, budget);
       }
-      if (bytes() <= 2 * budget) break;
+      if (bytes() <= budget * 3 / 2) break;
     }
-    if (run_index() > 0) return;
-    const int64_t groups = ceil_div(task_.planes(), walker_.lanes);
-    const int64_t to_fill_device = ceil_div(groups, int64_t{4} * gpu.multiprocessors);
-    planes_ *= std::clamp<int64_t>(budget / bytes(), 1, to_fill_device);
   }
 
-  /// Divides the tile into about `threads` items.
-  void choose_strip(int64_t threads) {
-    int64_t columns = planes_ / walker_.lanes;
+  /// Chooses how many planes the tile takes, its strips and its threads.
+  void share_out(int64_t budget, int64_t team, const GpuInfo& gpu) {
+    const int64_t group_bytes = bytes();
+    const int64_t to_fill_device =
+        ceil_div(ceil_div(task_.planes(), walker_.lanes), int64_t{4} * gpu.multiprocessors);
+    const int64_t most_groups =
+        run_index() > 0 ? 1 : std::clamp<int64_t>(budget / group_bytes, 1, to_fill_device);
+    int64_t columns = team;
     for (std::size_t axis = 1; axis < rank(); ++axis) columns *= steps_[axis];
-    const int64_t strips = std::max(std::clamp<int64_t>(threads / columns, 1, steps_[0]),
-                                    ceil_div(steps_[0], walker_.longest_strip));
-    if (tiles(0) == 1) {
-      strip_ = ceil_div(steps_[0], strips);
-    } else {
-      strip_ = steps_[0] / strips;
-      steps_[0] = steps_[0] / strip_ * strip_;
+
+    Sharing best;
+    const int64_t fewest_strips = ceil_div(steps_[0], walker_.longest_strip);
+    for (int64_t groups = most_groups;
+         groups >= std::max<int64_t>(most_groups - 3, ceil_div(most_groups, 2)); --groups) {
+      for (int64_t strips = fewest_strips; strips <= steps_[0]; strips += 1 + strips / 4) {
+        const Sharing sharing = estimate(groups, group_bytes, columns, strips, gpu);
+        if (sharing.cost < best.cost) best = sharing;
+        if (groups * columns * strips >= sf::pool_max_threads) break;
+      }
     }
-    items_ = columns * ceil_div(steps_[0], strip_);
+    planes_ *= best.groups;
+    steps_[0] = best.steps;
+    strip_ = best.strip;
+    threads_ = best.threads;
+    items_ = best.groups * columns / team * ceil_div(steps_[0], strip_);
   }
 
-  [[nodiscard]] int64_t items() const { return items_; }
+  [[nodiscard]] int64_t threads() const { return threads_; }
   [[nodiscard]] int64_t bytes() const { return lay_out(nullptr, 0); }
 
   [[nodiscard]] int64_t count() const {
@@ -86,6 +95,44 @@ class Tile {
   }
 
  private:
+  struct Sharing {
+    int64_t groups = 1;
+    int64_t steps = 1;
+    int64_t strip = 1;
+    int64_t threads = 0;
+    double cost = std::numeric_limits<double>::infinity();  ///< Issue time for one step of a group.
+  };
+
+  /// More and shorter strips repeat set-up and halos; fewer leave too few warps to hide latency.
+  [[nodiscard]] Sharing estimate(int64_t groups, int64_t group_bytes, int64_t columns,
+                                 int64_t strips, const GpuInfo& gpu) const {
+    // In instructions.
+    constexpr double tile_setup = 180;
+    constexpr double item_setup = 100;
+    constexpr double tile_copies = 500;
+    constexpr double warps_at_half_speed = 12;
+    // The tiles of a cut axis hold whole strips.
+    const bool is_cut = tiles(0) > 1;
+    const int64_t strip = is_cut ? steps_[0] / strips : ceil_div(steps_[0], strips);
+    const int64_t steps = is_cut ? steps_[0] / strip * strip : steps_[0];
+    const int64_t items = groups * columns * ceil_div(steps, strip);
+    const int64_t rounds = ceil_div(items, int64_t{sf::pool_max_threads});
+    const int64_t warps = ceil_div(ceil_div(items, rounds), gpu.lanes);
+
+    const double walked = static_cast<double>(round_up(strip, walker_.strip_multiple)) +
+                          0.8 * walker_.axes[0].halo_steps();
+    const double each_warp =
+        tile_setup + static_cast<double>(rounds) *
+                         (item_setup + walked * static_cast<double>(walker_.step_cost));
+    const int64_t blocks =
+        std::min<int64_t>(gpu.shared_bytes_per_multiprocessor / (groups * group_bytes), 16);
+    const auto resident = static_cast<double>(std::clamp<int64_t>(blocks * warps, 1, 32));
+    const double slowdown = 1 + warps_at_half_speed / resident;
+    const double instructions = static_cast<double>(warps) * each_warp + tile_copies;
+    return {groups, steps, strip, warps * gpu.lanes,
+            instructions * slowdown / static_cast<double>(groups * steps)};
+  }
+
   [[nodiscard]] std::size_t rank() const { return steps_.size(); }
   [[nodiscard]] int64_t tiles(std::size_t axis) const {
     return ceil_div(walker_.axes[axis].count, steps_[axis]);
@@ -174,9 +221,27 @@ class Tile {
   Dims steps_;
   int64_t strip_ = 1;
   int64_t items_ = 0;
+  int64_t threads_ = 0;
 };
 
-Recipe stage(PoolTask& task, MakeWalker make_walker, int64_t lanes, const GpuInfo& gpu) {
+/// Shares a long window among neighbouring lanes: first along its rows, then down them.
+sf::PoolTeam choose_team(const PoolTask& task) {
+  constexpr int most_bits = 5;
+  constexpr int64_t taps_per_member = 16;
+  constexpr int64_t taps_per_row = 7;
+  sf::PoolTeam team{};
+  const int wanted = std::min(bits_below(task.window_taps() / taps_per_member), most_bits);
+  for (std::size_t axis = task.rank(); axis-- > 0;) {
+    const int64_t taps_each = axis == task.rank() - 1 ? taps_per_row : 1;
+    team.axis_bits[axis] = static_cast<sf::u8>(
+        std::min(wanted - team.bits, bits_below(task.axes[axis].window / taps_each)));
+    team.bits += team.axis_bits[axis];
+  }
+  return team;
+}
+
+Recipe stage(PoolTask& task, MakeWalker make_walker, int64_t lanes, sf::PoolTeam team,
+             const GpuInfo& gpu) {
   if (task.rank() > sf::pool_max_tiled_axes)
     return no_recipe("there are more than three spatial axes");
   if (!task.is_channels_first()) return no_recipe("a tensor is not packed channels-first");
@@ -185,42 +250,41 @@ Recipe stage(PoolTask& task, MakeWalker make_walker, int64_t lanes, const GpuInf
     return no_recipe("a plane, or their number, needs 64-bit indices");
   }
   const Walker walker =
-      make_walker(task, {.lanes = knob("SLANES", lanes), .wide_indices = false, .is_staged = true});
+      make_walker(task, {.lanes = lanes, .wide_indices = false, .is_staged = true});
   if (!walker.refusal.empty()) return no_recipe(walker.refusal);
 
   // Several blocks to a multiprocessor, so that some copy while others compute.
-  const int64_t budget = std::min(gpu.shared_bytes_per_multiprocessor / 4, knob("TILE", 24) * 1024);
+  // Volumes get more, since their halos cost more.
+  const int64_t budget = std::min<int64_t>(gpu.shared_bytes_per_multiprocessor / 4,
+                                           (task.rank() == 3 ? 48 : 36) << 10);
   Tile tile{task, walker};
-  tile.fit(budget, gpu);
-  if (tile.bytes() > std::min(3 * budget, gpu.shared_bytes_per_block)) {
+  tile.cut_to_fit(budget);
+  if (tile.bytes() > std::min(2 * budget, gpu.shared_bytes_per_block)) {
     return no_recipe("a window does not fit in shared memory");
   }
-  const int64_t most_threads = knob("STHREADS", 128);
-  tile.choose_strip(most_threads);
-  const int64_t rounds = ceil_div(tile.items(), most_threads * 2 > 256 ? 256 : most_threads * 2);
-  const int64_t threads =
-      std::max<int64_t>(round_up(ceil_div(tile.items(), rounds), gpu.lanes), 64);
+  tile.share_out(budget, int64_t{1} << team.bits, gpu);
+  const int64_t threads = tile.threads();
+  sf::PoolStagedArguments arguments = tile.arguments(threads / gpu.lanes);
+  arguments.team = team;
 
   Recipe recipe{.variant = text("{} lanes", walker.lanes)};
   recipe.launches.push_back({"pooling/staged.cu", text("sf::pool_staged<{}>", walker.type),
                              launch_shape(tile.count(), threads, tile.bytes()),
-                             argument_bytes(tile.arguments(threads / gpu.lanes)),
-                             task.addresses()});
+                             argument_bytes(arguments), task.addresses()});
   return recipe;
 }
 
 }  // namespace
 
 Recipe pool_slide_staged(PoolTask task, const GpuInfo& gpu) {
-  return stage(task, sliding_walker, 2, gpu);
+  return stage(task, sliding_walker, 2, {}, gpu);
 }
 
 Recipe pool_scan_staged(PoolTask task, const GpuInfo& gpu) {
-  // One thread takes a whole window here; long ones are better shared by a team.
-  constexpr int64_t most_taps = 400;
-  if (!task.is_backward && task.window_taps() > most_taps)
-    return no_recipe("the window is too large");
-  return stage(task, scanning_walker, task.is_backward ? 4 : 2, gpu);
+  if (task.is_backward) return stage(task, scanning_walker, 4, {}, gpu);
+  // With few taps, working out the window is most of the cost, and more lanes share it.
+  const int64_t lanes = task.axes[0].adaptive || task.window_taps() <= 16 ? 4 : 2;
+  return stage(task, scanning_walker, lanes, choose_team(task), gpu);
 }
 
 }  // namespace sailfin::impl::gpu

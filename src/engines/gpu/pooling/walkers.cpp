@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "engines/gpu/knob.hpp"
-
 namespace sailfin::impl::gpu {
 namespace {
 
@@ -14,6 +12,10 @@ constexpr int64_t longest_sliding_stride = 8;
 constexpr int64_t most_sliding_taps = 256;
 constexpr int64_t most_unshared_taps = 49;
 constexpr int64_t most_open_sums = 32;
+
+// What a thread may keep in registers, leaving room for addresses.
+constexpr int64_t forward_register_bytes = 512;
+constexpr int64_t backward_register_bytes = 384;
 
 /// The outer, middle and inner axes of a sliding walker.
 struct SlideAxis {
@@ -58,7 +60,7 @@ int64_t sliding_state_bytes(const PoolTask& task) {
 }
 
 int64_t lanes_that_fit(int64_t lanes, int64_t bytes_per_lane, const PoolTask& task) {
-  const int64_t budget = 4 * knob("REGS", 96);
+  const int64_t budget = task.is_backward ? backward_register_bytes : forward_register_bytes;
   // Two 16-bit lanes cost no more than one.
   const int64_t fewest = std::min<int64_t>(lanes, size_of(task.type) == 2 ? 2 : 1);
   while (lanes > fewest && lanes * bytes_per_lane > budget) lanes /= 2;
@@ -82,11 +84,13 @@ Walker slide_forward(const PoolTask& task, WalkerLimits limits, SlideAxes slide,
   if (task.window_taps() > most_unshared_taps && slide.outer.overlap() < 3) {
     return {.refusal = "the windows are large and share little"};
   }
-  if (slide.inner.overlap() > 2) slide.inner.unroll = 2;
-  slide.inner.unroll = knob("UI", slide.inner.unroll);
+  // Neighbouring windows share the work on the taps that they have in common.
+  if (slide.inner.overlap() > 2) slide.inner.unroll = slide.inner.overlap() > 8 ? 4 : 2;
   const int64_t loads =
       std::min(slide.outer.window, slide.outer.stride) * slide.middle.window * slide.inner.reach();
-  if (!is_flat) slide.outer.unroll = knob("UO", slide.outer.overlap() > 3 ? 4 : loads < 8 ? 2 : 1);
+  const bool has_few_loads = loads <= (slide.outer.overlap() > 2 ? 8 : 4);
+  if (!is_flat && has_few_loads) slide.outer.unroll = 2;
+  if (slide.outer.overlap() > 5) slide.outer.unroll = 4;
 
   Walker walker;
   const int64_t states = slide.outer.reach() * slide.inner.unroll + slide.inner.reach();
@@ -104,6 +108,8 @@ Walker slide_forward(const PoolTask& task, WalkerLimits limits, SlideAxes slide,
   }
   // Tap numbers run on through a strip, and must fit 16 bits.
   const int64_t slice_taps = slide.middle.window * slide.inner.window;
+  walker.step_cost =
+      (5 * loads + 6 * slide.outer.overlap() + 8) * slide.outer.unroll * slide.inner.unroll;
   walker.longest_strip =
       std::max<int64_t>((1 << 15) / (walker.axes[0].sources_per * slice_taps), 1);
   return walker;
@@ -113,13 +119,15 @@ Walker slide_backward(const PoolTask& task, WalkerLimits limits, SlideAxes slide
   if (slide.open_sums() > most_open_sums) return {.refusal = "the windows are too large to hold"};
   if (slide.inner.stride == 1 && slide.inner.window > 1 && 2 * slide.open_sums() <= most_open_sums)
     slide.inner.unroll = 2;
-  slide.inner.unroll = knob("UI", slide.inner.unroll);
+
   const int64_t loads = slide.middle.overlap() * (slide.inner.unroll + slide.inner.overlap() - 1);
-  if (!is_flat) slide.outer.unroll = knob("UO", loads <= 4 && task.window_taps() <= 9 ? 2 : 1);
+  const bool has_few_loads = loads <= 4 && task.window_taps() <= 9 && !task.slots[sf::x_slot];
+  if (!is_flat && has_few_loads) slide.outer.unroll = 2;
+  // A tall window moves all its open sums at each turn of the loop.
+  if (slide.outer.overlap() > 5 && size_of(task.type) == 4) slide.outer.unroll = 4;
 
   Walker walker;
-  const int64_t sum_bytes =
-      wide_bytes(task.type) + (task.slots[sf::x_slot] ? size_of(task.type) : 0);
+  const int64_t sum_bytes = wide_bytes(task.type) * (task.slots[sf::x_slot] ? 2 : 1);
   const auto& side = task.slots[sf::side_slot];
   const int64_t load_bytes = size_of(task.type) + (side ? size_of(side->tensor.type) : 0);
   walker.lanes = lanes_that_fit(
@@ -137,6 +145,10 @@ Walker slide_backward(const PoolTask& task, WalkerLimits limits, SlideAxes slide
                            .halo = axis.overlap() - 1,
                            .first_source = 1 - axis.overlap()});
   }
+  const int64_t results = slide.outer.stride * slide.middle.stride * slide.inner.stride;
+  walker.step_cost = walker.lanes * slide.inner.unroll *
+                     (2 * std::min<int64_t>(task.window_taps(), 50) + 8 * results);
+  walker.strip_multiple = slide.outer.unroll;
   walker.wanted_strip = slide.outer.unroll;
   walker.longest_strip = 1 << 12;
   return walker;
@@ -171,10 +183,11 @@ Walker sliding_walker(PoolTask& task, WalkerLimits limits) {
   Walker walker = (task.is_backward ? slide_backward : slide_forward)(
       task, limits, SlideAxes{task.axes}, is_flat);
   if (!walker.refusal.empty()) return walker;
-  const auto to_hide_halo = static_cast<int64_t>(
-      std::ceil(static_cast<double>(knob("HALO", 8)) * walker.axes[0].halo_steps()));
-  walker.wanted_strip = std::min(std::max(walker.wanted_strip * knob("STRIP", 1), to_hide_halo),
-                                 walker.longest_strip);
+  // Short strips keep more loads in flight; long ones repeat less arithmetic.
+  const double halo = walker.axes[0].halo_steps();
+  const bool is_cheap = task.mode != PoolMode::lp && (task.window_taps() <= 9 || halo < 1);
+  const auto to_hide_halo = static_cast<int64_t>(std::ceil((is_cheap ? 3 : 6) * halo));
+  walker.wanted_strip = std::min(std::max(walker.wanted_strip, to_hide_halo), walker.longest_strip);
   return walker;
 }
 
@@ -187,13 +200,15 @@ Walker scanning_walker(PoolTask& task, WalkerLimits limits) {
                        task.searches(), walker.lanes, index, task.rank(), task.axes[0].adaptive);
     // A lone contiguous axis has threads spread along it instead.
     const bool is_flat = task.rank() == 1 && !task.has_channels_inside();
-    walker.wanted_strip = is_flat ? 1 : 8 * knob("STRIP", 1);
+    walker.wanted_strip = is_flat ? 1 : 8;
+    walker.step_cost = 30;
     walker.longest_strip = is_flat ? 1 : 1 << 12;
   } else {
     const auto states = static_cast<int64_t>(2 * task.rank() + 2);
     const int64_t lane_bytes = task.state_bytes(limits.wide_indices ? 8 : 4);
     walker.lanes = lanes_that_fit(limits.lanes, states * lane_bytes, task);
     walker.state_bytes = walker.lanes * lane_bytes;
+    walker.step_cost = 100;
     walker.type = text("sf::ScanForward<{}, {}, {}, {}, {}, {}>", task.reducer(index),
                        task.side_type(), walker.lanes, index, task.rank(), task.axes[0].adaptive);
   }

@@ -38,6 +38,8 @@ struct Walker {
   /// Steps in a strip that pay for an item's set-up, and the most that it can take.
   int64_t wanted_strip = 1;
   int64_t longest_strip = 1;
+  int64_t strip_multiple = 1;  ///< Steps are taken this many at a time.
+  int64_t step_cost = 1;       ///< Roughly, in instructions.
 };
 
 struct WalkerLimits {

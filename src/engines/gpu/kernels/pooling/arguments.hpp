@@ -68,13 +68,18 @@ struct PoolDirectArguments {
   i64 total;
 };
 
+/// Threads that share one window.
+struct PoolTeam {
+  u8 axis_bits[pool_max_axes];  ///< Log2 of the members along each axis.
+  u8 bits;                      ///< Their sum.
+};
+
 /// A team of threads shares each window, and `splits` blocks may share it further. The blocks then
 /// leave their states in scratch, for a second launch to merge.
 struct PoolTeamArguments {
   PoolDirectArguments direct;
-  u8 axis_bits[pool_max_axes];  ///< Log2 of the members along each axis.
-  u8 team_bits;                 ///< Their sum.
-  u8 item_bits;                 ///< Log2 of the teams in a block.
+  PoolTeam team;
+  u8 item_bits;  ///< Log2 of the teams in a block.
   bool members_adjacent;
   bool merges_splits;
   Divider splits;
@@ -117,6 +122,7 @@ struct PoolStagedArguments {
   int planes;
   int tile_planes;
   int tile_items;
+  PoolTeam team;  ///< At most a warp.
   int run_index;  ///< The outermost index inside a run.
 };
 

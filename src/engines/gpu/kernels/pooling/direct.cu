@@ -23,6 +23,9 @@ class GlobalView {
   SF_DEVICE Pack<E, Lanes> load(Index offset, bool wanted = true) const {
     return Chain::apply(load_pack<Lanes>(data_ + (base_ + offset), wanted));
   }
+  SF_DEVICE auto load_wide(Index offset, bool wanted = true) const {
+    return widen(load(offset, wanted));
+  }
   SF_DEVICE void store(Index offset, const Pack<E, Lanes>& pack) const {
     store_pack(data_ + (base_ + offset), Chain::apply(pack));
   }
@@ -75,7 +78,7 @@ void pool_teams(const PoolTeamArguments a) {
   const auto splits = static_cast<Index>(a.splits.value);
 
   const auto thread = static_cast<int>(thread_index());
-  const int low_bits = a.members_adjacent ? a.team_bits : a.item_bits;
+  const int low_bits = a.members_adjacent ? a.team.bits : a.item_bits;
   const int low = thread & ((1 << low_bits) - 1);
   const int member = a.members_adjacent ? low : thread >> low_bits;
   Index block = static_cast<Index>(block_index());
@@ -88,24 +91,17 @@ void pool_teams(const PoolTeamArguments a) {
   State* partial = static_cast<State*>(a.direct.pointers.scratch);
   State state = walker.nothing();
   if (number < total && a.merges_splits) {
-    for (Index i = member; i < splits; i += 1 << a.team_bits) {
+    for (Index i = member; i < splits; i += 1 << a.team.bits) {
       state = walker.lane_reducer().merge(state, partial[i * total + number]);
     }
   } else if (number < total) {
-    Share<Index, Walker::rank> share;
-    int bits = member;
-    SF_UNROLL
-    for (int axis = Walker::rank - 1; axis >= 0; --axis) {
-      share.step[axis] = 1 << a.axis_bits[axis];
-      share.first[axis] = bits & (share.step[axis] - 1);
-      bits >>= a.axis_bits[axis];
-    }
+    auto share = Share<Index, Walker::rank>::of(member, a.team.axis_bits);
     share.first[0] += split * share.step[0];
     share.step[0] *= splits;
     state = walker.reduce(ports.source, output, share);
   }
 
-  state = merge_team(walker.lane_reducer(), state, member, a.team_bits,
+  state = merge_team(walker.lane_reducer(), state, member, a.team.bits,
                      a.members_adjacent ? 1 : 1 << a.item_bits);
   if (member != 0 || number >= total) return;
   if (splits > 1 && !a.merges_splits) {

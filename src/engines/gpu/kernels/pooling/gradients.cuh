@@ -24,10 +24,12 @@ struct AverageGradient {
   static constexpr bool reads_x = false;
   /// Every tap gets the same share.
   static constexpr bool is_uniform = true;
+  /// The share goes to the tap that a compact index names.
+  static constexpr bool follows_tap = false;
 
   SF_DEVICE explicit AverageGradient(double /*p*/) {}
 
-  SF_DEVICE Upstream prepare(Wide<T> dy, Side, Wide<T> divisor, i64 /*plane_index*/) const {
+  SF_DEVICE Upstream prepare(Wide<T> dy, Wide<Side>, Wide<T> divisor, i64 /*plane_index*/) const {
     return dy * reciprocal(divisor);
   }
   SF_DEVICE void add(Wide<T>& sum, Upstream share, i64 /*key*/, Wide<T> /*x*/) const {
@@ -47,10 +49,12 @@ struct MaxGradient {
   };
   static constexpr bool reads_x = Signed;
   static constexpr bool is_uniform = false;
+  static constexpr bool follows_tap = same_type<Side, u8> && !Signed;
 
   SF_DEVICE explicit MaxGradient(double /*p*/) {}
 
-  SF_DEVICE Upstream prepare(Wide<T> dy, Side index, Wide<T> /*divisor*/, i64 plane_index) const {
+  SF_DEVICE Upstream prepare(Wide<T> dy, Wide<Side> index, Wide<T> /*divisor*/,
+                             i64 plane_index) const {
     if constexpr (sizeof(Side) < 8)
       return {dy, index};
     else
@@ -73,22 +77,29 @@ struct NormGradient {
   using Element = T;
   using Side = T;
   using Number = Wide<T>;
+  /// x / y is x * scale * inverse, with the scale keeping the inverse finite. Zero if y is.
   struct Upstream {
-    Number dy, y;
+    Number dy, scale, inverse;
   };
   static constexpr bool reads_x = true;
   static constexpr bool is_uniform = false;
+  static constexpr bool follows_tap = false;
 
   SF_DEVICE explicit NormGradient(double p) : exponent_{static_cast<Number>(p - 1)} {}
 
-  SF_DEVICE Upstream prepare(Wide<T> dy, T y, Number /*divisor*/, i64 /*plane_index*/) const {
-    return {dy, widen(y)};
+  SF_DEVICE Upstream prepare(Number dy, Number y, Number /*divisor*/, i64 /*plane_index*/) const {
+    const Number scale = y == 0                 ? 0
+                         : y < Number{0x1p-100} ? Number{0x1p60}
+                         : y > Number{0x1p100}  ? Number{0x1p-8}
+                                                : 1;
+    return {dy, scale, reciprocal(y * scale)};
   }
 
   SF_DEVICE void add(Number& sum, Upstream upstream, i64 /*key*/, Number x) const {
-    Number slope = P == 2 ? quotient(x, upstream.y) : sign_of(x);
-    if constexpr (P == 0) slope *= power(quotient(magnitude(x), upstream.y), exponent_);
-    sum = (x != 0) & (upstream.y != 0) ? multiply_add(upstream.dy, slope, sum) : sum;
+    const Number ratio = x * upstream.scale * upstream.inverse;
+    Number slope = P == 2 ? ratio : sign_of(x);
+    if constexpr (P == 0) slope *= power(magnitude(ratio), exponent_);
+    if ((x != 0) & (upstream.scale != 0)) sum = multiply_add(upstream.dy, slope, sum);
   }
 
  private:

@@ -26,8 +26,10 @@ struct QuickLanes<MaxReducer<Element, int, Magnitude>, Lanes> {
 
   SF_DEVICE explicit QuickLanes(double /*p*/) {}
 
-  SF_DEVICE State begin(const Pack<T, Lanes>& x, int tap) const {
-    State state{bit_cast<Array<u32, pairs>>(x), {}};
+  /// The tap must exist.
+  template <class View, class Index>
+  SF_DEVICE State read(const View& x, Index offset, bool /*exists*/, int tap) const {
+    State state{bit_cast<Array<u32, pairs>>(x.load(offset)), {}};
     SF_UNROLL
     for (int i = 0; i < pairs; ++i) {
       if constexpr (Magnitude) state.values[i] &= 0x7FFF7FFFU;

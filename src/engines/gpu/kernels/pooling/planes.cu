@@ -40,7 +40,7 @@ void pool_planes(const PoolPlanesArguments a) {
   const int turn = lanes << a.team_bits;
   const bool is_inner = origin >= lanes && origin + length + lanes <= a.planes * length;
 
-  const auto nothing = each.begin(Lanes::padding(), -1);
+  const auto nothing = each.padding(-1);
   auto total = nothing;
   for (int begin = 0; begin < length && plane < a.planes; begin += block_turns * turn) {
     const int count = least(length - begin, block_turns * turn);
@@ -120,9 +120,9 @@ void pool_planes_backward(const PoolPlanesArguments a) {
     plane = least<Index>(plane, planes - 1);
     const T dy = Before::apply(
         load_pack<1>(static_cast<const T*>(a.pointers.slots[source_slot]) + plane))[0];
-    Side side{};
+    Wide<Side> side{};
     if constexpr (!same_type<Side, Unused>)
-      side = read_only(static_cast<const Side*>(a.pointers.slots[side_slot]) + plane);
+      side = widen(read_only(static_cast<const Side*>(a.pointers.slots[side_slot]) + plane));
     return rule.prepare(widen(dy), side, pool_divisor<Wide<T>>(a.divisor, length),
                         plane * a.plane_index_step);
   };

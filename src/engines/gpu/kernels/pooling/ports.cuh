@@ -1,6 +1,7 @@
 // A walker does one item of work through Ports: a view of each tensor, fixed at one pack of planes.
 // It never learns whether a view reads global memory (direct.cu) or a tile (staged.cu). A view has
-// step(axis), store(offset, pack), and load(offset, wanted), which gives zeros unless wanted.
+// step(axis), store(offset, pack), and load and load_wide(offset, wanted), which give zeros unless
+// wanted.
 #pragma once
 
 #include "pooling/geometry.cuh"
@@ -45,14 +46,14 @@ struct Saved {
   using T = typename Rule::Element;
   using Upstreams = Array<typename Rule::Upstream, Lanes>;
 
-  Pack<T, Lanes> dy;
-  Pack<typename Rule::Side, Lanes> side;
+  Array<Wide<T>, Lanes> dy;
+  Array<Wide<typename Rule::Side>, Lanes> side;
 
   template <class Ports, class At>
   static SF_DEVICE Saved load(bool wanted, const Ports& ports, const At& output) {
-    Saved saved{ports.source.load(offset_in(ports.source, output), wanted), {}};
+    Saved saved{ports.source.load_wide(offset_in(ports.source, output), wanted), {}};
     if constexpr (!same_type<typename Rule::Side, Unused>) {
-      saved.side = ports.side.load(offset_in(ports.side, output), wanted);
+      saved.side = ports.side.load_wide(offset_in(ports.side, output), wanted);
     }
     return saved;
   }
@@ -60,11 +61,10 @@ struct Saved {
   template <class Ports>
   SF_DEVICE Upstreams prepare(const Rule& rule, Wide<T> divisor, const PoolGeometry& geometry,
                               const Ports& ports) const {
-    const auto wide_dy = widen(dy);
     Upstreams upstreams;
     SF_UNROLL
     for (int i = 0; i < Lanes; ++i) {
-      upstreams[i] = rule.prepare(wide_dy[i], side[i], divisor, plane_index(geometry, ports, i));
+      upstreams[i] = rule.prepare(dy[i], side[i], divisor, plane_index(geometry, ports, i));
     }
     return upstreams;
   }
@@ -76,26 +76,20 @@ struct GradientSum {
   using T = typename Rule::Element;
 
   Array<Wide<T>, Lanes> sum;
-  Pack<T, Lanes> x;
+  Array<Wide<T>, Lanes> x;
 
   template <class Ports, class At>
   static SF_DEVICE GradientSum start(bool exists, const Ports& ports, const At& input) {
     if constexpr (Rule::reads_x)
-      return {{}, ports.x.load(offset_in(ports.x, input), exists)};
+      return {{}, ports.x.load_wide(offset_in(ports.x, input), exists)};
     else
       return {};
   }
 
   SF_DEVICE void add(const Rule& rule, const Array<typename Rule::Upstream, Lanes>& upstreams,
                      i64 key) {
-    const auto wide_x = widen(x);
     SF_UNROLL
-    for (int i = 0; i < Lanes; ++i) rule.add(sum[i], upstreams[i], key, wide_x[i]);
-  }
-
-  SF_DEVICE void add(const GradientSum& part) {
-    SF_UNROLL
-    for (int i = 0; i < Lanes; ++i) sum[i] += part.sum[i];
+    for (int i = 0; i < Lanes; ++i) rule.add(sum[i], upstreams[i], key, x[i]);
   }
 };
 

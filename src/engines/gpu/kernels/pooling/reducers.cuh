@@ -168,13 +168,22 @@ struct EachLane {
 
   SF_DEVICE explicit EachLane(double p) : reducer{p} {}
 
-  static SF_DEVICE Pack<T, Lanes> padding() { return splat<T, Lanes>(Reducer::padding()); }
-
-  SF_DEVICE State begin(const Pack<T, Lanes>& x, Tap tap) const {
-    const auto values = widen(x);
+  SF_DEVICE State padding(Tap tap) const {
     State state;
     SF_UNROLL
-    for (int i = 0; i < Lanes; ++i) state[i] = reducer.begin(values[i], tap);
+    for (int i = 0; i < Lanes; ++i) state[i] = reducer.begin(Reducer::padding(), tap);
+    return state;
+  }
+
+  /// One tap, or padding if it does not exist.
+  template <class View, class Index>
+  SF_DEVICE State read(const View& x, Index offset, bool exists, Tap tap) const {
+    const auto values = x.load_wide(offset, exists);
+    State state;
+    SF_UNROLL
+    for (int i = 0; i < Lanes; ++i) {
+      state[i] = reducer.begin(exists || !selects ? values[i] : widen(Reducer::padding()), tap);
+    }
     return state;
   }
 

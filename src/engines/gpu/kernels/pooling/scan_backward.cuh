@@ -18,6 +18,7 @@ class ScanBackward {
   static constexpr int rank = Rank;
   static constexpr bool is_backward = true;
   static constexpr bool reads_x = Rule::reads_x || Search;
+  static constexpr bool uses_teams = false;
 
   SF_DEVICE explicit ScanBackward(const PoolGeometry& geometry)
       : geometry_{geometry}, rule_{geometry.p} {}
@@ -89,7 +90,7 @@ class ScanBackward {
           ScanForward<MaxReducer<T, Index, Rule::reads_x>, Unused, lanes, Index, Rank, Adaptive>;
       const auto state =
           Forward{geometry_}.reduce(ports.x, output, Share<Index, Rank>::everything());
-      Saved<Rule, lanes> saved{ports.source.load(offset_in(ports.source, output)), {}};
+      Saved<Rule, lanes> saved{ports.source.load_wide(offset_in(ports.source, output)), {}};
       SF_UNROLL
       for (int i = 0; i < lanes; ++i) saved.side[i] = state[i].tap;
       return saved;

@@ -15,12 +15,19 @@ struct Share {
   Array<Index, Rank> first;
   Array<Index, Rank> step;
 
-  static SF_DEVICE Share everything() {
-    Share share{};
+  /// A team has 2^bits[axis] members along each axis.
+  static SF_DEVICE Share of(int member, const u8 (&bits)[pool_max_axes]) {
+    Share share;
     SF_UNROLL
-    for (int axis = 0; axis < Rank; ++axis) share.step[axis] = 1;
+    for (int axis = Rank - 1; axis >= 0; --axis) {
+      share.step[axis] = 1 << bits[axis];
+      share.first[axis] = member & (share.step[axis] - 1);
+      member >>= bits[axis];
+    }
     return share;
   }
+
+  static SF_DEVICE Share everything() { return of(0, {}); }
 };
 
 template <class Reducer, class IndexElement, int LaneCount, class IndexType, int Rank,
@@ -38,17 +45,13 @@ class ScanForward {
   static constexpr int rank = Rank;
   static constexpr bool is_backward = false;
   static constexpr bool reads_x = false;
+  static constexpr bool uses_teams = true;
 
   SF_DEVICE explicit ScanForward(const PoolGeometry& geometry)
       : geometry_{geometry}, lanes_{geometry.p} {}
 
-  template <class Ports>
-  SF_DEVICE void run(const Ports& ports, const Output& output) const {
-    write(ports, output, reduce(ports.source, output, Share<Index, Rank>::everything()));
-  }
-
   SF_DEVICE const Lanes& lane_reducer() const { return lanes_; }
-  SF_DEVICE State nothing() const { return lanes_.begin(Lanes::padding(), -1); }
+  SF_DEVICE State nothing() const { return lanes_.padding(-1); }
 
   template <class View>
   SF_DEVICE State reduce(const View& x, const Output& output,
@@ -116,7 +119,7 @@ class ScanForward {
     constexpr int per_turn = Axis == Rank - 1 ? batch : 1;
     const Walk& walk = walks[Axis];
     // Numbered as the first tap, which then stands if nothing beats the padding.
-    State total = lanes_.begin(Lanes::padding(), static_cast<Tap>(tap));
+    State total = lanes_.padding(static_cast<Tap>(tap));
     for (Index left = walk.left; left > 0;) {
       State block = Lanes::selects ? total : nothing();
       const Index until = Lanes::selects ? 0 : most<Index>(left - summed_block * walk.step, 0);
@@ -125,17 +128,14 @@ class ScanForward {
         if constexpr (Axis < Rank - 1) {
           block = lanes_.combine(block, reduce_axis<Axis + 1>(x, walks, offset, tap));
         } else {
-          Array<Pack<T, lanes>, batch> loaded;
+          Array<State, batch> taps;
           SF_UNROLL
           for (int i = 0; i < batch; ++i) {
-            const bool exists = i == 0 || i * walk.step < left;
-            loaded[i] = exists ? x.load(offset + i * walk.offset_step) : Lanes::padding();
+            taps[i] = lanes_.read(x, offset + i * walk.offset_step, i == 0 || i * walk.step < left,
+                                  static_cast<Tap>(tap + i * walk.tap_step));
           }
           SF_UNROLL
-          for (int i = 0; i < batch; ++i) {
-            block = lanes_.combine(
-                block, lanes_.begin(loaded[i], static_cast<Tap>(tap + i * walk.tap_step)));
-          }
+          for (int i = 0; i < batch; ++i) block = lanes_.combine(block, taps[i]);
         }
         left -= per_turn * walk.step;
         offset += per_turn * walk.offset_step;

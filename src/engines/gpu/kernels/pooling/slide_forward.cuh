@@ -63,6 +63,7 @@ class SlideForward : Slide<Rank, Outer, Middle, Inner, IndexType> {
   static constexpr int rank = Rank;
   static constexpr bool is_backward = false;
   static constexpr bool reads_x = false;
+  static constexpr bool uses_teams = false;
 
   SF_DEVICE explicit SlideForward(const PoolGeometry& geometry)
       : Base{geometry}, lanes_{geometry.p} {}
@@ -133,8 +134,8 @@ class SlideForward : Slide<Rank, Outer, Middle, Inner, IndexType> {
       for (int j = 0; j < Inner::reach; ++j) {
         const Index inner = place(origin.inner + j, inner_.input());
         const bool exists = Lanes::selects || (row_exists & within(inner, inner_.input()));
-        taps[j] = lanes_.begin(x.load(offset_in(x, at(outer, middle, inner)), exists),
-                               static_cast<int>(inner - origin.inner));
+        taps[j] = lanes_.read(x, offset_in(x, at(outer, middle, inner)), exists,
+                              static_cast<int>(inner - origin.inner));
       }
       const Slice row = reduce_windows<Inner>(lanes_, taps);
       const auto row_tap = static_cast<int>((outer - origin.outer) * slice_taps +

@@ -27,6 +27,15 @@ class SharedView {
     return Chain::apply(pack);
   }
 
+  /// Lane by lane: packing them only to take them apart would double the instructions.
+  SF_DEVICE auto load_wide(int offset, bool wanted = true) const {
+    const Pack<E, Lanes> pack = load(offset, wanted);
+    Array<Wide<E>, Lanes> values;
+    SF_UNROLL
+    for (int i = 0; i < Lanes; ++i) values[i] = widen(pack[i]);
+    return values;
+  }
+
   SF_DEVICE void store(int offset, const Pack<E, Lanes>& pack) const {
     const Pack<E, Lanes> finished = Chain::apply(pack);
     SF_UNROLL

@@ -4,6 +4,7 @@
 #include "pooling/slide_backward.cuh"
 #include "pooling/slide_forward.cuh"
 #include "pooling/stage.cuh"
+#include "team.cuh"
 
 namespace sf {
 
@@ -46,12 +47,14 @@ void pool_staged(const PoolStagedArguments a) {
   copies.finish_loads();
   barrier();
 
+  const int team_bits = Walker::uses_teams ? a.team.bits : 0;
   SF_UNROLL_BY(1)
-  for (int number = static_cast<int>(thread_index()); number < a.tile_items;
-       number += static_cast<int>(block_threads())) {
+  for (int round = 0; round < a.tile_items << team_bits;
+       round += static_cast<int>(block_threads())) {
+    const int number = round + static_cast<int>(thread_index());
+    int group = number >> team_bits;
+    bool exists = group < a.tile_items;
     Array<int, rank> item;
-    int group = number;
-    bool exists = true;
     SF_UNROLL
     for (int axis = rank - 1; axis >= 0; --axis) {
       item[axis] = first_item[axis] + peel(group, a.axes[axis].tile_items);
@@ -59,14 +62,25 @@ void pool_staged(const PoolStagedArguments a) {
     }
     // Lanes past the last plane work on leftover shared memory, and are never copied out.
     const int plane = group * lanes;
-    if (!exists || first_plane + plane >= a.planes) continue;
-    walker.run(
-        Ports<SharedView<T, lanes, rank, Before>, SharedView<T, lanes, rank, After>,
-              SharedView<Side, lanes, rank>, SharedView<T, lanes, rank>>{
-            source.template view<lanes, Before>(plane), result.template view<lanes, After>(plane),
-            side.template view<lanes>(plane), x.template view<lanes>(plane), first_plane + plane,
-            has_result},
-        item);
+    exists = exists && first_plane + plane < a.planes;
+    const Ports<SharedView<T, lanes, rank, Before>, SharedView<T, lanes, rank, After>,
+                SharedView<Side, lanes, rank>, SharedView<T, lanes, rank>>
+        ports{source.template view<lanes, Before>(plane),
+              result.template view<lanes, After>(plane),
+              side.template view<lanes>(plane),
+              x.template view<lanes>(plane),
+              first_plane + plane,
+              has_result};
+    if constexpr (Walker::uses_teams) {
+      const int member = number & ((1 << team_bits) - 1);
+      auto state =
+          exists ? walker.reduce(ports.source, item, Share<int, rank>::of(member, a.team.axis_bits))
+                 : walker.nothing();
+      state = merge_lanes(walker.lane_reducer(), state, team_bits);
+      if (exists && member == 0) walker.write(ports, item, state);
+    } else if (exists) {
+      walker.run(ports, item);
+    }
   }
   copies.publish_shared_writes();
   barrier();
