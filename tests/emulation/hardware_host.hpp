@@ -62,6 +62,11 @@ T read_only(const T* from, host::Site site = host::caller()) {
   return value;
 }
 
+template <class Unsigned>
+void atomic_max(Unsigned* to, Unsigned value) {
+  if (*to < value) *to = value;
+}
+
 inline void start_copy(void* shared, const void* global, host::Site site = host::caller()) {
   host::start_copy(shared, read_only(static_cast<const host::Chunk*>(global), site), site);
 }

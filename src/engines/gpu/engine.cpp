@@ -2,7 +2,9 @@
 
 #include <array>
 
+#include "engines/gpu/fractional/recipe.hpp"
 #include "engines/gpu/pooling/recipes.hpp"
+#include "engines/gpu/unpooling/recipe.hpp"
 
 namespace sailfin::impl::gpu {
 namespace {
@@ -29,6 +31,11 @@ constexpr auto families = std::to_array<Family>({
     {"pool_scan_staged", SAILFIN_POOLING_BACKWARD, pool<pool_scan_staged>},
     {"pool_scan_direct", SAILFIN_POOLING_BACKWARD, pool<pool_scan_direct>},
     {"pool_general", SAILFIN_POOLING_BACKWARD, pool<pool_general>},
+
+    {"fractional_pool", SAILFIN_FRACTIONAL_POOLING_FORWARD, offer_fractional_pooling},
+    {"fractional_pool_backward", SAILFIN_FRACTIONAL_POOLING_BACKWARD, offer_fractional_pooling},
+    {"unpool", SAILFIN_UNPOOLING_FORWARD, offer_unpooling},
+    {"unpool_backward", SAILFIN_UNPOOLING_BACKWARD, offer_unpooling},
 });
 
 std::string architecture(const Device& device) { return device.gpu->info().architecture; }

@@ -1,5 +1,6 @@
 #include "engines/gpu/recipe.hpp"
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cstring>
@@ -53,6 +54,16 @@ LaunchShape launch_shape(int64_t blocks, int64_t threads, int64_t shared_bytes) 
   }
   return {static_cast<std::uint32_t>(blocks), static_cast<std::uint32_t>(threads),
           static_cast<std::uint32_t>(shared_bytes)};
+}
+
+bool has_small_offsets(const Operation& operation) {
+  constexpr int64_t limit = int64_t{1} << 30;
+  const auto is_small = [](int64_t stride) { return std::abs(stride) < limit; };
+  return std::ranges::all_of(operation.ports(), [&](const std::optional<Tensor>& tensor) {
+    return !tensor ||
+           (tensor->elements() < limit && std::ranges::all_of(tensor->strides, is_small) &&
+            tensor->reach().end - tensor->reach().begin < limit);
+  });
 }
 
 sf::Divider divider(int64_t value) {

@@ -58,6 +58,10 @@ std::vector<std::byte> argument_bytes(const Arguments& arguments) {
 
 LaunchShape launch_shape(int64_t blocks, int64_t threads, int64_t shared_bytes = 0);
 
+/// Whether every tensor's offsets and element count stay below 2^30, which leaves room to
+/// overshoot.
+bool has_small_offsets(const Operation& operation);
+
 /// Its constants are valid only for a value below 2^31.
 sf::Divider divider(int64_t value);
 

@@ -55,6 +55,12 @@ SF_DEVICE T read_only(const T* from) {
   return value;
 }
 
+/// For u32 or u64, in global or shared memory.
+template <class Unsigned>
+SF_DEVICE void atomic_max(Unsigned* to, Unsigned value) {
+  atomicMax(to, value);
+}
+
 SF_DEVICE u32 shared_address(const void* shared) {
   return static_cast<u32>(__cvta_generic_to_shared(shared));
 }

@@ -41,6 +41,11 @@ SF_DEVICE T read_only(const T* from) {
   return value;
 }
 
+template <class Unsigned>
+SF_DEVICE void atomic_max(Unsigned* to, Unsigned value) {
+  atomicMax(to, value);
+}
+
 SF_DEVICE void start_copy(void* shared, const void* global) {
   __builtin_memcpy(__builtin_assume_aligned(shared, 16), __builtin_assume_aligned(global, 16), 16);
 }
