@@ -18,8 +18,10 @@ class LoadedLibrary {
     std::string reason;
     for (const char* name : names) {
       handle_ = dlopen(name, RTLD_NOW);
+      // conda's libraries may need conda's libstdc++, which cannot share a namespace with ours.
+      if (handle_ == nullptr) handle_ = dlmopen(LM_ID_NEWLM, name, RTLD_NOW);
       if (handle_ != nullptr) return;
-      if (reason.empty()) reason = dlerror();  // NOLINT(concurrency-mt-unsafe): glibc's is safe
+      reason += fmt::format("{}{}", reason.empty() ? "" : "; ", dlerror());
     }
     fail("{}", reason);
   }
