@@ -19,6 +19,9 @@ struct PlanOptions {
   std::string kernel{};  ///< Take only kernels whose name starts with this.
   std::optional<std::int64_t> workspace_limit{};
   bool dry_run = false;  ///< Choose kernels, or throw why not, but compile nothing. It cannot run.
+  bool allow_tf32 = false;            ///< f32 operands may be rounded to 10 bits of fraction.
+  bool allow_nondeterminism = false;  ///< Bits may differ from run to run.
+  bool autotune = false;              ///< Time the candidates and take the fastest.
 };
 
 /// Where a tensor's data is for one run.
@@ -41,6 +44,9 @@ class Plan {
     descriptor_.set_if_given(SAILFIN_PLAN_KERNEL_NAME, options.kernel);
     descriptor_.set_if_given(SAILFIN_PLAN_WORKSPACE_LIMIT, options.workspace_limit);
     descriptor_.set_if_given(SAILFIN_PLAN_DRY_RUN, options.dry_run);
+    descriptor_.set_if_given(SAILFIN_PLAN_ALLOW_TF32, options.allow_tf32);
+    descriptor_.set_if_given(SAILFIN_PLAN_ALLOW_NONDETERMINISM, options.allow_nondeterminism);
+    descriptor_.set_if_given(SAILFIN_PLAN_AUTOTUNE, options.autotune);
     descriptor_.finalize();
   }
 
@@ -68,7 +74,8 @@ class Plan {
                          {kernel.integer<DType>(SAILFIN_KERNEL_MATH_TYPE),
                           kernel.integer<DType>(SAILFIN_KERNEL_ACCUMULATOR_TYPE),
                           kernel.integer<bool>(SAILFIN_KERNEL_BIT_STABLE),
-                          kernel.text(SAILFIN_KERNEL_CAPTURE_OBSTACLE)}});
+                          kernel.text(SAILFIN_KERNEL_CAPTURE_OBSTACLE),
+                          kernel.integer<bool>(SAILFIN_KERNEL_TF32)}});
     }
     return kernels;
   }

@@ -94,6 +94,11 @@ enum {
   SAILFIN_NOISE_MASK_BYTES = 4   /* u8 with the noise's extents: nonzero keeps */
 };
 
+/* True convolution reverses the weights along every spatial axis. */
+enum { SAILFIN_CROSS_CORRELATION = 0, SAILFIN_TRUE_CONVOLUTION = 1 };
+
+enum { SAILFIN_FPROP = 0, SAILFIN_DGRAD = 1, SAILFIN_WGRAD = 2 };
+
 /* ---- Descriptors ---- */
 
 typedef struct sailfin_descriptor_s* sailfin_descriptor;
@@ -113,7 +118,11 @@ enum {
   SAILFIN_FRACTIONAL_POOLING_FORWARD = 120,
   SAILFIN_FRACTIONAL_POOLING_BACKWARD = 121,
   SAILFIN_UNPOOLING_FORWARD = 130,
-  SAILFIN_UNPOOLING_BACKWARD = 131
+  SAILFIN_UNPOOLING_BACKWARD = 131,
+  SAILFIN_CONVOLUTION_FPROP = 140,
+  SAILFIN_CONVOLUTION_DGRAD = 141,
+  SAILFIN_CONVOLUTION_WGRAD = 142,
+  SAILFIN_WEIGHT_PACKING = 143
 };
 
 typedef int32_t sailfin_value_type;
@@ -144,6 +153,8 @@ enum {
   SAILFIN_TENSOR_STRIDES = 204,   /* []; in elements; default packed row-major */
   SAILFIN_TENSOR_ALIGNMENT = 205, /* bytes, a power of two; default 16 */
   SAILFIN_TENSOR_ON_HOST = 206,   /* flag; in host memory whatever the device: only where noted */
+  /* []; a format and a size in bytes, which replace the strides. Only packed weights have them. */
+  SAILFIN_TENSOR_OPAQUE_LAYOUT = 207,
 
   SAILFIN_GRAPH_OPERATIONS = 300,   /* descriptor[], in any order */
   SAILFIN_GRAPH_VIRTUAL_UIDS = 301, /* []; results that live in the workspace and are not bound */
@@ -154,9 +165,12 @@ enum {
   SAILFIN_PLAN_KERNEL_NAME = 403,     /* text; take only kernels whose name starts with this */
   SAILFIN_PLAN_WORKSPACE_LIMIT = 404, /* bytes; default none */
   SAILFIN_PLAN_DRY_RUN = 405,         /* flag; choose kernels but compile nothing: cannot run */
-  SAILFIN_PLAN_WORKSPACE_BYTES = 410, /* get */
-  SAILFIN_PLAN_KERNELS = 411,         /* get; descriptor[], in the order that they run */
-  SAILFIN_PLAN_EXPLANATION = 412,     /* get; text: every candidate, and why it won or lost */
+  SAILFIN_PLAN_ALLOW_TF32 = 406,      /* flag; f32 operands may be rounded to 10 bits of fraction */
+  SAILFIN_PLAN_ALLOW_NONDETERMINISM = 407, /* flag; bits may differ from run to run */
+  SAILFIN_PLAN_AUTOTUNE = 408,             /* flag; time the candidates and take the fastest */
+  SAILFIN_PLAN_WORKSPACE_BYTES = 410,      /* get */
+  SAILFIN_PLAN_KERNELS = 411,              /* get; descriptor[], in the order that they run */
+  SAILFIN_PLAN_EXPLANATION = 412,          /* get; text: every candidate, and why it won or lost */
 
   SAILFIN_KERNEL_ENGINE = 500,
   SAILFIN_KERNEL_NAME = 501,         /* text */
@@ -165,7 +179,8 @@ enum {
   SAILFIN_KERNEL_ACCUMULATOR_TYPE = 504,
   SAILFIN_KERNEL_BIT_STABLE = 505, /* flag: the same bits on every run */
   SAILFIN_KERNEL_CAPTURE_OBSTACLE =
-      506, /* text: why a CUDA graph cannot hold it; empty if it can */
+      506,                   /* text: why a CUDA graph cannot hold it; empty if it can */
+  SAILFIN_KERNEL_TF32 = 507, /* flag: its f32 operands are rounded to TF32 */
 
   SAILFIN_OPERATION_NAME = 600, /* text; optional; appears in messages and logs */
 
@@ -233,7 +248,35 @@ enum {
   SAILFIN_UNPOOLING_OUTPUT_EXTENTS = 1310, /* []; spatial */
   SAILFIN_UNPOOLING_INDEX_KIND = 1311,     /* SAILFIN_INDEX_PYTORCH (the default) or _ONNX */
   /* Flag: the CPU skips an index that is out of range, as a GPU always does, and does not fail. */
-  SAILFIN_UNPOOLING_SKIP_BAD_INDICES = 1312
+  SAILFIN_UNPOOLING_SKIP_BAD_INDICES = 1312,
+
+  /* Convolution, over 1 to 3 spatial axes: X is [N, C, ...], W is [K, C / groups, window...] and Y
+   * is [N, K, ...]. It takes WINDOW_STRIDES (default 1), DILATIONS, PADS and AUTO_PAD. Fprop reads
+   * X, W and any BIAS [K], and writes Y. Dgrad reads DY, W and any BIAS [C], and writes DX, which
+   * needs extents unless TRANSPOSED. Wgrad reads DY and X, and writes DW, which needs extents, and
+   * DBIAS [K] if set. Both may be f32 when the inputs have 16 bits. */
+  SAILFIN_CONVOLUTION_X = 1400, /* descriptor, as are the next seven */
+  SAILFIN_CONVOLUTION_W = 1401,
+  SAILFIN_CONVOLUTION_BIAS = 1402,
+  SAILFIN_CONVOLUTION_Y = 1403,
+  SAILFIN_CONVOLUTION_DY = 1404,
+  SAILFIN_CONVOLUTION_DX = 1405,
+  SAILFIN_CONVOLUTION_DW = 1406,
+  SAILFIN_CONVOLUTION_DBIAS = 1407,
+  SAILFIN_CONVOLUTION_GROUPS = 1410, /* default 1 */
+  SAILFIN_CONVOLUTION_MODE = 1411,   /* SAILFIN_CROSS_CORRELATION (default) or _TRUE_CONVOLUTION */
+  SAILFIN_CONVOLUTION_COMPUTE_TYPE = 1412, /* the least precision of sums; default f32, or f64 */
+  SAILFIN_CONVOLUTION_ACCUMULATE = 1413, /* flag; dgrad and wgrad add to what their outputs hold */
+  SAILFIN_CONVOLUTION_TRANSPOSED = 1414, /* flag; dgrad as a layer, whose input is DY */
+  SAILFIN_CONVOLUTION_OUTPUT_PADDING = 1415, /* []; transposed; default 0 */
+  SAILFIN_CONVOLUTION_OUTPUT_EXTENTS = 1416, /* []; transposed; spatial; decides the pads */
+
+  /* Packing reads W and writes PACKED, which is given as a uid alone. It stands for W in one
+   * direction of any convolution with these GROUPS. */
+  SAILFIN_WEIGHT_PACKING_W = 1450, /* descriptor, as is the next */
+  SAILFIN_WEIGHT_PACKING_PACKED = 1451,
+  SAILFIN_WEIGHT_PACKING_GROUPS = 1460,   /* default 1 */
+  SAILFIN_WEIGHT_PACKING_DIRECTION = 1461 /* SAILFIN_FPROP (default) or SAILFIN_DGRAD */
 };
 
 SAILFIN_API sailfin_status sailfin_create(sailfin_kind kind, sailfin_descriptor* descriptor);

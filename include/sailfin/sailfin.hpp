@@ -1,6 +1,7 @@
 // The whole C++ frontend.
 #pragma once
 
+#include "sailfin/convolution.hpp"
 #include "sailfin/dropout.hpp"
 #include "sailfin/fractional_pooling.hpp"
 #include "sailfin/library.hpp"

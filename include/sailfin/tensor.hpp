@@ -20,6 +20,7 @@ struct TensorDesc {
   Dims strides{};               ///< In elements; may be negative. Empty means packed row-major.
   std::int64_t alignment = 16;  ///< Of its pointer, in bytes. Less may choose a slower kernel.
   bool on_host = false;         ///< In host memory whatever the device. Few operands may be.
+  OpaqueLayout opaque{};        ///< Set on packed weights, whose strides mean nothing.
 
   static TensorDesc channels_first(DType type, Dims extents) {
     return TensorDesc{type}.packed(std::move(extents), [](std::size_t axis) { return axis; });
@@ -45,6 +46,7 @@ struct TensorDesc {
 
   /// From its lowest address to its highest.
   [[nodiscard]] std::size_t bytes() const {
+    if (opaque) return static_cast<std::size_t>(opaque.bytes);
     auto span = static_cast<std::size_t>(elements());
     if (span != 0 && strides.size() == extents.size()) {
       span = 1;
@@ -98,6 +100,9 @@ class Tensor {
       descriptor_.set_if_given(SAILFIN_TENSOR_STRIDES, desc->strides);
       descriptor_.set(SAILFIN_TENSOR_ALIGNMENT, desc->alignment);
       descriptor_.set_if_given(SAILFIN_TENSOR_ON_HOST, desc->on_host);
+      if (const OpaqueLayout& opaque = desc->opaque) {
+        descriptor_.set(SAILFIN_TENSOR_OPAQUE_LAYOUT, Dims{opaque.format, opaque.bytes});
+      }
     }
     descriptor_.finalize();
   }
@@ -108,11 +113,13 @@ class Tensor {
   [[nodiscard]] std::int64_t uid() const { return uid_; }
 
   [[nodiscard]] TensorDesc desc() const {
+    const Dims opaque = descriptor_.integers(SAILFIN_TENSOR_OPAQUE_LAYOUT);
     return {descriptor_.integer<DType>(SAILFIN_TENSOR_TYPE),
             descriptor_.integers(SAILFIN_TENSOR_EXTENTS),
             descriptor_.integers(SAILFIN_TENSOR_STRIDES),
             descriptor_.integer(SAILFIN_TENSOR_ALIGNMENT),
-            descriptor_.integer<bool>(SAILFIN_TENSOR_ON_HOST)};
+            descriptor_.integer<bool>(SAILFIN_TENSOR_ON_HOST),
+            opaque.empty() ? OpaqueLayout{} : OpaqueLayout{opaque[0], opaque[1]}};
   }
 
   [[nodiscard]] const detail::Descriptor& descriptor() const { return descriptor_; }

@@ -87,6 +87,26 @@ enum class NoiseKind : std::int32_t {
   mask_bytes = SAILFIN_NOISE_MASK_BYTES,
 };
 
+enum class ConvMode : std::int32_t {
+  cross_correlation = SAILFIN_CROSS_CORRELATION,
+  true_convolution = SAILFIN_TRUE_CONVOLUTION,  ///< Reverses the weights along every spatial axis.
+};
+
+enum class ConvDirection : std::int32_t {
+  fprop = SAILFIN_FPROP,
+  dgrad = SAILFIN_DGRAD,
+  wgrad = SAILFIN_WGRAD,
+};
+
+/// A layout that only the library understands, as packed weights have.
+struct OpaqueLayout {
+  std::int64_t format = 0;  ///< Zero for an ordinary tensor.
+  std::int64_t bytes = 0;
+
+  explicit operator bool() const { return format != 0; }
+  bool operator==(const OpaqueLayout&) const = default;
+};
+
 /// All that a dropout mask depends on, besides p.
 struct Seed {
   std::uint64_t seed = 0;
@@ -101,6 +121,7 @@ struct Guarantees {
   DType accumulator = DType::f32;
   bool bit_stable = true;
   std::string capture_obstacle{};  ///< Why a CUDA graph cannot hold it; empty if it can.
+  bool tf32 = false;               ///< Its f32 operands are rounded to 10 bits of fraction.
 
   [[nodiscard]] bool capturable() const { return capture_obstacle.empty(); }
 };
@@ -121,6 +142,8 @@ inline constexpr auto type_names =
 inline constexpr auto type_sizes = std::to_array<std::int64_t>({2, 2, 4, 8, 1, 1, 4, 8});
 inline constexpr auto engine_names =
     std::to_array<std::string_view>({"automatic", "reference", "cpu", "gpu", "cudnn"});
+inline constexpr auto conv_direction_names =
+    std::to_array<std::string_view>({"fprop", "dgrad", "wgrad"});
 
 }  // namespace detail
 
@@ -132,6 +155,9 @@ constexpr std::string_view name(DType type) {
 }
 constexpr std::string_view name(Engine engine) {
   return detail::engine_names.at(static_cast<std::size_t>(engine));
+}
+constexpr std::string_view name(ConvDirection direction) {
+  return detail::conv_direction_names.at(static_cast<std::size_t>(direction));
 }
 
 /// Bytes in one element.

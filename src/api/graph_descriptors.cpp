@@ -13,7 +13,17 @@ constexpr auto tensor_table = std::to_array<AttributeSpec>({
     {SAILFIN_TENSOR_STRIDES, "strides", ValueForm::dims},
     {SAILFIN_TENSOR_ALIGNMENT, "alignment", ValueForm::integer},
     {SAILFIN_TENSOR_ON_HOST, "on_host", ValueForm::flag},
+    {SAILFIN_TENSOR_OPAQUE_LAYOUT, "opaque layout", ValueForm::dims},
 });
+
+OpaqueLayout opaque_layout(const Dims* values) {
+  if (values == nullptr || values->empty()) return {};
+  if (values->size() != 2 || (*values)[0] < 1 || (*values)[1] < 1) {
+    reject("opaque layout is {}; expected the format and size that packing reported",
+           list_text(*values));
+  }
+  return {(*values)[0], (*values)[1]};
+}
 
 }  // namespace
 
@@ -51,6 +61,7 @@ void TensorDescriptor::freeze() {
     tensor.type = attributes().choice<DType>(SAILFIN_TENSOR_TYPE);
     tensor.extents = *extents;
     tensor.strides = strides != nullptr ? *strides : row_major_strides(*extents);
+    tensor.opaque = opaque_layout(attributes().dims(SAILFIN_TENSOR_OPAQUE_LAYOUT));
     tensor.check();
   }
   tensor_ = std::move(tensor);
@@ -72,6 +83,9 @@ Reply TensorDescriptor::report(sailfin_attribute id) const {
       return integer_reply(tensor_.alignment);
     case SAILFIN_TENSOR_ON_HOST:
       return integer_reply(tensor_.on_host);
+    case SAILFIN_TENSOR_OPAQUE_LAYOUT:
+      return dims_reply(tensor_.opaque ? Dims{tensor_.opaque.format, tensor_.opaque.bytes}
+                                       : Dims{});
     default:
       return Descriptor::report(id);
   }

@@ -13,6 +13,9 @@ constexpr auto table = std::to_array<AttributeSpec>({
     {SAILFIN_PLAN_KERNEL_NAME, "kernel name", ValueForm::text},
     {SAILFIN_PLAN_WORKSPACE_LIMIT, "workspace limit", ValueForm::integer},
     {SAILFIN_PLAN_DRY_RUN, "dry run", ValueForm::flag},
+    {SAILFIN_PLAN_ALLOW_TF32, "allow TF32", ValueForm::flag},
+    {SAILFIN_PLAN_ALLOW_NONDETERMINISM, "allow nondeterminism", ValueForm::flag},
+    {SAILFIN_PLAN_AUTOTUNE, "autotune", ValueForm::flag},
 });
 
 class KernelDescriptor final : public Descriptor {
@@ -40,6 +43,8 @@ class KernelDescriptor final : public Descriptor {
         return integer_reply(kernel_.guarantees.bit_stable);
       case SAILFIN_KERNEL_CAPTURE_OBSTACLE:
         return kernel_.guarantees.capture_obstacle;
+      case SAILFIN_KERNEL_TF32:
+        return integer_reply(kernel_.guarantees.tf32);
       default:
         return Descriptor::report(id);
     }
@@ -71,7 +76,10 @@ void PlanDescriptor::freeze() {
   if (!graph_) reject("graph is not set");
   PlanOptions options{.engine = attributes().choice<Engine>(SAILFIN_PLAN_ENGINE),
                       .kernel_prefix = std::string{attributes().string(SAILFIN_PLAN_KERNEL_NAME)},
-                      .dry_run = attributes().flag(SAILFIN_PLAN_DRY_RUN)};
+                      .dry_run = attributes().flag(SAILFIN_PLAN_DRY_RUN),
+                      .allow_tf32 = attributes().flag(SAILFIN_PLAN_ALLOW_TF32),
+                      .allow_nondeterminism = attributes().flag(SAILFIN_PLAN_ALLOW_NONDETERMINISM),
+                      .autotune = attributes().flag(SAILFIN_PLAN_AUTOTUNE)};
   if (const auto limit = attributes().integer(SAILFIN_PLAN_WORKSPACE_LIMIT)) {
     if (*limit < 0) reject("workspace limit is {}; it must not be negative", *limit);
     options.workspace_limit = *limit;

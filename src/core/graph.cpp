@@ -72,6 +72,14 @@ void Graph::mark_virtual(std::span<const int64_t> uids) {
     }
     edges_[*edge].is_virtual = true;
   }
+  for (const auto& operation : operations_) {
+    if (!operation->accumulates()) continue;
+    for_each_tensor(*operation, [&](const Tensor& tensor, bool is_output) {
+      if (is_output && edges_[edge_of(tensor)].is_virtual) {
+        reject("{} is virtual, so it holds nothing to accumulate into", tensor.describe());
+      }
+    });
+  }
 }
 
 void Graph::sort_operations() {

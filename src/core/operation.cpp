@@ -16,6 +16,8 @@ std::shared_ptr<const Operation> Operation::make(const OperationSpec& spec, Attr
       if (port.is_required()) reject("{} is not set", port.name);
     } else if (tensor->on_host && !port.may_be_on_host) {
       reject("{} cannot be on the host", port.name);
+    } else if (tensor->opaque && !port.may_be_opaque) {
+      reject("{} cannot have the opaque layout of packed weights", port.name);
     } else if (!port.is_output()) {
       if (tensor->inferred) reject("{} is an input, so it needs a type and extents", port.name);
     } else if (!tensor->inferred && tensor->may_overlap_itself()) {
@@ -39,12 +41,24 @@ bool Operation::writes_nothing() const {
   return true;
 }
 
+bool Operation::reads_opaque_layout() const {
+  for (std::size_t i = 0; i < ports_.size(); ++i) {
+    if (has(i) && tensor(i).opaque && !writes(i)) return true;
+  }
+  return false;
+}
+
+void Operation::make_opaque(std::size_t port, OpaqueLayout layout) {
+  if (std::optional<Tensor>& tensor = ports_[port]) tensor->opaque = layout;
+}
+
 std::string Operation::describe() const {
   std::string result = std::string{spec_->name} + attributes_.describe();
   for (std::size_t i = 0; i < ports_.size(); ++i) {
     if (!has(i)) continue;
     result += text(" {}={}{}/{}", spec_->ports[i].name, name(tensor(i).type),
-                   list_text(tensor(i).extents), list_text(tensor(i).strides));
+                   list_text(tensor(i).extents),
+                   tensor(i).opaque ? "opaque" : list_text(tensor(i).strides));
   }
   return result;
 }

@@ -26,6 +26,7 @@ struct PortSpec {
   /// The input whose memory this output may take over, element for element.
   sailfin_attribute in_place_of = 0;
   bool may_be_on_host = false;
+  bool may_be_opaque = false;
 
   [[nodiscard]] bool is_output() const { return use >= PortUse::optional_output; }
   [[nodiscard]] bool is_required() const { return use == PortUse::input || use == PortUse::output; }
@@ -67,6 +68,9 @@ class Operation {
     return has(port) && (spec_->ports[port].is_output() || updates(port));
   }
   [[nodiscard]] bool writes_nothing() const;
+  /// Whether it adds to what its outputs hold, instead of replacing that.
+  [[nodiscard]] bool accumulates() const { return accumulates_; }
+  [[nodiscard]] bool reads_opaque_layout() const;
 
   /// Its kind, attributes and tensors on one line.
   [[nodiscard]] std::string describe() const;
@@ -79,6 +83,8 @@ class Operation {
   void forbid(std::initializer_list<sailfin_attribute> ids, std::string_view context) const;
 
   void mark_updated(std::size_t port) { updated_port_ = port; }
+  void mark_accumulating() { accumulates_ = true; }
+  void make_opaque(std::size_t port, OpaqueLayout layout);
 
  private:
   Operation(const OperationSpec& spec, Attributes attributes, Ports ports)
@@ -88,6 +94,7 @@ class Operation {
   Attributes attributes_;
   Ports ports_;
   std::optional<std::size_t> updated_port_;
+  bool accumulates_ = false;
 };
 
 /// Such as `pooling_forward "stem"`: how messages name an operation.

@@ -83,6 +83,7 @@ int64_t Tensor::elements() const {
 
 Reach Tensor::reach() const {
   if (elements() == 0) return {};
+  if (opaque) return {0, ceil_div(opaque.bytes, size_of(type))};
   Reach reach{.end = 1};
   for (std::size_t axis = 0; axis < rank(); ++axis) {
     (strides[axis] < 0 ? reach.begin : reach.end) += (extents[axis] - 1) * strides[axis];

@@ -31,6 +31,7 @@ struct Tensor {
   int64_t alignment = default_alignment;
   bool on_host = false;
   bool inferred = false;  ///< Only named so far: the operation that writes it supplies the rest.
+  OpaqueLayout opaque{};  ///< If set, the strides mean nothing.
 
   bool operator==(const Tensor&) const = default;
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <functional>
+#include <limits>
 #include <span>
 #include <string>
 #include <string_view>
@@ -13,9 +14,18 @@
 
 namespace sailfin::impl {
 
+/// What the plan's options permit.
+struct Allowances {
+  bool tf32 = false;
+  bool nondeterminism = false;
+  bool autotune = false;
+  int64_t workspace_bytes = std::numeric_limits<int64_t>::max();
+};
+
 struct Problem {
   const Operation& anchor;
   const Device& device;
+  Allowances allowed{};
 
   /// A family sees only the kinds of operation that it is listed for.
   template <class Checked>
@@ -61,6 +71,7 @@ struct Family {
   std::string_view name;
   sailfin_kind operation;
   Offer (*offer)(const Problem&);
+  bool reads_packed_weights = false;  ///< If not, it is never shown a problem that has them.
 };
 
 struct EngineSpec {

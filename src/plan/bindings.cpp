@@ -10,7 +10,7 @@ Bindings::Bindings(const Graph& graph) : graph_{&graph} {
     const Tensor& tensor = *edge.tensor;
     const Reach reach = tensor.reach();
     const Reach bytes{reach.begin * size_of(tensor.type), reach.end * size_of(tensor.type)};
-    const bool is_dense = reach.end - reach.begin <= tensor.elements();
+    const bool is_dense = tensor.opaque || reach.end - reach.begin <= tensor.elements();
     footprints_.push_back({bytes, is_dense, 0});
     if (!edge.is_virtual) continue;
     if (tensor.alignment > default_alignment) {

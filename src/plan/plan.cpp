@@ -31,7 +31,8 @@ Plan::Plan(std::shared_ptr<const Graph> graph, Device device, PlanOptions option
   int64_t scratch_bytes = 0;
   for (const auto& operation : graph_->operations()) {
     if (operation->writes_nothing()) continue;
-    auto [kernel, candidate] = select_kernel({*operation, device_}, options_);
+    auto [kernel, candidate] =
+        select_kernel({*operation, device_, options_.allowances()}, options_);
     if (log_enabled() && !options_.dry_run)
       log_line(text("{} -> {}", operation->describe(), kernel.name));
     scratch_bytes = std::max(scratch_bytes, candidate.workspace_bytes);
@@ -109,8 +110,9 @@ void Plan::check_step(const Step& step, std::span<void* const> addresses, void* 
 std::string Plan::explain() const {
   std::string lines;
   for (const auto& operation : graph_->operations()) {
-    lines += operation->writes_nothing() ? operation->describe() + "\n  no kernel: it is empty"
-                                         : explain_selection({*operation, device_}, options_);
+    lines += operation->writes_nothing()
+                 ? operation->describe() + "\n  no kernel: it is empty"
+                 : explain_selection({*operation, device_, options_.allowances()}, options_);
     lines += '\n';
   }
   return lines;

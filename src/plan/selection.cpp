@@ -21,12 +21,20 @@ std::string kernel_name(const Family& family, const Candidate& candidate) {
   return text("{}<{}>", family.name, candidate.variant);
 }
 
+Offer ask(const Family& family, const Problem& problem) {
+  if (!family.reads_packed_weights && problem.anchor.reads_opaque_layout()) {
+    return refuse("it does not read packed weights");
+  }
+  return family.offer(problem);
+}
+
 /// Why the options rule a candidate out; empty if they do not.
 std::string objection(const std::string& name, const Candidate& candidate,
                       const PlanOptions& options) {
   if (!name.starts_with(options.kernel_prefix)) {
     return text("its name does not start with {:?}", options.kernel_prefix);
   }
+  if (candidate.guarantees.tf32 && !options.allow_tf32) return "TF32 is not allowed";
   if (candidate.workspace_bytes > options.workspace_limit) {
     return text("it needs {} bytes of workspace, and the limit is {}", candidate.workspace_bytes,
                 options.workspace_limit);
@@ -40,7 +48,7 @@ Selection select_kernel(const Problem& problem, const PlanOptions& options) {
   const EngineSpec& engine = engine_for(problem.device, options.engine);
   for (const Family& family : engine.families) {
     if (family.operation != problem.anchor.spec().kind) continue;
-    for (Offer offer = family.offer(problem); Candidate & candidate : offer.candidates) {
+    for (Offer offer = ask(family, problem); Candidate & candidate : offer.candidates) {
       std::string name = kernel_name(family, candidate);
       if (!objection(name, candidate, options).empty()) continue;
       return {
@@ -57,7 +65,7 @@ std::string explain_selection(const Problem& problem, const PlanOptions& options
   bool taken = false;
   for (const Family& family : engine_for(problem.device, options.engine).families) {
     if (family.operation != problem.anchor.spec().kind) continue;
-    const Offer offer = family.offer(problem);
+    const Offer offer = ask(family, problem);
     if (offer.candidates.empty()) lines += text("\n  refused {}: {}", family.name, offer.refusal);
     for (const Candidate& candidate : offer.candidates) {
       const std::string name = kernel_name(family, candidate);

@@ -13,6 +13,13 @@ struct PlanOptions {
   std::string kernel_prefix{};
   int64_t workspace_limit = std::numeric_limits<int64_t>::max();
   bool dry_run = false;
+  bool allow_tf32 = false;
+  bool allow_nondeterminism = false;
+  bool autotune = false;
+
+  [[nodiscard]] Allowances allowances() const {
+    return {allow_tf32, allow_nondeterminism, autotune, workspace_limit};
+  }
 };
 
 struct Selection {

@@ -4,5 +4,9 @@ target_link_libraries(reference_test PRIVATE sailfin_test_cases)
 sailfin_test(cpu_test cpu_indexed_test.cpp cpu_pooling_test.cpp cpu_simd_test.cpp)
 target_link_libraries(cpu_test PRIVATE sailfin_test_cases)
 
+sailfin_test(reference_convolution_test reference_convolution_test.cpp)
+target_link_libraries(reference_convolution_test PRIVATE
+  sailfin_test_cases nlohmann_json::nlohmann_json)
+
 add_subdirectory(cudnn)
 add_subdirectory(gpu)

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "engines/reference/convolution.hpp"
 #include "engines/reference/dropout.hpp"
 #include "engines/reference/fractional_pooling.hpp"
 #include "engines/reference/pooling.hpp"
@@ -30,6 +31,9 @@ constexpr auto families = std::to_array<Family>({
     {"unpool_backward_loops", SAILFIN_UNPOOLING_BACKWARD, offer<Unpooling, unpool_backward>},
     {"dropout_loops", SAILFIN_DROPOUT_FORWARD, offer<Dropout, dropout>},
     {"dropout_loops", SAILFIN_DROPOUT_BACKWARD, offer<Dropout, dropout>},
+    {"conv_fprop_loops", SAILFIN_CONVOLUTION_FPROP, offer<Convolution, convolve>},
+    {"conv_dgrad_loops", SAILFIN_CONVOLUTION_DGRAD, offer<Convolution, convolve>},
+    {"conv_wgrad_loops", SAILFIN_CONVOLUTION_WGRAD, offer<Convolution, convolve>},
 });
 
 std::string architecture(const Device& /*device*/) { return "scalar"; }
