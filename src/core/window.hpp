@@ -44,6 +44,7 @@ struct WindowAxis {
   [[nodiscard]] Taps taps(int64_t o) const {
     const int64_t origin = start(o);
     if (adaptive) return {0, origin, ceil_div((o + 1) * input, output) - origin};
+    if (origin >= 0 && origin <= input - span()) return {0, origin, window};
     const int64_t first = origin < 0 ? ceil_div(-origin, dilation) : 0;
     const int64_t count = std::min(window, ceil_div(input - origin, dilation)) - first;
     return count > 0 ? Taps{first, origin + first * dilation, count} : Taps{};

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "engines/cpu/pooling/families.hpp"
 #include "engines/cpu/pooling/fractional.hpp"
 #include "engines/cpu/pooling/general.hpp"
 #include "engines/cpu/pooling/unpooling.hpp"
@@ -11,7 +12,13 @@ namespace sailfin::impl::cpu {
 namespace {
 
 constexpr auto families = std::to_array<Family>({
+    {"pool_planes", SAILFIN_POOLING_FORWARD, offer_plane_average},
+    {"pool_sweep", SAILFIN_POOLING_FORWARD, offer_sweep},
     {"pool_general", SAILFIN_POOLING_FORWARD, offer_general_pooling},
+    {"pool_backward_planes", SAILFIN_POOLING_BACKWARD, offer_plane_average},
+    {"pool_backward_sweep", SAILFIN_POOLING_BACKWARD, offer_sweep},
+    {"pool_backward_scatter", SAILFIN_POOLING_BACKWARD, offer_scatter},
+    {"pool_backward_recompute", SAILFIN_POOLING_BACKWARD, offer_recompute},
     {"pool_backward_general", SAILFIN_POOLING_BACKWARD, offer_general_pooling},
 
     {"fractional_pool", SAILFIN_FRACTIONAL_POOLING_FORWARD, offer_fractional_pooling},

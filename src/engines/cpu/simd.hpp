@@ -7,6 +7,7 @@
 #define SAILFIN_CPU_SIMD
 #endif
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -126,41 +127,66 @@ HWY_INLINE hn::Vec<Bits16<D>> narrow(D d, hn::Vec<D> values) {
   }
 }
 
-// D's lanes are Wide<T>. Pointers need only be aligned to the element.
+/// Asks for the memory `ahead` elements on, which need not exist.
+template <class T>
+HWY_INLINE void prefetch(const T* at, std::int64_t ahead) {
+  __builtin_prefetch(reinterpret_cast<const void*>(  // NOLINT(performance-no-int-to-ptr)
+      reinterpret_cast<std::uintptr_t>(at) + static_cast<std::uintptr_t>(ahead) * sizeof(T)));
+}
 
-template <class D, class T>
-HWY_INLINE hn::Vec<D> load(D d, const T* from) {
-  if constexpr (std::is_class_v<T>) {
-    return widen<T>(d, hn::LoadU(Bits16<D>{}, &from->bits));
-  } else {
+/// A whole vector, or its first `count` lanes.
+template <class D, class... Count>
+HWY_INLINE hn::Vec<D> load_plain(D d, const hn::TFromD<D>* from, Count... count) {
+  if constexpr (sizeof...(count) == 0) {
     return hn::LoadU(d, from);
+  } else {
+    return load_lanes(d, from, count...);
   }
 }
 
-template <class D, class T>
-HWY_INLINE hn::Vec<D> load(D d, const T* from, std::int64_t count) {
-  if constexpr (std::is_class_v<T>) {
-    return widen<T>(d, load_lanes(Bits16<D>{}, &from->bits, count));
-  } else {
-    return load_lanes(d, from, count);
-  }
-}
-
-template <class D, class T>
-HWY_INLINE void store(D d, hn::Vec<D> values, T* to) {
-  if constexpr (std::is_class_v<T>) {
-    hn::StoreU(narrow<T>(d, values), Bits16<D>{}, &to->bits);
-  } else {
+template <class D, class... Count>
+HWY_INLINE void store_plain(D d, hn::Vec<D> values, hn::TFromD<D>* to, Count... count) {
+  if constexpr (sizeof...(count) == 0) {
     hn::StoreU(values, d, to);
+  } else {
+    store_lanes(d, values, to, count...);
   }
 }
 
-template <class D, class T>
-HWY_INLINE void store(D d, hn::Vec<D> values, T* to, std::int64_t count) {
+// D's lanes are Wide<T>, or floats that hold integers exactly. Pointers need only be aligned to the
+// element. With a count, only that many lanes are moved.
+
+template <class D, class T, class... Count>
+HWY_INLINE hn::Vec<D> load(D d, const T* from, Count... count) {
   if constexpr (std::is_class_v<T>) {
-    store_lanes(Bits16<D>{}, narrow<T>(d, values), &to->bits, count);
+    return widen<T>(d, load_plain(Bits16<D>{}, &from->bits, count...));
+  } else if constexpr (std::is_same_v<T, hn::TFromD<D>>) {
+    return load_plain(d, from, count...);
   } else {
-    store_lanes(d, values, to, count);
+    const auto bytes = load_plain(hn::Rebind<T, D>{}, from, count...);
+    return hn::ConvertTo(d, hn::PromoteTo(hn::RebindToSigned<D>{}, bytes));
+  }
+}
+
+template <class D, class T, class... Count>
+HWY_INLINE void store(D d, hn::Vec<D> values, T* to, Count... count) {
+  const hn::Rebind<std::int32_t, D> di;
+  if constexpr (std::is_class_v<T>) {
+    store_plain(Bits16<D>{}, narrow<T>(d, values), &to->bits, count...);
+  } else if constexpr (std::is_same_v<T, hn::TFromD<D>>) {
+    store_plain(d, values, to, count...);
+  } else if constexpr (std::is_same_v<hn::TFromD<D>, double>) {
+    store(di, hn::DemoteTo(di, values), to, count...);
+  } else if constexpr (std::is_same_v<hn::TFromD<D>, float>) {
+    store(di, hn::ConvertTo(di, values), to, count...);
+  } else if constexpr (sizeof(T) == 1) {
+    const hn::Rebind<T, D> bytes;
+    store_plain(bytes, hn::DemoteTo(bytes, values), to, count...);
+  } else {
+    constexpr auto all = static_cast<std::int64_t>(hn::MaxLanes(D{}));
+    std::int32_t words[all];
+    hn::StoreU(values, d, words);
+    std::copy_n(words, std::min({all, std::int64_t{count}...}), to);
   }
 }
 

@@ -93,6 +93,16 @@ class Kernel {
                    [&](const Point& at) { store(Pooling::dx, at, sum_at(at)); });
   }
 
+  void recompute_nans(const Box& box) const {
+    const bool is_backward = pooling_.is_backward();
+    for_each_point(box, ones_, rank_, [&](const Point& at) {
+      if (!std::isnan(load(is_backward ? Pooling::dx : Pooling::y, at))) return;
+      Box one;
+      for (std::size_t i = 0; i < rank_; ++i) one[i] = {at[i], at[i] + 1};
+      is_backward ? backward(one) : forward(one);
+    });
+  }
+
  private:
   [[nodiscard]] const WindowAxis& axis(std::size_t i) const { return pooling_.axes[i - 2]; }
 
@@ -273,6 +283,13 @@ Executable build(const Pooling& pooling, const Threads& threads) {
 }
 
 }  // namespace
+
+void recompute_nans(const Pooling& pooling, const RunArguments& run, const Box& box) {
+  if (pooling.type() == DType::f16) return Kernel<Half>{pooling, run}.recompute_nans(box);
+  if (pooling.type() == DType::bf16) return Kernel<BFloat>{pooling, run}.recompute_nans(box);
+  if (pooling.type() == DType::f32) return Kernel<float>{pooling, run}.recompute_nans(box);
+  Kernel<double>{pooling, run}.recompute_nans(box);
+}
 
 Offer offer_general_pooling(const Problem& problem) {
   // In the order of DType.
