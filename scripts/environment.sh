@@ -6,7 +6,7 @@ environment=$PWD/.env
 
 # Named alike on conda-forge and PyPI.
 python_packages=(pip 'numpy>=2.2' 'nanobind>=2.12,<3' scikit-build-core torchvision timm
-  scikit-image matplotlib pytest hypothesis 'ruff>=0.16,<0.17' 'mypy>=1.20,<1.21')
+  scikit-image scikit-learn matplotlib pytest hypothesis expecttest 'ruff>=0.16,<0.17' 'mypy>=1.20,<1.21')
 pytorch_versions='>=2.10,<2.14'
 
 conda_program() { command -v micromamba || command -v conda; }

@@ -104,9 +104,10 @@ struct Operation {
 };
 
 extern const Operation pooling_operation;
+extern const Operation dropout_operation;
 
 inline std::span<const Operation* const> operations() {
-  static constexpr std::array all{&pooling_operation};
+  static constexpr std::array all{&pooling_operation, &dropout_operation};
   return all;
 }
 

@@ -2,6 +2,7 @@
 
 from sailfin import _core
 from sailfin._arrays import Array
+from sailfin._dropout import DropoutState, dropout
 from sailfin._errors import Error, Status
 from sailfin._library import Device, devices, stats, versions
 from sailfin._pooling import PoolingPlan, avg_pool, lp_pool, max_pool
@@ -11,11 +12,13 @@ __version__ = _core.version()
 __all__ = [
     "Array",
     "Device",
+    "DropoutState",
     "Error",
     "PoolingPlan",
     "Status",
     "avg_pool",
     "devices",
+    "dropout",
     "lp_pool",
     "max_pool",
     "stats",

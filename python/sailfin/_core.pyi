@@ -3,7 +3,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from sailfin._pooling import Pooling
 
-_Layout: TypeAlias = tuple[str, tuple[int, ...], tuple[int, ...], int]
+_Layout: TypeAlias = tuple[str, tuple[int, ...], tuple[int, ...], int, bool]
 _Planned = TypeVar("_Planned")
 
 def version() -> str: ...
@@ -65,6 +65,40 @@ def pool_backward(
     y: Tensor | None = None,
     indices: Tensor | None = None,
 ) -> list[Tensor]: ...
+def fractional_pool(
+    graph: Graph,
+    window: Sequence[int],
+    output: Sequence[int],
+    placement: str,
+    x: Tensor,
+    samples: Tensor,
+    /,
+) -> list[Tensor]: ...
+def fractional_pool_backward(
+    graph: Graph,
+    window: Sequence[int],
+    output: Sequence[int],
+    placement: str,
+    dx: _Layout,
+    dy: Tensor,
+    indices: Tensor,
+    samples: Tensor,
+    /,
+) -> list[Tensor]: ...
+def unpool(graph: Graph, y: _Layout, x: Tensor, indices: Tensor, /) -> list[Tensor]: ...
+def unpool_backward(graph: Graph, dx: _Layout, dy: Tensor, indices: Tensor, /) -> list[Tensor]: ...
+def dropout(
+    graph: Graph,
+    x: Tensor,
+    source: Tensor,
+    p: float,
+    noise_shape: Sequence[int],
+    source_kind: str = ...,
+    save: str | None = None,
+    y: _Layout | None = None,
+) -> list[Tensor]: ...
+def save_dropout_state(seed: int, offset: int, /) -> bytes: ...
+def restore_dropout_state(saved: bytes, /) -> tuple[int, int]: ...
 
 class View:
     def __init__(self, name: str, array: object, writable: bool, /) -> None: ...

@@ -1,11 +1,12 @@
 """From the layouts of an operation's inputs to its plan."""
 
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from sailfin import _core
 
 Dims = tuple[int, ...]
+Engine = Literal["automatic", "reference", "cpu", "gpu", "cudnn"]
 
 # Adds operations to a graph, given its inputs by name, and returns the outputs.
 Definition = Callable[..., list[_core.Tensor]]
@@ -18,6 +19,7 @@ class Layout(NamedTuple):
     shape: Dims
     strides: Dims = ()
     alignment: int = 16
+    on_host: bool = False
 
 
 class Program(NamedTuple):

@@ -10,13 +10,12 @@ import numpy as np
 from sailfin import _core
 from sailfin._arrays import Call, Place, layout_of, place_of
 from sailfin._errors import Error, Status
-from sailfin._graph import Dims, Layout, Program, build
+from sailfin._graph import Dims, Engine, Layout, Program, build
 from sailfin._library import handle
 
 PerAxis = int | Sequence[int]
 Mode = Literal["max", "average", "lp"]
 IndexKind = Literal["compact", "pytorch", "onnx", "onnx_column_major"]
-Engine = Literal["automatic", "reference", "cpu", "gpu", "cudnn"]
 
 
 class Geometry(TypedDict, total=False):

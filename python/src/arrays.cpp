@@ -50,6 +50,7 @@ class View {
   }
 
   [[nodiscard]] DType type(const std::string& label) const {
+    if (array_.dtype() == nb::dtype<bool>()) return DType::u8;
     for (std::size_t i = 0; i < type_codes.size(); ++i) {
       if (to_dlpack(static_cast<DType>(i)) == array_.dtype()) return static_cast<DType>(i);
     }

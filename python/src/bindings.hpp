@@ -22,6 +22,8 @@ namespace nb = nanobind;
 void bind_library(nb::module_& core);
 void bind_graph(nb::module_& core);
 void bind_pooling(nb::module_& core);
+void bind_indexed(nb::module_& core);
+void bind_dropout(nb::module_& core);
 void bind_arrays(nb::module_& core);
 void bind_torch_launch(nb::module_& core);
 void bind_torch_plan_cache(nb::module_& core);
@@ -48,8 +50,14 @@ Enum named(std::string_view what, std::string_view given, std::span<const std::s
 
 inline nb::tuple to_tuple(const Dims& values) { return nb::tuple{nb::cast(values)}; }
 
-/// A layout is the tuple (type, shape, strides, alignment).
+/// A layout is the tuple (type, shape, strides, alignment, on_host).
 nb::tuple to_layout(const TensorDesc& desc);
 TensorDesc from_layout(const nb::tuple& layout);
+
+using MaybeLayout = std::optional<nb::tuple>;
+
+inline std::optional<TensorDesc> desc_if_given(const MaybeLayout& layout) {
+  return layout ? std::optional{from_layout(*layout)} : std::nullopt;
+}
 
 }  // namespace sailfin::python

@@ -32,12 +32,13 @@ std::vector<std::string> kernel_names(const Plan& plan) {
 
 nb::tuple to_layout(const TensorDesc& desc) {
   return nb::make_tuple(name(desc.type), to_tuple(desc.extents), to_tuple(desc.strides),
-                        desc.alignment);
+                        desc.alignment, desc.on_host);
 }
 
 TensorDesc from_layout(const nb::tuple& layout) {
   return {named<DType>("type", nb::cast<std::string>(layout[0]), detail::type_names),
-          nb::cast<Dims>(layout[1]), nb::cast<Dims>(layout[2]), nb::cast<std::int64_t>(layout[3])};
+          nb::cast<Dims>(layout[1]), nb::cast<Dims>(layout[2]), nb::cast<std::int64_t>(layout[3]),
+          nb::cast<bool>(layout[4])};
 }
 
 void bind_graph(nb::module_& core) {

@@ -8,6 +8,8 @@ NB_MODULE(_core, core) {
   bind_library(core);
   bind_graph(core);
   bind_pooling(core);
+  bind_indexed(core);
+  bind_dropout(core);
   bind_arrays(core);
   bind_torch_launch(core);
   bind_torch_plan_cache(core);

@@ -7,7 +7,6 @@ namespace sailfin::python {
 namespace {
 
 using namespace nb::literals;
-using MaybeLayout = std::optional<nb::tuple>;
 using MaybeTensor = std::optional<Tensor>;
 
 constexpr auto mode_names = std::to_array<std::string_view>({"max", "average", "lp"});
@@ -42,10 +41,6 @@ Pooling to_pooling(nb::handle record) {
     pooling.indices = named<IndexKind>("indices", *kind, index_kind_names);
   }
   return pooling;
-}
-
-std::optional<TensorDesc> desc_if_given(const MaybeLayout& layout) {
-  return layout ? std::optional{from_layout(*layout)} : std::nullopt;
 }
 
 std::vector<Tensor> add_forward(Graph& graph, nb::handle pooling, const Tensor& x,

@@ -49,6 +49,12 @@ inline double round_to(DType type, double value) {
                             : static_cast<float>(BFloat::narrow(single));
 }
 
+/// PyTorch applies its formula to samples outside [0, 1) too. So do we, while nothing can overflow.
+double bounded(double sample, double spacing) {
+  if (std::isnan(sample)) return 0;
+  return spacing <= 1024 ? std::clamp(sample, -16.0, 16.0) : std::clamp(sample, 0.0, 1.0);
+}
+
 }  // namespace
 
 constexpr OperationSpec fractional_pooling_forward_spec{SAILFIN_FRACTIONAL_POOLING_FORWARD,
@@ -116,7 +122,7 @@ WindowStarts::WindowStarts(const WindowAxis& axis, double sample, DType placemen
       last_output_{axis.output - 1},
       last_start_{axis.input - axis.window},
       spacing_{window_spacing(axis, type_)},
-      sample_{round_to(type_, sample > 0 ? std::min(sample, 1.0) : 0)},
+      sample_{round_to(type_, bounded(sample, spacing_))},
       origin_{scaled(0)} {}
 
 int64_t WindowStarts::scaled(int64_t o) const {

@@ -68,7 +68,7 @@ std::vector<Values> results(const Handle& handle, const FractionalCase& problem,
   Random random{static_cast<std::uint64_t>(problem.x.elements())};
   Values drawn(static_cast<std::size_t>(problem.samples.elements()));
   for (double& sample : drawn) {
-    sample = random() % 8 == 0 ? pick<double>(random, {0, 1 - 0x1p-30, 1, -1, 7, nan})
+    sample = random() % 8 == 0 ? pick<double>(random, {0, 1 - 0x1p-30, 1, -1.3, 7.6, -1e9, nan})
                                : std::generate_canonical<double, 53>(random);
   }
   const TestTensor samples{handle, problem.samples, drawn};

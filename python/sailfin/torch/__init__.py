@@ -1,5 +1,6 @@
 """sailfin under PyTorch."""
 
 from sailfin.torch import functional
+from sailfin.torch._overrides import disable, enable
 
-__all__ = ["functional"]
+__all__ = ["disable", "enable", "functional"]

@@ -1,5 +1,6 @@
 """Sends a call to its cached plan, or back to PyTorch. Knows no operation."""
 
+import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ from torch.compiler import is_dynamo_compiling
 from sailfin import _core
 from sailfin._errors import Error, Status
 from sailfin._library import record_fallback
-from sailfin.torch._internals import is_transformed
+from sailfin.torch._internals import is_compiled, is_transformed
 
 plans = _core.TorchPlanCache(4096)
 
@@ -25,30 +26,70 @@ class Operator(NamedTuple):
     name: str
     # PyTorch's own function: native(x, *arguments).
     native: Callable[..., Any]
-    # plan(x, needs_grad, *arguments) returns a function of x. It may look only at x's layout.
-    plan: Callable[..., Callable[[Tensor], Any]]
+    # plan(x, needs_grad, *arguments) returns a function of the tensors. It sees only their layouts.
+    plan: Callable[..., Callable[..., Any]]
+    # How many of the first arguments are tensors too.
+    other_tensors: int = 0
+
+
+class _Policy:
+    strict = False
+
+
+class _InPyTorch(threading.local):
+    """Calls a function of PyTorch's so that it reaches PyTorch's own kernels, enabled or not."""
+
+    active = False
+
+    def __call__(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        before, self.active = self.active, True
+        try:
+            return function(*arguments)
+        finally:
+            self.active = before
+
+
+policy = _Policy()
+in_pytorch = _InPyTorch()
 
 
 def dispatch(operator: Operator, x: Tensor, *arguments: Any) -> Any:
-    if is_transformed():
-        return fall_back(operator, TRANSFORMED, x, arguments)
+    if is_dynamo_compiling():
+        return operator.native(x, *arguments)
     needs_grad = isinstance(x, Tensor) and x.requires_grad and is_grad_enabled()
-    planned = plans.find(_plan, operator.plan, x, needs_grad, *arguments)
-    if callable(planned):
-        return planned(x)
-    return fall_back(operator, planned or NOT_PLAIN, x, arguments)
+    result = attempt(operator, x, needs_grad, arguments)
+    if not isinstance(result, str):
+        return result
+    if policy.strict:
+        note_fallback(operator.name, result)
+    # A call that PyTorch rejects is no fallback.
+    native = in_pytorch(operator.native, x, *arguments)
+    note_fallback(operator.name, result)
+    return native
 
 
-def fall_back(operator: Operator, reason: str, x: Tensor, arguments: tuple[Any, ...]) -> Any:
-    result = operator.native(x, *arguments)
-    if not is_dynamo_compiling():
-        record_fallback(operator.name, reason)
-    return result
+def attempt(operator: Operator, x: Tensor, needs_grad: bool, arguments: tuple[Any, ...]) -> Any:
+    """Returns the result, or as a string the reason why sailfin cannot compute it."""
+    if not is_transformed():
+        planned = plans.find(_plan, operator.plan, x, needs_grad, *arguments)
+    elif is_compiled():
+        planned = _plan(operator.plan, x, needs_grad, *arguments)
+    else:
+        return TRANSFORMED
+    if not callable(planned):
+        return planned or NOT_PLAIN
+    return planned(x, *arguments[: operator.other_tensors])
+
+
+def note_fallback(operation: str, reason: str) -> None:
+    if policy.strict:
+        raise Error(Status.NOT_SUPPORTED, f"{operation} would fall back to PyTorch: {reason}")
+    record_fallback(operation, reason)
 
 
 def _plan(
-    planner: Callable[..., Callable[[Tensor], Any]], x: Tensor, *arguments: Any
-) -> Callable[[Tensor], Any] | str:
+    planner: Callable[..., Callable[..., Any]], x: Tensor, *arguments: Any
+) -> Callable[..., Any] | str:
     """Returns a refusal as its reason, so that it is cached too."""
     if not isinstance(x, Tensor):
         return NOT_PLAIN

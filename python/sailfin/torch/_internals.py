@@ -5,6 +5,8 @@ from typing import Any
 
 import torch
 from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_dispatch_stack
+from torch._functorch import config as functorch_config
+from torch._guards import TracingContext
 from torch.autograd import Function, forward_ad
 from torch.compiler import is_dynamo_compiling
 
@@ -21,6 +23,46 @@ def is_transformed() -> bool:
         or _is_tracing()
         or forward_ad._current_level >= 0
     )
+
+
+def is_compiled() -> bool:
+    """Whether torch.compile is tracing. Exported or transformed graphs keep PyTorch's own."""
+    return (
+        TracingContext.try_get() is not None
+        and not torch.compiler.is_exporting()
+        and not _are_functorch_transforms_active()
+        and forward_ad._current_level < 0
+    )
+
+
+def is_view(tensor: torch.Tensor) -> bool:
+    return tensor._is_view()
+
+
+class KernelOverrides:
+    """Kernels in place of ATen's, until remove()."""
+
+    def __init__(self) -> None:
+        self._library = torch.library.Library("aten", "IMPL")
+        self._names: set[str] = set()
+        # This cache cannot tell whose kernels a graph was traced with.
+        self._cached_graphs = functorch_config.enable_autograd_cache
+        functorch_config.enable_autograd_cache = False
+
+    def add(self, name: str, key: str, kernel: Callable[..., Any]) -> None:
+        self._library.impl(name, kernel, key, with_keyset=True, allow_override=True)
+        self._names.add(name)
+        self._forget_resolution(name)
+
+    def remove(self) -> None:
+        self._library._destroy()
+        for name in self._names:
+            self._forget_resolution(name)
+        functorch_config.enable_autograd_cache = self._cached_graphs
+
+    @staticmethod
+    def _forget_resolution(name: str) -> None:
+        getattr(torch.ops.aten, name).default._dispatch_cache.clear()
 
 
 def direct_apply(function: type[Function]) -> Callable[..., Any]:

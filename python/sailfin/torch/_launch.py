@@ -49,7 +49,10 @@ def plan_launch(
     *,
     batched: bool,
 ) -> Launch:
-    """`define` gives its outputs their inside layouts. Tensors are copied only if that pays."""
+    """`define` gives its outputs their inside layouts. Tensors are copied only if that pays.
+
+    With no `outputs`, the caller passes them after the inputs.
+    """
     handle = _handle(device)
     first_axis = 0 if batched else 1
     layouts = {name: each.in_place for name, each in inputs.items()}
@@ -64,10 +67,11 @@ def plan_launch(
     program = build(handle, define, layouts | copied)
 
     allocations = []
-    for uid, each in zip(program.outputs, outputs, strict=True):
-        dtype, shape, strides, _ = each.inside if each.differs else each.outside
+    for uid, each in zip(program.outputs, outputs, strict=False):
+        dtype, shape, strides, *_ = each.inside if each.differs else each.outside
         allocations.append((uid, shape[first_axis:], strides[first_axis:], DTYPES[dtype]))
-    launch = _core.TorchLaunch(program.plan, program.input_uids, allocations, device)
+    given = program.input_uids if outputs else [*program.input_uids, *program.outputs]
+    launch = _core.TorchLaunch(program.plan, given, allocations, device)
 
     before = [copied[name].strides[first_axis:] if name in copied else None for name in inputs]
     after = [each.outside.strides[first_axis:] if each.differs else None for each in outputs]

@@ -10,9 +10,8 @@ from torch.autograd import Function
 
 from sailfin import _core
 from sailfin._graph import output_layouts
-from sailfin._library import record_fallback
 from sailfin._pooling import Pooling
-from sailfin.torch._dispatch import NOT_PLAIN, TRANSFORMED, Operator, dispatch, plans
+from sailfin.torch._dispatch import NOT_PLAIN, TRANSFORMED, Operator, dispatch, note_fallback, plans
 from sailfin.torch._internals import direct_apply, is_transformed
 from sailfin.torch._launch import Launch, Operand, plan_launch
 from sailfin.torch._layouts import is_packed, layout_of, packed
@@ -145,7 +144,7 @@ class SailfinPool(Function):
         pool, saved = ctx.pool, ctx.saved_tensors
         launch = None if is_transformed() else plans.find(Pool.plan_backward, pool, dy, *saved)
         if launch is None:
-            record_fallback("pooling's backward", TRANSFORMED if is_transformed() else NOT_PLAIN)
+            note_fallback("pooling's backward", TRANSFORMED if is_transformed() else NOT_PLAIN)
             return None, pool.backward_by_formula(dy, saved)
         if not is_grad_enabled():
             return None, launch(dy, *saved)

@@ -6,7 +6,6 @@ A planner refuses whatever PyTorch might reject, so that the error is PyTorch's 
 import math
 from collections.abc import Callable
 from functools import cache, partial
-from numbers import Integral
 from typing import Any
 
 import torch
@@ -15,13 +14,16 @@ from torch.nn import functional
 
 from sailfin._graph import Dims
 from sailfin._pooling import Pooling
-from sailfin.torch._dispatch import Operator, UnservedError, dispatch
-from sailfin.torch._layouts import is_packed, layout_of, suggests_channels_last
-from sailfin.torch._pooling import Pool
+from sailfin.torch._arguments import check_rank, flag, integer, per_axis
+from sailfin.torch._compiled_pooling import compiled_pool
+from sailfin.torch._dispatch import Operator, UnservedError, dispatch, in_pytorch
+from sailfin.torch._internals import is_compiled
+from sailfin.torch._layouts import suggests_channels_last
+from sailfin.torch._pooling import Formula, Pool
 
 Planned = Callable[[Tensor], Any]
 
-_INT32_MAX = 2**31 - 1
+_WIDENED = ("3d", "fractional_max_pool2d", "unpool1d", "unpool2d")
 
 
 def _plan_max(
@@ -35,18 +37,17 @@ def _plan_max(
     ceil_mode: Any,
     return_indices: Any,
 ) -> Planned:
-    _check_rank(x, axes)
+    check_rank(x, axes)
     pooling = _sliding("max", axes, kernel_size, stride, padding, dilation, ceil_mode)
     pooling = pooling._replace(indices=_index_kind(return_indices, needs_grad))
     channels_last = _suggests_channels_last(x, axes)
     if axes == 1 and x.is_cpu and not pooling.indices:
         channels_last = False
     elif axes == 3 and x.dim() == 4:
-        packed_last = is_packed(layout_of(x, batched=False), channels_last=True)
-        channels_last = packed_last and not x.is_contiguous()
+        channels_last = x.movedim(0, -1).is_contiguous() and not x.is_contiguous()
     geometry = pooling.window, pooling.stride, pooling.pad, pooling.dilation
     formula = _native(MAX[axes], *geometry, ceil_mode)
-    return Pool(x, pooling, formula, y_channels_last=channels_last).function(needs_grad=needs_grad)
+    return _planned(x, pooling, formula, channels_last, needs_grad)
 
 
 def _plan_average(
@@ -60,35 +61,35 @@ def _plan_average(
     count_include_pad: Any,
     *divisor_override: Any,
 ) -> Planned:
-    _check_rank(x, axes)
+    check_rank(x, axes)
     pooling = _sliding("average", axes, kernel_size, stride, padding, 1, ceil_mode)
     _check_window_fits(x, pooling.window)
-    pooling = pooling._replace(count_pads=_flag(count_include_pad))
+    pooling = pooling._replace(count_pads=flag(count_include_pad))
     if divisor_override and divisor_override[0] is not None:
-        pooling = pooling._replace(divisor=_integer(divisor_override[0]))
+        pooling = pooling._replace(divisor=integer(divisor_override[0]))
     geometry = pooling.window, pooling.stride, pooling.pad
     formula = _native(AVERAGE[axes], *geometry, ceil_mode, count_include_pad, *divisor_override)
     channels_last = axes < 3 and _suggests_channels_last(x, axes)
-    return Pool(x, pooling, formula, y_channels_last=channels_last).function(needs_grad=needs_grad)
+    return _planned(x, pooling, formula, channels_last, needs_grad)
 
 
 def _plan_adaptive_average(axes: int, x: Tensor, needs_grad: bool, output_size: Any) -> Planned:
-    _check_rank(x, axes)
+    check_rank(x, axes)
     pooling = Pooling("average", adaptive=_output_size(x, axes, output_size))
     formula = _native(ADAPTIVE_AVERAGE[axes], pooling.adaptive)
     channels_last = _suggests_channels_last(x, axes) and (axes < 3 or max(pooling.adaptive) == 1)
-    return Pool(x, pooling, formula, y_channels_last=channels_last).function(needs_grad=needs_grad)
+    return _planned(x, pooling, formula, channels_last, needs_grad)
 
 
 def _plan_adaptive_max(
     axes: int, x: Tensor, needs_grad: bool, output_size: Any, return_indices: Any
 ) -> Planned:
-    _check_rank(x, axes)
+    check_rank(x, axes)
     indices = _index_kind(return_indices, needs_grad)
     pooling = Pooling("max", adaptive=_output_size(x, axes, output_size), indices=indices)
     formula = _native(ADAPTIVE_MAX[axes], pooling.adaptive)
     channels_last = axes < 3 and _suggests_channels_last(x, axes)
-    return Pool(x, pooling, formula, y_channels_last=channels_last).function(needs_grad=needs_grad)
+    return _planned(x, pooling, formula, channels_last, needs_grad)
 
 
 def _plan_lp(
@@ -102,7 +103,7 @@ def _plan_lp(
     autocasting: bool,
 ) -> Planned:
     """PyTorch takes no magnitudes and scales clipped windows up, so only some calls are norms."""
-    _check_rank(x, axes)
+    check_rank(x, axes)
     if not isinstance(norm_type, int | float) or not x.is_floating_point():
         raise UnservedError("norm_type is not a number, or the input is not floating-point")
     if isinstance(kernel_size, tuple | list) and (axes == 1 or len(kernel_size) != axes):
@@ -130,8 +131,16 @@ def _plan_lp(
     # Where x has gaps or is broadcast, the format follows that of its powers.
     powers = torch.empty_like(x, device="meta")
     channels_last = axes < 3 and _suggests_channels_last(powers, axes)
-    pool = Pool(x, pooling._replace(p=float(norm_type)), formula, y_channels_last=channels_last)
-    return pool.function(needs_grad=needs_grad)
+    return _planned(x, pooling._replace(p=float(norm_type)), formula, channels_last, needs_grad)
+
+
+def _planned(
+    x: Tensor, pooling: Pooling, formula: Formula, channels_last: bool, needs_grad: bool
+) -> Planned:
+    if is_compiled():
+        result = compiled_pool(x, pooling, formula, channels_last=channels_last)
+        return lambda _: result
+    return Pool(x, pooling, formula, y_channels_last=channels_last).function(needs_grad=needs_grad)
 
 
 def _operators(family: str, plan: Callable[..., Planned]) -> dict[int, Operator]:
@@ -158,32 +167,31 @@ LP = {
 
 
 def pool_with_autocast(operator: Operator, x: Tensor, *arguments: Any) -> Any:
-    """Autocast runs 3-D pooling in float32 on the CPU, and leaves all other pooling alone."""
-    if torch.is_autocast_enabled("cpu") and operator.name.endswith("3d"):
-        is_narrow = isinstance(x, Tensor) and x.dtype in (torch.float16, torch.bfloat16)
-        if is_narrow and x.is_cpu:
-            x = x.float()
+    """On the CPU, autocast runs 3-D and fractional pooling and unpooling in float32."""
+    if torch.is_autocast_enabled("cpu") and operator.name.endswith(_WIDENED):
+        x, *rest = map(_widened, (x, *arguments))
+        return dispatch(operator, x, *rest)
     return dispatch(operator, x, *arguments)
+
+
+def _widened(value: Any) -> Any:
+    is_narrow = isinstance(value, Tensor) and value.dtype in (torch.float16, torch.bfloat16)
+    return value.float() if is_narrow and value.is_cpu else value
 
 
 @cache
 def _infinite_norm_is_max() -> bool:
     """Older releases of PyTorch apply their general formula, and get 1."""
     two = torch.full((1, 1), 2.0, device="cpu")
-    return functional.lp_pool1d(two, math.inf, 1).item() == two.item()
+    return in_pytorch(functional.lp_pool1d, two, math.inf, 1).item() == two.item()
 
 
 def _native(operator: Operator, *arguments: Any) -> Callable[[Tensor], Tensor]:
-    return lambda x: operator.native(x, *arguments)
+    return lambda x: in_pytorch(operator.native, x, *arguments)
 
 
 def _index_kind(return_indices: Any, needs_grad: bool) -> str | None:
-    return "pytorch" if _flag(return_indices) else "compact" if needs_grad else None
-
-
-def _check_rank(x: Tensor, axes: int) -> None:
-    if x.dim() not in (axes + 1, axes + 2):
-        raise UnservedError(f"the input has {x.dim()} axes")
+    return "pytorch" if flag(return_indices) else "compact" if needs_grad else None
 
 
 def _check_window_fits(x: Tensor, window: Dims) -> None:
@@ -206,13 +214,13 @@ def _suggests_channels_last(x: Tensor, axes: int) -> bool:
 def _sliding(
     mode: str, axes: int, kernel_size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: Any
 ) -> Pooling:
-    window, pad = _per_axis(kernel_size, axes), _per_axis(padding, axes)
+    window, pad = per_axis(kernel_size, axes), per_axis(padding, axes)
     if any(each > k // 2 for each, k in zip(pad, window, strict=True)):
         raise UnservedError("the padding is more than half of the window")
     is_default = stride is None or (isinstance(stride, tuple | list) and not stride)
-    steps = window if is_default else _per_axis(stride, axes)
-    spacing = _per_axis(dilation, axes)
-    return Pooling(mode, window, steps, pad, dilation=spacing, ceil_mode=_flag(ceil_mode))
+    steps = window if is_default else per_axis(stride, axes)
+    spacing = per_axis(dilation, axes)
+    return Pooling(mode, window, steps, pad, dilation=spacing, ceil_mode=flag(ceil_mode))
 
 
 def _output_size(x: Tensor, axes: int, value: Any) -> Dims:
@@ -224,23 +232,4 @@ def _output_size(x: Tensor, axes: int, value: Any) -> Dims:
             value = [size if given is None else given for given, size in sizes]
     elif not isinstance(value, int):
         raise UnservedError(f"output_size is a {type(value).__name__}")
-    return _per_axis(value, axes)
-
-
-def _per_axis(value: Any, axes: int) -> Dims:
-    values = tuple(map(_integer, value if isinstance(value, tuple | list) else [value]))
-    if len(values) not in (1, axes):
-        raise UnservedError(f"{value} does not have one value for each axis")
-    return values * (axes // len(values))
-
-
-def _integer(value: Any) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or abs(int(value)) > _INT32_MAX:
-        raise UnservedError(f"a {type(value).__name__} is not a 32-bit integer")
-    return int(value)
-
-
-def _flag(value: Any) -> bool:
-    if not isinstance(value, bool):
-        raise UnservedError(f"a {type(value).__name__} is not a bool")
-    return value
+    return per_axis(value, axes)

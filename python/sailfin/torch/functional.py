@@ -1,4 +1,4 @@
-"""Pooling with the names, signatures, results and errors of torch.nn.functional."""
+"""Pooling and dropout with the names, signatures, results and errors of torch.nn.functional."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 
 from sailfin.torch._dispatch import dispatch
+from sailfin.torch._dropout import CHANNEL_DROPOUT, DROPOUT
+from sailfin.torch._indexed import FRACTIONAL, UNPOOL
 from sailfin.torch._pooling_operators import (
     ADAPTIVE_AVERAGE,
     ADAPTIVE_MAX,
@@ -26,12 +28,21 @@ __all__ = [
     "avg_pool1d",
     "avg_pool2d",
     "avg_pool3d",
+    "dropout",
+    "dropout1d",
+    "dropout2d",
+    "dropout3d",
+    "fractional_max_pool2d",
+    "fractional_max_pool3d",
     "lp_pool1d",
     "lp_pool2d",
     "lp_pool3d",
     "max_pool1d",
     "max_pool2d",
     "max_pool3d",
+    "max_unpool1d",
+    "max_unpool2d",
+    "max_unpool3d",
 ]
 
 _Size = int | Sequence[int]
@@ -207,6 +218,94 @@ def adaptive_max_pool3d(
 ) -> Any:
     """As torch.nn.functional.adaptive_max_pool3d."""
     return pool_with_autocast(ADAPTIVE_MAX[3], input, output_size, return_indices)
+
+
+def fractional_max_pool2d(
+    input: Tensor,
+    kernel_size: _Size,
+    output_size: _Size | None = None,
+    output_ratio: float | Sequence[float] | None = None,
+    return_indices: bool = False,
+    _random_samples: Tensor | None = None,
+) -> Any:
+    """As torch.nn.functional.fractional_max_pool2d."""
+    arguments = _random_samples, kernel_size, output_size, output_ratio, return_indices
+    return pool_with_autocast(FRACTIONAL[2], input, *arguments)
+
+
+def fractional_max_pool3d(
+    input: Tensor,
+    kernel_size: _Size,
+    output_size: _Size | None = None,
+    output_ratio: float | Sequence[float] | None = None,
+    return_indices: bool = False,
+    _random_samples: Tensor | None = None,
+) -> Any:
+    """As torch.nn.functional.fractional_max_pool3d."""
+    arguments = _random_samples, kernel_size, output_size, output_ratio, return_indices
+    return pool_with_autocast(FRACTIONAL[3], input, *arguments)
+
+
+def max_unpool1d(
+    input: Tensor,
+    indices: Tensor,
+    kernel_size: _Size,
+    stride: _Size | None = None,
+    padding: _Size = 0,
+    output_size: Sequence[int] | None = None,
+) -> Tensor:
+    """As torch.nn.functional.max_unpool1d."""
+    return pool_with_autocast(UNPOOL[1], input, indices, kernel_size, stride, padding, output_size)
+
+
+def max_unpool2d(
+    input: Tensor,
+    indices: Tensor,
+    kernel_size: _Size,
+    stride: _Size | None = None,
+    padding: _Size = 0,
+    output_size: Sequence[int] | None = None,
+) -> Tensor:
+    """As torch.nn.functional.max_unpool2d."""
+    return pool_with_autocast(UNPOOL[2], input, indices, kernel_size, stride, padding, output_size)
+
+
+def max_unpool3d(
+    input: Tensor,
+    indices: Tensor,
+    kernel_size: _Size,
+    stride: _Size | None = None,
+    padding: _Size = 0,
+    output_size: Sequence[int] | None = None,
+) -> Tensor:
+    """As torch.nn.functional.max_unpool3d."""
+    return pool_with_autocast(UNPOOL[3], input, indices, kernel_size, stride, padding, output_size)
+
+
+def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    """As torch.nn.functional.dropout."""
+    return dispatch(DROPOUT, input, p, training, inplace)
+
+
+def dropout1d(
+    input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
+) -> Tensor:
+    """As torch.nn.functional.dropout1d."""
+    return dispatch(CHANNEL_DROPOUT[1], input, p, training, inplace)
+
+
+def dropout2d(
+    input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
+) -> Tensor:
+    """As torch.nn.functional.dropout2d."""
+    return dispatch(CHANNEL_DROPOUT[2], input, p, training, inplace)
+
+
+def dropout3d(
+    input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
+) -> Tensor:
+    """As torch.nn.functional.dropout3d."""
+    return dispatch(CHANNEL_DROPOUT[3], input, p, training, inplace)
 
 
 def _is_autocasting() -> bool:

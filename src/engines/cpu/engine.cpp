@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "engines/cpu/dropout/dropout.hpp"
 #include "engines/cpu/pooling/families.hpp"
 #include "engines/cpu/pooling/fractional.hpp"
 #include "engines/cpu/pooling/general.hpp"
@@ -25,6 +26,9 @@ constexpr auto families = std::to_array<Family>({
     {"fractional_pool_backward", SAILFIN_FRACTIONAL_POOLING_BACKWARD, offer_fractional_pooling},
     {"unpool", SAILFIN_UNPOOLING_FORWARD, offer_unpooling},
     {"unpool_backward", SAILFIN_UNPOOLING_BACKWARD, offer_unpooling},
+
+    {"dropout", SAILFIN_DROPOUT_FORWARD, offer_dropout},
+    {"dropout", SAILFIN_DROPOUT_BACKWARD, offer_dropout},
 });
 
 std::string architecture(const Device& /*device*/) { return std::string{dispatched_target()}; }

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "engines/gpu/dropout/recipe.hpp"
 #include "engines/gpu/fractional/recipe.hpp"
 #include "engines/gpu/pooling/recipes.hpp"
 #include "engines/gpu/unpooling/recipe.hpp"
@@ -36,6 +37,11 @@ constexpr auto families = std::to_array<Family>({
     {"fractional_pool_backward", SAILFIN_FRACTIONAL_POOLING_BACKWARD, offer_fractional_pooling},
     {"unpool", SAILFIN_UNPOOLING_FORWARD, offer_unpooling},
     {"unpool_backward", SAILFIN_UNPOOLING_BACKWARD, offer_unpooling},
+
+    {"dropout_tiles", SAILFIN_DROPOUT_FORWARD, offer_dropout_tiles},
+    {"dropout_packs", SAILFIN_DROPOUT_FORWARD, offer_dropout_packs},
+    {"dropout_tiles", SAILFIN_DROPOUT_BACKWARD, offer_dropout_tiles},
+    {"dropout_packs", SAILFIN_DROPOUT_BACKWARD, offer_dropout_packs},
 });
 
 std::string architecture(const Device& device) { return device.gpu->info().architecture; }

@@ -27,6 +27,9 @@ void launch(Gpu& gpu, GpuKernel kernel, const Launch& launch, const RunArguments
     const void* pointer = resolve(launch.addresses[i], run);
     std::memcpy(&arguments[i * sizeof pointer], static_cast<const void*>(&pointer), sizeof pointer);
   }
+  if (const auto& [address, bytes] = launch.host_value; bytes > 0) {
+    std::memcpy(&arguments[launch.addresses.size() * sizeof(void*)], resolve(address, run), bytes);
+  }
   gpu.launch(kernel, launch.shape, std::span{arguments}.first(launch.arguments.size()), run.stream);
 }
 

@@ -30,12 +30,19 @@ struct Address {
 /// A kernel's arguments start with its pointers; these fill them in order.
 using Addresses = InlineVector<Address, max_ports>;
 
+/// Host memory that a run copies into the arguments, right after their pointers.
+struct HostValue {
+  Address address{};
+  std::size_t bytes = 0;
+};
+
 struct Launch {
   std::string_view file;
   std::string instantiation;
   LaunchShape shape;
   std::vector<std::byte> arguments;
   Addresses addresses;
+  HostValue host_value{};
 };
 
 struct Recipe {

@@ -5,13 +5,6 @@
 namespace sailfin::testing {
 namespace {
 
-void expect_in_registers(const std::vector<KernelResources>& kernels) {
-  ASSERT_FALSE(kernels.empty());
-  for (const KernelResources& kernel : kernels) {
-    EXPECT_EQ(kernel.spill_bytes + kernel.stack_bytes, 0) << kernel.instantiation;
-  }
-}
-
 TEST(CompiledIndexed, WithNvrtc) {
   if (const auto why = nvrtc_missing()) GTEST_SKIP() << *why;
   expect_in_registers(compile_with_nvrtc(IndexedSuite{1, 0}.kernels(h100_info()), "sm_90a"));

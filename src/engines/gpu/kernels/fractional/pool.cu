@@ -16,7 +16,7 @@ class Windows {
   SF_DEVICE Windows(const FractionalAxis& axis, Sample sample)
       : spacing_{static_cast<Real>(axis.spacing)},
         inverse_spacing_{axis.inverse_spacing},
-        sample_{rounded(static_cast<Real>(sample > 0 ? least<Sample>(sample, 1) : 0))},
+        sample_{rounded(static_cast<Real>(bounded(sample, spacing_ <= 1024)))},
         last_output_{static_cast<Index>(axis.output) - 1},
         last_start_{static_cast<Index>(axis.input) - static_cast<Index>(axis.window)},
         origin_{static_cast<Index>(rounded(sample_ * spacing_))} {}
@@ -33,13 +33,19 @@ class Windows {
     if (position <= 0 || position > last_start_) return position <= 0 ? 0 : last_output_ + 1;
     const float guess =
         static_cast<float>(position + origin_) * inverse_spacing_ - static_cast<float>(sample_);
-    Index o = least<Index>(static_cast<Index>(guess + 1), last_output_);
+    Index o = most<Index>(least<Index>(static_cast<Index>(guess + 1), last_output_), 0);
     while (o > 0 && start(o - 1) >= position) --o;
     while (start(o) < position) ++o;
     return o;
   }
 
  private:
+  /// As on the host.
+  static SF_DEVICE Sample bounded(Sample sample, bool loosely) {
+    if (sample != sample) return 0;
+    return most<Sample>(least<Sample>(sample, loosely ? 16 : 1), loosely ? -16 : 0);
+  }
+
   static SF_DEVICE Real rounded(Real value) { return widen(narrow<Placement, 1>({value})[0]); }
 
   Real spacing_;

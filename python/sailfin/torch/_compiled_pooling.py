@@ -1,0 +1,131 @@
+"""Pooling as registered operators, which torch.compile keeps in its graphs."""
+
+import json
+from collections.abc import Callable
+from functools import lru_cache
+from math import prod
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from sailfin import _core
+from sailfin._graph import Layout, output_layouts
+from sailfin._pooling import Pooling
+from sailfin.torch._dispatch import UnservedError, plans
+from sailfin.torch._launch import Launch, Operand, plan_launch
+from sailfin.torch._layouts import layout_of, packed
+
+_TAPS_IN_A_BYTE = 256
+
+
+def compiled_pool(
+    x: Tensor, pooling: Pooling, formula: Callable[[Tensor], Tensor], *, channels_last: bool
+) -> Any:
+    """For a traced x. PyTorch's own function checks the call, and gives the output's shape."""
+    axes = len(pooling.window or pooling.adaptive)
+    with torch.no_grad():
+        shape = formula(x).shape[-axes:]
+    if pooling.p or not x.is_floating_point() or 0 in shape:
+        raise UnservedError("it has no compiled form")
+    wants_indices = pooling.indices == "pytorch"
+    if pooling.indices and (pooling.adaptive or prod(pooling.window) > _TAPS_IN_A_BYTE):
+        pooling = pooling._replace(indices="pytorch")
+    batched = x.dim() == axes + 2
+    results = _pool(x if batched else x.unsqueeze(0), json.dumps(pooling), shape, channels_last)
+    if not batched:
+        results = [each.squeeze(0) for each in results]
+    return tuple(results) if wants_indices else results[0]
+
+
+@lru_cache(maxsize=1024)
+def _parse(text: str) -> Pooling:
+    values: list[Any] = [
+        tuple(each) if isinstance(each, list) else each for each in json.loads(text)
+    ]
+    return Pooling(*values)
+
+
+def _operand(tensor: Tensor, channels_last: bool) -> Operand:
+    layout = layout_of(tensor)
+    return Operand(layout, packed(layout, channels_last=channels_last))
+
+
+def _empty(like: Tensor, extents: list[int], channels_last: bool, dtype: torch.dtype) -> Tensor:
+    if channels_last:
+        return like.new_empty(like.shape[0], *extents, like.shape[1], dtype=dtype).movedim(-1, 1)
+    return like.new_empty(*like.shape[:2], *extents, dtype=dtype)
+
+
+def _plan_forward(x: Tensor, text: str, channels_last: bool) -> Launch:
+    pooling, operand = _parse(text), _operand(x, channels_last)
+    shapes = output_layouts(lambda graph, x: _core.pool(graph, pooling, x), {"x": operand.inside})
+    outputs = [packed(each, channels_last=channels_last) for each in shapes]
+    return plan_launch(
+        x.device,
+        lambda graph, x: _core.pool(graph, pooling, x, *outputs),
+        {"x": operand},
+        list(map(Operand, outputs, outputs)),
+        batched=True,
+    )
+
+
+def _plan_backward(text: str, extents: list[int], channels_last: bool, *given: Tensor) -> Launch:
+    names = ("dy", "indices")
+    inputs = {name: _operand(each, channels_last) for name, each in zip(names, given, strict=False)}
+    dy = inputs["dy"].inside
+    dx = packed(Layout(dy.type, (*dy.shape[:2], *extents)), channels_last=channels_last)
+    return plan_launch(
+        given[0].device,
+        lambda graph, **tensors: _core.pool_backward(graph, _parse(text), dx, **tensors),
+        inputs,
+        [Operand(dx, dx)],
+        batched=True,
+    )
+
+
+def _find(planner: Callable[..., Launch], *arguments: Any) -> Launch:
+    if (launch := plans.find(planner, *arguments)) is None:
+        raise UnservedError("a tensor is not a plain CPU or CUDA one")
+    return launch
+
+
+@torch.library.custom_op("sailfin::pool", mutates_args=())
+def _pool(x: Tensor, pooling: str, extents: list[int], channels_last: bool) -> list[Tensor]:
+    results = _find(_plan_forward, x, pooling, channels_last)(x)
+    return list(results) if isinstance(results, tuple) else [results]
+
+
+@torch.library.custom_op("sailfin::pool_backward", mutates_args=())
+def _pool_backward(
+    dy: Tensor, saved: list[Tensor], pooling: str, extents: list[int], channels_last: bool
+) -> Tensor:
+    return _find(_plan_backward, pooling, extents, channels_last, dy, *saved)(dy, *saved)
+
+
+@_pool.register_fake
+def _(x: Tensor, pooling: str, extents: list[int], channels_last: bool) -> list[Tensor]:
+    types = [x.dtype]
+    if kind := _parse(pooling).indices:
+        types.append(torch.uint8 if kind == "compact" else torch.int64)
+    return [_empty(x, extents, channels_last, dtype) for dtype in types]
+
+
+@_pool_backward.register_fake
+def _(
+    dy: Tensor, saved: list[Tensor], pooling: str, extents: list[int], channels_last: bool
+) -> Tensor:
+    return _empty(dy, extents, channels_last, dy.dtype)
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
+    x, pooling, _, channels_last = inputs
+    ctx.settings = pooling, x.shape[2:], channels_last
+    ctx.save_for_backward(*output[1:])
+
+
+def _backward(ctx: Any, gradients: list[Tensor]) -> tuple[Tensor | None, ...]:
+    return _pool_backward(gradients[0], list(ctx.saved_tensors), *ctx.settings), None, None, None
+
+
+_pool.register_autograd(_backward, setup_context=_save)

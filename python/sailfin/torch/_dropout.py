@@ -1,0 +1,150 @@
+"""PyTorch's dropout functions as operators. Backward draws the mask again from 16 saved bytes."""
+
+from collections.abc import Callable
+from functools import partial
+from numbers import Real
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import Function
+from torch.nn import functional
+
+from sailfin import _core
+from sailfin._graph import Layout
+from sailfin.torch._dispatch import Operator, UnservedError, plans
+from sailfin.torch._internals import direct_apply, is_compiled, is_transformed, is_view
+from sailfin.torch._launch import Launch, Operand, plan_launch
+from sailfin.torch._layouts import layout_of
+
+_MOST_AXES = 8
+_SEED = Layout("i64", (2,), (1,), 8)
+
+
+def _plan_launch(x: Tensor, p: float, own_axes: int, in_place: bool) -> Launch:
+    """The first `own_axes` axes have noise of their own, which repeats along the rest."""
+    layout = layout_of(x)
+    noise = (*layout.shape[:own_axes], *[1] * (x.dim() - own_axes))
+    y = layout
+    if not in_place:
+        y = Layout(layout.type, layout.shape, torch.empty_like(x, device="meta").stride())
+    return plan_launch(
+        x.device,
+        lambda graph, x, seed: _core.dropout(graph, x, seed, p, noise, y=y),
+        {"x": Operand(layout, layout), "seed": Operand(_SEED, _SEED)},
+        [] if in_place else [Operand(y, y)],
+        batched=True,
+    )
+
+
+def _drop(x: Tensor, seed: Tensor, p: float, own_axes: int) -> Tensor:
+    launch = None if is_transformed() else plans.find(_plan_launch, x, p, own_axes, False)
+    if launch is None:
+        return _drop_operator(x, seed, p, own_axes)
+    if x.requires_grad and torch.is_grad_enabled():
+        return _apply(x, seed, launch, p, own_axes, False)
+    return launch(x, seed)
+
+
+class SailfinDropout(Function):
+    @staticmethod
+    def forward(
+        ctx: Any, x: Tensor, seed: Tensor, launch: Launch, p: float, own_axes: int, in_place: bool
+    ) -> Tensor:
+        ctx.settings = p, own_axes
+        ctx.save_for_backward(seed)
+        if not in_place:
+            return launch(x, seed)
+        ctx.mark_dirty(x)
+        launch(x, seed, x)
+        return x
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
+        return _drop(dy, ctx.saved_tensors[0], *ctx.settings), None, None, None, None, None
+
+
+_apply = direct_apply(SailfinDropout)
+
+
+@torch.library.custom_op("sailfin::dropout", mutates_args=())
+def _drop_operator(x: Tensor, seed: Tensor, p: float, own_axes: int) -> Tensor:
+    """What tracers and transforms see."""
+    x = x.resolve_neg()
+    launch = plans.find(_plan_launch, x, p, own_axes, False)
+    if launch is None:
+        raise UnservedError("the tensor is not a plain CPU or CUDA one")
+    return launch(x, seed)
+
+
+def _save_seed(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    ctx.save_for_backward(inputs[1])
+    ctx.settings = inputs[2:]
+
+
+_drop_operator.register_fake(lambda x, *_: torch.empty_like(x))
+_drop_operator.register_autograd(
+    lambda ctx, dy: (_drop_operator(dy, *ctx.saved_tensors, *ctx.settings), None, None, None),
+    setup_context=_save_seed,
+)
+
+
+def _draw_seed(x: Tensor) -> Tensor:
+    """From x's device's generator, which manual_seed, checkpointing and CUDA graphs all know."""
+    return torch.randint(2**63 - 1, (2,), device=x.device)
+
+
+def _plan(
+    count_own_axes: Callable[[int], int | None],
+    x: Tensor,
+    needs_grad: bool,
+    p: Any,
+    training: Any,
+    in_place: Any,
+) -> Callable[[Tensor], Tensor]:
+    own_axes = count_own_axes(x.dim())
+    if own_axes is None:
+        raise UnservedError(f"the input has {x.dim()} axes")
+    if not isinstance(p, Real) or not 0 <= float(p) <= 1 or not isinstance(training, bool):
+        raise UnservedError("p is not from 0 to 1, or training is not a bool")
+    if p == 0 or not training or x.numel() == 0:
+        return lambda x: x
+    if not x.is_floating_point() or x.dim() > _MOST_AXES:
+        raise UnservedError(f"the input is {x.dtype} with {x.dim()} axes")
+    p = float(p)
+    if is_compiled():
+        y = _drop_operator(x, _draw_seed(x), p, own_axes)
+        return lambda x: x.copy_(y) if in_place else y
+
+    launch = _plan_launch(x, p, own_axes, False)
+
+    def drop(x: Tensor) -> Tensor:
+        if needs_grad:
+            return _apply(x, _draw_seed(x), launch, p, own_axes, False)
+        return launch(x, _draw_seed(x))
+
+    if not in_place:
+        return drop
+    overwrite = _plan_launch(x, p, own_axes, True)
+
+    def drop_in_place(x: Tensor) -> Tensor:
+        # PyTorch refuses to write to some tensors, and copy_ says so before anything is lost.
+        if is_view(x) or x.is_inference() or (x.requires_grad and x.is_leaf):
+            return x.copy_(drop(x))
+        return _apply(x, _draw_seed(x), overwrite, p, own_axes, True)
+
+    return drop_in_place
+
+
+def _operator(name: str, count_own_axes: Callable[[int], int | None]) -> Operator:
+    return Operator(name, getattr(functional, name), partial(_plan, count_own_axes))
+
+
+DROPOUT = _operator("dropout", lambda rank: rank)
+CHANNEL_DROPOUT = {
+    1: _operator("dropout1d", {2: 1, 3: 2}.get),
+    2: _operator("dropout2d", {4: 2}.get),
+    3: _operator("dropout3d", {4: 1, 5: 2}.get),
+}
+# What all three become inside PyTorch.
+FEATURE_DROPOUT = _operator("dropout2d", lambda rank: 2 if rank >= 2 else None)

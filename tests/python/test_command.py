@@ -1,0 +1,64 @@
+"""The sailfin command, and the scripts that read its results."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from support import run_python
+
+BENCH = Path(__file__).parents[2] / "bench"
+SMALL = ["--x", "2,8,30,30"]
+
+
+def sailfin(*arguments, **environment):
+    return run_python("-m", "sailfin", *arguments, **environment).stdout
+
+
+def test_info_names_the_cpu_and_its_libraries():
+    assert {"cpu", "Highway"} <= set(sailfin("info").replace(":", " ").split())
+
+
+@pytest.mark.parametrize(
+    "problem",
+    [["--mode", "max", "--window", "3,3"], ["--p", "0.3", "--noise-shape", "8,1,1", "--save-mask"]],
+    ids=["pooling", "dropout"],
+)
+def test_bench_checks_and_times_and_pytorch_joins(device, tmp_path, problem):
+    results = tmp_path / "results.json"
+    table = sailfin("bench", "-d", device, "--types", "f32", "-o", results, *SMALL, *problem)
+    assert "Every result matches the reference" in table
+    assert "PyTorch" in run_python(BENCH / "peers.py", results).stdout
+    cases = json.loads(results.read_text())["results"]
+    assert len(cases) == 4
+    for case in cases:
+        assert case["sailfin"]["outcome"] == "correct"
+        assert min(case["floor_us"], case["sailfin"]["us"], case["peers"]["PyTorch"]["us"]) > 0
+    pytest.importorskip("matplotlib")
+    run_python(BENCH / "summary.py", results, "--chart", tmp_path / "chart.svg")
+    assert "PyTorch" in (tmp_path / "chart.svg").read_text()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["missing.json"], "neither a built-in suite"),
+        (["--mode", "max", "--window", "0,2", *SMALL], "window"),
+        (["--p", "2", *SMALL], "from 0 to 1"),
+        (["--device", "tpu"], "expected cpu"),
+    ],
+)
+def test_bench_explains_bad_input(arguments, message):
+    command = [sys.executable, "-m", "sailfin", "bench", *arguments]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode != 0
+    assert message in done.stderr
+
+
+def test_clearing_the_cache_leaves_other_files(tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    assert str(tmp_path) in sailfin("cache", "show", SAILFIN_CACHE_DIR=str(tmp_path))
+    sailfin("cache", "clear", SAILFIN_CACHE_DIR=str(tmp_path))
+    assert (tmp_path / "notes.txt").read_text() == "mine"

@@ -1,0 +1,160 @@
+#include "support/dropout_cases.hpp"
+
+#include <gtest/gtest.h>
+
+#include <array>
+#include <cmath>
+#include <limits>
+
+namespace sailfin::testing {
+namespace {
+
+using Values = std::vector<double>;
+
+bool chance(Random& random, int one_in) { return between(random, 1, one_in) == 1; }
+
+Values random_values(Random& random, const TensorDesc& desc) {
+  Values values(static_cast<std::size_t>(desc.elements()));
+  for (double& value : values) {
+    value = desc.type == DType::u8
+                ? static_cast<double>(between(random, 0, 1) * between(random, 1, 255))
+            : chance(random, 50) ? pick<double>(random, {std::nan(""), HUGE_VAL, -0.0})
+                                 : static_cast<double>(between(random, -9999, 9999)) / 1000;
+  }
+  return values;
+}
+
+TensorDesc random_layout(Random& random, DType type, const Dims& extents) {
+  if (chance(random, 3)) return random_strides(random, type, extents);
+  TensorDesc desc = extents.size() > 2 && chance(random, 2)
+                        ? TensorDesc::channels_last(type, extents)
+                        : TensorDesc::channels_first(type, extents);
+  if (chance(random, 4)) desc.alignment = size_of(type);
+  return desc;
+}
+
+/// y, what was saved, the source afterwards, and dx.
+std::array<Values, 4> run(const Handle& handle, DropoutCase problem, Engine engine) {
+  problem.options.plan.engine = engine;
+  const DropoutPlan plan{handle, problem.x, problem.dropout, problem.options};
+  SCOPED_TRACE(plan.forward_plan().explain());
+  Random random{problem.seed.seed};
+  const Handle& holder = problem.options.source_on_host ? Handle{} : handle;
+  const NoiseKind kind = problem.dropout.source;
+  const bool is_mask = kind == NoiseKind::mask_bits || kind == NoiseKind::mask_bytes;
+  const TestTensor source{holder, plan.source(), random_values(random, plan.source())};
+  if (kind == NoiseKind::seed) {
+    holder.copy(source.data(), &problem.seed, sizeof problem.seed);
+  } else if (!is_mask) {
+    const auto state = DropoutState{Handle{}, problem.seed}.save();
+    holder.copy(source.data(), state.data(), state.size());
+  }
+  holder.synchronize();
+
+  const TestTensor x{handle, problem.x, random_values(random, problem.x)};
+  const TestTensor y{handle, plan.y()};
+  const TestTensor& written = problem.in_place ? x : y;
+  const TestTensor saved{handle, plan.saved().value_or(TensorDesc{DType::u8, {0}})};
+  constexpr auto enough = std::numeric_limits<std::size_t>::max();
+  plan.forward({x.data(), written.data(), {source.data(), enough}, {saved.data(), enough}});
+
+  const TensorDesc dy_desc = problem.options.layouts.dy.value_or(plan.y());
+  const TestTensor dy{handle, dy_desc, random_values(random, dy_desc)};
+  const TestTensor dx{handle, *plan.dx()};
+  plan.backward({dy.data(), dx.data(), {(plan.saved() ? saved : source).data(), enough}});
+  return {written.values(), saved.values(), source.values(), dx.values()};
+}
+
+}  // namespace
+
+DropoutCase random_dropout_case(Random& random) {
+  const auto type = static_cast<DType>(between(random, 0, 3));
+  Dims extents(pick<std::size_t>(random, {0, 1, 2, 3, 3, 4, 4, 4, 5, 8}));
+  const std::int64_t longest = std::array{1, 5000, 90, 24, 12, 6, 3, 3, 3}.at(extents.size());
+  for (std::int64_t& extent : extents) {
+    extent = chance(random, 60) ? 0 : between(random, 1, longest);
+    if (longest > 8 && chance(random, 2)) extent = (extent + 7) / 8 * 8;
+  }
+  DropoutCase problem{.x = random_layout(random, type, extents), .seed = {random(), random()}};
+  Dropout& dropout = problem.dropout;
+  dropout.p = pick<double>(random, {0.1, 0.1, 0.5, 0.5, 0.93, 0, 1, 1 - 0x1p-18});
+  dropout.source = static_cast<NoiseKind>(between(random, 0, 4));
+  Dims noise = extents;
+  if (!extents.empty() && chance(random, 3)) {
+    for (std::int64_t& extent : noise) extent = chance(random, 2) ? 1 : extent;
+    dropout.noise_shape = noise;
+  }
+  DropoutLayouts& layouts = problem.options.layouts;
+  if (dropout.source <= NoiseKind::seed) {
+    problem.options.source_on_host = chance(random, 3);
+    if (dropout.source == NoiseKind::advancing_state || chance(random, 2)) {
+      dropout.save = static_cast<NoiseKind>(between(random, 2, 4));
+    }
+  }
+  if (chance(random, 3)) {
+    const TensorDesc mask = random_layout(random, DType::u8, noise);
+    if (dropout.source == NoiseKind::mask_bytes) layouts.source = mask;
+    if (dropout.save == NoiseKind::mask_bytes) layouts.saved = mask;
+  }
+  problem.in_place = chance(random, 4);
+  if (problem.in_place) {
+    layouts.y = problem.x;
+  } else if (chance(random, 5)) {
+    layouts.y = random_layout(random, type, extents);
+    layouts.dy = random_layout(random, type, extents);
+  }
+  return problem;
+}
+
+std::vector<DropoutCase> dropout_layers() {
+  std::vector<DropoutCase> cases;
+  for (const auto layout : {TensorDesc::channels_first, TensorDesc::channels_last}) {
+    for (const DType type : {DType::f16, DType::f32}) {
+      for (const Dims& extents : {Dims{3, 40, 24, 28}, Dims{2, 272, 7, 7}, Dims{3, 5, 25, 43}}) {
+        const TensorDesc x = layout(type, extents);
+        const Seed seed{cases.size(), (1ULL << 32U) + 5};
+        cases.push_back({.x = x, .dropout = {.p = 0.3, .source = NoiseKind::seed}, .seed = seed});
+        cases.push_back(
+            {.x = x, .dropout = {.p = 0.3, .save = NoiseKind::mask_bits}, .seed = seed});
+      }
+    }
+    cases.push_back({layout(DType::bf16, {4, 24, 8, 10}),
+                     {.noise_shape = {4, 24, 1, 1}, .save = NoiseKind::mask_bits}});
+    // A stride that no element uses still calls for the kernels with 64-bit offsets.
+    TensorDesc far = layout(DType::f32, {1, 12, 8, 9});
+    far.strides[0] = std::int64_t{1} << 40;
+    cases.push_back({far, {.save = NoiseKind::mask_bytes}});
+  }
+  return cases;
+}
+
+void expect_matches_reference(const Handle& handle, const DropoutCase& problem) {
+  const auto expected = run(Handle{}, problem, Engine::reference);
+  const auto actual = run(handle, problem, Engine::automatic);
+  const DropoutPlan plan{handle, problem.x, problem.dropout, problem.options};
+  SCOPED_TRACE(plan.forward_plan().explain() + plan.backward_plan().explain());
+  for (std::size_t i = 0; i < actual.size(); ++i) {
+    SCOPED_TRACE(std::to_array({"y", "saved", "source", "dx"}).at(i));
+    expect_identical(actual[i], expected[i]);
+  }
+}
+
+void expect_state_continues(const Handle& handle) {
+  const TensorDesc desc{DType::f32, {500}};
+  const auto draw = [&](const Handle& device, const DropoutState& state) {
+    const TestTensor x{device, desc, Values(500, 1)};
+    DropoutPlan{device, desc, {}, {.passes = Passes::forward}}.forward({x.data(), x.data(), state});
+    return x.values();
+  };
+  const DropoutState state{handle, {42, 0xFFFFFFFF}};
+  const Values first = draw(handle, state);
+  EXPECT_EQ(state.get().offset, 1ULL << 32U);
+
+  DropoutState restored{Handle{}, {}};
+  restored.restore(state.save());
+  const Values second = draw(handle, state);
+  EXPECT_NE(second, first);
+  EXPECT_EQ(draw(Handle{}, restored), second);
+}
+
+}  // namespace sailfin::testing
