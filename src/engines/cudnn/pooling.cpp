@@ -32,6 +32,9 @@ std::string_view refuse_axis(const WindowAxis& axis, bool count_pads) {
   if (count_pads && axis.padded_taps(axis.output - 1) != axis.window) {
     return "cuDNN would count what ceil mode adds as pads";
   }
+  if (count_pads && axis.start(axis.output - 1) + axis.window > axis.input + axis.pad_before) {
+    return "cuDNN counts no more pads after the input than before it";
+  }
   if (axis.output * axis.stride > INT32_MAX - axis.window) return "cuDNN's positions have 32 bits";
   return {};
 }

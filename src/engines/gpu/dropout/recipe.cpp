@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <cstdlib>
 
 #include "engines/dropout_axes.hpp"
 #include "engines/gpu/kernels/dropout/arguments.hpp"
@@ -43,12 +42,10 @@ class Planner {
     a.extent = axes[0].extent;
     group(axes[0], lanes);
     set_axes(a, axes);
-    const char* knob = std::getenv("SF_ITEMS");
-    const int64_t items = knob ? std::atoi(knob) : 2;
-    add(text("sf::dropout_packs<{}, {}, {}, {}, {}, {}, {}, {}, sf::NoChain, sf::NoChain>",
+    add(text("sf::dropout_packs<{}, {}, {}, {}, {}, {}, {}, sf::NoChain, sf::NoChain>",
              kernel_type(dropout_.type()), lanes, index_, axes.size(), shared,
-             form_of(dropout_.source_kind), saved_form(saves_bits), items),
-        ceil_div(a.items, items), a);
+             form_of(dropout_.source_kind), saved_form(saves_bits)),
+        ceil_div(a.items, sf::dropout_packs_each), a);
     return finish(text("{}", lanes), saves_bits);
   }
 

@@ -7,6 +7,8 @@ namespace sf {
 
 constexpr int dropout_max_axes = 8;
 constexpr int dropout_threads = 128;
+/// Packs for one thread, which share the work on the key.
+constexpr int dropout_packs_each = 2;
 
 /// Where keep bits come from, or go.
 enum class NoiseForm { none, seed, bits, bytes };

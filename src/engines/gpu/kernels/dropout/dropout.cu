@@ -43,20 +43,21 @@ SF_DEVICE Pack<T, Lanes> scaled(const Pack<T, Lanes>& pack, Wide<T> scale, const
 /// same. Only a tensor of a single axis may end within a pack. Saving bits needs whole bytes from
 /// neighbouring threads.
 template <class T, int Lanes, class Index, int Rank, bool Shared, NoiseForm Source, NoiseForm Saved,
-          int Items, class Before, class After>
+          class Before, class After>
 SF_KERNEL(dropout_threads)
 void dropout_packs(const DropoutArguments a) {
+  constexpr int items_each = dropout_packs_each;
   const Index first =
-      static_cast<Index>(block_index()) * (dropout_threads * Items) + thread_index();
+      static_cast<Index>(block_index()) * (dropout_threads * items_each) + thread_index();
   const Index whole_items = static_cast<Index>(Rank == 1 ? a.extent / Lanes : a.items);
   const T* const in = static_cast<const T*>(a.in);
   T* const out = static_cast<T*>(a.out);
   const auto scale = static_cast<Wide<T>>(a.scale);
 
-  Array<ItemPlace<Index>, Items> places;
-  Array<Pack<T, Lanes>, Items> packs{};
+  Array<ItemPlace<Index>, items_each> places;
+  Array<Pack<T, Lanes>, items_each> packs{};
   SF_UNROLL
-  for (int i = 0; i < Items; ++i) {
+  for (int i = 0; i < items_each; ++i) {
     const Index item = first + i * dropout_threads;
     places[i] = place_of<Rank>(a, least<Index>(item, static_cast<Index>(a.items)));
     if (item < whole_items) packs[i] = load_input<Lanes>(in + places[i].in);
@@ -64,7 +65,7 @@ void dropout_packs(const DropoutArguments a) {
 
   const NoiseReader<Source> reader{a};
   SF_UNROLL
-  for (int i = 0; i < Items; ++i) {
+  for (int i = 0; i < items_each; ++i) {
     const Index item = first + i * dropout_threads;
     const ItemPlace<Index> place = places[i];
     u32 bits = 0;

@@ -41,6 +41,7 @@ class Windows {
 
  private:
   /// As on the host.
+  template <class Sample>
   static SF_DEVICE Sample bounded(Sample sample, bool loosely) {
     if (sample != sample) return 0;
     return most<Sample>(least<Sample>(sample, loosely ? 16 : 1), loosely ? -16 : 0);
