@@ -39,7 +39,7 @@ def pooling(layer: Layer) -> Function:
 
 def dropout(layer: Layer) -> Function:
     x = layer["x"]
-    noise: list[int] = layer.get("noise_shape", x)
+    noise = list(layer.get("noise_shape") or x)
     if noise == x:
         return partial(F.dropout, p=layer["p"])
     if noise == x[:2] + [1] * (len(x) - 2):
