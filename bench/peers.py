@@ -5,7 +5,7 @@ import json
 import math
 import sys
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -47,15 +47,64 @@ def dropout(layer: Layer) -> Function:
     return lambda x: x * F.dropout(x.new_ones(noise), layer["p"])
 
 
+def convolution(result: dict[str, Any], device: torch.device) -> float:
+    """One direction, with cuDNN's search on. Also raises the floor to a matrix product's time."""
+    layer, axes = result["layer"], len(result["layer"]["x"]) - 2
+    ones, zeros = [1] * axes, [0] * axes
+    geometry = layer.get("stride", ones), layer.get("pad", zeros), layer.get("dilation", ones)
+    settings = *geometry, False, zeros, int(layer.get("groups", 1))
+    x, w = (random_tensor(result, layer[name], device) for name in ("x", "w"))
+    y = torch.convolution(x, w, None, *settings)
+    y = random_tensor(result, list(y.shape), device)
+    flops = 2 * y.numel() * w[0].numel()
+    result["floor_us"] = max(result["floor_us"] or 0, flops / matmul_rate(x.dtype, device))
+    wanted = [result["pass"] == "dgrad", result["pass"] == "wgrad", False]
+    if axes == 1:
+        # PyTorch would copy a 1-D input to channels-first.
+        x, w, y = (each.mT.unsqueeze(1).movedim(-1, 1) for each in (x, w, y))
+        stride, pad, dilation = geometry
+        settings = [1, *stride], [0, *pad], [1, *dilation], False, [0, 0], settings[-1]
+
+    def run(x: Tensor, w: Tensor, dy: Tensor) -> object:
+        if result["pass"] == "forward":
+            return torch.convolution(x, w, None, *settings)
+        return torch.ops.aten.convolution_backward(dy, x, w, None, *settings, wanted)
+
+    sets = [(x.clone(), w.clone(), y.clone()) for _ in range(sets_for(x.nbytes + y.nbytes))]
+    return microseconds(lambda: [run(*each) for each in sets], device) / len(sets)
+
+
+@cache
+def matmul_rate(dtype: torch.dtype, device: torch.device) -> float:
+    """Operations in a microsecond."""
+    side = 8192 if device.type == "cuda" else 2048
+    square = torch.randn(side, side, dtype=dtype, device=device)
+    return 2 * side**3 / microseconds(lambda: square @ square, device)
+
+
+def microseconds(work: Callable[[], object], device: torch.device) -> float:
+    return gpu_microseconds(captured(work)) if device.type == "cuda" else cpu_microseconds(work)
+
+
+def random_tensor(result: dict[str, Any], shape: list[int], device: torch.device) -> Tensor:
+    tensor = torch.randn(shape, dtype=DTYPES[result["type"]], device=device)
+    if result["layout"] == "first":
+        return tensor
+    return tensor.movedim(1, -1).contiguous().movedim(-1, 1)
+
+
 OPERATIONS = {"pooling": pooling, "dropout": dropout}
 
 
-def measure(result: dict[str, Any], function: Function, device: torch.device) -> float:
-    shape, dtype = result["layer"]["x"], DTYPES[result["type"]]
+def measure(result: dict[str, Any], device: torch.device, *, compiled: bool) -> float:
+    if result["operation"] == "conv":
+        return convolution(result, device)
+    function = OPERATIONS[result["operation"]](result["layer"])
+    if compiled:
+        torch.compiler.reset()
+        function = torch.compile(function, dynamic=False)
     trains = result["pass"] != "forward"
-    first = torch.randn(shape, dtype=dtype, device=device)
-    if result["layout"] == "last":
-        first = first.movedim(1, -1).contiguous().movedim(-1, 1)
+    first = random_tensor(result, result["layer"]["x"], device)
     y = function(first)
     count = sets_for(first.nbytes + y.nbytes)
     inputs = [first.clone().requires_grad_(trains) for _ in range(count)]
@@ -65,9 +114,7 @@ def measure(result: dict[str, Any], function: Function, device: torch.device) ->
         outputs = [function(x) for x in inputs]
         return torch.autograd.grad(outputs, inputs, gradients) if trains else outputs
 
-    if device.type == "cuda":
-        return gpu_microseconds(captured(work)) / count
-    return cpu_microseconds(work) / count
+    return microseconds(work, device) / count
 
 
 def main() -> None:
@@ -79,15 +126,13 @@ def main() -> None:
     device = torch.device(document["hardware"]["device"])
     if device.type == "cpu":
         torch.set_num_threads(document["hardware"]["threads"])
+    torch.backends.cudnn.benchmark = True
+    torch.backends.cudnn.allow_tf32 = False
     name = "torch.compile" if options.compile else "PyTorch"
 
     for number, result in enumerate(document["results"], 1):
-        function = OPERATIONS[result["operation"]](result["layer"])
-        if options.compile:
-            torch.compiler.reset()
-            function = torch.compile(function, dynamic=False)
         try:
-            peer = {"outcome": "unchecked", "us": measure(result, function, device)}
+            peer = {"outcome": "unchecked", "us": measure(result, device, compiled=options.compile)}
         except RuntimeError as error:
             peer = {"outcome": "failed", "us": None, "message": str(error)}
         result["peers"][name] = peer

@@ -38,19 +38,24 @@ def against_fastest_peer(results: list[Result]) -> list[str]:
     return [f"{geometric_mean([each for each, _ in speedups]):.2f}x", f"{worst:.2f}x {layer}"]
 
 
-def grouped(document: dict[str, Any], *, by_layout: bool) -> dict[str, list[Result]]:
+def grouped(document: dict[str, Any], *, in_parts: bool) -> dict[str, list[Result]]:
     groups = defaultdict(list)
     for result in document["results"]:
         if result["sailfin"]["us"]:
-            title = f"{result['operation']} {result['pass']}"
+            layout = f"{result['type']} channels-{result['layout']}"
+            if family := result["layer"].get("family"):
+                title = f"{result['operation']} {layout}"
+                part = family
+            else:
+                title, part = f"{result['operation']} {result['pass']}", layout
             groups[title].append(result)
-            if by_layout:
-                groups[f"{title}, {result['type']} channels-{result['layout']}"].append(result)
+            if in_parts:
+                groups[f"{title}, {part}"].append(result)
     return dict(sorted(groups.items()))
 
 
 def summarise(document: dict[str, Any]) -> str:
-    groups = grouped(document, by_layout=True)
+    groups = grouped(document, in_parts=True)
     names = list(shares([result for results in groups.values() for result in results]))
     rows = [["Share of the floor", *names, "Against the fastest peer", "Worst"]]
     rows.append(["---"] * len(rows[0]))
@@ -70,7 +75,7 @@ def draw(documents: list[dict[str, Any]], path: Path) -> None:
     )
     colours = ["#0b6fb8", "#8c959f", "#c3c9d0", "#57606a"]
     for chart, document in zip(charts[0], documents, strict=True):
-        groups = {title: shares(each) for title, each in grouped(document, by_layout=False).items()}
+        groups = {title: shares(each) for title, each in grouped(document, in_parts=False).items()}
         names = list(dict.fromkeys(name for found in groups.values() for name in found))
         height = 0.8 / len(names)
         for i, name in enumerate(names):

@@ -48,7 +48,8 @@ CLI::App* add_bench(CLI::App& app, BenchOptions& options) {
   bench.add_option("-d,--device", options.device, "cpu, cuda or cuda:N (default: the best)");
   add_list(bench, "--types", options.types, "f16, bf16, f32, f64 (default: the suite's)");
   add_list(bench, "--layouts", options.layouts, "first, last: where channels lie (default: both)");
-  add_list(bench, "--passes", options.passes, "forward, forward+backward (default: both)");
+  add_list(bench, "--passes", options.passes,
+           "forward, forward+backward, dgrad, wgrad (default: all)");
   bench.add_option("--threads", options.threads, "CPU threads (default: one per core)")
       ->check(CLI::Range(1, 4096));
   bench.add_option("--batch-divisor", options.batch_divisor, "Default: 16 for a suite on the CPU")

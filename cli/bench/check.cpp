@@ -62,15 +62,7 @@ Bytes make_pattern(DType type) {
   std::mt19937_64 random;  // NOLINT(cert-msc*): every run sees the same data
   std::normal_distribution<double> normal;
   Bytes bytes;
-  for (std::size_t i = 0; i < pattern_elements; ++i) {
-    const double value = normal(random);
-    const auto single = static_cast<float>(value);
-    if (type == DType::f16) append(bytes, to_f16(single));
-    if (type == DType::bf16)
-      append<std::uint16_t>(bytes, std::bit_cast<std::uint32_t>(single) >> 16);
-    if (type == DType::f32) append(bytes, single);
-    if (type == DType::f64) append(bytes, value);
-  }
+  for (std::size_t i = 0; i < pattern_elements; ++i) append_value(bytes, type, normal(random));
   return bytes;
 }
 
@@ -125,6 +117,20 @@ Bytes InputView::read(const Runs& runs) const {
     }
   }
   return values;
+}
+
+double InputView::at(std::int64_t index) const {
+  const auto first = offset / static_cast<std::size_t>(size_of(type));
+  return element(type, random_pattern(type),
+                 (first + static_cast<std::size_t>(index)) % pattern_elements);
+}
+
+void append_value(Bytes& bytes, DType type, double value) {
+  const auto single = static_cast<float>(value);
+  if (type == DType::f16) append(bytes, to_f16(single));
+  if (type == DType::bf16) append<std::uint16_t>(bytes, std::bit_cast<std::uint32_t>(single) >> 16);
+  if (type == DType::f32) append(bytes, single);
+  if (type == DType::f64) append(bytes, value);
 }
 
 double rounding_tolerance(DType type) {

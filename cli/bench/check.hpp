@@ -41,6 +41,7 @@ struct InputView {
   std::size_t offset;  ///< In bytes, from the start of input memory.
 
   [[nodiscard]] Bytes read(const Runs& runs) const;
+  [[nodiscard]] double at(std::int64_t index) const;
 };
 
 struct Expected {
@@ -49,6 +50,9 @@ struct Expected {
   Bytes values;
   double tolerance = 0;  ///< Relative to each value's size plus the typical size.
 };
+
+/// Truncates, which rounding_tolerance allows for.
+void append_value(Bytes& bytes, DType type, double value);
 
 /// For a result that is summed in f32 or better, and rounded once.
 double rounding_tolerance(DType type);

@@ -140,7 +140,7 @@ class DropoutWorkload : public Workload {
   Dims noise_;
 };
 
-std::unique_ptr<Workload> load(const Case& given) {
+std::unique_ptr<Workload> load(const Case& given, Pass /*pass*/) {
   return std::make_unique<DropoutWorkload>(given);
 }
 
@@ -158,6 +158,7 @@ constexpr auto quick_layers = std::to_array<std::string_view>({"bert_hidden"});
 
 }  // namespace
 
-constexpr Operation dropout_operation{"dropout", fields, gpu_types, quick_layers, load, planner};
+constexpr Operation dropout_operation{"dropout",    fields, gpu_types, forward_and_both,
+                                      quick_layers, load,   planner};
 
 }  // namespace sailfin::cli

@@ -5,6 +5,7 @@
 #include <atomic>
 #include <charconv>
 #include <future>
+#include <map>
 #include <thread>
 
 #include "bench/onednn.hpp"
@@ -29,7 +30,8 @@ Enum choose(std::string_view flag, const std::string& text,
 
 template <class Enum>
 std::vector<Enum> choose(std::string_view flag, const std::vector<std::string>& texts,
-                         std::span<const std::string_view> names, std::vector<Enum> fallback) {
+                         std::span<const std::string_view> names,
+                         const std::vector<Enum>& fallback) {
   std::vector<Enum> chosen;
   for (const std::string& text : texts) {
     const auto value = choose<Enum>(flag, text, names);
@@ -110,7 +112,7 @@ bool peer_loads(const Job& job) {
 Job::Job(const BenchOptions& options)
     : handle{open_device(options)},
       passes{choose<Pass>("--passes", options.passes, pass_names,
-                          {Pass::forward, Pass::forward_backward})},
+                          {Pass::forward, Pass::forward_backward, Pass::dgrad, Pass::wgrad})},
       planning{{engine_of(options), options.kernel}, {engine_of(options), options.backward_kernel}},
       details{options.details} {
   const auto layouts = choose<Layout>("--layouts", options.layouts, layout_names,
@@ -123,7 +125,7 @@ Job::Job(const BenchOptions& options)
   for (Layer& layer : select_layers(options)) {
     layer.x[0] = std::max<std::int64_t>(layer.x[0] / divisor, 1);
     try {
-      layer.operation->load({layer, DType::f32, Layout::channels_first});
+      layer.operation->load({layer, DType::f32, Layout::channels_first}, Pass::forward);
     } catch (const std::runtime_error& error) {
       fail("{}: {}", layer.name, error.what());
     }
@@ -134,7 +136,13 @@ Job::Job(const BenchOptions& options)
       for (const Layout layout : layouts) cases.push_back({layer, type, layout});
     }
   }
-  std::ranges::stable_sort(cases, {}, [](const Case& a) { return std::pair{a.type, a.layout}; });
+  std::multimap<std::pair<DType, Layout>, Case> grouped;
+  for (Case& each : cases) grouped.emplace(std::pair{each.type, each.layout}, each);
+  std::ranges::transform(grouped, cases.begin(), [](const auto& entry) { return entry.second; });
+  std::erase_if(passes, [&](Pass pass) {
+    return std::ranges::none_of(cases, [&](const Case& each) { return each.has(pass); });
+  });
+  if (passes.empty()) fail("these layers have none of those passes");
   with_peer = !options.no_peers && !options.overhead && peer_loads(*this);
 }
 

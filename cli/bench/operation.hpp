@@ -19,8 +19,9 @@ enum class Layout : std::uint8_t { channels_first, channels_last };
 inline constexpr auto layout_names = std::to_array<std::string_view>({"first", "last"});
 
 /// Forward alone is inference: it saves nothing for backward.
-enum class Pass : std::uint8_t { forward, forward_backward };
-inline constexpr auto pass_names = std::to_array<std::string_view>({"forward", "forward+backward"});
+enum class Pass : std::uint8_t { forward, forward_backward, dgrad, wgrad };
+inline constexpr auto pass_names =
+    std::to_array<std::string_view>({"forward", "forward+backward", "dgrad", "wgrad"});
 
 constexpr std::string_view name(Layout layout) {
   return layout_names.at(static_cast<std::size_t>(layout));
@@ -36,6 +37,7 @@ struct Case {
     return layout == Layout::channels_last ? TensorDesc::channels_last(type, extents)
                                            : TensorDesc::channels_first(type, extents);
   }
+  [[nodiscard]] bool has(Pass pass) const;
   [[nodiscard]] std::string title() const {
     return fmt::format("{} {} {}", layer.name, name(type), name(layout));
   }
@@ -97,17 +99,25 @@ struct Operation {
   std::string_view name;             ///< Also its built-in suite's.
   std::span<const Field> fields;     ///< A layer that has the first belongs to this operation.
   std::span<const DType> gpu_types;  ///< The default; the CPU's is f32.
+  std::span<const Pass> passes;
   std::span<const std::string_view> quick_layers;
-  std::unique_ptr<Workload> (*load)(const Case&);
+  std::unique_ptr<Workload> (*load)(const Case&, Pass);
   /// Returns a call that makes the plan that a user would, and does nothing else.
   std::function<void()> (*planner)(const Handle&, const Case&, const PlanOptions&, Pass);
 };
 
+inline bool Case::has(Pass pass) const {
+  return std::ranges::count(layer.operation->passes, pass) != 0;
+}
+
 extern const Operation pooling_operation;
 extern const Operation dropout_operation;
+extern const Operation convolution_operation;
+
+inline constexpr std::array forward_and_both{Pass::forward, Pass::forward_backward};
 
 inline std::span<const Operation* const> operations() {
-  static constexpr std::array all{&pooling_operation, &dropout_operation};
+  static constexpr std::array all{&pooling_operation, &dropout_operation, &convolution_operation};
   return all;
 }
 

@@ -24,7 +24,7 @@ std::vector<Case> random_shapes(const Case& given) {
       if (axis != 1) extent = std::uniform_int_distribution<std::int64_t>{1, 2 * extent}(random);
     }
     try {
-      given.layer.operation->load(shape);
+      given.layer.operation->load(shape, Pass::forward);
       shapes.push_back(std::move(shape));
     } catch (const Error& error) {
       // The image is smaller than the window: draw another.
@@ -43,7 +43,7 @@ std::vector<std::function<void()>> survey(const Job& job, OverheadResult& result
   std::vector<std::function<void()>> planners;
   for (const Case& shape : random_shapes(*result.of)) {
     const std::vector<Stage> stages =
-        operation.load(shape)->plan(job.handle, dry, result.pass).stages;
+        operation.load(shape, result.pass)->plan(job.handle, dry, result.pass).stages;
     seen.resize(stages.size());
     for (std::size_t i = 0; i < stages.size(); ++i) seen[i].insert(stages[i].kernel);
     if (planners.size() == timed_shapes) continue;
@@ -58,7 +58,7 @@ std::vector<std::function<void()>> survey(const Job& job, OverheadResult& result
 double time_launch(const Job& job, Rig& rig, Arena& arena, const OverheadResult& result) {
   Case small = *result.of;
   small.layer.x[0] = 1;
-  const auto workload = small.layer.operation->load(small);
+  const auto workload = small.layer.operation->load(small, result.pass);
   const Contender ours = workload->plan(job.handle, job.planning, result.pass);
   const Buffers set = arena.buffers(Rotation{*workload}, small.type, ours.scratch_bytes).front();
   std::vector<double> times;
@@ -86,7 +86,9 @@ void attempt(OverheadResult& result, const std::function<void()>& work) {
 std::vector<OverheadResult> measure_overhead(const Job& job) {
   std::vector<OverheadResult> results;
   for (const Case& each : job.cases) {
-    for (const Pass pass : job.passes) results.push_back({&each, pass});
+    for (const Pass pass : job.passes) {
+      if (each.has(pass)) results.push_back({&each, pass});
+    }
   }
   fmt::print(stderr, "Planning {} shapes for each of {} cases on {}\n", overhead_shapes,
              job.cases.size(), job.handle.device_name());

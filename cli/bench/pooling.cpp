@@ -139,7 +139,7 @@ class PoolingWorkload : public Workload {
   TensorDesc y_;
 };
 
-std::unique_ptr<Workload> load(const Case& given) {
+std::unique_ptr<Workload> load(const Case& given, Pass /*pass*/) {
   return std::make_unique<PoolingWorkload>(given);
 }
 
@@ -158,6 +158,7 @@ constexpr auto quick_layers = std::to_array<std::string_view>(
 
 }  // namespace
 
-constexpr Operation pooling_operation{"pooling", fields, gpu_types, quick_layers, load, planner};
+constexpr Operation pooling_operation{"pooling",    fields, gpu_types, forward_and_both,
+                                      quick_layers, load,   planner};
 
 }  // namespace sailfin::cli

@@ -30,7 +30,7 @@ void attempt(Measurement& measurement, const std::function<void()>& work) {
 
 void prepare(const Job& job, SpeedResult& result, Prepared& prepared) {
   attempt(result.ours, [&] {
-    prepared.workload = result.of->layer.operation->load(*result.of);
+    prepared.workload = result.of->layer.operation->load(*result.of, result.pass);
     const Rotation rotation{*prepared.workload};
     prepared.ours = prepared.workload->plan(job.handle, job.planning, result.pass);
     prepared.expected = prepared.workload->expect(result.pass, rotation.views(result.of->type));
@@ -137,7 +137,9 @@ std::string progress(const SpeedResult& result) {
 std::vector<SpeedResult> measure_speed(const Job& job) {
   std::vector<SpeedResult> results;
   for (const Case& each : job.cases) {
-    for (const Pass pass : job.passes) results.push_back({&each, pass});
+    for (const Pass pass : job.passes) {
+      if (each.has(pass)) results.push_back({&each, pass});
+    }
   }
   fmt::print(stderr, "Planning {} cases on {}\n", job.cases.size(), job.handle.device_name());
   Bench bench{job};

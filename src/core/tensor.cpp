@@ -122,8 +122,7 @@ Dims Tensor::strides_like(const Dims& new_extents) const {
 }
 
 std::string Tensor::describe() const {
-  const std::string label =
-      name.empty() ? text("tensor {}", uid) : text("tensor {} {:?}", uid, name);
+  std::string label = name.empty() ? text("tensor {}", uid) : text("tensor {} {:?}", uid, name);
   if (inferred) return label;
   return text("{} ({} {})", label, sailfin::name(type), list_text(extents));
 }

@@ -120,8 +120,8 @@ void Pooling::check_input() const {
   const char* port = is_backward() ? "dx" : "x";
   if (input.inferred) reject("dx needs a type and extents when x is not set");
   check_planes(input, port);
-  const bool bytes = size_of(input.type) == 1;
-  if (!is_floating(input.type) && !(bytes && mode == PoolMode::max && !is_backward())) {
+  const bool picks_bytes = size_of(input.type) == 1 && mode == PoolMode::max && !is_backward();
+  if (!is_floating(input.type) && !picks_bytes) {
     fail(Status::not_supported, "{} has type {}; expected a float, or i8 or u8 for max forward",
          port, name(input.type));
   }

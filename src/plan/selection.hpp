@@ -18,7 +18,7 @@ struct PlanOptions {
   bool autotune = false;
 
   [[nodiscard]] Allowances allowances() const {
-    return {allow_tf32, allow_nondeterminism, autotune, workspace_limit};
+    return {allow_tf32, allow_nondeterminism, autotune, workspace_limit, kernel_prefix};
   }
 };
 

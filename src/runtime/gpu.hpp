@@ -9,6 +9,8 @@
 #include <string_view>
 #include <vector>
 
+#include "runtime/tensor_map.hpp"
+
 namespace sailfin::impl {
 
 /// What kernel selection may depend on.
@@ -62,6 +64,9 @@ class Gpu {
   /// Neither allocates nor locks.
   virtual void launch(GpuKernel kernel, LaunchShape shape, std::span<const std::byte> arguments,
                       void* stream) = 0;
+
+  /// Writes tensor_map_bytes. Only for an architecture that has a copy engine.
+  virtual void encode_tensor_map(const TensorMapSpec& spec, void* tensor, void* map) = 0;
 
   /// Calls `work(context)` with the device current, for a vendor's library.
   virtual void with_context(void (*work)(void*), void* context) = 0;

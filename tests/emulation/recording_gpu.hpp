@@ -41,6 +41,7 @@ class RecordingGpu final : public impl::Gpu {
   void launch(impl::GpuKernel, impl::LaunchShape, std::span<const std::byte>, void*) override {
     refuse();
   }
+  void encode_tensor_map(const impl::TensorMapSpec&, void*, void*) override { refuse(); }
   void with_context(void (*)(void*), void*) override { refuse(); }
   bool is_capturing(void*) override { return false; }
   void* allocate(std::size_t) override { refuse(); }

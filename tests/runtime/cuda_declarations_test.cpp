@@ -43,6 +43,8 @@ TEST(CudaDeclarations, DriverFunctions) {
     EXPECT_DECLARES(api.allocate, cuMemAlloc);
     EXPECT_DECLARES(api.free, cuMemFree);
     EXPECT_DECLARES(api.copy, cuMemcpyAsync);
+    EXPECT_DECLARES(api.encode_boxes, cuTensorMapEncodeTiled);
+    EXPECT_DECLARES(api.encode_pixels, cuTensorMapEncodeIm2col);
     EXPECT_EQ(unchecked_bytes, 0) << "a function is missing from this test";
   });
 }
@@ -69,6 +71,11 @@ TEST(CudaDeclarations, NvrtcFunctions) {
 }
 
 TEST(CudaDeclarations, Constants) {
+  EXPECT_CONSTANT(MapType::any_16_bits, CU_TENSOR_MAP_DATA_TYPE_UINT16);
+  EXPECT_CONSTANT(MapInterleave::none, CU_TENSOR_MAP_INTERLEAVE_NONE);
+  EXPECT_CONSTANT(MapSwizzle::of_128_bytes, CU_TENSOR_MAP_SWIZZLE_128B);
+  EXPECT_CONSTANT(MapPromotion::to_128_bytes, CU_TENSOR_MAP_L2_PROMOTION_L2_128B);
+  EXPECT_CONSTANT(MapFill::zeros, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   EXPECT_CONSTANT(Result::success, CUDA_SUCCESS);
   EXPECT_CONSTANT(Result::out_of_memory, CUDA_ERROR_OUT_OF_MEMORY);
   EXPECT_CONSTANT(Result::invalid_image, CUDA_ERROR_INVALID_IMAGE);

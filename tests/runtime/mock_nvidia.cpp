@@ -132,6 +132,10 @@ Result cuMemAlloc_v2(Address* address, std::size_t bytes) {
   return answer(address, 4096, bytes > 1 << 20 ? Result::out_of_memory : needs_context());
 }
 Result cuMemFree_v2(Address) { return needs_context(); }
+// The mock has no copy engine.
+Result cuTensorMapEncodeTiled() { return Result::invalid_image; }
+Result cuTensorMapEncodeIm2col() { return Result::invalid_image; }
+
 Result cuMemcpyAsync(Address, Address, std::size_t, Stream) { return needs_context(); }
 
 // ---- NVRTC ----

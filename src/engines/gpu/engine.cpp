@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "engines/gpu/convolution/families.hpp"
 #include "engines/gpu/dropout/recipe.hpp"
 #include "engines/gpu/fractional/recipe.hpp"
 #include "engines/gpu/pooling/recipes.hpp"
@@ -15,6 +16,11 @@ Offer pool(const Problem& problem) {
   const auto& pooling = problem.as<Pooling>();
   return offer_recipe(Make(PoolTask{pooling}, problem.device.gpu->info()), problem,
                       widened_guarantees(pooling.type()));
+}
+
+template <ConvFamily Add>
+Offer convolve(const Problem& problem) {
+  return offer_convolution(problem, Add);
 }
 
 constexpr auto families = std::to_array<Family>({
@@ -42,6 +48,22 @@ constexpr auto families = std::to_array<Family>({
     {"dropout_packs", SAILFIN_DROPOUT_FORWARD, offer_dropout_packs},
     {"dropout_tiles", SAILFIN_DROPOUT_BACKWARD, offer_dropout_tiles},
     {"dropout_packs", SAILFIN_DROPOUT_BACKWARD, offer_dropout_packs},
+
+    {"conv_stem", SAILFIN_CONVOLUTION_FPROP, convolve<add_stem>},
+    {"conv_depthwise", SAILFIN_CONVOLUTION_FPROP, convolve<add_depthwise>},
+    {"conv_hopper", SAILFIN_CONVOLUTION_FPROP, convolve<add_hopper>},
+    {"conv_tiled", SAILFIN_CONVOLUTION_FPROP, convolve<add_tiled>},
+    {"conv_general", SAILFIN_CONVOLUTION_FPROP, convolve<add_general>},
+    {"conv_stem", SAILFIN_CONVOLUTION_DGRAD, convolve<add_stem>},
+    {"conv_depthwise", SAILFIN_CONVOLUTION_DGRAD, convolve<add_depthwise>},
+    {"conv_hopper", SAILFIN_CONVOLUTION_DGRAD, convolve<add_hopper>},
+    {"conv_tiled", SAILFIN_CONVOLUTION_DGRAD, convolve<add_tiled>},
+    {"conv_general", SAILFIN_CONVOLUTION_DGRAD, convolve<add_general>},
+    {"conv_stem", SAILFIN_CONVOLUTION_WGRAD, convolve<add_stem>},
+    {"conv_depthwise", SAILFIN_CONVOLUTION_WGRAD, convolve<add_depthwise>},
+    {"conv_hopper", SAILFIN_CONVOLUTION_WGRAD, convolve<add_hopper>},
+    {"conv_tiled", SAILFIN_CONVOLUTION_WGRAD, convolve<add_tiled>},
+    {"conv_general", SAILFIN_CONVOLUTION_WGRAD, convolve<add_general>},
 });
 
 std::string architecture(const Device& device) { return device.gpu->info().architecture; }

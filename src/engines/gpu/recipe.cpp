@@ -21,7 +21,7 @@ void* resolve(Address address, const RunArguments& run) {
 
 void launch(Gpu& gpu, GpuKernel kernel, const Launch& launch, const RunArguments& run) {
   // NOLINTNEXTLINE(*-member-init): only the part that is copied in is used.
-  alignas(std::max_align_t) std::array<std::byte, max_argument_bytes> arguments;
+  alignas(tensor_map_alignment) std::array<std::byte, max_argument_bytes> arguments;
   std::memcpy(arguments.data(), launch.arguments.data(), launch.arguments.size());
   for (std::size_t i = 0; i < launch.addresses.size(); ++i) {
     const void* pointer = resolve(launch.addresses[i], run);
@@ -29,6 +29,9 @@ void launch(Gpu& gpu, GpuKernel kernel, const Launch& launch, const RunArguments
   }
   if (const auto& [address, bytes] = launch.host_value; bytes > 0) {
     std::memcpy(&arguments[launch.addresses.size() * sizeof(void*)], resolve(address, run), bytes);
+  }
+  for (const MapSlot& map : launch.maps) {
+    gpu.encode_tensor_map(map.spec, resolve(map.address, run), &arguments[map.offset]);
   }
   gpu.launch(kernel, launch.shape, std::span{arguments}.first(launch.arguments.size()), run.stream);
 }

@@ -36,6 +36,13 @@ struct HostValue {
   std::size_t bytes = 0;
 };
 
+/// A tensor map that a run encodes into the arguments.
+struct MapSlot {
+  TensorMapSpec spec;
+  Address address;
+  std::size_t offset;  ///< Among the arguments.
+};
+
 struct Launch {
   std::string_view file;
   std::string instantiation;
@@ -43,6 +50,7 @@ struct Launch {
   std::vector<std::byte> arguments;
   Addresses addresses;
   HostValue host_value{};
+  std::vector<MapSlot> maps{};
 };
 
 struct Recipe {

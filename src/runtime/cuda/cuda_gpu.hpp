@@ -15,6 +15,7 @@ class CudaGpu final : public JitGpu {
 
   void launch(GpuKernel kernel, LaunchShape shape, std::span<const std::byte> arguments,
               void* stream) override;
+  void encode_tensor_map(const TensorMapSpec& spec, void* tensor, void* map) override;
   void with_context(void (*work)(void*), void* context) override;
   bool is_capturing(void* stream) override;
   void* allocate(std::size_t bytes) override;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <string>
 
 #include "runtime/shared_library.hpp"
@@ -40,6 +41,12 @@ enum class DeviceAttribute : unsigned {
 enum class FunctionAttribute : unsigned { static_shared_bytes = 1, most_dynamic_shared_bytes = 8 };
 enum class CaptureMode : unsigned { relaxed = 2 };
 enum class CaptureStatus : unsigned { none = 0 };
+
+enum class MapType : unsigned { any_16_bits = 1 };
+enum class MapInterleave : unsigned { none = 0 };
+enum class MapSwizzle : unsigned { of_128_bytes = 3 };
+enum class MapPromotion : unsigned { to_128_bytes = 2 };
+enum class MapFill : unsigned { zeros = 0 };
 
 struct Version {
   int major = 0;
@@ -83,6 +90,13 @@ struct Driver {
   Call<Address*, std::size_t> allocate{library, "cuMemAlloc_v2"};
   Call<Address> free{library, "cuMemFree_v2"};
   Call<Address, Address, std::size_t, Stream> copy{library, "cuMemcpyAsync"};
+
+  template <class... Shape>
+  using Encode = Call<void*, MapType, unsigned, void*, const std::uint64_t*, const std::uint64_t*,
+                      Shape..., const unsigned*, MapInterleave, MapSwizzle, MapPromotion, MapFill>;
+  Encode<const unsigned*> encode_boxes{library, "cuTensorMapEncodeTiled"};
+  Encode<const int*, const int*, unsigned, unsigned> encode_pixels{library,
+                                                                   "cuTensorMapEncodeIm2col"};
 
   /// The newest CUDA that it supports. This does not start the driver.
   [[nodiscard]] Version version() const;

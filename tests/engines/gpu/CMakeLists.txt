@@ -1,14 +1,14 @@
-sailfin_test_library(sailfin_gpu_suites pooling_suite.cpp)
+sailfin_test_library(sailfin_gpu_suites convolution_suite.cpp pooling_suite.cpp)
 target_link_libraries(sailfin_gpu_suites PUBLIC sailfin_test_cases)
 
-sailfin_emulation_test(gpu_emulation_test dropout_emulation_test.cpp
+sailfin_emulation_test(gpu_emulation_test convolution_emulation_test.cpp dropout_emulation_test.cpp
   indexed_emulation_test.cpp pooling_emulation_test.cpp)
 target_link_libraries(gpu_emulation_test PRIVATE sailfin_gpu_suites)
 
-sailfin_test(gpu_device_test dropout_device_test.cpp
+sailfin_test(gpu_device_test convolution_device_test.cpp dropout_device_test.cpp
   indexed_device_test.cpp pooling_device_test.cpp)
 target_link_libraries(gpu_device_test PRIVATE sailfin_gpu_suites)
 
-sailfin_test(gpu_selection_test dropout_selection_test.cpp
+sailfin_test(gpu_selection_test convolution_selection_test.cpp dropout_selection_test.cpp
   indexed_selection_test.cpp pooling_selection_test.cpp)
 target_link_libraries(gpu_selection_test PRIVATE sailfin_gpu_suites sailfin_offline_compilers)

@@ -5,6 +5,15 @@
 
 namespace sf {
 
+struct AddLanes {
+  template <class T, int Lanes>
+  SF_DEVICE Array<T, Lanes> merge(Array<T, Lanes> a, const Array<T, Lanes>& b) const {
+    SF_UNROLL
+    for (int i = 0; i < Lanes; ++i) a[i] += b[i];
+    return a;
+  }
+};
+
 /// The team has 2^team_bits members, `spacing` threads apart; member 0 gets the result. The whole
 /// block must call it, with a State for each thread in shared memory. Halves are folded together,
 /// so a commutative merge gives the same bits however the members' values are rotated.

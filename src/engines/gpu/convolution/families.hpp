@@ -1,0 +1,23 @@
+// The convolution kernels. Each adds its launches, or returns why it cannot run the task.
+#pragma once
+
+#include "engines/gpu/convolution/task.hpp"
+
+namespace sailfin::impl::gpu {
+
+using Refusal = std::string_view;  ///< Static text; empty if there is none.
+
+/// `variant` is the start of the only variants that are wanted.
+using ConvFamily = Refusal (*)(Steps& steps, ConvTask task, std::string_view variant);
+
+/// Images of a few channels, folded into pixels that suit the tensor cores.
+Refusal add_stem(Steps& steps, ConvTask task, std::string_view variant);
+Refusal add_depthwise(Steps& steps, ConvTask task, std::string_view variant);
+Refusal add_hopper(Steps& steps, ConvTask task, std::string_view variant);
+Refusal add_tiled(Steps& steps, ConvTask task, std::string_view variant);
+Refusal add_general(Steps& steps, ConvTask task, std::string_view variant);
+
+/// Runs the family, and for wgrad any bias gradient.
+Offer offer_convolution(const Problem& problem, ConvFamily family);
+
+}  // namespace sailfin::impl::gpu

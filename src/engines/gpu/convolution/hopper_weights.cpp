@@ -1,0 +1,144 @@
+// Launches for kernels/hopper/weights.cu, and the model that picks its tile.
+#include <algorithm>
+#include <cstddef>
+#include <cstdlib>
+
+#include "engines/gpu/convolution/hopper.hpp"
+
+namespace sailfin::impl::gpu {
+namespace {
+
+struct Choice {
+  Tile tile{};
+  Stream stream{};
+  int64_t shifts = 1;
+  int64_t block_lines = sf::slab_lines;
+  int64_t blocks = 0;
+  int64_t row_tiles = 0;
+  int64_t tiles = 0;
+  int64_t slot_bytes = 0;
+  int64_t slots = 0;
+  int64_t shares = 1;
+  double cycles = 0;
+};
+
+/// The narrow tensor is walked in step with the wide one, and reads as zero in any halo.
+Stream over_narrow(Stream stream) {
+  for (StreamAxis& axis : stream.axes) axis = {axis.extent};
+  return stream;
+}
+
+std::optional<Choice> best_for(const GpuInfo& gpu, const ConvTask& task, const Tile& tile,
+                               bool shifted, int64_t partial_bytes) {
+  Choice c{.tile = tile, .stream = {task.spatial_rank, task.batch()}};
+  for (std::size_t i = 0; i < task.axes.size(); ++i) {
+    const WindowAxis& axis = task.axes[i];
+    c.stream.axes.at(i) = {axis.output, -axis.pad_before, axis.stride, axis.span() - 1};
+  }
+  const int64_t slabs = tile.warpgroups * tile.slabs;
+  if (const WindowAxis& row = task.axes[2]; shifted) {
+    if (row.stride > 1 || row.window == 1 || slabs % row.window != 0 || row.span() > sf::slab_lines)
+      return std::nullopt;
+    c.shifts = row.window;
+    c.block_lines += row.span() - 1;
+    c.stream = c.stream.with_halo();
+  }
+  if (!c.stream.fits(task.wide) || !over_narrow(c.stream).fits(task.narrow)) return std::nullopt;
+
+  c.blocks = task.taps() / c.shifts * ceil_div(task.group_channels, sf::line_elements);
+  c.row_tiles = ceil_div(c.blocks * c.shifts, slabs);
+  c.tiles = c.row_tiles * ceil_div(task.group_filters, tile.columns) * task.groups;
+  c.slot_bytes = tile.column_blocks() * sf::slab_bytes +
+                 slabs / c.shifts * round_up(c.block_lines * sf::line_bytes, 1024);
+  c.slots = std::min<int64_t>((gpu.shared_bytes_per_block - sf::hopper_header_bytes) / c.slot_bytes,
+                              sf::most_ring_slots);
+  if (c.slots < 3) return std::nullopt;
+
+  const int64_t steps = ceil_div(c.stream.pixels(), sf::slab_lines);
+  const double step = tile.cycles(4, static_cast<double>(c.slot_bytes));
+  const auto ends = static_cast<double>(2000 + tile.rows() * tile.columns / 16);
+  const double memory = 2 * static_cast<double>(task.wide.elements() + task.narrow.elements()) /
+                        memory_bytes_per_cycle;
+  const int64_t most_shares =
+      std::max<int64_t>(std::min(steps, most_partial_bytes / partial_bytes), 1);
+  // The most shares that fit each number of waves, and a few fewer.
+  for (const int64_t quarters : {0, 2, 3, 4, 8, 12}) {
+    const int64_t shares =
+        std::clamp<int64_t>(gpu.multiprocessors * quarters / 4 / c.tiles, 1, most_shares);
+    const double busy = static_cast<double>(ceil_div(c.tiles * shares, gpu.multiprocessors)) *
+                        (static_cast<double>(ceil_div(steps, shares)) * step + ends);
+    const double cycles =
+        std::max(busy, memory + ends + busy / 8) + summing_cycles(shares * partial_bytes);
+    if (quarters > 0 && cycles >= c.cycles) continue;
+    c.cycles = cycles;
+    c.shares = shares;
+  }
+  return c;
+}
+
+sf::WeightArguments arguments_for(const ConvTask& task, const Choice& c, int64_t pitch) {
+  const auto narrowed = [](int64_t value) { return static_cast<int>(value); };
+  sf::WeightArguments a{};
+  a.stream = c.stream.arguments();
+  a.chunks = divider(ceil_div(task.group_channels, sf::line_elements));
+  for (std::size_t i = 0; i < task.axes.size(); ++i) {
+    a.window[i] = divider(task.axes[i].window / (i == 2 ? c.shifts : 1));
+    a.dilations[i] = narrowed(task.axes[i].dilation);
+  }
+  a.shifts = divider(c.shifts);
+  a.row_tiles = divider(c.row_tiles);
+  a.column_tiles = divider(ceil_div(task.group_filters, c.tile.columns));
+  a.groups = divider(task.groups);
+  a.blocks = narrowed(c.blocks);
+  a.steps = narrowed(ceil_div(c.stream.pixels(), sf::slab_lines));
+  a.shares = narrowed(c.shares);
+  a.group_channels = narrowed(task.group_channels);
+  a.group_filters = narrowed(task.group_filters);
+  a.taps = narrowed(task.taps());
+  a.pitch = narrowed(pitch);
+  a.block_bytes = narrowed(c.block_lines * sf::line_bytes);
+  a.slots = narrowed(c.slots);
+  return a;
+}
+
+}  // namespace
+
+Refusal add_weight_product(Steps& steps, const ConvTask& task, int64_t pitch,
+                           std::string_view variant, Partials& partials) {
+  const int64_t bytes =
+      task.groups * task.group_filters * task.taps() * pitch * size_of(DType::f32);
+  std::vector<Choice> all;
+  for (const Tile& tile : tiles_for(task.group_filters, variant)) {
+    for (const bool shifted : {false, true}) {
+      if (const auto choice = best_for(steps.gpu, task, tile, shifted, bytes))
+        all.push_back(*choice);
+    }
+  }
+  if (all.empty() || bytes > INT32_MAX)
+    return "no tile fits, or the copy engine cannot reach so far";
+  std::ranges::sort(all, {}, &Choice::cycles);
+  const char* knob = std::getenv("SF_RANK");
+  if (knob && std::size_t(std::atoi(knob)) >= all.size())
+    fail(Status::not_supported, "no such rank");
+  const Choice& c = all[knob ? std::atoi(knob) : 0];
+
+  partials = {steps.allocate(c.shares * bytes), DType::f32, c.shares};
+  steps.recipe.variant = c.tile.name();
+  if (knob)
+    steps.recipe.variant +=
+        text(" s{} k{} r{} m{:.1f}", c.shifts, c.shares, c.slots, c.cycles / 1700);
+  steps
+      .add("hopper/weights.cu",
+           text("sf::hopper_weights<sf::WeightProduct<{}, {}, {}, {}>>", kernel_type(task.type()),
+                c.tile.warpgroups, c.tile.slabs, c.tile.columns),
+           launch_shape(c.tiles * c.shares, c.tile.threads(),
+                        sf::hopper_header_bytes + c.slots * c.slot_bytes),
+           arguments_for(task, c, pitch), {partials.address})
+      .maps = {{c.stream.map(task.wide, c.block_lines), task.wide.address,
+                offsetof(sf::WeightArguments, wide)},
+               {over_narrow(c.stream).map(task.narrow, sf::slab_lines), task.narrow.address,
+                offsetof(sf::WeightArguments, narrow)}};
+  return {};
+}
+
+}  // namespace sailfin::impl::gpu

@@ -1,0 +1,146 @@
+#include "engines/gpu/convolution/remap.hpp"
+
+#include <algorithm>
+
+namespace sailfin::impl::gpu {
+namespace {
+
+constexpr std::string_view file = "convolution/remap.cu";
+constexpr int64_t pack_bytes = 16;
+
+sf::RemapArguments arguments_for(const Remap& remap) {
+  sf::RemapArguments a{};
+  for (std::size_t i = 0; i < remap.digits.size(); ++i) {
+    a.digits[i].extent = divider(remap.digits[i].extent);
+    std::ranges::transform(remap.digits[i].moves, a.digits[i].moves,
+                           [](int64_t move) { return static_cast<int>(move); });
+  }
+  std::ranges::copy(remap.origin, a.origin);
+  std::ranges::copy(remap.tensor.extents, a.extents);
+  std::ranges::copy(remap.tensor.strides, a.strides);
+  a.elements = remap.elements();
+  return a;
+}
+
+std::string_view index_for(const Remap& remap) {
+  return index_type(std::max(remap.elements(), remap.tensor.reach()) < 1 << 28);
+}
+
+int64_t lanes_for(const Remap& remap, DType type) {
+  const int64_t multiples = remap.digits[0].extent | pack_bytes / size_of(type);
+  return multiples & -multiples;
+}
+
+bool can_transpose(const Operand& tensor) {
+  return tensor.flat_step() == 1 && size_of(tensor.type) <= 4;
+}
+
+void add_transpose(Steps& steps, const Operand& planar, const Operand& packed, bool to_planes) {
+  constexpr int64_t side = sf::transpose_side;
+  const int64_t pitch = packed.strides[4];
+  const int64_t multiples = planar.granule({2, 3, 4}) | planar.plane();
+  // Few widths, so that new image sizes need few compiles.
+  const int64_t widest = pack_bytes / size_of(planar.type);
+  const int64_t lanes = multiples % widest == 0 ? widest : multiples % 4 == 0 ? 4 : 1;
+  const sf::TransposeArguments a{.planar = nullptr,
+                                 .interleaved = nullptr,
+                                 .image_step = planar.strides[0],
+                                 .channel_step = planar.strides[1],
+                                 .pixels = planar.plane(),
+                                 .channels = static_cast<int>(planar.extents[1]),
+                                 .pitch = static_cast<int>(pitch),
+                                 .channel_tiles = divider(ceil_div(pitch, side)),
+                                 .pixel_tiles = divider(ceil_div(planar.plane(), side))};
+  steps.add("convolution/transpose.cu",
+            text("sf::transpose<{}, {}, {}>", kernel_type(planar.type), lanes, to_planes),
+            launch_shape(planar.extents[0] * a.channel_tiles.value * a.pixel_tiles.value,
+                         sf::conv_threads, side * side * size_of(planar.type)),
+            a, {planar.address, packed.address});
+}
+
+int64_t pitch_of(const Operand& tensor) {
+  return round_up(tensor.extents[1], pack_bytes / size_of(tensor.type));
+}
+
+}  // namespace
+
+Remap Remap::interleaved(const Operand& of, int64_t pitch) {
+  return Remap{of}.then_axis(1, pitch).then_plane().then_axis(0, of.extents[0]);
+}
+
+Remap& Remap::then(int64_t extent, const Five& moves) {
+  digits.push_back({extent, moves});
+  return *this;
+}
+
+Remap& Remap::then_axis(std::size_t axis, int64_t extent) {
+  Five moves{};
+  moves.at(axis) = 1;
+  return then(extent, moves);
+}
+
+Remap& Remap::then_plane() {
+  for (const std::size_t axis : {4, 3, 2}) then_axis(axis, tensor.extents.at(axis));
+  return *this;
+}
+
+int64_t Remap::elements() const {
+  int64_t count = 1;
+  for (const Digit& digit : digits) count *= digit.extent;
+  return count;
+}
+
+Address add_gather(Steps& steps, const Remap& remap) {
+  const DType type = remap.tensor.type;
+  const int64_t lanes = lanes_for(remap, type);
+  const Address packed = steps.allocate(remap.elements() * size_of(type));
+  steps.add(file,
+            text("sf::remap_gather<{}, {}, {}, {}>", kernel_type(type), lanes, index_for(remap),
+                 remap.digits.size()),
+            launch_shape(ceil_div(remap.elements() / lanes, sf::conv_threads), sf::conv_threads),
+            arguments_for(remap), {packed, remap.tensor.address});
+  return packed;
+}
+
+void add_scatter(Steps& steps, const Remap& remap, const Partials& partials, bool accumulate,
+                 const std::optional<Operand>& bias) {
+  const int64_t lanes = lanes_for(remap, sum_type(partials.type));
+  const int64_t packs = remap.elements() / lanes;
+  sf::RemapArguments a = arguments_for(remap);
+  a.copies = static_cast<int>(partials.copies);
+  a.accumulate = accumulate;
+  a.bias_step = bias ? bias->strides[1] : 0;
+  // Teams grow until the device is full, or each member has only a few copies left.
+  constexpr int largest_team_bits = 6;
+  a.team_bits = std::min({bits_below(resident_threads(steps.gpu) / packs),
+                          bits_below(partials.copies / 2), largest_team_bits});
+  steps.add(file,
+            text("sf::remap_scatter<{}, {}, {}, {}, {}>", kernel_type(partials.type),
+                 kernel_type(remap.tensor.type), lanes, index_for(remap), remap.digits.size()),
+            launch_shape(ceil_div(packs, sf::conv_threads >> a.team_bits), sf::conv_threads,
+                         sf::conv_threads * pack_bytes),
+            a, {partials.address, remap.tensor.address, bias ? bias->address : Address{}});
+}
+
+Operand allocate_interleaved(Steps& steps, const Operand& tensor) {
+  return steps.allocate(tensor.type, tensor.extents, pitch_of(tensor));
+}
+
+Operand add_interleaving(Steps& steps, const Operand& tensor) {
+  if (can_transpose(tensor)) {
+    const Operand packed = allocate_interleaved(steps, tensor);
+    add_transpose(steps, tensor, packed, false);
+    return packed;
+  }
+  Operand packed = Operand::interleaved(tensor.type, tensor.extents, pitch_of(tensor));
+  packed.address = add_gather(steps, Remap::interleaved(tensor, pitch_of(tensor)));
+  return packed;
+}
+
+void add_deinterleaving(Steps& steps, const Operand& packed, const Operand& tensor) {
+  if (can_transpose(tensor)) return add_transpose(steps, tensor, packed, true);
+  add_scatter(steps, Remap::interleaved(tensor, pitch_of(tensor)), {packed.address, packed.type},
+              false);
+}
+
+}  // namespace sailfin::impl::gpu

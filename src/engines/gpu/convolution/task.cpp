@@ -1,0 +1,104 @@
+#include "engines/gpu/convolution/task.hpp"
+
+#include <algorithm>
+
+namespace sailfin::impl::gpu {
+namespace {
+
+Operand operand_of(const Convolution& convolution, Convolution::Port port) {
+  const Tensor& tensor = convolution.tensor(port);
+  Operand operand{.address = {port}, .type = tensor.type, .alignment = tensor.alignment};
+  for (std::size_t i = 0; i < tensor.rank(); ++i) {
+    const std::size_t axis = tensor.rank() == 1 ? 1 : i < 2 ? i : sf::conv_rank - tensor.rank() + i;
+    operand.extents.at(axis) = tensor.extents[i];
+    operand.strides.at(axis) = tensor.extents[i] > 1 ? tensor.strides[i] : 0;
+  }
+  return operand;
+}
+
+}  // namespace
+
+Operand Operand::interleaved(DType type, const Five& extents, int64_t pitch) {
+  Operand operand{.type = type, .extents = extents};
+  operand.strides[1] = 1;
+  for (const std::size_t axis : {4, 3, 2, 0}) {
+    operand.strides.at(axis) = pitch;
+    pitch *= extents.at(axis);
+  }
+  return operand;
+}
+
+int64_t Operand::reach() const {
+  int64_t span = 1;
+  for (std::size_t i = 0; i < extents.size(); ++i) span += (extents[i] - 1) * std::abs(strides[i]);
+  return span;
+}
+
+int64_t Operand::granule(std::initializer_list<std::size_t> except) const {
+  int64_t multiples = (default_alignment | alignment) / size_of(type);
+  for (std::size_t axis = 0; axis < extents.size(); ++axis) {
+    if (extents[axis] > 1 && std::ranges::count(except, axis) == 0) multiples |= strides[axis];
+  }
+  return multiples & -multiples;
+}
+
+int64_t Operand::channel_lanes() const {
+  return strides[1] == 1 || extents[1] == 1 ? granule({1}) : 0;
+}
+
+std::optional<int64_t> Operand::flat_step() const {
+  std::optional<int64_t> step;
+  int64_t inner = 1;
+  for (const std::size_t axis : {4, 3, 2}) {
+    if (extents[axis] == 1) continue;
+    if (step && strides[axis] != *step * inner) return std::nullopt;
+    step = step.value_or(strides[axis]);
+    inner *= extents[axis];
+  }
+  return step.value_or(0);
+}
+
+Operand Operand::reversed() const {
+  Operand other = *this;
+  for (std::size_t axis = 2; axis < extents.size(); ++axis) {
+    other.address.offset += (extents[axis] - 1) * strides[axis] * size_of(type);
+    other.strides[axis] = -strides[axis];
+  }
+  return other;
+}
+
+ConvTask::ConvTask(const Convolution& convolution)
+    : direction{convolution.direction},
+      wide{operand_of(convolution, Convolution::wide_port)},
+      weights{operand_of(convolution, Convolution::weights_port)},
+      narrow{operand_of(convolution, Convolution::narrow_port)},
+      axes{convolution.volume_axes()},
+      spatial_rank{static_cast<int>(convolution.axes.size())},
+      groups{convolution.groups},
+      group_channels{convolution.group_channels()},
+      group_filters{convolution.group_filters()},
+      flipped{convolution.flipped},
+      accumulate{convolution.accumulates()},
+      small{has_small_offsets(convolution)} {
+  if (convolution.has_bias()) bias = operand_of(convolution, Convolution::bias_port);
+  for (const WindowAxis& axis : axes) {
+    constexpr int64_t limit = 1 << 28;
+    small = small && axis.stride < limit / axis.output && axis.span() < limit &&
+            axis.pad_before < limit;
+  }
+}
+
+Address Steps::allocate(int64_t bytes) {
+  constexpr int64_t alignment = 256;
+  const int64_t offset = round_up(recipe.workspace_bytes, alignment);
+  recipe.workspace_bytes = offset + bytes;
+  return {Address::workspace, offset};
+}
+
+Operand Steps::allocate(DType type, const Five& extents, int64_t pitch) {
+  Operand operand = Operand::interleaved(type, extents, pitch);
+  operand.address = allocate(extents[0] * operand.strides[0] * size_of(type));
+  return operand;
+}
+
+}  // namespace sailfin::impl::gpu

@@ -1,0 +1,96 @@
+// A convolution as the GPU's kernels see it, and the list of launches that runs it. Adapters turn
+// one task into another whose tensors suit a kernel.
+#pragma once
+
+#include <array>
+#include <optional>
+
+#include "engines/gpu/kernels/convolution/arguments.hpp"
+#include "engines/gpu/recipe.hpp"
+#include "ops/convolution.hpp"
+
+namespace sailfin::impl::gpu {
+
+using Five = std::array<int64_t, sf::conv_rank>;
+
+/// Axes are N, C, D, H, W, or filter, channel, D, H, W. Those that the tensor lacks have extent 1.
+struct Operand {
+  Address address{};
+  DType type = DType::f32;
+  Five extents{1, 1, 1, 1, 1};
+  Five strides{};
+  int64_t alignment = default_alignment;
+
+  /// Packed with channels innermost, each pixel padded to `pitch` of them.
+  static Operand interleaved(DType type, const Five& extents, int64_t pitch);
+
+  [[nodiscard]] int64_t plane() const { return extents[2] * extents[3] * extents[4]; }
+  [[nodiscard]] int64_t elements() const { return extents[0] * extents[1] * plane(); }
+  /// Elements from its lowest address to its highest.
+  [[nodiscard]] int64_t reach() const;
+
+  /// The largest power of two of elements, up to 16 bytes, that the address and the strides of
+  /// every axis but these are multiples of.
+  [[nodiscard]] int64_t granule(std::initializer_list<std::size_t> except) const;
+  /// How many adjacent channels can move together, or 0 if channels are not adjacent.
+  [[nodiscard]] int64_t channel_lanes() const;
+  /// The step from one spatial position to the next, if it is the same throughout.
+  [[nodiscard]] std::optional<int64_t> flat_step() const;
+
+  /// With the spatial axes reversed.
+  [[nodiscard]] Operand reversed() const;
+};
+
+struct ConvTask {
+  explicit ConvTask(const Convolution& convolution);
+
+  [[nodiscard]] bool is(ConvDirection which) const { return direction == which; }
+  [[nodiscard]] DType type() const { return wide.type; }
+  [[nodiscard]] int64_t batch() const { return wide.extents[0]; }
+  [[nodiscard]] int64_t taps() const { return axes[0].window * axes[1].window * axes[2].window; }
+  /// The weights as a cross-correlation reads them.
+  [[nodiscard]] Operand unflipped_weights() const { return flipped ? weights.reversed() : weights; }
+
+  // For fprop and dgrad.
+  [[nodiscard]] Operand& source() { return is(ConvDirection::fprop) ? wide : narrow; }
+  [[nodiscard]] Operand& result() { return is(ConvDirection::fprop) ? narrow : wide; }
+
+  ConvDirection direction;
+  Operand wide;
+  Operand weights;
+  Operand narrow;
+  std::optional<Operand> bias;  ///< Along the second axis.
+  std::array<WindowAxis, max_convolution_axes> axes;
+  int spatial_rank;
+  int64_t groups;  ///< The last may lack some of its channels and filters.
+  int64_t group_channels;
+  int64_t group_filters;
+  bool flipped;
+  bool accumulate;
+  bool small;  ///< Every offset into the original tensors has room to spare in 32 bits.
+};
+
+class Steps {
+ public:
+  explicit Steps(const GpuInfo& target) : gpu{target} {}
+
+  Address allocate(int64_t bytes);
+  /// A packed tensor in the workspace.
+  Operand allocate(DType type, const Five& extents, int64_t pitch);
+
+  template <class Arguments>
+  Launch& add(std::string_view file, std::string kernel, LaunchShape shape,
+              const Arguments& arguments, const Addresses& addresses) {
+    return recipe.launches.emplace_back(
+        Launch{file, std::move(kernel), shape, argument_bytes(arguments), addresses});
+  }
+
+  const GpuInfo& gpu;
+  Recipe recipe;
+};
+
+inline DType sum_type(DType type) { return widened_guarantees(type).accumulator; }
+
+inline std::string_view index_type(bool small) { return small ? "int" : "sf::i64"; }
+
+}  // namespace sailfin::impl::gpu

@@ -1,0 +1,139 @@
+// What the host passes to the portable convolution kernels. Tensors have the axes N, C, D, H, W.
+#pragma once
+
+#include "scalars.hpp"
+
+namespace sf {
+
+constexpr int conv_rank = 5;
+constexpr int conv_threads = 256;
+
+/// The order of sailfin::ConvDirection.
+enum class Direction { fprop, dgrad, wgrad };
+
+// ---- remap.cu ----
+
+constexpr int remap_max_digits = 8;
+
+/// An axis of the packed side, and what one step along it adds to each coordinate of the other.
+struct RemapDigit {
+  Divider extent;
+  i32 moves[conv_rank];
+};
+
+struct RemapArguments {
+  void* packed;
+  void* tensor;
+  const void* bias;                     ///< Along the tensor's second axis; may be null.
+  RemapDigit digits[remap_max_digits];  ///< The innermost first.
+  i64 origin[conv_rank];
+  i64 extents[conv_rank];
+  i64 strides[conv_rank];
+  i64 elements;  ///< Of one packed copy.
+  i64 bias_step;
+  i32 copies;
+  i32 team_bits;
+  bool accumulate;
+};
+
+// ---- transpose.cu ----
+
+constexpr int transpose_side = 64;
+
+struct TransposeArguments {
+  void* planar;
+  void* interleaved;  ///< Packed, with `pitch` elements for each pixel.
+  i64 image_step;     ///< Of the planar tensor, as is the next.
+  i64 channel_step;
+  i64 pixels;
+  i32 channels;
+  i32 pitch;
+  Divider channel_tiles;
+  Divider pixel_tiles;
+};
+
+// ---- fold.cu ----
+
+struct FoldArguments {
+  void* folded;
+  void* image;
+  i64 strides[conv_rank];  ///< Of the image, as are the next four.
+  i32 height;
+  i32 width;
+  i32 pad_top;
+  i32 pad_left;
+  Divider columns;  ///< Of the folded tensor, as are the next three.
+  Divider rows;
+  Divider slices;
+  i32 pixels;
+};
+
+// ---- general.cu and tiled.cu ----
+
+struct ConvAxis {
+  Divider wide;
+  Divider narrow;
+  Divider window;
+  Divider stride;
+  i64 dilation;
+  i64 pad;
+};
+
+struct ConvArguments {
+  void* wide;
+  void* weights;  ///< In wgrad, packed partial sums: [share][filter][tap][channel].
+  void* narrow;
+  void* bias;  ///< In bias_gradient, packed partial sums: [share][filter].
+  i64 wide_strides[conv_rank];
+  i64 weight_strides[conv_rank];
+  i64 narrow_strides[conv_rank];
+  i64 bias_step;
+  ConvAxis axes[3];
+  Divider group_channels;
+  Divider group_filters;
+  Divider inner_channels;  ///< The result's channels if they are innermost, or else 1.
+  Divider outer_channels;
+  i64 filters;
+  i64 results;       ///< Elements of the result; in tiled.cu, rows of one group's product.
+  i64 pixels;        ///< Of the narrow tensor, over the whole batch.
+  i64 share_pixels;  ///< Of those, how many one share of a sum takes.
+  i64 shares;
+  Divider row_tiles;  ///< tiled.cu, as are the next two.
+  Divider column_tiles;
+  Divider groups;
+  bool accumulate;
+};
+
+// ---- depthwise.cu ----
+
+constexpr int depthwise_threads = 128;
+
+/// Channels are adjacent. A single spatial axis runs down the rows.
+struct DepthwiseImage {
+  i64 image_step;
+  i32 row_step;
+  i32 column_step;
+  i32 rows;
+  i32 columns;
+};
+
+struct DepthwiseArguments {
+  void* wide;
+  void* weights;  ///< In wgrad, packed partial sums: [worker][tap][channel].
+  void* narrow;
+  const void* bias;
+  DepthwiseImage wide_image;
+  DepthwiseImage narrow_image;
+  i32 weight_steps[3];  ///< For a channel, a row and a column.
+  i32 bias_step;
+  i32 pad_top;
+  i32 pad_left;
+  Divider packs;  ///< Of channels.
+  Divider column_strips;
+  Divider row_strips;
+  i32 strip_rows;
+  i32 strips;   ///< Over the whole batch.
+  i32 workers;  ///< Threads for each pack.
+};
+
+}  // namespace sf

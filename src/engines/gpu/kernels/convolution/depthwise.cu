@@ -1,0 +1,308 @@
+// Depthwise convolution on channels-last tensors. A thread keeps one pack of channels' weights in
+// registers and walks down a strip of columns, so that it loads each row once.
+//
+// Step i covers the wide rows from i * row stride, counted from the top of the padding, and meets
+// the narrow rows i, i - 1 and so on.
+#include "convolution/arguments.hpp"
+#include "pack.cuh"
+
+namespace sf {
+
+/// Columns counts narrow ones. Rows are loaded Ahead steps before they are used.
+template <class Element, int Lanes, int WindowRows, int WindowColumns, int RowStride,
+          int ColumnStride, int Columns, int Ahead>
+struct DepthwiseShape {
+  using T = Element;
+  using Sums = Array<Wide<T>, Lanes>;
+  static constexpr int lanes = Lanes;
+  static constexpr int window_rows = WindowRows;
+  static constexpr int window_columns = WindowColumns;
+  static constexpr int row_stride = RowStride;
+  static constexpr int column_stride = ColumnStride;
+  static constexpr int columns = Columns;
+  static constexpr int ahead = Ahead;
+  static constexpr int open_rows = (WindowRows + RowStride - 1) / RowStride;
+  static constexpr int wide_columns = (Columns - 1) * ColumnStride + WindowColumns;
+  using Weights = Array<Array<Sums, WindowColumns>, WindowRows>;
+};
+
+template <class W, int Lanes>
+SF_DEVICE void add_product(Array<W, Lanes>& sums, const Array<W, Lanes>& a,
+                           const Array<W, Lanes>& b) {
+  SF_UNROLL
+  for (int i = 0; i < Lanes; ++i) sums[i] = multiply_add(a[i], b[i], sums[i]);
+}
+
+struct Strip {
+  SF_DEVICE Strip(const DepthwiseArguments& a, int number) : image{number} {
+    column = peel(image, a.column_strips);
+    first_row = peel(image, a.row_strips) * a.strip_rows;
+  }
+
+  int image;
+  int column;
+  int first_row;
+};
+
+/// Some adjacent columns of an image, with zeros outside it.
+template <class S, int Count>
+class Band {
+ public:
+  using T = typename S::T;
+  using Row = Array<Pack<T, S::lanes>, Count>;
+
+  SF_DEVICE Band(void* data, const DepthwiseImage& image, int number, int channel, int left)
+      : image_{image},
+        origin_{static_cast<T*>(data) + number * image.image_step + channel +
+                i64{left} * image.column_step},
+        left_{left} {}
+
+  SF_DEVICE Row load(int row, bool wanted) const {
+    wanted &= within(row, image_.rows);
+    const T* const start = origin_ + row * image_.row_step;
+    Row packs;
+    SF_UNROLL
+    for (int i = 0; i < Count; ++i) {
+      packs[i] = load_pack<S::lanes>(start + i * image_.column_step, wanted && has(i));
+    }
+    return packs;
+  }
+
+  template <class After>
+  SF_DEVICE void store(int row, const Array<typename S::Sums, Count>& sums) const {
+    T* const start = origin_ + row * image_.row_step;
+    SF_UNROLL
+    for (int i = 0; i < Count; ++i) {
+      if (has(i))
+        store_pack(start + i * image_.column_step, After::apply(narrow<T, S::lanes>(sums[i])));
+    }
+  }
+
+  static SF_DEVICE Array<typename S::Sums, Count> widened(const Row& row) {
+    Array<typename S::Sums, Count> values;
+    SF_UNROLL
+    for (int i = 0; i < Count; ++i) values[i] = widen(row[i]);
+    return values;
+  }
+
+ private:
+  SF_DEVICE bool has(int column) const { return within(left_ + column, image_.columns); }
+
+  const DepthwiseImage& image_;
+  T* origin_;
+  int left_;
+};
+
+/// Calls use(i, load(i, true)) for each step, with the loads running ahead.
+template <int Ahead, class Load, class Use>
+SF_DEVICE void for_each_step(int begin, int end, const Load& load, const Use& use) {
+  Array<decltype(load(0, true)), Ahead> queue;
+  SF_UNROLL
+  for (int i = 0; i < Ahead; ++i) queue[i] = load(begin + i, begin + i < end);
+  for (int step = begin; step < end; step += Ahead) {
+    SF_UNROLL
+    for (int i = 0; i < Ahead; ++i) {
+      const auto loaded = queue[i];
+      queue[i] = load(step + i + Ahead, step + i + Ahead < end);
+      if (Ahead == 1 || step + i < end) use(step + i, loaded);
+    }
+  }
+}
+
+template <class S>
+SF_DEVICE typename S::Sums load_channels(const void* data, int channel, int step, int offset = 0) {
+  typename S::Sums values;
+  SF_UNROLL
+  for (int i = 0; i < S::lanes; ++i) {
+    values[i] =
+        widen(read_only(static_cast<const typename S::T*>(data) + (channel + i) * step + offset));
+  }
+  return values;
+}
+
+template <class S>
+SF_DEVICE typename S::Weights load_weights(const DepthwiseArguments& a, int channel) {
+  typename S::Weights weights;
+  SF_UNROLL
+  for (int r = 0; r < S::window_rows; ++r) {
+    SF_UNROLL
+    for (int s = 0; s < S::window_columns; ++s) {
+      weights[r][s] = load_channels<S>(a.weights, channel, a.weight_steps[0],
+                                       r * a.weight_steps[1] + s * a.weight_steps[2]);
+    }
+  }
+  return weights;
+}
+
+template <class S>
+SF_DEVICE typename S::Sums load_bias(const DepthwiseArguments& a, int channel) {
+  return a.bias != nullptr ? load_channels<S>(a.bias, channel, a.bias_step) : typename S::Sums{};
+}
+
+/// The wide rows of one step.
+template <class S>
+SF_DEVICE auto load_wide_rows(const Band<S, S::wide_columns>& band, int first_row, bool wanted) {
+  Array<typename Band<S, S::wide_columns>::Row, least(S::row_stride, S::window_rows)> rows;
+  SF_UNROLL
+  for (int i = 0; i < least(S::row_stride, S::window_rows); ++i)
+    rows[i] = band.load(first_row + i, wanted);
+  return rows;
+}
+
+/// Also dgrad with a stride of 1, which is the same sum with the weights reversed.
+template <class S, class After>
+SF_KERNEL(depthwise_threads)
+void depthwise_fprop(const DepthwiseArguments a) {
+  int worker =
+      static_cast<int>(block_index()) * depthwise_threads + static_cast<int>(thread_index());
+  const int channel = peel(worker, a.packs) * S::lanes;
+  if (worker >= a.workers) return;
+  const auto weights = load_weights<S>(a, channel);
+  const auto bias = load_bias<S>(a, channel);
+
+  for (int number = worker; number < a.strips; number += a.workers) {
+    const Strip strip{a, number};
+    const int left = strip.column * S::columns;
+    const Band<S, S::wide_columns> x{a.wide, a.wide_image, strip.image, channel,
+                                     left * S::column_stride - a.pad_left};
+    const Band<S, S::columns> y{a.narrow, a.narrow_image, strip.image, channel, left};
+    const int end = least(strip.first_row + a.strip_rows, a.narrow_image.rows) + S::open_rows - 1;
+
+    Array<Array<typename S::Sums, S::columns>, S::open_rows> sums{};
+    const auto load = [&](int step, bool wanted) {
+      return load_wide_rows<S>(x, step * S::row_stride - a.pad_top, wanted);
+    };
+    for_each_step<S::ahead>(strip.first_row, end, load, [&](int step, const auto& rows) {
+      SF_UNROLL
+      for (int j = S::open_rows - 1; j >= 0; --j) {
+        SF_UNROLL
+        for (int q = 0; q < S::columns; ++q) sums[j][q] = j > 0 ? sums[most(j - 1, 0)][q] : bias;
+      }
+      SF_UNROLL
+      for (int r = 0; r < S::window_rows; ++r) {
+        const auto values = x.widened(rows[r % S::row_stride]);
+        SF_UNROLL
+        for (int s = 0; s < S::window_columns; ++s) {
+          SF_UNROLL
+          for (int q = 0; q < S::columns; ++q) {
+            add_product(sums[r / S::row_stride][q], values[q * S::column_stride + s],
+                        weights[r][s]);
+          }
+        }
+      }
+      const int finished = step - (S::open_rows - 1);
+      if (finished >= strip.first_row) y.template store<After>(finished, sums[S::open_rows - 1]);
+    });
+  }
+}
+
+/// With a stride: strips and steps tile the padded wide tensor, and no product is with a zero.
+template <class S, class After>
+SF_KERNEL(depthwise_threads)
+void depthwise_dgrad(const DepthwiseArguments a) {
+  constexpr int before = (S::window_columns - 1) / S::column_stride;
+  constexpr int written = S::columns * S::column_stride;
+  int worker =
+      static_cast<int>(block_index()) * depthwise_threads + static_cast<int>(thread_index());
+  const int channel = peel(worker, a.packs) * S::lanes;
+  if (worker >= a.workers) return;
+  const auto weights = load_weights<S>(a, channel);
+  const auto bias = load_bias<S>(a, channel);
+
+  for (int number = worker; number < a.strips; number += a.workers) {
+    const Strip strip{a, number};
+    const Band<S, written> dx{a.wide, a.wide_image, strip.image, channel,
+                              strip.column * written - a.pad_left};
+    const Band<S, before + S::columns> dy{a.narrow, a.narrow_image, strip.image, channel,
+                                          strip.column * S::columns - before};
+
+    Array<Array<typename S::Sums, before + S::columns>, S::open_rows> recent{};
+    const auto load = [&](int step, bool wanted) { return dy.load(step, wanted); };
+    const auto use = [&](int step, const auto& row) {
+      SF_UNROLL
+      for (int j = S::open_rows - 1; j > 0; --j) recent[j] = recent[j - 1];
+      recent[0] = dy.widened(row);
+      SF_UNROLL
+      for (int phase = 0; phase < S::row_stride; ++phase) {
+        const int wide_row = step * S::row_stride + phase - a.pad_top;
+        if (step < strip.first_row || !within(wide_row, a.wide_image.rows)) continue;
+        Array<typename S::Sums, written> sums;
+        SF_UNROLL
+        for (int w = 0; w < written; ++w) {
+          sums[w] = bias;
+          SF_UNROLL
+          for (int r = phase; r < S::window_rows; r += S::row_stride) {
+            SF_UNROLL
+            for (int s = w % S::column_stride; s < S::window_columns; s += S::column_stride) {
+              const int column = before + w / S::column_stride - s / S::column_stride;
+              add_product(sums[w], recent[r / S::row_stride][column], weights[r][s]);
+            }
+          }
+        }
+        dx.template store<After>(wide_row, sums);
+      }
+    };
+    for_each_step<S::ahead>(strip.first_row - (S::open_rows - 1), strip.first_row + a.strip_rows,
+                            load, use);
+  }
+}
+
+template <class S>
+SF_KERNEL(depthwise_threads)
+void depthwise_wgrad(const DepthwiseArguments a) {
+  int worker =
+      static_cast<int>(block_index()) * depthwise_threads + static_cast<int>(thread_index());
+  const int channel = peel(worker, a.packs) * S::lanes;
+  if (worker >= a.workers) return;
+  typename S::Weights sums{};
+
+  for (int number = worker; number < a.strips; number += a.workers) {
+    const Strip strip{a, number};
+    const int left = strip.column * S::columns;
+    const Band<S, S::wide_columns> x{a.wide, a.wide_image, strip.image, channel,
+                                     left * S::column_stride - a.pad_left};
+    const Band<S, S::columns> dy{a.narrow, a.narrow_image, strip.image, channel, left};
+    const int last = least(strip.first_row + a.strip_rows, a.narrow_image.rows) - 1;
+
+    struct Loaded {
+      decltype(load_wide_rows<S>(x, 0, true)) x;
+      typename Band<S, S::columns>::Row dy;
+    };
+    const auto load = [&](int step, bool wanted) {
+      return Loaded{load_wide_rows<S>(x, step * S::row_stride - a.pad_top, wanted),
+                    dy.load(step, step <= last)};
+    };
+    Array<Array<typename S::Sums, S::columns>, S::open_rows> recent{};
+    for_each_step<S::ahead>(strip.first_row, last + S::open_rows, load,
+                            [&](int, const Loaded& rows) {
+                              SF_UNROLL
+                              for (int j = S::open_rows - 1; j > 0; --j) recent[j] = recent[j - 1];
+                              recent[0] = dy.widened(rows.dy);
+                              SF_UNROLL
+                              for (int r = 0; r < S::window_rows; ++r) {
+                                const auto values = x.widened(rows.x[r % S::row_stride]);
+                                SF_UNROLL
+                                for (int q = 0; q < S::columns; ++q) {
+                                  SF_UNROLL
+                                  for (int s = 0; s < S::window_columns; ++s) {
+                                    add_product(sums[r][s], values[q * S::column_stride + s],
+                                                recent[r / S::row_stride][q]);
+                                  }
+                                }
+                              }
+                            });
+  }
+
+  using W = Wide<typename S::T>;
+  const i64 channels = a.packs.value * S::lanes;
+  W* to = static_cast<W*>(a.weights) + worker * channels * (S::window_rows * S::window_columns) +
+          channel;
+  SF_UNROLL
+  for (int r = 0; r < S::window_rows; ++r) {
+    SF_UNROLL
+    for (int s = 0; s < S::window_columns; ++s, to += channels)
+      store_pack(to, narrow<W, S::lanes>(sums[r][s]));
+  }
+}
+
+}  // namespace sf

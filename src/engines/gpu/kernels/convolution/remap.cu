@@ -1,0 +1,102 @@
+// Copies between a packed array and a tensor whose coordinates are linear in the array's. That
+// covers any strides, padded channels, and every form that weights take.
+#include "convolution/arguments.hpp"
+#include "pack.cuh"
+#include "team.cuh"
+
+namespace sf {
+
+/// A place in the tensor, which may lie outside it.
+template <class Index, int Digits>
+class Coordinates {
+ public:
+  SF_DEVICE Coordinates(const RemapArguments& a, Index element) : a_{a} {
+    SF_UNROLL
+    for (int axis = 0; axis < conv_rank; ++axis) at_[axis] = static_cast<Index>(a.origin[axis]);
+    SF_UNROLL
+    for (int i = 0; i < Digits; ++i)
+      move(i, i + 1 < Digits ? peel(element, a.digits[i].extent) : element);
+  }
+
+  SF_DEVICE void move(int digit, Index steps) {
+    SF_UNROLL
+    for (int axis = 0; axis < conv_rank; ++axis) at_[axis] += steps * a_.digits[digit].moves[axis];
+  }
+
+  SF_DEVICE bool inside() const {
+    bool all = true;
+    SF_UNROLL
+    for (int axis = 0; axis < conv_rank; ++axis) {
+      all &= within(at_[axis], static_cast<Index>(a_.extents[axis]));
+    }
+    return all;
+  }
+
+  SF_DEVICE Index offset() const {
+    Index sum = 0;
+    SF_UNROLL
+    for (int axis = 0; axis < conv_rank; ++axis)
+      sum += at_[axis] * static_cast<Index>(a_.strides[axis]);
+    return sum;
+  }
+
+  SF_DEVICE Index channel() const { return at_[1]; }
+
+ private:
+  const RemapArguments& a_;
+  Array<Index, conv_rank> at_;
+};
+
+/// Fills the array, with zeros for what lies outside the tensor.
+template <class T, int Lanes, class Index, int Digits>
+SF_KERNEL(conv_threads)
+void remap_gather(const RemapArguments a) {
+  const Index first = (static_cast<Index>(block_index()) * conv_threads + thread_index()) * Lanes;
+  if (first >= static_cast<Index>(a.elements)) return;
+  Coordinates<Index, Digits> at{a, first};
+  Pack<T, Lanes> pack;
+  SF_UNROLL
+  for (int lane = 0; lane < Lanes; ++lane, at.move(0, 1)) {
+    pack[lane] = at.inside() ? read_only(static_cast<const T*>(a.tensor) + at.offset()) : T{};
+  }
+  store_pack(static_cast<T*>(a.packed) + first, pack);
+}
+
+/// Adds up the array's copies in a fixed order, and writes the tensor. A team shares the copies.
+template <class Packed, class T, int Lanes, class Index, int Digits>
+SF_KERNEL(conv_threads)
+void remap_scatter(const RemapArguments a) {
+  const int packs = conv_threads >> a.team_bits;
+  const int member = static_cast<int>(thread_index()) / packs;
+  const Index first =
+      (static_cast<Index>(block_index()) * packs + (thread_index() & (packs - 1))) * Lanes;
+  Coordinates<Index, Digits> at{a, first};
+  Coordinates<Index, Digits> probe = at;
+  bool wanted = false;
+  SF_UNROLL
+  for (int lane = 0; lane < Lanes; ++lane, probe.move(0, 1)) wanted |= probe.inside();
+  wanted &= first < static_cast<Index>(a.elements);
+
+  Array<Wide<T>, Lanes> sums{};
+  if (wanted) {
+    SF_UNROLL_BY(4)
+    for (int copy = member; copy < a.copies; copy += 1 << a.team_bits) {
+      const Packed* const from = static_cast<const Packed*>(a.packed) + copy * a.elements + first;
+      sums = AddLanes{}.merge(sums, widen(load_pack<Lanes>(from)));
+    }
+  }
+  sums = merge_team(AddLanes{}, sums, member, a.team_bits, packs);
+  if (!wanted || member != 0) return;
+
+  SF_UNROLL
+  for (int lane = 0; lane < Lanes; ++lane, at.move(0, 1)) {
+    if (!at.inside()) continue;
+    T* const to = static_cast<T*>(a.tensor) + at.offset();
+    Wide<T> sum = sums[lane];
+    if (a.bias != nullptr) sum += widen(static_cast<const T*>(a.bias)[at.channel() * a.bias_step]);
+    if (a.accumulate) sum += widen(*to);
+    *to = narrow<T, 1>({sum})[0];
+  }
+}
+
+}  // namespace sf

@@ -1,0 +1,30 @@
+// The portable convolution kernels, run on the CPU.
+#include <gtest/gtest.h>
+
+#include "emulation/emulated_gpu.hpp"
+#include "engines/gpu/convolution_suite.hpp"
+#include "support/gpu_handles.hpp"
+
+namespace sailfin::testing {
+namespace {
+
+class EmulatedConvolution : public ::testing::TestWithParam<int> {
+ protected:
+  static void check(const char* kernel, const ConvolutionKnobs& knobs, int count) {
+    impl::GpuInfo info = h100_info();
+    // Small problems then fill the device, as large ones do a real one.
+    if (GetParam() == 64) info.multiprocessors = 1;
+    const auto gpu = std::make_shared<EmulatedGpu>(GetParam(), info);
+    ConvolutionSuite{kernel, knobs, count, gpu->info(), static_cast<std::uint64_t>(GetParam())}
+        .check(handle_for(gpu), *gpu);
+  }
+};
+
+TEST_P(EmulatedConvolution, General) { check("conv_general", {}, 12); }
+TEST_P(EmulatedConvolution, Depthwise) { check("conv_depthwise", depthwise_knobs(), 5); }
+
+INSTANTIATE_TEST_SUITE_P(Lanes, EmulatedConvolution, ::testing::Values(32, 64),
+                         ::testing::PrintToStringParamName());
+
+}  // namespace
+}  // namespace sailfin::testing

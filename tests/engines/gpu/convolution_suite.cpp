@@ -1,0 +1,92 @@
+#include "engines/gpu/convolution_suite.hpp"
+
+#include <gtest/gtest.h>
+
+#include "emulation/recording_gpu.hpp"
+#include "support/gpu_handles.hpp"
+
+namespace sailfin::testing {
+
+ConvolutionSuite::ConvolutionSuite(std::string kernel, const ConvolutionKnobs& knobs, int count,
+                                   const impl::GpuInfo& gpu, std::uint64_t seed)
+    : options_{.kernel = std::move(kernel)}, gpu_{gpu} {
+  const Handle recorder = handle_for(std::make_shared<RecordingGpu>(gpu));
+  Random random{seed};
+  for (const auto direction : {ConvDirection::fprop, ConvDirection::dgrad, ConvDirection::wgrad}) {
+    int taken = 0;
+    for (int tries = 0; taken < count && tries < 100 * count; ++tries) {
+      const ConvolutionCase problem = random_convolution_case(random, direction, knobs);
+      try {
+        if (plan_convolution(recorder, problem, options_).kernels().empty()) continue;
+      } catch (const Error& error) {
+        if (error.status() != Status::not_supported) throw;
+        continue;
+      }
+      cases_.push_back(problem);
+      ++taken;
+    }
+    EXPECT_EQ(taken, count) << options_.kernel << " refuses nearly everything";
+  }
+}
+
+std::vector<impl::KernelRequest> ConvolutionSuite::kernels() const {
+  const auto recorder = std::make_shared<RecordingGpu>(gpu_);
+  for (const ConvolutionCase& problem : cases_)
+    plan_convolution(handle_for(recorder), problem, options_);
+  return recorder->requests();
+}
+
+void ConvolutionSuite::check(const Handle& handle, impl::Gpu& gpu) const {
+  gpu.load(kernels());
+  for (ConvolutionCase problem : cases_) {
+    expect_matches_reference(handle, problem, options_);
+    problem.exact = false;
+    expect_identical(convolution_results(handle, problem, options_),
+                     convolution_results(handle, problem, options_));
+  }
+}
+
+ConvolutionKnobs depthwise_knobs() {
+  return {.types = {DType::bf16, DType::f16, DType::f32},
+          .axes = {1, 2, 2, 2},
+          .groups = {8, 10, 24, 72},
+          .group_channels = {1},
+          .group_filters = {1},
+          .windows = {1, 2, 3, 3, 3, 5, 7},
+          .strides = {1, 1, 2},
+          .dilations = {1},
+          .positions = 500};
+}
+
+ConvolutionKnobs stem_knobs() {
+  return {.types = {DType::bf16, DType::f16},
+          .groups = {1},
+          .group_channels = {1, 3, 3, 4, 7},
+          .group_filters = {5, 32, 64},
+          .windows = {1, 3, 4, 7},
+          .strides = {1, 2, 2, 3, 4},
+          .dilations = {1},
+          .positions = 900};
+}
+
+ConvolutionKnobs dense_knobs() {
+  return {.types = {DType::bf16, DType::f16},
+          .layouts = {Layout::channels_last, Layout::channels_last, Layout::channels_first,
+                      Layout::mixed},
+          .groups = {1},
+          .group_channels = {8, 13, 32, 48, 64, 96, 136, 192, 256, 320},
+          .group_filters = {8, 13, 32, 48, 64, 96, 136, 192, 256, 320},
+          .windows = {1, 2, 3, 3, 3},
+          .strides = {1, 1, 1, 2, 3},
+          .positions = 500};
+}
+
+ConvolutionKnobs grouped_knobs() {
+  ConvolutionKnobs knobs = dense_knobs();
+  knobs.groups = {2, 3, 9, 20};
+  knobs.group_channels = knobs.group_filters = {1, 2, 3, 4, 16, 24, 72};
+  knobs.positions = 200;
+  return knobs;
+}
+
+}  // namespace sailfin::testing
