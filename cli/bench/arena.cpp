@@ -64,6 +64,7 @@ std::vector<Buffers> Arena::buffers(const Rotation& rotation, DType type,
   }
   fill(type);
   std::vector<Buffers> sets;
+  sets.reserve(rotation.sets);
   for (std::size_t set = 0; set < rotation.sets; ++set) {
     sets.push_back({addresses(inputs_.data(), rotation.input_offsets, set),
                     addresses(outputs_.data(), rotation.output_offsets, set),

@@ -123,7 +123,13 @@ Job::Job(const BenchOptions& options)
                       : shrink                   ? cpu_batch_divisor
                                                  : 1;
   for (Layer& layer : select_layers(options)) {
-    layer.x[0] = std::max<std::int64_t>(layer.x[0] / divisor, 1);
+    const std::int64_t batch = std::max<std::int64_t>(layer.x[0] / divisor, 1);
+    if (Dims noise = layer.dims("noise_shape");
+        noise.size() == layer.x.size() && noise[0] == layer.x[0]) {
+      noise[0] = batch;
+      layer.fields["noise_shape"] = noise;
+    }
+    layer.x[0] = batch;
     try {
       layer.operation->load({layer, DType::f32, Layout::channels_first}, Pass::forward);
     } catch (const std::runtime_error& error) {

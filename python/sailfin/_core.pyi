@@ -97,6 +97,15 @@ def dropout(
     save: str | None = None,
     y: _Layout | None = None,
 ) -> list[Tensor]: ...
+def convolve(
+    graph: Graph,
+    direction: str,
+    geometry: Sequence[object],
+    result: _Layout,
+    a: Tensor,
+    b: Tensor,
+    bias: Tensor | None = None,
+) -> list[Tensor]: ...
 def save_dropout_state(seed: int, offset: int, /) -> bytes: ...
 def restore_dropout_state(saved: bytes, /) -> tuple[int, int]: ...
 

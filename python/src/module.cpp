@@ -10,6 +10,7 @@ NB_MODULE(_core, core) {
   bind_pooling(core);
   bind_indexed(core);
   bind_dropout(core);
+  bind_convolution(core);
   bind_arrays(core);
   bind_torch_launch(core);
   bind_torch_plan_cache(core);

@@ -18,7 +18,6 @@ namespace sailfin::impl {
 struct Allowances {
   bool tf32 = false;
   bool nondeterminism = false;
-  bool autotune = false;
   int64_t workspace_bytes = std::numeric_limits<int64_t>::max();
   std::string_view kernel_prefix{};  ///< For a family that offers only the best of many.
 };

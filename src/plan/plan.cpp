@@ -72,7 +72,7 @@ void Plan::run(std::span<const sailfin_binding> bindings, void* workspace,
     }
   }
 
-  std::array<void*, tensors_on_stack> stack;  // NOLINT(*-member-init): the resource hands it out
+  std::array<void*, tensors_on_stack> stack;
   std::pmr::monotonic_buffer_resource arena{static_cast<void*>(stack.data()), sizeof stack};
   std::pmr::vector<void*> addresses(graph_->edges().size(), nullptr, &arena);
   bindings_.resolve(bindings, workspace, addresses);

@@ -15,10 +15,9 @@ struct PlanOptions {
   bool dry_run = false;
   bool allow_tf32 = false;
   bool allow_nondeterminism = false;
-  bool autotune = false;
 
   [[nodiscard]] Allowances allowances() const {
-    return {allow_tf32, allow_nondeterminism, autotune, workspace_limit, kernel_prefix};
+    return {allow_tf32, allow_nondeterminism, workspace_limit, kernel_prefix};
   }
 };
 

@@ -1,5 +1,5 @@
-// How Hopper's copy engine sees a tensor of 16-bit elements. It copies lines of 128 bytes to shared
-// memory, swizzled, and reads zeros outside the tensor.
+// How Hopper's copy engine sees a tensor of 16-bit elements. It copies lines of 128 or 64 bytes to
+// shared memory, swizzled, and reads zeros outside the tensor.
 #pragma once
 
 #include <array>

@@ -23,7 +23,7 @@ INFOS = {
     and name != info.name
     and not info.variant_test_name
 }
-POOLS = [name for name in INFOS if "dropout" not in name]
+POOLS = [name for name in INFOS if "pool" in name]
 DROPOUTS = [name for name in INFOS if "dropout" in name]
 
 
@@ -69,6 +69,20 @@ def test_pooling_values_and_gradients(device, ours, name):
         count += 1
     assert sailfin.stats()["runs"] - before["runs"] >= count > 0
     assert sailfin.stats()["fallbacks"] == before["fallbacks"]
+
+
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+@pytest.mark.parametrize("name", [name for name in INFOS if "conv" in name])
+def test_convolution_values_and_gradients(cuda, name):
+    before = sailfin.stats()["runs"]
+    for sample in INFOS[name].sample_inputs(cuda, torch.float64, requires_grad=True):
+        tensors = [each for each in (sample.input, *sample.args) if isinstance(each, torch.Tensor)]
+        outcomes = []
+        for module in (sf, F):
+            y = getattr(module, name)(sample.input, *sample.args, **sample.kwargs)
+            outcomes.append((y, torch.autograd.grad(y.square().sum(), tensors)))
+        torch.testing.assert_close(*outcomes)
+    assert sailfin.stats()["runs"] > before
 
 
 @pytest.mark.filterwarnings("ignore:dropout.d")

@@ -1,6 +1,6 @@
 """sailfin under PyTorch."""
 
-from sailfin.torch import functional
+from sailfin.torch import functional, grad
 from sailfin.torch._overrides import disable, enable
 
-__all__ = ["disable", "enable", "functional"]
+__all__ = ["disable", "enable", "functional", "grad"]

@@ -1,4 +1,4 @@
-"""Pooling and dropout with the names, signatures, results and errors of torch.nn.functional."""
+"""Functions with the names, signatures, results and errors of torch.nn.functional."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from sailfin.torch._convolution import CONV, CONV_TRANSPOSE, convolve_with_autocast
 from sailfin.torch._dispatch import dispatch
 from sailfin.torch._dropout import CHANNEL_DROPOUT, DROPOUT
 from sailfin.torch._indexed import FRACTIONAL, UNPOOL
@@ -28,6 +29,12 @@ __all__ = [
     "avg_pool1d",
     "avg_pool2d",
     "avg_pool3d",
+    "conv1d",
+    "conv2d",
+    "conv3d",
+    "conv_transpose1d",
+    "conv_transpose2d",
+    "conv_transpose3d",
     "dropout",
     "dropout1d",
     "dropout2d",
@@ -306,6 +313,90 @@ def dropout3d(
 ) -> Tensor:
     """As torch.nn.functional.dropout3d."""
     return dispatch(CHANNEL_DROPOUT[3], input, p, training, inplace)
+
+
+def conv1d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: _Size = 1,
+    padding: _Size | str = 0,
+    dilation: _Size = 1,
+    groups: int = 1,
+) -> Tensor:
+    """As torch.nn.functional.conv1d."""
+    return convolve_with_autocast(CONV[1], input, weight, bias, stride, padding, dilation, groups)
+
+
+def conv2d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: _Size = 1,
+    padding: _Size | str = 0,
+    dilation: _Size = 1,
+    groups: int = 1,
+) -> Tensor:
+    """As torch.nn.functional.conv2d."""
+    return convolve_with_autocast(CONV[2], input, weight, bias, stride, padding, dilation, groups)
+
+
+def conv3d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: _Size = 1,
+    padding: _Size | str = 0,
+    dilation: _Size = 1,
+    groups: int = 1,
+) -> Tensor:
+    """As torch.nn.functional.conv3d."""
+    return convolve_with_autocast(CONV[3], input, weight, bias, stride, padding, dilation, groups)
+
+
+def conv_transpose1d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: _Size = 1,
+    padding: _Size = 0,
+    output_padding: _Size = 0,
+    groups: int = 1,
+    dilation: _Size = 1,
+) -> Tensor:
+    """As torch.nn.functional.conv_transpose1d."""
+    settings = stride, padding, output_padding, groups, dilation
+    return convolve_with_autocast(CONV_TRANSPOSE[1], input, weight, bias, *settings)
+
+
+def conv_transpose2d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: _Size = 1,
+    padding: _Size = 0,
+    output_padding: _Size = 0,
+    groups: int = 1,
+    dilation: _Size = 1,
+) -> Tensor:
+    """As torch.nn.functional.conv_transpose2d."""
+    settings = stride, padding, output_padding, groups, dilation
+    return convolve_with_autocast(CONV_TRANSPOSE[2], input, weight, bias, *settings)
+
+
+def conv_transpose3d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: _Size = 1,
+    padding: _Size = 0,
+    output_padding: _Size = 0,
+    groups: int = 1,
+    dilation: _Size = 1,
+) -> Tensor:
+    """As torch.nn.functional.conv_transpose3d."""
+    settings = stride, padding, output_padding, groups, dilation
+    return convolve_with_autocast(CONV_TRANSPOSE[3], input, weight, bias, *settings)
 
 
 def _is_autocasting() -> bool:

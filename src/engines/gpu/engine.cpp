@@ -52,17 +52,14 @@ constexpr auto families = std::to_array<Family>({
     {"conv_stem", SAILFIN_CONVOLUTION_FPROP, convolve<add_stem>},
     {"conv_depthwise", SAILFIN_CONVOLUTION_FPROP, convolve<add_depthwise>},
     {"conv_hopper", SAILFIN_CONVOLUTION_FPROP, convolve<add_hopper>},
-    {"conv_tiled", SAILFIN_CONVOLUTION_FPROP, convolve<add_tiled>},
     {"conv_general", SAILFIN_CONVOLUTION_FPROP, convolve<add_general>},
     {"conv_stem", SAILFIN_CONVOLUTION_DGRAD, convolve<add_stem>},
     {"conv_depthwise", SAILFIN_CONVOLUTION_DGRAD, convolve<add_depthwise>},
     {"conv_hopper", SAILFIN_CONVOLUTION_DGRAD, convolve<add_hopper>},
-    {"conv_tiled", SAILFIN_CONVOLUTION_DGRAD, convolve<add_tiled>},
     {"conv_general", SAILFIN_CONVOLUTION_DGRAD, convolve<add_general>},
     {"conv_stem", SAILFIN_CONVOLUTION_WGRAD, convolve<add_stem>},
     {"conv_depthwise", SAILFIN_CONVOLUTION_WGRAD, convolve<add_depthwise>},
     {"conv_hopper", SAILFIN_CONVOLUTION_WGRAD, convolve<add_hopper>},
-    {"conv_tiled", SAILFIN_CONVOLUTION_WGRAD, convolve<add_tiled>},
     {"conv_general", SAILFIN_CONVOLUTION_WGRAD, convolve<add_general>},
 });
 

@@ -20,7 +20,6 @@ void* resolve(Address address, const RunArguments& run) {
 }
 
 void launch(Gpu& gpu, GpuKernel kernel, const Launch& launch, const RunArguments& run) {
-  // NOLINTNEXTLINE(*-member-init): only the part that is copied in is used.
   alignas(tensor_map_alignment) std::array<std::byte, max_argument_bytes> arguments;
   std::memcpy(arguments.data(), launch.arguments.data(), launch.arguments.size());
   for (std::size_t i = 0; i < launch.addresses.size(); ++i) {

@@ -135,8 +135,9 @@ void CudaGpu::encode_tensor_map(const TensorMapSpec& spec, void* tensor, void* m
   const auto encode = [&](const auto& call, auto... shape) {
     driver_.must(Status::execution_failed, call, map, MapType::any_16_bits, spec.rank, tensor,
                  spec.extents.data(), spec.stride_bytes.data(), shape..., spec.steps.data(),
-                 MapInterleave::none, MapSwizzle::of_128_bytes, MapPromotion::to_128_bytes,
-                 MapFill::zeros);
+                 MapInterleave::none,
+                 spec.box[0] == 64 ? MapSwizzle::of_128_bytes : MapSwizzle::of_64_bytes,
+                 MapPromotion::to_128_bytes, MapFill::zeros);
   };
   if (spec.pixels == 0) return encode(driver_.encode_boxes, spec.box.data());
   encode(driver_.encode_pixels, spec.lower_corner.data(), spec.upper_corner.data(), spec.box[0],

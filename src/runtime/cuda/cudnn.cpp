@@ -22,7 +22,7 @@ SharedLibrary open_cudnn() {
        "cuDNN 9 is missing ({}); `pip install nvidia-cudnn-cu13` (or -cu12) provides it", reason);
 }
 
-/// A failure is remembered too, since every autotuned plan asks.
+/// A failure is remembered too, since searching is slow.
 struct Loaded {
   std::optional<Cudnn> api;
   std::string absence;

@@ -44,7 +44,7 @@ enum class CaptureStatus : unsigned { none = 0 };
 
 enum class MapType : unsigned { any_16_bits = 1 };
 enum class MapInterleave : unsigned { none = 0 };
-enum class MapSwizzle : unsigned { of_128_bytes = 3 };
+enum class MapSwizzle : unsigned { of_64_bytes = 2, of_128_bytes = 3 };
 enum class MapPromotion : unsigned { to_128_bytes = 2 };
 enum class MapFill : unsigned { zeros = 0 };
 

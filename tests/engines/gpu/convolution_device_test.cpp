@@ -40,5 +40,22 @@ TEST_F(GpuHopperConvolution, EveryHeightOfTile) {
   }
 }
 
+TEST_F(GpuHopperConvolution, DiagonalGroups) {
+  for (const std::int64_t width : {4, 16}) {
+    ConvolutionKnobs knobs = grouped_knobs();
+    knobs.groups = {16, 21};
+    knobs.group_channels = knobs.group_filters = {width};
+    check("conv_hopper", knobs, 4);
+  }
+}
+
+TEST_F(GpuHopperConvolution, BlocksTakeSeveralTiles) {
+  ConvolutionKnobs knobs = dense_knobs();
+  knobs.batches = {5};
+  knobs.group_channels = knobs.group_filters = {16, 72};
+  knobs.positions = 40000;
+  check("conv_hopper", knobs, 3);
+}
+
 }  // namespace
 }  // namespace sailfin::testing

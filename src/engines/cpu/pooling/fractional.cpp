@@ -169,7 +169,7 @@ class Kernel {
   void for_each_line(const Job& job, const Box& outputs, const Visit& visit) const {
     const int64_t plane_index = (job.n * pooling_->wide().extents[1] + job.c) * steps_.back();
     const Range columns = outputs[2 + last_];
-    Line line;  // NOLINT(*-member-init): filled as far as it is used
+    Line line;
     for (int64_t begin = columns.begin; begin < columns.end; begin += line_length) {
       line.outputs = {begin, std::min(begin + line_length, columns.end)};
       for (int64_t j = 0; j < round_up(length(line.outputs), batch); ++j) {
@@ -198,11 +198,11 @@ class Kernel {
     best.fill(-std::numeric_limits<Wide<T>>::infinity());
     for (std::int32_t t = 0; t < std::ssize(taps_); ++t) {
       const int64_t offset = taps_[t].offset;
-      std::array<Wide<T>, batch> values;  // NOLINT(*-member-init)
+      std::array<Wide<T>, batch> values;
 #pragma GCC unroll 8
       for (std::size_t j = 0; j < batch; ++j) values[j] = static_cast<Wide<T>>(corners[j][offset]);
       for (std::size_t j = 0; j < batch; ++j) {
-        const std::int32_t wins = -((values[j] > best[j]) | std::isnan(values[j]));
+        const std::int32_t wins = -(int{values[j] > best[j]} | int{std::isnan(values[j])});
         winner[j] ^= (winner[j] ^ t) & wins;
         // After a NaN only another NaN can win.
         const Wide<T> rival =
@@ -221,7 +221,7 @@ class Kernel {
     const auto pool = [&](const Line& line, const Point& row, const Point& corner, int64_t index) {
       const int64_t count = length(line.outputs);
       const T* from = input.row(corner);
-      std::array<std::int32_t, line_length> winners;  // NOLINT(*-member-init)
+      std::array<std::int32_t, line_length> winners;
       for (int64_t j = 0; j < count; j += batch) {
         search(from, &line.starts[j], input.step, &winners[j]);
       }
@@ -284,7 +284,7 @@ class Kernel {
   void backward(const Job& job, const Box& inputs) const {
     const Range columns = inputs[2 + last_];
     const auto upstream = plane<const T>(job, dy);
-    std::array<Wide<T>, tile_elements> sums;  // NOLINT(*-member-init)
+    std::array<Wide<T>, tile_elements> sums;
     const auto sums_of = [&](const Point& row) {
       int64_t slot = 0;
       for (std::size_t i = 0; i < last_; ++i) {
@@ -297,7 +297,7 @@ class Kernel {
     std::fill_n(sums.begin(), size, 0);
 
     const auto add = [&](const Line& line, const Point& row, const Point& corner, int64_t index) {
-      std::array<Wide<T>, line_length> values;  // NOLINT(*-member-init)
+      std::array<Wide<T>, line_length> values;
       const T* from = upstream.row(row) + line.outputs.begin * upstream.step;
       for (int64_t j = 0; j < length(line.outputs); ++j) {
         values[j] = static_cast<Wide<T>>(from[j * upstream.step]);

@@ -173,7 +173,6 @@ class AverageBackward : public Stream<W, Pooling::dy, Pooling::dx> {
   static constexpr bool is_backward = true;
   using Pass<W>::d;
 
-  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): the shares are scratch.
   explicit AverageBackward(const Tile& given) : Stream<W, Pooling::dy, Pooling::dx>{given} {}
 
   Row<const W> read(const Place& place, int64_t rows_end) {
@@ -266,7 +265,6 @@ class NormBackward : public Unscaled<W, Pooling::dy, Pooling::dx> {
   static constexpr bool is_backward = true;
   using Pass<W>::d;
 
-  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): the ratios are scratch.
   explicit NormBackward(const Tile& given)
       : Unscaled<W, Pooling::dy, Pooling::dx>{given},
         x_{given, Pooling::x},

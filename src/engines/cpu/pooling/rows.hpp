@@ -43,7 +43,6 @@ struct Row {
 template <class W>
 class Rows {
  public:
-  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): the buffer is scratch.
   Rows(const Tile& tile, Pooling::Port port)
       : view_{tile.volume.views[port]},
         bytes_{size_of(view_.type)},

@@ -170,16 +170,26 @@ class Scatter {
     const T* const dy = at<const T>(Pooling::dy, lanes.begin);
     const Index* const indices = at<const Index>(Pooling::indices, lanes.begin);
     const int64_t plane = box_[image_axis].begin * volume_.lanes + lanes.begin;
-    int64_t cleared = 0;
+    // Rows are cleared only just ahead of their first use, which keeps them in the cache.
+    const auto clear_rows = [&](Range slices, Range rows) {
+      for (int64_t slice = slices.begin; slice < slices.end && length(rows) > 0; ++slice) {
+        const auto position = [&](int64_t row) {
+          return std::clamp<int64_t>(slice * shape_.steps[0] + row * shape_.steps[1] - begin_, 0,
+                                     positions_);
+        };
+        clear(sums, length(lanes), {position(rows.begin), position(rows.end)});
+      }
+    };
+    Range fresh{0, box_[slice_axis].begin};
     for (int64_t slice = outputs_[0].begin; slice < outputs_[0].end; ++slice) {
+      fresh = {fresh.end,
+               std::clamp(deep.start(slice) + deep.span(), fresh.end, box_[slice_axis].end)};
+      int64_t cleared = 0;
       for (int64_t row = outputs_[1].begin; row < outputs_[1].end; ++row) {
         const int64_t corner =
             deep.start(slice) * shape_.steps[0] + down.start(row) * shape_.steps[1];
-        // Clearing only just ahead keeps the sums in the cache.
-        const int64_t reached = std::clamp(
-            corner + (deep.span() - 1) * shape_.steps[0] + down.span() * shape_.steps[1] - begin_,
-            cleared, positions_);
-        clear(sums, length(lanes), {std::exchange(cleared, reached), reached});
+        const int64_t reached = std::clamp(down.start(row) + down.span(), cleared, down.input);
+        clear_rows(fresh, {std::exchange(cleared, reached), reached});
         for (int64_t pixel = outputs_[2].begin; pixel < outputs_[2].end; pixel += pixels_each) {
           const int64_t origin = Decoder::from_origin ? corner + across.start(pixel)
                                                       : -plane * volume_.plane_index_step;
@@ -188,8 +198,9 @@ class Scatter {
                    (origin - begin_) * shape_.pixel_step, sums);
         }
       }
+      clear_rows(fresh, {cleared, down.input});
     }
-    clear(sums, length(lanes), {cleared, positions_});
+    clear_rows({fresh.end, box_[slice_axis].end}, {0, down.input});
   }
 
   void add_line(const Line& line, const T* dy, const Index* indices, int64_t origin,
@@ -235,7 +246,9 @@ Tiling tile(Shape& shape, const Threads& threads) {
   // A box that is thinner than a few windows would visit most outputs several times.
   std::size_t outermost = 0;
   while (outermost + 1 < volume_rank && volume.axes[outermost].input == 1) ++outermost;
-  const int64_t thick = std::min(3 * volume.axes[outermost].span() * shape.steps[outermost], plane);
+  const WindowAxis& outer = volume.axes[outermost];
+  const int64_t windows = outer.adaptive || outer.span() > outer.stride ? 3 : 1;
+  const int64_t thick = std::min(windows * outer.span() * shape.steps[outermost], plane);
   if (elements < lanes * thick) {
     lanes = std::min(lanes, round_up(ceil_div(elements, thick), cache_line_lanes));
   }
@@ -246,8 +259,9 @@ Tiling tile(Shape& shape, const Threads& threads) {
             {lane_axis, volume.lanes, lanes,
              volume.interleaved ? lanes : std::max<int64_t>(elements / plane, 1)}};
   for (std::size_t i = 0; i < volume_rank; ++i) {
-    cuts.push_back(
-        {slice_axis + i, volume.axes[i].input, 1, std::max<int64_t>(room / shape.steps[i], 1)});
+    const int64_t longest = std::max<int64_t>(room / shape.steps[i], 1);
+    const int64_t stride = volume.axes[i].stride;
+    cuts.push_back({slice_axis + i, volume.axes[i].input, stride <= longest ? stride : 1, longest});
   }
   return {cuts, std::numeric_limits<int64_t>::max()};
 }

@@ -23,7 +23,6 @@ class Sweep {
  public:
   static constexpr int64_t state_bytes = parts * lanes<W> * sizeof(W);
 
-  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): the arrays are scratch.
   Sweep(const Tile& tile, const SweepShape& shape)
       : tile_{tile}, shape_{shape}, pixels_{length(tile.box[pixel_axis])}, pass_{tile} {}
 

@@ -1,6 +1,6 @@
 // Launches for kernels/convolution/depthwise.cu.
 #include <algorithm>
-#include <cstdlib>
+#include <limits>
 
 #include "engines/gpu/convolution/families.hpp"
 #include "engines/gpu/convolution/remap.hpp"
@@ -19,23 +19,18 @@ struct Shape {
 };
 
 Shape shape_for(const ConvTask& task, const WindowAxis& across) {
-  const bool few_taps = task.taps() <= 9;
-  const int64_t lanes = few_taps && size_of(task.type()) == 2 ? 4 : 2;
-  if (const char* knob = std::getenv("SF_DW")) {
-    Shape s{};
-    std::sscanf(knob, "%ld,%ld,%ld", &s.lanes, &s.columns, &s.ahead);
-    if (across.input == 1) s.ahead *= s.columns, s.columns = 1;
-    return s;
-  }
-  if (task.spatial_rank == 1) return {lanes, 1, 8};
-  return {lanes, across.stride > 1 ? 2 : 4, task.taps() <= 25 ? 2 : 1};
+  if (task.spatial_rank == 1) return {2, 1, 8};
+  if (across.stride > 1) return {2, 2, task.taps() <= 9 ? 4 : 1};
+  return {
+      2, 4,
+      task.taps() <= 25 || (size_of(task.type()) == 2 && !task.is(ConvDirection::wgrad)) ? 2 : 1};
 }
 
 int64_t resident_threads_for(const GpuInfo& gpu, const ConvTask& task, const Shape& shape,
                              const WindowAxis& down, const WindowAxis& across) {
   const int64_t loaded = (shape.columns * across.stride + across.window) * shape.lanes;
   const int64_t registers =
-      24 + (task.taps() + ceil_div(down.window, down.stride) * shape.columns) * shape.lanes +
+      56 + (task.taps() + ceil_div(down.window, down.stride) * shape.columns) * shape.lanes +
       loaded * (4 + shape.ahead * down.stride * size_of(task.type())) / 4;
   const int64_t blocks = std::clamp<int64_t>(65536 / sf::depthwise_threads / registers, 2, 8);
   return gpu.multiprocessors * blocks * sf::depthwise_threads;
@@ -109,8 +104,7 @@ Refusal add_depthwise(Steps& steps, ConvTask task, std::string_view /*variant*/)
   const bool is_dgrad = task.is(ConvDirection::dgrad);
   const bool is_wgrad = task.is(ConvDirection::wgrad);
 
-  Shape shape = shape_for(task, across);
-  while (task.groups % shape.lanes != 0) shape.lanes /= 2;
+  const Shape shape = shape_for(task, across);
   const Operand result = task.result();
   for (Operand* tensor : {&task.wide, &task.narrow}) {
     if (tensor->channel_lanes() >= shape.lanes) continue;

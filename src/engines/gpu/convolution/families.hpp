@@ -14,7 +14,6 @@ using ConvFamily = Refusal (*)(Steps& steps, ConvTask task, std::string_view var
 Refusal add_stem(Steps& steps, ConvTask task, std::string_view variant);
 Refusal add_depthwise(Steps& steps, ConvTask task, std::string_view variant);
 Refusal add_hopper(Steps& steps, ConvTask task, std::string_view variant);
-Refusal add_tiled(Steps& steps, ConvTask task, std::string_view variant);
 Refusal add_general(Steps& steps, ConvTask task, std::string_view variant);
 
 /// Runs the family, and for wgrad any bias gradient.

@@ -24,7 +24,20 @@ Remap merge_groups(ConvTask& task) {
   task.groups = ceil_div(task.groups, merged);
   task.group_channels *= merged;
   task.group_filters *= merged;
+  task.diagonal =
+      channels == filters && 16 % channels == 0 && task.group_channels == sf::line_elements;
+  // Short lines and diagonals need the sum to run along the weights' lines.
+  task.weights_transposed = task.is(ConvDirection::dgrad) &&
+                            (task.diagonal || task.group_filters <= sf::line_elements / 2);
+
   Remap remap{task.unflipped_weights()};
+  if (task.weights_transposed) {
+    remap.then_axis(0, merged == 1 ? round_up(filters, copy_granule) : filters)
+        .then(merged, {filters, -channels});
+    return remap.then_plane()
+        .then_axis(1, task.group_channels)
+        .then(task.groups, {task.group_filters});
+  }
   remap.then_axis(1, round_up(task.group_channels, copy_granule)).then_plane();
   if (merged == 1) return remap.then_axis(0, task.groups * filters);
   return remap.then_axis(0, filters)
@@ -58,12 +71,13 @@ Operand copyable(Steps& steps, const Operand& tensor) {
   return is_copyable(tensor) ? tensor : add_interleaving(steps, tensor);
 }
 
-void use_packed_weights(ConvTask& task, Address packed, int64_t pitch) {
-  task.weights =
-      Operand::interleaved(task.type(),
-                           {task.groups * task.group_filters, task.group_channels,
-                            task.axes[0].window, task.axes[1].window, task.axes[2].window},
-                           pitch);
+void use_packed_weights(ConvTask& task, Address packed) {
+  int64_t lines = task.group_filters;
+  int64_t along = task.group_channels;
+  if (task.weights_transposed) std::swap(lines, along);
+  const Five extents{task.groups * lines, along, task.axes[0].window, task.axes[1].window,
+                     task.axes[2].window};
+  task.weights = Operand::interleaved(task.type(), extents, round_up(along, copy_granule));
   task.weights.address = packed;
   task.flipped = false;
 }
@@ -72,17 +86,17 @@ Refusal add_hopper(Steps& steps, ConvTask task, std::string_view variant) {
   if (const Refusal refusal = refuse_hopper(steps.gpu, task); !refusal.empty()) return refusal;
   const int64_t channels = task.group_channels;
   const Remap weights = merge_groups(task);
-  const int64_t pitch = weights.digits[0].extent;
   if (task.is(ConvDirection::wgrad)) {
     task.wide = copyable(steps, task.wide);
     task.narrow = copyable(steps, task.narrow);
     Partials partials{};
-    const Refusal refusal = add_weight_product(steps, task, pitch, variant, partials);
+    const Refusal refusal = add_weight_product(steps, task, variant, partials);
     if (refusal.empty()) add_scatter(steps, weights, partials, task.accumulate);
     return refusal;
   }
-  if (task.group_channels != channels || !is_copyable(task.weights) || !task.weights.flat_step()) {
-    use_packed_weights(task, add_gather(steps, weights), pitch);
+  if (task.weights_transposed || task.group_channels != channels || !is_copyable(task.weights) ||
+      !task.weights.flat_step()) {
+    use_packed_weights(task, add_gather(steps, weights));
   }
   task.source() = copyable(steps, task.source());
   return add_pixel_product(steps, task, variant);

@@ -19,15 +19,16 @@ bool is_copyable(const Operand& tensor);
 /// The tensor itself, or a packed copy of it.
 Operand copyable(Steps& steps, const Operand& tensor);
 
-/// Weights in the workspace as the task's groups want them: [filter][tap][channel].
-void use_packed_weights(ConvTask& task, Address packed, int64_t pitch);
+/// Weights in the workspace as the task's groups want them: [filter][tap][channel], with
+/// channels padded to the granule.
+void use_packed_weights(ConvTask& task, Address packed);
 
 /// Fprop or dgrad. The source and the weights must be copyable; the result may have any strides.
 Refusal add_pixel_product(Steps& steps, ConvTask task, std::string_view variant);
 
-/// Wgrad, as far as its partial sums: [filter][tap][channel, up to `pitch`].
-Refusal add_weight_product(Steps& steps, const ConvTask& task, int64_t pitch,
-                           std::string_view variant, Partials& partials);
+/// Wgrad, as far as its partial sums: in the form of packed weights.
+Refusal add_weight_product(Steps& steps, const ConvTask& task, std::string_view variant,
+                           Partials& partials);
 
 // ---- What both are made of ----
 
@@ -65,7 +66,8 @@ struct Stream {
   [[nodiscard]] bool fits(const Operand& tensor) const;
   [[nodiscard]] int64_t pixels() const;
   [[nodiscard]] sf::PixelStream arguments() const;
-  [[nodiscard]] TensorMapSpec map(const Operand& tensor, int64_t pixels_each) const;
+  [[nodiscard]] TensorMapSpec map(const Operand& tensor, int64_t pixels_each,
+                                  int64_t line_bytes = sf::line_bytes) const;
 
   /// Lengthens rows, so that taps along them can be shifts within one load.
   [[nodiscard]] Stream with_halo() const;
@@ -78,6 +80,7 @@ struct Stream {
 /// Cycles that adding up partial sums of this many bytes costs, both writing and reading them.
 double summing_cycles(int64_t bytes);
 
+/// An H100's, for the whole device.
 inline constexpr double memory_bytes_per_cycle = 1650;
 
 }  // namespace sailfin::impl::gpu

@@ -21,25 +21,27 @@ int64_t upper_corner(const StreamAxis& axis, int64_t input) {
 
 double Tile::cycles(int64_t depth, double copied_bytes) const {
   constexpr double shared_bytes_per_cycle = 128;
-  constexpr double cache_bytes_per_cycle = 40;
+  constexpr double cache_bytes_per_cycle = 46;
+  constexpr double handover_cycles = 290;
   const auto multiplies = static_cast<double>(depth * warpgroups * slabs);
   const auto width = static_cast<double>(columns);
   const double shared = multiplies * 32 * (sf::slab_lines + width) + copied_bytes;
-  return std::max({multiplies * width / 2, shared / shared_bytes_per_cycle,
-                   copied_bytes / cache_bytes_per_cycle});
+  const double loading = copied_bytes / cache_bytes_per_cycle;
+  // Even loads that keep up take power, and so clock speed.
+  return std::max(
+             {multiplies * width / 2, shared / shared_bytes_per_cycle, loading, handover_cycles}) +
+         loading / 16;
 }
 
 Tiles tiles_for(int64_t columns, std::string_view variant) {
   const int64_t wide = even_width(columns, 256);
   const int64_t medium = even_width(columns, 128);
   const int64_t narrow = even_width(columns, 64);
-  Tiles all{{3, 2, medium}, {2, 2, medium}, {3, 1, medium}, {2, 1, narrow}};
-  if (wide > medium) {
-    all.push_back({3, 1, wide});
-    all.push_back({2, 1, wide});
-  } else if (medium > narrow) {
-    all.push_back({2, 1, medium});
-  }
+  // Three warpgroups have registers for 192 columns of one slab.
+  Tiles all{{2, 2, medium}, {3, 1, medium}, {2, 1, narrow}};
+  if (medium <= 96) all.push_back({3, 2, medium});
+  if (wide > medium && wide <= 192) all.push_back({3, 1, wide});
+  if (wide > narrow) all.push_back({2, 1, wide});
   Tiles tiles;
   for (const Tile& tile : all) {
     if (variant.empty() || (tile.name() + ">").starts_with(variant)) tiles.push_back(tile);
@@ -47,7 +49,7 @@ Tiles tiles_for(int64_t columns, std::string_view variant) {
   return tiles;
 }
 
-double summing_cycles(int64_t bytes) { return 4000 + static_cast<double>(bytes) / 1200; }
+double summing_cycles(int64_t bytes) { return 4000 + static_cast<double>(bytes) / 900; }
 
 bool Stream::fits(const Operand& tensor) const {
   const int64_t limit = int64_t{1} << (rank == 1 ? 15 : rank == 2 ? 7 : 4);
@@ -81,9 +83,9 @@ sf::PixelStream Stream::arguments() const {
   return stream;
 }
 
-TensorMapSpec Stream::map(const Operand& tensor, int64_t pixels_each) const {
+TensorMapSpec Stream::map(const Operand& tensor, int64_t pixels_each, int64_t line_bytes) const {
   TensorMapSpec spec{.rank = static_cast<unsigned>(rank + 2),
-                     .box = {sf::line_elements},
+                     .box = {static_cast<std::uint32_t>(line_bytes / 2)},
                      .pixels = static_cast<std::uint32_t>(pixels_each)};
   spec.extents[0] = static_cast<std::uint64_t>(tensor.extents[1]);
   for (std::size_t i = 0; i + 1 < spec.rank; ++i) {

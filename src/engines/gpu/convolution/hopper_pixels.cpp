@@ -1,7 +1,6 @@
 // Launches for kernels/hopper/pixels.cu, and the model that picks its tile.
 #include <algorithm>
 #include <cstddef>
-#include <cstdlib>
 #include <numeric>
 
 #include "engines/gpu/convolution/hopper.hpp"
@@ -60,15 +59,16 @@ class Planner {
   Planner(Steps& steps, const ConvTask& task)
       : steps_{steps},
         task_{task},
-        across_{task.is(ConvDirection::dgrad)},
-        depth_{across_ ? task.group_filters : task.group_channels},
-        columns_{round_up(across_ ? task.group_channels : task.group_filters, copy_granule)},
+        backward_{task.is(ConvDirection::dgrad)},
+        across_{backward_ && !task.weights_transposed},
+        depth_{backward_ ? task.group_filters : task.group_channels},
+        columns_{round_up(backward_ ? task.group_channels : task.group_filters, copy_granule)},
         pitch_{round_up(task_.result().extents[1], copy_granule)},
         stream_{task.spatial_rank, task.batch()} {
     int inner_taps = 1;
     for (std::size_t i = task.axes.size(); i-- > 0;) {
       sf::PhaseAxis& axis = a_.axes[i];
-      stream_.axes[i] = (across_ ? walk_backward : walk_forward)(task.axes[i], axis);
+      stream_.axes[i] = (backward_ ? walk_backward : walk_forward)(task.axes[i], axis);
       const auto window = static_cast<int>(task.axes[i].window);
       for (sf::PhaseTaps& taps : axis.taps) {
         taps.first_tap = (task.flipped ? window - 1 - taps.first_tap : taps.first_tap) * inner_taps;
@@ -81,40 +81,51 @@ class Planner {
 
   Refusal add(std::string_view variant) {
     if (!stream_.fits(task_.source())) return "the copy engine cannot reach so far";
-    std::vector<Choice> all;
+    std::optional<Choice> best;
     for (const Tile& tile : tiles_for(columns_, variant)) {
       for (const bool shifts : {false, true}) {
-        if (const auto choice = best_for(tile, shifts)) all.push_back(*choice);
+        const auto choice = best_for(tile, shifts);
+        if (choice && (!best || choice->cycles < best->cycles)) best = choice;
       }
     }
-    if (all.empty()) return "no tile fits";
-    std::ranges::sort(all, {}, &Choice::cycles);
-    const char* knob = std::getenv("SF_RANK");
-    if (knob && std::size_t(std::atoi(knob)) >= all.size())
-      fail(Status::not_supported, "no such rank");
-    const Choice& c = all[knob ? std::atoi(knob) : 0];
-    launch(c);
-    if (knob)
-      steps_.recipe.variant +=
-          text(" s{} k{} r{}/{}/{} m{:.1f}", int(c.shifts), c.shares, c.source_slots,
-               c.weight_slots, c.staging_slots, c.cycles / 1700);
+    if (!best) return "no tile fits";
+    launch(*best);
     return {};
   }
 
  private:
   [[nodiscard]] int64_t chunks() const { return ceil_div(depth_, sf::line_elements); }
   [[nodiscard]] int64_t sixteens() const { return std::min<int64_t>(ceil_div(depth_, 16), 4); }
+  [[nodiscard]] int64_t line_bytes() const {
+    return sixteens() <= 2 && !across_ ? sf::line_bytes / 2 : sf::line_bytes;
+  }
+  [[nodiscard]] const Operand& result() const { return backward_ ? task_.wide : task_.narrow; }
+  [[nodiscard]] bool is_direct() const {
+    return is_copyable(result()) && result().extents[1] == pitch_;
+  }
+
+  /// Whether the result is a plain matrix of the product's rows, whose boxes no two tiles share.
+  [[nodiscard]] bool stores_boxes(const Choice& c) const {
+    const auto step = result().flat_step();
+    const bool is_flat =
+        !is_direct() ||
+        (step > 0 && (task_.batch() == 1 || result().strides[0] == *step * result().plane()));
+    const bool one_tile = task_.groups == 1 && c.tile.columns >= columns_;
+    const bool whole_lines =
+        (c.tile.columns | (task_.groups > 1 ? columns_ : 0)) % sf::line_elements == 0;
+    return !c.shifts && phases_ == 1 && is_flat && (one_tile || whole_lines);
+  }
+
   [[nodiscard]] int64_t weight_bytes(const Tile& tile) const {
-    return across_ ? tile.column_blocks() * sf::slab_bytes : tile.columns * sf::line_bytes;
+    return across_ ? tile.column_blocks() * sf::slab_bytes : tile.columns * line_bytes();
   }
   [[nodiscard]] int64_t partial_bytes() const {
-    const Operand& result = across_ ? task_.wide : task_.narrow;
-    return result.extents[0] * result.plane() * pitch_ * size_of(DType::f32);
+    return task_.batch() * result().plane() * pitch_ * size_of(DType::f32);
   }
 
   /// Shares out the shared memory. Returns false if the rings would be too short.
   bool size_rings(Choice& c, int64_t taps_each) const {
-    const int64_t source = round_up(c.source_lines * sf::line_bytes, 1024);
+    const int64_t source = round_up(c.source_lines * line_bytes(), 1024);
     const int64_t weights = weight_bytes(c.tile);
     const int64_t staging = c.tile.warpgroups * sf::slab_bytes;
     const int64_t pieces = c.tile.slabs * c.tile.column_blocks();
@@ -144,7 +155,7 @@ class Planner {
     const int64_t row_phases = a_.axes[2].phases.value;
     const int64_t taps_each = shifts ? ceil_div(task_.axes[2].window, row_phases) : 1;
     if (shifts && (row.stride > 1 || taps_each == 1 || row.reach > tile.rows() ||
-                   !stream.fits(across_ ? task_.narrow : task_.wide))) {
+                   !stream.fits(backward_ ? task_.narrow : task_.wide))) {
       return std::nullopt;
     }
     Choice c{
@@ -156,8 +167,11 @@ class Planner {
     const int64_t steps = task_.taps() * chunks();
     const double reuse =
         shifts ? static_cast<double>(task_.axes[2].window) / static_cast<double>(row_phases) : 1;
+    // Large loads leave room for only a short ring, which hides less of their latency.
+    const double stalls = shifts || c.source_slots < 4 ? 1.1 : 1;
     const double step =
-        tile.cycles(sixteens(), static_cast<double>(c.source_lines * sf::line_bytes) / reuse +
+        stalls *
+        tile.cycles(sixteens(), static_cast<double>(c.source_lines * line_bytes()) / reuse +
                                     static_cast<double>(weight_bytes(tile)));
     const auto epilogue = static_cast<double>(phases_ * (400 + tile.rows() * tile.columns / 48));
     const double memory = 2 * static_cast<double>(task_.wide.elements() + task_.narrow.elements()) /
@@ -186,13 +200,14 @@ class Planner {
       return static_cast<std::uint64_t>(2 * std::max(step, copy_granule));
     };
     const auto count = [](int64_t value) { return static_cast<std::uint64_t>(value); };
+    const int64_t filters = task_.weights.extents[0] / task_.groups;
     const int64_t filter_step = task_.weights.strides[0];
     return {.rank = 4,
-            .extents = {count(task_.group_channels), count(task_.taps()),
-                        count(task_.group_filters), count(task_.groups)},
+            .extents = {count(task_.weights.extents[1]), count(task_.taps()), count(filters),
+                        count(task_.groups)},
             .stride_bytes = {bytes(task_.weights.flat_step().value_or(0)), bytes(filter_step),
-                             bytes(filter_step * task_.group_filters)},
-            .box = {sf::line_elements, 1,
+                             bytes(filter_step * filters)},
+            .box = {static_cast<std::uint32_t>(line_bytes() / 2), 1,
                     static_cast<std::uint32_t>(across_ ? sf::slab_lines : tile.columns), 1}};
   }
 
@@ -200,7 +215,7 @@ class Planner {
     const auto narrowed = [](int64_t value) { return static_cast<int>(value); };
     const Operand& result = task_.result();
     const bool partial = c.shares > 1 || task_.accumulate;
-    const bool direct = !partial && is_copyable(result) && result.extents[1] == pitch_;
+    const bool direct = !partial && is_direct();
     Operand written =
         direct ? result
                : Operand::interleaved(partial ? DType::f32 : task_.type(), result.extents, pitch_);
@@ -226,25 +241,38 @@ class Planner {
     a_.group_depth = narrowed(depth_);
     a_.group_columns = narrowed(columns_);
     a_.columns = narrowed(result.extents[1]);
-    a_.source_bytes = narrowed(c.source_lines * sf::line_bytes);
+    a_.source_bytes = narrowed(c.source_lines * line_bytes());
     a_.source_slots = narrowed(c.source_slots);
     a_.weight_slots = narrowed(c.weight_slots);
     a_.staging_slots = narrowed(c.staging_slots);
     a_.shifts = c.shifts;
+    a_.stores_boxes = !partial && stores_boxes(c);
 
     steps_.recipe.variant = c.tile.name();
     steps_
-        .add("hopper/pixels.cu",
-             text("sf::hopper_pixels<sf::PixelProduct<{}, {}, {}, {}, {}, {}, {}, sf::NoChain>>",
-                  kernel_type(task_.type()), c.tile.warpgroups, c.tile.slabs, c.tile.columns,
-                  sixteens(), across_, partial),
-             launch_shape(std::min<int64_t>(c.items, steps_.gpu.multiprocessors), c.tile.threads(),
-                          c.shared_bytes),
-             a_, {written.address, task_.bias && !partial ? task_.bias->address : Address{}})
+        .add(
+            "hopper/pixels.cu",
+            text("sf::hopper_pixels<sf::PixelProduct<{}, {}, {}, {}, {}, {}, {}, {}, sf::NoChain>>",
+                 kernel_type(task_.type()), c.tile.warpgroups, c.tile.slabs, c.tile.columns,
+                 sixteens(), across_, task_.diagonal && c.tile.columns == sf::line_elements,
+                 partial),
+            launch_shape(std::min<int64_t>(c.items, steps_.gpu.multiprocessors), c.tile.threads(),
+                         c.shared_bytes),
+            a_, {written.address, task_.bias && !partial ? task_.bias->address : Address{}})
         .maps = {
-        {stream.map(task_.source(), c.source_lines), task_.source().address,
+        {stream.map(task_.source(), c.source_lines, line_bytes()), task_.source().address,
          offsetof(sf::PixelArguments, source)},
         {weight_map(c.tile), task_.weights.address, offsetof(sf::PixelArguments, weights)}};
+    if (a_.stores_boxes) {
+      const int64_t step = direct ? written.flat_step().value_or(0) : pitch_;
+      const TensorMapSpec boxes{.rank = 2,
+                                .extents = {static_cast<std::uint64_t>(pitch_),
+                                            static_cast<std::uint64_t>(stream.pixels())},
+                                .stride_bytes = {static_cast<std::uint64_t>(2 * step)},
+                                .box = {sf::line_elements, sf::slab_lines}};
+      steps_.recipe.launches.back().maps.push_back(
+          {boxes, written.address, offsetof(sf::PixelArguments, boxes)});
+    }
     if (partial) {
       add_scatter(steps_, Remap::interleaved(result, pitch_),
                   {written.address, DType::f32, c.shares}, task_.accumulate, task_.bias);
@@ -255,7 +283,8 @@ class Planner {
 
   Steps& steps_;
   ConvTask task_;
-  bool across_;
+  bool backward_;
+  bool across_;      ///< The sum runs over the weights' first axis.
   int64_t depth_;    ///< Source channels in a group.
   int64_t columns_;  ///< Result channels in a group.
   int64_t pitch_;

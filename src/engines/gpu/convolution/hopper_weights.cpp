@@ -1,7 +1,6 @@
 // Launches for kernels/hopper/weights.cu, and the model that picks its tile.
 #include <algorithm>
 #include <cstddef>
-#include <cstdlib>
 
 #include "engines/gpu/convolution/hopper.hpp"
 
@@ -55,20 +54,22 @@ std::optional<Choice> best_for(const GpuInfo& gpu, const ConvTask& task, const T
   if (c.slots < 3) return std::nullopt;
 
   const int64_t steps = ceil_div(c.stream.pixels(), sf::slab_lines);
-  const double step = tile.cycles(4, static_cast<double>(c.slot_bytes));
+  // The copy engine is slow to fill short lines with zeros.
+  const double slowed = task.group_channels < sf::line_elements ? 2 : 1;
+  const double step = tile.cycles(4, slowed * static_cast<double>(c.slot_bytes));
   const auto ends = static_cast<double>(2000 + tile.rows() * tile.columns / 16);
   const double memory = 2 * static_cast<double>(task.wide.elements() + task.narrow.elements()) /
                         memory_bytes_per_cycle;
   const int64_t most_shares =
       std::max<int64_t>(std::min(steps, most_partial_bytes / partial_bytes), 1);
   // The most shares that fit each number of waves, and a few fewer.
-  for (const int64_t quarters : {0, 2, 3, 4, 8, 12}) {
+  for (const int64_t quarters : {0, 2, 3, 4, 8, 12, 16}) {
     const int64_t shares =
         std::clamp<int64_t>(gpu.multiprocessors * quarters / 4 / c.tiles, 1, most_shares);
     const double busy = static_cast<double>(ceil_div(c.tiles * shares, gpu.multiprocessors)) *
                         (static_cast<double>(ceil_div(steps, shares)) * step + ends);
     const double cycles =
-        std::max(busy, memory + ends + busy / 8) + summing_cycles(shares * partial_bytes);
+        std::max(busy, memory + ends + busy / 3) + summing_cycles(shares * partial_bytes);
     if (quarters > 0 && cycles >= c.cycles) continue;
     c.cycles = cycles;
     c.shares = shares;
@@ -103,30 +104,23 @@ sf::WeightArguments arguments_for(const ConvTask& task, const Choice& c, int64_t
 
 }  // namespace
 
-Refusal add_weight_product(Steps& steps, const ConvTask& task, int64_t pitch,
-                           std::string_view variant, Partials& partials) {
+Refusal add_weight_product(Steps& steps, const ConvTask& task, std::string_view variant,
+                           Partials& partials) {
+  const int64_t pitch = round_up(task.group_channels, copy_granule);
   const int64_t bytes =
       task.groups * task.group_filters * task.taps() * pitch * size_of(DType::f32);
-  std::vector<Choice> all;
+  std::optional<Choice> best;
   for (const Tile& tile : tiles_for(task.group_filters, variant)) {
     for (const bool shifted : {false, true}) {
-      if (const auto choice = best_for(steps.gpu, task, tile, shifted, bytes))
-        all.push_back(*choice);
+      const auto choice = best_for(steps.gpu, task, tile, shifted, bytes);
+      if (choice && (!best || choice->cycles < best->cycles)) best = choice;
     }
   }
-  if (all.empty() || bytes > INT32_MAX)
-    return "no tile fits, or the copy engine cannot reach so far";
-  std::ranges::sort(all, {}, &Choice::cycles);
-  const char* knob = std::getenv("SF_RANK");
-  if (knob && std::size_t(std::atoi(knob)) >= all.size())
-    fail(Status::not_supported, "no such rank");
-  const Choice& c = all[knob ? std::atoi(knob) : 0];
+  if (!best || bytes > INT32_MAX) return "no tile fits, or the copy engine cannot reach so far";
+  const Choice& c = *best;
 
   partials = {steps.allocate(c.shares * bytes), DType::f32, c.shares};
   steps.recipe.variant = c.tile.name();
-  if (knob)
-    steps.recipe.variant +=
-        text(" s{} k{} r{} m{:.1f}", c.shifts, c.shares, c.slots, c.cycles / 1700);
   steps
       .add("hopper/weights.cu",
            text("sf::hopper_weights<sf::WeightProduct<{}, {}, {}, {}>>", kernel_type(task.type()),

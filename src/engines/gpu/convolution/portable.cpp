@@ -1,4 +1,4 @@
-// Launches for general.cu and tiled.cu, and what every family shares.
+// Launches for general.cu, and what every family shares.
 #include <algorithm>
 
 #include "engines/gpu/convolution/families.hpp"
@@ -29,7 +29,6 @@ sf::ConvArguments arguments_for(const ConvTask& task) {
   }
   a.group_channels = divider(task.group_channels);
   a.group_filters = divider(task.group_filters);
-  a.groups = divider(task.groups);
   a.filters = task.narrow.extents[1];
   a.pixels = task.batch() * task.narrow.plane();
   a.shares = 1;
@@ -105,8 +104,6 @@ Refusal add_general(Steps& steps, ConvTask task, std::string_view /*variant*/) {
             addresses_of(task));
   return {};
 }
-
-Refusal add_tiled(Steps&, ConvTask, std::string_view) { return "TILED"; }
 
 Offer offer_convolution(const Problem& problem, ConvFamily family) {
   ConvTask task{problem.as<Convolution>()};

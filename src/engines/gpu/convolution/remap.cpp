@@ -31,6 +31,13 @@ int64_t lanes_for(const Remap& remap, DType type) {
   return multiples & -multiples;
 }
 
+bool has_whole_packs(const Remap& remap, int64_t lanes) {
+  int64_t multiples = remap.tensor.channel_lanes() | remap.tensor.extents[1] | remap.origin[1];
+  for (std::size_t i = 1; i < remap.digits.size(); ++i) multiples |= remap.digits[i].moves[1];
+  return remap.tensor.strides[1] == 1 && remap.digits[0].moves == Five{0, 1} &&
+         multiples % lanes == 0;
+}
+
 bool can_transpose(const Operand& tensor) {
   return tensor.flat_step() == 1 && size_of(tensor.type) <= 4;
 }
@@ -115,8 +122,9 @@ void add_scatter(Steps& steps, const Remap& remap, const Partials& partials, boo
   a.team_bits = std::min({bits_below(resident_threads(steps.gpu) / packs),
                           bits_below(partials.copies / 2), largest_team_bits});
   steps.add(file,
-            text("sf::remap_scatter<{}, {}, {}, {}, {}>", kernel_type(partials.type),
-                 kernel_type(remap.tensor.type), lanes, index_for(remap), remap.digits.size()),
+            text("sf::remap_scatter<{}, {}, {}, {}, {}, {}>", kernel_type(partials.type),
+                 kernel_type(remap.tensor.type), lanes, has_whole_packs(remap, lanes),
+                 index_for(remap), remap.digits.size()),
             launch_shape(ceil_div(packs, sf::conv_threads >> a.team_bits), sf::conv_threads,
                          sf::conv_threads * pack_bytes),
             a, {partials.address, remap.tensor.address, bias ? bias->address : Address{}});

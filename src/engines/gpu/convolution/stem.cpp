@@ -29,15 +29,21 @@ class Stem {
 
   Refusal add_fprop_or_wgrad(std::string_view variant) {
     const int64_t pixel = down_.stride * pitch_;
+    // The copy engine is slow to fill the rest of a line with zeros, so the window is widened.
+    int64_t window_columns = round_up(across_.window, copy_granule / std::gcd(copy_granule, pixel));
+    const int64_t needed = window_columns * pixel;
+    const int64_t filled =
+        needed <= 32 && task_.is(ConvDirection::fprop) ? 32 : round_up(needed, sf::line_elements);
+    if (filled % pixel == 0) window_columns = filled / pixel;
     const int64_t columns =
-        round_up((across_.output - 1) * across_.stride + across_.window, across_.stride);
+        round_up((across_.output - 1) * across_.stride + window_columns, across_.stride);
     const int64_t rows = down_.output + row_taps_ - 1;
     const Operand folded = steps_.allocate(
         task_.type(), {task_.batch(), pixel, task_.axes[0].input, rows, columns}, pixel);
-    add_fold(folded, 1, false);
+    add_fold(folded, false);
 
     ConvTask inner = task_;
-    inner.group_channels = across_.window * pixel;
+    inner.group_channels = window_columns * pixel;
     inner.wide = folded;
     inner.wide.extents[1] = inner.group_channels;
     inner.wide.extents[4] = across_.output;
@@ -45,21 +51,18 @@ class Stem {
     inner.axes[1] = {.input = rows, .output = down_.output, .window = row_taps_};
     inner.axes[2] = {.input = across_.output, .output = across_.output};
 
-    const int64_t window_columns =
-        round_up(across_.window, copy_granule / std::gcd(copy_granule, pixel));
     Remap weights{task_.unflipped_weights()};
     weights.then_axis(1, pitch_).then_axis(3, down_.stride).then_axis(4, window_columns);
     weights.then(row_taps_, {0, 0, 0, down_.stride})
         .then_axis(2, task_.axes[0].window)
         .then_axis(0, task_.group_filters);
     if (task_.is(ConvDirection::fprop)) {
-      use_packed_weights(inner, add_gather(steps_, weights), window_columns * pixel);
+      use_packed_weights(inner, add_gather(steps_, weights));
       return add_pixel_product(steps_, inner, variant);
     }
     inner.narrow = copyable(steps_, inner.narrow);
     Partials partials{};
-    const Refusal refusal =
-        add_weight_product(steps_, inner, window_columns * pixel, variant, partials);
+    const Refusal refusal = add_weight_product(steps_, inner, variant, partials);
     if (refusal.empty()) add_scatter(steps_, weights, partials, task_.accumulate);
     return refusal;
   }
@@ -94,14 +97,14 @@ class Stem {
         .then(column_taps, {0, 0, 0, 0, -across_.stride})
         .then(row_taps_, {0, 0, 0, -down_.stride});
     weights.then_axis(1, pitch_).then_axis(4, across_.stride).then_axis(3, down_.stride);
-    use_packed_weights(inner, add_gather(steps_, weights), filters);
+    use_packed_weights(inner, add_gather(steps_, weights));
     const Refusal refusal = add_pixel_product(steps_, inner, variant);
-    add_fold(inner.narrow, across_.stride, true);
+    add_fold(inner.narrow, true);
     return refusal;
   }
 
  private:
-  void add_fold(const Operand& folded, int64_t block_columns, bool unfold) {
+  void add_fold(const Operand& folded, bool unfold) {
     sf::FoldArguments a{};
     std::ranges::copy(task_.wide.strides, a.strides);
     a.height = static_cast<int>(down_.input);
@@ -112,11 +115,14 @@ class Stem {
     a.rows = divider(folded.extents[3]);
     a.slices = divider(folded.extents[2]);
     a.pixels = static_cast<int>(task_.batch() * folded.plane());
-    steps_.add("convolution/fold.cu",
-               text("sf::fold<{}, {}, {}, {}, {}, {}>", kernel_type(task_.type()),
-                    task_.group_channels, pitch_, down_.stride, block_columns, unfold),
-               launch_shape(ceil_div(a.pixels, sf::conv_threads), sf::conv_threads), a,
-               {folded.address, task_.wide.address});
+    const std::string shape = text("{}, {}, {}, {}", kernel_type(task_.type()),
+                                   task_.group_channels, pitch_, down_.stride);
+    steps_.add(
+        "convolution/fold.cu",
+        unfold ? text("sf::unfold<{}, {}>", shape, across_.stride) : text("sf::fold<{}>", shape),
+        launch_shape(ceil_div(a.pixels * (unfold ? across_.stride : 1), sf::conv_threads),
+                     sf::conv_threads),
+        a, {folded.address, task_.wide.address});
   }
 
   Steps& steps_;

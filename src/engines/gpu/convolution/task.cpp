@@ -64,6 +64,7 @@ Operand Operand::reversed() const {
     other.address.offset += (extents[axis] - 1) * strides[axis] * size_of(type);
     other.strides[axis] = -strides[axis];
   }
+  if (other.address.offset != 0) other.alignment = size_of(type);
   return other;
 }
 

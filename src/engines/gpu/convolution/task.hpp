@@ -66,6 +66,8 @@ struct ConvTask {
   int64_t group_channels;
   int64_t group_filters;
   bool flipped;
+  bool weights_transposed = false;  ///< Their first two axes are swapped.
+  bool diagonal = false;  ///< A group is 64 square, and its weights are zero outside blocks of 16.
   bool accumulate;
   bool small;  ///< Every offset into the original tensors has room to spare in 32 bits.
 };

@@ -182,7 +182,8 @@ class Tile {
     for (std::size_t slot = 0; slot < task_.slots.size(); ++slot) {
       const auto& entry = task_.slots.at(slot);
       if (!entry) continue;
-      sf::StagedSlot* staged = arguments != nullptr ? &arguments->slots[slot] : nullptr;
+      sf::StagedSlot unused;
+      sf::StagedSlot& staged = arguments != nullptr ? arguments->slots[slot] : unused;
       int64_t global_step = size_of(entry->tensor.type);
       int64_t held = global_step;
       int64_t runs = 1;
@@ -192,23 +193,20 @@ class Tile {
         const int64_t count = i == 0 ? spanned : std::min(spanned, whole);
         // Runs lie a chunk apart, so that rounding a load outwards never touches the next one.
         if (i < inside) held += chunk_bytes + ((global_step - held) & (chunk_bytes - 1));
-        if (staged != nullptr) {
-          staged->global_steps[i] = global_step;
-          staged->shared_steps[i] = static_cast<int>(held);
-          staged->extents[i] = static_cast<int>(whole);
-          staged->counts[i] = static_cast<int>(spanned);
-          if (i < rank()) staged->run_counts[i] = divider(i < inside ? count : 1);
-        }
+        staged.global_steps[i] = global_step;
+        staged.shared_steps[i] = static_cast<int>(held);
+        staged.extents[i] = static_cast<int>(whole);
+        staged.counts[i] = static_cast<int>(spanned);
+        if (i < rank() && arguments != nullptr)
+          staged.run_counts[i] = divider(i < inside ? count : 1);
         if (i < inside) runs *= count;
         held *= count;
         global_step *= whole;
       }
-      if (staged != nullptr) {
-        staged->bytes = global_step;
-        staged->runs = static_cast<int>(runs);
-        staged->first_warp = static_cast<int>(earlier_runs % warps);
-        staged->shared_offset = static_cast<int>(total);
-      }
+      staged.bytes = global_step;
+      staged.runs = static_cast<int>(runs);
+      staged.first_warp = static_cast<int>(earlier_runs % warps);
+      staged.shared_offset = static_cast<int>(total);
       earlier_runs += runs;
       total += round_up(held, chunk_bytes) + chunk_bytes;
     }

@@ -57,7 +57,7 @@ struct TransposeArguments {
 struct FoldArguments {
   void* folded;
   void* image;
-  i64 strides[conv_rank];  ///< Of the image, as are the next four.
+  i32 strides[conv_rank];  ///< Of the image, as are the next four.
   i32 height;
   i32 width;
   i32 pad_top;
@@ -68,7 +68,7 @@ struct FoldArguments {
   i32 pixels;
 };
 
-// ---- general.cu and tiled.cu ----
+// ---- general.cu ----
 
 struct ConvAxis {
   Divider wide;
@@ -94,13 +94,10 @@ struct ConvArguments {
   Divider inner_channels;  ///< The result's channels if they are innermost, or else 1.
   Divider outer_channels;
   i64 filters;
-  i64 results;       ///< Elements of the result; in tiled.cu, rows of one group's product.
+  i64 results;       ///< Elements of the result.
   i64 pixels;        ///< Of the narrow tensor, over the whole batch.
   i64 share_pixels;  ///< Of those, how many one share of a sum takes.
   i64 shares;
-  Divider row_tiles;  ///< tiled.cu, as are the next two.
-  Divider column_tiles;
-  Divider groups;
   bool accumulate;
 };
 

@@ -8,7 +8,7 @@
 
 namespace sf {
 
-/// Columns counts narrow ones. Rows are loaded Ahead steps before they are used.
+/// Columns counts narrow ones. Rows are loaded Ahead steps at a time.
 template <class Element, int Lanes, int WindowRows, int WindowColumns, int RowStride,
           int ColumnStride, int Columns, int Ahead>
 struct DepthwiseShape {
@@ -49,7 +49,9 @@ template <class S, int Count>
 class Band {
  public:
   using T = typename S::T;
-  using Row = Array<Pack<T, S::lanes>, Count>;
+  /// As words: the compiler would take packs apart as they arrive, and so wait for them.
+  using Loaded = Words<T, S::lanes>;
+  using Row = Array<Loaded, Count>;
 
   SF_DEVICE Band(void* data, const DepthwiseImage& image, int number, int channel, int left)
       : image_{image},
@@ -60,28 +62,30 @@ class Band {
   SF_DEVICE Row load(int row, bool wanted) const {
     wanted &= within(row, image_.rows);
     const T* const start = origin_ + row * image_.row_step;
-    Row packs;
+    Row packs{};
     SF_UNROLL
     for (int i = 0; i < Count; ++i) {
-      packs[i] = load_pack<S::lanes>(start + i * image_.column_step, wanted && has(i));
+      const auto* const from = reinterpret_cast<const Loaded*>(start + i * image_.column_step);
+      if (wanted & has(i)) packs[i] = read_only(from);
     }
     return packs;
   }
 
   template <class After>
-  SF_DEVICE void store(int row, const Array<typename S::Sums, Count>& sums) const {
+  SF_DEVICE void store(int row, bool wanted, const Array<typename S::Sums, Count>& sums) const {
     T* const start = origin_ + row * image_.row_step;
     SF_UNROLL
     for (int i = 0; i < Count; ++i) {
-      if (has(i))
-        store_pack(start + i * image_.column_step, After::apply(narrow<T, S::lanes>(sums[i])));
+      const auto pack = After::apply(narrow<T, S::lanes>(sums[i]));
+      T* const to = start + i * image_.column_step;
+      if (wanted & has(i)) store_pack(to, pack);
     }
   }
 
   static SF_DEVICE Array<typename S::Sums, Count> widened(const Row& row) {
     Array<typename S::Sums, Count> values;
     SF_UNROLL
-    for (int i = 0; i < Count; ++i) values[i] = widen(row[i]);
+    for (int i = 0; i < Count; ++i) values[i] = widen(bit_cast<Pack<T, S::lanes>>(row[i]));
     return values;
   }
 
@@ -93,19 +97,20 @@ class Band {
   int left_;
 };
 
-/// Calls use(i, load(i, true)) for each step, with the loads running ahead.
-template <int Ahead, class Load, class Use>
+/// Calls use(i, load(i, i < end)) for whole batches of steps, loading each during the one before.
+/// With no branch inside a batch, sums pass from row to row without a copy.
+template <int Batch, class Load, class Use>
 SF_DEVICE void for_each_step(int begin, int end, const Load& load, const Use& use) {
-  Array<decltype(load(0, true)), Ahead> queue;
+  Array<decltype(load(0, true)), Batch> next;
   SF_UNROLL
-  for (int i = 0; i < Ahead; ++i) queue[i] = load(begin + i, begin + i < end);
-  for (int step = begin; step < end; step += Ahead) {
+  for (int i = 0; i < Batch; ++i) next[i] = load(begin + i, begin + i < end);
+  SF_UNROLL_BY(1)
+  for (int step = begin; step < end; step += Batch) {
+    const auto loaded = next;
     SF_UNROLL
-    for (int i = 0; i < Ahead; ++i) {
-      const auto loaded = queue[i];
-      queue[i] = load(step + i + Ahead, step + i + Ahead < end);
-      if (Ahead == 1 || step + i < end) use(step + i, loaded);
-    }
+    for (int i = 0; i < Batch; ++i) next[i] = load(step + Batch + i, step + Batch + i < end);
+    SF_UNROLL
+    for (int i = 0; i < Batch; ++i) use(step + i, loaded[i]);
   }
 }
 
@@ -191,7 +196,8 @@ void depthwise_fprop(const DepthwiseArguments a) {
         }
       }
       const int finished = step - (S::open_rows - 1);
-      if (finished >= strip.first_row) y.template store<After>(finished, sums[S::open_rows - 1]);
+      y.template store<After>(finished, finished >= strip.first_row && step < end,
+                              sums[S::open_rows - 1]);
     });
   }
 }
@@ -225,7 +231,8 @@ void depthwise_dgrad(const DepthwiseArguments a) {
       SF_UNROLL
       for (int phase = 0; phase < S::row_stride; ++phase) {
         const int wide_row = step * S::row_stride + phase - a.pad_top;
-        if (step < strip.first_row || !within(wide_row, a.wide_image.rows)) continue;
+        const bool wanted =
+            within(step - strip.first_row, a.strip_rows) & within(wide_row, a.wide_image.rows);
         Array<typename S::Sums, written> sums;
         SF_UNROLL
         for (int w = 0; w < written; ++w) {
@@ -239,7 +246,7 @@ void depthwise_dgrad(const DepthwiseArguments a) {
             }
           }
         }
-        dx.template store<After>(wide_row, sums);
+        dx.template store<After>(wide_row, wanted, sums);
       }
     };
     for_each_step<S::ahead>(strip.first_row - (S::open_rows - 1), strip.first_row + a.strip_rows,

@@ -63,7 +63,8 @@ void remap_gather(const RemapArguments a) {
 }
 
 /// Adds up the array's copies in a fixed order, and writes the tensor. A team shares the copies.
-template <class Packed, class T, int Lanes, class Index, int Digits>
+/// If Whole, each pack is an aligned pack of the tensor too, or lies outside it altogether.
+template <class Packed, class T, int Lanes, bool Whole, class Index, int Digits>
 SF_KERNEL(conv_threads)
 void remap_scatter(const RemapArguments a) {
   const int packs = conv_threads >> a.team_bits;
@@ -74,7 +75,7 @@ void remap_scatter(const RemapArguments a) {
   Coordinates<Index, Digits> probe = at;
   bool wanted = false;
   SF_UNROLL
-  for (int lane = 0; lane < Lanes; ++lane, probe.move(0, 1)) wanted |= probe.inside();
+  for (int lane = 0; lane < (Whole ? 1 : Lanes); ++lane, probe.move(0, 1)) wanted |= probe.inside();
   wanted &= first < static_cast<Index>(a.elements);
 
   Array<Wide<T>, Lanes> sums{};
@@ -88,14 +89,20 @@ void remap_scatter(const RemapArguments a) {
   sums = merge_team(AddLanes{}, sums, member, a.team_bits, packs);
   if (!wanted || member != 0) return;
 
+  constexpr int width = Whole ? Lanes : 1;
   SF_UNROLL
-  for (int lane = 0; lane < Lanes; ++lane, at.move(0, 1)) {
-    if (!at.inside()) continue;
+  for (int lane = 0; lane < Lanes; lane += width, at.move(0, 1)) {
+    if (!Whole && !at.inside()) continue;
     T* const to = static_cast<T*>(a.tensor) + at.offset();
-    Wide<T> sum = sums[lane];
-    if (a.bias != nullptr) sum += widen(static_cast<const T*>(a.bias)[at.channel() * a.bias_step]);
-    if (a.accumulate) sum += widen(*to);
-    *to = narrow<T, 1>({sum})[0];
+    Array<Wide<T>, width> values;
+    SF_UNROLL
+    for (int i = 0; i < width; ++i) {
+      values[i] = sums[lane + i];
+      if (a.bias != nullptr)
+        values[i] += widen(static_cast<const T*>(a.bias)[(at.channel() + i) * a.bias_step]);
+      if (a.accumulate) values[i] += widen(to[i]);
+    }
+    store_pack(to, narrow<T, width>(values));
   }
 }
 

@@ -51,6 +51,7 @@ struct PixelArguments {
   const void* bias;
   TensorMap source;
   TensorMap weights;
+  TensorMap boxes;  ///< Of the result, if stores_boxes.
   PixelStream stream;
   PhaseAxis axes[3];
   i32 images;
@@ -70,7 +71,8 @@ struct PixelArguments {
   i32 source_slots;
   i32 weight_slots;
   i32 staging_slots;  ///< For each warpgroup.
-  bool shifts;        ///< One load serves all taps along a row.
+  bool stores_boxes;
+  bool shifts;  ///< One load serves all taps along a row.
 };
 
 struct WeightArguments {

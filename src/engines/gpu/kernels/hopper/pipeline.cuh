@@ -84,14 +84,11 @@ template <int Warpgroups, int Sums>
 struct Registers {
   static constexpr bool scarce = Warpgroups == 3 && Sums > 80;
 
-  static constexpr int taken = Sums > 96 ? 160 : 144;
-
   static SF_DEVICE void give() {
-    if constexpr (scarce)
-      asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(512 - 3 * taken));
+    if constexpr (scarce) asm volatile("setmaxnreg.dec.sync.aligned.u32 80;");
   }
   static SF_DEVICE void take() {
-    if constexpr (scarce) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(taken));
+    if constexpr (scarce) asm volatile("setmaxnreg.inc.sync.aligned.u32 144;");
   }
 };
 
@@ -143,6 +140,13 @@ SF_DEVICE void load_box(u32 to, u32 barrier, const TensorMap& map, const Array<i
       "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
       " [%0], [%1, {%3, %4, %5, %6}], [%2];" ::"r"(to),
       "l"(&map), "r"(barrier), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3])
+      : "memory");
+}
+
+SF_DEVICE void store_box(const TensorMap& map, int x, int y, u32 from) {
+  asm volatile(
+      "cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%1, %2}], [%3];" ::"l"(&map),
+      "r"(x), "r"(y), "r"(from)
       : "memory");
 }
 

@@ -10,13 +10,16 @@
 namespace sf {
 
 /// Each warpgroup has Slabs of pixels by all Columns. Depth is how many sixteens of a line hold
-/// channels. Dgrad reads the weights Across their lines. Partial sums go to the workspace in f32.
-template <class T, int Warpgroups, int Slabs, int Columns, int Depth, bool Across, bool Partial,
-          class After>
+/// channels. Dgrad reads the weights Across their lines. Diagonal weights are zero outside blocks
+/// of 16. Partial sums go to the workspace in f32.
+template <class T, int Warpgroups, int Slabs, int Columns, int Depth, bool Across, bool Diagonal,
+          bool Partial, class After>
 class PixelProduct {
   static constexpr int rows = Warpgroups * Slabs * slab_lines;
   static constexpr int column_blocks = (Columns + line_elements - 1) / line_elements;
-  static constexpr u32 weight_bytes = Across ? column_blocks * slab_bytes : Columns * line_bytes;
+  /// The copy engine is slow to fill lines with zeros, so few channels get short ones.
+  static constexpr int source_line = Depth <= 2 && !Across ? line_bytes / 2 : line_bytes;
+  static constexpr u32 weight_bytes = Across ? column_blocks * slab_bytes : Columns * source_line;
   static constexpr u32 no_row = ~0U;
   using Sums = Array<Array<float, Columns / 2>, Slabs>;
   using Budget = Registers<Warpgroups, Slabs * Columns / 2>;
@@ -46,7 +49,12 @@ class PixelProduct {
       Budget::give();
       const int role = warp - 4 * Warpgroups;
       if (role == 3 && lane_ == 0) load();
-      if (!Partial && role < Warpgroups) drain(role);
+      if (Partial || role >= Warpgroups) return;
+      if (a_.stores_boxes) {
+        if (lane_ == 0) drain_boxes(role);
+      } else {
+        drain_lines(role);
+      }
     }
   }
 
@@ -80,16 +88,20 @@ class PixelProduct {
             weight_ring(false).end() + warpgroup * slots * slab_bytes, slab_bytes, slots, filling};
   }
 
+  SF_DEVICE Item item_of(int rest) const {
+    Item item;
+    item.column = peel(rest, a_.column_tiles) * Columns;
+    item.group = peel(rest, a_.groups);
+    item.share = Partial ? peel(rest, a_.shares) : 0;
+    item.first_row = rest * rows;
+    return item;
+  }
+
   /// Calls visit(item, phase) for all of this block's work.
   template <class Visit>
   SF_DEVICE void for_each_phase(const Visit& visit) const {
     for (int number = block_index(); number < a_.items; number += grid_blocks()) {
-      int rest = number;
-      Item item;
-      item.column = peel(rest, a_.column_tiles) * Columns;
-      item.group = peel(rest, a_.groups);
-      item.share = Partial ? peel(rest, a_.shares) : 0;
-      item.first_row = rest * rows;
+      const Item item = item_of(number);
       for (int i = 0; i < a_.phases; ++i) visit(item, phase_of(item, i));
     }
   }
@@ -189,7 +201,7 @@ class PixelProduct {
       SF_UNROLL_BY(1)
       for (int step = phase.begin; step < phase.end; ++step, sources.advance()) {
         sources.await_filled();
-        u32 pixels = sources.data() + first_line * line_bytes;
+        u32 pixels = sources.data() + first_line * source_line;
         SF_UNROLL_BY(1)
         for (int left = phase.shifts; left > 0; --left, weights.advance()) {
           weights.await_filled();
@@ -198,7 +210,7 @@ class PixelProduct {
           release();
           used_weights = weights.emptied();
           used_source = left == 1 ? sources.emptied() : 0;
-          pixels += a_.axes[2].offset_step * line_bytes;
+          pixels += a_.axes[2].offset_step * source_line;
         }
       }
       await_multiplies<0>();
@@ -214,16 +226,18 @@ class PixelProduct {
   }
 
   static SF_DEVICE void multiply_step(Sums& sums, u32 pixels, u32 weights) {
-    const u64 left = describe_lines(pixels);
-    const u64 right = describe_lines(weights, Across ? slab_bytes : 16);
+    const u64 left = describe_lines<source_line>(pixels);
+    const u64 right = describe_lines<source_line>(weights, Across ? slab_bytes : 16);
     begin_multiplies();
     SF_UNROLL
     for (int k = 0; k < Depth; ++k) {
       SF_UNROLL
       for (int slab = 0; slab < Slabs; ++slab) {
-        multiply<T, false, Across, Budget::scarce>(
-            sums[slab], left + (slab * slab_bytes + k * 32) / 16,
-            right + k * (Across ? 16 * line_bytes : 32) / 16);
+        // A diagonal's kth sixteen of channels meets only the kth of columns.
+        const int column = Diagonal ? 16 * k : 0;
+        multiply<T, false, Across, Diagonal ? 8 : Columns / 2>(
+            &sums[slab][column / 2], left + (slab * slab_lines * source_line + k * 32) / 16,
+            right + (column * source_line + k * (Across ? 16 * line_bytes : 32)) / 16);
       }
     }
     commit_multiplies();
@@ -291,24 +305,49 @@ class PixelProduct {
       staging.await_emptied();
       SF_UNROLL
       for (int i = first; i < least(first + 4, Columns / 16); ++i) {
-        const float* const v = &sums[piece / column_blocks][8 * i];
+        Array<float, 8> values;
+        SF_UNROLL
+        for (int j = 0; j < 8; ++j) values[j] = sums[piece / column_blocks][8 * i + j];
+        const auto words = bit_cast<Array<u32, 4>>(After::apply(narrow<T, 8>(values)));
         asm volatile(
             "stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
                 staging.data() + row * line_bytes + ((i % 4 * 2 + lane_ / 16) ^ (row % 8)) * 16),
-            "r"(round_pair(v[0], v[1], T{})), "r"(round_pair(v[2], v[3], T{})),
-            "r"(round_pair(v[4], v[5], T{})), "r"(round_pair(v[6], v[7], T{}))
+            "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
             : "memory");
       }
+      fence_for_bulk_stores();
       __syncwarp();
       arrive(staging.filled(), lane_ == 0);
     }
   }
 
-  /// One warp stores what one warpgroup stages, as whole lines.
-  SF_DEVICE void drain(int warpgroup) const {
+  /// Where the product's rows are the result's pixels, the copy engine stores what is staged.
+  SF_DEVICE void drain_boxes(int warpgroup) const {
+    Ring staging = staging_ring(warpgroup, false);
+    SF_UNROLL_BY(1)
+    for (int number = block_index(); number < a_.items; number += grid_blocks()) {
+      const Item item = item_of(number);
+      SF_UNROLL_BY(1)
+      for (int piece = 0; piece < Slabs * column_blocks; ++piece, staging.advance()) {
+        const int column = piece % column_blocks * line_elements;
+        staging.await_filled();
+        if (column < columns_in(item)) {
+          store_box(a_.boxes, first_channel(item) + column,
+                    item.first_row + (warpgroup * Slabs + piece / column_blocks) * slab_lines,
+                    staging.data());
+        }
+        finish_bulk_stores();
+        arrive(staging.emptied(), true);
+      }
+    }
+  }
+
+  /// Otherwise one warp stores what one warpgroup stages, as whole lines.
+  SF_DEVICE void drain_lines(int warpgroup) const {
     constexpr int across = least(Columns / 8, 8);
     constexpr int down = 32 / across;
-    constexpr int batch = least(Budget::taken > 144 && Budget::scarce ? 2 : 4, slab_lines / down);
+    constexpr int rounds = slab_lines / down;
+    constexpr int batch = least(Budget::scarce ? 4 : 16, rounds);
     Ring staging = staging_ring(warpgroup, false);
     for_each_phase([&](const Item& item, const Phase& phase) {
       const int count = least(columns_in(item), Columns);
@@ -317,34 +356,35 @@ class PixelProduct {
         const int first_row = item.first_row + (warpgroup * Slabs + slab) * slab_lines;
         const u32 upper = place_of(first_row + lane_, phase);
         const u32 lower = place_of(first_row + 32 + lane_, phase);
+        Array<u32, rounds> places;
+        SF_UNROLL
+        for (int i = 0; i < rounds; ++i) {
+          places[i] =
+              __shfl_sync(~0U, i * down < 32 ? upper : lower, i * down % 32 + lane_ / across);
+        }
         SF_UNROLL_BY(1)
-        for (int block = 0; block < column_blocks; ++block) {
+        for (int block = 0; block < column_blocks; ++block, staging.advance()) {
           const int column = block * line_elements + lane_ % across * 8;
           T* const result = static_cast<T*>(a_.result) + first_channel(item) + column;
           staging.await_filled();
           const char* const lines = shared_memory() + (staging.data() - base_);
           SF_UNROLL
-          for (int first = 0; first < slab_lines; first += batch * down) {
-            Array<Words<T, 8>, batch> packs;
+          for (int first = 0; first < rounds; first += batch) {
+            Array<uint4, batch> packs;
             SF_UNROLL
             for (int i = 0; i < batch; ++i) {
-              const int row = first + i * down + lane_ / across;
-              packs[i] = *reinterpret_cast<const Words<T, 8>*>(lines + row * line_bytes +
-                                                               (lane_ % across ^ (row % 8)) * 16);
+              const int row = (first + i) * down + lane_ / across;
+              packs[i] = *reinterpret_cast<const uint4*>(lines + row * line_bytes +
+                                                         (lane_ % across ^ (row % 8)) * 16);
             }
             SF_UNROLL
             for (int i = 0; i < batch; ++i) {
-              const int row = first + i * down;
-              const u32 place =
-                  __shfl_sync(~0U, row < 32 ? upper : lower, row % 32 + lane_ / across);
-              if (place != no_row && column < count) {
-                store_pack(result + u64{place} * 8, After::apply(bit_cast<Pack<T, 8>>(packs[i])));
-              }
+              uint4* const to = reinterpret_cast<uint4*>(result) + places[first + i];
+              if ((places[first + i] != no_row) & (column < count)) *to = packs[i];
             }
           }
           __syncwarp();
           arrive(staging.emptied(), lane_ == 0);
-          staging.advance();
         }
       }
     });

@@ -103,8 +103,8 @@ class WeightProduct {
         SF_UNROLL
         for (int slab = 0; slab < Slabs; ++slab) {
           const u64 left = describe_lines(slots.data() + offsets[slab], slab_bytes);
-          multiply<T, true, true, Budget::scarce>(sums[slab], left + k * line_bytes,
-                                                  right + k * line_bytes);
+          multiply<T, true, true, Columns / 2>(&sums[slab][0], left + k * line_bytes,
+                                               right + k * line_bytes);
         }
       }
       commit_multiplies();

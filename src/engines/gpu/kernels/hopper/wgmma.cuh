@@ -5,12 +5,13 @@
 
 namespace sf {
 
-/// Lines of 128 bytes in shared memory, swizzled as the copy engine leaves them. If the reduction
-/// runs across lines, each further 64 rows or columns lie `block_bytes` on.
+/// Lines of 128 or 64 bytes in shared memory, swizzled as the copy engine leaves them. If the
+/// reduction runs across lines, each further 64 rows or columns lie `block_bytes` on.
+template <int LineBytes = 128>
 SF_DEVICE u64 describe_lines(u32 address, u32 block_bytes = 16) {
-  constexpr u64 eight_lines = u64{1024 >> 4} << 32;
-  constexpr u64 swizzle_128 = u64{1} << 62;
-  return (address >> 4 | block_bytes >> 4 << 16) | eight_lines | swizzle_128;
+  constexpr u64 eight_lines = u64{8 * LineBytes >> 4} << 32;
+  constexpr u64 swizzle = u64{LineBytes == 128 ? 1 : 2} << 62;
+  return (address >> 4 | block_bytes >> 4 << 16) | eight_lines | swizzle;
 }
 
 SF_DEVICE void begin_multiplies() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
@@ -72,7 +73,7 @@ SF_DEVICE void pin(Array<Array<float, Count>, Slabs>& sums) {
 /// runs across its lines. Sum i is at row 16 warp + lane / 4 + 8 (i / 2 % 2), and column 8 (i / 4)
 /// + 2 (lane % 4) + i % 2.
 template <class T, bool LeftAcross, bool RightAcross, int Count>
-SF_DEVICE void multiply_at_once(float* sums, u64 left, u64 right) {
+SF_DEVICE void multiply(float* sums, u64 left, u64 right) {
   SF_WGMMA(16, 8, 9, 10, 11);
   SF_WGMMA(32, 16, 17, 18, 19);
   SF_WGMMA(64, 32, 33, 34, 35);
@@ -81,17 +82,6 @@ SF_DEVICE void multiply_at_once(float* sums, u64 left, u64 right) {
   SF_WGMMA(160, 80, 81, 82, 83);
   SF_WGMMA(192, 96, 97, 98, 99);
   SF_WGMMA(256, 128, 129, 130, 131);
-}
-
-/// ptxas refuses the widest instruction in a kernel that starts with few registers.
-template <class T, bool LeftAcross, bool RightAcross, bool FewRegisters, int Count>
-SF_DEVICE void multiply(Array<float, Count>& sums, u64 left, u64 right) {
-  if constexpr (FewRegisters && Count == 128) {
-    multiply_at_once<T, LeftAcross, RightAcross, 64>(&sums[0], left, right);
-    multiply_at_once<T, LeftAcross, RightAcross, 64>(&sums[64], left, right + 128 * 128 / 16);
-  } else {
-    multiply_at_once<T, LeftAcross, RightAcross, Count>(&sums[0], left, right);
-  }
 }
 
 }  // namespace sf

@@ -1,0 +1,215 @@
+"""PyTorch's convolutions as operators. Each direction's gradients are the other two directions."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.autograd import Function
+from torch.nn import functional, grad
+
+from sailfin import _core
+from sailfin._graph import Dims, Layout
+from sailfin.torch._arguments import check_rank, integer, per_axis
+from sailfin.torch._dispatch import NOT_PLAIN, Operator, UnservedError, dispatch, plans
+from sailfin.torch._internals import direct_apply, is_compiled
+from sailfin.torch._launch import Launch, Operand, plan_launch
+from sailfin.torch._layouts import layout_of, packed, suggests_channels_last
+
+Planned = Callable[..., Tensor]
+
+
+class Geometry(NamedTuple):
+    stride: Dims
+    pad: Dims
+    pad_after: Dims
+    dilation: Dims
+    groups: int
+    output_padding: Dims = ()
+
+
+class Product(NamedTuple):
+    """One direction: fprop of x and w, dgrad of dy and w, or wgrad of dy and x."""
+
+    direction: str
+    geometry: Geometry
+    shape: Dims
+    channels_last: bool
+
+    def __call__(self, *tensors: Tensor) -> Tensor:
+        launch = plans.find(Product.plan, self, *tensors)
+        if launch is None:
+            raise UnservedError(NOT_PLAIN)
+        if torch.is_grad_enabled() and any(each.requires_grad for each in tensors):
+            return _apply(self, launch, *tensors)
+        return launch(*tensors)
+
+    def plan(self, *tensors: Tensor) -> Launch:
+        layouts = dict(zip(("a", "b", "bias"), map(layout_of, tensors), strict=False))
+        result = packed(Layout(layouts["a"].type, self.shape), channels_last=self.channels_last)
+        return plan_launch(
+            tensors[0].device,
+            lambda graph, **given: _core.convolve(
+                graph, self.direction, self.geometry, result, **given
+            ),
+            {name: Operand(each, each) for name, each in layouts.items()},
+            [Operand(result, result)],
+            batched=True,
+        )
+
+    def gradient(self, direction: str, like: Tensor) -> "Product":
+        return Product(direction, self.geometry, tuple(like.shape), _is_channels_last(like))
+
+
+class SailfinConvolution(Function):
+    @staticmethod
+    def forward(ctx: Any, product: Product, launch: Launch, *tensors: Tensor) -> Tensor:
+        ctx.product = product
+        ctx.save_for_backward(*tensors[:2])
+        return launch(*tensors)
+
+    @staticmethod
+    def backward(ctx: Any, g: Tensor) -> tuple[Tensor | None, ...]:
+        a, b = ctx.saved_tensors
+        recipes = {
+            "fprop": (("dgrad", g, b), ("wgrad", g, a)),
+            "dgrad": (("fprop", g, b), ("wgrad", a, g)),
+            "wgrad": (("fprop", b, g), ("dgrad", a, g)),
+        }[ctx.product.direction]
+        wanted = ctx.needs_input_grad[2:]
+        gradients = [
+            ctx.product.gradient(direction, like)(*tensors) if needed else None
+            for (direction, *tensors), like, needed in zip(recipes, (a, b), wanted, strict=False)
+        ]
+        if len(wanted) == 3:
+            gradients.append(g.sum([0, *range(2, g.dim())]) if wanted[2] else None)
+        return None, None, *gradients
+
+
+_apply = direct_apply(SailfinConvolution)
+
+
+def _is_channels_last(tensor: Tensor) -> bool:
+    return suggests_channels_last(tuple(tensor.shape), tensor.stride())
+
+
+def _check(axes: int, x: Tensor, other: Any, bias: Any = None) -> None:
+    check_rank(x, axes)
+    tensors = [other] if bias is None else [other, bias]
+    if is_compiled() or not all(isinstance(t, Tensor) and t.device == x.device for t in tensors):
+        raise UnservedError("it is being compiled, or its tensors are on different devices")
+    if other.dim() != axes + 2:
+        raise UnservedError(f"the second tensor has {other.dim()} axes")
+
+
+def _geometry(axes: int, stride: Any, padding: Any, dilation: Any, groups: Any) -> Geometry:
+    steps, pad = per_axis(stride, axes), per_axis(padding, axes)
+    if min(steps) < 1:
+        raise UnservedError(f"stride is {stride}")
+    return Geometry(steps, pad, pad, per_axis(dilation, axes), integer(groups))
+
+
+def _spans(weight: Tensor, geometry: Geometry) -> list[int]:
+    return [d * (k - 1) + 1 for k, d in zip(weight.shape[2:], geometry.dilation, strict=True)]
+
+
+def _layer(direction: str, geometry: Geometry, extents: list[int], *tensors: Any) -> Planned:
+    """`extents` are the result's, from its channels on."""
+    x, weight, bias = tensors
+    batched = x.dim() == weight.dim()
+    given = [x if batched else x.unsqueeze(0), weight, *([] if bias is None else [bias])]
+    channels_last = weight.dim() > 3 and any(map(_is_channels_last, given[:2]))
+    product = Product(direction, geometry, (given[0].shape[0], *extents), channels_last)
+    plans.find(Product.plan, product, *given)
+
+    def run(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        others = (weight,) if bias is None else (weight, bias)
+        return product(x, *others) if batched else product(x.unsqueeze(0), *others).squeeze(0)
+
+    return run
+
+
+def _plan_conv(axes: int, x: Tensor, _: bool, weight: Tensor, bias: Any, *settings: Any) -> Planned:
+    _check(axes, x, weight, bias)
+    stride, padding, dilation, groups = settings
+    geometry = _geometry(
+        axes, stride, 0 if padding in ("same", "valid") else padding, dilation, groups
+    )
+    spans = _spans(weight, geometry)
+    if padding == "same":
+        if max(geometry.stride) > 1:
+            raise UnservedError("padding is 'same' with a stride")
+        before = tuple((span - 1) // 2 for span in spans)
+        geometry = geometry._replace(pad=before, pad_after=tuple(span // 2 for span in spans))
+    each_axis = zip(x.shape[-axes:], spans, *geometry[:3], strict=True)
+    extents = [(size + a + b - span) // step + 1 for size, span, step, a, b in each_axis]
+    return _layer("fprop", geometry, [weight.shape[0], *extents], x, weight, bias)
+
+
+def _plan_transpose(
+    axes: int, x: Tensor, _: bool, weight: Tensor, bias: Any, *settings: Any
+) -> Planned:
+    _check(axes, x, weight, bias)
+    stride, padding, output_padding, groups, dilation = settings
+    geometry = _geometry(axes, stride, padding, dilation, groups)
+    extra = per_axis(output_padding, axes)
+    if not all(0 <= each < step for each, step in zip(extra, geometry.stride, strict=True)):
+        raise UnservedError("output_padding is not below the stride")
+    each_axis = zip(x.shape[-axes:], _spans(weight, geometry), *geometry[:2], extra, strict=True)
+    extents = [
+        (size - 1) * step + span - 2 * pad + more for size, span, step, pad, more in each_axis
+    ]
+    channels = weight.shape[1] * geometry.groups
+    return _layer(
+        "dgrad", geometry._replace(output_padding=extra), [channels, *extents], x, weight, bias
+    )
+
+
+def _plan_gradient(
+    direction: str, axes: int, dy: Tensor, _: bool, other: Tensor, shape: Any, *settings: Any
+) -> Planned:
+    _check(axes, dy, other)
+    if not isinstance(shape, tuple | list) or len(shape) != axes + 2 or dy.dim() != axes + 2:
+        raise UnservedError(f"the result's size is {shape}, and grad_output has {dy.dim()} axes")
+    geometry = _geometry(axes, *settings)
+    product = Product(direction, geometry, tuple(map(integer, shape)), _is_channels_last(dy))
+    plans.find(Product.plan, product, dy, other)
+    return product.__call__
+
+
+def _layers(family: str, plan: Callable[..., Planned]) -> dict[int, Operator]:
+    names = {axes: f"{family}{axes}d" for axes in (1, 2, 3)}
+    return {
+        axes: Operator(name, getattr(functional, name), partial(plan, axes), other_tensors=2)
+        for axes, name in names.items()
+    }
+
+
+def _gradient(direction: str, axes: int) -> Operator:
+    name = f"conv{axes}d_{'input' if direction == 'dgrad' else 'weight'}"
+
+    def native(dy: Tensor, other: Tensor, shape: Any, *settings: Any) -> Any:
+        first_two = (shape, other) if direction == "dgrad" else (other, shape)
+        return getattr(grad, name)(*first_two, dy, *settings)
+
+    return Operator(name, native, partial(_plan_gradient, direction, axes), other_tensors=1)
+
+
+CONV = _layers("conv", _plan_conv)
+CONV_TRANSPOSE = _layers("conv_transpose", _plan_transpose)
+INPUT_GRADIENT = {axes: _gradient("dgrad", axes) for axes in (1, 2, 3)}
+WEIGHT_GRADIENT = {axes: _gradient("wgrad", axes) for axes in (1, 2, 3)}
+
+
+def convolve_with_autocast(operator: Operator, *arguments: Any) -> Any:
+    if torch.is_autocast_enabled("cuda"):
+        return dispatch(operator, *map(_narrowed, arguments))
+    return dispatch(operator, *arguments)
+
+
+def _narrowed(value: Any) -> Any:
+    eligible = isinstance(value, Tensor) and value.is_cuda and value.is_floating_point()
+    if not eligible or value.dtype == torch.float64:
+        return value
+    return value.to(torch.get_autocast_dtype("cuda"))

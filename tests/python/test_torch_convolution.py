@@ -1,0 +1,102 @@
+"""Convolution under PyTorch."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.autograd import gradcheck, gradgradcheck
+
+import sailfin
+from sailfin.torch import functional as sf
+from sailfin.torch import grad
+from support import channels_last, served, storage_of
+
+
+def small_integers(*shape, device):
+    """Sums of their products are exact, so each result is rounded only once."""
+    return torch.randint(-1, 2, shape, device=device).bfloat16()
+
+
+@pytest.mark.parametrize("layout", [torch.clone, channels_last], ids=["first", "last"])
+@pytest.mark.parametrize(
+    ("name", "x_shape", "w_shape", "options"),
+    [
+        ("conv2d", (4, 3, 40, 40), (32, 3, 7, 7), {"stride": 2, "padding": 3}),
+        ("conv2d", (4, 64, 14, 14), (96, 64, 3, 3), {"padding": "same"}),
+        ("conv2d", (4, 64, 14, 14), (64, 1, 5, 5), {"padding": 2, "groups": 64}),
+        ("conv2d", (4, 64, 14, 14), (64, 8, 3, 3), {"stride": 2, "groups": 8}),
+        ("conv1d", (2, 32, 300), (40, 32, 5), {"dilation": 3}),
+        ("conv3d", (1, 16, 6, 9, 9), (24, 16, 3, 3, 3), {"padding": 1}),
+        ("conv_transpose2d", (2, 48, 9, 9), (48, 48, 4, 4), {"stride": 2, "output_padding": 1}),
+    ],
+)
+def test_layers_are_exact(cuda, layout, name, x_shape, w_shape, options):
+    x, w = (layout(small_integers(*shape, device=cuda)) for shape in (x_shape, w_shape))
+    tensors = [each.requires_grad_() for each in (x, w, small_integers(w_shape[0], device=cuda))]
+    exact = [each.detach().double().requires_grad_() for each in tensors]
+    expected = getattr(F, name)(*exact, **options)
+    dy = layout(small_integers(*expected.shape, device=cuda))
+    with served():
+        y = getattr(sf, name)(*tensors, **options)
+        actual = y, *torch.autograd.grad(y, tensors, dy)
+    wanted = expected, *torch.autograd.grad(expected, exact, dy.double())
+    for ours, theirs in zip(actual, wanted, strict=True):
+        assert torch.equal(ours, theirs.round().bfloat16())
+    if name == "conv2d":
+        assert storage_of(y) == storage_of(layout(expected.contiguous()))
+
+
+def test_gradients_by_themselves_follow_grad_output(cuda):
+    x, w = small_integers(2, 16, 9, 9, device=cuda), small_integers(24, 16, 3, 3, device=cuda)
+    dy = channels_last(small_integers(2, 24, 4, 4, device=cuda))
+    with served():
+        dx, dw = grad.conv2d_input(x.shape, w, dy, 2), grad.conv2d_weight(x, w.shape, dy, 2)
+    assert torch.equal(dx, torch.nn.grad.conv2d_input(x.shape, w, dy, 2))
+    assert torch.equal(dw, torch.nn.grad.conv2d_weight(x, w.shape, dy, 2))
+    assert dx.stride(1) == dw.stride(1) == 1
+
+
+def test_gradcheck(cuda):
+    shapes = (2, 2, 5, 4), (4, 1, 2, 3), (4,)
+    tensors = [
+        torch.randn(each, dtype=torch.float64, device=cuda, requires_grad=True) for each in shapes
+    ]
+
+    def layer(*tensors):
+        return sf.conv2d(*tensors, stride=(2, 1), padding=1, groups=2).sin()
+
+    assert gradcheck(layer, tensors)
+    assert gradgradcheck(layer, tensors, fast_mode=True)
+
+
+def test_autocast(cuda):
+    x, w = torch.ones(1, 8, 5, device=cuda), torch.ones(8, 8, 3, device=cuda)
+    with torch.autocast("cuda", torch.bfloat16), served():
+        y = sf.conv1d(x, w)
+    assert (y.dtype, y.unique().tolist()) == (torch.bfloat16, [24])
+
+
+def test_a_volume_of_more_than_two_billion_elements(cuda):
+    if torch.cuda.mem_get_info()[0] < 30e9:
+        pytest.skip("it needs 30 GB of GPU memory")
+    image = channels_last(small_integers(1, 64, 32, 32, 32, device=cuda))
+    w = channels_last(small_integers(64, 64, 3, 3, 3, device=cuda))
+    x = image.movedim(1, -1).repeat(1030, 1, 1, 1, 1).movedim(-1, 1)
+    with served():
+        assert torch.equal(sf.conv3d(x, w, padding=1)[-1:], sf.conv3d(image, w, padding=1))
+        dx, one = (grad.conv3d_input(each.shape, w, each, padding=1) for each in (x, image))
+        assert torch.equal(dx[-1:], one)
+        x[:-1] = 0
+        dw, one = (grad.conv3d_weight(each, w.shape, each, padding=1) for each in (x, image))
+        assert torch.equal(dw, one)
+
+
+def test_the_cpu_falls_back():
+    x, w = torch.randn(1, 2, 5), torch.randn(3, 2, 2)
+    before = sailfin.stats()["fallbacks"]
+    y = sf.conv1d(x, w)
+    assert torch.equal(y, F.conv1d(x, w))
+    assert torch.equal(grad.conv1d_input(x.shape, w, y), torch.nn.grad.conv1d_input(x.shape, w, y))
+    assert torch.equal(
+        grad.conv1d_weight(x, w.shape, y), torch.nn.grad.conv1d_weight(x, w.shape, y)
+    )
+    assert sailfin.stats()["fallbacks"] == before + 3
