@@ -6,7 +6,7 @@ environment=$PWD/.env
 
 # Named alike on conda-forge and PyPI.
 python_packages=(pip 'numpy>=2.2' 'nanobind>=2.12,<3' scikit-build-core torchvision timm
-  scikit-image scikit-learn matplotlib pytest hypothesis expecttest 'ruff>=0.16,<0.17' 'mypy>=1.20,<1.21')
+  scikit-image scikit-learn matplotlib pytest hypothesis 'ruff>=0.16,<0.17' 'mypy>=1.20,<1.21')
 pytorch_versions='>=2.10,<2.14'
 
 conda_program() { command -v micromamba || command -v conda; }
@@ -44,6 +44,9 @@ make_python_environment() {
   else
     once "$environment" venv_install "torch$pytorch_versions" "${python_packages[@]}"
   fi || say "cannot complete $environment; trying with what is there"
+  # PyTorch's OpInfo database imports it, and conda-forge lacks it.
+  "$environment/bin/python" -m pip install --quiet --root-user-action=ignore expecttest ||
+    say "cannot install expecttest; tests that need it will be skipped"
 }
 
 # optional_library <folder in .env> <conda-forge package>

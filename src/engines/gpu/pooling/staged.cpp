@@ -59,7 +59,7 @@ class Tile {
   }
 
   [[nodiscard]] int64_t threads() const { return threads_; }
-  [[nodiscard]] int64_t bytes() const { return lay_out(nullptr, 0); }
+  [[nodiscard]] int64_t bytes() const { return lay_out(nullptr, 1); }
 
   [[nodiscard]] int64_t count() const {
     int64_t total = ceil_div(task_.planes(), planes_);
