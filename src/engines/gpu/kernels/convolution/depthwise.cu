@@ -272,8 +272,8 @@ void depthwise_wgrad(const DepthwiseArguments a) {
     const int last = least(strip.first_row + a.strip_rows, a.narrow_image.rows) - 1;
 
     struct Loaded {
-      decltype(load_wide_rows<S>(x, 0, true)) x;
-      typename Band<S, S::columns>::Row dy;
+      decltype(load_wide_rows<S>(x, 0, true)) wide;
+      typename Band<S, S::columns>::Row narrow;
     };
     const auto load = [&](int step, bool wanted) {
       return Loaded{load_wide_rows<S>(x, step * S::row_stride - a.pad_top, wanted),
@@ -284,10 +284,10 @@ void depthwise_wgrad(const DepthwiseArguments a) {
                             [&](int, const Loaded& rows) {
                               SF_UNROLL
                               for (int j = S::open_rows - 1; j > 0; --j) recent[j] = recent[j - 1];
-                              recent[0] = dy.widened(rows.dy);
+                              recent[0] = dy.widened(rows.narrow);
                               SF_UNROLL
                               for (int r = 0; r < S::window_rows; ++r) {
-                                const auto values = x.widened(rows.x[r % S::row_stride]);
+                                const auto values = x.widened(rows.wide[r % S::row_stride]);
                                 SF_UNROLL
                                 for (int q = 0; q < S::columns; ++q) {
                                   SF_UNROLL
