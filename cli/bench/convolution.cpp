@@ -1,6 +1,7 @@
 // Convolution's layers, its plans and its reference values.
 #include "sailfin/convolution.hpp"
 
+#include <cmath>
 #include <random>
 
 #include "bench/operation.hpp"
@@ -20,7 +21,7 @@ constexpr auto fields = std::to_array<Field>({
 
 Convolution convolution_of(const Layer& layer) {
   const double groups = layer.find<double>("groups").value_or(1);
-  if (!(groups >= 1 && groups < 1e9) || groups != static_cast<int>(groups)) {
+  if (groups < 1 || groups > 1e9 || groups != std::floor(groups)) {
     fail("groups must be a whole number above 0");
   }
   return {.stride = layer.dims("stride"),

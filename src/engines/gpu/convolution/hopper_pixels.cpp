@@ -173,7 +173,7 @@ class Planner {
         stalls *
         tile.cycles(sixteens(), static_cast<double>(c.source_lines * line_bytes()) / reuse +
                                     static_cast<double>(weight_bytes(tile)));
-    const auto epilogue = static_cast<double>(phases_ * (400 + tile.rows() * tile.columns / 48));
+    const int64_t epilogue = phases_ * (400 + tile.rows() * tile.columns / 48);
     const double memory = 2 * static_cast<double>(task_.wide.elements() + task_.narrow.elements()) /
                           memory_bytes_per_cycle;
     const int64_t processors = steps_.gpu.multiprocessors;
@@ -182,7 +182,8 @@ class Planner {
     if (tiles * std::max<int64_t>(most_shares, 1) > INT32_MAX) return std::nullopt;
     for (int64_t shares = 1; shares <= std::max<int64_t>(most_shares, 1);
          shares += 1 + shares / 8) {
-      const double item = static_cast<double>(ceil_div(steps, shares)) * step + epilogue;
+      const double item =
+          static_cast<double>(ceil_div(steps, shares)) * step + static_cast<double>(epilogue);
       const double busy = static_cast<double>(ceil_div(tiles * shares, processors)) * item;
       // Where memory is the limit, smaller tiles start sooner and end more evenly.
       double cycles = std::max(busy, memory + item / 2 + busy / 8);

@@ -57,7 +57,7 @@ std::optional<Choice> best_for(const GpuInfo& gpu, const ConvTask& task, const T
   // The copy engine is slow to fill short lines with zeros.
   const double slowed = task.group_channels < sf::line_elements ? 2 : 1;
   const double step = tile.cycles(4, slowed * static_cast<double>(c.slot_bytes));
-  const auto ends = static_cast<double>(2000 + tile.rows() * tile.columns / 16);
+  const double ends = 2000 + static_cast<double>(tile.rows() * tile.columns) / 16;
   const double memory = 2 * static_cast<double>(task.wide.elements() + task.narrow.elements()) /
                         memory_bytes_per_cycle;
   const int64_t most_shares =

@@ -65,7 +65,7 @@ void add_bias_gradient(Steps& steps, const ConvTask& task, const Operand& gradie
   const int64_t columns = ceil_div(a.filters, lanes * across);
   const Partials partials =
       share_pixels(steps, a, resident_threads(steps.gpu) / sf::conv_threads / columns,
-                   4 * sf::conv_threads / across, a.filters, task.type());
+                   sf::conv_threads / across * 4, a.filters, task.type());
   steps.add(general_file,
             text("sf::bias_gradient<{}, {}, {}, {}>", kernel_type(task.type()), lanes, across,
                  index_type(task.small)),
