@@ -127,7 +127,7 @@ def main() -> None:
     if device.type == "cpu":
         torch.set_num_threads(document["hardware"]["threads"])
     torch.backends.cudnn.benchmark = True
-    torch.backends.cudnn.allow_tf32 = False
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = document["tf32"]
     name = "torch.compile" if options.compile else "PyTorch"
 
     for number, result in enumerate(document["results"], 1):

@@ -57,6 +57,8 @@ CLI::App* add_bench(CLI::App& app, BenchOptions& options) {
   bench.add_option("--engine", options.engine, "Force reference, cpu, gpu or cudnn");
   bench.add_option("--kernel", options.kernel, "Force a forward kernel, by the start of its name");
   bench.add_option("--backward-kernel", options.backward_kernel, "The same for backward");
+  bench.add_flag("--tf32", options.tf32, "Allow TF32, for the peers too");
+  bench.add_flag("--autotune", options.autotune, "Time every GPU kernel, and take the fastest");
   bench.add_flag("--no-peers", options.no_peers, "Leave out cuDNN and oneDNN");
   bench.add_flag("--details", options.details, "Name each kernel, and time each direction alone");
   bench.add_flag("--overhead", options.overhead, "Measure planning, compiles and launches instead");

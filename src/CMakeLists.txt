@@ -11,7 +11,7 @@ file(GLOB sources CONFIGURE_DEPENDS
   engines/*.cpp engines/reference/*.cpp engines/cpu/*.cpp engines/cpu/*/*.cpp
   engines/gpu/*.cpp engines/gpu/*/*.cpp engines/cudnn/*.cpp)
 target_sources(sailfin_objects PRIVATE ${sources})
-set_property(SOURCE api/library_calls.cpp
+set_property(SOURCE api/library_calls.cpp plan/autotune.cpp
   PROPERTY COMPILE_DEFINITIONS SAILFIN_VERSION_TEXT="${PROJECT_VERSION}")
 sailfin_embed_sources(sailfin_objects engines/gpu/kernels
   sailfin::impl::gpu::kernel_sources engines/gpu/sources.hpp)

@@ -26,10 +26,12 @@ endfunction()
 
 # Guarded tensors, seeded problems, and the checks against the reference.
 add_library(sailfin_test_cases STATIC support/test_tensor.cpp support/pooling_cases.cpp
-  support/convolution_cases.cpp support/dropout_cases.cpp support/indexed_cases.cpp)
+  support/convolution_cases.cpp support/convolution_laws.cpp support/dropout_cases.cpp
+  support/indexed_cases.cpp)
 target_include_directories(sailfin_test_cases PRIVATE .
   $<TARGET_PROPERTY:sailfin_objects,INTERFACE_INCLUDE_DIRECTORIES>)
-target_link_libraries(sailfin_test_cases PRIVATE sailfin_warnings GTest::gtest)
+target_link_libraries(sailfin_test_cases PRIVATE sailfin_warnings GTest::gtest
+  nlohmann_json::nlohmann_json)
 
 add_subdirectory(api)
 add_subdirectory(runtime)

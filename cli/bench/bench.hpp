@@ -22,6 +22,8 @@ struct BenchOptions {
   std::string engine{};
   std::string kernel{};
   std::string backward_kernel{};
+  bool tf32 = false;
+  bool autotune = false;
   bool no_peers = false;
   bool details = false;
   bool overhead = false;

@@ -115,6 +115,10 @@ Job::Job(const BenchOptions& options)
                           {Pass::forward, Pass::forward_backward, Pass::dgrad, Pass::wgrad})},
       planning{{engine_of(options), options.kernel}, {engine_of(options), options.backward_kernel}},
       details{options.details} {
+  for (PlanOptions* each : {&planning.forward, &planning.backward}) {
+    each->allow_tf32 = options.tf32;
+    each->autotune = options.autotune;
+  }
   const auto layouts = choose<Layout>("--layouts", options.layouts, layout_names,
                                       {Layout::channels_first, Layout::channels_last});
   const auto floats = std::span{detail::type_names}.first(4);

@@ -47,7 +47,7 @@ std::vector<std::function<void()>> survey(const Job& job, OverheadResult& result
     seen.resize(stages.size());
     for (std::size_t i = 0; i < stages.size(); ++i) seen[i].insert(stages[i].kernel);
     if (planners.size() == timed_shapes) continue;
-    planners.push_back(operation.planner(job.handle, shape, {dry.forward.engine}, result.pass));
+    planners.push_back(operation.planner(job.handle, shape, job.planning.forward, result.pass));
     planners.back()();
   }
   for (const auto& names : seen) result.kernels.emplace_back(names.begin(), names.end());

@@ -57,6 +57,8 @@ std::string document(const Job& job, const char* key, Json entries) {
                      {"threads", job.handle.threads()}}},
                    {"versions", versions},
                    {"engine", name(job.planning.forward.engine)},
+                   {"tf32", job.planning.forward.allow_tf32},
+                   {"autotune", job.planning.forward.autotune},
                    {key, std::move(entries)}};
   return whole.dump(1, ' ', false, Json::error_handler_t::replace) + '\n';
 }

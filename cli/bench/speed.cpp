@@ -34,6 +34,9 @@ void prepare(const Job& job, SpeedResult& result, Prepared& prepared) {
     const Rotation rotation{*prepared.workload};
     prepared.ours = prepared.workload->plan(job.handle, job.planning, result.pass);
     prepared.expected = prepared.workload->expect(result.pass, rotation.views(result.of->type));
+    if (job.planning.forward.allow_tf32 && result.of->type == DType::f32) {
+      for (Expected& each : prepared.expected) each.tolerance = rounding_tolerance(DType::f16);
+    }
     prepared.rotation = rotation;
   });
 }
@@ -63,7 +66,11 @@ class Bench {
     if (!job_.with_peer) return;
     Measurement& measurement = result.peer.emplace();
     attempt(measurement, [&] {
-      const Planning cudnn{{Engine::cudnn}, {Engine::cudnn}};
+      const PlanOptions at_best{.engine = Engine::cudnn,
+                                .allow_tf32 = job_.planning.forward.allow_tf32,
+                                .allow_nondeterminism = true,
+                                .autotune = true};
+      const Planning cudnn{at_best, at_best};
       const Contender peer =
           job_.on_gpu() ? prepared.workload->plan(job_.handle, cudnn, result.pass)
                         : prepared.workload->plan_onednn(job_.handle.threads(), result.pass);

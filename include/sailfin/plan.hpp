@@ -21,6 +21,7 @@ struct PlanOptions {
   bool dry_run = false;  ///< Choose kernels, or throw why not, but compile nothing. It cannot run.
   bool allow_tf32 = false;            ///< f32 operands may be rounded to 10 bits of fraction.
   bool allow_nondeterminism = false;  ///< Bits may differ from run to run.
+  bool autotune = false;  ///< On a GPU: time every candidate, and remember the fastest on disk.
 };
 
 /// Where a tensor's data is for one run.
@@ -45,6 +46,7 @@ class Plan {
     descriptor_.set_if_given(SAILFIN_PLAN_DRY_RUN, options.dry_run);
     descriptor_.set_if_given(SAILFIN_PLAN_ALLOW_TF32, options.allow_tf32);
     descriptor_.set_if_given(SAILFIN_PLAN_ALLOW_NONDETERMINISM, options.allow_nondeterminism);
+    descriptor_.set_if_given(SAILFIN_PLAN_AUTOTUNE, options.autotune);
     descriptor_.finalize();
   }
 

@@ -167,9 +167,10 @@ enum {
   SAILFIN_PLAN_DRY_RUN = 405,         /* flag; choose kernels but compile nothing: cannot run */
   SAILFIN_PLAN_ALLOW_TF32 = 406,      /* flag; f32 operands may be rounded to 10 bits of fraction */
   SAILFIN_PLAN_ALLOW_NONDETERMINISM = 407, /* flag; bits may differ from run to run */
-  SAILFIN_PLAN_WORKSPACE_BYTES = 410,      /* get */
-  SAILFIN_PLAN_KERNELS = 411,              /* get; descriptor[], in the order that they run */
-  SAILFIN_PLAN_EXPLANATION = 412,          /* get; text: every candidate, and why it won or lost */
+  SAILFIN_PLAN_AUTOTUNE = 408, /* flag; time the candidates on a GPU, and remember the fastest */
+  SAILFIN_PLAN_WORKSPACE_BYTES = 410, /* get */
+  SAILFIN_PLAN_KERNELS = 411,         /* get; descriptor[], in the order that they run */
+  SAILFIN_PLAN_EXPLANATION = 412,     /* get; text: every candidate, and why it won or lost */
 
   SAILFIN_KERNEL_ENGINE = 500,
   SAILFIN_KERNEL_NAME = 501,         /* text */

@@ -42,12 +42,13 @@ def build(
     engine: str = "automatic",
     *,
     dry_run: bool = False,
+    tf32: bool = False,
 ) -> Program:
     graph = _core.Graph()
     tensors = {name: graph.input(name, layout) for name, layout in inputs.items()}
     outputs = [graph.output(result) for result in define(graph, **tensors)]
     return Program(
-        graph.build(handle, engine, dry_run),
+        graph.build(handle, engine, dry_run, tf32),
         [tensor.uid for tensor in tensors.values()],
         {output.uid: Layout(*output.layout) for output in outputs},
     )

@@ -23,9 +23,9 @@ std::vector<Tensor> add(Graph& graph, std::string_view direction, const nb::tupl
   const TensorDesc desc = from_layout(result);
   if (way == ConvDirection::fprop) return {conv_fprop(graph, a, b, conv, bias, desc)};
   if (way == ConvDirection::wgrad) return {conv_wgrad(graph, a, b, desc, conv).dw};
-  if (!bias) return {conv_dgrad(graph, a, b, desc, conv)};
-  return {conv_transpose(graph, a, b, conv, {.output_padding = nb::cast<Dims>(geometry[5])}, bias,
-                         desc)};
+  const auto output_padding = nb::cast<Dims>(geometry[5]);
+  if (output_padding.empty()) return {conv_dgrad(graph, a, b, desc, conv)};
+  return {conv_transpose(graph, a, b, conv, {.output_padding = output_padding}, bias, desc)};
 }
 
 }  // namespace

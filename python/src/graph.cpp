@@ -6,9 +6,11 @@ namespace {
 
 using namespace nb::literals;
 
-Plan build(const Graph& graph, const Handle& handle, std::string_view engine, bool dry_run) {
+Plan build(const Graph& graph, const Handle& handle, std::string_view engine, bool dry_run,
+           bool tf32) {
   const PlanOptions options{.engine = named<Engine>("engine", engine, detail::engine_names),
-                            .dry_run = dry_run};
+                            .dry_run = dry_run,
+                            .allow_tf32 = tf32};
   const nb::gil_scoped_release released;
   return graph.build(handle, options);
 }
@@ -62,7 +64,8 @@ void bind_graph(nb::module_& core) {
       .def("input", [](Graph& self, std::string_view label,
                        const nb::tuple& layout) { return self.input(label, from_layout(layout)); })
       .def("output", &Graph::output)
-      .def("build", build, "handle"_a, "engine"_a = "automatic", "dry_run"_a = false);
+      .def("build", build, "handle"_a, "engine"_a = "automatic", "dry_run"_a = false,
+           "tf32"_a = false);
 }
 
 }  // namespace sailfin::python

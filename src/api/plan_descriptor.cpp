@@ -15,6 +15,7 @@ constexpr auto table = std::to_array<AttributeSpec>({
     {SAILFIN_PLAN_DRY_RUN, "dry run", ValueForm::flag},
     {SAILFIN_PLAN_ALLOW_TF32, "allow TF32", ValueForm::flag},
     {SAILFIN_PLAN_ALLOW_NONDETERMINISM, "allow nondeterminism", ValueForm::flag},
+    {SAILFIN_PLAN_AUTOTUNE, "autotune", ValueForm::flag},
 });
 
 class KernelDescriptor final : public Descriptor {
@@ -77,7 +78,8 @@ void PlanDescriptor::freeze() {
                       .kernel_prefix = std::string{attributes().string(SAILFIN_PLAN_KERNEL_NAME)},
                       .dry_run = attributes().flag(SAILFIN_PLAN_DRY_RUN),
                       .allow_tf32 = attributes().flag(SAILFIN_PLAN_ALLOW_TF32),
-                      .allow_nondeterminism = attributes().flag(SAILFIN_PLAN_ALLOW_NONDETERMINISM)};
+                      .allow_nondeterminism = attributes().flag(SAILFIN_PLAN_ALLOW_NONDETERMINISM),
+                      .autotune = attributes().flag(SAILFIN_PLAN_AUTOTUNE)};
   if (const auto limit = attributes().integer(SAILFIN_PLAN_WORKSPACE_LIMIT)) {
     if (*limit < 0) reject("workspace limit is {}; it must not be negative", *limit);
     options.workspace_limit = *limit;

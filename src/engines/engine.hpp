@@ -20,6 +20,7 @@ struct Allowances {
   bool nondeterminism = false;
   int64_t workspace_bytes = std::numeric_limits<int64_t>::max();
   std::string_view kernel_prefix{};  ///< For a family that offers only the best of many.
+  bool every_variant = false;        ///< Asks such a family for the others too.
 };
 
 struct Problem {

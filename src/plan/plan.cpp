@@ -4,6 +4,7 @@
 #include <array>
 #include <memory_resource>
 
+#include "plan/autotune.hpp"
 #include "runtime/counters.hpp"
 #include "runtime/log.hpp"
 
@@ -31,12 +32,13 @@ Plan::Plan(std::shared_ptr<const Graph> graph, Device device, PlanOptions option
   int64_t scratch_bytes = 0;
   for (const auto& operation : graph_->operations()) {
     if (operation->writes_nothing()) continue;
-    auto [kernel, candidate] =
-        select_kernel({*operation, device_, options_.allowances()}, options_);
+    const Problem problem{*operation, device_, options_.allowances()};
+    auto [kernel, candidate, explanation] =
+        options_.autotune ? autotune_kernel(problem, options_) : select_kernel(problem, options_);
     if (log_enabled() && !options_.dry_run)
       log_line(text("{} -> {}", operation->describe(), kernel.name));
     scratch_bytes = std::max(scratch_bytes, candidate.workspace_bytes);
-    steps_.push_back({operation.get(), bindings_.add_step(*operation), {}});
+    steps_.push_back({operation.get(), bindings_.add_step(*operation), {}, std::move(explanation)});
     kernels_.push_back(std::move(kernel));
     candidates.push_back(std::move(candidate));
   }
@@ -109,10 +111,15 @@ void Plan::check_step(const Step& step, std::span<void* const> addresses, void* 
 
 std::string Plan::explain() const {
   std::string lines;
+  auto step = steps_.begin();
   for (const auto& operation : graph_->operations()) {
-    lines += operation->writes_nothing()
-                 ? operation->describe() + "\n  no kernel: it is empty"
-                 : explain_selection({*operation, device_, options_.allowances()}, options_);
+    if (operation->writes_nothing()) {
+      lines += operation->describe() + "\n  no kernel: it is empty";
+    } else if (const std::string& known = (step++)->explanation; !known.empty()) {
+      lines += known;
+    } else {
+      lines += explain_selection({*operation, device_, options_.allowances()}, options_);
+    }
     lines += '\n';
   }
   return lines;

@@ -33,6 +33,7 @@ class Plan {
     const Operation* operation;
     PortEdges edges;
     Executable executable;
+    std::string explanation;  ///< As in Selection.
   };
 
   void build_steps(std::span<Candidate> candidates);

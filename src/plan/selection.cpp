@@ -42,22 +42,35 @@ std::string objection(const std::string& name, const Candidate& candidate,
   return {};
 }
 
-}  // namespace
-
-Selection select_kernel(const Problem& problem, const PlanOptions& options) {
+/// Later families are not asked once there are `most`.
+std::vector<Selection> first_kernels(const Problem& problem, const PlanOptions& options,
+                                     std::size_t most) {
   const EngineSpec& engine = engine_for(problem.device, options.engine);
+  std::vector<Selection> found;
   for (const Family& family : engine.families) {
-    if (family.operation != problem.anchor.spec().kind) continue;
+    if (family.operation != problem.anchor.spec().kind || found.size() >= most) continue;
     for (Offer offer = ask(family, problem); Candidate & candidate : offer.candidates) {
       std::string name = kernel_name(family, candidate);
       if (!objection(name, candidate, options).empty()) continue;
-      return {
-          {engine.id, std::move(name), engine.architecture(problem.device), candidate.guarantees},
-          std::move(candidate)};
+      found.push_back(
+          {{engine.id, std::move(name), engine.architecture(problem.device), candidate.guarantees},
+           std::move(candidate)});
     }
   }
-  fail(Status::not_supported, "the {} engine has no kernel for {}", name(engine.id),
-       explain_selection(problem, options));
+  return found;
+}
+
+}  // namespace
+
+Selection select_kernel(const Problem& problem, const PlanOptions& options) {
+  std::vector<Selection> found = first_kernels(problem, options, 1);
+  if (!found.empty()) return std::move(found.front());
+  fail(Status::not_supported, "the {} engine has no kernel for {}",
+       name(engine_for(problem.device, options.engine).id), explain_selection(problem, options));
+}
+
+std::vector<Selection> list_kernels(const Problem& problem, const PlanOptions& options) {
+  return first_kernels(problem, options, SIZE_MAX);
 }
 
 std::string explain_selection(const Problem& problem, const PlanOptions& options) {

@@ -15,6 +15,7 @@ struct PlanOptions {
   bool dry_run = false;
   bool allow_tf32 = false;
   bool allow_nondeterminism = false;
+  bool autotune = false;
 
   [[nodiscard]] Allowances allowances() const {
     return {allow_tf32, allow_nondeterminism, workspace_limit, kernel_prefix};
@@ -24,10 +25,14 @@ struct PlanOptions {
 struct Selection {
   KernelInfo kernel;
   Candidate candidate;
+  std::string explanation{};  ///< Set if explain_selection does not give the reason.
 };
 
 /// The first candidate that the options allow. If there is none, throws with every refusal.
 Selection select_kernel(const Problem& problem, const PlanOptions& options);
+
+/// Every candidate that the options allow, in order of rank.
+std::vector<Selection> list_kernels(const Problem& problem, const PlanOptions& options);
 
 /// A line for each candidate or refusal.
 std::string explain_selection(const Problem& problem, const PlanOptions& options);

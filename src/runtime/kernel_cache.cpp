@@ -21,6 +21,7 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view format_line = "sailfin kernel 1";
 constexpr std::string_view entry_suffix = ".kernel";
+constexpr std::string_view tuning_suffix = ".tuning";
 constexpr std::string_view draft_suffix = ".draft-XXXXXX";
 constexpr std::streamoff most_entry_bytes = 256 << 20;
 
@@ -91,10 +92,11 @@ bool publish(const std::string& path, std::string_view content) {
 
 bool is_ours(std::string_view name) {
   if (name.find_first_not_of("0123456789abcdef") != Digest::hex_length) return false;
-  const std::string_view suffix = name.substr(Digest::hex_length);
-  const std::string draft = text("{}{}", entry_suffix, draft_suffix);
-  return suffix == entry_suffix ||
-         (suffix.size() == draft.size() && suffix.starts_with(draft.substr(0, draft.find('X'))));
+  std::string_view suffix = name.substr(Digest::hex_length);
+  const std::size_t draft = suffix.find(draft_suffix.substr(0, draft_suffix.find('X')));
+  if (draft != suffix.npos && draft + draft_suffix.size() == suffix.size())
+    suffix = suffix.substr(0, draft);
+  return suffix == entry_suffix || suffix == tuning_suffix;
 }
 
 std::vector<fs::path> our_files(const std::string& directory) {
@@ -148,6 +150,19 @@ void KernelCache::store(const Digest& key, const CompiledKernel& kernel) const {
   if (directory_.empty()) return;
   if (!make_directory(directory_) || !publish(entry_path(key), encode(key, kernel))) {
     log_line(text("cannot write to {}, so a kernel stays in memory only", directory_));
+  }
+}
+
+std::optional<std::string> KernelCache::find_tuning(const Digest& key) const {
+  if (directory_.empty()) return std::nullopt;
+  return read_entry(text("{}/{}{}", directory_, key.hex(), tuning_suffix));
+}
+
+void KernelCache::store_tuning(const Digest& key, std::string_view record) const {
+  if (directory_.empty()) return;
+  if (!make_directory(directory_) ||
+      !publish(text("{}/{}{}", directory_, key.hex(), tuning_suffix), record)) {
+    log_line(text("cannot write to {}, so a tuning record is not kept", directory_));
   }
 }
 

@@ -1,4 +1,5 @@
-// Compiled kernels on disk, shared by any number of processes. docs/caches.md gives the format.
+// Compiled kernels and tuning records on disk, shared by any number of processes. docs/caches.md
+// gives the format.
 #pragma once
 
 #include <cstdint>
@@ -29,9 +30,13 @@ class KernelCache {
   [[nodiscard]] std::optional<CompiledKernel> find(const Digest& key) const;
   void store(const Digest& key, const CompiledKernel& kernel) const;
 
+  [[nodiscard]] std::optional<std::string> find_tuning(const Digest& key) const;
+  void store_tuning(const Digest& key, std::string_view record) const;
+
   [[nodiscard]] CacheUsage usage() const;
 
-  /// Deletes entries and unfinished writes, and no other file. Throws Error if one remains.
+  /// Deletes entries, records and unfinished writes, and no other file. Throws Error if one
+  /// remains.
   void clear() const;
 
  private:

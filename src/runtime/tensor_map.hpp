@@ -1,4 +1,4 @@
-// How Hopper's copy engine sees a tensor of 16-bit elements. It copies lines of 128 or 64 bytes to
+// How Hopper's copy engine sees a tensor. It copies lines of 128 or 64 bytes to
 // shared memory, swizzled, and reads zeros outside the tensor.
 #pragma once
 
@@ -13,6 +13,14 @@ inline constexpr std::size_t tensor_map_alignment = 64;
 
 /// The innermost axis comes first, and is contiguous.
 struct TensorMapSpec {
+  /// Only tf32 changes what it copies: it rounds f32 as it loads.
+  enum class Element : std::uint8_t { any_16_bits, f32, tf32 };
+
+  [[nodiscard]] std::uint32_t element_bytes() const {
+    return element == Element::any_16_bits ? 2 : 4;
+  }
+
+  Element element = Element::any_16_bits;
   unsigned rank = 0;
   std::array<std::uint64_t, 5> extents{};
   std::array<std::uint64_t, 4> stride_bytes{};  ///< From the second axis on.

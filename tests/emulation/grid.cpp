@@ -99,26 +99,38 @@ class Grid {
       stop(site, text("copies to outside the {} shared bytes", shared_.size()));
     }
     __asan_poison_memory_region(to, sizeof data);
-    threads_[place_.thread].copies.emplace_back(to, data);
+    Thread& thread = threads_[place_.thread];
+    thread.copies.push_back({to, data, thread.copy_groups});
   }
 
-  void finish_copies() {
-    auto& copies = threads_[place_.thread].copies;
-    for (const auto& [to, data] : copies) {
-      __asan_unpoison_memory_region(to, sizeof data);
-      std::memcpy(to, &data, sizeof data);
+  void end_copy_group() { ++threads_[place_.thread].copy_groups; }
+
+  void await_copy_groups(unsigned pending) {
+    Thread& thread = threads_[place_.thread];
+    const auto is_due = [&](const Copy& copy) { return copy.group + pending < thread.copy_groups; };
+    for (const Copy& copy : thread.copies) {
+      if (!is_due(copy)) continue;
+      __asan_unpoison_memory_region(copy.to, sizeof copy.data);
+      std::memcpy(copy.to, &copy.data, sizeof copy.data);
     }
-    copies.clear();
+    std::erase_if(thread.copies, is_due);
   }
 
  private:
+  struct Copy {
+    void* to;
+    Chunk data;
+    unsigned group;
+  };
+
   struct Thread {
     bool live = false;
     unsigned partner = 0;
     unsigned offered = 0;
     unsigned received = 0;
     bool partner_missing = false;
-    std::vector<std::pair<void*, Chunk>> copies;
+    std::vector<Copy> copies;
+    unsigned copy_groups = 0;
   };
 
   /// Threads that wait for each other: a block at a barrier, or a warp at a shuffle.
@@ -243,7 +255,8 @@ using sailfin::testing::running;
 const Place& place() { return running->place(); }
 void barrier(Site site) { running->barrier(site); }
 void start_copy(void* shared, Chunk data, Site site) { running->start_copy(shared, data, site); }
-void finish_copies() { running->finish_copies(); }
+void end_copy_group() { running->end_copy_group(); }
+void await_copy_groups(unsigned pending) { running->await_copy_groups(pending); }
 
 unsigned shuffle_xor(unsigned value, int mask, Site site) {
   return running->shuffle_xor(value, mask, site);

@@ -71,7 +71,22 @@ inline void start_copy(void* shared, const void* global, host::Site site = host:
   host::start_copy(shared, read_only(static_cast<const host::Chunk*>(global), site), site);
 }
 
-inline void finish_copies() { host::finish_copies(); }
+inline void start_copy_or_clear(void* shared, const void* global, bool wanted,
+                                host::Site site = host::caller()) {
+  wanted ? start_copy(shared, global, site) : host::start_copy(shared, {}, site);
+}
+
+inline void end_copy_group() { host::end_copy_group(); }
+
+template <int Pending>
+void await_copy_groups() {
+  host::await_copy_groups(Pending);
+}
+
+inline void finish_copies() {
+  end_copy_group();
+  await_copy_groups<0>();
+}
 
 // ---- Bits ----
 

@@ -42,7 +42,8 @@ void barrier(Site site);
 unsigned shuffle_xor(unsigned value, int mask, Site site);
 void check_global_read(const void* from, Size bytes, Site site);
 void start_copy(void* shared, Chunk data, Site site);
-void finish_copies();
+void end_copy_group();
+void await_copy_groups(unsigned pending);
 
 float widen_f16(unsigned short bits);
 unsigned round_f16(float value);

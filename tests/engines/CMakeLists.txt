@@ -5,8 +5,7 @@ sailfin_test(cpu_test cpu_dropout_test.cpp cpu_indexed_test.cpp cpu_pooling_test
 target_link_libraries(cpu_test PRIVATE sailfin_test_cases)
 
 sailfin_test(reference_convolution_test reference_convolution_test.cpp)
-target_link_libraries(reference_convolution_test PRIVATE
-  sailfin_test_cases nlohmann_json::nlohmann_json)
+target_link_libraries(reference_convolution_test PRIVATE sailfin_test_cases)
 
 add_subdirectory(cudnn)
 add_subdirectory(gpu)

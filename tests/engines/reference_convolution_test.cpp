@@ -1,11 +1,7 @@
 #include <gtest/gtest.h>
 
-#include <fstream>
-#include <nlohmann/json.hpp>
-#include <numeric>
-
 #include "runtime/fails_with.hpp"
-#include "support/convolution_cases.hpp"
+#include "support/convolution_laws.hpp"
 
 namespace sailfin::testing {
 namespace {
@@ -14,16 +10,6 @@ using Values = std::vector<double>;
 using enum ConvDirection;
 
 const PlanOptions reference{.engine = Engine::reference};
-
-Values small_integers(Random& random, const TensorDesc& desc) {
-  Values values(static_cast<std::size_t>(desc.elements()));
-  for (double& value : values) value = static_cast<double>(between(random, -3, 3));
-  return values;
-}
-
-double dot(const Values& a, const Values& b) {
-  return std::inner_product(a.begin(), a.end(), b.begin(), 0.0);
-}
 
 TEST(ReferenceConvolution, ResultsDoNotDependOnTypeOrLayout) {
   Random random{1};
@@ -36,28 +22,10 @@ TEST(ReferenceConvolution, ResultsDoNotDependOnTypeOrLayout) {
 
 TEST(ReferenceConvolution, TheGradientsAreAdjointToFprop) {
   Random random{2};
-  const Handle cpu;
   for (int i = 0; i < 100 && !HasFailure(); ++i) {
-    const ConvolutionCase problem =
-        random_convolution_case(random, fprop, {.types = {DType::f64}, .positions = 40});
-    SCOPED_TRACE(describe(problem));
-    const ConvolutionPlan plan{
-        cpu, problem.x, problem.w, problem.convolution, {.bias = true, .plan = reference}};
-    const TensorDesc per_filter{DType::f64, {problem.w.extents[0]}};
-    const TestTensor x{cpu, problem.x, small_integers(random, problem.x)};
-    const TestTensor w{cpu, problem.w, small_integers(random, problem.w)};
-    const TestTensor bias{cpu, per_filter, small_integers(random, per_filter)};
-    const TestTensor dy{cpu, plan.y(), small_integers(random, plan.y())};
-    const TestTensor y{cpu, plan.y()};
-    const TestTensor dx{cpu, plan.dx()};
-    const TestTensor dw{cpu, plan.dw()};
-    const TestTensor dbias{cpu, per_filter};
-    plan.fprop({.x = x.data(), .w = w.data(), .bias = bias.data(), .y = y.data()});
-    plan.dgrad({.dy = dy.data(), .w = w.data(), .dx = dx.data()});
-    plan.wgrad({.dy = dy.data(), .x = x.data(), .dw = dw.data(), .dbias = dbias.data()});
-    const double product = dot(dy.values(), y.values()) - dot(dbias.values(), bias.values());
-    EXPECT_EQ(dot(dx.values(), x.values()), product);
-    EXPECT_EQ(dot(dw.values(), w.values()), product);
+    expect_adjoint(Handle{},
+                   random_convolution_case(random, fprop, {.types = {DType::f64}, .positions = 40}),
+                   reference);
   }
 }
 
@@ -73,51 +41,7 @@ TEST(ReferenceConvolution, TrueConvolutionReversesTheWeights) {
   EXPECT_EQ(y.values(), (Values{1, 12, 123, 230, 300}));
 }
 
-Convolution from_onnx(const nlohmann::json& attributes) {
-  const Dims pads = attributes.value("pads", Dims{});
-  const auto middle = pads.begin() + std::ssize(pads) / 2;
-  const bool same = attributes.value("auto_pad", "") == "SAME_UPPER";
-  return {.stride = attributes.value("strides", Dims{}),
-          .pad = {pads.begin(), middle},
-          .pad_after = {middle, pads.end()},
-          .dilation = attributes.value("dilations", Dims{}),
-          .auto_pad = same ? AutoPad::same_upper : AutoPad::none,
-          .groups = attributes.value("group", 1)};
-}
-
-TEST(ReferenceConvolution, PassesTheOnnxEdgeCases) {
-  const Handle cpu;
-  int checked = 0;
-  for (const auto& edge : nlohmann::json::parse(std::ifstream{"tests/data/onnx_edges.json"})) {
-    if (edge["op"] != "Conv" && edge["op"] != "ConvTranspose") continue;
-    SCOPED_TRACE(edge["name"].get<std::string>());
-    Graph graph;
-    std::vector<Tensor> inputs;
-    std::vector<std::unique_ptr<TestTensor>> data;
-    std::vector<Binding> bindings;
-    for (const auto& input : edge["inputs"]) {
-      const TensorDesc desc{DType::f32, input["shape"].get<Dims>()};
-      inputs.push_back(graph.input(input["name"].get<std::string>(), desc));
-      data.push_back(std::make_unique<TestTensor>(cpu, desc, input["data"].get<Values>()));
-      bindings.emplace_back(inputs.back(), data.back()->data());
-    }
-    const auto& attributes = edge["attributes"];
-    const Transposition transposition{attributes.value("output_padding", Dims{}),
-                                      attributes.value("output_shape", Dims{})};
-    const Convolution conv = from_onnx(attributes);
-    const Tensor y =
-        graph.output(edge["op"] == "Conv" ? conv_fprop(graph, inputs[0], inputs[1], conv, inputs[2])
-                                          : conv_transpose(graph, inputs[0], inputs[1], conv,
-                                                           transposition, inputs[2]));
-    EXPECT_EQ(y.desc().extents, edge["outputs"][0]["shape"].get<Dims>());
-    const TestTensor result{cpu, y.desc()};
-    bindings.emplace_back(y, result.data());
-    graph.build(cpu, reference).run(bindings);
-    EXPECT_EQ(result.values(), edge["outputs"][0]["data"].get<Values>());
-    ++checked;
-  }
-  EXPECT_EQ(checked, 3);
-}
+TEST(ReferenceConvolution, PassesTheOnnxEdgeCases) { expect_onnx_edges_pass(Handle{}, reference); }
 
 class ConvolutionChecks : public ::testing::Test {
  protected:

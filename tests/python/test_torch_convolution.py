@@ -1,11 +1,13 @@
 """Convolution under PyTorch."""
 
+from functools import partial
+
 import pytest
 import torch
 import torch.nn.functional as F
 from torch.autograd import gradcheck, gradgradcheck
 
-import sailfin
+import sailfin.torch
 from sailfin.torch import functional as sf
 from sailfin.torch import grad
 from support import channels_last, served, storage_of
@@ -29,12 +31,12 @@ def small_integers(*shape, device):
         ("conv_transpose2d", (2, 48, 9, 9), (48, 48, 4, 4), {"stride": 2, "output_padding": 1}),
     ],
 )
-def test_layers_are_exact(cuda, layout, name, x_shape, w_shape, options):
-    x, w = (layout(small_integers(*shape, device=cuda)) for shape in (x_shape, w_shape))
-    tensors = [each.requires_grad_() for each in (x, w, small_integers(w_shape[0], device=cuda))]
+def test_layers_are_exact(device, layout, name, x_shape, w_shape, options):
+    x, w = (layout(small_integers(*shape, device=device)) for shape in (x_shape, w_shape))
+    tensors = [each.requires_grad_() for each in (x, w, small_integers(w_shape[0], device=device))]
     exact = [each.detach().double().requires_grad_() for each in tensors]
     expected = getattr(F, name)(*exact, **options)
-    dy = layout(small_integers(*expected.shape, device=cuda))
+    dy = layout(small_integers(*expected.shape, device=device))
     with served():
         y = getattr(sf, name)(*tensors, **options)
         actual = y, *torch.autograd.grad(y, tensors, dy)
@@ -45,9 +47,9 @@ def test_layers_are_exact(cuda, layout, name, x_shape, w_shape, options):
         assert storage_of(y) == storage_of(layout(expected.contiguous()))
 
 
-def test_gradients_by_themselves_follow_grad_output(cuda):
-    x, w = small_integers(2, 16, 9, 9, device=cuda), small_integers(24, 16, 3, 3, device=cuda)
-    dy = channels_last(small_integers(2, 24, 4, 4, device=cuda))
+def test_gradients_by_themselves_follow_grad_output(device):
+    x, w = small_integers(2, 16, 9, 9, device=device), small_integers(24, 16, 3, 3, device=device)
+    dy = channels_last(small_integers(2, 24, 4, 4, device=device))
     with served():
         dx, dw = grad.conv2d_input(x.shape, w, dy, 2), grad.conv2d_weight(x, w.shape, dy, 2)
     assert torch.equal(dx, torch.nn.grad.conv2d_input(x.shape, w, dy, 2))
@@ -55,10 +57,10 @@ def test_gradients_by_themselves_follow_grad_output(cuda):
     assert dx.stride(1) == dw.stride(1) == 1
 
 
-def test_gradcheck(cuda):
+def test_gradcheck(device):
     shapes = (2, 2, 5, 4), (4, 1, 2, 3), (4,)
     tensors = [
-        torch.randn(each, dtype=torch.float64, device=cuda, requires_grad=True) for each in shapes
+        torch.randn(each, dtype=torch.float64, device=device, requires_grad=True) for each in shapes
     ]
 
     def layer(*tensors):
@@ -90,13 +92,68 @@ def test_a_volume_of_more_than_two_billion_elements(cuda):
         assert torch.equal(dw, one)
 
 
-def test_the_cpu_falls_back():
-    x, w = torch.randn(1, 2, 5), torch.randn(3, 2, 2)
-    before = sailfin.stats()["fallbacks"]
-    y = sf.conv1d(x, w)
-    assert torch.equal(y, F.conv1d(x, w))
-    assert torch.equal(grad.conv1d_input(x.shape, w, y), torch.nn.grad.conv1d_input(x.shape, w, y))
-    assert torch.equal(
-        grad.conv1d_weight(x, w.shape, y), torch.nn.grad.conv1d_weight(x, w.shape, y)
-    )
-    assert sailfin.stats()["fallbacks"] == before + 3
+def test_enable_follows_the_tf32_setting(cuda, monkeypatch):
+    x, w = torch.full((2, 32, 8, 8), 1 + 2**-15, device=cuda), torch.ones(32, 32, 1, 1, device=cuda)
+    for precision, expected in (("tf32", 32), ("ieee", 32 + 2**-10)):
+        monkeypatch.setattr(torch.backends.cudnn.conv, "fp32_precision", precision)
+        with sailfin.torch.enable(strict=True), served():
+            assert F.conv2d(x, w).unique().tolist() == [expected]
+            assert sf.conv2d(x, w).unique().tolist() == [expected]
+
+
+@pytest.mark.parametrize("x_layout", [torch.clone, channels_last], ids=["first", "last"])
+@pytest.mark.parametrize("w_layout", [torch.clone, channels_last], ids=["first", "last"])
+@pytest.mark.parametrize("axes", [1, 2, 3])
+def test_enable_keeps_memory_formats(device, x_layout, w_layout, axes):
+    x = x_layout(torch.randn(2, 8, *[6] * axes, device=device)).requires_grad_()
+    w = w_layout(torch.randn(8, 8, *[3] * axes, device=device)).requires_grad_()
+
+    def formats():
+        y = getattr(F, f"conv{axes}d")(x, w)
+        return [each.stride() for each in (y, *torch.autograd.grad(y, (x, w), torch.ones_like(y)))]
+
+    expected = formats()
+    with sailfin.torch.enable(strict=True), served():
+        assert formats() == expected
+
+
+def test_enable_gives_second_gradients(device):
+    shapes = (1, 2, 4, 3), (2, 2, 2, 2)
+    tensors = [
+        torch.randn(s, dtype=torch.float64, device=device, requires_grad=True) for s in shapes
+    ]
+    with sailfin.torch.enable(strict=True), served():
+        for layer in (F.conv2d, F.conv_transpose2d):
+            assert gradgradcheck(partial(layer, stride=(2, 1)), tensors, fast_mode=True)
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)
+@pytest.mark.parametrize("name", ["resnet50", "mobilenet_v2", "convnext_tiny"])
+def test_networks_have_pytorchs_gradients(cuda, monkeypatch, name, layout):
+    """Deep random networks amplify rounding, so the measure is how far PyTorch is from f64."""
+    models = pytest.importorskip("torchvision.models")
+    monkeypatch.setattr(torch.backends.cudnn.conv, "fp32_precision", "ieee")
+    options = {
+        "mobilenet_v2": {"dropout": 0},
+        "convnext_tiny": {"stochastic_depth_prob": 0, "layer_scale": 1},
+    }
+    options["resnet50"] = {}
+    with torch.device(cuda):
+        model = models.get_model(name, **options[name]).to(memory_format=layout)
+        images, labels = torch.randn(8, 3, 128, 128).to(memory_format=layout), torch.arange(8)
+
+    def gradients(dtype, *, autocast=False):
+        model.to(dtype)
+        with torch.autocast("cuda", torch.bfloat16, enabled=autocast):
+            loss = F.cross_entropy(model(images.to(dtype)), labels)
+        return torch.cat([g.flatten() for g in torch.autograd.grad(loss, list(model.parameters()))])
+
+    exact = gradients(torch.float64)
+    with sailfin.torch.enable(strict=True), served():
+        assert (gradients(torch.float64) - exact).norm() <= 1e-9 * exact.norm()
+    for autocast in (False, True):
+        theirs = (gradients(torch.float32, autocast=autocast) - exact).norm() / exact.norm()
+        with sailfin.torch.enable(strict=True), served():
+            ours = (gradients(torch.float32, autocast=autocast) - exact).norm() / exact.norm()
+        print(f"relative errors with {autocast=}: sailfin {ours:.2g}, PyTorch {theirs:.2g}")
+        assert ours <= 3 * theirs + 1e-5

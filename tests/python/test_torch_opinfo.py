@@ -73,15 +73,17 @@ def test_pooling_values_and_gradients(device, ours, name):
 
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
 @pytest.mark.parametrize("name", [name for name in INFOS if "conv" in name])
-def test_convolution_values_and_gradients(cuda, name):
-    before = sailfin.stats()["runs"]
-    for sample in INFOS[name].sample_inputs(cuda, torch.float64, requires_grad=True):
+def test_convolution_values_and_gradients(device, ours, name):
+    def outcome(module, sample):
         tensors = [each for each in (sample.input, *sample.args) if isinstance(each, torch.Tensor)]
-        outcomes = []
-        for module in (sf, F):
-            y = getattr(module, name)(sample.input, *sample.args, **sample.kwargs)
-            outcomes.append((y, torch.autograd.grad(y.square().sum(), tensors)))
-        torch.testing.assert_close(*outcomes)
+        y = getattr(module, name)(sample.input, *sample.args, **sample.kwargs)
+        return y, torch.autograd.grad(y.square().sum(), tensors)
+
+    before = sailfin.stats()["runs"]
+    for sample in INFOS[name].sample_inputs(device, torch.float64, requires_grad=True):
+        with ours() as module:
+            actual = outcome(module, sample)
+        torch.testing.assert_close(actual, outcome(F, sample))
     assert sailfin.stats()["runs"] > before
 
 

@@ -246,6 +246,13 @@ ConvolutionCase random_convolution_case(Random& random, ConvDirection direction,
   const std::int64_t axes = pick(random, knobs.axes);
   const auto longest = std::llround(std::pow(knobs.positions, 1 / static_cast<double>(axes)));
   for (std::int64_t axis = 0; axis < axes; ++axis) add_random_axis(random, knobs, longest, problem);
+  if (knobs.width_multiple > 1) {
+    const std::int64_t reach = (problem.w.extents.back() - 1) * conv.dilation.back();
+    problem.x.extents.back() =
+        impl::round_up(problem.x.extents.back(), knobs.width_multiple * conv.stride.back());
+    conv.pad.back() = std::min(conv.pad.back(), reach);
+    conv.pad_after.back() = reach - conv.pad.back();
+  }
 
   if (!knobs.plain_geometry && one_in(random, 4)) conv.mode = ConvMode::true_convolution;
   if (!knobs.plain_geometry && one_in(random, 8)) {

@@ -41,8 +41,9 @@ struct ConvolutionKnobs {
   Dims windows{1, 2, 3, 3, 4, 5};
   Dims strides{1, 1, 1, 2, 2, 3};
   Dims dilations{1, 1, 1, 2, 3};
-  std::int64_t positions = 150;  ///< Roughly the most that one image has.
-  bool square = false;           ///< The same window, stride and dilation on every axis.
+  std::int64_t positions = 150;     ///< Roughly the most that one image has.
+  std::int64_t width_multiple = 1;  ///< Of x, whose pads along the width then keep it so in y.
+  bool square = false;              ///< The same window, stride and dilation on every axis.
   /// If not: pads beyond the window, auto-padding, true convolution, transposed convolution.
   bool plain_geometry = false;
   /// If not: bias, accumulation, f32 dw.

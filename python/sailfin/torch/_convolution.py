@@ -20,12 +20,19 @@ from sailfin.torch._layouts import layout_of, packed, suggests_channels_last
 Planned = Callable[..., Tensor]
 
 
+def allows_tf32(tensor: Tensor) -> bool:
+    if tensor.dtype is not torch.float32 or not tensor.is_cuda:
+        return False
+    return bool(torch.backends.cudnn.conv.fp32_precision == "tf32")  # type: ignore[attr-defined]
+
+
 class Geometry(NamedTuple):
     stride: Dims
     pad: Dims
     pad_after: Dims
     dilation: Dims
     groups: int
+    # Set for a transposed layer only.
     output_padding: Dims = ()
 
 
@@ -37,15 +44,20 @@ class Product(NamedTuple):
     shape: Dims
     channels_last: bool
 
+    def find(self, first: Tensor, *others: Tensor) -> Launch | None:
+        launch: Launch | None = plans.find(Product.plan, self, first, allows_tf32(first), *others)
+        return launch
+
     def __call__(self, *tensors: Tensor) -> Tensor:
-        launch = plans.find(Product.plan, self, *tensors)
+        launch = self.find(*tensors)
         if launch is None:
             raise UnservedError(NOT_PLAIN)
         if torch.is_grad_enabled() and any(each.requires_grad for each in tensors):
             return _apply(self, launch, *tensors)
         return launch(*tensors)
 
-    def plan(self, *tensors: Tensor) -> Launch:
+    def plan(self, first: Tensor, tf32: bool, *others: Tensor) -> Launch:
+        tensors = first, *others
         layouts = dict(zip(("a", "b", "bias"), map(layout_of, tensors), strict=False))
         result = packed(Layout(layouts["a"].type, self.shape), channels_last=self.channels_last)
         return plan_launch(
@@ -56,6 +68,7 @@ class Product(NamedTuple):
             {name: Operand(each, each) for name, each in layouts.items()},
             [Operand(result, result)],
             batched=True,
+            tf32=tf32,
         )
 
     def gradient(self, direction: str, like: Tensor) -> "Product":
@@ -114,14 +127,30 @@ def _spans(weight: Tensor, geometry: Geometry) -> list[int]:
     return [d * (k - 1) + 1 for k, d in zip(weight.shape[2:], geometry.dilation, strict=True)]
 
 
-def _layer(direction: str, geometry: Geometry, extents: list[int], *tensors: Any) -> Planned:
-    """`extents` are the result's, from its channels on."""
-    x, weight, bias = tensors
+def layer_product(
+    x: Tensor, weight: Tensor, geometry: Geometry, *, transposed: bool, channels_last: bool
+) -> Product:
+    """The forward pass of a layer, for a batched x."""
+    each_axis = zip(x.shape[2:], _spans(weight, geometry), *geometry[:3], strict=True)
+    if transposed:
+        channels = weight.shape[1] * geometry.groups
+        least = [(size - 1) * step + span - a - b for size, span, step, a, b in each_axis]
+        extents = [a + b for a, b in zip(least, geometry.output_padding, strict=True)]
+    else:
+        channels = weight.shape[0]
+        extents = [(size + a + b - span) // step + 1 for size, span, step, a, b in each_axis]
+    shape = (x.shape[0], channels, *extents)
+    return Product("dgrad" if transposed else "fprop", geometry, shape, channels_last)
+
+
+def _layer(geometry: Geometry, x: Tensor, weight: Tensor, bias: Tensor | None) -> Planned:
     batched = x.dim() == weight.dim()
-    given = [x if batched else x.unsqueeze(0), weight, *([] if bias is None else [bias])]
-    channels_last = weight.dim() > 3 and any(map(_is_channels_last, given[:2]))
-    product = Product(direction, geometry, (given[0].shape[0], *extents), channels_last)
-    plans.find(Product.plan, product, *given)
+    x = x if batched else x.unsqueeze(0)
+    channels_last = weight.dim() > 3 and any(map(_is_channels_last, (x, weight)))
+    product = layer_product(
+        x, weight, geometry, transposed=bool(geometry.output_padding), channels_last=channels_last
+    )
+    product.find(x, weight, *([] if bias is None else [bias]))
 
     def run(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         others = (weight,) if bias is None else (weight, bias)
@@ -142,9 +171,7 @@ def _plan_conv(axes: int, x: Tensor, _: bool, weight: Tensor, bias: Any, *settin
             raise UnservedError("padding is 'same' with a stride")
         before = tuple((span - 1) // 2 for span in spans)
         geometry = geometry._replace(pad=before, pad_after=tuple(span // 2 for span in spans))
-    each_axis = zip(x.shape[-axes:], spans, *geometry[:3], strict=True)
-    extents = [(size + a + b - span) // step + 1 for size, span, step, a, b in each_axis]
-    return _layer("fprop", geometry, [weight.shape[0], *extents], x, weight, bias)
+    return _layer(geometry, x, weight, bias)
 
 
 def _plan_transpose(
@@ -156,14 +183,7 @@ def _plan_transpose(
     extra = per_axis(output_padding, axes)
     if not all(0 <= each < step for each, step in zip(extra, geometry.stride, strict=True)):
         raise UnservedError("output_padding is not below the stride")
-    each_axis = zip(x.shape[-axes:], _spans(weight, geometry), *geometry[:2], extra, strict=True)
-    extents = [
-        (size - 1) * step + span - 2 * pad + more for size, span, step, pad, more in each_axis
-    ]
-    channels = weight.shape[1] * geometry.groups
-    return _layer(
-        "dgrad", geometry._replace(output_padding=extra), [channels, *extents], x, weight, bias
-    )
+    return _layer(geometry._replace(output_padding=extra), x, weight, bias)
 
 
 def _plan_gradient(
@@ -174,7 +194,7 @@ def _plan_gradient(
         raise UnservedError(f"the result's size is {shape}, and grad_output has {dy.dim()} axes")
     geometry = _geometry(axes, *settings)
     product = Product(direction, geometry, tuple(map(integer, shape)), _is_channels_last(dy))
-    plans.find(Product.plan, product, dy, other)
+    product.find(dy, other)
     return product.__call__
 
 

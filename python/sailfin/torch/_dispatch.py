@@ -71,9 +71,9 @@ def dispatch(operator: Operator, x: Tensor, *arguments: Any) -> Any:
 def attempt(operator: Operator, x: Tensor, needs_grad: bool, arguments: tuple[Any, ...]) -> Any:
     """Returns the result, or as a string the reason why sailfin cannot compute it."""
     if not is_transformed():
-        planned = plans.find(_plan, operator.plan, x, needs_grad, *arguments)
+        planned = plans.find(plan_or_refusal, operator.plan, x, needs_grad, *arguments)
     elif is_compiled():
-        planned = _plan(operator.plan, x, needs_grad, *arguments)
+        planned = plan_or_refusal(operator.plan, x, needs_grad, *arguments)
     else:
         return TRANSFORMED
     if not callable(planned):
@@ -87,7 +87,7 @@ def note_fallback(operation: str, reason: str) -> None:
     record_fallback(operation, reason)
 
 
-def _plan(
+def plan_or_refusal(
     planner: Callable[..., Callable[..., Any]], x: Tensor, *arguments: Any
 ) -> Callable[..., Any] | str:
     """Returns a refusal as its reason, so that it is cached too."""

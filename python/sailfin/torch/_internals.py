@@ -39,6 +39,13 @@ def is_view(tensor: torch.Tensor) -> bool:
     return tensor._is_view()
 
 
+def convolution_is_channels_last(x: torch.Tensor, weight: torch.Tensor, *settings: Any) -> bool:
+    """As PyTorch would lay the results out, which compiled code relies on. It checks shapes too."""
+    backend = torch._C._select_conv_backend(x, weight, None, *settings)
+    chosen = torch._C._conv_determine_backend_memory_format(x, weight, backend)
+    return x.dim() > 3 and chosen != torch.contiguous_format
+
+
 class KernelOverrides:
     """Kernels in place of ATen's, until remove()."""
 

@@ -48,6 +48,7 @@ def plan_launch(
     outputs: Sequence[Operand],
     *,
     batched: bool,
+    tf32: bool = False,
 ) -> Launch:
     """`define` gives its outputs their inside layouts. Tensors are copied only if that pays.
 
@@ -64,7 +65,7 @@ def plan_launch(
         handle, define, layouts | copied
     ):
         copied = others
-    program = build(handle, define, layouts | copied)
+    program = build(handle, define, layouts | copied, tf32=tf32)
 
     allocations = []
     for uid, each in zip(program.outputs, outputs, strict=False):

@@ -9,7 +9,17 @@ import torch
 from torch import Tensor
 
 from sailfin.torch import _dispatch
-from sailfin.torch._dispatch import Operator, attempt, in_pytorch, note_fallback
+from sailfin.torch._convolution import allows_tf32
+from sailfin.torch._convolution_kernels import plan_backward, plan_forward
+from sailfin.torch._dispatch import (
+    NOT_PLAIN,
+    Operator,
+    attempt,
+    in_pytorch,
+    note_fallback,
+    plan_or_refusal,
+    plans,
+)
 from sailfin.torch._dropout import DROPOUT, FEATURE_DROPOUT
 from sailfin.torch._indexed import FRACTIONAL, UNPOOL_TO
 from sailfin.torch._internals import KernelOverrides
@@ -82,6 +92,21 @@ def _kernel(route: Route, original: Any, *, records_gradients: bool) -> Callable
     return kernel
 
 
+def _leaf_kernel(name: str, plan: Callable[..., Any], original: Any) -> Callable[..., Any]:
+    """For an operator beneath autograd, whose first three arguments are its tensors."""
+
+    def kernel(keys: Any, x: Tensor, *arguments: Any) -> Any:
+        if in_pytorch.active:
+            return original.call_boxed(keys, x, *arguments)
+        planned = plans.find(plan_or_refusal, plan, x, allows_tf32(x), *arguments)
+        if callable(planned):
+            return planned(x, arguments[0], arguments[1])
+        note_fallback(name, planned or NOT_PLAIN)
+        return in_pytorch(original.call_boxed, keys, x, *arguments)
+
+    return kernel
+
+
 _lock = threading.Lock()
 _installed: list[KernelOverrides] = []
 
@@ -99,6 +124,10 @@ def _install() -> KernelOverrides:
             for key, original in originals.items():
                 kernel = _kernel(route, original, records_gradients=key not in backends)
                 overrides.add(route.aten, key, kernel)
+        for name, plan in (("convolution", plan_forward), ("convolution_backward", plan_backward)):
+            for key in backends:
+                original = torch.library.get_kernel(f"aten::{name}", key)
+                overrides.add(name, key, _leaf_kernel(name, plan, original))
     return overrides
 
 
@@ -125,7 +154,7 @@ class Enabled:
 
 
 def enable(*, strict: bool = False) -> Enabled:
-    """Runs PyTorch's pooling and dropout on sailfin, in every thread, until disable().
+    """Runs PyTorch's convolution, pooling and dropout on sailfin, in every thread, until disable().
 
     With `strict`, a call that sailfin cannot serve raises instead of going to PyTorch.
     """

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "engines/cudnn/convolution.hpp"
 #include "engines/cudnn/pooling.hpp"
 #include "runtime/cuda/cudnn.hpp"
 
@@ -11,6 +12,9 @@ namespace {
 constexpr auto families = std::to_array<Family>({
     {"cudnn_pool", SAILFIN_POOLING_FORWARD, offer_pooling},
     {"cudnn_pool", SAILFIN_POOLING_BACKWARD, offer_pooling},
+    {"cudnn_conv", SAILFIN_CONVOLUTION_FPROP, offer_convolution},
+    {"cudnn_conv", SAILFIN_CONVOLUTION_DGRAD, offer_convolution},
+    {"cudnn_conv", SAILFIN_CONVOLUTION_WGRAD, offer_convolution},
 });
 
 std::string architecture(const Device& device) { return device.gpu->info().architecture; }

@@ -25,6 +25,8 @@ struct Address {
 
   int port = nowhere;
   int64_t offset = 0;  ///< In bytes.
+
+  bool operator==(const Address&) const = default;
 };
 
 /// A kernel's arguments start with its pointers; these fill them in order.

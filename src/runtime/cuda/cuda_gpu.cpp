@@ -132,11 +132,13 @@ void CudaGpu::launch(GpuKernel kernel, LaunchShape shape, std::span<const std::b
 
 void CudaGpu::encode_tensor_map(const TensorMapSpec& spec, void* tensor, void* map) {
   const CurrentContext current{driver_, primary_context()};
+  constexpr std::array types{MapType::any_16_bits, MapType::f32, MapType::tf32};
+  const MapType type = types.at(static_cast<std::size_t>(spec.element));
   const auto encode = [&](const auto& call, auto... shape) {
-    driver_.must(Status::execution_failed, call, map, MapType::any_16_bits, spec.rank, tensor,
-                 spec.extents.data(), spec.stride_bytes.data(), shape..., spec.steps.data(),
-                 MapInterleave::none,
-                 spec.box[0] == 64 ? MapSwizzle::of_128_bytes : MapSwizzle::of_64_bytes,
+    driver_.must(Status::execution_failed, call, map, type, spec.rank, tensor, spec.extents.data(),
+                 spec.stride_bytes.data(), shape..., spec.steps.data(), MapInterleave::none,
+                 spec.box[0] * spec.element_bytes() == 128 ? MapSwizzle::of_128_bytes
+                                                           : MapSwizzle::of_64_bytes,
                  MapPromotion::to_128_bytes, MapFill::zeros);
   };
   if (spec.pixels == 0) return encode(driver_.encode_boxes, spec.box.data());
@@ -145,7 +147,7 @@ void CudaGpu::encode_tensor_map(const TensorMapSpec& spec, void* tensor, void* m
 
   // Drivers up to 13.1 set a bit that is wrong for a small tensor.
   constexpr std::uint64_t small_bytes = 128 << 10;
-  std::uint64_t bytes = 2 * spec.extents[0];
+  std::uint64_t bytes = spec.element_bytes() * spec.extents[0];
   for (unsigned i = 1; i < spec.rank; ++i)
     bytes += (spec.extents.at(i) - 1) * spec.stride_bytes.at(i - 1);
   if (bytes < small_bytes) static_cast<std::uint64_t*>(map)[1] &= ~(std::uint64_t{1} << 21U);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <string>
 #include <string_view>
 
@@ -26,6 +27,86 @@ struct Cudnn {
     average_without_pads = 2,
     max_deterministic = 3,
   };
+
+  // The graph API: kinds of descriptor, forms of value, and the values themselves.
+  enum class Kind : unsigned {
+    pointwise = 0,
+    convolution = 1,
+    engine = 2,
+    configuration = 3,
+    heuristics = 4,
+    plan = 5,
+    fprop = 10,
+    wgrad = 11,
+    dgrad = 12,
+    pointwise_operation = 13,
+    graph = 15,
+    bindings = 16,
+    tensor = 17
+  };
+  enum class Form : unsigned {
+    handle = 0,
+    type = 1,
+    flag = 2,
+    integer = 3,
+    f32 = 4,
+    f64 = 5,
+    pointer = 6,
+    convolution_mode = 7,
+    heuristics_mode = 8,
+    note = 11,
+    pointwise_mode = 14,
+    descriptor = 15
+  };
+  enum class Attribute : unsigned {
+    pointwise_mode = 0,
+    pointwise_type = 1,
+    convolution_sum_type = 100,
+    convolution_mode = 101,
+    convolution_dilations = 102,
+    convolution_strides = 103,
+    convolution_pads_after = 104,
+    convolution_pads_before = 105,
+    convolution_axes = 106,
+    heuristics_mode = 200,
+    heuristics_graph = 201,
+    heuristics_results = 202,
+    configuration_engine = 300,
+    plan_handle = 400,
+    plan_configuration = 401,
+    plan_workspace = 402,
+    fprop_alpha = 700,
+    dgrad_alpha = 706,
+    wgrad_alpha = 712,
+    pointwise_function = 750,
+    pointwise_first = 751,
+    pointwise_second = 752,
+    pointwise_result = 753,
+    graph_handle = 800,
+    graph_operations = 801,
+    tensor_alignment = 900,
+    tensor_type = 901,
+    tensor_extents = 902,
+    tensor_strides = 903,
+    tensor_uid = 906,
+    tensor_is_virtual = 907,
+    bindings_uids = 1000,
+    bindings_pointers = 1001,
+    bindings_workspace = 1003,
+    engine_index = 1301,
+    engine_notes = 1303
+  };
+  enum class Note : unsigned {
+    tensor_core = 0,
+    narrows_inputs = 1,
+    narrows_sums = 2,
+    fft = 3,
+    nondeterministic = 4,
+    winograd = 5
+  };
+  enum class Heuristics : unsigned { fallback = 2, usual = 3 };
+  enum class ConvMode : unsigned { flipped = 0, cross_correlation = 1 };
+  enum class Pointwise : unsigned { add = 0 };
 
   using Handle = void*;
   using Descriptor = void*;
@@ -55,6 +136,15 @@ struct Cudnn {
   Call<Handle, Descriptor, Input, Descriptor, Input, Descriptor, Input, Descriptor, Input, Input,
        Descriptor, void*>
       pool_backward{library, "cudnnPoolingBackward"};
+
+  Call<Kind, Descriptor*> create_node{library, "cudnnBackendCreateDescriptor"};
+  Call<Descriptor> destroy_node{library, "cudnnBackendDestroyDescriptor"};
+  Call<Descriptor> finalize_node{library, "cudnnBackendFinalize"};
+  Call<Descriptor, Attribute, Form, std::int64_t, Input> set_attribute{library,
+                                                                       "cudnnBackendSetAttribute"};
+  Call<Descriptor, Attribute, Form, std::int64_t, std::int64_t*, void*> get_attribute{
+      library, "cudnnBackendGetAttribute"};
+  Call<Handle, Descriptor, Descriptor> execute{library, "cudnnBackendExecute"};
 
   /// Such as "9.19.0".
   [[nodiscard]] std::string version() const;

@@ -42,7 +42,7 @@ enum class FunctionAttribute : unsigned { static_shared_bytes = 1, most_dynamic_
 enum class CaptureMode : unsigned { relaxed = 2 };
 enum class CaptureStatus : unsigned { none = 0 };
 
-enum class MapType : unsigned { any_16_bits = 1 };
+enum class MapType : unsigned { any_16_bits = 1, f32 = 7, tf32 = 11 };
 enum class MapInterleave : unsigned { none = 0 };
 enum class MapSwizzle : unsigned { of_64_bytes = 2, of_128_bytes = 3 };
 enum class MapPromotion : unsigned { to_128_bytes = 2 };

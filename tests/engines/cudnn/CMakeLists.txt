@@ -1,4 +1,4 @@
-sailfin_test(cudnn_test declarations_test.cpp pooling_test.cpp)
+sailfin_test(cudnn_test convolution_test.cpp declarations_test.cpp pooling_test.cpp)
 target_link_libraries(cudnn_test PRIVATE sailfin_test_cases)
 if(SAILFIN_CUDA_HEADERS)
   target_include_directories(cudnn_test SYSTEM PRIVATE ${SAILFIN_CUDA_HEADERS})

@@ -3,6 +3,7 @@
 
 #include "engines/gpu/convolution_suite.hpp"
 #include "runtime/cuda/cuda.hpp"
+#include "support/convolution_laws.hpp"
 #include "support/gpu_handles.hpp"
 
 namespace sailfin::testing {
@@ -12,9 +13,11 @@ class GpuConvolution : public ::testing::Test {
  protected:
   void SetUp() override { SAILFIN_NEED_GPU(); }
 
-  static void check(const std::string& kernel, const ConvolutionKnobs& knobs, int count) {
+  static void check(const std::string& kernel, const ConvolutionKnobs& knobs, int count,
+                    bool tf32 = false) {
     const auto gpu = impl::open_cuda_device(0);
-    ConvolutionSuite{kernel, knobs, count, gpu->info()}.check(Handle{Device::cuda()}, *gpu);
+    ConvolutionSuite{forcing(kernel, tf32), knobs, count, gpu->info()}.check(Handle{Device::cuda()},
+                                                                             *gpu);
   }
 };
 
@@ -29,6 +32,76 @@ class GpuHopperConvolution : public GpuConvolution {
 TEST_F(GpuConvolution, AnyProblem) { check("", {}, 25); }
 TEST_F(GpuConvolution, General) { check("conv_general", {}, 25); }
 TEST_F(GpuConvolution, Depthwise) { check("conv_depthwise", depthwise_knobs(), 20); }
+TEST_F(GpuConvolution, PassesTheOnnxEdgeCases) { expect_onnx_edges_pass(Handle{Device::cuda()}); }
+
+TEST_F(GpuConvolution, DepthwisePlanes) {
+  for (const int run : {1, 2, 4})
+    check("conv_depthwise<planes" + std::to_string(run), planar_depthwise_knobs(run), 8);
+}
+
+TEST_F(GpuConvolution, Tiled) {
+  for (const auto& knobs : {ConvolutionKnobs{}, dense_knobs(), grouped_knobs()})
+    check("conv_tiled", in_types(knobs, ConvolutionKnobs{}.types), 8);
+}
+
+TEST_F(GpuConvolution, ScalarStems) {
+  check("conv_stem", in_types(stem_knobs(), {DType::f32, DType::f64}), 8);
+}
+
+TEST_F(GpuConvolution, TheGradientsAreAdjointToFprop) {
+  Random random{1};
+  for (const auto& knobs : {stem_knobs(), depthwise_knobs(), dense_knobs(), grouped_knobs()}) {
+    for (const DType type : {DType::f16, DType::f32}) {
+      for (const bool tf32 : {false, true}) {
+        expect_adjoint(
+            Handle{Device::cuda()},
+            random_convolution_case(random, ConvDirection::fprop, in_types(knobs, {type})),
+            {.allow_tf32 = tf32});
+      }
+    }
+  }
+}
+
+class GpuTiles : public GpuConvolution, public ::testing::WithParamInterface<const char*> {
+ protected:
+  static ConvolutionKnobs knobs(DType type) {
+    ConvolutionKnobs knobs = in_types(dense_knobs(), {type});
+    knobs.group_channels = knobs.group_filters = {5, 16, 24, 56, 72, 136};
+    return knobs;
+  }
+};
+
+TEST_P(GpuTiles, Scalar) { check(std::string{"conv_tiled<"} + GetParam(), knobs(DType::f32), 3); }
+
+TEST_P(GpuTiles, Mma) {
+  if (Handle{Device::cuda()}.architecture() == "sm_75") GTEST_SKIP() << "it needs sm_80 or later";
+  for (const DType type : {DType::f16, DType::bf16, DType::f32})
+    check(std::string{"conv_mma<"} + GetParam(), knobs(type), 2, true);
+}
+
+INSTANTIATE_TEST_SUITE_P(Convolution, GpuTiles,
+                         ::testing::Values("64x16", "256x16", "64x32", "256x32", "64x64", "128x64",
+                                           "128x128"));
+
+TEST_F(GpuHopperConvolution, PointwisePlanes) {
+  check("conv_hopper", planar_pointwise_knobs(), 15);
+}
+
+TEST_F(GpuHopperConvolution, Tf32) {
+  check("conv_hopper", in_types(dense_knobs(), {DType::f32}), 20, true);
+  check("", in_types(grouped_knobs(), {DType::f32}), 8, true);
+  check("conv_stem", in_types(stem_knobs(), {DType::f32}), 8, true);
+}
+
+TEST_F(GpuHopperConvolution, PairsOfPixelsInPlanes) {
+  ConvolutionKnobs knobs = dense_knobs();
+  knobs.layouts = {Layout::channels_first};
+  knobs.batches = {12};
+  knobs.group_channels = knobs.group_filters = {13, 72};
+  knobs.positions = 9000;
+  knobs.width_multiple = 2;
+  check("conv_hopper", knobs, 5);
+}
 
 TEST_F(GpuHopperConvolution, Dense) { check("conv_hopper", dense_knobs(), 20); }
 TEST_F(GpuHopperConvolution, Grouped) { check("conv_hopper", grouped_knobs(), 15); }

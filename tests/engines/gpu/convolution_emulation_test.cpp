@@ -15,13 +15,28 @@ class EmulatedConvolution : public ::testing::TestWithParam<int> {
     // Small problems then fill the device, as large ones do a real one.
     if (GetParam() == 64) info.multiprocessors = 1;
     const auto gpu = std::make_shared<EmulatedGpu>(GetParam(), info);
-    ConvolutionSuite{kernel, knobs, count, gpu->info(), static_cast<std::uint64_t>(GetParam())}
+    ConvolutionSuite{forcing(kernel), knobs, count, gpu->info(),
+                     static_cast<std::uint64_t>(GetParam())}
         .check(handle_for(gpu), *gpu);
   }
 };
 
 TEST_P(EmulatedConvolution, General) { check("conv_general", {}, 12); }
-TEST_P(EmulatedConvolution, Depthwise) { check("conv_depthwise", depthwise_knobs(), 5); }
+TEST_P(EmulatedConvolution, Depthwise) { check("conv_depthwise", depthwise_knobs(), 3); }
+
+TEST_P(EmulatedConvolution, DepthwisePlanes) {
+  check("conv_depthwise<planes", planar_depthwise_knobs(GetParam() == 64 ? 2 : 4), 3);
+}
+
+TEST_P(EmulatedConvolution, Tiled) {
+  const DType type = GetParam() == 64 ? DType::bf16 : DType::f32;
+  check("conv_tiled",
+        {.types = {type},
+         .group_channels = {3, 8, 17, 72},
+         .group_filters = {2, 8, 72},
+         .positions = 60},
+        8);
+}
 
 INSTANTIATE_TEST_SUITE_P(Lanes, EmulatedConvolution, ::testing::Values(32, 64),
                          ::testing::PrintToStringParamName());

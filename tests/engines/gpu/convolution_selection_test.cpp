@@ -1,15 +1,104 @@
-// The kernels that convolution chooses, compiled for GPUs that are not here.
+// The kernels that convolution chooses, for GPUs that are not here.
+#include <fstream>
+#include <nlohmann/json.hpp>
+
 #include "emulation/recording_gpu.hpp"
 #include "engines/gpu/convolution_suite.hpp"
+#include "runtime/fails_with.hpp"
 #include "support/gpu_handles.hpp"
 #include "support/offline_compilers.hpp"
 
 namespace sailfin::testing {
 namespace {
 
-void expect_compiles(const char* kernel, const ConvolutionKnobs& knobs, int count) {
-  const ConvolutionSuite suite{kernel, knobs, count, h100_info()};
+void expect_compiles(const char* kernel, const ConvolutionKnobs& knobs, int count,
+                     bool tf32 = false) {
+  const ConvolutionSuite suite{forcing(kernel, tf32), knobs, count, h100_info()};
   expect_in_registers(compile_with_nvrtc(suite.kernels(), "sm_90a"));
+}
+
+Handle recorder() { return handle_for(std::make_shared<RecordingGpu>()); }
+
+/// The batch and the image are up to twice the layer's.
+ConvolutionCase at_random_size(Random& random, const nlohmann::json& layer, ConvDirection direction,
+                               TensorDesc (*layout)(DType, Dims)) {
+  Dims x = layer["x"];
+  const Dims w = layer["w"];
+  const Dims dilation = layer["dilation"];
+  x[0] = between(random, 1, 2 * x[0]);
+  for (std::size_t i = 2; i < x.size(); ++i)
+    x[i] = between(random, w[i] * dilation[i - 2], 2 * x[i]);
+  return {direction,
+          layout(DType::bf16, x),
+          layout(DType::bf16, w),
+          {.stride = layer["stride"],
+           .pad = layer["pad"],
+           .dilation = dilation,
+           .groups = layer["groups"]}};
+}
+
+TEST(ChosenConvolution, ALayerNeedsFewCompilesAtAnySize) {
+  Random random{1};
+  for (const auto& layer : nlohmann::json::parse(std::ifstream{"bench/suites/conv.json"})) {
+    for (const auto layout : {TensorDesc::channels_last, TensorDesc::channels_first}) {
+      for (const auto direction :
+           {ConvDirection::fprop, ConvDirection::dgrad, ConvDirection::wgrad}) {
+        const auto gpu = std::make_shared<RecordingGpu>();
+        const Handle handle = handle_for(gpu);
+        for (int i = 0; i < 1000; ++i)
+          plan_convolution(handle, at_random_size(random, layer, direction, layout));
+        std::string names;
+        for (const auto& request : gpu->requests()) names += "\n" + request.instantiation;
+        EXPECT_LE(gpu->requests().size(), 8) << layer["name"] << names;
+      }
+    }
+  }
+}
+
+TEST(ChosenConvolution, TheWorkspaceIsAtMostTheTensorsAnd64Megabytes) {
+  Random random{1};
+  const Handle handle = recorder();
+  for (int i = 0; i < 3000; ++i) {
+    const ConvolutionCase problem =
+        random_convolution_case(random, static_cast<ConvDirection>(i % 3),
+                                {.batches = {1, 64},
+                                 .groups = {1, 1, 32},
+                                 .group_channels = {1, 3, 9, 200},
+                                 .group_filters = {1, 3, 9, 200},
+                                 .positions = 100'000});
+    const std::size_t tensors = problem.x.packed().bytes() + problem.w.packed().bytes() +
+                                problem.y.value().packed().bytes();
+    EXPECT_LE(plan_convolution(handle, problem, {.dry_run = true}).workspace_bytes(),
+              tensors + 64'000'000)
+        << describe(problem);
+  }
+}
+
+TEST(ChosenConvolution, AWorkspaceLimitIsMetOrExplained) {
+  ConvolutionCase problem{.x = {DType::f16, {8, 64, 30, 30}}, .w = {DType::f16, {32, 64, 3, 3}}};
+  EXPECT_GT(plan_convolution(recorder(), problem).workspace_bytes(), 0);
+  EXPECT_EQ(plan_convolution(recorder(), problem, {.workspace_limit = 0}).workspace_bytes(), 0);
+  problem.direction = ConvDirection::wgrad;
+  EXPECT_THAT(
+      [&] { plan_convolution(recorder(), problem, {.workspace_limit = 100}); },
+      fails_with(Status::not_supported,
+                 "dw=f16.32, 64, 3, 3.*needs [0-9]+ bytes of workspace, and the limit is 100"));
+}
+
+TEST(ChosenConvolution, Tf32OnlyWhenAllowed) {
+  for (const auto direction : {ConvDirection::fprop, ConvDirection::dgrad, ConvDirection::wgrad}) {
+    for (const std::int64_t channels : {3, 64}) {
+      const ConvolutionCase problem{
+          direction, {DType::f32, {8, channels, 30, 30}}, {DType::f32, {32, channels, 3, 3}}};
+      for (const bool allowed : {false, true}) {
+        EXPECT_EQ(plan_convolution(recorder(), problem, {.allow_tf32 = allowed})
+                      .kernels()
+                      .at(0)
+                      .guarantees.tf32,
+                  allowed);
+      }
+    }
+  }
 }
 
 TEST(CompiledConvolution, WithNvrtc) {
@@ -17,6 +106,9 @@ TEST(CompiledConvolution, WithNvrtc) {
   expect_compiles("conv_hopper", dense_knobs(), 3);
   expect_compiles("conv_stem", stem_knobs(), 1);
   expect_compiles("conv_depthwise", depthwise_knobs(), 2);
+  expect_compiles("conv_hopper", in_types(planar_pointwise_knobs(), {DType::bf16}), 1);
+  expect_compiles("conv_hopper", in_types(dense_knobs(), {DType::f32}), 1, true);
+  expect_compiles("conv_mma", in_types(dense_knobs(), {DType::f16, DType::f32}), 1, true);
   expect_compiles("conv_general", {}, 1);
 }
 
@@ -24,8 +116,8 @@ TEST(CompiledConvolution, WithHiprtc) {
   if (const auto why = hiprtc_missing()) GTEST_SKIP() << *why;
   impl::GpuInfo info = h100_info();
   info.architecture = "gfx942";
-  for (const char* kernel : {"conv_depthwise", "conv_general"}) {
-    const ConvolutionSuite suite{kernel, depthwise_knobs(), 1, info};
+  for (const char* kernel : {"conv_depthwise", "conv_tiled", "conv_general"}) {
+    const ConvolutionSuite suite{forcing(kernel), depthwise_knobs(), 1, info};
     EXPECT_FALSE(compile_with_hiprtc(suite.kernels(), "gfx942").empty());
   }
 }

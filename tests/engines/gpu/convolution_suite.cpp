@@ -7,12 +7,16 @@
 
 namespace sailfin::testing {
 
-ConvolutionSuite::ConvolutionSuite(std::string kernel, const ConvolutionKnobs& knobs, int count,
+ConvolutionSuite::ConvolutionSuite(PlanOptions options, const ConvolutionKnobs& knobs, int count,
                                    const impl::GpuInfo& gpu, std::uint64_t seed)
-    : options_{.kernel = std::move(kernel)}, gpu_{gpu} {
+    : options_{std::move(options)}, gpu_{gpu} {
   const Handle recorder = handle_for(std::make_shared<RecordingGpu>(gpu));
   Random random{seed};
   for (const auto direction : {ConvDirection::fprop, ConvDirection::dgrad, ConvDirection::wgrad}) {
+    // Hopper leaves that to conv_mma.
+    if (options_.allow_tf32 && options_.kernel.starts_with("conv_hopper") &&
+        direction == ConvDirection::wgrad)
+      continue;
     int taken = 0;
     for (int tries = 0; taken < count && tries < 100 * count; ++tries) {
       const ConvolutionCase problem = random_convolution_case(random, direction, knobs);
@@ -56,6 +60,25 @@ ConvolutionKnobs depthwise_knobs() {
           .strides = {1, 1, 2},
           .dilations = {1},
           .positions = 500};
+}
+
+ConvolutionKnobs planar_depthwise_knobs(std::int64_t width_multiple) {
+  ConvolutionKnobs knobs = depthwise_knobs();
+  knobs.layouts = {Layout::channels_first};
+  knobs.groups = {8, 11};
+  knobs.positions = 1500;
+  knobs.width_multiple = width_multiple;
+  return knobs;
+}
+
+ConvolutionKnobs planar_pointwise_knobs() {
+  ConvolutionKnobs knobs = dense_knobs();
+  knobs.layouts = {Layout::channels_first};
+  knobs.groups = {1, 1, 3};
+  knobs.windows = knobs.strides = {1};
+  knobs.width_multiple = 8;
+  knobs.plain_geometry = true;
+  return knobs;
 }
 
 ConvolutionKnobs stem_knobs() {

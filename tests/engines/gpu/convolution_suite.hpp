@@ -11,8 +11,8 @@ namespace sailfin::testing {
 
 class ConvolutionSuite {
  public:
-  /// `count` random problems in each direction that the kernel takes on this device.
-  ConvolutionSuite(std::string kernel, const ConvolutionKnobs& knobs, int count,
+  /// `count` random problems in each direction that the options let run on this device.
+  ConvolutionSuite(PlanOptions options, const ConvolutionKnobs& knobs, int count,
                    const impl::GpuInfo& gpu, std::uint64_t seed = 1);
 
   [[nodiscard]] std::vector<impl::KernelRequest> kernels() const;
@@ -27,8 +27,19 @@ class ConvolutionSuite {
 };
 
 ConvolutionKnobs depthwise_knobs();
+ConvolutionKnobs planar_depthwise_knobs(std::int64_t width_multiple);
+ConvolutionKnobs planar_pointwise_knobs();
 ConvolutionKnobs stem_knobs();
 ConvolutionKnobs dense_knobs();
 ConvolutionKnobs grouped_knobs();
+
+inline ConvolutionKnobs in_types(ConvolutionKnobs knobs, std::vector<DType> types) {
+  knobs.types = std::move(types);
+  return knobs;
+}
+
+inline PlanOptions forcing(std::string kernel, bool tf32 = false) {
+  return {.kernel = std::move(kernel), .allow_tf32 = tf32};
+}
 
 }  // namespace sailfin::testing

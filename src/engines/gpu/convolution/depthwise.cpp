@@ -16,15 +16,68 @@ struct Shape {
   int64_t lanes;
   int64_t columns;
   int64_t ahead;
+  int64_t run = 1;
+
+  [[nodiscard]] bool is_planar() const { return lanes == 1; }
 };
 
-Shape shape_for(const ConvTask& task, const WindowAxis& across) {
+Shape interleaved_shape(const ConvTask& task) {
   if (task.spatial_rank == 1) return {2, 1, 8};
-  if (across.stride > 1) return {2, 2, task.taps() <= 9 ? 4 : 1};
+  if (task.axes[2].stride > 1) return {2, 2, task.taps() <= 9 ? 4 : 1};
   return {
       2, 4,
       task.taps() <= 25 || (size_of(task.type()) == 2 && !task.is(ConvDirection::wgrad)) ? 2 : 1};
 }
+
+/// Threads of a warp read different short rows, so those are better copied first.
+std::optional<Shape> planar_shape(const ConvTask& task) {
+  const WindowAxis& across = task.axes[2];
+  int64_t multiples = 4;
+  for (const Operand& tensor : {task.wide, task.narrow}) {
+    if (tensor.strides[4] != 1) return std::nullopt;
+    multiples |= tensor.granule({4}) | tensor.extents[4];
+  }
+  const int64_t run = multiples & -multiples;
+  if (across.input * run < 28 || across.pad_before < 0 || across.pad_before >= across.window)
+    return std::nullopt;
+  const bool is_light = size_of(task.type()) == 2 && run > 1;
+  const int64_t ahead = task.taps() <= 9                             ? (is_light ? 4 : 2)
+                        : is_light && !task.is(ConvDirection::wgrad) ? 2
+                                                                     : 1;
+  return Shape{1, across.stride > 1 ? 4 : 8, ahead, run};
+}
+
+/// The two axes that the kernels walk.
+struct Walk {
+  Walk(const ConvTask& task, const Shape& shape)
+      : down{task.axes[1]}, across{task.axes[2]}, images{task.batch()} {
+    if (task.spatial_rank > 1) return;
+    if (shape.is_planar()) {
+      down = {.input = images, .output = images};
+      down_axis = 0;
+      images = 1;
+    } else {
+      std::swap(down, across);
+      std::swap(down_axis, across_axis);
+    }
+  }
+
+  [[nodiscard]] sf::DepthwiseImage image_of(const Operand& tensor) const {
+    const auto narrowed = [](int64_t value) { return static_cast<int>(value); };
+    return {tensor.strides[0],
+            narrowed(tensor.strides[1]),
+            narrowed(tensor.strides[down_axis]),
+            narrowed(tensor.strides[across_axis]),
+            narrowed(tensor.extents[down_axis]),
+            narrowed(tensor.extents[across_axis])};
+  }
+
+  WindowAxis down;
+  WindowAxis across;
+  int64_t images;
+  std::size_t down_axis = 3;
+  std::size_t across_axis = 4;
+};
 
 int64_t resident_threads_for(const GpuInfo& gpu, const ConvTask& task, const Shape& shape,
                              const WindowAxis& down, const WindowAxis& across) {
@@ -34,14 +87,6 @@ int64_t resident_threads_for(const GpuInfo& gpu, const ConvTask& task, const Sha
       loaded * (4 + shape.ahead * down.stride * size_of(task.type())) / 4;
   const int64_t blocks = std::clamp<int64_t>(65536 / sf::depthwise_threads / registers, 2, 8);
   return gpu.multiprocessors * blocks * sf::depthwise_threads;
-}
-
-sf::DepthwiseImage image_of(const Operand& tensor, bool one_axis) {
-  const auto narrowed = [](int64_t value) { return static_cast<int>(value); };
-  const std::size_t down = one_axis ? 4 : 3;
-  const std::size_t across = one_axis ? 3 : 4;
-  return {tensor.strides[0], narrowed(tensor.strides[down]), narrowed(tensor.strides[across]),
-          narrowed(tensor.extents[down]), narrowed(tensor.extents[across])};
 }
 
 /// Dgrad with a stride of 1 is fprop from dy, with the weights reversed.
@@ -69,7 +114,6 @@ Refusal check(const ConvTask& task) {
     return "the window is more than 7 across";
   }
   if (task.accumulate && task.is(ConvDirection::dgrad)) return "it does not add to dx";
-  if (task.groups % 2 != 0) return "the channels are odd in number";
   return task.small && task.batch() > 0 ? "" : "the tensors are empty, or need 64-bit offsets";
 }
 
@@ -88,62 +132,74 @@ void cut_strips(sf::DepthwiseArguments& a, int64_t batch, int64_t steps, int64_t
     a.row_strips = divider(ceil_div(steps, rows));
     a.strip_rows = static_cast<int>(rows);
     a.strips = static_cast<int>(strips);
-    a.workers = static_cast<int>(ceil_div(strips, turns));
+    a.workers.value = ceil_div(strips, turns);
   }
+}
+
+sf::DepthwiseArguments arguments_for(const GpuInfo& gpu, const ConvTask& task, const Shape& shape,
+                                     const Walk& walk) {
+  const sf::DepthwiseImage window = walk.image_of(task.unflipped_weights());
+  sf::DepthwiseArguments a{};
+  a.wide_image = walk.image_of(task.wide);
+  a.narrow_image = walk.image_of(task.narrow);
+  a.weight_steps[0] = static_cast<int>(window.image_step);
+  a.weight_steps[1] = window.row_step;
+  a.weight_steps[2] = window.column_step;
+  a.bias_step = task.bias ? static_cast<int>(task.bias->strides[1]) : 0;
+  a.pad_top = static_cast<int>(walk.down.pad_before);
+  a.pad_left = static_cast<int>(walk.across.pad_before);
+  a.packs = divider(task.groups / shape.lanes);
+  const auto steps_along = [&](const WindowAxis& axis, bool padded) {
+    if (!task.is(ConvDirection::dgrad)) return axis.output;
+    return ceil_div(axis.input + (padded ? axis.pad_before : 0), axis.stride);
+  };
+  a.column_strips = divider(ceil_div(steps_along(walk.across, !shape.is_planar()), shape.columns));
+
+  const int64_t workers = std::max<int64_t>(
+      resident_threads_for(gpu, task, shape, walk.down, walk.across) / a.packs.value, 1);
+  if (shape.is_planar() && task.is(ConvDirection::wgrad))
+    a.team_bits = std::min(bits_below(workers), 3);
+  const int64_t team = int64_t{1} << a.team_bits;
+  cut_strips(a, walk.images, steps_along(walk.down, true),
+             (walk.down.window - 1) / walk.down.stride, workers / team * team);
+  a.workers = divider(round_up(a.workers.value, team));
+  return a;
 }
 
 }  // namespace
 
 Refusal add_depthwise(Steps& steps, ConvTask task, std::string_view /*variant*/) {
   if (const Refusal refusal = check(task); !refusal.empty()) return refusal;
-  const bool one_axis = task.spatial_rank == 1;
-  const WindowAxis& down = task.axes[one_axis ? 2 : 1];
-  const WindowAxis& across = task.axes[one_axis ? 1 : 2];
-  if (task.is(ConvDirection::dgrad) && down.stride == 1 && across.stride == 1)
+  if (task.is(ConvDirection::dgrad) && task.axes[1].stride == 1 && task.axes[2].stride == 1)
     turn_into_fprop(task);
-  const bool is_dgrad = task.is(ConvDirection::dgrad);
   const bool is_wgrad = task.is(ConvDirection::wgrad);
+  const Shape shape = planar_shape(task).value_or(interleaved_shape(task));
+  if (task.groups % shape.lanes != 0) return "the channels are odd in number";
 
-  const Shape shape = shape_for(task, across);
   const Operand result = task.result();
   for (Operand* tensor : {&task.wide, &task.narrow}) {
-    if (tensor->channel_lanes() >= shape.lanes) continue;
+    if (shape.is_planar() || tensor->channel_lanes() >= shape.lanes) continue;
     const bool written = !is_wgrad && tensor == &task.result();
     *tensor = written ? allocate_interleaved(steps, *tensor) : add_interleaving(steps, *tensor);
   }
 
+  const Walk walk{task, shape};
+  const sf::DepthwiseArguments a = arguments_for(steps.gpu, task, shape, walk);
   const Operand weights = task.unflipped_weights();
-  const sf::DepthwiseImage window = image_of(weights, one_axis);
-  sf::DepthwiseArguments a{};
-  a.wide_image = image_of(task.wide, one_axis);
-  a.narrow_image = image_of(task.narrow, one_axis);
-  a.weight_steps[0] = static_cast<int>(window.image_step);
-  a.weight_steps[1] = window.row_step;
-  a.weight_steps[2] = window.column_step;
-  a.bias_step = task.bias ? static_cast<int>(task.bias->strides[1]) : 0;
-  a.pad_top = static_cast<int>(down.pad_before);
-  a.pad_left = static_cast<int>(across.pad_before);
-  a.packs = divider(task.groups / shape.lanes);
-  const auto steps_along = [&](const WindowAxis& axis) {
-    return is_dgrad ? ceil_div(axis.input + axis.pad_before, axis.stride) : axis.output;
-  };
-  a.column_strips = divider(ceil_div(steps_along(across), shape.columns));
-  cut_strips(a, task.batch(), steps_along(down), (down.window - 1) / down.stride,
-             std::max<int64_t>(
-                 resident_threads_for(steps.gpu, task, shape, down, across) / a.packs.value, 1));
-
+  const int64_t teams = a.workers.value >> a.team_bits;
   const Partials partials{
-      is_wgrad ? steps.allocate(a.workers * weights.elements() * size_of(DType::f32)) : Address{},
-      DType::f32, a.workers};
-  steps.recipe.variant = text("{}x{}", shape.lanes, shape.columns);
+      is_wgrad ? steps.allocate(teams * weights.elements() * size_of(DType::f32)) : Address{},
+      DType::f32, teams};
+  steps.recipe.variant = shape.is_planar() ? text("planes{}", shape.run) : "pixels";
   steps.add("convolution/depthwise.cu",
-            text("sf::depthwise_{}<sf::DepthwiseShape<{}, {}, {}, {}, {}, {}, {}, {}>{}>",
-                 is_wgrad   ? "wgrad"
-                 : is_dgrad ? "dgrad"
-                            : "fprop",
-                 kernel_type(task.type()), shape.lanes, down.window, across.window, down.stride,
-                 across.stride, shape.columns, shape.ahead, is_wgrad ? "" : ", sf::NoChain"),
-            launch_shape(ceil_div(a.workers * a.packs.value, sf::depthwise_threads),
+            text("sf::depthwise_{}<sf::DepthwiseShape<{}, {}, {}, {}, {}, {}, {}, {}, {}, {}>{}>",
+                 is_wgrad                        ? "wgrad"
+                 : task.is(ConvDirection::dgrad) ? "dgrad"
+                                                 : "fprop",
+                 kernel_type(task.type()), shape.lanes, walk.down.window, walk.across.window,
+                 walk.down.stride, walk.across.stride, shape.columns, shape.ahead, shape.run,
+                 shape.is_planar() ? a.pad_left : 0, is_wgrad ? "" : ", sf::NoChain"),
+            launch_shape(ceil_div(a.workers.value * a.packs.value, sf::depthwise_threads),
                          sf::depthwise_threads),
             a,
             {task.wide.address, is_wgrad ? partials.address : weights.address, task.narrow.address,
@@ -151,7 +207,7 @@ Refusal add_depthwise(Steps& steps, ConvTask task, std::string_view /*variant*/)
   if (is_wgrad) {
     add_scatter(steps, Remap{weights}.then_axis(0, task.groups).then_plane(), partials,
                 task.accumulate);
-  } else if (result.address.port != task.result().address.port) {
+  } else if (result.address != task.result().address) {
     add_deinterleaving(steps, task.result(), result);
   }
   return {};

@@ -10,10 +10,12 @@ using Refusal = std::string_view;  ///< Static text; empty if there is none.
 /// `variant` is the start of the only variants that are wanted.
 using ConvFamily = Refusal (*)(Steps& steps, ConvTask task, std::string_view variant);
 
-/// Images of a few channels, folded into pixels that suit the tensor cores.
+/// Images of a few channels, folded into pixels that suit a matrix product.
 Refusal add_stem(Steps& steps, ConvTask task, std::string_view variant);
 Refusal add_depthwise(Steps& steps, ConvTask task, std::string_view variant);
 Refusal add_hopper(Steps& steps, ConvTask task, std::string_view variant);
+Refusal add_mma(Steps& steps, ConvTask task, std::string_view variant);
+Refusal add_tiled(Steps& steps, ConvTask task, std::string_view variant);
 Refusal add_general(Steps& steps, ConvTask task, std::string_view variant);
 
 /// Runs the family, and for wgrad any bias gradient.

@@ -1,4 +1,4 @@
-// Tiles, pixel streams and costs, which both Hopper kernels share.
+// Tiles, their costs, and tensor maps.
 #include <algorithm>
 
 #include "engines/gpu/convolution/hopper.hpp"
@@ -17,6 +17,11 @@ int64_t upper_corner(const StreamAxis& axis, int64_t input) {
   return axis.corner + (axis.extent - 1) * axis.stride - (input - 1);
 }
 
+/// An axis of extent 1 has no stride, but a map wants one.
+std::uint64_t stride_bytes(DType type, int64_t stride) {
+  return static_cast<std::uint64_t>(std::max<int64_t>(stride * size_of(type), sf::granule_bytes));
+}
+
 }  // namespace
 
 double Tile::cycles(int64_t depth, double copied_bytes) const {
@@ -33,25 +38,29 @@ double Tile::cycles(int64_t depth, double copied_bytes) const {
          loading / 16;
 }
 
-Tiles tiles_for(int64_t columns, std::string_view variant) {
+Tiles tiles_for(Steps& steps, const ConvTask& task, int64_t columns, std::string_view variant) {
   const int64_t wide = even_width(columns, 256);
   const int64_t medium = even_width(columns, 128);
   const int64_t narrow = even_width(columns, 64);
+  Tiles all{{2, 1, narrow}};
   // Three warpgroups have registers for 192 columns of one slab.
-  Tiles all{{2, 2, medium}, {3, 1, medium}, {2, 1, narrow}};
   if (medium <= 96) all.push_back({3, 2, medium});
+  if (medium > 96 || wide == medium) all.push_back({2, 2, medium});
+  if (medium > 16) all.push_back({3, 1, medium});
   if (wide > medium && wide <= 192) all.push_back({3, 1, wide});
   if (wide > narrow) all.push_back({2, 1, wide});
+  if (wide == 256 && columns % 192 == 0) all.push_back({3, 1, 192});
+  // Planes wait for memory whatever the tile, and other image sizes need the rest as well.
+  if (task.planar) all = {{2, 1, wide}};
   Tiles tiles;
   for (const Tile& tile : all) {
-    if (variant.empty() || (tile.name() + ">").starts_with(variant)) tiles.push_back(tile);
+    if (steps.considers(tile.name(), variant)) tiles.push_back(tile);
   }
   return tiles;
 }
 
-double summing_cycles(int64_t bytes) { return 4000 + static_cast<double>(bytes) / 900; }
-
-bool Stream::fits(const Operand& tensor) const {
+bool can_walk(const Stream& stream, const Operand& tensor) {
+  const auto& [rank, images, axes] = stream;
   const int64_t limit = int64_t{1} << (rank == 1 ? 15 : rank == 2 ? 7 : 4);
   for (std::size_t i = 0; i < axes.size(); ++i) {
     const StreamAxis& axis = axes[i];
@@ -61,40 +70,44 @@ bool Stream::fits(const Operand& tensor) const {
       return false;
     }
   }
-  return pixels() < INT32_MAX - 1024 && tensor.extents[1] < 1 << 24;
+  return stream.pixels() < INT32_MAX - 1024 && tensor.extents[1] < 1 << 24;
 }
 
-int64_t Stream::pixels() const { return images * axes[0].extent * axes[1].extent * axes[2].extent; }
-
-Stream Stream::with_halo() const {
-  Stream longer = *this;
-  longer.axes[2].extent += std::exchange(longer.axes[2].reach, 0);
-  return longer;
+TensorMapSpec box_map(DType type, std::initializer_list<int64_t> extents,
+                      std::initializer_list<int64_t> strides, std::initializer_list<int64_t> box) {
+  TensorMapSpec spec{.element = type == DType::f32 ? TensorMapSpec::Element::tf32
+                                                   : TensorMapSpec::Element::any_16_bits,
+                     .rank = static_cast<unsigned>(extents.size())};
+  std::ranges::copy(extents, spec.extents.begin());
+  std::ranges::transform(strides, spec.stride_bytes.begin(),
+                         [&](int64_t stride) { return stride_bytes(type, stride); });
+  std::ranges::copy(box, spec.box.begin());
+  return spec;
 }
 
-sf::PixelStream Stream::arguments() const {
-  sf::PixelStream stream{};
-  stream.axes = rank;
-  for (std::size_t i = 0; i < axes.size(); ++i) {
-    stream.extents[i] = divider(axes[i].extent);
-    stream.corners[i] = static_cast<int>(axes[i].corner);
-    stream.strides[i] = static_cast<int>(axes[i].stride);
-  }
+TensorMapSpec planar_map(const Operand& tensor) {
+  return box_map(tensor.type, {tensor.plane(), tensor.extents[1], tensor.extents[0], 1},
+                 {tensor.strides[1], tensor.strides[0], 0},
+                 {sf::line_halves, sf::slab_lines, 1, 1});
+}
+
+Stream in_whole_slabs(Stream stream) {
+  stream.axes[2].extent = round_up(stream.axes[2].extent, sf::slab_lines);
   return stream;
 }
 
-TensorMapSpec Stream::map(const Operand& tensor, int64_t pixels_each, int64_t line_bytes) const {
-  TensorMapSpec spec{.rank = static_cast<unsigned>(rank + 2),
-                     .box = {static_cast<std::uint32_t>(line_bytes / 2)},
-                     .pixels = static_cast<std::uint32_t>(pixels_each)};
-  spec.extents[0] = static_cast<std::uint64_t>(tensor.extents[1]);
+TensorMapSpec walking_map(const Stream& stream, const Operand& tensor, int64_t pixels,
+                          int64_t line_bytes) {
+  TensorMapSpec spec =
+      box_map(tensor.type, {tensor.extents[1]}, {}, {line_bytes / size_of(tensor.type)});
+  spec.rank = static_cast<unsigned>(stream.rank + 2);
+  spec.pixels = static_cast<std::uint32_t>(pixels);
   for (std::size_t i = 0; i + 1 < spec.rank; ++i) {
     const std::size_t axis = i + 2 < spec.rank ? 4 - i : 0;
     spec.extents.at(i + 1) = static_cast<std::uint64_t>(tensor.extents.at(axis));
-    spec.stride_bytes.at(i) =
-        static_cast<std::uint64_t>(2 * std::max(tensor.strides.at(axis), copy_granule));
+    spec.stride_bytes.at(i) = stride_bytes(tensor.type, tensor.strides.at(axis));
     if (axis == 0) continue;
-    const StreamAxis& walked = axes.at(axis - 2);
+    const StreamAxis& walked = stream.axes.at(axis - 2);
     spec.steps.at(i + 1) = static_cast<std::uint32_t>(walked.stride);
     spec.lower_corner.at(i) = static_cast<int>(walked.corner);
     spec.upper_corner.at(i) = static_cast<int>(upper_corner(walked, tensor.extents.at(axis)));

@@ -29,11 +29,8 @@ Stream over_narrow(Stream stream) {
 
 std::optional<Choice> best_for(const GpuInfo& gpu, const ConvTask& task, const Tile& tile,
                                bool shifted, int64_t partial_bytes) {
-  Choice c{.tile = tile, .stream = {task.spatial_rank, task.batch()}};
-  for (std::size_t i = 0; i < task.axes.size(); ++i) {
-    const WindowAxis& axis = task.axes[i];
-    c.stream.axes.at(i) = {axis.output, -axis.pad_before, axis.stride, axis.span() - 1};
-  }
+  Choice c{.tile = tile, .stream = Stream::of_windows(task)};
+  if (task.planar) c.stream = in_whole_slabs(c.stream);
   const int64_t slabs = tile.warpgroups * tile.slabs;
   if (const WindowAxis& row = task.axes[2]; shifted) {
     if (row.stride > 1 || row.window == 1 || slabs % row.window != 0 || row.span() > sf::slab_lines)
@@ -42,9 +39,10 @@ std::optional<Choice> best_for(const GpuInfo& gpu, const ConvTask& task, const T
     c.block_lines += row.span() - 1;
     c.stream = c.stream.with_halo();
   }
-  if (!c.stream.fits(task.wide) || !over_narrow(c.stream).fits(task.narrow)) return std::nullopt;
+  if (!can_walk(c.stream, task.wide) || !can_walk(over_narrow(c.stream), task.narrow))
+    return std::nullopt;
 
-  c.blocks = task.taps() / c.shifts * ceil_div(task.group_channels, sf::line_elements);
+  c.blocks = task.taps() / c.shifts * ceil_div(task.group_channels, sf::line_halves);
   c.row_tiles = ceil_div(c.blocks * c.shifts, slabs);
   c.tiles = c.row_tiles * ceil_div(task.group_filters, tile.columns) * task.groups;
   c.slot_bytes = tile.column_blocks() * sf::slab_bytes +
@@ -55,11 +53,10 @@ std::optional<Choice> best_for(const GpuInfo& gpu, const ConvTask& task, const T
 
   const int64_t steps = ceil_div(c.stream.pixels(), sf::slab_lines);
   // The copy engine is slow to fill short lines with zeros.
-  const double slowed = task.group_channels < sf::line_elements ? 2 : 1;
+  const double slowed = task.group_channels < sf::line_halves ? 2 : 1;
   const double step = tile.cycles(4, slowed * static_cast<double>(c.slot_bytes));
   const double ends = 2000 + static_cast<double>(tile.rows() * tile.columns) / 16;
-  const double memory = 2 * static_cast<double>(task.wide.elements() + task.narrow.elements()) /
-                        memory_bytes_per_cycle;
+  const double memory = memory_cycles(task);
   const int64_t most_shares =
       std::max<int64_t>(std::min(steps, most_partial_bytes / partial_bytes), 1);
   // The most shares that fit each number of waves, and a few fewer.
@@ -77,11 +74,10 @@ std::optional<Choice> best_for(const GpuInfo& gpu, const ConvTask& task, const T
   return c;
 }
 
-sf::WeightArguments arguments_for(const ConvTask& task, const Choice& c, int64_t pitch) {
-  const auto narrowed = [](int64_t value) { return static_cast<int>(value); };
+sf::WeightArguments arguments_for(const ConvTask& task, const Choice& c) {
   sf::WeightArguments a{};
   a.stream = c.stream.arguments();
-  a.chunks = divider(ceil_div(task.group_channels, sf::line_elements));
+  a.chunks = divider(ceil_div(task.group_channels, sf::line_halves));
   for (std::size_t i = 0; i < task.axes.size(); ++i) {
     a.window[i] = divider(task.axes[i].window / (i == 2 ? c.shifts : 1));
     a.dilations[i] = narrowed(task.axes[i].dilation);
@@ -96,7 +92,7 @@ sf::WeightArguments arguments_for(const ConvTask& task, const Choice& c, int64_t
   a.group_channels = narrowed(task.group_channels);
   a.group_filters = narrowed(task.group_filters);
   a.taps = narrowed(task.taps());
-  a.pitch = narrowed(pitch);
+  a.pitch = narrowed(round_up(task.group_channels, granule_of(task.type())));
   a.block_bytes = narrowed(c.block_lines * sf::line_bytes);
   a.slots = narrowed(c.slots);
   return a;
@@ -104,34 +100,35 @@ sf::WeightArguments arguments_for(const ConvTask& task, const Choice& c, int64_t
 
 }  // namespace
 
-Refusal add_weight_product(Steps& steps, const ConvTask& task, std::string_view variant,
+Refusal add_hopper_weights(Steps& steps, const ConvTask& task, std::string_view variant,
                            Partials& partials) {
-  const int64_t pitch = round_up(task.group_channels, copy_granule);
-  const int64_t bytes =
-      task.groups * task.group_filters * task.taps() * pitch * size_of(DType::f32);
+  const int64_t bytes = weight_sum_bytes(task);
   std::optional<Choice> best;
-  for (const Tile& tile : tiles_for(task.group_filters, variant)) {
+  for (const Tile& tile : tiles_for(steps, task, task.group_filters, variant)) {
     for (const bool shifted : {false, true}) {
       const auto choice = best_for(steps.gpu, task, tile, shifted, bytes);
       if (choice && (!best || choice->cycles < best->cycles)) best = choice;
     }
   }
-  if (!best || bytes > INT32_MAX) return "no tile fits, or the copy engine cannot reach so far";
+  if (!best) return "no tile fits, or the copy engine cannot reach so far";
   const Choice& c = *best;
 
   partials = {steps.allocate(c.shares * bytes), DType::f32, c.shares};
   steps.recipe.variant = c.tile.name();
   steps
       .add("hopper/weights.cu",
-           text("sf::hopper_weights<sf::WeightProduct<{}, {}, {}, {}>>", kernel_type(task.type()),
-                c.tile.warpgroups, c.tile.slabs, c.tile.columns),
+           text("sf::hopper_weights<sf::WeightProduct<{}, {}, {}, {}, {}>>",
+                kernel_type(task.type()), c.tile.warpgroups, c.tile.slabs, c.tile.columns,
+                task.planar),
            launch_shape(c.tiles * c.shares, c.tile.threads(),
                         sf::hopper_header_bytes + c.slots * c.slot_bytes),
-           arguments_for(task, c, pitch), {partials.address})
-      .maps = {{c.stream.map(task.wide, c.block_lines), task.wide.address,
-                offsetof(sf::WeightArguments, wide)},
-               {over_narrow(c.stream).map(task.narrow, sf::slab_lines), task.narrow.address,
-                offsetof(sf::WeightArguments, narrow)}};
+           arguments_for(task, c), {partials.address})
+      .maps = {
+      {task.planar ? planar_map(task.wide) : walking_map(c.stream, task.wide, c.block_lines),
+       task.wide.address, offsetof(sf::WeightArguments, wide)},
+      {task.planar ? planar_map(task.narrow)
+                   : walking_map(over_narrow(c.stream), task.narrow, sf::slab_lines),
+       task.narrow.address, offsetof(sf::WeightArguments, narrow)}};
   return {};
 }
 

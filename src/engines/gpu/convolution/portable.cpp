@@ -75,6 +75,30 @@ void add_bias_gradient(Steps& steps, const ConvTask& task, const Operand& gradie
   add_scatter(steps, Remap{gradient}.then_axis(1, a.filters), partials, task.accumulate);
 }
 
+/// Also reports the variants that the family chose among.
+Offer offer_variant(const Problem& problem, ConvFamily family, std::string_view variant,
+                    std::vector<std::string>& variants) {
+  ConvTask task{problem.as<Convolution>()};
+  task.allows_tf32 = problem.allowed.tf32;
+  std::optional<Operand> bias_gradient;
+  if (task.is(ConvDirection::wgrad)) std::swap(bias_gradient, task.bias);
+
+  Steps steps{problem.device.gpu->info()};
+  if (const Refusal refusal = family(steps, task, variant); !refusal.empty())
+    return refuse(refusal);
+  if (bias_gradient) add_bias_gradient(steps, task, *bias_gradient);
+  int64_t most_workspace = 64'000'000;
+  for (const Operand& tensor : {task.wide, task.weights, task.narrow})
+    most_workspace += tensor.elements() * size_of(tensor.type);
+  if (steps.recipe.workspace_bytes > most_workspace && family != add_general) {
+    return refuse("its workspace would be more than the three tensors and 64 MB");
+  }
+  Guarantees guarantees = widened_guarantees(task.type());
+  guarantees.tf32 = steps.rounds_to_tf32;
+  variants = std::move(steps.variants);
+  return offer_recipe(std::move(steps.recipe), problem, guarantees);
+}
+
 }  // namespace
 
 Refusal add_general(Steps& steps, ConvTask task, std::string_view /*variant*/) {
@@ -106,18 +130,18 @@ Refusal add_general(Steps& steps, ConvTask task, std::string_view /*variant*/) {
 }
 
 Offer offer_convolution(const Problem& problem, ConvFamily family) {
-  ConvTask task{problem.as<Convolution>()};
-  std::optional<Operand> bias_gradient;
-  if (task.is(ConvDirection::wgrad)) std::swap(bias_gradient, task.bias);
   const std::string_view wanted = problem.allowed.kernel_prefix;
   const std::size_t bracket = wanted.find('<');
-
-  Steps steps{problem.device.gpu->info()};
-  const Refusal refusal =
-      family(steps, task, bracket == wanted.npos ? "" : wanted.substr(bracket + 1));
-  if (!refusal.empty()) return refuse(refusal);
-  if (bias_gradient) add_bias_gradient(steps, task, *bias_gradient);
-  return offer_recipe(std::move(steps.recipe), problem, widened_guarantees(task.type()));
+  std::vector<std::string> variants;
+  Offer offer = offer_variant(problem, family,
+                              bracket == wanted.npos ? "" : wanted.substr(bracket + 1), variants);
+  if (!problem.allowed.every_variant || offer.candidates.empty()) return offer;
+  for (const std::string& variant : std::vector{variants}) {
+    if (variant == offer.candidates.front().variant) continue;
+    std::ranges::move(offer_variant(problem, family, variant + ">", variants).candidates,
+                      std::back_inserter(offer.candidates));
+  }
+  return offer;
 }
 
 }  // namespace sailfin::impl::gpu

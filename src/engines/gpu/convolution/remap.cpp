@@ -46,9 +46,6 @@ void add_transpose(Steps& steps, const Operand& planar, const Operand& packed, b
   constexpr int64_t side = sf::transpose_side;
   const int64_t pitch = packed.strides[4];
   const int64_t multiples = planar.granule({2, 3, 4}) | planar.plane();
-  // Few widths, so that new image sizes need few compiles.
-  const int64_t widest = pack_bytes / size_of(planar.type);
-  const int64_t lanes = multiples % widest == 0 ? widest : multiples % 4 == 0 ? 4 : 1;
   const sf::TransposeArguments a{.planar = nullptr,
                                  .interleaved = nullptr,
                                  .image_step = planar.strides[0],
@@ -56,10 +53,11 @@ void add_transpose(Steps& steps, const Operand& planar, const Operand& packed, b
                                  .pixels = planar.plane(),
                                  .channels = static_cast<int>(planar.extents[1]),
                                  .pitch = static_cast<int>(pitch),
+                                 .plane_lanes = static_cast<int>(multiples & -multiples),
                                  .channel_tiles = divider(ceil_div(pitch, side)),
                                  .pixel_tiles = divider(ceil_div(planar.plane(), side))};
   steps.add("convolution/transpose.cu",
-            text("sf::transpose<{}, {}, {}>", kernel_type(planar.type), lanes, to_planes),
+            text("sf::transpose<{}, {}>", kernel_type(planar.type), to_planes),
             launch_shape(planar.extents[0] * a.channel_tiles.value * a.pixel_tiles.value,
                          sf::conv_threads, side * side * size_of(planar.type)),
             a, {planar.address, packed.address});

@@ -6,7 +6,8 @@
 #include <algorithm>
 #include <numeric>
 
-#include "engines/gpu/convolution/hopper.hpp"
+#include "engines/gpu/convolution/product.hpp"
+#include "engines/gpu/kernels/hopper/arguments.hpp"
 
 namespace sailfin::impl::gpu {
 namespace {
@@ -21,8 +22,9 @@ class Stem {
         task_{task},
         down_{task.axes[1]},
         across_{task.axes[2]},
+        granule_{granule_of(task.type())},
         pitch_{round_up(task.group_channels,
-                        copy_granule / std::gcd(copy_granule, down_.stride * across_.stride))},
+                        granule_ / std::gcd(granule_, down_.stride * across_.stride))},
         row_taps_{ceil_div(down_.window, down_.stride)} {}
 
   [[nodiscard]] int64_t block_elements() const { return down_.stride * across_.stride * pitch_; }
@@ -30,11 +32,12 @@ class Stem {
   Refusal add_fprop_or_wgrad(std::string_view variant) {
     const int64_t pixel = down_.stride * pitch_;
     // The copy engine is slow to fill the rest of a line with zeros, so the window is widened.
-    int64_t window_columns = round_up(across_.window, copy_granule / std::gcd(copy_granule, pixel));
+    int64_t window_columns = round_up(across_.window, granule_ / std::gcd(granule_, pixel));
     const int64_t needed = window_columns * pixel;
+    const int64_t line = sf::line_bytes / size_of(task_.type());
     const int64_t filled =
-        needed <= 32 && task_.is(ConvDirection::fprop) ? 32 : round_up(needed, sf::line_elements);
-    if (filled % pixel == 0) window_columns = filled / pixel;
+        needed <= line / 2 && task_.is(ConvDirection::fprop) ? line / 2 : round_up(needed, line);
+    if (task_.units == Units::hopper && filled % pixel == 0) window_columns = filled / pixel;
     const int64_t columns =
         round_up((across_.output - 1) * across_.stride + window_columns, across_.stride);
     const int64_t rows = down_.output + row_taps_ - 1;
@@ -60,7 +63,7 @@ class Stem {
       use_packed_weights(inner, add_gather(steps_, weights));
       return add_pixel_product(steps_, inner, variant);
     }
-    inner.narrow = copyable(steps_, inner.narrow);
+    inner.narrow = readable(steps_, task_, inner.narrow);
     Partials partials{};
     const Refusal refusal = add_weight_product(steps_, inner, variant, partials);
     if (refusal.empty()) add_scatter(steps_, weights, partials, task_.accumulate);
@@ -84,13 +87,13 @@ class Stem {
     inner.axes[2] = folded_axis(across_, column_taps);
     inner.group_channels = task_.group_filters;
     inner.group_filters = block_elements();
-    inner.wide = copyable(steps_, task_.narrow);
+    inner.wide = readable(steps_, task_, task_.narrow);
     inner.narrow = steps_.allocate(
         task_.type(),
         {task_.batch(), block_elements(), 1, inner.axes[1].output, inner.axes[2].output},
         block_elements());
 
-    const int64_t filters = round_up(task_.group_filters, copy_granule);
+    const int64_t filters = round_up(task_.group_filters, granule_);
     Remap weights{task_.unflipped_weights()};
     weights.origin = {0, 0, 0, (row_taps_ - 1) * down_.stride, (column_taps - 1) * across_.stride};
     weights.then_axis(0, filters)
@@ -129,6 +132,7 @@ class Stem {
   const ConvTask& task_;
   const WindowAxis& down_;
   const WindowAxis& across_;
+  int64_t granule_;
   int64_t pitch_;  ///< Channels, padded until one stride of pixels is a multiple of 16 bytes.
   int64_t row_taps_;
 };
@@ -137,7 +141,11 @@ class Stem {
 
 Refusal add_stem(Steps& steps, ConvTask task, std::string_view variant) {
   if (task.groups != 1 || task.group_channels > most_channels) return "the input has many channels";
-  if (const Refusal refusal = refuse_hopper(steps.gpu, task); !refusal.empty()) return refusal;
+  for (const Units units : {Units::hopper, Units::mma, Units::scalar}) {
+    task.units = units;
+    if (refuse_product(steps.gpu, task).empty()) break;
+  }
+  if (const Refusal refusal = refuse_product(steps.gpu, task); !refusal.empty()) return refusal;
   if (!task.small || task.axes[1].dilation > 1 || task.axes[2].dilation > 1) {
     return "the window is dilated, or the tensors need 64-bit offsets";
   }

@@ -89,6 +89,12 @@ ConvTask::ConvTask(const Convolution& convolution)
   }
 }
 
+bool Steps::considers(std::string name, std::string_view wanted) {
+  if (!wanted.empty() && !(name + ">").starts_with(wanted)) return false;
+  variants.push_back(std::move(name));
+  return true;
+}
+
 Address Steps::allocate(int64_t bytes) {
   constexpr int64_t alignment = 256;
   const int64_t offset = round_up(recipe.workspace_bytes, alignment);

@@ -41,6 +41,9 @@ struct Operand {
   [[nodiscard]] Operand reversed() const;
 };
 
+/// What multiplies in a matrix product. Tensor cores take f32 as TF32.
+enum class Units : std::uint8_t { scalar, mma, hopper };
+
 struct ConvTask {
   explicit ConvTask(const Convolution& convolution);
 
@@ -68,6 +71,9 @@ struct ConvTask {
   bool flipped;
   bool weights_transposed = false;  ///< Their first two axes are swapped.
   bool diagonal = false;  ///< A group is 64 square, and its weights are zero outside blocks of 16.
+  bool planar = false;    ///< The window has one tap, and the product reads planes where they lie.
+  Units units = Units::scalar;
+  bool allows_tf32 = false;
   bool accumulate;
   bool small;  ///< Every offset into the original tensors has room to spare in 32 bits.
 };
@@ -87,8 +93,13 @@ class Steps {
         Launch{file, std::move(kernel), shape, argument_bytes(arguments), addresses});
   }
 
+  /// Notes a variant, and returns whether its name starts with what is wanted.
+  bool considers(std::string name, std::string_view wanted);
+
   const GpuInfo& gpu;
   Recipe recipe;
+  std::vector<std::string> variants;
+  bool rounds_to_tf32 = false;
 };
 
 inline DType sum_type(DType type) { return widened_guarantees(type).accumulator; }

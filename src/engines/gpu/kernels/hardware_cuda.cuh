@@ -83,6 +83,33 @@ SF_DEVICE void finish_copies() {
 #endif
 }
 
+/// As start_copy if wanted; otherwise it reads nothing, and writes zeros.
+SF_DEVICE void start_copy_or_clear(void* shared, const void* global, bool wanted) {
+#if __CUDA_ARCH__ >= 800
+  asm volatile(
+      "cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(shared_address(shared)),
+      "l"(global), "r"(wanted ? 16 : 0)
+      : "memory");
+#else
+  *static_cast<uint4*>(shared) = wanted ? *static_cast<const uint4*>(global) : uint4{};
+#endif
+}
+
+/// Makes a group of the copies that this thread started since the last one.
+SF_DEVICE void end_copy_group() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.commit_group;" ::: "memory");
+#endif
+}
+
+/// Waits for all of this thread's groups but the latest few.
+template <int Pending>
+SF_DEVICE void await_copy_groups() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
+#endif
+}
+
 #if SF_HAS_BULK_COPY
 // One thread makes each of these calls. A signal is 8 aligned shared bytes, used once.
 

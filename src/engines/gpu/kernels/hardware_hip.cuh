@@ -50,7 +50,15 @@ SF_DEVICE void start_copy(void* shared, const void* global) {
   __builtin_memcpy(__builtin_assume_aligned(shared, 16), __builtin_assume_aligned(global, 16), 16);
 }
 
+SF_DEVICE void start_copy_or_clear(void* shared, const void* global, bool wanted) {
+  if (wanted) return start_copy(shared, global);
+  __builtin_memset(__builtin_assume_aligned(shared, 16), 0, 16);
+}
+
 SF_DEVICE void finish_copies() {}
+SF_DEVICE void end_copy_group() {}
+template <int Pending>
+SF_DEVICE void await_copy_groups() {}
 
 // ---- Bits ----
 

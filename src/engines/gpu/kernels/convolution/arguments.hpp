@@ -48,6 +48,7 @@ struct TransposeArguments {
   i64 pixels;
   i32 channels;
   i32 pitch;
+  i32 plane_lanes;  ///< How many adjacent pixels can move together.
   Divider channel_tiles;
   Divider pixel_tiles;
 };
@@ -105,9 +106,10 @@ struct ConvArguments {
 
 constexpr int depthwise_threads = 128;
 
-/// Channels are adjacent. A single spatial axis runs down the rows.
+/// A single spatial axis runs down the rows, or in planes along them with an image for each row.
 struct DepthwiseImage {
   i64 image_step;
+  i32 channel_step;
   i32 row_step;
   i32 column_step;
   i32 rows;
@@ -116,7 +118,7 @@ struct DepthwiseImage {
 
 struct DepthwiseArguments {
   void* wide;
-  void* weights;  ///< In wgrad, packed partial sums: [worker][tap][channel].
+  void* weights;  ///< In wgrad, packed partial sums: [team][tap][channel].
   void* narrow;
   const void* bias;
   DepthwiseImage wide_image;
@@ -129,8 +131,9 @@ struct DepthwiseArguments {
   Divider column_strips;
   Divider row_strips;
   i32 strip_rows;
-  i32 strips;   ///< Over the whole batch.
-  i32 workers;  ///< Threads for each pack.
+  i32 strips;       ///< Over the whole batch.
+  Divider workers;  ///< Threads for each pack.
+  i32 team_bits;    ///< In wgrad, neighbouring workers add their sums together.
 };
 
 }  // namespace sf

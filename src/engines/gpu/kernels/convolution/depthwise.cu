@@ -1,20 +1,25 @@
-// Depthwise convolution on channels-last tensors. A thread keeps one pack of channels' weights in
-// registers and walks down a strip of columns, so that it loads each row once.
+// Depthwise convolution. A thread keeps one pack of channels' weights in registers and walks down a
+// strip of columns, so that it loads each row once.
 //
 // Step i covers the wide rows from i * row stride, counted from the top of the padding, and meets
 // the narrow rows i, i - 1 and so on.
 #include "convolution/arguments.hpp"
 #include "pack.cuh"
+#include "team.cuh"
 
 namespace sf {
 
-/// Columns counts narrow ones. Rows are loaded Ahead steps at a time.
+/// Columns counts narrow ones. Rows are loaded Ahead steps at a time. One access takes Lanes
+/// channels, or in planes a Run of columns; to align those, the left Pad is then a constant.
 template <class Element, int Lanes, int WindowRows, int WindowColumns, int RowStride,
-          int ColumnStride, int Columns, int Ahead>
+          int ColumnStride, int Columns, int Ahead, int Run, int Pad>
 struct DepthwiseShape {
   using T = Element;
   using Sums = Array<Wide<T>, Lanes>;
   static constexpr int lanes = Lanes;
+  static constexpr bool planar = Lanes == 1;
+  static constexpr int run = Run;
+  static constexpr int pad = Pad;
   static constexpr int window_rows = WindowRows;
   static constexpr int window_columns = WindowColumns;
   static constexpr int row_stride = RowStride;
@@ -44,28 +49,55 @@ struct Strip {
   int first_row;
 };
 
-/// Some adjacent columns of an image, with zeros outside it.
-template <class S, int Count>
+/// Neighbouring threads read neighbouring memory: other channels, or in planes other strips.
+template <class S>
+struct Worker {
+  SF_DEVICE explicit Worker(const DepthwiseArguments& a) {
+    int outer =
+        static_cast<int>(block_index()) * depthwise_threads + static_cast<int>(thread_index());
+    const int inner = peel(outer, S::planar ? a.workers : a.packs);
+    channel = (S::planar ? outer : inner) * S::lanes;
+    number = S::planar ? inner : outer;
+    exists = outer < (S::planar ? a.packs : a.workers).value;
+  }
+
+  template <class Visit>
+  SF_DEVICE void for_each_strip(const DepthwiseArguments& a, const Visit& visit) const {
+    for (int i = exists ? number : a.strips; i < a.strips; i += static_cast<int>(a.workers.value))
+      visit(Strip{a, i});
+  }
+
+  int channel;
+  int number;
+  bool exists;
+};
+
+/// Some adjacent columns of an image, with zeros outside it. The first is Lead before a whole run.
+template <class S, int Count, int Lead = 0>
 class Band {
- public:
   using T = typename S::T;
+  static constexpr int skipped = (S::run - Lead % S::run) % S::run;
+  static constexpr int accesses = (skipped + Count + S::run - 1) / S::run;
+  static constexpr int width = S::lanes * S::run;
+
+ public:
   /// As words: the compiler would take packs apart as they arrive, and so wait for them.
-  using Loaded = Words<T, S::lanes>;
-  using Row = Array<Loaded, Count>;
+  using Loaded = Words<T, width>;
+  using Row = Array<Loaded, accesses>;
 
   SF_DEVICE Band(void* data, const DepthwiseImage& image, int number, int channel, int left)
       : image_{image},
-        origin_{static_cast<T*>(data) + number * image.image_step + channel +
-                i64{left} * image.column_step},
-        left_{left} {}
+        left_{left - skipped},
+        origin_{static_cast<T*>(data) + number * image.image_step + channel * image.channel_step +
+                i64{left_} * image.column_step} {}
 
   SF_DEVICE Row load(int row, bool wanted) const {
     wanted &= within(row, image_.rows);
     const T* const start = origin_ + row * image_.row_step;
     Row packs{};
     SF_UNROLL
-    for (int i = 0; i < Count; ++i) {
-      const auto* const from = reinterpret_cast<const Loaded*>(start + i * image_.column_step);
+    for (int i = 0; i < accesses; ++i) {
+      const auto* const from = reinterpret_cast<const Loaded*>(start + offset_of(i));
       if (wanted & has(i)) packs[i] = read_only(from);
     }
     return packs;
@@ -75,9 +107,12 @@ class Band {
   SF_DEVICE void store(int row, bool wanted, const Array<typename S::Sums, Count>& sums) const {
     T* const start = origin_ + row * image_.row_step;
     SF_UNROLL
-    for (int i = 0; i < Count; ++i) {
-      const auto pack = After::apply(narrow<T, S::lanes>(sums[i]));
-      T* const to = start + i * image_.column_step;
+    for (int i = 0; i < accesses; ++i) {
+      Array<Wide<T>, width> values;
+      SF_UNROLL
+      for (int j = 0; j < width; ++j) values[j] = sums[i * S::run + j / S::lanes][j % S::lanes];
+      const auto pack = After::apply(narrow<T, width>(values));
+      T* const to = start + offset_of(i);
       if (wanted & has(i)) store_pack(to, pack);
     }
   }
@@ -85,17 +120,27 @@ class Band {
   static SF_DEVICE Array<typename S::Sums, Count> widened(const Row& row) {
     Array<typename S::Sums, Count> values;
     SF_UNROLL
-    for (int i = 0; i < Count; ++i) values[i] = widen(bit_cast<Pack<T, S::lanes>>(row[i]));
+    for (int i = 0; i < Count; ++i) {
+      const auto all = widen(bit_cast<Pack<T, width>>(row[(skipped + i) / S::run]));
+      SF_UNROLL
+      for (int j = 0; j < S::lanes; ++j) values[i][j] = all[(skipped + i) % S::run * S::lanes + j];
+    }
     return values;
   }
 
  private:
-  SF_DEVICE bool has(int column) const { return within(left_ + column, image_.columns); }
+  SF_DEVICE bool has(int access) const { return within(left_ + access * S::run, image_.columns); }
+  SF_DEVICE int offset_of(int access) const {
+    return access * (S::planar ? S::run : image_.column_step);
+  }
 
   const DepthwiseImage& image_;
-  T* origin_;
   int left_;
+  T* origin_;
 };
+
+template <class S>
+using WideBand = Band<S, S::wide_columns, S::pad>;
 
 /// Calls use(i, load(i, i < end)) for whole batches of steps, loading each during the one before.
 /// With no branch inside a batch, sums pass from row to row without a copy.
@@ -146,8 +191,8 @@ SF_DEVICE typename S::Sums load_bias(const DepthwiseArguments& a, int channel) {
 
 /// The wide rows of one step.
 template <class S>
-SF_DEVICE auto load_wide_rows(const Band<S, S::wide_columns>& band, int first_row, bool wanted) {
-  Array<typename Band<S, S::wide_columns>::Row, least(S::row_stride, S::window_rows)> rows;
+SF_DEVICE auto load_wide_rows(const WideBand<S>& band, int first_row, bool wanted) {
+  Array<typename WideBand<S>::Row, least(S::row_stride, S::window_rows)> rows;
   SF_UNROLL
   for (int i = 0; i < least(S::row_stride, S::window_rows); ++i)
     rows[i] = band.load(first_row + i, wanted);
@@ -158,18 +203,16 @@ SF_DEVICE auto load_wide_rows(const Band<S, S::wide_columns>& band, int first_ro
 template <class S, class After>
 SF_KERNEL(depthwise_threads)
 void depthwise_fprop(const DepthwiseArguments a) {
-  int worker =
-      static_cast<int>(block_index()) * depthwise_threads + static_cast<int>(thread_index());
-  const int channel = peel(worker, a.packs) * S::lanes;
-  if (worker >= a.workers) return;
+  const Worker<S> worker{a};
+  const int channel = worker.channel;
+  if (!worker.exists) return;
   const auto weights = load_weights<S>(a, channel);
   const auto bias = load_bias<S>(a, channel);
 
-  for (int number = worker; number < a.strips; number += a.workers) {
-    const Strip strip{a, number};
+  worker.for_each_strip(a, [&](const Strip& strip) {
     const int left = strip.column * S::columns;
-    const Band<S, S::wide_columns> x{a.wide, a.wide_image, strip.image, channel,
-                                     left * S::column_stride - a.pad_left};
+    const WideBand<S> x{a.wide, a.wide_image, strip.image, channel,
+                        left * S::column_stride - a.pad_left};
     const Band<S, S::columns> y{a.narrow, a.narrow_image, strip.image, channel, left};
     const int end = least(strip.first_row + a.strip_rows, a.narrow_image.rows) + S::open_rows - 1;
 
@@ -199,30 +242,30 @@ void depthwise_fprop(const DepthwiseArguments a) {
       y.template store<After>(finished, finished >= strip.first_row && step < end,
                               sums[S::open_rows - 1]);
     });
-  }
+  });
 }
 
-/// With a stride: strips and steps tile the padded wide tensor, and no product is with a zero.
+/// With a stride: strips and steps tile the padded wide tensor, and no product is with a zero. In
+/// planes, strips start after the pad.
 template <class S, class After>
 SF_KERNEL(depthwise_threads)
 void depthwise_dgrad(const DepthwiseArguments a) {
-  constexpr int before = (S::window_columns - 1) / S::column_stride;
+  constexpr int before = (S::window_columns - 1 - S::pad) / S::column_stride;
+  constexpr int read = before + S::columns + (S::pad + S::column_stride - 1) / S::column_stride;
   constexpr int written = S::columns * S::column_stride;
-  int worker =
-      static_cast<int>(block_index()) * depthwise_threads + static_cast<int>(thread_index());
-  const int channel = peel(worker, a.packs) * S::lanes;
-  if (worker >= a.workers) return;
+  const Worker<S> worker{a};
+  const int channel = worker.channel;
+  if (!worker.exists) return;
   const auto weights = load_weights<S>(a, channel);
   const auto bias = load_bias<S>(a, channel);
 
-  for (int number = worker; number < a.strips; number += a.workers) {
-    const Strip strip{a, number};
+  worker.for_each_strip(a, [&](const Strip& strip) {
     const Band<S, written> dx{a.wide, a.wide_image, strip.image, channel,
-                              strip.column * written - a.pad_left};
-    const Band<S, before + S::columns> dy{a.narrow, a.narrow_image, strip.image, channel,
-                                          strip.column * S::columns - before};
+                              strip.column * written - (a.pad_left - S::pad)};
+    const Band<S, read, before> dy{a.narrow, a.narrow_image, strip.image, channel,
+                                   strip.column * S::columns - before};
 
-    Array<Array<typename S::Sums, before + S::columns>, S::open_rows> recent{};
+    Array<Array<typename S::Sums, read>, S::open_rows> recent{};
     const auto load = [&](int step, bool wanted) { return dy.load(step, wanted); };
     const auto use = [&](int step, const auto& row) {
       SF_UNROLL
@@ -240,8 +283,9 @@ void depthwise_dgrad(const DepthwiseArguments a) {
           SF_UNROLL
           for (int r = phase; r < S::window_rows; r += S::row_stride) {
             SF_UNROLL
-            for (int s = w % S::column_stride; s < S::window_columns; s += S::column_stride) {
-              const int column = before + w / S::column_stride - s / S::column_stride;
+            for (int s = (w + S::pad) % S::column_stride; s < S::window_columns;
+                 s += S::column_stride) {
+              const int column = before + (w + S::pad) / S::column_stride - s / S::column_stride;
               add_product(sums[w], recent[r / S::row_stride][column], weights[r][s]);
             }
           }
@@ -251,23 +295,20 @@ void depthwise_dgrad(const DepthwiseArguments a) {
     };
     for_each_step<S::ahead>(strip.first_row - (S::open_rows - 1), strip.first_row + a.strip_rows,
                             load, use);
-  }
+  });
 }
 
 template <class S>
 SF_KERNEL(depthwise_threads)
 void depthwise_wgrad(const DepthwiseArguments a) {
-  int worker =
-      static_cast<int>(block_index()) * depthwise_threads + static_cast<int>(thread_index());
-  const int channel = peel(worker, a.packs) * S::lanes;
-  if (worker >= a.workers) return;
+  const Worker<S> worker{a};
+  const int channel = worker.channel;
   typename S::Weights sums{};
 
-  for (int number = worker; number < a.strips; number += a.workers) {
-    const Strip strip{a, number};
+  worker.for_each_strip(a, [&](const Strip& strip) {
     const int left = strip.column * S::columns;
-    const Band<S, S::wide_columns> x{a.wide, a.wide_image, strip.image, channel,
-                                     left * S::column_stride - a.pad_left};
+    const WideBand<S> x{a.wide, a.wide_image, strip.image, channel,
+                        left * S::column_stride - a.pad_left};
     const Band<S, S::columns> dy{a.narrow, a.narrow_image, strip.image, channel, left};
     const int last = least(strip.first_row + a.strip_rows, a.narrow_image.rows) - 1;
 
@@ -298,17 +339,21 @@ void depthwise_wgrad(const DepthwiseArguments a) {
                                 }
                               }
                             });
-  }
+  });
 
   using W = Wide<typename S::T>;
   const i64 channels = a.packs.value * S::lanes;
-  W* to = static_cast<W*>(a.weights) + worker * channels * (S::window_rows * S::window_columns) +
-          channel;
+  const int team = worker.number >> a.team_bits;
+  const bool stores = worker.exists && team << a.team_bits == worker.number;
+  W* to =
+      static_cast<W*>(a.weights) + team * channels * (S::window_rows * S::window_columns) + channel;
   SF_UNROLL
   for (int r = 0; r < S::window_rows; ++r) {
     SF_UNROLL
-    for (int s = 0; s < S::window_columns; ++s, to += channels)
-      store_pack(to, narrow<W, S::lanes>(sums[r][s]));
+    for (int s = 0; s < S::window_columns; ++s, to += channels) {
+      if constexpr (S::planar) sums[r][s] = merge_lanes(AddLanes{}, sums[r][s], a.team_bits);
+      if (stores) store_pack(to, narrow<W, S::lanes>(sums[r][s]));
+    }
   }
 }
 

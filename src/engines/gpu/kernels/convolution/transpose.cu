@@ -6,8 +6,7 @@ namespace sf {
 
 /// Planes move in packs of PlaneLanes, and pixels in packs of 16 bytes.
 template <class T, int PlaneLanes, bool ToPlanes>
-SF_KERNEL(conv_threads)
-void transpose(const TransposeArguments a) {
+SF_DEVICE void transpose_tile(const TransposeArguments& a) {
   constexpr int side = transpose_side;
   constexpr int pixel_lanes = access_bytes / sizeof(T);
   int image = static_cast<int>(block_index());
@@ -79,6 +78,16 @@ void transpose(const TransposeArguments a) {
   ToPlanes ? move_pixels() : move_planes();
   barrier();
   ToPlanes ? move_planes() : move_pixels();
+}
+
+/// One kernel has every width, so that a new image size needs no compile.
+template <class T, bool ToPlanes>
+SF_KERNEL(conv_threads)
+void transpose(const TransposeArguments a) {
+  constexpr int widest = access_bytes / sizeof(T);
+  if (a.plane_lanes >= widest) return transpose_tile<T, widest, ToPlanes>(a);
+  if (a.plane_lanes >= widest / 2) return transpose_tile<T, widest / 2, ToPlanes>(a);
+  transpose_tile<T, 1, ToPlanes>(a);
 }
 
 }  // namespace sf

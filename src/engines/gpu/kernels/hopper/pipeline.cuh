@@ -1,7 +1,7 @@
 // Rings of shared memory between the copy engine and the warps that use it.
 #pragma once
 
-#include "basics.cuh"
+#include "convolution/product.cuh"
 #include "hopper/arguments.hpp"
 
 namespace sf {
@@ -94,24 +94,6 @@ struct Registers {
 
 SF_DEVICE constexpr u32 aligned_lines(u32 bytes) { return (bytes + 1023) / 1024 * 1024; }
 
-struct StreamPlace {
-  Array<int, 3> at;
-  int image;
-
-  SF_DEVICE StreamPlace(const PixelStream& stream, int pixel) : image{pixel} {
-    SF_UNROLL
-    for (int i = 2; i >= 0; --i) at[i] = peel(image, stream.extents[i]);
-  }
-
-  /// Where this pixel's window starts in the tensor.
-  SF_DEVICE StreamPlace corner(const PixelStream& stream) const {
-    StreamPlace place = *this;
-    SF_UNROLL
-    for (int i = 0; i < 3; ++i) place.at[i] = stream.corners[i] + at[i] * stream.strides[i];
-    return place;
-  }
-};
-
 /// Copies one line for each pixel of a stream, from `first` on, displaced by a tap's offsets.
 SF_DEVICE void load_pixels(u32 to, u32 barrier, const TensorMap& map, int axes, int channel,
                            const StreamPlace& first, const Array<int, 3>& offsets) {
@@ -141,6 +123,13 @@ SF_DEVICE void load_box(u32 to, u32 barrier, const TensorMap& map, const Array<i
       " [%0], [%1, {%3, %4, %5, %6}], [%2];" ::"r"(to),
       "l"(&map), "r"(barrier), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3])
       : "memory");
+}
+
+/// From a tensor of planes, whose map has the axes pixel, channel and image: a line of pixels for
+/// each of a slab of channels.
+SF_DEVICE void load_planes(u32 to, u32 barrier, const TensorMap& map, int channel,
+                           const StreamPlace& first) {
+  load_box(to, barrier, map, {{first.at[2], channel, first.image, 0}});
 }
 
 SF_DEVICE void store_box(const TensorMap& map, int x, int y, u32 from) {

@@ -3,24 +3,23 @@
 // Blocks stay resident. In the last warpgroup, one warp asks the copy engine for pixels and
 // weights, and the others carry finished results from shared to global memory, so that the
 // remaining warpgroups do little but multiply.
-#include "hopper/pipeline.cuh"
+#include "hopper/staged_result.cuh"
 #include "hopper/wgmma.cuh"
-#include "pack.cuh"
 
 namespace sf {
 
-/// Each warpgroup has Slabs of pixels by all Columns. Depth is how many sixteens of a line hold
-/// channels. Dgrad reads the weights Across their lines. Diagonal weights are zero outside blocks
-/// of 16. Partial sums go to the workspace in f32.
+/// Each warpgroup has Slabs of pixels by all Columns. Depth is how many quarters of a line hold
+/// channels. Dgrad may read the weights Across their lines. Diagonal weights are zero outside
+/// blocks of 16. A Planar source has planes, and the window one tap.
 template <class T, int Warpgroups, int Slabs, int Columns, int Depth, bool Across, bool Diagonal,
-          bool Partial, class After>
+          bool Planar, class After>
 class PixelProduct {
   static constexpr int rows = Warpgroups * Slabs * slab_lines;
+  static constexpr int line_elements = line_bytes / sizeof(T);
   static constexpr int column_blocks = (Columns + line_elements - 1) / line_elements;
   /// The copy engine is slow to fill lines with zeros, so few channels get short ones.
-  static constexpr int source_line = Depth <= 2 && !Across ? line_bytes / 2 : line_bytes;
+  static constexpr int source_line = Depth <= 2 && !Across && !Planar ? line_bytes / 2 : line_bytes;
   static constexpr u32 weight_bytes = Across ? column_blocks * slab_bytes : Columns * source_line;
-  static constexpr u32 no_row = ~0U;
   using Sums = Array<Array<float, Columns / 2>, Slabs>;
   using Budget = Registers<Warpgroups, Slabs * Columns / 2>;
 
@@ -29,6 +28,7 @@ class PixelProduct {
 
   SF_DEVICE explicit PixelProduct(const PixelArguments& a)
       : a_{a},
+        p_{a.problem},
         base_{shared_address(shared_memory())},
         lane_{static_cast<int>(thread_index()) % 32} {}
 
@@ -39,7 +39,7 @@ class PixelProduct {
       if (warp == 1) weight_ring(false).prepare(1, 4 * Warpgroups);
       if (warp == 2) prefetch_map(a_.source);
       if (warp == 3) prefetch_map(a_.weights);
-      if (!Partial && within(warp - 4, Warpgroups)) staging_ring(warp - 4, false).prepare(4, 1);
+      if (within(warp - 4, Warpgroups)) staging_ring(warp - 4, false).prepare(4, 1);
     }
     barrier();
     if (warp < 4 * Warpgroups) {
@@ -49,27 +49,25 @@ class PixelProduct {
       Budget::give();
       const int role = warp - 4 * Warpgroups;
       if (role == 3 && lane_ == 0) load();
-      if (Partial || role >= Warpgroups) return;
-      if (a_.stores_boxes) {
-        if (lane_ == 0) drain_boxes(role);
-      } else {
-        drain_lines(role);
-      }
+      if (!p_.partial && role < Warpgroups) drain(role);
     }
   }
 
  private:
-  struct Item {
-    int first_row;
-    int group;
-    int column;  ///< Within the group.
-    int share;
-  };
+  using Staged = StagedResult<T, Slabs, Columns, Budget::scarce>;
 
-  struct Phase {
-    Array<int, 3> number;
-    Array<PhaseTaps, 3> taps;
-    int begin;  ///< This share's loads of pixels.
+  /// What one share loads for one phase.
+  struct Pass : Phase {
+    SF_DEVICE Pass(const PixelArguments& a, const Item& item, int flat) : Phase{a.problem, flat} {
+      const int across = taps[2].count;
+      const int loads = taps[0].count * taps[1].count * (a.shifts ? least(across, 1) : across) *
+                        static_cast<int>(a.chunks.value);
+      begin = divide(loads * item.share, a.problem.shares);
+      end = divide(loads * (item.share + 1), a.problem.shares);
+      shifts = a.shifts ? across : 1;
+    }
+
+    int begin;  ///< Among the loads of pixels.
     int end;
     int shifts;  ///< Taps for each of those.
   };
@@ -88,52 +86,27 @@ class PixelProduct {
             weight_ring(false).end() + warpgroup * slots * slab_bytes, slab_bytes, slots, filling};
   }
 
-  SF_DEVICE Item item_of(int rest) const {
-    Item item;
-    item.column = peel(rest, a_.column_tiles) * Columns;
-    item.group = peel(rest, a_.groups);
-    item.share = Partial ? peel(rest, a_.shares) : 0;
-    item.first_row = rest * rows;
-    return item;
-  }
-
   /// Calls visit(item, phase) for all of this block's work.
   template <class Visit>
   SF_DEVICE void for_each_phase(const Visit& visit) const {
     for (int number = block_index(); number < a_.items; number += grid_blocks()) {
-      const Item item = item_of(number);
-      for (int i = 0; i < a_.phases; ++i) visit(item, phase_of(item, i));
+      const Item item{p_, number, rows, Columns};
+      for (int i = 0; i < p_.phases; ++i) visit(item, Pass{a_, item, i});
     }
-  }
-
-  SF_DEVICE Phase phase_of(const Item& item, int number) const {
-    Phase phase;
-    SF_UNROLL
-    for (int i = 2; i >= 0; --i) {
-      phase.number[i] = peel(number, a_.axes[i].phases);
-      phase.taps[i] = a_.axes[i].taps[phase.number[i]];
-    }
-    const int across = phase.taps[2].count;
-    const int loads = phase.taps[0].count * phase.taps[1].count *
-                      (a_.shifts ? least(across, 1) : across) * static_cast<int>(a_.chunks.value);
-    phase.begin = Partial ? divide(loads * item.share, a_.shares) : 0;
-    phase.end = Partial ? divide(loads * (item.share + 1), a_.shares) : loads;
-    phase.shifts = a_.shifts ? across : 1;
-    return phase;
   }
 
   SF_DEVICE void load() const {
     Ring sources = source_ring(true);
     Ring weights = weight_ring(true);
-    for_each_phase([&](const Item& item, const Phase& phase) {
+    for_each_phase([&](const Item& item, const Pass& phase) {
       if (phase.begin == phase.end) return;
-      const StreamPlace corner = StreamPlace{a_.stream, item.first_row}.corner(a_.stream);
+      const StreamPlace corner = StreamPlace{p_.stream, item.first_row}.corner(p_.stream);
       const Array<int, 3> counts{
           {phase.taps[0].count, phase.taps[1].count, a_.shifts ? 1 : phase.taps[2].count}};
       int rest = phase.begin;
       int chunk = peel(rest, a_.chunks);
       Array<int, 3> tap{};
-      if constexpr (Partial)
+      if (rest > 0)
         tap = {{rest / counts[2] / counts[1], rest / counts[2] % counts[1], rest % counts[2]}};
 
       SF_UNROLL_BY(1)
@@ -142,17 +115,25 @@ class PixelProduct {
         int weight_tap = 0;
         SF_UNROLL
         for (int i = 0; i < 3; ++i) {
-          offsets[i] = phase.taps[i].first_offset + tap[i] * a_.axes[i].offset_step;
-          weight_tap += phase.taps[i].first_tap + tap[i] * a_.axes[i].tap_step;
+          offsets[i] = phase.taps[i].first_offset + tap[i] * p_.axes[i].offset_step;
+          weight_tap += phase.taps[i].first_tap + tap[i] * p_.axes[i].tap_step;
         }
         if (a_.shifts) offsets[2] = 0;
-        const int channel = item.group * a_.group_depth + chunk * line_elements;
+        const int channel = item.group * p_.group_depth + chunk * line_elements;
         sources.expect(a_.source_bytes);
-        load_pixels(sources.data(), sources.filled(), a_.source, a_.stream.axes, channel, corner,
-                    offsets);
+        if constexpr (Planar) {
+          SF_UNROLL
+          for (int i = 0; i < rows; i += slab_lines) {
+            load_planes(sources.data() + i * line_bytes, sources.filled(), a_.source, channel,
+                        {p_.stream, item.first_row + i});
+          }
+        } else {
+          load_pixels(sources.data(), sources.filled(), a_.source, p_.stream.axes, channel, corner,
+                      offsets);
+        }
         sources.advance();
         SF_UNROLL_BY(1)
-        for (int shift = 0; shift < phase.shifts; ++shift, weight_tap += a_.axes[2].tap_step) {
+        for (int shift = 0; shift < phase.shifts; ++shift, weight_tap += p_.axes[2].tap_step) {
           load_weights(weights, item, chunk, weight_tap);
           weights.advance();
         }
@@ -186,7 +167,7 @@ class PixelProduct {
     Ring sources = source_ring(false);
     Ring weights = weight_ring(false);
     Ring staging = staging_ring(warpgroup, true);
-    for_each_phase([&](const Item& item, const Phase& phase) {
+    for_each_phase([&](const Item& item, const Pass& phase) {
       Sums sums{};
       pin(sums);
       // Slots are handed back one step late, when their multiplications have finished.
@@ -210,23 +191,23 @@ class PixelProduct {
           release();
           used_weights = weights.emptied();
           used_source = left == 1 ? sources.emptied() : 0;
-          pixels += a_.axes[2].offset_step * source_line;
+          pixels += p_.axes[2].offset_step * source_line;
         }
       }
       await_multiplies<0>();
       pin(sums);
       release();
-      if constexpr (Partial) {
+      if (p_.partial) {
         store_partials(sums, item, phase, warpgroup * Slabs * slab_lines + warp * 16);
       } else {
-        if (a_.bias != nullptr) add_bias(sums, item);
-        stage(sums, staging, warp);
+        if (p_.bias != nullptr) add_bias(sums, item);
+        Staged::template stage<After>(sums, staging, warp, lane_);
       }
     });
   }
 
   static SF_DEVICE void multiply_step(Sums& sums, u32 pixels, u32 weights) {
-    const u64 left = describe_lines<source_line>(pixels);
+    const u64 left = describe_lines<source_line>(pixels, Planar ? slab_bytes : 16);
     const u64 right = describe_lines<source_line>(weights, Across ? slab_bytes : 16);
     begin_multiplies();
     SF_UNROLL
@@ -235,43 +216,22 @@ class PixelProduct {
       for (int slab = 0; slab < Slabs; ++slab) {
         // A diagonal's kth sixteen of channels meets only the kth of columns.
         const int column = Diagonal ? 16 * k : 0;
-        multiply<T, false, Across, Diagonal ? 8 : Columns / 2>(
-            &sums[slab][column / 2], left + (slab * slab_lines * source_line + k * 32) / 16,
+        multiply<T, Planar, Across, Diagonal ? 8 : Columns / 2>(
+            &sums[slab][column / 2],
+            left + (slab * slab_lines * source_line + k * (Planar ? 16 * line_bytes : 32)) / 16,
             right + (column * source_line + k * (Across ? 16 * line_bytes : 32)) / 16);
       }
     }
     commit_multiplies();
   }
 
-  /// The result's channel for the tile's first column, and how many columns exist from there.
-  SF_DEVICE int first_channel(const Item& item) const {
-    return item.group * a_.group_columns + item.column;
-  }
-  SF_DEVICE int columns_in(const Item& item) const {
-    return least(a_.group_columns - item.column, a_.columns - first_channel(item));
-  }
-
-  /// Where a row of the product belongs in the result, in units of 8 elements.
-  SF_DEVICE u32 place_of(int row, const Phase& phase) const {
-    const StreamPlace place{a_.stream, row};
-    bool exists = place.image < a_.images;
-    u32 offset = static_cast<u32>(place.image) * a_.image_step;
-    SF_UNROLL
-    for (int i = 0; i < 3; ++i) {
-      const int at = place.at[i] * static_cast<int>(a_.axes[i].phases.value) + phase.number[i];
-      exists &= at < a_.axes[i].extent;
-      offset += static_cast<u32>(at) * a_.axes[i].step;
-    }
-    return exists ? offset : no_row;
-  }
-
   SF_DEVICE void add_bias(Sums& sums, const Item& item) const {
-    const T* const bias = static_cast<const T*>(a_.bias) + first_channel(item) * a_.bias_step;
-    const int count = columns_in(item);
+    const T* const bias = static_cast<const T*>(p_.bias) + item.first_channel * p_.bias_step;
+    const int count = item.channels;
     SF_UNROLL
     for (int i = 0; i < Columns / 4; ++i) {
       const int column = i / 2 * 8 + lane_ % 4 * 2 + i % 2;
-      const float value = widen(load_pack<1>(bias + column * a_.bias_step, column < count)[0]);
+      const float value = widen(load_pack<1>(bias + column * p_.bias_step, column < count)[0]);
       SF_UNROLL
       for (int j = 0; j < 2 * Slabs; ++j) sums[j / 2][i / 2 * 4 + j % 2 * 2 + i % 2] += value;
     }
@@ -279,118 +239,38 @@ class PixelProduct {
 
   SF_DEVICE void store_partials(const Sums& sums, const Item& item, const Phase& phase,
                                 int first_row) const {
-    float* const partials = static_cast<float*>(a_.result) + i64{item.share} * a_.share_step * 8 +
-                            first_channel(item) + lane_ % 4 * 2;
-    const int count = columns_in(item);
+    float* const partials = static_cast<float*>(p_.result) + item.share * p_.share_step +
+                            item.first_channel + lane_ % 4 * 2;
+    const int count = item.channels - lane_ % 4 * 2;
     SF_UNROLL
     for (int j = 0; j < 2 * Slabs; ++j) {
-      const u32 place =
-          place_of(item.first_row + first_row + j / 2 * slab_lines + j % 2 * 8 + lane_ / 4, phase);
+      const u32 place = phase.place_of(
+          p_, item.first_row + first_row + j / 2 * slab_lines + j % 2 * 8 + lane_ / 4);
       SF_UNROLL
       for (int i = 0; i < Columns / 8; ++i) {
         const float* const pair = &sums[j / 2][4 * i + j % 2 * 2];
         // As floats: a cast to words would put moves between the multiplications.
-        if (place != no_row && 8 * i < count)
-          *reinterpret_cast<float2*>(partials + (u64{place} + i) * 8) = {pair[0], pair[1]};
+        if (place != Phase::no_row && 8 * i < count)
+          *reinterpret_cast<float2*>(partials + u64{place} * granule<T> + 8 * i) = {pair[0],
+                                                                                    pair[1]};
       }
     }
   }
 
-  /// Rounds the sums into swizzled slabs of 64 columns.
-  SF_DEVICE void stage(const Sums& sums, Ring& staging, int warp) const {
-    const int row = warp * 16 + lane_ % 16;
-    SF_UNROLL
-    for (int piece = 0; piece < Slabs * column_blocks; ++piece, staging.advance()) {
-      const int first = piece % column_blocks * 4;
-      staging.await_emptied();
-      SF_UNROLL
-      for (int i = first; i < least(first + 4, Columns / 16); ++i) {
-        Array<float, 8> values;
-        SF_UNROLL
-        for (int j = 0; j < 8; ++j) values[j] = sums[piece / column_blocks][8 * i + j];
-        const auto words = bit_cast<Array<u32, 4>>(After::apply(narrow<T, 8>(values)));
-        asm volatile(
-            "stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
-                staging.data() + row * line_bytes + ((i % 4 * 2 + lane_ / 16) ^ (row % 8)) * 16),
-            "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
-            : "memory");
-      }
-      fence_for_bulk_stores();
-      __syncwarp();
-      arrive(staging.filled(), lane_ == 0);
-    }
-  }
-
-  /// Where the product's rows are the result's pixels, the copy engine stores what is staged.
-  SF_DEVICE void drain_boxes(int warpgroup) const {
-    Ring staging = staging_ring(warpgroup, false);
-    SF_UNROLL_BY(1)
-    for (int number = block_index(); number < a_.items; number += grid_blocks()) {
-      const Item item = item_of(number);
-      SF_UNROLL_BY(1)
-      for (int piece = 0; piece < Slabs * column_blocks; ++piece, staging.advance()) {
-        const int column = piece % column_blocks * line_elements;
-        staging.await_filled();
-        if (column < columns_in(item)) {
-          store_box(a_.boxes, first_channel(item) + column,
-                    item.first_row + (warpgroup * Slabs + piece / column_blocks) * slab_lines,
-                    staging.data());
-        }
-        finish_bulk_stores();
-        arrive(staging.emptied(), true);
-      }
-    }
-  }
-
-  /// Otherwise one warp stores what one warpgroup stages, as whole lines.
-  SF_DEVICE void drain_lines(int warpgroup) const {
-    constexpr int across = least(Columns / 8, 8);
-    constexpr int down = 32 / across;
-    constexpr int rounds = slab_lines / down;
-    constexpr int batch = least(Budget::scarce ? 4 : 16, rounds);
-    Ring staging = staging_ring(warpgroup, false);
+  /// One warp stores what one warpgroup stages.
+  SF_DEVICE void drain(int warpgroup) const {
+    if (a_.drain == Drain::boxes && lane_ != 0) return;
+    Staged staged{a_, staging_ring(warpgroup, false), lane_};
     for_each_phase([&](const Item& item, const Phase& phase) {
-      const int count = least(columns_in(item), Columns);
       SF_UNROLL_BY(1)
       for (int slab = 0; slab < Slabs; ++slab) {
-        const int first_row = item.first_row + (warpgroup * Slabs + slab) * slab_lines;
-        const u32 upper = place_of(first_row + lane_, phase);
-        const u32 lower = place_of(first_row + 32 + lane_, phase);
-        Array<u32, rounds> places;
-        SF_UNROLL
-        for (int i = 0; i < rounds; ++i) {
-          places[i] =
-              __shfl_sync(~0U, i * down < 32 ? upper : lower, i * down % 32 + lane_ / across);
-        }
-        SF_UNROLL_BY(1)
-        for (int block = 0; block < column_blocks; ++block, staging.advance()) {
-          const int column = block * line_elements + lane_ % across * 8;
-          T* const result = static_cast<T*>(a_.result) + first_channel(item) + column;
-          staging.await_filled();
-          const char* const lines = shared_memory() + (staging.data() - base_);
-          SF_UNROLL
-          for (int first = 0; first < rounds; first += batch) {
-            Array<uint4, batch> packs;
-            SF_UNROLL
-            for (int i = 0; i < batch; ++i) {
-              const int row = (first + i) * down + lane_ / across;
-              packs[i] = *reinterpret_cast<const uint4*>(lines + row * line_bytes +
-                                                         (lane_ % across ^ (row % 8)) * 16);
-            }
-            SF_UNROLL
-            for (int i = 0; i < batch; ++i) {
-              uint4* const to = reinterpret_cast<uint4*>(result) + places[first + i];
-              if ((places[first + i] != no_row) & (column < count)) *to = packs[i];
-            }
-          }
-          __syncwarp();
-          arrive(staging.emptied(), lane_ == 0);
-        }
+        staged.drain(item, phase, item.first_row + (warpgroup * Slabs + slab) * slab_lines);
       }
     });
   }
 
   const PixelArguments& a_;
+  const PixelProblem& p_;
   u32 base_;
   int lane_;
 };

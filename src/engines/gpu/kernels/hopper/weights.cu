@@ -6,10 +6,11 @@
 
 namespace sf {
 
-template <class T, int Warpgroups, int Slabs, int Columns>
+/// If Planar, the window has one tap and both tensors have planes.
+template <class T, int Warpgroups, int Slabs, int Columns, bool Planar>
 class WeightProduct {
   static constexpr int tile_slabs = Warpgroups * Slabs;
-  static constexpr int column_blocks = (Columns + line_elements - 1) / line_elements;
+  static constexpr int column_blocks = (Columns + line_halves - 1) / line_halves;
   static constexpr u32 narrow_bytes = column_blocks * slab_bytes;
   using Sums = Array<Array<float, Columns / 2>, Slabs>;
   using Budget = Registers<Warpgroups, Slabs * Columns / 2>;
@@ -58,12 +59,12 @@ class WeightProduct {
   SF_DEVICE void load() const {
     const int blocks = least(tile_blocks_, a_.blocks - first_block_);
     const bool is_wide = lane_ >= column_blocks;
-    int channel = group_ * a_.group_filters + column_ + lane_ * line_elements;
+    int channel = group_ * a_.group_filters + column_ + lane_ * line_halves;
     u32 offset = lane_ * slab_bytes;
     Array<int, 3> tap{};
     if (is_wide) {
       int block = first_block_ + lane_ - column_blocks;
-      channel = group_ * a_.group_channels + peel(block, a_.chunks) * line_elements;
+      channel = group_ * a_.group_channels + peel(block, a_.chunks) * line_halves;
       offset = narrow_bytes + (lane_ - column_blocks) * aligned_lines(a_.block_bytes);
       SF_UNROLL
       for (int i = 2; i >= 0; --i) tap[i] = peel(block, a_.window[i]) * a_.dilations[i];
@@ -75,8 +76,13 @@ class WeightProduct {
       if (lane_ == 0) slots.expect(narrow_bytes + blocks * a_.block_bytes);
       __syncwarp();
       if (lane_ >= column_blocks + blocks) continue;
-      load_pixels(slots.data() + offset, slots.filled(), is_wide ? a_.wide : a_.narrow,
-                  a_.stream.axes, channel, is_wide ? place.corner(a_.stream) : place, tap);
+      const TensorMap& map = is_wide ? a_.wide : a_.narrow;
+      if constexpr (Planar) {
+        load_planes(slots.data() + offset, slots.filled(), map, channel, place);
+      } else {
+        load_pixels(slots.data() + offset, slots.filled(), map, a_.stream.axes, channel,
+                    is_wide ? place.corner(a_.stream) : place, tap);
+      }
     }
   }
 
@@ -103,8 +109,8 @@ class WeightProduct {
         SF_UNROLL
         for (int slab = 0; slab < Slabs; ++slab) {
           const u64 left = describe_lines(slots.data() + offsets[slab], slab_bytes);
-          multiply<T, true, true, Columns / 2>(&sums[slab][0], left + k * line_bytes,
-                                               right + k * line_bytes);
+          const int along = k * (Planar ? 32 : 16 * line_bytes) / 16;
+          multiply<T, !Planar, !Planar, Columns / 2>(&sums[slab][0], left + along, right + along);
         }
       }
       commit_multiplies();
@@ -122,7 +128,7 @@ class WeightProduct {
     const int shift = peel(slab, a_.shifts);
     int block = first_block_ + slab;
     if (block >= a_.blocks) return;
-    const int channel = peel(block, a_.chunks) * line_elements + warp * 16 + lane_ / 4;
+    const int channel = peel(block, a_.chunks) * line_halves + warp * 16 + lane_ / 4;
     const int tap = block * static_cast<int>(a_.shifts.value) + shift;
     const int filter = group_ * a_.group_filters + column_;
     const int count = a_.group_filters - column_ - lane_ % 4 * 2;

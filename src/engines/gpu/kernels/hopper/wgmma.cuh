@@ -64,14 +64,18 @@ SF_DEVICE void pin(Array<Array<float, Count>, Slabs>& sums) {
   asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type " {" SF_NAMES_##n \
                "}, %" #a ", %" #b ", 1, 1, 1, %" #across_a ", %" #across_b ";" \
                : SF_SUMS_##n : "l"(left), "l"(right), "n"(int{LeftAcross}), "n"(int{RightAcross}))
+#define SF_WGMMA_TF32(n, a, b, ...) \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k8.f32.tf32.tf32 {" SF_NAMES_##n \
+               "}, %" #a ", %" #b ", 1, 1, 1;" : SF_SUMS_##n : "l"(left), "l"(right))
 #define SF_WGMMA(n, ...) \
+  if constexpr (Count * 2 == n && same_type<T, float>) SF_WGMMA_TF32(n, __VA_ARGS__); \
   if constexpr (Count * 2 == n && same_type<T, f16>) SF_WGMMA_OF("f16", n, __VA_ARGS__); \
   if constexpr (Count * 2 == n && same_type<T, bf16>) SF_WGMMA_OF("bf16", n, __VA_ARGS__)
 // clang-format on
 
-/// Starts sums += left (64 x 16) * right (16 x 2 Count). An operand is "across" if the reduction
-/// runs across its lines. Sum i is at row 16 warp + lane / 4 + 8 (i / 2 % 2), and column 8 (i / 4)
-/// + 2 (lane % 4) + i % 2.
+/// Starts sums += left (64 rows) * right (2 Count columns), over 32 bytes of the sum. A 16-bit
+/// operand may be "across": the sum then runs across its lines. Sum i is at row
+/// 16 warp + lane / 4 + 8 (i / 2 % 2), and column 8 (i / 4) + 2 (lane % 4) + i % 2.
 template <class T, bool LeftAcross, bool RightAcross, int Count>
 SF_DEVICE void multiply(float* sums, u64 left, u64 right) {
   SF_WGMMA(16, 8, 9, 10, 11);

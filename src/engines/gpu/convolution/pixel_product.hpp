@@ -1,0 +1,70 @@
+// The order in which a product walks pixels and taps, and where fprop's or dgrad's result goes.
+#pragma once
+
+#include "engines/gpu/convolution/product.hpp"
+
+namespace sailfin::impl::gpu {
+
+struct StreamAxis {
+  int64_t extent = 1;
+  int64_t corner = 0;
+  int64_t stride = 1;
+  int64_t reach = 0;  ///< The largest offset of a tap from the corner.
+};
+
+struct Stream {
+  /// A pixel for each of the narrow tensor's, placed in the wide one.
+  static Stream of_windows(const ConvTask& task);
+
+  [[nodiscard]] int64_t pixels() const;
+  [[nodiscard]] sf::PixelStream arguments() const;
+
+  /// Lengthens rows, so that taps along them can be shifts within one load.
+  [[nodiscard]] Stream with_halo() const;
+
+  int rank;
+  int64_t images;
+  std::array<StreamAxis, max_convolution_axes> axes{};
+};
+
+/// How a kernel writes the result.
+struct Writing {
+  int64_t tile_columns;
+  int64_t shares;
+  bool accumulates = false;  ///< Whether it can add to a result that has granules.
+  bool planes = false;       ///< Whether it can write one that has not.
+};
+
+class PixelProduct {
+ public:
+  explicit PixelProduct(const ConvTask& of);
+
+  [[nodiscard]] int64_t column_tiles(int64_t tile_columns) const {
+    return task.groups * ceil_div(columns, tile_columns);
+  }
+  /// Of one share.
+  [[nodiscard]] int64_t partial_bytes() const;
+  [[nodiscard]] bool result_has_granules() const;
+
+  /// Completes `problem` for the result itself, or for a stand-in in the workspace.
+  void open_result(Steps& steps, const Stream& walked, const Writing& writing);
+  /// After the kernel: copies or adds up any stand-in.
+  void close_result(Steps& steps) const;
+  [[nodiscard]] Address bias() const {
+    return task.bias && !problem.partial ? task.bias->address : Address{};
+  }
+
+  const ConvTask& task;
+  const Operand& source;
+  const Operand& result;
+  int64_t depth;    ///< Source channels in a group.
+  int64_t columns;  ///< Result channels in a group.
+  int64_t pitch;    ///< Result channels in whole granules.
+  Stream stream;
+  int64_t phases = 1;
+  sf::PixelProblem problem{};
+  Operand written{};
+  bool writes_planes = false;
+};
+
+}  // namespace sailfin::impl::gpu

@@ -1,0 +1,185 @@
+// Launches for kernels/convolution/tiled.cu and mma.cu, and the model that picks their tile.
+#include <algorithm>
+#include <limits>
+
+#include "engines/gpu/convolution/pixel_product.hpp"
+
+namespace sailfin::impl::gpu {
+namespace {
+
+struct Tile {
+  int64_t rows;
+  int64_t columns;
+
+  [[nodiscard]] std::string name() const { return text("{}x{}", rows, columns); }
+};
+
+struct Choice {
+  Tile tile{};
+  int64_t tiles = 0;
+  int64_t shares = 1;
+  double cycles = std::numeric_limits<double>::infinity();
+};
+
+/// A product's sizes. Its sum has `steps` of one stage each.
+struct Work {
+  int64_t rows;
+  int64_t columns;
+  int64_t copies;  ///< Groups, and in dgrad phases.
+  int64_t steps;
+  int64_t partial_bytes;
+};
+
+int64_t step_elements(const ConvTask& task) { return sf::tiled_step_bytes / size_of(task.type()); }
+
+int64_t shared_bytes(const ConvTask& task, const Tile& tile) {
+  const auto stage = [&](int64_t count) -> int64_t {
+    return sf::tiled_stage_bytes(task.is(ConvDirection::wgrad), narrowed(count),
+                                 narrowed(size_of(task.type())));
+  };
+  return sf::tiled_stages * (stage(tile.rows) + stage(tile.columns));
+}
+
+InlineVector<Tile, 4> tiles_for(DType type, int64_t columns) {
+  // Registers hold half as many sums in f64.
+  const bool roomy = type != DType::f64;
+  if (columns <= 16) return {{roomy ? 256 : 128, 16}, {64, 16}};
+  if (columns <= 32) return {{roomy ? 256 : 128, 32}, {64, 32}};
+  InlineVector<Tile, 4> tiles{{64, 64}};
+  if (roomy) tiles.push_back({128, 64});
+  if (roomy && columns > 64) tiles.push_back({128, 128});
+  if (round_up(columns, 32) % 64 != 0) tiles.push_back({roomy ? 256 : 128, 32});
+  return tiles;
+}
+
+/// With one multiprocessor to itself.
+double step_cycles(const ConvTask& task, const Tile& tile) {
+  const auto sums = static_cast<double>(tile.rows * tile.columns);
+  const auto lines = static_cast<double>(tile.rows + tile.columns);
+  if (task.units == Units::mma) return sums / 48 + lines + 60;
+  const double products_per_cycle = task.type() == DType::f64 ? 64 : 128;
+  return sums * static_cast<double>(step_elements(task)) / products_per_cycle + 1.5 * lines + 100;
+}
+
+Choice choose(Steps& steps, const ConvTask& task, const Work& work, std::string_view variant) {
+  const int64_t processors = steps.gpu.multiprocessors;
+  Choice best;
+  for (const Tile& tile : tiles_for(task.type(), work.columns)) {
+    const int64_t tiles =
+        ceil_div(work.rows, tile.rows) * ceil_div(work.columns, tile.columns) * work.copies;
+    if (shared_bytes(task, tile) > steps.gpu.shared_bytes_per_block || tiles > max_blocks ||
+        !steps.considers(tile.name(), variant)) {
+      continue;
+    }
+    const int64_t resident = tile.rows * tile.columns >= 8192 ? 2 : 4;
+    const int64_t most_shares =
+        std::max<int64_t>(std::min(work.steps / 2, most_partial_bytes / work.partial_bytes), 1);
+    const double ends = 500 + static_cast<double>(tile.rows * tile.columns) / 8;
+    for (const int64_t halves : {0, 1, 2, 4, 8, 12, 16}) {
+      const int64_t shares = std::clamp<int64_t>(processors * halves / 2 / tiles, 1, most_shares);
+      const int64_t turns = ceil_div(tiles * shares, processors);
+      // Without its neighbours, a block hides less of its latency.
+      const double blocks =
+          static_cast<double>(turns) + static_cast<double>(round_up(turns, resident) - turns) / 4;
+      double cycles =
+          blocks *
+          (static_cast<double>(ceil_div(work.steps, shares)) * step_cycles(task, tile) + ends);
+      if (shares > 1 || task.is(ConvDirection::wgrad))
+        cycles += summing_cycles(shares * work.partial_bytes);
+      if (cycles < best.cycles) best = {tile, tiles, shares, cycles};
+    }
+  }
+  return best;
+}
+
+sf::GranuleTensor layout_of(const Operand& tensor) {
+  const int64_t granule = granule_of(tensor.type);
+  sf::GranuleTensor layout{};
+  layout.image_step = static_cast<sf::u32>(tensor.strides[0] / granule);
+  for (std::size_t i = 0; i < max_convolution_axes; ++i) {
+    layout.steps[i] = static_cast<sf::u32>(tensor.strides.at(2 + i) / granule);
+    layout.extents[i] = narrowed(tensor.extents.at(2 + i));
+  }
+  layout.channels = narrowed(ceil_div(tensor.extents[1], granule));
+  return layout;
+}
+
+template <class Arguments>
+void launch(Steps& steps, const ConvTask& task, const Choice& c, const Arguments& arguments,
+            const Addresses& addresses) {
+  const bool mma = task.units == Units::mma;
+  const bool wgrad = task.is(ConvDirection::wgrad);
+  steps.recipe.variant = c.tile.name();
+  steps.add(mma ? "convolution/mma.cu" : "convolution/tiled.cu",
+            text("sf::tiled_{}<sf::{}Tile<{}, {}, {}, {}>{}>", wgrad ? "weights" : "pixels",
+                 mma ? "Mma" : "Scalar", kernel_type(task.type()), c.tile.rows, c.tile.columns,
+                 wgrad, wgrad ? "" : ", sf::NoChain"),
+            launch_shape(c.tiles * c.shares, sf::tiled_threads, shared_bytes(task, c.tile)),
+            arguments, addresses);
+}
+
+}  // namespace
+
+Refusal add_tiled_pixels(Steps& steps, const ConvTask& task, std::string_view variant) {
+  PixelProduct product{task};
+  const int64_t granule = granule_of(task.type());
+  const int64_t terms = task.taps() * round_up(product.depth, granule);
+  const Choice c =
+      choose(steps, task,
+             {product.stream.pixels(), product.columns, task.groups * product.phases,
+              ceil_div(terms, step_elements(task) * product.phases), product.partial_bytes()},
+             variant);
+  if (c.tiles == 0) return "no tile fits";
+  product.open_result(steps, product.stream,
+                      {.tile_columns = c.tile.columns, .shares = c.shares, .accumulates = true});
+
+  sf::TiledPixelArguments a{};
+  a.problem = product.problem;
+  a.layout = layout_of(product.source);
+  a.granules = narrowed(ceil_div(product.depth, granule));
+  a.weight_lines = narrowed(task.weights.extents[0] / task.groups);
+  a.weight_line_step = static_cast<sf::u32>(task.weights.strides[0] / granule);
+  a.weight_tap_step = static_cast<sf::u32>(task.weights.flat_step().value_or(0) / granule);
+  a.all_phases = divider(product.phases);
+  a.accumulate = task.accumulate && !a.problem.partial;
+  launch(steps, task, c, a,
+         {product.source.address, task.weights.address, product.written.address, product.bias()});
+  product.close_result(steps);
+  return {};
+}
+
+Refusal add_tiled_weights(Steps& steps, const ConvTask& task, std::string_view variant,
+                          Partials& partials) {
+  const int64_t granule = granule_of(task.type());
+  const Stream stream = Stream::of_windows(task);
+  const int64_t rows = task.taps() * round_up(task.group_channels, granule);
+  const int64_t bytes = weight_sum_bytes(task);
+  const Choice c = choose(steps, task,
+                          {rows, task.group_filters, task.groups,
+                           ceil_div(stream.pixels(), step_elements(task)), bytes},
+                          variant);
+  if (c.tiles == 0) return "no tile fits";
+  partials = {steps.allocate(c.shares * bytes), sum_type(task.type()), c.shares};
+
+  sf::TiledWeightArguments a{};
+  a.stream = stream.arguments();
+  a.wide_layout = layout_of(task.wide);
+  a.narrow_layout = layout_of(task.narrow);
+  a.granules = divider(ceil_div(task.group_channels, granule));
+  for (std::size_t i = 0; i < task.axes.size(); ++i) {
+    a.window[i] = divider(task.axes[i].window);
+    a.dilations[i] = narrowed(task.axes[i].dilation);
+  }
+  a.row_tiles = divider(ceil_div(rows, c.tile.rows));
+  a.column_tiles = divider(ceil_div(task.group_filters, c.tile.columns));
+  a.groups = divider(task.groups);
+  a.rows = narrowed(rows);
+  a.pixels = narrowed(stream.pixels());
+  a.shares = narrowed(c.shares);
+  a.group_channels = narrowed(task.group_channels);
+  a.group_filters = narrowed(task.group_filters);
+  launch(steps, task, c, a, {task.wide.address, task.narrow.address, partials.address});
+  return {};
+}
+
+}  // namespace sailfin::impl::gpu

@@ -1,0 +1,28 @@
+// Scratch tensors for one operation on a GPU, on which its candidates are timed.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "engines/engine.hpp"
+
+namespace sailfin::impl {
+
+class Trial {
+ public:
+  Trial(Gpu& gpu, const Operation& operation, int64_t workspace_bytes);
+
+  /// For one run in the default stream.
+  [[nodiscard]] double microseconds(const Executable& executable) const;
+
+ private:
+  std::byte* allocate(std::size_t bytes, bool on_host);
+  void fill(std::byte* data, std::size_t bytes, bool with_reals) const;
+
+  Gpu& gpu_;
+  std::vector<std::shared_ptr<void>> owned_;
+  std::vector<void*> ports_;
+  void* workspace_ = nullptr;
+};
+
+}  // namespace sailfin::impl

@@ -1,0 +1,98 @@
+// Autotuning on a real device. Which kernel wins is not tested, since that is a matter of timing.
+#include <gmock/gmock.h>
+
+#include <fstream>
+#include <sstream>
+
+#include "api/graph_descriptors.hpp"
+#include "plan/autotune.hpp"
+#include "runtime/cuda/cuda.hpp"
+#include "runtime/cuda/cudnn.hpp"
+#include "runtime/sandbox.hpp"
+#include "support/convolution_cases.hpp"
+#include "support/gpu_handles.hpp"
+
+namespace sailfin::testing {
+namespace {
+
+using ::testing::HasSubstr;
+
+const TensorDesc x = TensorDesc::channels_last(DType::f16, {4, 64, 20, 20});
+const TensorDesc w = TensorDesc::channels_last(DType::f16, {128, 64, 3, 3});
+
+class GpuAutotune : public ::testing::Test {
+ protected:
+  void SetUp() override { SAILFIN_NEED_GPU(); }
+
+  [[nodiscard]] impl::Selection tune(const std::string& name,
+                                     impl::PlanOptions options = {}) const {
+    Graph graph;
+    Graph::Node node = detail::convolution_node(graph, ConvDirection::fprop, {.name = name});
+    node.read(SAILFIN_CONVOLUTION_X, graph.input("x", x));
+    node.read(SAILFIN_CONVOLUTION_W, graph.input("w", w));
+    node.write(SAILFIN_CONVOLUTION_Y, "y", std::nullopt);
+    node.add();
+    const auto& operation =
+        static_cast<const impl::OperationDescriptor&>(*node.get()->target).operation();
+    const impl::Device device{.kind = DeviceKind::cuda, .gpu = impl::open_cuda_device(0)};
+    return impl::autotune_kernel({*operation, device, options.allowances()}, options, records);
+  }
+
+  [[nodiscard]] std::filesystem::path only_record() const {
+    const std::vector<std::filesystem::path> files{
+        std::filesystem::directory_iterator{folder.path()}, {}};
+    EXPECT_EQ(files.size(), 1);
+    return files.at(0);
+  }
+
+  void replace_winner(const std::string& line) const {
+    std::string record = (std::ostringstream{} << std::ifstream{only_record()}.rdbuf()).str();
+    EXPECT_TRUE(record.starts_with("sailfin tuning 1\n"));
+    record.erase(record.rfind('\n', record.size() - 2) + 1);
+    std::ofstream{only_record()} << record << line;
+  }
+
+  TemporaryFolder folder;
+  impl::KernelCache records{folder.path()};
+};
+
+TEST_F(GpuAutotune, TimesEveryEngineOnceAndRemembers) {
+  const impl::Selection first = tune("one");
+  for (const char* kernel : {"conv_tiled<64x64>: ", "conv_tiled<128x128>: ", "conv_general: "})
+    EXPECT_THAT(first.explanation, HasSubstr(kernel));
+  EXPECT_EQ(first.explanation.find("cudnn_conv") != std::string::npos,
+            impl::cuda::cudnn_absence().empty());
+  const impl::Selection second = tune("another");
+  EXPECT_THAT(second.explanation, HasSubstr("a tuning record names it"));
+  EXPECT_EQ(second.kernel.name, first.kernel.name);
+
+  replace_winner("gpu conv_tiled<64x64>\n");
+  EXPECT_EQ(tune("one").kernel.name, "conv_tiled<64x64>");
+  for (const char* damaged : {"gpu conv_unknown\n", "gpu conv_til", ""}) {
+    replace_winner(damaged);
+    EXPECT_THAT(tune("one").explanation, HasSubstr(" us")) << damaged;
+  }
+  records.clear();
+  EXPECT_TRUE(std::filesystem::is_empty(folder.path()));
+}
+
+TEST_F(GpuAutotune, RemembersCudnnsChoice) {
+  if (const auto absence = impl::cuda::cudnn_absence(); !absence.empty()) GTEST_SKIP() << absence;
+  const std::string winner = tune("", {.engine = Engine::cudnn}).kernel.name;
+  const impl::Selection again = tune("", {.engine = Engine::cudnn});
+  EXPECT_THAT(again.explanation, HasSubstr(winner + ": a tuning record"));
+}
+
+TEST_F(GpuAutotune, ADryRunTimesNothing) {
+  EXPECT_EQ(tune("", {.dry_run = true}).explanation, "");
+  EXPECT_TRUE(std::filesystem::is_empty(folder.path()));
+}
+
+TEST_F(GpuAutotune, TunedPlansAreRight) {
+  for (const auto direction : {ConvDirection::fprop, ConvDirection::dgrad, ConvDirection::wgrad}) {
+    expect_matches_reference(Handle{Device::cuda()}, {direction, x, w}, {.autotune = true});
+  }
+}
+
+}  // namespace
+}  // namespace sailfin::testing
