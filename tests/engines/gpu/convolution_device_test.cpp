@@ -122,6 +122,17 @@ TEST_F(GpuHopperConvolution, DiagonalGroups) {
   }
 }
 
+TEST_F(GpuHopperConvolution, BlocksShareLongSumsUnevenly) {
+  ConvolutionKnobs knobs = dense_knobs();
+  knobs.layouts = {Layout::channels_last};
+  knobs.axes = {2};
+  knobs.batches = {3, 6};
+  knobs.group_channels = knobs.group_filters = {200, 1024};
+  knobs.windows = {3};
+  knobs.positions = 1500;
+  check("conv_hopper", knobs, 4);
+}
+
 TEST_F(GpuHopperConvolution, BlocksTakeSeveralTiles) {
   ConvolutionKnobs knobs = dense_knobs();
   knobs.batches = {5};

@@ -1,6 +1,7 @@
 // Launches for kernels/hopper/pixels.cu, and the model that picks its tile.
 #include <algorithm>
 #include <cstddef>
+#include <numeric>
 
 #include "engines/gpu/convolution/hopper.hpp"
 
@@ -16,7 +17,8 @@ struct Choice {
   int64_t weight_slots = 0;
   int64_t staging_slots = 0;
   int64_t shared_bytes = 0;
-  int64_t items = 0;
+  int64_t tiles = 0;
+  int64_t blocks = 0;
   double cycles = 0;
 };
 
@@ -58,7 +60,7 @@ class Planner {
     const Operand& written = product_.written;
     if (product_.writes_planes) {
       const bool paired =
-          size_of(written.type) == 2 && product_.problem.axes[2].phases.value == 1 &&
+          size_of(written.type) == 2 &&
           (written.granule({4}) | written.extents[4] | stream.axes[2].extent) % 2 == 0;
       return paired ? sf::Drain::paired_planes : sf::Drain::planes;
     }
@@ -128,26 +130,37 @@ class Planner {
         stalls *
         tile.cycles(quarters(), static_cast<double>(c.source_lines * line_bytes()) / reuse +
                                     static_cast<double>(weight_bytes(tile)));
-    const int64_t epilogue =
-        product_.phases * (400 + tile.rows() * tile.columns * size_of(task_.type()) / 96);
+    const auto epilogue = static_cast<double>(
+        product_.phases * (400 + ceil_div(tile.rows() * tile.columns * size_of(task_.type()), 96)));
     const double memory = memory_cycles(task_);
     const int64_t processors = steps_.gpu.multiprocessors;
-    const int64_t most_shares =
-        std::min({steps / (product_.phases * taps_each), 2 * processors / tiles,
-                  most_partial_bytes / product_.partial_bytes()});
-    if (tiles * std::max<int64_t>(most_shares, 1) > INT32_MAX) return std::nullopt;
-    for (int64_t shares = 1; shares <= std::max<int64_t>(most_shares, 1);
-         shares += 1 + shares / 8) {
-      const double item =
-          static_cast<double>(ceil_div(steps, shares)) * step + static_cast<double>(epilogue);
-      const double busy = static_cast<double>(ceil_div(tiles * shares, processors)) * item;
-      // Where memory is the limit, smaller tiles start sooner and end more evenly.
-      double cycles = std::max(busy, memory + item / 2 + busy / 8);
-      if (shares > 1) cycles += summing_cycles(shares * product_.partial_bytes());
-      if (shares > 1 && cycles >= c.cycles) continue;
+    if (tiles > INT32_MAX - processors) return std::nullopt;
+    // Where memory is the limit, smaller tiles start sooner and end more evenly.
+    const auto cycles_for = [&](double item, double busy) {
+      return std::max(busy, memory + item / 2 + busy / 8);
+    };
+    const double sum = static_cast<double>(steps) * step;
+    c.tiles = tiles;
+    c.blocks = std::min(tiles, processors);
+    c.cycles = cycles_for(sum + epilogue,
+                          static_cast<double>(ceil_div(tiles, processors)) * (sum + epilogue));
+    if (tiles >= 2 * processors || steps > 1 << 20) return c;
+
+    const int64_t most_shares = std::min(steps / (product_.phases * taps_each),
+                                         most_partial_bytes / product_.partial_bytes());
+    for (int64_t each = 2, blocks = 0; blocks < processors; each += 1 + each / 8) {
+      blocks = std::min(tiles * each, processors);
+      const int64_t slack = tiles + blocks - std::gcd(tiles, blocks);
+      const int64_t shares = ceil_div(slack, tiles);
+      if (shares == 1 || shares > most_shares) continue;
+      const double busy = static_cast<double>(ceil_div(steps * tiles, blocks)) * step +
+                          static_cast<double>(ceil_div(slack, blocks)) * epilogue;
+      const double cycles =
+          cycles_for(busy, busy) + summing_cycles(shares * product_.partial_bytes());
+      if (cycles >= c.cycles) continue;
       c.cycles = cycles;
       c.shares = shares;
-      c.items = tiles * shares;
+      c.blocks = blocks;
     }
     return c;
   }
@@ -172,13 +185,17 @@ class Planner {
 
   void launch(const Choice& c) {
     const Stream stream = c.shifts ? stream_.with_halo() : stream_;
+    // Phases along a row would write its planes an element at a time.
     product_.open_result(steps_, stream,
-                         {.tile_columns = c.tile.columns, .shares = c.shares, .planes = true});
+                         {.tile_columns = c.tile.columns,
+                          .shares = c.shares,
+                          .planes = product_.problem.axes[2].phases.value == 1});
     sf::PixelArguments a{};
     a.problem = product_.problem;
     a.chunks = divider(chunks());
     a.plane_step = product_.written.strides[1];
-    a.items = narrowed(c.items);
+    a.tiles = divider(c.tiles);
+    a.blocks = divider(c.blocks);
     a.source_bytes = narrowed(c.source_lines * line_bytes());
     a.source_slots = narrowed(c.source_slots);
     a.weight_slots = narrowed(c.weight_slots);
@@ -192,9 +209,8 @@ class Planner {
         text("sf::hopper_pixels<sf::PixelProduct<{}, {}, {}, {}, {}, {}, {}, {}, sf::NoChain>>",
              kernel_type(task_.type()), c.tile.warpgroups, c.tile.slabs, c.tile.columns, quarters(),
              across_, task_.diagonal && c.tile.columns == sf::line_halves, task_.planar),
-        launch_shape(std::min<int64_t>(c.items, steps_.gpu.multiprocessors), c.tile.threads(),
-                     c.shared_bytes),
-        a, {product_.written.address, product_.bias()});
+        launch_shape(c.blocks, c.tile.threads(), c.shared_bytes), a,
+        {product_.written.address, product_.bias()});
     const Operand& source = product_.source;
     launch.maps = {
         {task_.planar ? planar_map(source)

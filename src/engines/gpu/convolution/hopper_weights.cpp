@@ -18,6 +18,7 @@ struct Choice {
   int64_t slot_bytes = 0;
   int64_t slots = 0;
   int64_t shares = 1;
+  int64_t share_steps = 0;
   double cycles = 0;
 };
 
@@ -59,19 +60,35 @@ std::optional<Choice> best_for(const GpuInfo& gpu, const ConvTask& task, const T
   const double memory = memory_cycles(task);
   const int64_t most_shares =
       std::max<int64_t>(std::min(steps, most_partial_bytes / partial_bytes), 1);
-  // The most shares that fit each number of waves, and a few fewer.
-  for (const int64_t quarters : {0, 2, 3, 4, 8, 12, 16}) {
-    const int64_t shares =
-        std::clamp<int64_t>(gpu.multiprocessors * quarters / 4 / c.tiles, 1, most_shares);
-    const double busy = static_cast<double>(ceil_div(c.tiles * shares, gpu.multiprocessors)) *
-                        (static_cast<double>(ceil_div(steps, shares)) * step + ends);
-    const double cycles =
-        std::max(busy, memory + ends + busy / 3) + summing_cycles(shares * partial_bytes);
-    if (quarters > 0 && cycles >= c.cycles) continue;
+  const auto consider = [&](int64_t share_steps, int64_t turns) {
+    const int64_t shares = ceil_div(steps, share_steps);
+    const double busy =
+        static_cast<double>(turns) * (static_cast<double>(share_steps) * step + ends);
+    double cycles = std::max(busy, memory + ends + busy / 3);
+    if (shares > 1 || !task.weights_are_packed) cycles += summing_cycles(shares * partial_bytes);
+    if (shares > most_shares || (c.share_steps > 0 && cycles >= c.cycles)) return;
     c.cycles = cycles;
     c.shares = shares;
+    c.share_steps = share_steps;
+  };
+  // The most shares that fit each number of waves, and a few fewer.
+  const int64_t processors = gpu.multiprocessors;
+  for (const int64_t quarters : {0, 2, 3, 4, 8, 12, 16}) {
+    const int64_t shares = std::clamp<int64_t>(processors * quarters / 4 / c.tiles, 1, most_shares);
+    consider(ceil_div(steps, shares), ceil_div(c.tiles * shares, processors));
+  }
+  // Multiprocessors that one wave leaves idle can take a short last share of several tiles each.
+  if (const int64_t idle = processors % c.tiles; idle > 0 && c.tiles < processors) {
+    const int64_t turns = ceil_div(c.tiles, idle);
+    const auto overhead = static_cast<int64_t>(ends / step) + 1;
+    consider(ceil_div(turns * steps + (turns - 1) * overhead, turns * (processors / c.tiles) + 1),
+             1);
   }
   return c;
+}
+
+bool is_direct(const ConvTask& task, const Choice& c) {
+  return c.shares == 1 && task.weights_are_packed;
 }
 
 sf::WeightArguments arguments_for(const ConvTask& task, const Choice& c) {
@@ -88,7 +105,8 @@ sf::WeightArguments arguments_for(const ConvTask& task, const Choice& c) {
   a.groups = divider(task.groups);
   a.blocks = narrowed(c.blocks);
   a.steps = narrowed(ceil_div(c.stream.pixels(), sf::slab_lines));
-  a.shares = narrowed(c.shares);
+  a.share_steps = narrowed(c.share_steps);
+  a.rounds = is_direct(task, c) && task.weights.type == task.type();
   a.group_channels = narrowed(task.group_channels);
   a.group_filters = narrowed(task.group_filters);
   a.taps = narrowed(task.taps());
@@ -113,7 +131,8 @@ Refusal add_hopper_weights(Steps& steps, const ConvTask& task, std::string_view 
   if (!best) return "no tile fits, or the copy engine cannot reach so far";
   const Choice& c = *best;
 
-  partials = {steps.allocate(c.shares * bytes), DType::f32, c.shares};
+  partials = {is_direct(task, c) ? task.weights.address : steps.allocate(c.shares * bytes),
+              DType::f32, c.shares};
   steps.recipe.variant = c.tile.name();
   steps
       .add("hopper/weights.cu",

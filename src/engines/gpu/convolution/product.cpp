@@ -59,6 +59,14 @@ bool is_readable(const ConvTask& task, const Operand& tensor) {
          (task.units == Units::hopper || tensor.extents[1] % granule_of(tensor.type) == 0);
 }
 
+bool is_packed(const Operand& tensor) {
+  const Five packed = Operand::interleaved(tensor.type, tensor.extents, tensor.extents[1]).strides;
+  for (std::size_t axis = 0; axis < packed.size(); ++axis) {
+    if (tensor.extents[axis] > 1 && tensor.strides[axis] != packed[axis]) return false;
+  }
+  return true;
+}
+
 /// A pointwise layer whose planes the copy engine can read becomes a 1-D one that does.
 void read_planes_if_possible(ConvTask& task) {
   const int64_t plane = task.wide.plane();
@@ -95,9 +103,13 @@ Refusal add_product(Steps& steps, ConvTask& task, Units units, std::string_view 
   if (task.is(ConvDirection::wgrad)) {
     task.wide = readable(steps, task, task.wide);
     task.narrow = readable(steps, task, task.narrow);
+    task.weights_are_packed = task.group_channels == channels && !task.accumulate &&
+                              !task.flipped && is_packed(task.weights) &&
+                              channels % granule_of(task.type()) == 0;
     Partials partials{};
     const Refusal refusal = add_weight_product(steps, task, variant, partials);
-    if (refusal.empty()) add_scatter(steps, weights, partials, task.accumulate);
+    if (refusal.empty() && partials.address != task.weights.address)
+      add_scatter(steps, weights, partials, task.accumulate);
     return refusal;
   }
   if (task.weights_transposed || task.group_channels != channels ||

@@ -31,7 +31,8 @@ void use_packed_weights(ConvTask& task, Address packed);
 /// Fprop or dgrad. The source and the weights must be readable; the result may have any strides.
 Refusal add_pixel_product(Steps& steps, const ConvTask& task, std::string_view variant);
 
-/// Wgrad, as far as its partial sums: in the form of packed weights.
+/// Wgrad, as far as its partial sums: in the form of packed weights. If their address is the
+/// weights' own, they are finished.
 Refusal add_weight_product(Steps& steps, const ConvTask& task, std::string_view variant,
                            Partials& partials);
 

@@ -59,7 +59,7 @@ void add_transpose(Steps& steps, const Operand& planar, const Operand& packed, b
   steps.add("convolution/transpose.cu",
             text("sf::transpose<{}, {}>", kernel_type(planar.type), to_planes),
             launch_shape(planar.extents[0] * a.channel_tiles.value * a.pixel_tiles.value,
-                         sf::conv_threads, side * side * size_of(planar.type)),
+                         sf::transpose_threads, side * side * size_of(planar.type)),
             a, {planar.address, packed.address});
 }
 

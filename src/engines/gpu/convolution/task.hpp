@@ -70,6 +70,7 @@ struct ConvTask {
   int64_t group_filters;
   bool flipped;
   bool weights_transposed = false;  ///< Their first two axes are swapped.
+  bool weights_are_packed = false;  ///< Wgrad may write its sums straight to them.
   bool diagonal = false;  ///< A group is 64 square, and its weights are zero outside blocks of 16.
   bool planar = false;    ///< The window has one tap, and the product reads planes where they lie.
   Units units = Units::scalar;

@@ -39,6 +39,7 @@ struct RemapArguments {
 // ---- transpose.cu ----
 
 constexpr int transpose_side = 64;
+constexpr int transpose_threads = 128;
 
 struct TransposeArguments {
   void* planar;

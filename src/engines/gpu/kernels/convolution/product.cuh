@@ -29,10 +29,10 @@ struct StreamPlace {
 
 /// One tile of a PixelProblem, for one share of the sum.
 struct Item {
-  SF_DEVICE Item(const PixelProblem& p, int number, int rows, int columns) {
+  SF_DEVICE Item(const PixelProblem& p, int number, int own_share, int rows, int columns)
+      : share{own_share} {
     column = peel(number, p.column_tiles) * columns;
     group = peel(number, p.groups);
-    share = peel(number, p.shares);
     first_row = number * rows;
     first_channel = group * p.group_columns + column;
     channels = least(p.group_columns - column, p.columns - first_channel);

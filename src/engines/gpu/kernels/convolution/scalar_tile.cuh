@@ -60,7 +60,9 @@ class ScalarTile {
 
   template <int Lanes>
   static SF_DEVICE Array<Wide<T>, Lanes> read(const char* from) {
-    return widen(bit_cast<Pack<T, Lanes>>(*reinterpret_cast<const Words<T, Lanes>*>(from)));
+    // A cast straight from memory would read it byte by byte.
+    const auto words = *reinterpret_cast<const Words<T, Lanes>*>(from);
+    return widen(bit_cast<Pack<T, Lanes>>(words));
   }
 
   SF_DEVICE void multiply_line(const char* left, const char* right) {

@@ -158,7 +158,8 @@ void tiled_pixels(const TiledPixelArguments a) {
   const PixelProblem& p = a.problem;
   int number = static_cast<int>(block_index());
   const Phase phase{p, peel(number, a.all_phases)};
-  const Item item{p, number, Tile::rows, Tile::columns};
+  const int share = peel(number, p.shares);
+  const Item item{p, number, share, Tile::rows, Tile::columns};
   const int line = static_cast<int>(thread_index()) / step_granules;
   const int in_line = static_cast<int>(thread_index()) % step_granules;
 

@@ -25,37 +25,42 @@ SF_DEVICE void transpose_tile(const TransposeArguments& a) {
 
   const auto move_planes = [&] {
     constexpr int across = side / PlaneLanes;
-    constexpr int rounds = side * across / conv_threads;
+    constexpr int down = transpose_threads / across;
+    // More loads in flight would take the registers that wide packs need for more blocks.
+    constexpr int batch = least(side / down, 8);
     const int pixel = static_cast<int>(thread_index()) % across * PlaneLanes;
-    Array<Pack<T, PlaneLanes>, rounds> packs;
-    SF_UNROLL
-    for (int i = 0; i < rounds; ++i) {
-      const int channel = static_cast<int>(thread_index()) / across + i * (conv_threads / across);
-      const bool inside = pixel < pixels && first_channel + channel < a.channels;
-      T* const at = planar + channel * a.channel_step + pixel;
-      if constexpr (ToPlanes) {
-        using Moved = Words<T, PlaneLanes>;
-        if (inside) *reinterpret_cast<Moved*>(at) = *reinterpret_cast<Moved*>(slot(channel, pixel));
-      } else {
-        packs[i] = load_pack<PlaneLanes>(at, inside);
+    SF_UNROLL_BY(1)
+    for (int first = static_cast<int>(thread_index()) / across; first < side;
+         first += batch * down) {
+      Array<Pack<T, PlaneLanes>, batch> packs;
+      SF_UNROLL
+      for (int i = 0; i < batch; ++i) {
+        const int channel = first + i * down;
+        const bool inside = pixel < pixels && first_channel + channel < a.channels;
+        T* const at = planar + channel * a.channel_step + pixel;
+        if constexpr (ToPlanes) {
+          using Moved = Words<T, PlaneLanes>;
+          if (inside)
+            *reinterpret_cast<Moved*>(at) = *reinterpret_cast<Moved*>(slot(channel, pixel));
+        } else {
+          packs[i] = load_pack<PlaneLanes>(at, inside);
+        }
       }
-    }
-    SF_UNROLL
-    for (int i = 0; i < (ToPlanes ? 0 : rounds); ++i) {
-      store_pack(
-          slot(static_cast<int>(thread_index()) / across + i * (conv_threads / across), pixel),
-          packs[i]);
+      SF_UNROLL
+      for (int i = 0; i < (ToPlanes ? 0 : batch); ++i)
+        store_pack(slot(first + i * down, pixel), packs[i]);
     }
   };
 
   const auto move_pixels = [&] {
     constexpr int across = side / pixel_lanes;
-    constexpr int rounds = side * across / conv_threads;
+    constexpr int rounds = side * across / transpose_threads;
     const int channel = static_cast<int>(thread_index()) % across * pixel_lanes;
     Array<Pack<T, pixel_lanes>, rounds> packs;
     SF_UNROLL
     for (int i = 0; i < rounds; ++i) {
-      const int pixel = static_cast<int>(thread_index()) / across + i * (conv_threads / across);
+      const int pixel =
+          static_cast<int>(thread_index()) / across + i * (transpose_threads / across);
       const bool inside = pixel < pixels && first_channel + channel < a.pitch;
       T* const at = interleaved + i64{pixel} * a.pitch + channel;
       if constexpr (ToPlanes) {
@@ -69,7 +74,8 @@ SF_DEVICE void transpose_tile(const TransposeArguments& a) {
     }
     SF_UNROLL
     for (int i = 0; i < (ToPlanes ? rounds : 0); ++i) {
-      const int pixel = static_cast<int>(thread_index()) / across + i * (conv_threads / across);
+      const int pixel =
+          static_cast<int>(thread_index()) / across + i * (transpose_threads / across);
       SF_UNROLL
       for (int lane = 0; lane < pixel_lanes; ++lane) *slot(channel + lane, pixel) = packs[i][lane];
     }
@@ -82,7 +88,7 @@ SF_DEVICE void transpose_tile(const TransposeArguments& a) {
 
 /// One kernel has every width, so that a new image size needs no compile.
 template <class T, bool ToPlanes>
-SF_KERNEL(conv_threads)
+SF_KERNEL(transpose_threads)
 void transpose(const TransposeArguments a) {
   constexpr int widest = access_bytes / sizeof(T);
   if (a.plane_lanes >= widest) return transpose_tile<T, widest, ToPlanes>(a);

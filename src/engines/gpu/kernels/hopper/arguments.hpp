@@ -34,7 +34,8 @@ struct PixelArguments {
   TensorMap boxes;  ///< Of the result, for Drain::boxes.
   Divider chunks;   ///< Lines of one group's source channels.
   i64 plane_step;   ///< Of a result that has planes.
-  i32 items;
+  Divider tiles;
+  Divider blocks;
   i32 source_bytes;  ///< Of one load.
   i32 source_slots;
   i32 weight_slots;
@@ -44,7 +45,7 @@ struct PixelArguments {
 };
 
 struct WeightArguments {
-  float* partials;  ///< [share][filter][tap][channel, up to pitch]
+  void* sums;  ///< [share][filter][tap][channel, up to pitch]
   TensorMap wide;
   TensorMap narrow;
   PixelStream stream;  ///< Over the wide tensor.
@@ -55,15 +56,16 @@ struct WeightArguments {
   Divider row_tiles;
   Divider column_tiles;
   Divider groups;
-  i32 blocks;  ///< Loads that one step of all tiles needs: taps by chunks.
-  i32 steps;   ///< Slabs of pixels.
-  i32 shares;
+  i32 blocks;       ///< Loads that one step of all tiles needs: taps by chunks.
+  i32 steps;        ///< Slabs of pixels.
+  i32 share_steps;  ///< The last share may have fewer.
   i32 group_channels;
   i32 group_filters;
   i32 taps;
   i32 pitch;
   i32 block_bytes;  ///< Of one load of the wide tensor.
   i32 slots;
+  bool rounds;  ///< The sums are dw itself, in the inputs' type. Otherwise they are f32.
 };
 
 }  // namespace sf

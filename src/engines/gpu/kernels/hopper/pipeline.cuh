@@ -79,16 +79,19 @@ SF_DEVICE void arrive(u32 barrier, bool wanted) {
 /// A value that the compiler then knows to be the same for the whole warp.
 SF_DEVICE int uniform(int value) { return __shfl_sync(~0U, value, 0); }
 
-/// Three warpgroups with large sums need the registers that the copying one can spare.
+/// Warpgroups with large sums need the registers that the copying one can spare.
 template <int Warpgroups, int Sums>
 struct Registers {
-  static constexpr bool scarce = Warpgroups == 3 && Sums > 80;
+  static constexpr bool shared_unevenly = Sums > (Warpgroups == 3 ? 80 : 96);
+  static constexpr bool scarce = shared_unevenly && Warpgroups == 3;
 
   static SF_DEVICE void give() {
-    if constexpr (scarce) asm volatile("setmaxnreg.dec.sync.aligned.u32 80;");
+    if constexpr (shared_unevenly)
+      asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(scarce ? 80 : 136));
   }
   static SF_DEVICE void take() {
-    if constexpr (scarce) asm volatile("setmaxnreg.inc.sync.aligned.u32 144;");
+    if constexpr (shared_unevenly)
+      asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(scarce ? 144 : 184));
   }
 };
 

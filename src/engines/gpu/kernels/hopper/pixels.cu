@@ -8,6 +8,39 @@
 
 namespace sf {
 
+/// What a block does of one tile's sum, in units of which a tile has as many as there are blocks.
+///
+/// Blocks take whole tiles in turn, unless the sums are partial. Then each takes an equal run of
+/// all tiles' units, and the one that ends a tile also writes zeros for any shares that are left.
+struct Portion {
+  static SF_DEVICE Portion first(const PixelArguments& a) {
+    return of_tile(a, a.problem.partial ? divide(start(a), a.blocks) : block());
+  }
+
+  SF_DEVICE Portion next(const PixelArguments& a) const {
+    if (end == blocks(a) && share + 1 < a.problem.shares.value) return {tile, share + 1, end, end};
+    return of_tile(a, tile + (a.problem.partial ? 1 : blocks(a)));
+  }
+
+  int tile;
+  int share;
+  int begin;
+  int end;  ///< Not above 0 once the block has finished.
+
+ private:
+  static SF_DEVICE int block() { return static_cast<int>(block_index()); }
+  static SF_DEVICE int blocks(const PixelArguments& a) { return static_cast<int>(a.blocks.value); }
+  static SF_DEVICE int tiles(const PixelArguments& a) { return static_cast<int>(a.tiles.value); }
+  static SF_DEVICE int start(const PixelArguments& a) { return block() * tiles(a); }
+
+  static SF_DEVICE Portion of_tile(const PixelArguments& a, int tile) {
+    if (!a.problem.partial) return {tile, 0, 0, tile < tiles(a) ? blocks(a) : 0};
+    const int ahead = start(a) - tile * blocks(a);
+    return {tile, block() - divide(tile * blocks(a), a.tiles), most(ahead, 0),
+            least(ahead + tiles(a), blocks(a))};
+  }
+};
+
 /// Each warpgroup has Slabs of pixels by all Columns. Depth is how many quarters of a line hold
 /// channels. Dgrad may read the weights Across their lines. Diagonal weights are zero outside
 /// blocks of 16. A Planar source has planes, and the window one tap.
@@ -58,12 +91,13 @@ class PixelProduct {
 
   /// What one share loads for one phase.
   struct Pass : Phase {
-    SF_DEVICE Pass(const PixelArguments& a, const Item& item, int flat) : Phase{a.problem, flat} {
+    SF_DEVICE Pass(const PixelArguments& a, const Portion& portion, int flat)
+        : Phase{a.problem, flat} {
       const int across = taps[2].count;
       const int loads = taps[0].count * taps[1].count * (a.shifts ? least(across, 1) : across) *
                         static_cast<int>(a.chunks.value);
-      begin = divide(loads * item.share, a.problem.shares);
-      end = divide(loads * (item.share + 1), a.problem.shares);
+      begin = a.problem.partial ? divide(loads * portion.begin, a.blocks) : 0;
+      end = a.problem.partial ? divide(loads * portion.end, a.blocks) : loads;
       shifts = a.shifts ? across : 1;
     }
 
@@ -89,9 +123,9 @@ class PixelProduct {
   /// Calls visit(item, phase) for all of this block's work.
   template <class Visit>
   SF_DEVICE void for_each_phase(const Visit& visit) const {
-    for (int number = block_index(); number < a_.items; number += grid_blocks()) {
-      const Item item{p_, number, rows, Columns};
-      for (int i = 0; i < p_.phases; ++i) visit(item, Pass{a_, item, i});
+    for (Portion portion = Portion::first(a_); portion.end > 0; portion = portion.next(a_)) {
+      const Item item{p_, portion.tile, portion.share, rows, Columns};
+      for (int i = 0; i < p_.phases; ++i) visit(item, Pass{a_, portion, i});
     }
   }
 
@@ -103,11 +137,16 @@ class PixelProduct {
       const StreamPlace corner = StreamPlace{p_.stream, item.first_row}.corner(p_.stream);
       const Array<int, 3> counts{
           {phase.taps[0].count, phase.taps[1].count, a_.shifts ? 1 : phase.taps[2].count}};
-      int rest = phase.begin;
-      int chunk = peel(rest, a_.chunks);
+      // Taps are innermost: neighbouring ones read much the same lines, which are then still
+      // cached.
+      int chunk = phase.begin;
       Array<int, 3> tap{};
-      if (rest > 0)
-        tap = {{rest / counts[2] / counts[1], rest / counts[2] % counts[1], rest % counts[2]}};
+      SF_UNROLL
+      for (int i = 2; i >= 0; --i) {
+        if (chunk == 0) break;
+        tap[i] = chunk % counts[i];
+        chunk /= counts[i];
+      }
 
       SF_UNROLL_BY(1)
       for (int step = phase.begin; step < phase.end; ++step) {
@@ -137,13 +176,13 @@ class PixelProduct {
           load_weights(weights, item, chunk, weight_tap);
           weights.advance();
         }
-        if (++chunk < static_cast<int>(a_.chunks.value)) continue;
-        chunk = 0;
         if (++tap[2] < counts[2]) continue;
         tap[2] = 0;
         if (++tap[1] < counts[1]) continue;
         tap[1] = 0;
-        ++tap[0];
+        if (++tap[0] < counts[0]) continue;
+        tap[0] = 0;
+        ++chunk;
       }
     });
   }
@@ -227,11 +266,16 @@ class PixelProduct {
 
   SF_DEVICE void add_bias(Sums& sums, const Item& item) const {
     const T* const bias = static_cast<const T*>(p_.bias) + item.first_channel * p_.bias_step;
-    const int count = item.channels;
+    // The warp shares the loads, since all of a thread's at once would not fit its registers.
+    Array<float, (Columns + 31) / 32> shared;
+    SF_UNROLL
+    for (int column = 0; column < Columns; column += 32) {
+      shared[column / 32] =
+          widen(read_only(bias + least(column + lane_, item.channels - 1) * p_.bias_step));
+    }
     SF_UNROLL
     for (int i = 0; i < Columns / 4; ++i) {
-      const int column = i / 2 * 8 + lane_ % 4 * 2 + i % 2;
-      const float value = widen(load_pack<1>(bias + column * p_.bias_step, column < count)[0]);
+      const float value = __shfl_sync(~0U, shared[i / 8], i / 2 % 4 * 8 + lane_ % 4 * 2 + i % 2);
       SF_UNROLL
       for (int j = 0; j < 2 * Slabs; ++j) sums[j / 2][i / 2 * 4 + j % 2 * 2 + i % 2] += value;
     }

@@ -26,8 +26,8 @@ class WeightProduct {
     first_block_ = peel(share_, a.row_tiles) * tile_blocks_;
     column_ = peel(share_, a.column_tiles) * Columns;
     group_ = peel(share_, a.groups);
-    begin_ = static_cast<int>(i64{a.steps} * share_ / a.shares);
-    end_ = static_cast<int>(i64{a.steps} * (share_ + 1) / a.shares);
+    begin_ = share_ * a.share_steps;
+    end_ = least(begin_ + a.share_steps, a.steps);
   }
 
   SF_DEVICE void run() const {
@@ -121,9 +121,13 @@ class WeightProduct {
     await_multiplies<0>();
     pin(sums);
     SF_UNROLL
-    for (int slab = 0; slab < Slabs; ++slab) store(sums[slab], warpgroup * Slabs + slab, warp);
+    for (int slab = 0; slab < Slabs; ++slab) {
+      const int number = warpgroup * Slabs + slab;
+      a_.rounds ? store<T>(sums[slab], number, warp) : store<float>(sums[slab], number, warp);
+    }
   }
 
+  template <class Stored>
   SF_DEVICE void store(const Array<float, Columns / 2>& sums, int slab, int warp) const {
     const int shift = peel(slab, a_.shifts);
     int block = first_block_ + slab;
@@ -133,15 +137,16 @@ class WeightProduct {
     const int filter = group_ * a_.group_filters + column_;
     const int count = a_.group_filters - column_ - lane_ % 4 * 2;
     const int filter_step = a_.taps * a_.pitch;
-    float* const to =
-        a_.partials +
+    Stored* const to =
+        static_cast<Stored*>(a_.sums) +
         (share_ * a_.groups.value * a_.group_filters + filter + lane_ % 4 * 2) * filter_step +
         tap * a_.pitch + channel;
     SF_UNROLL
     for (int i = 0; i < Columns / 2; ++i) {
       const int column = i / 4 * 8 + i % 2;
       const int row = i / 2 % 2 * 8;
-      if (column < count && channel + row < a_.pitch) to[column * filter_step + row] = sums[i];
+      if (column < count && channel + row < a_.pitch)
+        to[column * filter_step + row] = narrow<Stored, 1>({sums[i]})[0];
     }
   }
 
