@@ -42,11 +42,18 @@ def measure(step: Callable[[], None]) -> tuple[float, float]:
     return gpu_microseconds(captured(step, warm_ups=3), rounds=5) / 1e3, uncaptured / 1e3
 
 
-def first_step_seconds(step: Callable[[], None]) -> float:
-    start = time.perf_counter()
-    step()
-    torch.cuda.synchronize()
-    return time.perf_counter() - start
+def report_first_step(step: Callable[[], None]) -> None:
+    """What it takes beyond a later one is planning, and compiling or loading kernels."""
+    step()  # PyTorch loads its own kernels.
+    times = []
+    with sailfin.torch.enable(strict=True):
+        for _ in range(2):
+            torch.cuda.synchronize()
+            start = time.perf_counter()
+            step()
+            torch.cuda.synchronize()
+            times.append(time.perf_counter() - start)
+    print(f"  first step {times[0]:.2f} s, second {times[1]:.2f} s; {sailfin.stats()}")
 
 
 def main() -> None:
@@ -54,18 +61,19 @@ def main() -> None:
     parser.add_argument("models", nargs="*", default=["resnet50"])
     parser.add_argument("--batch", type=int, default=128)
     parser.add_argument("--layouts", nargs="+", choices=LAYOUTS, default=["last"])
+    parser.add_argument("--first-step", action="store_true", help="time the first step instead")
     options = parser.parse_args()
-    torch.backends.cudnn.benchmark = True
+    torch.backends.cudnn.benchmark = not options.first_step
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
     for name, layout in itertools.product(options.models, options.layouts):
-        # PyTorch goes first, so that loading its own kernels does not count as ours.
-        theirs = measure(training_step(name, options.batch, layout))
+        print(f"{name}, channels-{layout}")
+        step = training_step(name, options.batch, layout)
+        if options.first_step:
+            report_first_step(step)
+            continue
+        theirs = measure(step)
         with sailfin.torch.enable(strict=True):
-            step, before = training_step(name, options.batch, layout), sailfin.stats()["compiles"]
-            first = first_step_seconds(step)
-            compiles = sailfin.stats()["compiles"] - before
             ours = measure(step)
-        print(f"{name}, channels-{layout}: first step {first:.2f} s, with {compiles} compiles")
         for label, a, b in zip(("captured", "uncaptured"), theirs, ours, strict=True):
             print(f"  {label:11} PyTorch {a:.2f} ms, sailfin {b:.2f} ms: {a / b:.2f}x", flush=True)
 

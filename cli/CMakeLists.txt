@@ -42,7 +42,8 @@ if(SAILFIN_ONEDNN_INCLUDE_DIR)
   # Only this folder: its neighbours may be other versions of our other dependencies.
   file(CREATE_LINK ${SAILFIN_ONEDNN_INCLUDE_DIR}/oneapi ${CMAKE_CURRENT_BINARY_DIR}/generated/oneapi
     SYMBOLIC)
-  target_sources(sailfin_commands PRIVATE bench/onednn/session.cpp bench/onednn/pooling.cpp)
+  target_sources(sailfin_commands PRIVATE
+    bench/onednn/session.cpp bench/onednn/convolution.cpp bench/onednn/pooling.cpp)
   set_property(SOURCE bench/onednn/session.cpp
     PROPERTY COMPILE_DEFINITIONS SAILFIN_ONEDNN_LIBRARY="${prefix}/lib/libdnnl.so.3")
 else()

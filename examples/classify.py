@@ -1,8 +1,8 @@
-"""Classifies a photograph with a pretrained ResNet-18 whose pooling runs on sailfin."""
+"""Classifies a photograph with a pretrained ResNet-18 whose convolution and pooling run on sailfin."""
 
 import argparse
-import copy
-from collections.abc import Callable
+import statistics
+import time
 
 import timm
 import torch
@@ -10,25 +10,9 @@ from PIL import Image
 from torch import Tensor, nn
 
 import sailfin
-from sailfin.torch import functional
+import sailfin.torch
 
 MODEL = "resnet18.a1_in1k"
-
-
-class Apply(nn.Module):
-    def __init__(self, function: Callable[[Tensor], Tensor]) -> None:
-        super().__init__()
-        self.function = function
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self.function(x)
-
-
-def with_sailfin_pooling(resnet: nn.Module) -> nn.Module:
-    max_pool = Apply(lambda x: functional.max_pool2d(x, kernel_size=3, stride=2, padding=1))
-    resnet.set_submodule("maxpool", max_pool)
-    resnet.set_submodule("global_pool.pool", Apply(lambda x: functional.adaptive_avg_pool2d(x, 1)))
-    return resnet
 
 
 def load_photograph(path: str | None) -> Image.Image:
@@ -49,6 +33,16 @@ def top_five(model: nn.Module, batch: Tensor) -> list[str]:
     ]
 
 
+@torch.inference_mode()
+def milliseconds(model: nn.Module, batch: Tensor) -> float:
+    times = []
+    for _ in range(15):
+        start = time.perf_counter()
+        model(batch).cpu()
+        times.append(time.perf_counter() - start)
+    return 1e3 * statistics.median(times)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("photograph", nargs="?", help="default: scikit-image's cat")
@@ -56,18 +50,21 @@ def main() -> None:
     parser.add_argument("--weights", help=f"a safetensors file; default: download timm/{MODEL}")
     options = parser.parse_args()
 
-    stock = timm.create_model(
+    model = timm.create_model(
         MODEL, pretrained=not options.weights, checkpoint_path=options.weights
     )
-    stock.eval().to(options.device)
-    prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(stock))
+    model.eval().to(options.device)
+    prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
     batch = prepare(load_photograph(options.photograph)).unsqueeze(0).to(options.device)
 
-    ours = top_five(with_sailfin_pooling(copy.deepcopy(stock)), batch)
-    print(f"{'pooling by sailfin':32}| pooling by PyTorch")
-    for left, right in zip(ours, top_five(stock, batch), strict=True):
+    theirs, their_time = top_five(model, batch), milliseconds(model, batch)
+    with sailfin.torch.enable(strict=True):
+        ours, stats = top_five(model, batch), sailfin.stats()
+        our_time = milliseconds(model, batch)
+    print(f"{f'sailfin: {our_time:.1f} ms':32}| PyTorch: {their_time:.1f} ms")
+    for left, right in zip(ours, theirs, strict=True):
         print(f"{left:32}|{right}")
-    print(sailfin.stats())
+    print(stats)
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <random>
 
+#include "bench/onednn.hpp"
 #include "bench/operation.hpp"
 
 namespace sailfin::cli {
@@ -117,11 +118,13 @@ class ConvolutionWorkload : public Workload {
       if (pass == Pass::wgrad)
         plan.wgrad({at.inputs[1], at.inputs[0], at.outputs[0]}, workspace, stream);
     };
-    return {{{kernel_names(plan.plan(direction)), run}}, plan.workspace_bytes()};
+    return {.stages = {{kernel_names(plan.plan(direction)), run}},
+            .scratch_bytes = plan.workspace_bytes(),
+            .saves_nothing = true};
   }
 
-  [[nodiscard]] Contender plan_onednn(int /*threads*/, Pass /*pass*/) const override {
-    throw Error{Status::not_supported, "oneDNN's convolution is not wired in"};
+  [[nodiscard]] Contender plan_onednn(int threads, Pass pass) const override {
+    return onednn_convolution(tensors_, conv_, threads, pass);
   }
 
  private:

@@ -64,6 +64,9 @@ struct Contender {
   std::vector<Stage> stages{};
   std::size_t scratch_bytes = 0;  ///< Workspace, and whatever one stage saves for the next.
   std::function<void()> rest{};   ///< Stops its threads from spinning against the next one's.
+  bool saves_nothing = false;     ///< So every set uses one workspace, as the peers' own do.
+  /// Not timed: from the inputs to the form that the stages read, and from theirs to the outputs.
+  std::function<void(const Buffers&, Stream)> before{}, after{};
 };
 
 /// How sailfin plans each direction.

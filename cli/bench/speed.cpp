@@ -54,7 +54,11 @@ class Bench {
     if (!prepared.rotation) return;
     const Rotation& rotation = *prepared.rotation;
     const auto buffers = [&](const Contender& contender) {
-      return arena_.buffers(rotation, result.of->type, contender.scratch_bytes);
+      std::vector<Buffers> sets =
+          arena_.buffers(rotation, result.of->type, contender.scratch_bytes);
+      for (Buffers& set : sets)
+        set.scratch = contender.saves_nothing ? sets.front().scratch : set.scratch;
+      return sets;
     };
     attempt(result.ours, [&] {
       const std::vector<Buffers> sets = buffers(prepared.ours);
@@ -100,7 +104,9 @@ class Bench {
     for (std::size_t i = 0; i < written; ++i) rig_->poison(set.outputs[i], outputs[i].bytes());
     if (contender.scratch_bytes != 0) rig_->poison(set.scratch, contender.scratch_bytes);
     for (const Stage& stage : contender.stages) measurement.kernels.push_back(stage.kernel);
+    if (contender.before) contender.before(set, rig_->stream());
     for (const Stage& stage : contender.stages) stage.run(set, rig_->stream());
+    if (contender.after) contender.after(set, rig_->stream());
     for (std::size_t i = 0; i < written && measurement.message.empty(); ++i) {
       measurement.message = find_fault(*rig_, set.outputs[i], outputs[i], prepared.expected[i]);
     }
@@ -108,6 +114,9 @@ class Bench {
   }
 
   void time(const Contender& contender, std::span<const Buffers> sets, Measurement& measurement) {
+    for (const Buffers& set : sets) {
+      if (contender.before) contender.before(set, rig_->stream());
+    }
     measurement.microseconds = time(contender.stages, sets);
     if (!job_.details || contender.stages.size() == 1) return;
     for (const Stage& stage : contender.stages) {

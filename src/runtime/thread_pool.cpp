@@ -21,6 +21,9 @@ namespace {
 
 /// Long enough to bridge the gap between one layer and the next.
 constexpr std::chrono::microseconds spin_time{200};
+/// While its job lasts. Those that fell asleep would start the next one late, and so end it
+/// unevenly.
+constexpr std::chrono::milliseconds spin_time_in_job{5};
 constexpr int max_workers = 1024;
 
 int quota_cores() {
@@ -103,14 +106,17 @@ class alignas(cache_line_bytes) Worker {
   }
 
   [[nodiscard]] bool spin_until(State wanted) const {
-    const auto deadline = std::chrono::steady_clock::now() + spin_time;
-    do {
+    using Clock = std::chrono::steady_clock;
+    const Clock::time_point start = Clock::now();
+    for (Clock::time_point now = start, deadline = start + spin_time; now < deadline;
+         now = Clock::now()) {
       for (int i = 0; i < 256; ++i) {
         if (state_.load(std::memory_order_acquire) == wanted) return true;
         relax();
       }
+      if (state_ >= State::working && now < start + spin_time_in_job) deadline = now + spin_time;
       std::this_thread::yield();
-    } while (std::chrono::steady_clock::now() < deadline);
+    }
     return false;
   }
 

@@ -2,20 +2,18 @@
 
 import copy
 import os
-import sys
 from pathlib import Path
 
 import pytest
 import torch
 
+import sailfin.torch
 from support import logged_kernels, run_python, served
 
 timm = pytest.importorskip("timm", reason="timm is not installed")
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
-sys.path.append(str(EXAMPLES))
-from classify import MODEL, with_sailfin_pooling  # noqa: E402
-
+MODEL = "resnet18.a1_in1k"
 WEIGHTS = os.environ.get("SAILFIN_TEST_RESNET18")
 
 
@@ -24,7 +22,7 @@ def test_resnet18_gives_pytorchs_outputs_and_gradients(device, memory_format):
     # In float64, so that rounding neither moves a window's winner nor hides a fault.
     theirs = timm.create_model(MODEL, checkpoint_path=WEIGHTS, zero_init_last=False)
     theirs.to(device, torch.float64, memory_format=memory_format)
-    ours = with_sailfin_pooling(copy.deepcopy(theirs))
+    ours = copy.deepcopy(theirs)
     images = torch.randn(2, 3, 96, 96).to(device, torch.float64, memory_format=memory_format)
 
     def step(model):
@@ -32,7 +30,7 @@ def test_resnet18_gives_pytorchs_outputs_and_gradients(device, memory_format):
         torch.nn.functional.cross_entropy(logits, torch.tensor([3, 5], device=device)).backward()
         return logits, {name: each.grad for name, each in model.named_parameters()}
 
-    with served():
+    with sailfin.torch.enable(strict=True), served():
         results = step(ours)
     assert results[1]["conv1.weight"].abs().max() > 1e-3
     torch.testing.assert_close(results, step(theirs))
@@ -54,7 +52,7 @@ def test_the_example_classifies_a_photograph_on_tuned_kernels(device):
     assert len(rows) == 5
     assert all(ours.split()[1:] == theirs.split()[1:] for ours, theirs in rows)
     assert "cat" in rows[0][0] or "tabby" in rows[0][0]
-    assert "'runs': 2, 'fallbacks': 0" in done.stdout
+    assert "'runs': 22, 'fallbacks': 0" in done.stdout
     kernels = logged_kernels(done.stderr)
-    assert len(kernels) == 2
+    assert len([name for name in kernels if "conv" in name]) >= 11
     assert not [name for name in kernels if "general" in name]

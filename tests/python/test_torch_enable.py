@@ -71,7 +71,7 @@ def test_googlenet_gives_pytorchs_outputs_and_gradients(device, memory_format):
     with sailfin.torch.enable(strict=True):
         before = sailfin.stats()["runs"]
         actual = step(copy.deepcopy(model), x)
-        assert sailfin.stats()["runs"] - before == 2 * 14
+        assert sailfin.stats()["runs"] - before == 2 * 14 + 3 * 57 - 1
     torch.testing.assert_close(actual, step(model, x))
 
 
@@ -83,7 +83,7 @@ def test_modes_and_autocast(device, mode):
     with mode(), torch.autocast(device, torch.bfloat16):
         expected = model(x)
         with sailfin.torch.enable(strict=True):
-            assert runs_during(model, x) == 5
+            assert runs_during(model, x) == 6
             assert runs_during(F.dropout2d, x) == 1
             actual = model(x)
     torch.testing.assert_close(actual, expected, atol=0.02, rtol=0.02)
@@ -145,7 +145,7 @@ def test_torch_compile(device, dynamic):
         x = torch.randn(2, 3, size, size, device=device)
         expected = step(model, x)
         with sailfin.torch.enable(strict=True):
-            assert runs_during(step, compiled, x) == 8
+            assert runs_during(step, compiled, x) == 10
             torch.testing.assert_close(step(compiled, x), expected, atol=1e-3, rtol=1e-3)
 
 

@@ -11,4 +11,8 @@ Contender onednn_pooling(const TensorDesc&, const TensorDesc&, const Pooling&, i
   throw Error{Status::not_supported, onednn_version()};
 }
 
+Contender onednn_convolution(const std::array<TensorDesc, 3>&, const Convolution&, int, Pass) {
+  throw Error{Status::not_supported, onednn_version()};
+}
+
 }  // namespace sailfin::cli

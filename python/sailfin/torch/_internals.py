@@ -42,8 +42,10 @@ def is_view(tensor: torch.Tensor) -> bool:
 def convolution_is_channels_last(x: torch.Tensor, weight: torch.Tensor, *settings: Any) -> bool:
     """As PyTorch would lay the results out, which compiled code relies on. It checks shapes too."""
     backend = torch._C._select_conv_backend(x, weight, None, *settings)
+    if x.dim() == 3:
+        x, weight = x.contiguous().unsqueeze(2), weight.unsqueeze(2)
     chosen = torch._C._conv_determine_backend_memory_format(x, weight, backend)
-    return x.dim() > 3 and chosen != torch.contiguous_format
+    return chosen != torch.contiguous_format
 
 
 class KernelOverrides:

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "engines/cpu/convolution/families.hpp"
 #include "engines/cpu/dropout/dropout.hpp"
 #include "engines/cpu/pooling/families.hpp"
 #include "engines/cpu/pooling/fractional.hpp"
@@ -29,6 +30,11 @@ constexpr auto families = std::to_array<Family>({
 
     {"dropout", SAILFIN_DROPOUT_FORWARD, offer_dropout},
     {"dropout", SAILFIN_DROPOUT_BACKWARD, offer_dropout},
+
+    {"conv", SAILFIN_CONVOLUTION_FPROP, offer_convolution, true},
+    {"conv", SAILFIN_CONVOLUTION_DGRAD, offer_convolution, true},
+    {"conv_weights", SAILFIN_CONVOLUTION_WGRAD, offer_weight_gradient},
+    {"pack_weights", SAILFIN_WEIGHT_PACKING, offer_weight_packing},
 });
 
 std::string architecture(const Device& /*device*/) { return std::string{dispatched_target()}; }

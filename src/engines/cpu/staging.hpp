@@ -105,7 +105,7 @@ struct Staging {
   /// A few planes at a time: more would fight over cache sets where planes are a power of two
   /// apart.
   static void read_planar(const void* tensor, Run run, W* buffer) {
-    for (int64_t lane = 0; lane < run.pitch; lane += side) {
+    for (int64_t lane = 0; lane < round_up(run.lanes, width); lane += side) {
       const T* planes[side];
       for (int64_t i = 0; i < side; ++i) {
         planes[i] =
@@ -153,7 +153,7 @@ struct Staging {
   static void read_strided(const void* tensor, Run run, W* to) {
     const T* from = static_cast<const T*>(tensor);
     for (int64_t pixel = 0; pixel < run.pixels; ++pixel, from += run.pixel_step, to += run.pitch) {
-      for (int64_t lane = 0; lane < run.pitch; lane += width) {
+      for (int64_t lane = 0; lane < round_up(run.lanes, width); lane += width) {
         T values[width] = {};
         for (int64_t i = 0; i < std::min(width, run.lanes - lane); ++i) {
           values[i] = from[(lane + i) * run.lane_step];

@@ -116,12 +116,15 @@ std::optional<Guarantees> guarantees_of(const Node& engine, const Problem& probl
   using enum Cudnn::Note;
   const auto notes = engine.read(engine_notes, Form::note, std::vector<Cudnn::Note>(16));
   const auto has = [&](Cudnn::Note note) { return std::ranges::count(notes, note) > 0; };
+  const auto is_winograd = [](Cudnn::Note note) {
+    return note >= winograd && note <= largest_winograd;
+  };
   const DType type = problem.as<Convolution>().type();
   Guarantees guarantees = widened_guarantees(type);
   guarantees.bit_stable = !has(nondeterministic);
   guarantees.tf32 = type == DType::f32 && has(tensor_core);
-  if (has(narrows_inputs) || has(narrows_sums) || has(fft) || has(winograd) ||
-      (guarantees.tf32 && !problem.allowed.tf32) ||
+  if (has(narrows_inputs) || has(narrows_sums) || has(fft) ||
+      std::ranges::any_of(notes, is_winograd) || (guarantees.tf32 && !problem.allowed.tf32) ||
       (!guarantees.bit_stable && !problem.allowed.nondeterminism)) {
     return std::nullopt;
   }

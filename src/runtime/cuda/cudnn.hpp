@@ -102,7 +102,8 @@ struct Cudnn {
     narrows_sums = 2,
     fft = 3,
     nondeterministic = 4,
-    winograd = 5
+    winograd = 5,
+    largest_winograd = 8
   };
   enum class Heuristics : unsigned { fallback = 2, usual = 3 };
   enum class ConvMode : unsigned { flipped = 0, cross_correlation = 1 };

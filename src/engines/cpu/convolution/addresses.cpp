@@ -1,0 +1,132 @@
+#include "engines/cpu/convolution/addresses.hpp"
+
+#include <algorithm>
+
+namespace sailfin::impl::cpu {
+namespace {
+
+/// Evenly spaced positions along each axis.
+struct Lattice {
+  Four first{};
+  Four steps{1, 1, 1, 1};
+  Four counts{};
+};
+
+Four phase_counts(const Layer& layer, const Box& box) {
+  Four counts{1, 1, 1, 1};
+  for (std::size_t i = 1; i < counts.size() && layer.spreads(i); ++i)
+    counts[i] = std::min(layer.axes[i - 1].stride, box.size[i]);
+  return counts;
+}
+
+Lattice phase_of(const Layer& layer, const Box& box, const Four& counts, int64_t number) {
+  Lattice pixels{.first = box.begin, .counts = box.size};
+  for (std::size_t i = 3; i > 0; number /= counts[i--]) {
+    if (!layer.spreads(i)) continue;
+    const int64_t phase = number % counts[i];
+    pixels.first[i] += phase;
+    pixels.steps[i] = layer.axes[i - 1].stride;
+    pixels.counts[i] = ceil_div(box.size[i] - phase, pixels.steps[i]);
+  }
+  return pixels;
+}
+
+/// What those pixels read with one tap, unless it meets none of them.
+std::optional<Lattice> read_by(const Layer& layer, Lattice pixels, int64_t tap) {
+  for (std::size_t i = 3; i > 0; --i) {
+    const WindowAxis& axis = layer.axes[i - 1];
+    const int64_t window = layer.path == Path::stem && i == 3 ? 1 : axis.window;
+    const int64_t reach = tap % window * axis.dilation - axis.pad_before;
+    tap /= window;
+    if (layer.spreads(i) && (pixels.first[i] - reach) % axis.stride != 0) return std::nullopt;
+    pixels.first[i] = layer.spreads(i) ? (pixels.first[i] - reach) / axis.stride
+                                       : pixels.first[i] * axis.stride + reach;
+    pixels.steps[i] = layer.spreads(i) ? 1 : axis.stride;
+  }
+  return pixels;
+}
+
+bool leads(const Layer& layer, int64_t tap, int64_t rank_in_phase) {
+  if (layer.backward) return rank_in_phase == 0;
+  for (std::size_t i = layer.axes.size(); i-- > 0; tap /= layer.axes[i].window) {
+    if (tap % layer.axes[i].window < layer.axes[i].window - layer.axes[i].stride) return false;
+  }
+  return true;
+}
+
+template <class T>
+void fill_list(T** list, int64_t length, const Lattice& at, const Grid<T>& grid, T* outside) {
+  std::array<Range, 4> inside;
+  Four steps{};
+  int64_t origin = 0;
+  for (std::size_t i = 0; i < inside.size(); ++i) {
+    const int64_t first = at.first[i] - grid.box.begin[i];
+    inside[i].begin = std::clamp<int64_t>(ceil_div(-first, at.steps[i]), 0, at.counts[i]);
+    inside[i].end =
+        std::clamp(ceil_div(grid.box.size[i] - first, at.steps[i]), inside[i].begin, at.counts[i]);
+    const int64_t count = inside[i].end - inside[i].begin;
+    if (count > 0) origin += (first + inside[i].begin * at.steps[i]) * grid.steps[i];
+    if (count > 1) steps[i] = at.steps[i] * grid.steps[i];
+  }
+  const int64_t pixels = Box{{}, at.counts}.pixels();
+  std::fill_n(list, pixels, outside);
+  for (int64_t n = inside[0].begin; n < inside[0].end; ++n) {
+    for (int64_t d = inside[1].begin; d < inside[1].end; ++d) {
+      for (int64_t h = inside[2].begin; h < inside[2].end; ++h) {
+        T** const row = list + ((n * at.counts[1] + d) * at.counts[2] + h) * at.counts[3];
+        int64_t offset = origin + (n - inside[0].begin) * steps[0] +
+                         (d - inside[1].begin) * steps[1] + (h - inside[2].begin) * steps[2];
+        for (int64_t w = inside[3].begin; w < inside[3].end; ++w, offset += steps[3])
+          row[w] = grid.data + offset;
+      }
+    }
+  }
+  std::fill(list + pixels, list + length, list[pixels - 1]);
+}
+
+}  // namespace
+
+template <class W>
+Addresses<W>::Addresses(ScratchLayout& layout, const Layer& layer, const Box& largest) {
+  const int64_t phases = Box{{}, phase_counts(layer, largest)}.pixels();
+  phases_ = layout.add<Phase<W>>(phases);
+  results_ = layout.add<W*>(largest.pixels() + phases * most_rows);
+  tap_numbers_ = layout.add<int64_t>(layer.taps);
+  const Box first_phase{{}, phase_of(layer, largest, phase_counts(layer, largest), 0).counts};
+  sources_ = layout.add<const W*>(layer.taps * (first_phase.pixels() + most_rows));
+}
+
+template <class W>
+std::span<const Phase<W>> Addresses<W>::list(std::byte* scratch, const Layer& layer, const Box& box,
+                                             const Grid<const W>& source, const Grid<W>& result,
+                                             const W* zeros) const {
+  const Four counts = phase_counts(layer, box);
+  const std::span phases{phases_(scratch), static_cast<std::size_t>(Box{{}, counts}.pixels())};
+  W** results = results_(scratch);
+  int64_t* tap_numbers = tap_numbers_(scratch);
+  const W** sources = sources_(scratch);
+  int64_t number = 0;
+  for (Phase<W>& phase : phases) {
+    const Lattice lattice = phase_of(layer, box, counts, number++);
+    const int64_t pixels = Box{{}, lattice.counts}.pixels();
+    phase = {pixels, pixels + most_rows, results, 0, tap_numbers, sources};
+    fill_list<W>(results, phase.pitch, lattice, result, nullptr);
+    results += phase.pitch;
+    for (int64_t tap = 0; tap < layer.taps; ++tap) {
+      const std::optional<Lattice> read = read_by(layer, lattice, tap);
+      if (!read) continue;
+      fill_list(sources, phase.pitch, *read, source, zeros);
+      sources += phase.pitch;
+      *tap_numbers++ = layer.flipped ? layer.taps - 1 - tap : tap;
+      if (leads(layer, tap, phase.taps) && phase.leaders.size() < 4)
+        phase.leaders.push_back(phase.taps);
+      ++phase.taps;
+    }
+  }
+  return phases;
+}
+
+template class Addresses<float>;
+template class Addresses<double>;
+
+}  // namespace sailfin::impl::cpu

@@ -1,0 +1,63 @@
+// For one box of the result, the address of the source pixel that each tap of each pixel reads.
+// Kernels follow these, and so know nothing of strides, dilation, padding or rank.
+#pragma once
+
+#include <span>
+
+#include "engines/cpu/convolution/layer.hpp"
+
+namespace sailfin::impl::cpu {
+
+/// Where the pixels of a box are: in a tensor, or packed in a buffer.
+template <class T>
+struct Grid {
+  static Grid in_tensor(T* data, const Image& image) {
+    return {data, {{}, image.extents}, image.steps};
+  }
+  static Grid in_buffer(T* data, const Box& box, int64_t pitch) {
+    const int64_t row = box.size[3] * pitch;
+    return {data, box, {box.size[1] * box.size[2] * row, box.size[2] * row, row, pitch}};
+  }
+
+  T* data;  ///< Of the box's first pixel.
+  Box box;
+  Four steps;
+};
+
+/// Pixels that the same taps meet. Only a strided dgrad has more than one phase.
+template <class W>
+struct Phase {
+  int64_t pixels;
+  int64_t pitch;  ///< Lists repeat their last pixel up to this length, so that every tile is whole.
+  W** results;
+  int64_t taps;
+  const int64_t* tap_numbers;          ///< Of their weights.
+  const W** sources;                   ///< [tap][pixel]
+  InlineVector<int64_t, 4> leaders{};  ///< Taps that read a source pixel before any other does.
+};
+
+template <class W>
+class Addresses {
+ public:
+  /// The most pixels that a kernel takes at once.
+  static constexpr int64_t most_rows = 8;
+
+  Addresses() = default;
+  Addresses(ScratchLayout& layout, const Layer& layer, const Box& largest);
+
+  /// Padding reads `zeros`.
+  [[nodiscard]] std::span<const Phase<W>> list(std::byte* scratch, const Layer& layer,
+                                               const Box& box, const Grid<const W>& source,
+                                               const Grid<W>& result, const W* zeros) const;
+
+ private:
+  ScratchLayout::Part<Phase<W>> phases_;
+  ScratchLayout::Part<W*> results_;
+  ScratchLayout::Part<int64_t> tap_numbers_;
+  ScratchLayout::Part<const W*> sources_;
+};
+
+extern template class Addresses<float>;
+extern template class Addresses<double>;
+
+}  // namespace sailfin::impl::cpu

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "engines/engine.hpp"
+
+namespace sailfin::impl::cpu {
+
+/// Fprop or dgrad.
+Offer offer_convolution(const Problem& problem);
+Offer offer_weight_gradient(const Problem& problem);
+Offer offer_weight_packing(const Problem& problem);
+
+}  // namespace sailfin::impl::cpu

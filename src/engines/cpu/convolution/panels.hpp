@@ -1,0 +1,122 @@
+// Brings a block of weights into the form that the tiles read, just before they do.
+// This header is read once for each target.
+#if defined(SAILFIN_CPU_CONVOLUTION_PANELS) == defined(HWY_TARGET_TOGGLE)
+#ifdef SAILFIN_CPU_CONVOLUTION_PANELS
+#undef SAILFIN_CPU_CONVOLUTION_PANELS
+#else
+#define SAILFIN_CPU_CONVOLUTION_PANELS
+#endif
+
+#include "engines/cpu/convolution/moves.hpp"
+#include "engines/cpu/convolution/tiles.hpp"
+#include "ops/weight_packing.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace sailfin::impl::cpu::HWY_NAMESPACE {
+
+/// All taps of some of one group's columns and depth.
+struct WeightBlock {
+  int64_t group;
+  Range columns;
+  Range depth;
+};
+
+/// How a buffer holds a block: a row of `pitch` columns for each tap and depth, in the order in
+/// which the filter has them.
+struct BlockLayout {
+  BlockLayout(const Layer& layer, int64_t depth, int64_t row_pitch)
+      : is_plain{layer.path == Path::dense || layer.path == Path::pointwise},
+        taps_inner{is_plain && layer.filter.tap_step == 1},
+        pitch{row_pitch},
+        tap_step{taps_inner ? pitch : depth * pitch},
+        depth_step{taps_inner ? layer.taps * pitch : pitch} {}
+
+  bool is_plain;  ///< The layer's groups and taps are the filter's own.
+  bool taps_inner;
+  int64_t pitch;
+  int64_t tap_step;
+  int64_t depth_step;
+};
+
+/// Calls visit(offset in the filter, offset in the buffer, run) for a plain layout.
+template <class Visit>
+void for_each_weight_run(const Filter& filter, const WeightBlock& block, const BlockLayout& layout,
+                         const Visit& visit) {
+  const int64_t origin = filter.offset(block.group, block.columns.begin, block.depth.begin);
+  const int64_t depth = block.depth.end - block.depth.begin;
+  const auto run = [&](int64_t rows, int64_t step) {
+    return Run{rows, block.columns.end - block.columns.begin, step, filter.column_step,
+               layout.pitch};
+  };
+  if (!layout.taps_inner) {
+    for (int64_t tap = 0; tap < filter.taps; ++tap)
+      visit(origin + filter.tap_offset(tap), tap * layout.tap_step, run(depth, filter.depth_step));
+  } else if (filter.depth_step == filter.taps) {
+    visit(origin, 0, run(depth * filter.taps, 1));
+  } else {
+    for (int64_t k = 0; k < depth; ++k)
+      visit(origin + k * filter.depth_step, k * layout.depth_step, run(filter.taps, 1));
+  }
+}
+
+/// Calls visit(offset in the filter, offset in the buffer) for each weight that the filter has.
+template <class Visit>
+void for_each_weight(const Layer& layer, const WeightBlock& block, const BlockLayout& layout,
+                     const Visit& visit) {
+  for (int64_t column = block.columns.begin; column < block.columns.end; ++column) {
+    for (int64_t k = block.depth.begin; k < block.depth.end; ++k) {
+      const std::optional<int64_t> first = layer.weight_offset(block.group, column, k);
+      const int64_t at = (k - block.depth.begin) * layout.depth_step + column - block.columns.begin;
+      for (int64_t tap = 0; first && tap < layer.taps; ++tap) {
+        if (const auto further = layer.tap_offset(column, tap))
+          visit(*first + *further, at + tap * layout.tap_step);
+      }
+    }
+  }
+}
+
+template <class W>
+Panel<W> panel_in(const W* buffer, const BlockLayout& layout) {
+  Panel<W> panel{buffer, layout.tap_step, layout.depth_step, {}};
+  for (int v = 0; v < most_vectors; ++v) panel.vector_offsets[v] = v * lanes<W>;
+  return panel;
+}
+
+template <class W>
+void read_weights(const Layer& layer, const Elements<W>& weights, const WeightBlock& block,
+                  const BlockLayout& layout, W* buffer) {
+  if (layout.is_plain) {
+    return for_each_weight_run(layer.filter, block, layout,
+                               [&](int64_t offset, int64_t at, const Run& run) {
+                                 weights.read(offset, run, buffer + at);
+                               });
+  }
+  std::fill_n(buffer, layer.taps * layout.tap_step, W{0});
+  for_each_weight(layer, block, layout,
+                  [&](int64_t offset, int64_t at) { buffer[at] = weights.get(offset); });
+}
+
+/// Packed weights are read where they lie.
+template <class W>
+Panel<W> packed_panel(const W* packed, const WeightPanels& panels, const Layer& layer,
+                      const WeightBlock& block) {
+  const int64_t width = panels.panel_columns();
+  const int64_t panel_step = panels.taps * panels.depth * width;
+  const auto offset_of = [&](int64_t column) {
+    return column / width * panel_step + column % width;
+  };
+  const int64_t first = offset_of(block.columns.begin);
+  Panel<W> panel{
+      packed + block.group * panels.group_panels() * panel_step + first + block.depth.begin * width,
+      layer.depth * width,
+      width,
+      {}};
+  for (int v = 0; v < most_vectors; ++v)
+    panel.vector_offsets[v] = offset_of(block.columns.begin + v * lanes<W>) - first;
+  return panel;
+}
+
+}  // namespace sailfin::impl::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

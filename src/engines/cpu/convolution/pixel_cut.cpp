@@ -1,0 +1,104 @@
+#include "engines/cpu/convolution/pixel_cut.hpp"
+
+#include <algorithm>
+#include <limits>
+
+namespace sailfin::impl::cpu {
+namespace {
+
+/// A tile's weights are read again for every few pixels, from the second-level cache at worst.
+constexpr int64_t panel_bytes_per_vector = 36 << 10;
+constexpr int64_t kept_weight_bytes = 256 << 10;
+/// A box's sources and results should stay in that cache too.
+constexpr int64_t box_bytes = 384 << 10;
+
+int64_t depth_block_for(const Layer& layer, const Registers& registers) {
+  if (layer.path == Path::stem || layer.path == Path::depthwise) return layer.depth;
+  const int64_t row_bytes =
+      std::min(registers.most_vectors, ceil_div(layer.columns, registers.lanes)) * registers.lanes *
+      registers.element_bytes;
+  const int64_t most = std::clamp<int64_t>(
+      panel_bytes_per_vector * registers.most_vectors / row_bytes / layer.taps, 32, 512);
+  return std::min(even_part(layer.depth, most, 16), layer.depth);
+}
+
+/// A rough figure, in cycles, for the whole run.
+double cost_of(const PixelCut& cut, const Layer& layer, const Registers& registers, int threads,
+               bool has_packed_weights) {
+  const auto real = [](int64_t value) { return static_cast<double>(value); };
+  const Box box = cut.boxes.largest();
+  int64_t phases = 1;
+  for (std::size_t i = 1; i < box.size.size() && layer.spreads(i); ++i)
+    phases *= std::min(layer.axes[i - 1].stride, box.size[i]);
+  const int64_t vectors = cut.unit_columns / registers.lanes;
+  const double terms = real(layer.taps * layer.depth);
+  const double weights = terms * real(vectors * cut.task_units);
+  const double pixels = real(box.pixels()) / real(phases) + 3;
+  const double narrowness = vectors == 1 ? 1.25 : vectors < registers.most_vectors ? 1.06 : 1;
+  const double multiplying = weights * pixels / 2 * narrowness;
+
+  const double vector_bytes = real(registers.lanes * registers.element_bytes);
+  const double loading_weights = weights * vector_bytes / (has_packed_weights ? 16 : 6);
+  const int64_t channels = layer.path == Path::depthwise ? cut.task_units * cut.unit_columns
+                           : layer.path == Path::stem
+                               ? layer.source.channels
+                               : layer.depth * ceil_div(cut.task_units, cut.group_units);
+  // Parts of pixels stream from memory more slowly than whole ones.
+  const int64_t stretches =
+      channels < layer.source.channels && layer.source.channel_step == 1 ? 1 : 0;
+  const double source_bytes = real(layer.most_source_pixels(box) * registers.element_bytes);
+  const double result_bytes = real(box.pixels() * std::min(cut.task_units, cut.group_units) *
+                                   cut.unit_columns * registers.element_bytes);
+  const double held =
+      source_bytes *
+          real(layer.path == Path::depthwise ? channels : std::min(channels, cut.depth_block)) +
+      result_bytes;
+  const double spilling = 1 + std::max(held / real(box_bytes) - 1, 0.0) / 16;
+  const double task = multiplying * spilling + source_bytes * real(channels + stretches * 32) / 12 +
+                      (pixels + 50) * real(layer.taps) + 1000;
+
+  // Threads never run quite evenly, which costs a part of one task.
+  const double turns = real(ceil_div(cut.tasks(), threads)) + (threads > 1 ? 0.15 : 0);
+  const double loads = cut.keeps_weights ? std::min(turns, real(cut.ranges)) : turns;
+  return turns * task + loads * loading_weights;
+}
+
+}  // namespace
+
+PixelCut::PixelCut(const Layer& layer, const Registers& registers, int threads,
+                   bool has_packed_weights)
+    : depth_block{depth_block_for(layer, registers)} {
+  Four multiples{1, 1, 1, 1};
+  int64_t phases = 1;
+  for (std::size_t i = 1; i < multiples.size() && layer.spreads(i); ++i) {
+    multiples[i] = std::min<int64_t>(layer.axes[i - 1].stride, 4);
+    phases *= multiples[i];
+  }
+  const int64_t most_pixels = phases * std::clamp<int64_t>((1 << 15) / layer.taps, 24, 1024);
+
+  double least = std::numeric_limits<double>::infinity();
+  PixelCut cut = *this;
+  const int64_t fewest = layer.path == Path::depthwise ? registers.most_vectors : 1;
+  for (int64_t vectors = registers.most_vectors; vectors >= fewest; vectors /= 2) {
+    cut.unit_columns = even_part(layer.columns, vectors * registers.lanes, registers.lanes);
+    cut.group_units = ceil_div(layer.columns, cut.unit_columns);
+    const int64_t units = layer.groups * cut.group_units;
+    for (int64_t wanted = 1; wanted < (layer.path == Path::few_columns ? 2 : 2 * units);
+         wanted *= 2) {
+      cut.task_units = ceil_div(units, wanted);
+      cut.ranges = ceil_div(units, cut.task_units);
+      cut.keeps_weights =
+          cut.task_units * cut.unit_columns * layer.taps * layer.depth * registers.element_bytes <=
+          kept_weight_bytes;
+      for (int64_t pixels = most_pixels; pixels >= 24; pixels = pixels * 3 / 4) {
+        cut.boxes = {layer.result.extents, pixels, multiples};
+        const double cost = cost_of(cut, layer, registers, threads, has_packed_weights);
+        if (cost >= least) continue;
+        least = cost;
+        *this = cut;
+      }
+    }
+  }
+}
+
+}  // namespace sailfin::impl::cpu

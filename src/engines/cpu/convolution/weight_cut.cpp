@@ -1,0 +1,91 @@
+#include "engines/cpu/convolution/weight_cut.hpp"
+
+#include <algorithm>
+#include <bit>
+
+namespace sailfin::impl::cpu {
+
+namespace {
+
+/// Shares are added until this many threads have work. More get smaller blocks.
+constexpr int64_t usual_threads = 16;
+/// A tile's columns of dy stay in the first-level cache, and a block's sums in the second.
+constexpr int64_t tile_box_bytes = 24 << 10;
+constexpr int64_t largest_block_bytes = 256 << 10;
+
+void count_blocks(WeightCut& cut, const Layer& layer) {
+  cut.counts = {ceil_div(layer.groups, cut.block_groups),
+                ceil_div(layer.columns, cut.block_columns), ceil_div(layer.depth, cut.block_depth)};
+}
+
+/// Halves the block's longest side, unless it is as small as it can be.
+bool shrink(WeightCut& cut, const Layer& layer) {
+  const bool depth_can = cut.block_depth > 24 && layer.path != Path::stem;
+  if (cut.block_groups > 1) {
+    cut.block_groups = ceil_div(cut.block_groups, 2);
+  } else if (cut.block_columns > cut.unit_columns &&
+             (!depth_can || cut.block_columns > cut.block_depth)) {
+    cut.block_columns = round_up(cut.block_columns / 2, cut.unit_columns);
+  } else if (depth_can) {
+    cut.block_depth = round_up(ceil_div(cut.block_depth, 2), 16);
+  } else {
+    return false;
+  }
+  count_blocks(cut, layer);
+  return true;
+}
+
+}  // namespace
+
+WeightCut::WeightCut(const Layer& layer, const Registers& registers, int threads)
+    : unit_columns{even_part(layer.columns, registers.most_vectors * registers.lanes,
+                             registers.lanes)},
+      block_groups{layer.groups},
+      block_columns{round_up(layer.columns, unit_columns)},
+      block_depth{layer.depth} {
+  const bool is_depthwise = layer.path == Path::depthwise;
+  const int64_t pixels =
+      is_depthwise
+          ? 64
+          : std::min<int64_t>(tile_box_bytes / (unit_columns * registers.element_bytes), 256);
+  boxes = {layer.result.extents, std::min(pixels, std::max<int64_t>((1 << 15) / layer.taps, 16))};
+
+  const auto block_bytes = [&] {
+    return block_groups * block_columns * block_depth * layer.taps * registers.element_bytes;
+  };
+  const auto staged_channels = [&] { return block_groups * (block_columns + block_depth); };
+  count_blocks(*this, layer);
+  while ((block_bytes() > largest_block_bytes || (staged_channels() > 512 && !is_depthwise)) &&
+         shrink(*this, layer)) {
+  }
+  // A share's sums cost about as much to clear and to add up as a few hundred pixels do to
+  // multiply.
+  const int64_t most_shares = std::min(boxes.count(), Box{{}, layer.result.extents}.pixels() / 512);
+  const auto wanted = static_cast<int64_t>(
+      std::bit_ceil(static_cast<std::uint64_t>(ceil_div(usual_threads, blocks()))));
+  const int64_t uneven =
+      blocks() * wanted % usual_threads != 0 && blocks() < 4 * usual_threads ? 2 : 1;
+  shares = std::clamp<int64_t>(
+      static_cast<int64_t>(std::bit_floor(static_cast<std::uint64_t>(most_shares))), 1,
+      wanted * uneven);
+
+  const auto is_even = [&] {
+    const int64_t tasks = blocks() * shares;
+    return 8 * tasks >= 7 * round_up(tasks, threads);
+  };
+  while (!is_even() && shrink(*this, layer)) {
+  }
+}
+
+WeightCut::Block WeightCut::block(const Layer& layer, int64_t number) const {
+  const auto part = [&](std::size_t axis, int64_t size, int64_t total) {
+    const int64_t begin = number % counts[axis] * size;
+    number /= counts[axis];
+    return Range{begin, std::min(begin + size, total)};
+  };
+  const Range depth = part(2, block_depth, layer.depth);
+  const Range columns = part(1, block_columns, layer.columns);
+  return {part(0, block_groups, layer.groups), columns, depth};
+}
+
+}  // namespace sailfin::impl::cpu
