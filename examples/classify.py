@@ -1,4 +1,4 @@
-"""Classifies a photograph with a pretrained ResNet-18 whose convolution and pooling run on sailfin."""
+"""Classifies a photograph with a pretrained ResNet-18, on sailfin and on PyTorch alone."""
 
 import argparse
 import statistics

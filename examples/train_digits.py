@@ -1,4 +1,4 @@
-"""Trains a plain PyTorch network on scikit-learn's digits, with pooling and dropout on sailfin.
+"""Trains a plain PyTorch network on scikit-learn's digits, under sailfin.torch.enable().
 
 Every run on one machine ends with the same weights. Without sailfin, PyTorch refuses to train this
 network deterministically on a GPU.

@@ -23,8 +23,12 @@ def test_info_names_the_cpu_and_its_libraries():
 
 @pytest.mark.parametrize(
     "problem",
-    [["--mode", "max", "--window", "3,3"], ["--p", "0.3", "--noise-shape", "8,1,1", "--save-mask"]],
-    ids=["pooling", "dropout"],
+    [
+        ["--mode", "max", "--window", "3,3"],
+        ["--p", "0.3", "--noise-shape", "8,1,1", "--save-mask"],
+        ["--w", "16,4,3,3", "--groups", "2", "--stride", "2,1", "--tf32"],
+    ],
+    ids=["pooling", "dropout", "convolution"],
 )
 def test_bench_checks_and_times_and_pytorch_joins(device, tmp_path, problem):
     results = tmp_path / "results.json"
@@ -32,7 +36,7 @@ def test_bench_checks_and_times_and_pytorch_joins(device, tmp_path, problem):
     assert "Every result matches the reference" in table
     assert "PyTorch" in run_python(BENCH / "peers.py", results).stdout
     cases = json.loads(results.read_text())["results"]
-    assert len(cases) == 4
+    assert len(cases) == (6 if "--w" in problem else 4)
     for case in cases:
         assert case["sailfin"]["outcome"] == "correct"
         assert min(case["floor_us"], case["sailfin"]["us"], case["peers"]["PyTorch"]["us"]) > 0

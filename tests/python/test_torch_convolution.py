@@ -70,11 +70,31 @@ def test_gradcheck(device):
     assert gradgradcheck(layer, tensors, fast_mode=True)
 
 
-def test_autocast(cuda):
-    x, w = torch.ones(1, 8, 5, device=cuda), torch.ones(8, 8, 3, device=cuda)
-    with torch.autocast("cuda", torch.bfloat16), served():
+def test_autocast(device):
+    x, w = torch.ones(1, 8, 5, device=device), torch.ones(8, 8, 3, device=device)
+    with torch.autocast(device, torch.bfloat16), served():
         y = sf.conv1d(x, w)
     assert (y.dtype, y.unique().tolist()) == (torch.bfloat16, [24])
+
+
+def test_offsets_past_two_billion_elements_on_the_cpu():
+    image, w = (
+        small_integers(2, 8, 4, 5, 5, device="cpu"),
+        small_integers(8, 8, 3, 3, 3, device="cpu"),
+    )
+    # Only the pages of the two images are ever touched.
+    x = torch.empty_strided(image.shape, (2**31 + 8, *image.stride()[1:]), dtype=image.dtype)
+    x.copy_(image)
+
+    def results(x):
+        return (
+            sf.conv3d(x, w, padding=1),
+            grad.conv3d_input(x.shape, w, x, padding=1),
+            grad.conv3d_weight(x, w.shape, x, padding=1),
+        )
+
+    with served():
+        assert all(map(torch.equal, results(x), results(image)))
 
 
 def test_a_volume_of_more_than_two_billion_elements(cuda):

@@ -223,13 +223,18 @@ WEIGHT_GRADIENT = {axes: _gradient("wgrad", axes) for axes in (1, 2, 3)}
 
 
 def convolve_with_autocast(operator: Operator, *arguments: Any) -> Any:
-    if torch.is_autocast_enabled("cuda"):
+    if torch.is_autocast_enabled("cuda") or torch.is_autocast_enabled("cpu"):
         return dispatch(operator, *map(_narrowed, arguments))
     return dispatch(operator, *arguments)
 
 
 def _narrowed(value: Any) -> Any:
-    eligible = isinstance(value, Tensor) and value.is_cuda and value.is_floating_point()
-    if not eligible or value.dtype == torch.float64:
+    if (
+        not isinstance(value, Tensor)
+        or not value.is_floating_point()
+        or value.dtype == torch.float64
+    ):
         return value
-    return value.to(torch.get_autocast_dtype("cuda"))
+    kind = value.device.type
+    casts = kind in ("cpu", "cuda") and torch.is_autocast_enabled(kind)
+    return value.to(torch.get_autocast_dtype(kind)) if casts else value

@@ -24,7 +24,8 @@ class Node {
 
   template <class T>
   Node& set_all(Attribute id, Form form, std::span<const T> values) {
-    api().must(api().set_attribute, get(), id, form, std::ssize(values), values.data());
+    api().must(api().set_attribute, get(), id, form, std::ssize(values),
+               static_cast<const void*>(values.data()));
     return *this;
   }
   template <class T>

@@ -126,8 +126,8 @@ void for_each_run(const Image& image, const Box& box, Range channels, int64_t pi
                   const Visit& visit) {
   if (box.pixels() == 0) return;
   Four size = box.size;
-  for (std::size_t axis = 3; may_join && axis-- > 0 &&
-                             (size[axis] == 1 || image.steps[axis] == size[3] * image.steps[3]);) {
+  for (const std::size_t axis : {2, 1, 0}) {
+    if (!may_join || (size[axis] > 1 && image.steps[axis] != size[3] * image.steps[3])) break;
     size[3] *= std::exchange(size[axis], 1);
   }
   const Run run{size[3], channels.end - channels.begin, image.steps[3], image.channel_step, pitch};

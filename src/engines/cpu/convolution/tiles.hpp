@@ -175,7 +175,7 @@ HWY_INLINE void multiply_channel_tile(const Phase<W>& phase, const Pass<W>& pass
   }
   const W* const* list = phase.sources + first;
   const int64_t channel = pass.depth.begin + column;
-  const int64_t later = std::min(first + 2 * channel_rows, phase.pixels);
+  const int64_t later = std::min(first + int64_t{2} * channel_rows, phase.pixels);
   prefetch_tile<W, channel_rows, Vectors>(phase.results + later, pass.column + column);
   for (const int64_t tap : phase.leaders)
     prefetch_tile<W, channel_rows, Vectors>(phase.sources + tap * phase.pitch + later, channel);
@@ -250,7 +250,7 @@ void multiply_weights(const Phase<W>& phase, int64_t pitch, const Gradients<W>& 
     const int64_t depth = to.depth.end - to.depth.begin;
     for (int64_t first = 0; first < depth;) {
       const int64_t left = depth - first;
-      const bool is_low = left <= low || (left > tall && left <= 2 * low);
+      const bool is_low = left <= low || (left > tall && left - low <= low);
       (is_low ? multiply_depths<W, low, vectors>
               : multiply_depths<W, tall, vectors>)(phase, pitch, to, first, lookahead);
       first += is_low ? low : tall;
