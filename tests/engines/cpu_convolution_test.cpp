@@ -76,6 +76,21 @@ TEST(CpuConvolution, Stems) {
         10);
 }
 
+TEST(CpuConvolution, Patches) {
+  check("stem",
+        {.types = mostly_f32,
+         .axes = {1, 2, 2},
+         .batches = {2},
+         .groups = {1},
+         .group_channels = {1, 3},
+         .group_filters = {24, 150},
+         .windows = {14, 16},
+         .strides = {14, 16},
+         .dilations = {1},
+         .positions = 3000},
+        6);
+}
+
 TEST(CpuConvolution, NarrowGroups) {
   check("narrow_groups",
         {.types = mostly_f32,

@@ -44,6 +44,20 @@ TEST_F(GpuConvolution, Tiled) {
     check("conv_tiled", in_types(knobs, ConvolutionKnobs{}.types), 8);
 }
 
+TEST_F(GpuConvolution, Patches) {
+  for (const int side : {3, 14})
+    check("conv_patches", in_types(patch_knobs(side), {DType::bf16, DType::f32}), 4);
+}
+
+TEST_F(GpuConvolution, LargeStrides) {
+  ConvolutionKnobs knobs = dense_knobs();
+  knobs.axes = {1, 2};
+  knobs.group_channels = knobs.group_filters = {8, 72};
+  knobs.windows = {3, 20};
+  knobs.strides = {10, 16, 17};
+  check("", knobs, 5);
+}
+
 TEST_F(GpuConvolution, ScalarStems) {
   check("conv_stem", in_types(stem_knobs(), {DType::f32, DType::f64}), 8);
 }

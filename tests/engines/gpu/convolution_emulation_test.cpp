@@ -28,6 +28,10 @@ TEST_P(EmulatedConvolution, DepthwisePlanes) {
   check("conv_depthwise<planes", planar_depthwise_knobs(GetParam() == 64 ? 2 : 4), 3);
 }
 
+TEST_P(EmulatedConvolution, Patches) {
+  check("conv_patches", in_types(patch_knobs(GetParam() == 64 ? 3 : 4), {DType::f32}), 2);
+}
+
 TEST_P(EmulatedConvolution, Tiled) {
   const DType type = GetParam() == 64 ? DType::bf16 : DType::f32;
   check("conv_tiled",

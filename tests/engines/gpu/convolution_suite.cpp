@@ -92,6 +92,12 @@ ConvolutionKnobs stem_knobs() {
           .positions = 900};
 }
 
+ConvolutionKnobs patch_knobs(std::int64_t side) {
+  ConvolutionKnobs knobs = stem_knobs();
+  knobs.windows = knobs.strides = {side};
+  return knobs;
+}
+
 ConvolutionKnobs dense_knobs() {
   return {.types = {DType::bf16, DType::f16},
           .layouts = {Layout::channels_last, Layout::channels_last, Layout::channels_first,

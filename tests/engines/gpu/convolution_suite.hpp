@@ -30,6 +30,7 @@ ConvolutionKnobs depthwise_knobs();
 ConvolutionKnobs planar_depthwise_knobs(std::int64_t width_multiple);
 ConvolutionKnobs planar_pointwise_knobs();
 ConvolutionKnobs stem_knobs();
+ConvolutionKnobs patch_knobs(std::int64_t side);
 ConvolutionKnobs dense_knobs();
 ConvolutionKnobs grouped_knobs();
 

@@ -8,6 +8,7 @@ namespace sailfin::impl::cpu {
 namespace {
 
 constexpr int64_t most_stem_channels = 8;
+constexpr int64_t most_folded_columns = 128;
 
 /// Gives all pixels of an image one row, if they are evenly spaced.
 std::optional<Image> flattened(Image image) {
@@ -131,7 +132,7 @@ Layer::Layer(const Convolution& convolution, int64_t lanes)
   } else if (const int64_t period = backward ? row.stride : 1;
              groups == 1 && convolution.direction != ConvDirection::wgrad && 2 * columns <= lanes &&
              !flipped && row.window > 1 && row.dilation == 1 && row.stride <= row.window &&
-             period * columns <= 2 * lanes) {
+             period * columns <= most_folded_columns) {
     fold_row(std::max(lanes / columns / period, int64_t{1}) * period);
   } else if (taps == 1) {
     path = Path::pointwise;
@@ -196,33 +197,23 @@ int64_t Layer::most_source_pixels(const Box& box) const {
   return pixels;
 }
 
-std::optional<int64_t> Layer::weight_offset(int64_t group, int64_t column, int64_t at_depth) const {
-  if (path == Path::depthwise) return filter.offset(column, 0, 0);
-  if (path == Path::stem)
-    return filter.offset(0, column, at_depth % filter.depth) +
-           filter.tap_offset(at_depth / filter.depth);
-  if (path == Path::few_columns) column %= filter.columns;
+Layer::Strand Layer::strand(int64_t group, int64_t column, int64_t tap) const {
+  if (path == Path::depthwise) std::swap(group, column);
+  const int64_t within = column / filter.columns;
+  Range nonzero{0, filter.depth};
   if (path == Path::narrow_groups) {
-    const int64_t within = column / filter.columns;
     group = group * (columns / filter.columns) + within;
-    column -= within * filter.columns;
-    at_depth -= within * filter.depth;
-    if (at_depth < 0 || at_depth >= filter.depth) return std::nullopt;
+    nonzero = {within * filter.depth, (within + 1) * filter.depth};
+  } else if (path == Path::few_columns) {
+    const WindowAxis& was = unfolded_row;
+    const int64_t position = tap % axes[2].window;
+    const int64_t along =
+        backward ? within + was.pad_before + (axes[2].pad_before - position) * was.stride
+                 : position - within * was.stride;
+    if (along < 0 || along >= was.window) return {};
+    tap = tap / axes[2].window * was.window + along;
   }
-  return filter.offset(group, column, at_depth);
-}
-
-std::optional<int64_t> Layer::tap_offset(int64_t column, int64_t tap) const {
-  if (path != Path::few_columns)
-    return filter.tap_offset(path == Path::stem ? tap * axes[2].window : tap);
-  const WindowAxis& was = unfolded_row;
-  const int64_t pixel = column / filter.columns;
-  const int64_t position = tap % axes[2].window;
-  const int64_t along = backward
-                            ? pixel + was.pad_before + (axes[2].pad_before - position) * was.stride
-                            : position - pixel * was.stride;
-  if (along < 0 || along >= was.window) return std::nullopt;
-  return filter.tap_offset(tap / axes[2].window * was.window + along);
+  return {nonzero, filter.offset(group, column % filter.columns, 0) + filter.tap_offset(tap)};
 }
 
 }  // namespace sailfin::impl::cpu

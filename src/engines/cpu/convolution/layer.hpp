@@ -110,11 +110,13 @@ struct Layer {
     return path == Path::narrow_groups ? std::min(depth, source.channels - group * depth) : depth;
   }
 
-  /// For the groups, columns, depth and taps below: where the weights of a first tap lie in the
-  /// filter, and how far on each tap's lie. Either has none for a zero.
-  [[nodiscard]] std::optional<int64_t> weight_offset(int64_t group, int64_t column,
-                                                     int64_t at_depth) const;
-  [[nodiscard]] std::optional<int64_t> tap_offset(int64_t column, int64_t tap) const;
+  /// One tap's weights for one column: zeros, but for some of the depth.
+  struct Strand {
+    Range depth;
+    int64_t offset = 0;  ///< In the filter, of the first of those.
+  };
+  /// For the groups, columns and taps below. Not for a stem.
+  [[nodiscard]] Strand strand(int64_t group, int64_t column, int64_t tap) const;
 
   bool backward;
   bool flipped;

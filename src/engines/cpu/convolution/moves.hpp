@@ -44,8 +44,14 @@ class Elements {
 
   [[nodiscard]] W get(int64_t offset) const {
     W value = 0;
-    visit(offset, [&](const auto* at) { value = static_cast<W>(*at); });
+    get_all(offset, 0, &value, 0, 1);
     return value;
+  }
+
+  void get_all(int64_t offset, int64_t step, W* to, int64_t to_step, int64_t count) const {
+    visit(offset, [&](const auto* at) {
+      for (int64_t i = 0; i < count; ++i) to[i * to_step] = static_cast<W>(at[i * step]);
+    });
   }
 
   void put(int64_t offset, W value, bool accumulate) const {

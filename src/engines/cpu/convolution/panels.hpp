@@ -25,30 +25,43 @@ struct WeightBlock {
 /// which the filter has them.
 struct BlockLayout {
   BlockLayout(const Layer& layer, int64_t depth, int64_t row_pitch)
-      : is_plain{layer.path == Path::dense || layer.path == Path::pointwise},
-        taps_inner{is_plain && layer.filter.tap_step == 1},
+      : has_runs{layer.path == Path::dense || layer.path == Path::pointwise ||
+                 layer.path == Path::stem},
+        taps_inner{has_runs && layer.path != Path::stem && layer.filter.tap_step == 1},
         pitch{row_pitch},
         tap_step{taps_inner ? pitch : depth * pitch},
         depth_step{taps_inner ? layer.taps * pitch : pitch} {}
 
-  bool is_plain;  ///< The layer's groups and taps are the filter's own.
+  bool has_runs;  ///< It holds no zeros that the filter lacks.
   bool taps_inner;
   int64_t pitch;
   int64_t tap_step;
   int64_t depth_step;
 };
 
-/// Calls visit(offset in the filter, offset in the buffer, run) for a plain layout.
+/// Calls visit(offset in the filter, offset in the buffer, run) for a layout that has runs. A
+/// stem's block has all of its depth.
 template <class Visit>
-void for_each_weight_run(const Filter& filter, const WeightBlock& block, const BlockLayout& layout,
+void for_each_weight_run(const Layer& layer, const WeightBlock& block, const BlockLayout& layout,
                          const Visit& visit) {
+  const Filter& filter = layer.filter;
   const int64_t origin = filter.offset(block.group, block.columns.begin, block.depth.begin);
   const int64_t depth = block.depth.end - block.depth.begin;
   const auto run = [&](int64_t rows, int64_t step) {
     return Run{rows, block.columns.end - block.columns.begin, step, filter.column_step,
                layout.pitch};
   };
-  if (!layout.taps_inner) {
+  if (layer.path == Path::stem) {
+    const bool joined = filter.window_steps[2] == filter.depth * filter.depth_step;
+    Run along =
+        joined ? run(depth, filter.depth_step) : run(filter.window[2], filter.window_steps[2]);
+    const int64_t runs = joined ? 1 : filter.depth;
+    along.pitch *= runs;
+    for (int64_t i = 0; i < layer.taps * runs; ++i) {
+      visit(origin + filter.tap_offset(i / runs * filter.window[2]) + i % runs * filter.depth_step,
+            i / runs * layout.tap_step + i % runs * layout.pitch, along);
+    }
+  } else if (!layout.taps_inner) {
     for (int64_t tap = 0; tap < filter.taps; ++tap)
       visit(origin + filter.tap_offset(tap), tap * layout.tap_step, run(depth, filter.depth_step));
   } else if (filter.depth_step == filter.taps) {
@@ -59,20 +72,29 @@ void for_each_weight_run(const Filter& filter, const WeightBlock& block, const B
   }
 }
 
-/// Calls visit(offset in the filter, offset in the buffer) for each weight that the filter has.
+/// For a layout without runs: calls visit(offset in the filter, offset in the buffer, count) for
+/// each stretch of the depth that the filter has.
 template <class Visit>
-void for_each_weight(const Layer& layer, const WeightBlock& block, const BlockLayout& layout,
+void for_each_strand(const Layer& layer, const WeightBlock& block, const BlockLayout& layout,
                      const Visit& visit) {
-  for (int64_t column = block.columns.begin; column < block.columns.end; ++column) {
-    for (int64_t k = block.depth.begin; k < block.depth.end; ++k) {
-      const std::optional<int64_t> first = layer.weight_offset(block.group, column, k);
-      const int64_t at = (k - block.depth.begin) * layout.depth_step + column - block.columns.begin;
-      for (int64_t tap = 0; first && tap < layer.taps; ++tap) {
-        if (const auto further = layer.tap_offset(column, tap))
-          visit(*first + *further, at + tap * layout.tap_step);
-      }
+  for (int64_t tap = 0; tap < layer.taps; ++tap) {
+    for (int64_t column = block.columns.begin; column < block.columns.end; ++column) {
+      const Layer::Strand strand = layer.strand(block.group, column, tap);
+      const int64_t first = std::max(strand.depth.begin, block.depth.begin);
+      const int64_t count = std::min(strand.depth.end, block.depth.end) - first;
+      if (count <= 0) continue;
+      visit(strand.offset + (first - strand.depth.begin) * layer.filter.depth_step,
+            tap * layout.tap_step + (first - block.depth.begin) * layout.depth_step + column -
+                block.columns.begin,
+            count);
     }
   }
+}
+
+/// The elements that a buffer needs for this many rows of weights.
+template <class W>
+int64_t room_for_weights(const Layer& layer, int64_t rows, int64_t pitch) {
+  return room_for<W>(rows + (layer.path == Path::stem ? lanes<W> * layer.filter.depth : 0), pitch);
 }
 
 template <class W>
@@ -85,15 +107,33 @@ Panel<W> panel_in(const W* buffer, const BlockLayout& layout) {
 template <class W>
 void read_weights(const Layer& layer, const Elements<W>& weights, const WeightBlock& block,
                   const BlockLayout& layout, W* buffer) {
-  if (layout.is_plain) {
-    return for_each_weight_run(layer.filter, block, layout,
+  if (layout.has_runs) {
+    return for_each_weight_run(layer, block, layout,
                                [&](int64_t offset, int64_t at, const Run& run) {
                                  weights.read(offset, run, buffer + at);
                                });
   }
   std::fill_n(buffer, layer.taps * layout.tap_step, W{0});
-  for_each_weight(layer, block, layout,
-                  [&](int64_t offset, int64_t at) { buffer[at] = weights.get(offset); });
+  for_each_strand(layer, block, layout, [&](int64_t offset, int64_t at, int64_t count) {
+    weights.get_all(offset, layer.filter.depth_step, buffer + at, layout.depth_step, count);
+  });
+}
+
+template <class W>
+void write_weights(const W* buffer, const Layer& layer, const WeightBlock& block,
+                   const BlockLayout& layout, const Elements<W>& weights, bool accumulate) {
+  if (!layout.has_runs) {
+    return for_each_strand(layer, block, layout, [&](int64_t offset, int64_t at, int64_t count) {
+      weights.put_all(offset, layer.filter.depth_step, buffer + at, layout.depth_step, count,
+                      accumulate);
+    });
+  }
+  for_each_weight_run(layer, block, layout, [&](int64_t offset, int64_t at, const Run& run) {
+    if (!accumulate) return weights.write(buffer + at, run, offset);
+    for (int64_t lane = 0; lane < run.lanes; ++lane)
+      weights.put_all(offset + lane * run.lane_step, run.pixel_step, buffer + at + lane, run.pitch,
+                      run.pixels, true);
+  });
 }
 
 /// Packed weights are read where they lie.

@@ -47,8 +47,8 @@ class PixelKernel {
                         ? layer_.source.channels
                         : spread_pitch<W>(is_depthwise_ ? task_columns_ : cut_.depth_block);
     result_pitch_ = spread_pitch<W>(task_columns_);
-    panel_room_ = room_for<W>(layer_.taps * cut_.depth_block,
-                              is_depthwise_ ? task_columns_ : cut_.unit_columns);
+    panel_room_ = room_for_weights<W>(layer_, layer_.taps * cut_.depth_block,
+                                      is_depthwise_ ? task_columns_ : cut_.unit_columns);
     const int64_t panels = cut_.keeps_weights && !is_depthwise_
                                ? cut_.task_units * ceil_div(layer_.depth, cut_.depth_block)
                                : 1;
@@ -214,7 +214,7 @@ class PixelKernel {
       };
       lookahead_.clear();
       const BlockLayout layout{layer_, 0, 0};
-      if (!layout.is_plain) return;
+      if (!layout.has_runs) return;
       if (block.columns.end < columns.end) {
         block.columns = after(block.columns, columns.end);
       } else if (block.depth.end < layer_.depth) {
@@ -232,7 +232,7 @@ class PixelKernel {
       }
       if (!has_weights_ && !k_.packed_) {
         const Elements<W> weights{ports_[weights_port], layer_.filter.type};
-        for_each_weight_run(layer_.filter, block, layout,
+        for_each_weight_run(layer_, block, layout,
                             [&](int64_t offset, int64_t /*at*/, const Run& run) {
                               weights.announce(offset, run, lookahead_);
                             });

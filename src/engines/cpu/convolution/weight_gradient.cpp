@@ -22,8 +22,6 @@ template <class W>
 class WeightKernel {
   using Block = WeightCut::Block;
   using Ports = std::span<void* const>;
-  /// The second pass takes this much of a block's depth at a time.
-  static constexpr int64_t slice_depth = 16;
 
  public:
   WeightKernel(const Convolution& conv, const Threads& threads)
@@ -42,7 +40,8 @@ class WeightKernel {
         bias_row_{layer_.taps * cut_.block_depth * layout_.pitch},
         group_step_{bias_row_ + layout_.pitch},
         block_room_{
-            round_up(room_for<W>(cut_.block_groups * group_step_ / layout_.pitch, layout_.pitch),
+            round_up(room_for_weights<W>(layer_, cut_.block_groups * group_step_ / layout_.pitch,
+                                         layout_.pitch),
                      ScratchLayout::line_bytes)},
         dy_pitch_{spread_pitch<W>(cut_.block_groups * cut_.block_columns)},
         x_pitch_{is_depthwise_ ? dy_pitch_
@@ -72,6 +71,8 @@ class WeightKernel {
     std::byte* const all = ScratchLayout::aligned(run.workspace);
     W* const shared = reinterpret_cast<W*>(all + threads_.count() * scratch_.bytes());
     const int64_t blocks = cut_.blocks();
+    // The second pass takes this much of a block's depth at a time.
+    const int64_t slice_depth = layer_.path == Path::stem ? cut_.block_depth : 16;
     const int64_t slices = ceil_div(cut_.block_depth, slice_depth);
     threads_.for_each(blocks * cut_.shares, [&](int64_t task, int worker) {
       std::byte* const scratch = all + worker * scratch_.bytes();
@@ -137,9 +138,9 @@ class WeightKernel {
 
   void announce_result(Ports ports, const Block& block, Lookahead& lookahead) const {
     const Elements<W> dw{ports[weights_port], layer_.filter.type};
-    for (int64_t group = block.groups.begin; layout_.is_plain && group < block.groups.end;
+    for (int64_t group = block.groups.begin; layout_.has_runs && group < block.groups.end;
          ++group) {
-      for_each_weight_run(layer_.filter, part_of(block, group), layout_,
+      for_each_weight_run(layer_, part_of(block, group), layout_,
                           [&](int64_t offset, int64_t /*at*/, const Run& run) {
                             dw.announce(offset, run, lookahead);
                           });
@@ -217,15 +218,7 @@ class WeightKernel {
         for (int64_t k = 0; k < part.depth.end - part.depth.begin; ++k)
           add_shares(rows + tap * layout_.tap_step + k * layout_.depth_step);
       }
-      if (layout_.is_plain && !conv_.accumulates()) {
-        for_each_weight_run(
-            layer_.filter, part, layout_,
-            [&](int64_t offset, int64_t at, const Run& run) { dw.write(rows + at, run, offset); });
-      } else {
-        for_each_weight(layer_, part, layout_, [&](int64_t offset, int64_t at) {
-          dw.put(offset, rows[at], conv_.accumulates());
-        });
-      }
+      write_weights(rows, layer_, part, layout_, dw, conv_.accumulates());
       if (conv_.has_bias() && part.depth.begin == 0) finish_bias(ports, part, sums + bias_row_);
     }
   }

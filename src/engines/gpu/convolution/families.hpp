@@ -12,6 +12,7 @@ using ConvFamily = Refusal (*)(Steps& steps, ConvTask task, std::string_view var
 
 /// Images of a few channels, folded into pixels that suit a matrix product.
 Refusal add_stem(Steps& steps, ConvTask task, std::string_view variant);
+Refusal add_patches(Steps& steps, ConvTask task, std::string_view variant);
 Refusal add_depthwise(Steps& steps, ConvTask task, std::string_view variant);
 Refusal add_hopper(Steps& steps, ConvTask task, std::string_view variant);
 Refusal add_mma(Steps& steps, ConvTask task, std::string_view variant);

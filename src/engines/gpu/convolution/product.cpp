@@ -94,6 +94,42 @@ void read_planes_if_possible(ConvTask& task) {
   task.spatial_rank = 1;
 }
 
+Refusal refuse_units(const GpuInfo& gpu, const ConvTask& task) {
+  if (task.units == Units::scalar) return {};
+  if (task.units == Units::hopper && gpu.architecture != "sm_90a") return "it needs a Hopper GPU";
+  if (!gpu.architecture.starts_with("sm_") || gpu.architecture == "sm_75")
+    return "it needs sm_80 or later";
+  if (task.type() == DType::f64) return "it has no f64 form";
+  if (task.type() != DType::f32) return {};
+  if (!task.allows_tf32) return "TF32 is not allowed";
+  return task.units == Units::hopper && task.is(ConvDirection::wgrad) ? "its wgrad has no TF32 form"
+                                                                      : "";
+}
+
+Refusal refuse_product(const GpuInfo& gpu, const ConvTask& task) {
+  if (const Refusal refusal = refuse_units(gpu, task); !refusal.empty()) return refusal;
+  if (task.batch() == 0) return "the batch is empty";
+  for (const WindowAxis& axis : task.axes) {
+    if (task.is(ConvDirection::dgrad) && axis.stride > sf::most_phases)
+      return "the stride is more than 16";
+    if (std::max({axis.input, axis.span(), axis.pad_before, axis.stride}) > 1 << 28 ||
+        axis.output > (1 << 28) / axis.stride) {
+      return "its positions have 32 bits";
+    }
+  }
+  const int64_t granule = granule_of(task.type());
+  for (const Operand& tensor : {task.wide, task.narrow}) {
+    const int64_t pixels = task.batch() * tensor.plane();
+    if (pixels >= 1 << 30 || std::max(tensor.reach() / granule,
+                                      pixels * ceil_div(tensor.extents[1], granule)) >= INT32_MAX) {
+      return "its places have 32 bits";
+    }
+  }
+  return std::max(task.weights.reach(), task.weights.elements()) >= 1 << 28
+             ? "its weights' places have 32 bits"
+             : "";
+}
+
 Refusal add_product(Steps& steps, ConvTask& task, Units units, std::string_view variant) {
   task.units = units;
   if (const Refusal refusal = refuse_product(steps.gpu, task); !refusal.empty()) return refusal;
@@ -120,42 +156,16 @@ Refusal add_product(Steps& steps, ConvTask& task, Units units, std::string_view 
   return add_pixel_product(steps, task, variant);
 }
 
-Refusal refuse_units(const GpuInfo& gpu, const ConvTask& task) {
-  if (task.units == Units::scalar) return {};
-  if (task.units == Units::hopper && gpu.architecture != "sm_90a") return "it needs a Hopper GPU";
-  if (!gpu.architecture.starts_with("sm_") || gpu.architecture == "sm_75")
-    return "it needs sm_80 or later";
-  if (task.type() == DType::f64) return "it has no f64 form";
-  if (task.type() != DType::f32) return {};
-  if (!task.allows_tf32) return "TF32 is not allowed";
-  return task.units == Units::hopper && task.is(ConvDirection::wgrad) ? "its wgrad has no TF32 form"
-                                                                      : "";
-}
-
 }  // namespace
 
-Refusal refuse_product(const GpuInfo& gpu, const ConvTask& task) {
-  if (const Refusal refusal = refuse_units(gpu, task); !refusal.empty()) return refusal;
-  if (task.batch() == 0) return "the batch is empty";
-  for (const WindowAxis& axis : task.axes) {
-    if (task.is(ConvDirection::dgrad) && axis.stride > sf::most_phases)
-      return "the stride is more than 8";
-    if (std::max({axis.input, axis.span(), axis.pad_before, axis.stride}) > 1 << 28 ||
-        axis.output > (1 << 28) / axis.stride) {
-      return "its positions have 32 bits";
-    }
+Refusal take_best_units(const GpuInfo& gpu, ConvTask& task) {
+  Refusal refusal;
+  for (const Units units : {Units::hopper, Units::mma, Units::scalar}) {
+    task.units = units;
+    refusal = refuse_product(gpu, task);
+    if (refusal.empty()) break;
   }
-  const int64_t granule = granule_of(task.type());
-  for (const Operand& tensor : {task.wide, task.narrow}) {
-    const int64_t pixels = task.batch() * tensor.plane();
-    if (pixels >= 1 << 30 || std::max(tensor.reach() / granule,
-                                      pixels * ceil_div(tensor.extents[1], granule)) >= INT32_MAX) {
-      return "its places have 32 bits";
-    }
-  }
-  return std::max(task.weights.reach(), task.weights.elements()) >= 1 << 28
-             ? "its weights' places have 32 bits"
-             : "";
+  return refusal;
 }
 
 bool has_granules(const Operand& tensor) {

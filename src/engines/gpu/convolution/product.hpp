@@ -15,8 +15,8 @@ inline constexpr double memory_bytes_per_cycle = 1650;
 inline int64_t granule_of(DType type) { return sf::granule_bytes / size_of(type); }
 inline int narrowed(int64_t value) { return static_cast<int>(value); }
 
-/// Why the task's units cannot run it on this device.
-Refusal refuse_product(const GpuInfo& gpu, const ConvTask& task);
+/// Gives the task the fastest units that can run it on this device.
+Refusal take_best_units(const GpuInfo& gpu, ConvTask& task);
 
 /// Whether its channels are adjacent, and every pixel starts a granule.
 bool has_granules(const Operand& tensor);

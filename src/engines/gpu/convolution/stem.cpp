@@ -141,11 +141,7 @@ class Stem {
 
 Refusal add_stem(Steps& steps, ConvTask task, std::string_view variant) {
   if (task.groups != 1 || task.group_channels > most_channels) return "the input has many channels";
-  for (const Units units : {Units::hopper, Units::mma, Units::scalar}) {
-    task.units = units;
-    if (refuse_product(steps.gpu, task).empty()) break;
-  }
-  if (const Refusal refusal = refuse_product(steps.gpu, task); !refusal.empty()) return refusal;
+  if (const Refusal refusal = take_best_units(steps.gpu, task); !refusal.empty()) return refusal;
   if (!task.small || task.axes[1].dilation > 1 || task.axes[2].dilation > 1) {
     return "the window is dilated, or the tensors need 64-bit offsets";
   }

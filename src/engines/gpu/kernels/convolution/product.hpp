@@ -7,7 +7,7 @@
 namespace sf {
 
 constexpr int granule_bytes = 16;
-constexpr int most_phases = 8;
+constexpr int most_phases = 16;
 
 /// Pixels in the order in which a product walks them: across rows, slices and images. Rows may end
 /// in a few that have no result.
