@@ -53,6 +53,20 @@ TEST(CpuConvolution, Dense) {
         8);
 }
 
+TEST(CpuConvolution, WindowsThatLieMostlyInPadding) {
+  check("dense",
+        {.types = {DType::f32},
+         .batches = {2, 5},
+         .groups = {1},
+         .group_channels = {32, 40},
+         .group_filters = {32, 40},
+         .windows = {2, 3, 3},
+         .strides = {1, 1, 1, 2},
+         .dilations = {2, 3, 6},
+         .positions = 300},
+        8);
+}
+
 TEST(CpuConvolution, Pointwise) {
   check("pointwise",
         {.types = mostly_f32,

@@ -46,6 +46,30 @@ std::optional<Lattice> read_by(const Layer& layer, Lattice pixels, int64_t tap) 
   return pixels;
 }
 
+constexpr int64_t zones_per_axis = 3;
+constexpr int64_t zone_count = zones_per_axis * zones_per_axis * zones_per_axis;
+
+/// The part of `box` that lies in a zone.
+Lattice zone_of(const Zones& zones, const Box& box, int64_t number) {
+  Lattice pixels{.first = box.begin, .counts = box.size};
+  for (std::size_t i = 3; i > 0; number /= zones_per_axis, --i) {
+    const int64_t* const bounds = &zones.bounds[i - 1][number % zones_per_axis];
+    pixels.first[i] = std::max(box.begin[i], bounds[0]);
+    pixels.counts[i] =
+        std::max<int64_t>(std::min(box.begin[i] + box.size[i], bounds[1]) - pixels.first[i], 0);
+  }
+  return pixels;
+}
+
+bool meets_only_padding(const Layer& layer, const Zones& zones, int64_t zone, int64_t tap) {
+  const auto read = read_by(layer, zone_of(zones, {{}, layer.result.extents}, zone), tap);
+  for (std::size_t i = 1; read && i < read->first.size(); ++i) {
+    const int64_t last = read->first[i] + (read->counts[i] - 1) * read->steps[i];
+    if (last < 0 || read->first[i] >= layer.source.extents[i]) return true;
+  }
+  return false;
+}
+
 bool leads(const Layer& layer, int64_t tap, int64_t rank_in_phase) {
   if (layer.backward) return rank_in_phase == 0;
   for (std::size_t i = layer.axes.size(); i-- > 0; tap /= layer.axes[i].window) {
@@ -86,14 +110,47 @@ void fill_list(T** list, int64_t length, const Lattice& at, const Grid<T>& grid,
 
 }  // namespace
 
+std::optional<Zones> Zones::of(const Layer& layer) {
+  if (layer.path != Path::dense || layer.depth < 32) return std::nullopt;
+  Zones zones;
+  for (std::size_t i = 0; i < layer.axes.size(); ++i) {
+    const WindowAxis& axis = layer.axes[i];
+    if (layer.backward && axis.stride > 1) return std::nullopt;
+    const int64_t extent = layer.result.extents[i + 1];
+    // The first window that starts inside the source, and the first that ends outside it.
+    const int64_t before = layer.backward ? axis.span() - 1 - axis.pad_before : axis.pad_before;
+    const int64_t room = layer.source.extents[i + 1] + before - axis.span();
+    const auto [low, high] =
+        std::minmax({std::clamp<int64_t>(ceil_div(before, axis.stride), 0, extent),
+                     std::clamp<int64_t>(ceil_div(room + 1, axis.stride), 0, extent)});
+    zones.bounds[i] = {0, low, high, extent};
+  }
+  const Box all{{}, layer.result.extents};
+  constexpr int64_t idle_rows = Addresses<float>::most_rows / 2;
+  double zoned = 0;
+  for (int64_t zone = 0; zone < zone_count; ++zone) {
+    const int64_t pixels = Box{{}, zone_of(zones, all, zone).counts}.pixels();
+    for (int64_t tap = 0; pixels > 0 && tap < layer.taps; ++tap) {
+      if (!meets_only_padding(layer, zones, zone, tap))
+        zoned += static_cast<double>(pixels + idle_rows);
+    }
+  }
+  const double whole = static_cast<double>(all.pixels()) * static_cast<double>(layer.taps);
+  return zoned < 0.9 * whole ? std::optional{zones} : std::nullopt;
+}
+
 template <class W>
-Addresses<W>::Addresses(ScratchLayout& layout, const Layer& layer, const Box& largest) {
-  const int64_t phases = Box{{}, phase_counts(layer, largest)}.pixels();
+Addresses<W>::Addresses(ScratchLayout& layout, const Layer& layer, const Box& largest,
+                        const std::optional<Zones>& zones)
+    : zones_{zones} {
+  const int64_t phases = zones ? zone_count : Box{{}, phase_counts(layer, largest)}.pixels();
   phases_ = layout.add<Phase<W>>(phases);
   results_ = layout.add<W*>(largest.pixels() + phases * most_rows);
-  tap_numbers_ = layout.add<int64_t>(layer.taps);
+  // A tap is in one phase of a strided dgrad, and may be in every zone.
+  const int64_t lists = zones ? zone_count : 1;
+  tap_numbers_ = layout.add<int64_t>(lists * layer.taps);
   const Box first_phase{{}, phase_of(layer, largest, phase_counts(layer, largest), 0).counts};
-  sources_ = layout.add<const W*>(layer.taps * (first_phase.pixels() + most_rows));
+  sources_ = layout.add<const W*>(layer.taps * (first_phase.pixels() + lists * most_rows));
 }
 
 template <class W>
@@ -101,20 +158,23 @@ std::span<const Phase<W>> Addresses<W>::list(std::byte* scratch, const Layer& la
                                              const Grid<const W>& source, const Grid<W>& result,
                                              const W* zeros) const {
   const Four counts = phase_counts(layer, box);
-  const std::span phases{phases_(scratch), static_cast<std::size_t>(Box{{}, counts}.pixels())};
+  Phase<W>* const phases = phases_(scratch);
+  std::size_t phase_count = 0;
   W** results = results_(scratch);
   int64_t* tap_numbers = tap_numbers_(scratch);
   const W** sources = sources_(scratch);
-  int64_t number = 0;
-  for (Phase<W>& phase : phases) {
-    const Lattice lattice = phase_of(layer, box, counts, number++);
+  for (int64_t number = 0; number < (zones_ ? zone_count : Box{{}, counts}.pixels()); ++number) {
+    const Lattice lattice =
+        zones_ ? zone_of(*zones_, box, number) : phase_of(layer, box, counts, number);
     const int64_t pixels = Box{{}, lattice.counts}.pixels();
+    if (pixels == 0) continue;
+    Phase<W>& phase = phases[phase_count++];
     phase = {pixels, pixels + most_rows, results, 0, tap_numbers, sources};
     fill_list<W>(results, phase.pitch, lattice, result, nullptr);
     results += phase.pitch;
     for (int64_t tap = 0; tap < layer.taps; ++tap) {
       const std::optional<Lattice> read = read_by(layer, lattice, tap);
-      if (!read) continue;
+      if (!read || (zones_ && meets_only_padding(layer, *zones_, number, tap))) continue;
       fill_list(sources, phase.pitch, *read, source, zeros);
       sources += phase.pitch;
       *tap_numbers++ = layer.flipped ? layer.taps - 1 - tap : tap;
@@ -123,7 +183,7 @@ std::span<const Phase<W>> Addresses<W>::list(std::byte* scratch, const Layer& la
       ++phase.taps;
     }
   }
-  return phases;
+  return {phases, phase_count};
 }
 
 template class Addresses<float>;

@@ -24,7 +24,16 @@ struct Grid {
   Four steps;
 };
 
-/// Pixels that the same taps meet. Only a strided dgrad has more than one phase.
+/// Cuts each spatial axis of the result into three zones, so that the outer ones can leave out the
+/// taps that meet only padding. They depend on the layer alone, as a result's bits must.
+struct Zones {
+  /// Nothing unless that saves enough to pay for the shorter lists.
+  static std::optional<Zones> of(const Layer& layer);
+
+  std::array<std::array<int64_t, 4>, max_convolution_axes> bounds{};
+};
+
+/// Pixels that the same taps meet: a zone, a phase of a strided dgrad, or else the whole box.
 template <class W>
 struct Phase {
   int64_t pixels;
@@ -43,7 +52,8 @@ class Addresses {
   static constexpr int64_t most_rows = 8;
 
   Addresses() = default;
-  Addresses(ScratchLayout& layout, const Layer& layer, const Box& largest);
+  Addresses(ScratchLayout& layout, const Layer& layer, const Box& largest,
+            const std::optional<Zones>& zones = {});
 
   /// Padding reads `zeros`.
   [[nodiscard]] std::span<const Phase<W>> list(std::byte* scratch, const Layer& layer,
@@ -51,6 +61,7 @@ class Addresses {
                                                const Grid<W>& result, const W* zeros) const;
 
  private:
+  std::optional<Zones> zones_;
   ScratchLayout::Part<Phase<W>> phases_;
   ScratchLayout::Part<W*> results_;
   ScratchLayout::Part<int64_t> tap_numbers_;

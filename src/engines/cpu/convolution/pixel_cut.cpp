@@ -1,6 +1,7 @@
 #include "engines/cpu/convolution/pixel_cut.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 namespace sailfin::impl::cpu {
@@ -8,7 +9,7 @@ namespace {
 
 /// A tile's weights are read again for every few pixels, from the second-level cache at worst.
 constexpr int64_t panel_bytes_per_vector = 36 << 10;
-constexpr int64_t kept_weight_bytes = 256 << 10;
+constexpr int64_t kept_weight_bytes_per_vector = 128 << 10;
 /// A box's sources and results should stay in that cache too.
 constexpr int64_t box_bytes = 384 << 10;
 
@@ -57,9 +58,13 @@ double cost_of(const PixelCut& cut, const Layer& layer, const Registers& registe
   const double task = multiplying * spilling + source_bytes * real(channels + stretches * 32) / 12 +
                       (pixels + 50) * real(layer.taps) + 1000;
 
-  // Threads never run quite evenly, which costs a part of one task.
-  const double turns = real(ceil_div(cut.tasks(), threads)) + (threads > 1 ? 0.15 : 0);
-  const double loads = cut.keeps_weights ? std::min(turns, real(cut.ranges)) : turns;
+  // Threads never run quite evenly, and the more there are, the slower the slowest is.
+  const double turns = real(ceil_div(cut.tasks(), threads)) + 0.15 * std::log2(threads);
+  // A worker's own tasks are neighbours; those that it helps with are not.
+  const double loads =
+      cut.keeps_weights
+          ? std::min(turns, real(ceil_div(cut.ranges, threads) + (cut.ranges > 1 ? 1 : 0)))
+          : turns;
   return turns * task + loads * loading_weights;
 }
 
@@ -89,7 +94,7 @@ PixelCut::PixelCut(const Layer& layer, const Registers& registers, int threads,
       cut.ranges = ceil_div(units, cut.task_units);
       cut.keeps_weights =
           cut.task_units * cut.unit_columns * layer.taps * layer.depth * registers.element_bytes <=
-          kept_weight_bytes;
+          kept_weight_bytes_per_vector * registers.most_vectors;
       for (int64_t pixels = most_pixels; pixels >= 24; pixels = pixels * 3 / 4) {
         cut.boxes = {layer.result.extents, pixels, multiples};
         const double cost = cost_of(cut, layer, registers, threads, has_packed_weights);

@@ -55,7 +55,7 @@ class PixelKernel {
 
     const Box box = cut_.boxes.largest();
     held_range_ = scratch_.add<int64_t>(1);
-    addresses_ = {scratch_, layer_, box};
+    addresses_ = {scratch_, layer_, box, Zones::of(layer_)};
     lookahead_ = scratch_.add<const std::byte*>(Lookahead::most_lines);
     bias_ = scratch_.add<W>(room_for<W>(1, task_columns_));
     weights_ = scratch_.add<W>(packed_ ? 0 : panels * panel_room_);
@@ -237,7 +237,10 @@ class PixelKernel {
                               weights.announce(offset, run, lookahead_);
                             });
       }
-      lookahead_.spread_over(ceil_div(phases_[0].pixels, Addresses<W>::most_rows) * layer_.taps);
+      int64_t steps = 0;
+      for (const Phase<W>& phase : phases_)
+        steps += ceil_div(phase.pixels, Addresses<W>::most_rows) * phase.taps;
+      lookahead_.spread_over(steps);
     }
 
     void multiply(const Pass<W>& pass) {

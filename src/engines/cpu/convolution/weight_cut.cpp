@@ -69,9 +69,11 @@ WeightCut::WeightCut(const Layer& layer, const Registers& registers, int threads
       static_cast<int64_t>(std::bit_floor(static_cast<std::uint64_t>(most_shares))), 1,
       wanted * uneven);
 
+  // With one task each, many threads would all wait for the slowest.
   const auto is_even = [&] {
     const int64_t tasks = blocks() * shares;
-    return 8 * tasks >= 7 * round_up(tasks, threads);
+    const bool too_few = threads > 4 && tasks <= threads && shares == 1;
+    return !too_few && 8 * tasks >= 7 * round_up(tasks, threads);
   };
   while (!is_even() && shrink(*this, layer)) {
   }
