@@ -1,5 +1,4 @@
 sailfin_require(CLI11 2.1 CLIUtils/CLI11 v2.5.0)
-sailfin_require(nlohmann_json 3.11 nlohmann/json v3.12.0)
 
 # The suites become an initialiser list, so that the command needs no files.
 file(GLOB suites CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/bench/suites/*.json)

@@ -19,6 +19,7 @@ endforeach()
 
 find_package(Threads REQUIRED)
 sailfin_require(fmt 9 fmtlib/fmt 11.2.0)
+sailfin_require(nlohmann_json 3.11 nlohmann/json v3.12.0)
 sailfin_require(hwy 1.0.3 google/highway 1.2.0)
 if(NOT TARGET hwy::hwy)
   add_library(hwy::hwy ALIAS hwy)

@@ -41,4 +41,9 @@ endif()
 if(SKBUILD)
   install(DIRECTORY ${package} DESTINATION . USE_SOURCE_PERMISSIONS COMPONENT python
     PATTERN __pycache__ EXCLUDE)
+else()
+  # So that torch.compile finds the back end when the build folder is on Python's path.
+  file(WRITE ${package}-0.dist-info/METADATA "Metadata-Version: 2.1\nName: sailfin\nVersion: ${PROJECT_VERSION}\n")
+  file(WRITE ${package}-0.dist-info/entry_points.txt
+    "[torch_dynamo_backends]\nsailfin = sailfin.torch._compiler.inductor:backend\n")
 endif()

@@ -4,7 +4,7 @@ target_include_directories(sailfin_objects PUBLIC . ../include engines/gpu/kerne
   $<TARGET_PROPERTY:fmt::fmt-header-only,INTERFACE_INCLUDE_DIRECTORIES>)
 target_link_libraries(sailfin_objects
   PUBLIC hwy::hwy Threads::Threads ${CMAKE_DL_LIBS}
-  PRIVATE sailfin_warnings)
+  PRIVATE sailfin_warnings nlohmann_json::nlohmann_json)
 
 file(GLOB sources CONFIGURE_DEPENDS
   api/*.cpp core/*.cpp ops/*.cpp plan/*.cpp runtime/*.cpp runtime/*/*.cpp

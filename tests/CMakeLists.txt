@@ -1,5 +1,4 @@
 sailfin_require(GTest 1.12 google/googletest v1.15.2)
-sailfin_require(nlohmann_json 3.11 nlohmann/json v3.12.0)
 include(GoogleTest)
 
 # sailfin_test(<name> <source>...): a GoogleTest program that can reach inside the library.
@@ -27,7 +26,7 @@ endfunction()
 # Guarded tensors, seeded problems, and the checks against the reference.
 add_library(sailfin_test_cases STATIC support/test_tensor.cpp support/pooling_cases.cpp
   support/convolution_cases.cpp support/convolution_laws.cpp support/dropout_cases.cpp
-  support/indexed_cases.cpp)
+  support/graph_cases.cpp support/graph_shapes.cpp support/indexed_cases.cpp)
 target_include_directories(sailfin_test_cases PRIVATE .
   $<TARGET_PROPERTY:sailfin_objects,INTERFACE_INCLUDE_DIRECTORIES>)
 target_link_libraries(sailfin_test_cases PRIVATE sailfin_warnings GTest::gtest

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -22,15 +23,25 @@ class Graph {
   }
 
   [[nodiscard]] Plan build(const Handle& handle, const PlanOptions& options = {}) const {
-    std::vector<sailfin_descriptor> operations;
-    operations.reserve(operations_.size());
-    for (const detail::Descriptor& operation : operations_) operations.push_back(operation.get());
-    const auto graph = detail::Descriptor::create(SAILFIN_GRAPH);
-    graph.set(SAILFIN_GRAPH_OPERATIONS, SAILFIN_DESCRIPTOR, operations.size(),
-              static_cast<const void*>(operations.data()));
-    graph.set_if_given(SAILFIN_GRAPH_VIRTUAL_UIDS, virtual_uids_);
-    graph.finalize();
-    return {handle, graph, options};
+    return {handle, finalized(), options};
+  }
+
+  /// The tensors that a run binds, in the order of their uids.
+  [[nodiscard]] std::vector<Tensor> inputs() const { return tensors(SAILFIN_GRAPH_INPUTS); }
+  [[nodiscard]] std::vector<Tensor> outputs() const { return tensors(SAILFIN_GRAPH_OUTPUTS); }
+
+  [[nodiscard]] std::string graphviz() const { return finalized().text(SAILFIN_GRAPH_DRAWING); }
+  [[nodiscard]] std::string json() const { return finalized().text(SAILFIN_GRAPH_JSON); }
+
+  static Graph from_json(std::string_view json) {
+    const auto loaded = detail::Descriptor::create(SAILFIN_GRAPH);
+    loaded.set(SAILFIN_GRAPH_JSON, json);
+    loaded.finalize();
+    Graph graph;
+    graph.next_uid_ = loaded.integer(SAILFIN_GRAPH_FREE_UID);
+    graph.operations_ = loaded.descriptors(SAILFIN_GRAPH_OPERATIONS);
+    graph.virtual_uids_ = loaded.integers(SAILFIN_GRAPH_VIRTUAL_UIDS);
+    return graph;
   }
 
   /// One operation on its way into a graph; for the operations' headers.
@@ -65,12 +76,37 @@ class Graph {
       return Tensor{Descriptor{tensor}};
     }
 
+    /// Adds an operation that has one result, and returns that.
+    Tensor add_writing(sailfin_attribute port, std::string_view name,
+                       const std::optional<TensorDesc>& desc) {
+      write(port, name, desc);
+      add();
+      return result(port);
+    }
+
    private:
     Graph* graph_;
     std::vector<std::int64_t> result_uids_;
   };
 
  private:
+  [[nodiscard]] detail::Descriptor finalized() const {
+    std::vector<sailfin_descriptor> operations;
+    operations.reserve(operations_.size());
+    for (const detail::Descriptor& operation : operations_) operations.push_back(operation.get());
+    auto graph = detail::Descriptor::create(SAILFIN_GRAPH);
+    graph.set(SAILFIN_GRAPH_OPERATIONS, SAILFIN_DESCRIPTOR, operations.size(),
+              static_cast<const void*>(operations.data()));
+    graph.set_if_given(SAILFIN_GRAPH_VIRTUAL_UIDS, virtual_uids_);
+    graph.finalize();
+    return graph;
+  }
+
+  [[nodiscard]] std::vector<Tensor> tensors(sailfin_attribute which) const {
+    const std::vector<detail::Descriptor> found = finalized().descriptors(which);
+    return std::vector<Tensor>(found.begin(), found.end());
+  }
+
   std::int64_t next_uid_ = 1;
   std::vector<detail::Descriptor> operations_;
   std::vector<std::int64_t> virtual_uids_;

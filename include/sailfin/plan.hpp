@@ -22,6 +22,7 @@ struct PlanOptions {
   bool allow_tf32 = false;            ///< f32 operands may be rounded to 10 bits of fraction.
   bool allow_nondeterminism = false;  ///< Bits may differ from run to run.
   bool autotune = false;  ///< On a GPU: time every candidate, and remember the fastest on disk.
+  bool unfused = false;   ///< No kernel serves two operations.
 };
 
 /// Where a tensor's data is for one run.
@@ -47,6 +48,7 @@ class Plan {
     descriptor_.set_if_given(SAILFIN_PLAN_ALLOW_TF32, options.allow_tf32);
     descriptor_.set_if_given(SAILFIN_PLAN_ALLOW_NONDETERMINISM, options.allow_nondeterminism);
     descriptor_.set_if_given(SAILFIN_PLAN_AUTOTUNE, options.autotune);
+    descriptor_.set_if_given(SAILFIN_PLAN_UNFUSED, options.unfused);
     descriptor_.finalize();
   }
 
@@ -80,7 +82,7 @@ class Plan {
     return kernels;
   }
 
-  /// Every candidate kernel, and why it was taken or refused.
+  /// How the graph is cut into kernels; for each, every candidate and why it was taken or refused.
   [[nodiscard]] std::string explain() const { return descriptor_.text(SAILFIN_PLAN_EXPLANATION); }
 
  private:

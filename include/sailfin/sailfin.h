@@ -99,6 +99,24 @@ enum { SAILFIN_CROSS_CORRELATION = 0, SAILFIN_TRUE_CONVOLUTION = 1 };
 
 enum { SAILFIN_FPROP = 0, SAILFIN_DGRAD = 1, SAILFIN_WGRAD = 2 };
 
+/* What a pointwise operation computes. Those from ReLU on are the activations. */
+enum {
+  SAILFIN_ADD = 0,
+  SAILFIN_MULTIPLY = 1,
+  SAILFIN_CAST = 2,
+  SAILFIN_RELU = 3,
+  SAILFIN_CLIP = 4,
+  SAILFIN_LEAKY_RELU = 5,
+  SAILFIN_SIGMOID = 6,
+  SAILFIN_TANH = 7,
+  SAILFIN_SILU = 8,
+  SAILFIN_GELU = 9,
+  SAILFIN_GELU_TANH = 10,
+  SAILFIN_HARD_SWISH = 11
+};
+
+#define SAILFIN_CONCATENATION_MOST_PARTS 8
+
 /* ---- Descriptors ---- */
 
 typedef struct sailfin_descriptor_s* sailfin_descriptor;
@@ -122,7 +140,14 @@ enum {
   SAILFIN_CONVOLUTION_FPROP = 140,
   SAILFIN_CONVOLUTION_DGRAD = 141,
   SAILFIN_CONVOLUTION_WGRAD = 142,
-  SAILFIN_WEIGHT_PACKING = 143
+  SAILFIN_WEIGHT_PACKING = 143,
+  SAILFIN_POINTWISE_FORWARD = 150,
+  SAILFIN_POINTWISE_BACKWARD = 151,
+  SAILFIN_SUM = 152,
+  SAILFIN_CONCATENATION = 160,
+  SAILFIN_SLICE = 161,
+  SAILFIN_BATCH_NORM_FORWARD = 170,
+  SAILFIN_BATCH_NORM_BACKWARD = 171
 };
 
 typedef int32_t sailfin_value_type;
@@ -158,6 +183,11 @@ enum {
 
   SAILFIN_GRAPH_OPERATIONS = 300,   /* descriptor[], in any order */
   SAILFIN_GRAPH_VIRTUAL_UIDS = 301, /* []; results that live in the workspace and are not bound */
+  SAILFIN_GRAPH_JSON = 302,         /* text; set it in place of those two */
+  SAILFIN_GRAPH_INPUTS = 310,       /* get; descriptor[]: the tensors that it only reads, by uid */
+  SAILFIN_GRAPH_OUTPUTS = 311,      /* get; descriptor[]: the results that are not virtual */
+  SAILFIN_GRAPH_DRAWING = 312,      /* get; text, for Graphviz */
+  SAILFIN_GRAPH_FREE_UID = 313,     /* get; one that is above all of its tensors' */
 
   SAILFIN_PLAN_HANDLE = 400,          /* descriptor */
   SAILFIN_PLAN_GRAPH = 401,           /* descriptor */
@@ -168,6 +198,7 @@ enum {
   SAILFIN_PLAN_ALLOW_TF32 = 406,      /* flag; f32 operands may be rounded to 10 bits of fraction */
   SAILFIN_PLAN_ALLOW_NONDETERMINISM = 407, /* flag; bits may differ from run to run */
   SAILFIN_PLAN_AUTOTUNE = 408, /* flag; time the candidates on a GPU, and remember the fastest */
+  SAILFIN_PLAN_UNFUSED = 409,  /* flag; no kernel serves two operations */
   SAILFIN_PLAN_WORKSPACE_BYTES = 410, /* get */
   SAILFIN_PLAN_KERNELS = 411,         /* get; descriptor[], in the order that they run */
   SAILFIN_PLAN_EXPLANATION = 412,     /* get; text: every candidate, and why it won or lost */
@@ -275,8 +306,69 @@ enum {
    * direction of any convolution with these GROUPS. */
   SAILFIN_WEIGHT_PACKING_W = 1450, /* descriptor, as is the next */
   SAILFIN_WEIGHT_PACKING_PACKED = 1451,
-  SAILFIN_WEIGHT_PACKING_GROUPS = 1460,   /* default 1 */
-  SAILFIN_WEIGHT_PACKING_DIRECTION = 1461 /* SAILFIN_FPROP (default) or SAILFIN_DGRAD */
+  SAILFIN_WEIGHT_PACKING_GROUPS = 1460,    /* default 1 */
+  SAILFIN_WEIGHT_PACKING_DIRECTION = 1461, /* SAILFIN_FPROP (default) or SAILFIN_DGRAD */
+
+  /* Pointwise operations take any mix of floating-point types, and their inputs broadcast as in
+   * NumPy. Forward reads X, and OTHER to add or multiply, and writes Y. Backward is an
+   * activation's: it reads DY and AT, and writes DX. AT is Y for sigmoid and tanh, X or Y for ReLU
+   * and clip, and otherwise X. A result may be bound to the pointer of an input that has its
+   * layout. */
+  SAILFIN_POINTWISE_X = 1500, /* descriptor, as are the next five */
+  SAILFIN_POINTWISE_OTHER = 1501,
+  SAILFIN_POINTWISE_Y = 1502,
+  SAILFIN_POINTWISE_DY = 1503,
+  SAILFIN_POINTWISE_AT = 1504,
+  SAILFIN_POINTWISE_DX = 1505,
+  SAILFIN_POINTWISE_FUNCTION = 1510, /* SAILFIN_ADD to SAILFIN_HARD_SWISH */
+  SAILFIN_POINTWISE_LOW = 1511,      /* double; clip; default minus infinity */
+  SAILFIN_POINTWISE_HIGH = 1512,     /* double; clip; default infinity */
+  SAILFIN_POINTWISE_SLOPE = 1513,    /* double; leaky ReLU; default 0.01 */
+
+  /* The gradient of a broadcast: Y, which needs extents that broadcast to X's, gets the sum over
+   * the axes that it lacks. */
+  SAILFIN_SUM_X = 1550, /* descriptor, as is the next */
+  SAILFIN_SUM_Y = 1551,
+
+  /* Concatenation reads PART + i, for i from 0, and writes Y. Its gradients are slices. */
+  SAILFIN_CONCATENATION_PART = 1600, /* descriptor, as is the next */
+  SAILFIN_CONCATENATION_Y = 1640,
+  SAILFIN_CONCATENATION_AXIS = 1641, /* default 1 */
+
+  SAILFIN_SLICE_X = 1650, /* descriptor, as is the next */
+  SAILFIN_SLICE_Y = 1651,
+  SAILFIN_SLICE_AXIS = 1660,  /* default 1 */
+  SAILFIN_SLICE_START = 1661, /* default 0 */
+  SAILFIN_SLICE_COUNT = 1662,
+
+  /* Batch norm, over all axes of X but the second. The tensors other than X, Y, DY and DX are [C],
+   * in X's type or in f32 when that has 16 bits. SCALE and BIAS are optional.
+   *
+   * Forward in TRAINING uses the batch's statistics, and writes them to SAVED_MEAN and
+   * SAVED_INVERSE_STD if set. Given the running MEAN and VARIANCE, it writes NEXT_MEAN and
+   * NEXT_VARIANCE, which may be bound to their pointers. Otherwise forward reads MEAN, and either
+   * VARIANCE or INVERSE_STD; with the saved statistics it repeats training's Y exactly.
+   *
+   * Backward reads DY, X, MEAN, and either VARIANCE or INVERSE_STD, and writes those of DX, DSCALE
+   * and DBIAS that are set. In TRAINING it takes the saved statistics, which then depend on X. */
+  SAILFIN_BATCH_NORM_X = 1700, /* descriptor, as are the next fourteen */
+  SAILFIN_BATCH_NORM_SCALE = 1701,
+  SAILFIN_BATCH_NORM_BIAS = 1702,
+  SAILFIN_BATCH_NORM_MEAN = 1703,
+  SAILFIN_BATCH_NORM_VARIANCE = 1704,
+  SAILFIN_BATCH_NORM_INVERSE_STD = 1705,
+  SAILFIN_BATCH_NORM_Y = 1706,
+  SAILFIN_BATCH_NORM_SAVED_MEAN = 1707,
+  SAILFIN_BATCH_NORM_SAVED_INVERSE_STD = 1708,
+  SAILFIN_BATCH_NORM_NEXT_MEAN = 1709,
+  SAILFIN_BATCH_NORM_NEXT_VARIANCE = 1710,
+  SAILFIN_BATCH_NORM_DY = 1711,
+  SAILFIN_BATCH_NORM_DX = 1712,
+  SAILFIN_BATCH_NORM_DSCALE = 1713,
+  SAILFIN_BATCH_NORM_DBIAS = 1714,
+  SAILFIN_BATCH_NORM_TRAINING = 1720, /* flag */
+  SAILFIN_BATCH_NORM_EPSILON = 1721,  /* double; default 1e-5 */
+  SAILFIN_BATCH_NORM_MOMENTUM = 1722  /* double; the batch's weight in NEXT_*; default 0.1 */
 };
 
 SAILFIN_API sailfin_status sailfin_create(sailfin_kind kind, sailfin_descriptor* descriptor);

@@ -1,9 +1,12 @@
 // The whole C++ frontend.
 #pragma once
 
+#include "sailfin/batch_norm.hpp"
+#include "sailfin/concatenation.hpp"
 #include "sailfin/convolution.hpp"
 #include "sailfin/dropout.hpp"
 #include "sailfin/fractional_pooling.hpp"
 #include "sailfin/library.hpp"
+#include "sailfin/pointwise.hpp"
 #include "sailfin/pooling.hpp"
 #include "sailfin/unpooling.hpp"

@@ -98,6 +98,21 @@ enum class ConvDirection : std::int32_t {
   wgrad = SAILFIN_WGRAD,
 };
 
+enum class Function : std::int32_t {
+  add = SAILFIN_ADD,
+  multiply = SAILFIN_MULTIPLY,
+  cast = SAILFIN_CAST,
+  relu = SAILFIN_RELU,
+  clip = SAILFIN_CLIP,
+  leaky_relu = SAILFIN_LEAKY_RELU,
+  sigmoid = SAILFIN_SIGMOID,
+  tanh = SAILFIN_TANH,
+  silu = SAILFIN_SILU,
+  gelu = SAILFIN_GELU,
+  gelu_tanh = SAILFIN_GELU_TANH,
+  hard_swish = SAILFIN_HARD_SWISH,
+};
+
 /// A layout that only the library understands, as packed weights have.
 struct OpaqueLayout {
   std::int64_t format = 0;  ///< Zero for an ordinary tensor.
@@ -144,6 +159,9 @@ inline constexpr auto engine_names =
     std::to_array<std::string_view>({"automatic", "reference", "cpu", "gpu", "cudnn"});
 inline constexpr auto conv_direction_names =
     std::to_array<std::string_view>({"fprop", "dgrad", "wgrad"});
+inline constexpr auto function_names =
+    std::to_array<std::string_view>({"add", "multiply", "cast", "relu", "clip", "leaky_relu",
+                                     "sigmoid", "tanh", "silu", "gelu", "gelu_tanh", "hard_swish"});
 
 }  // namespace detail
 

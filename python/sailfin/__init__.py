@@ -2,20 +2,27 @@
 
 from sailfin import _core
 from sailfin._arrays import Array
+from sailfin._builder import Activation, Graph, NormParameters, Tensor
 from sailfin._dropout import DropoutState, dropout
 from sailfin._errors import Error, Status
 from sailfin._library import Device, devices, stats, versions
+from sailfin._plan import Plan
 from sailfin._pooling import PoolingPlan, avg_pool, lp_pool, max_pool
 
 __version__ = _core.version()
 
 __all__ = [
+    "Activation",
     "Array",
     "Device",
     "DropoutState",
     "Error",
+    "Graph",
+    "NormParameters",
+    "Plan",
     "PoolingPlan",
     "Status",
+    "Tensor",
     "avg_pool",
     "devices",
     "dropout",

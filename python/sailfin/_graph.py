@@ -21,6 +21,14 @@ class Layout(NamedTuple):
     alignment: int = 16
     on_host: bool = False
 
+    def __str__(self) -> str:
+        return f"{self.type} {self.shape} with strides {self.strides}"
+
+    def has_order_of(self, other: "Layout") -> bool:
+        """Whether two layouts of one shape put every element at the same offset."""
+        steps = zip(self.shape, self.strides, other.strides, strict=True)
+        return 0 in self.shape or all(extent == 1 or i == j for extent, i, j in steps)
+
 
 class Program(NamedTuple):
     plan: _core.Plan

@@ -48,6 +48,18 @@ class Pooling(NamedTuple):
     indices: str | None = None
 
 
+def describe_pooling(
+    axes: int, rule: Pooling, window: PerAxis | None, geometry: Geometry
+) -> Pooling:
+    """The rule, with its windows."""
+    if unknown := geometry.keys() - Geometry.__annotations__:
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    given: dict[str, Any] = {"window": window, **geometry}
+    for name in given.keys() - {"auto_pad", "ceil_mode"}:
+        given[name] = per_axis(name, given[name], axes)
+    return rule._replace(**given)
+
+
 class PoolingPlan:
     """One pooling problem, checked and compiled for arrays of x's shape, type and device.
 
@@ -67,16 +79,14 @@ class PoolingPlan:
         engine: Engine = "automatic",
         **geometry: Unpack[Geometry],
     ) -> None:
-        if unknown := geometry.keys() - Geometry.__annotations__:
-            raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
         self._place = place_of("x", x)
         self._x = layout_of("x", x)
         self._engine = engine
-        given: dict[str, Any] = {"window": window, **geometry}
-        for name in given.keys() - {"auto_pad", "ceil_mode"}:
-            given[name] = _per_axis(name, given[name], len(self._x.shape) - 2)
-        self._pooling = Pooling(
-            mode, count_pads=count_pads, divisor=divisor, p=p, indices=indices, **given
+        self._pooling = describe_pooling(
+            len(self._x.shape) - 2,
+            Pooling(mode, count_pads=count_pads, divisor=divisor, p=p, indices=indices),
+            window,
+            geometry,
         )
         self._program = _plan_forward(self._place, engine, self._pooling, self._x)
 
@@ -183,7 +193,7 @@ def lp_pool(
     return plan.forward(x, out=out, stream=stream)
 
 
-def _per_axis(name: str, value: Any, axes: int) -> Dims:
+def per_axis(name: str, value: Any, axes: int) -> Dims:
     if value is None:
         return ()
     try:

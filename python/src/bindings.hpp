@@ -25,6 +25,7 @@ void bind_pooling(nb::module_& core);
 void bind_indexed(nb::module_& core);
 void bind_dropout(nb::module_& core);
 void bind_convolution(nb::module_& core);
+void bind_pointwise(nb::module_& core);
 void bind_arrays(nb::module_& core);
 void bind_torch_launch(nb::module_& core);
 void bind_torch_plan_cache(nb::module_& core);

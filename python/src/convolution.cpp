@@ -8,11 +8,11 @@ namespace {
 
 using namespace nb::literals;
 
-/// `geometry` is sailfin.torch._convolution.Geometry. The inputs are x and w, dy and w, or dy and
+/// `geometry` is sailfin._builder.Geometry. The inputs are x and w, dy and w, or dy and
 /// x.
 std::vector<Tensor> add(Graph& graph, std::string_view direction, const nb::tuple& geometry,
-                        const nb::tuple& result, const Tensor& a, const Tensor& b,
-                        const std::optional<Tensor>& bias) {
+                        const MaybeLayout& result, const Tensor& a, const Tensor& b,
+                        const std::optional<Tensor>& bias, bool with_dbias) {
   constexpr auto names = std::to_array<std::string_view>({"fprop", "dgrad", "wgrad"});
   const auto way = named<ConvDirection>("direction", direction, names);
   const Convolution conv{.stride = nb::cast<Dims>(geometry[0]),
@@ -20,19 +20,23 @@ std::vector<Tensor> add(Graph& graph, std::string_view direction, const nb::tupl
                          .pad_after = nb::cast<Dims>(geometry[2]),
                          .dilation = nb::cast<Dims>(geometry[3]),
                          .groups = nb::cast<std::int64_t>(geometry[4])};
-  const TensorDesc desc = from_layout(result);
+  const std::optional<TensorDesc> desc = desc_if_given(result);
   if (way == ConvDirection::fprop) return {conv_fprop(graph, a, b, conv, bias, desc)};
-  if (way == ConvDirection::wgrad) return {conv_wgrad(graph, a, b, desc, conv).dw};
-  const auto output_padding = nb::cast<Dims>(geometry[5]);
-  if (output_padding.empty()) return {conv_dgrad(graph, a, b, desc, conv)};
-  return {conv_transpose(graph, a, b, conv, {.output_padding = output_padding}, bias, desc)};
+  if (const auto padding = nb::cast<Dims>(geometry[5]);
+      way == ConvDirection::dgrad && !padding.empty()) {
+    return {conv_transpose(graph, a, b, conv, {.output_padding = padding}, bias, desc)};
+  }
+  if (!desc) throw Error{Status::bad_argument, "a gradient needs its layout"};
+  if (way == ConvDirection::dgrad) return {conv_dgrad(graph, a, b, *desc, conv)};
+  const auto [dw, dbias] = conv_wgrad(graph, a, b, *desc, conv, with_dbias);
+  return dbias ? std::vector{dw, *dbias} : std::vector{dw};
 }
 
 }  // namespace
 
 void bind_convolution(nb::module_& core) {
-  core.def("convolve", add, "graph"_a, "direction"_a, "geometry"_a, "result"_a, "a"_a, "b"_a,
-           "bias"_a = nb::none());
+  core.def("convolve", add, "graph"_a, "direction"_a, "geometry"_a, "result"_a.none(), "a"_a, "b"_a,
+           "bias"_a = nb::none(), "with_dbias"_a = false);
 }
 
 }  // namespace sailfin::python

@@ -7,10 +7,11 @@ namespace {
 using namespace nb::literals;
 
 Plan build(const Graph& graph, const Handle& handle, std::string_view engine, bool dry_run,
-           bool tf32) {
+           bool tf32, bool fuse) {
   const PlanOptions options{.engine = named<Engine>("engine", engine, detail::engine_names),
                             .dry_run = dry_run,
-                            .allow_tf32 = tf32};
+                            .allow_tf32 = tf32,
+                            .unfused = !fuse};
   const nb::gil_scoped_release released;
   return graph.build(handle, options);
 }
@@ -51,6 +52,10 @@ void bind_graph(nb::module_& core) {
 
   nb::class_<Tensor>(core, "Tensor")
       .def_prop_ro("uid", &Tensor::uid)
+      .def_prop_ro("name",
+                   [](const Tensor& self) { return self.descriptor().text(SAILFIN_TENSOR_NAME); })
+      .def_prop_ro("shape", [](const Tensor& self) { return to_tuple(self.desc().extents); })
+      .def_prop_ro("dtype", [](const Tensor& self) { return name(self.desc().type); })
       .def_prop_ro("layout", [](const Tensor& self) { return to_layout(self.desc()); });
 
   nb::class_<Plan>(core, "Plan")
@@ -64,8 +69,15 @@ void bind_graph(nb::module_& core) {
       .def("input", [](Graph& self, std::string_view label,
                        const nb::tuple& layout) { return self.input(label, from_layout(layout)); })
       .def("output", &Graph::output)
+      .def("inputs", &Graph::inputs)
+      .def("outputs", &Graph::outputs)
+      .def("graphviz", &Graph::graphviz)
+      .def("json", &Graph::json)
+      .def_static(
+          "from_json",
+          [](const nb::bytes& json) { return Graph::from_json({json.c_str(), json.size()}); })
       .def("build", build, "handle"_a, "engine"_a = "automatic", "dry_run"_a = false,
-           "tf32"_a = false);
+           "tf32"_a = false, "fuse"_a = true);
 }
 
 }  // namespace sailfin::python

@@ -11,6 +11,7 @@ NB_MODULE(_core, core) {
   bind_indexed(core);
   bind_dropout(core);
   bind_convolution(core);
+  bind_pointwise(core);
   bind_arrays(core);
   bind_torch_launch(core);
   bind_torch_plan_cache(core);

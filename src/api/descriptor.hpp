@@ -54,6 +54,7 @@ class Descriptor {
 
  protected:
   explicit Descriptor(std::span<const AttributeSpec> table) : attributes_{table} {}
+  explicit Descriptor(Attributes attributes) : attributes_{std::move(attributes)} {}
 
   [[nodiscard]] const Attributes& attributes() const { return attributes_; }
 

@@ -2,6 +2,9 @@
 
 #include <array>
 
+#include "core/drawing.hpp"
+#include "ops/graph_json.hpp"
+
 namespace sailfin::impl {
 namespace {
 
@@ -94,6 +97,9 @@ Reply TensorDescriptor::report(sailfin_attribute id) const {
 OperationDescriptor::OperationDescriptor(const OperationSpec& spec)
     : Descriptor{spec.attributes}, spec_{&spec}, ports_(spec.ports.size()) {}
 
+OperationDescriptor::OperationDescriptor(std::shared_ptr<const Operation> checked)
+    : Descriptor{checked->attributes()}, spec_{&checked->spec()}, operation_{std::move(checked)} {}
+
 std::string OperationDescriptor::label() const { return operation_label(*spec_, attributes()); }
 
 std::optional<std::size_t> OperationDescriptor::find_port(sailfin_attribute id) const {
@@ -110,7 +116,9 @@ void OperationDescriptor::set_other(const Setting& setting) {
   ports_[*port] = setting.link(name)->as<TensorDescriptor>(name).tensor();
 }
 
-void OperationDescriptor::freeze() { operation_ = Operation::make(*spec_, attributes(), ports_); }
+void OperationDescriptor::freeze() {
+  if (!operation_) operation_ = Operation::make(*spec_, attributes(), ports_);
+}
 
 Reply OperationDescriptor::report(sailfin_attribute id) const {
   const auto port = find_port(id);
@@ -128,12 +136,27 @@ void GraphDescriptor::set_other(const Setting& setting) {
     expect_value_type("virtual uids", setting.type, SAILFIN_INT64);
     const auto* uids = static_cast<const int64_t*>(setting.values);
     virtual_uids_.assign(uids, uids + setting.count);
+  } else if (setting.id == SAILFIN_GRAPH_JSON) {
+    expect_value_type("json", setting.type, SAILFIN_TEXT);
+    const auto* characters = static_cast<const char*>(setting.values);
+    json_.emplace(characters, characters + setting.count);
   } else {
     Descriptor::set_other(setting);
   }
 }
 
 void GraphDescriptor::freeze() {
+  if (json_) {
+    if (!operations_.empty() || !virtual_uids_.empty())
+      reject("it takes JSON or operations, not both");
+    graph_ = from_json(*json_);
+    for (const auto& operation : graph_->operations())
+      operations_.emplace_back(std::make_shared<OperationDescriptor>(operation))->finalize();
+    for (const Graph::Edge& edge : graph_->edges()) {
+      if (edge.is_virtual) virtual_uids_.push_back(edge.tensor->uid);
+    }
+    return;
+  }
   std::vector<std::shared_ptr<const Operation>> operations;
   operations.reserve(operations_.size());
   for (const Link& link : operations_) {
@@ -142,10 +165,34 @@ void GraphDescriptor::freeze() {
   graph_ = std::make_shared<Graph>(std::move(operations), virtual_uids_);
 }
 
+std::vector<Link> GraphDescriptor::bound_tensors(bool written) const {
+  std::vector<Link> tensors;
+  for (const Graph::Edge& edge : graph_->edges()) {
+    if (!edge.is_virtual && edge.is_written == written)
+      tensors.push_back(TensorDescriptor::finalized(*edge.tensor));
+  }
+  return tensors;
+}
+
 Reply GraphDescriptor::report(sailfin_attribute id) const {
-  if (id == SAILFIN_GRAPH_OPERATIONS) return operations_;
-  if (id == SAILFIN_GRAPH_VIRTUAL_UIDS) return virtual_uids_;
-  return Descriptor::report(id);
+  switch (id) {
+    case SAILFIN_GRAPH_OPERATIONS:
+      return operations_;
+    case SAILFIN_GRAPH_VIRTUAL_UIDS:
+      return virtual_uids_;
+    case SAILFIN_GRAPH_JSON:
+      return to_json(*graph_, JsonStyle::line_each);
+    case SAILFIN_GRAPH_INPUTS:
+      return bound_tensors(false);
+    case SAILFIN_GRAPH_OUTPUTS:
+      return bound_tensors(true);
+    case SAILFIN_GRAPH_DRAWING:
+      return draw(*graph_);
+    case SAILFIN_GRAPH_FREE_UID:
+      return integer_reply(checked_add(graph_->edges().back().tensor->uid, 1, "the next uid"));
+    default:
+      return Descriptor::report(id);
+  }
 }
 
 }  // namespace sailfin::impl

@@ -29,6 +29,7 @@ class OperationDescriptor final : public Descriptor {
   static constexpr std::string_view noun = "an operation";
 
   explicit OperationDescriptor(const OperationSpec& spec);
+  explicit OperationDescriptor(std::shared_ptr<const Operation> checked);
 
   [[nodiscard]] std::string label() const override;
   [[nodiscard]] const std::shared_ptr<const Operation>& operation() const { return operation_; }
@@ -58,8 +59,11 @@ class GraphDescriptor final : public Descriptor {
   void freeze() override;
   [[nodiscard]] Reply report(sailfin_attribute id) const override;
 
+  [[nodiscard]] std::vector<Link> bound_tensors(bool written) const;
+
   std::vector<Link> operations_;
   std::vector<int64_t> virtual_uids_;
+  std::optional<std::string> json_;
   std::shared_ptr<const Graph> graph_;
 };
 

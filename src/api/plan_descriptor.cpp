@@ -16,6 +16,7 @@ constexpr auto table = std::to_array<AttributeSpec>({
     {SAILFIN_PLAN_ALLOW_TF32, "allow TF32", ValueForm::flag},
     {SAILFIN_PLAN_ALLOW_NONDETERMINISM, "allow nondeterminism", ValueForm::flag},
     {SAILFIN_PLAN_AUTOTUNE, "autotune", ValueForm::flag},
+    {SAILFIN_PLAN_UNFUSED, "unfused", ValueForm::flag},
 });
 
 class KernelDescriptor final : public Descriptor {
@@ -79,7 +80,8 @@ void PlanDescriptor::freeze() {
                       .dry_run = attributes().flag(SAILFIN_PLAN_DRY_RUN),
                       .allow_tf32 = attributes().flag(SAILFIN_PLAN_ALLOW_TF32),
                       .allow_nondeterminism = attributes().flag(SAILFIN_PLAN_ALLOW_NONDETERMINISM),
-                      .autotune = attributes().flag(SAILFIN_PLAN_AUTOTUNE)};
+                      .autotune = attributes().flag(SAILFIN_PLAN_AUTOTUNE),
+                      .unfused = attributes().flag(SAILFIN_PLAN_UNFUSED)};
   if (const auto limit = attributes().integer(SAILFIN_PLAN_WORKSPACE_LIMIT)) {
     if (*limit < 0) reject("workspace limit is {}; it must not be negative", *limit);
     options.workspace_limit = *limit;

@@ -81,6 +81,20 @@ void Operation::expect(std::size_t port, DType type, const Dims& extents, const 
   }
 }
 
+void Operation::expect_extents(std::size_t port, DType default_type, const Dims& extents,
+                               const Tensor& like) {
+  if (has(port))
+    expect(port, tensor(port).inferred ? default_type : tensor(port).type, extents, like);
+}
+
+void Operation::expect_floating() const {
+  for (std::size_t i = 0; i < ports_.size(); ++i) {
+    if (!has(i) || is_floating(tensor(i).type)) continue;
+    reject("{} has type {}; expected f16, bf16, f32 or f64", spec_->ports[i].name,
+           name(tensor(i).type));
+  }
+}
+
 void Operation::forbid(std::initializer_list<sailfin_attribute> ids,
                        std::string_view context) const {
   for (const sailfin_attribute id : ids) {

@@ -79,6 +79,13 @@ class Operation {
   /// If the port is set: completes it, laid out like `like`, or rejects another type or shape.
   void expect(std::size_t port, DType type, const Dims& extents, const Tensor& like);
 
+  /// If the port is set: completes it with this type, or rejects another shape.
+  void expect_extents(std::size_t port, DType default_type, const Dims& extents,
+                      const Tensor& like);
+
+  /// Rejects any tensor that is not of a floating-point type.
+  void expect_floating() const;
+
   /// Rejects any of these attributes that is set, since it would have no effect.
   void forbid(std::initializer_list<sailfin_attribute> ids, std::string_view context) const;
 

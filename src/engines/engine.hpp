@@ -23,10 +23,14 @@ struct Allowances {
   bool every_variant = false;        ///< Asks such a family for the others too.
 };
 
+struct Chain;
+
 struct Problem {
   const Operation& anchor;
   const Device& device;
   Allowances allowed{};
+  /// If set, the anchor's result goes to it and not to memory. Its ports follow the anchor's.
+  const Chain* after = nullptr;
 
   /// A family sees only the kinds of operation that it is listed for.
   template <class Checked>
@@ -73,6 +77,7 @@ struct Family {
   sailfin_kind operation;
   Offer (*offer)(const Problem&);
   bool reads_packed_weights = false;  ///< If not, it is never shown a problem that has them.
+  bool takes_chain = false;           ///< Likewise.
 };
 
 struct EngineSpec {
@@ -80,6 +85,8 @@ struct EngineSpec {
   bool runs_on_gpu;
   std::span<const Family> families;  ///< The fastest first, the most general last.
   std::string (*architecture)(const Device&);
+  /// Each device's own engine runs any chain that has no anchor.
+  Candidate (*run_chain)(const Chain&, const Device&) = nullptr;
 };
 
 const EngineSpec& find_engine(Engine id);

@@ -4,6 +4,8 @@
 
 namespace sailfin::impl {
 
+std::span<const OperationSpec* const> all_operations();
+
 /// Null if `kind` is not an operation.
 const OperationSpec* find_operation(sailfin_kind kind);
 

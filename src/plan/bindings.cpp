@@ -4,52 +4,28 @@
 
 namespace sailfin::impl {
 
-Bindings::Bindings(const Graph& graph) : graph_{&graph} {
+Bindings::Bindings(const Graph& graph, const Lowered& lowered,
+                   std::span<const std::vector<Use>> stages)
+    : graph_{graph}, lowered_{lowered}, stages_{stages}, memory_{lowered, stages} {
   footprints_.reserve(graph.edges().size());
   for (const Graph::Edge& edge : graph.edges()) {
     const Tensor& tensor = *edge.tensor;
     const Reach reach = tensor.reach();
-    const Reach bytes{reach.begin * size_of(tensor.type), reach.end * size_of(tensor.type)};
-    const bool is_dense = tensor.opaque || reach.end - reach.begin <= tensor.elements();
-    footprints_.push_back({bytes, is_dense, 0});
-    if (!edge.is_virtual) continue;
-    if (tensor.alignment > default_alignment) {
-      reject("{} is virtual, so its alignment can be at most {}", tensor.describe(),
-             default_alignment);
-    }
-    constexpr const char* what = "the workspace";
-    const int64_t offset = checked_add(virtual_bytes_, default_alignment - bytes.begin - 1, what) /
-                           default_alignment * default_alignment;
-    footprints_.back().workspace_offset = offset;
-    virtual_bytes_ =
-        checked_add(checked_add(offset, bytes.end, what), default_alignment - 1, what) /
-        default_alignment * default_alignment;
+    footprints_.push_back(
+        {byte_reach(tensor), tensor.opaque || reach.end - reach.begin <= tensor.elements()});
   }
 }
 
-PortEdges Bindings::add_step(const Operation& operation) {
-  const std::span<const PortSpec> specs = operation.spec().ports;
-  PortEdges edges;
-  for (const auto& tensor : operation.ports()) {
-    edges.push_back(tensor ? graph_->edge_of(*tensor) : no_edge);
-  }
-  for (std::size_t written = 0; written < edges.size(); ++written) {
-    if (!operation.writes(written)) continue;
-    for (std::size_t other = 0; other < edges.size(); ++other) {
-      if (other == written || edges[other] == no_edge) continue;
-      const bool may_coincide = specs[written].in_place_of == specs[other].id &&
-                                operation.tensor(written).has_layout_of(operation.tensor(other));
-      apart_.push_back({edges[written], edges[other], may_coincide});
-    }
-  }
-  return edges;
+bool Bindings::is_given(std::size_t value) const {
+  const std::size_t storage = lowered_.values[value].storage;
+  return storage < lowered_.edges && !graph_.edges()[storage].is_written;
 }
 
-void Bindings::resolve(std::span<const sailfin_binding> bindings, void* workspace,
-                       std::span<void*> addresses) const {
-  const auto edges = graph_->edges();
+void Bindings::resolve(std::span<const sailfin_binding> bindings, std::span<void*> addresses,
+                       std::span<std::size_t> room) const {
+  const auto edges = graph_.edges();
   for (const auto& [uid, data] : bindings) {
-    const auto edge = graph_->find_edge(uid);
+    const auto edge = graph_.find_edge(uid);
     if (!edge) reject("uid {} is bound, but the graph has no such tensor", uid);
     const Tensor& tensor = *edges[*edge].tensor;
     if (edges[*edge].is_virtual) reject("{} is virtual, so it cannot be bound", tensor.describe());
@@ -58,37 +34,75 @@ void Bindings::resolve(std::span<const sailfin_binding> bindings, void* workspac
     }
     addresses[*edge] = data;
   }
+  std::size_t count = 0;
   for (std::size_t i = 0; i < edges.size(); ++i) {
     const Tensor& tensor = *edges[i].tensor;
-    if (footprints_[i].bytes.end == 0) continue;
-    if (edges[i].is_virtual) {
-      addresses[i] = static_cast<char*>(workspace) + footprints_[i].workspace_offset;
-    } else if (addresses[i] == nullptr) {
+    if (footprints_[i].bytes.end == 0 || edges[i].is_virtual) continue;
+    if (addresses[i] == nullptr)
       reject("{} is not empty, but its pointer is null or missing", tensor.describe());
-    } else if (!is_aligned(addresses[i], static_cast<std::size_t>(tensor.alignment))) {
+    if (!is_aligned(addresses[i], static_cast<std::size_t>(tensor.alignment))) {
       reject("{} at {} is misaligned: its descriptor promises an alignment of {} bytes",
              tensor.describe(), addresses[i], tensor.alignment);
     }
+    room[count++] = i;
   }
-  for (const EdgePair pair : apart_) check_apart(pair, addresses);
+
+  const auto at = [&](std::size_t edge, int64_t offset) {
+    return reinterpret_cast<std::uintptr_t>(addresses[edge]) + static_cast<std::uintptr_t>(offset);
+  };
+  const auto begin = [&](std::size_t edge) { return at(edge, footprints_[edge].bytes.begin); };
+  std::ranges::sort(room.first(count), {}, begin);
+  for (std::size_t i = 0; i < count; ++i) {
+    const std::uintptr_t end = at(room[i], footprints_[room[i]].bytes.end);
+    for (std::size_t j = i + 1; j < count && begin(room[j]) < end; ++j) {
+      check_apart(room[i], room[j], addresses);
+      check_apart(room[j], room[i], addresses);
+    }
+  }
 }
 
-void Bindings::check_apart(EdgePair pair, std::span<void* const> addresses) const {
-  const Footprint& a = footprints_[pair.written];
-  const Footprint& b = footprints_[pair.other];
-  if (a.bytes.end == 0 || b.bytes.end == 0) return;
-  const auto distance =
-      static_cast<int64_t>(reinterpret_cast<std::uintptr_t>(addresses[pair.other]) -
-                           reinterpret_cast<std::uintptr_t>(addresses[pair.written]));
-  if (distance == 0 && pair.may_coincide) return;
+void* Bindings::address_of(const Use& use, std::span<void* const> addresses,
+                           void* workspace) const {
+  if (use.value == no_value) return nullptr;
+  const Value& value = lowered_.values[use.value];
+  const bool is_virtual = lowered_.values[value.storage].is_virtual;
+  auto* const base = static_cast<std::byte*>(is_virtual ? workspace : addresses[value.storage]);
+  return base == nullptr ? nullptr
+                         : base + memory_.lifetimes[value.storage].workspace_offset + value.offset;
+}
+
+bool Bindings::may_take_over(std::size_t written, std::size_t input) const {
+  const Tensor& a = lowered_.values[written].tensor;
+  const Tensor& b = lowered_.values[input].tensor;
+  const std::size_t stage = memory_.lifetimes[written].first_write;
+  const Lifetime& theirs = memory_.lifetimes[input];
+  if (theirs.first_write != Lifetime::never || theirs.last_use > stage ||
+      size_of(a.type) != size_of(b.type) || !a.has_layout_of(b))
+    return false;
+  std::optional<std::size_t> group;
+  return theirs.last_use < stage ||
+         std::ranges::all_of(
+             stages_[stage],
+             [&](const Use& use) {
+               const std::size_t storage =
+                   use.value == no_value ? no_value : lowered_.values[use.value].storage;
+               if (storage != written && storage != input) return true;
+               group = group.value_or(use.in_place_group);
+               return group == use.in_place_group;
+             });
+}
+
+/// Their ranges of addresses meet.
+void Bindings::check_apart(std::size_t written, std::size_t other,
+                           std::span<void* const> addresses) const {
+  if (memory_.lifetimes[written].first_write == Lifetime::never) return;
   // Slices of one buffer may interleave without touching, so only a certain overlap is refused.
-  const bool ranges_meet =
-      distance < a.bytes.end - b.bytes.begin && distance > a.bytes.begin - b.bytes.end;
-  if (distance == 0 || (ranges_meet && a.is_dense && b.is_dense)) {
-    reject("{} is written, but its memory overlaps {}",
-           graph_->edges()[pair.written].tensor->describe(),
-           graph_->edges()[pair.other].tensor->describe());
-  }
+  if (addresses[written] == addresses[other]
+          ? may_take_over(written, other)
+          : !footprints_[written].is_dense || !footprints_[other].is_dense)
+    return;
+  reject("{} is written, but its memory overlaps {}", graph_.edges()[written].tensor->describe(),
+         graph_.edges()[other].tensor->describe());
 }
 
 }  // namespace sailfin::impl

@@ -6,50 +6,46 @@
 #include <span>
 #include <vector>
 
-#include "core/graph.hpp"
+#include "plan/memory.hpp"
 
 namespace sailfin::impl {
-
-/// The graph's edge at each of an operation's ports.
-using PortEdges = InlineVector<std::size_t, max_ports>;
-inline constexpr std::size_t no_edge = SIZE_MAX;
 
 inline bool is_aligned(const void* address, std::size_t alignment) {
   return (reinterpret_cast<std::uintptr_t>(address) & (alignment - 1)) == 0;
 }
 
+/// All that it is made from must outlive it.
 class Bindings {
  public:
-  /// Places the virtual tensors at the start of the workspace.
-  explicit Bindings(const Graph& graph);
+  Bindings(const Graph& graph, const Lowered& lowered, std::span<const std::vector<Use>> stages);
 
-  [[nodiscard]] int64_t virtual_bytes() const { return virtual_bytes_; }
+  [[nodiscard]] int64_t virtual_bytes() const { return memory_.virtual_bytes; }
 
-  /// Notes which tensors this operation needs kept apart.
-  PortEdges add_step(const Operation& operation);
+  /// Whether the host can look at it before anything runs.
+  [[nodiscard]] bool is_given(std::size_t value) const;
 
-  /// Fills in an address for each edge.
-  void resolve(std::span<const sailfin_binding> bindings, void* workspace,
-               std::span<void*> addresses) const;
+  /// Fills in an address for each of the graph's edges that is not virtual. `room` has as many
+  /// places.
+  void resolve(std::span<const sailfin_binding> bindings, std::span<void*> addresses,
+               std::span<std::size_t> room) const;
+
+  [[nodiscard]] void* address_of(const Use& use, std::span<void* const> addresses,
+                                 void* workspace) const;
 
  private:
   struct Footprint {
     Reach bytes;
     bool is_dense;  ///< No other tensor can lie in its gaps.
-    int64_t workspace_offset;
-  };
-  struct EdgePair {
-    std::size_t written;
-    std::size_t other;
-    bool may_coincide;  ///< In place: the same pointer is allowed, but no other overlap.
   };
 
-  void check_apart(EdgePair pair, std::span<void* const> addresses) const;
+  [[nodiscard]] bool may_take_over(std::size_t written, std::size_t input) const;
+  void check_apart(std::size_t written, std::size_t other, std::span<void* const> addresses) const;
 
-  const Graph* graph_;
+  const Graph& graph_;
+  const Lowered& lowered_;
+  std::span<const std::vector<Use>> stages_;
+  Memory memory_;
   std::vector<Footprint> footprints_;
-  std::vector<EdgePair> apart_;
-  int64_t virtual_bytes_ = 0;
 };
 
 }  // namespace sailfin::impl

@@ -4,6 +4,7 @@
 #include <array>
 #include <memory_resource>
 
+#include "ops/graph_json.hpp"
 #include "plan/autotune.hpp"
 #include "runtime/counters.hpp"
 #include "runtime/log.hpp"
@@ -15,13 +16,44 @@ constexpr std::size_t workspace_alignment = 16;
 /// A run allocates nothing unless its graph has more tensors than this.
 constexpr std::size_t tensors_on_stack = 2048;
 
+std::vector<std::vector<Use>> list_uses(std::span<const Stage> stages, const Graph& graph,
+                                        const Lowered& lowered) {
+  std::vector<std::vector<Use>> uses;
+  uses.reserve(stages.size());
+  for (const Stage& stage : stages) uses.push_back(uses_of(stage, graph, lowered));
+  return uses;
+}
+
+bool is_empty(const Stage& stage) {
+  return stage.anchor != nullptr && stage.anchor->operation->writes_nothing();
+}
+
+/// The operations that its chain does some of.
+std::string describe_chain(const Stage& stage) {
+  std::string line;
+  for (const Operation* operation :
+       stage.chain ? stage.chain->operations : std::vector<const Operation*>{}) {
+    line += (line.empty() ? "" : "\n  with ") + operation->describe();
+  }
+  return line;
+}
+
 }  // namespace
 
 Plan::Plan(std::shared_ptr<const Graph> graph, Device device, PlanOptions options)
     : graph_{std::move(graph)},
       device_{std::move(device)},
-      bindings_{*graph_},
-      options_{std::move(options)} {
+      options_{std::move(options)},
+      lowered_{*graph_, runs_chains(device_, options_)},
+      stages_{partition(lowered_, !options_.unfused,
+                        [this](const Operation& anchor, const Chain& chain) {
+                          return !options_.autotune &&
+                                 takes_chain({anchor, device_, options_.allowances(), &chain},
+                                             options_);
+                        })},
+      uses_{list_uses(stages_, *graph_, lowered_)},
+      bindings_{*graph_, lowered_, uses_} {
+  if (log_has_graphs() && !options_.dry_run) log_plainly(to_json(*graph_, JsonStyle::one_line));
   if (bindings_.virtual_bytes() > options_.workspace_limit) {
     fail(Status::not_supported, "virtual tensors need {} bytes of workspace, and the limit is {}",
          bindings_.virtual_bytes(), options_.workspace_limit);
@@ -30,20 +62,35 @@ Plan::Plan(std::shared_ptr<const Graph> graph, Device device, PlanOptions option
 
   std::vector<Candidate> candidates;
   int64_t scratch_bytes = 0;
-  for (const auto& operation : graph_->operations()) {
-    if (operation->writes_nothing()) continue;
-    const Problem problem{*operation, device_, options_.allowances()};
-    auto [kernel, candidate, explanation] =
-        options_.autotune ? autotune_kernel(problem, options_) : select_kernel(problem, options_);
-    if (log_enabled() && !options_.dry_run)
-      log_line(text("{} -> {}", operation->describe(), kernel.name));
+  for (std::size_t i = 0; i < stages_.size(); ++i) {
+    const Stage& stage = stages_[i];
+    if (is_empty(stage)) continue;
+    auto [kernel, candidate, explanation] = select(stage);
+    if (log_enabled() && !options_.dry_run) {
+      log_line(text(
+          "{} -> {}",
+          stage.anchor != nullptr ? stage.anchor->operation->describe() : describe_chain(stage),
+          kernel.name));
+    }
     scratch_bytes = std::max(scratch_bytes, candidate.workspace_bytes);
-    steps_.push_back({operation.get(), bindings_.add_step(*operation), {}, std::move(explanation)});
+    steps_.push_back({&stage, uses_[i], {}, std::move(explanation)});
     kernels_.push_back(std::move(kernel));
     candidates.push_back(std::move(candidate));
   }
   workspace_bytes_ = bindings_.virtual_bytes() + scratch_bytes;
   if (!options_.dry_run) build_steps(candidates);
+}
+
+Problem Plan::problem_of(const Stage& stage) const {
+  return {*stage.anchor->operation, device_, options_.allowances(),
+          stage.chain ? &stage.chain->chain : nullptr};
+}
+
+Selection Plan::select(const Stage& stage) const {
+  if (stage.anchor == nullptr && stage.chain)
+    return select_chain(stage.chain->chain, device_, options_);
+  return options_.autotune ? autotune_kernel(problem_of(stage), options_)
+                           : select_kernel(problem_of(stage), options_);
 }
 
 void Plan::build_steps(std::span<Candidate> candidates) {
@@ -74,32 +121,36 @@ void Plan::run(std::span<const sailfin_binding> bindings, void* workspace,
     }
   }
 
-  std::array<void*, tensors_on_stack> stack;
+  std::array<void*, 2 * tensors_on_stack> stack;
   std::pmr::monotonic_buffer_resource arena{static_cast<void*>(stack.data()), sizeof stack};
   std::pmr::vector<void*> addresses(graph_->edges().size(), nullptr, &arena);
-  bindings_.resolve(bindings, workspace, addresses);
+  std::pmr::vector<std::size_t> room(addresses.size(), &arena);
+  bindings_.resolve(bindings, addresses, room);
   for (const Step& step : steps_) check_step(step, addresses, stream);
 
   void* scratch =
       workspace_bytes_ > 0 ? static_cast<char*>(workspace) + bindings_.virtual_bytes() : nullptr;
   for (const Step& step : steps_) {
-    std::array<void*, max_ports> ports{};
-    for (std::size_t i = 0; i < step.edges.size(); ++i) {
-      if (step.edges[i] != no_edge) ports[i] = addresses[step.edges[i]];
-    }
-    step.executable({std::span{ports}.first(step.edges.size()), scratch, stream});
+    std::array<void*, max_stage_ports> ports;
+    std::ranges::transform(step.uses, ports.begin(), [&](const Use& use) {
+      return bindings_.address_of(use, addresses, workspace);
+    });
+    step.executable({std::span{ports}.first(step.uses.size()), scratch, stream});
   }
   counters::runs.fetch_add(1, std::memory_order_relaxed);
 }
 
 void Plan::check_step(const Step& step, std::span<void* const> addresses, void* stream) const {
-  const Operation& operation = *step.operation;
+  if (step.stage->anchor == nullptr) return;
+  const Operation& operation = *step.stage->anchor->operation;
   std::array<const void*, max_ports> readable{};
-  for (std::size_t port = 0; port < step.edges.size(); ++port) {
-    if (step.edges[port] == no_edge) continue;
-    const Tensor& tensor = *graph_->edges()[step.edges[port]].tensor;
+  for (std::size_t port = 0; port < operation.ports().size(); ++port) {
+    const Use& use = step.uses[port];
+    if (use.value == no_value) continue;
+    const Tensor& tensor = operation.tensor(port);
     if (device_.gpu && !tensor.on_host) continue;
-    readable[port] = addresses[step.edges[port]];
+    if (bindings_.is_given(use.value))
+      readable[port] = bindings_.address_of(use, addresses, nullptr);
     if (device_.gpu && operation.writes(port) && device_.gpu->is_capturing(stream)) {
       fail(Status::not_supported,
            "{} is on the host, where a replayed CUDA graph cannot update it: keep it on the device",
@@ -111,15 +162,20 @@ void Plan::check_step(const Step& step, std::span<void* const> addresses, void* 
 
 std::string Plan::explain() const {
   std::string lines;
-  auto step = steps_.begin();
-  for (const auto& operation : graph_->operations()) {
-    if (operation->writes_nothing()) {
-      lines += operation->describe() + "\n  no kernel: it is empty";
-    } else if (const std::string& known = (step++)->explanation; !known.empty()) {
-      lines += known;
-    } else {
-      lines += explain_selection({*operation, device_, options_.allowances()}, options_);
+  std::size_t step = 0;
+  for (const Stage& stage : stages_) {
+    if (is_empty(stage)) {
+      lines += stage.anchor->operation->describe() + "\n  no kernel: it is empty\n";
+      continue;
     }
+    const std::string& known = steps_[step].explanation;
+    if (stage.anchor == nullptr) {
+      lines += text("{}\n  took {}", describe_chain(stage), kernels_[step].name);
+    } else {
+      lines += known.empty() ? explain_selection(problem_of(stage), options_) : known;
+      if (stage.chain) lines += "\n  with " + describe_chain(stage);
+    }
+    ++step;
     lines += '\n';
   }
   return lines;

@@ -30,19 +30,24 @@ class Plan {
 
  private:
   struct Step {
-    const Operation* operation;
-    PortEdges edges;
+    const Stage* stage;
+    std::span<const Use> uses;
     Executable executable;
     std::string explanation;  ///< As in Selection.
   };
 
+  [[nodiscard]] Problem problem_of(const Stage& stage) const;
+  [[nodiscard]] Selection select(const Stage& stage) const;
   void build_steps(std::span<Candidate> candidates);
   void check_step(const Step& step, std::span<void* const> addresses, void* stream) const;
 
   std::shared_ptr<const Graph> graph_;
   Device device_;
-  Bindings bindings_;
   PlanOptions options_;  ///< Its workspace limit is what the virtual tensors leave.
+  Lowered lowered_;
+  std::vector<Stage> stages_;
+  std::vector<std::vector<Use>> uses_;  ///< For each stage.
+  Bindings bindings_;
   std::vector<Step> steps_;
   std::vector<KernelInfo> kernels_;
   int64_t workspace_bytes_ = 0;

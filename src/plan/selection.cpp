@@ -25,6 +25,7 @@ Offer ask(const Family& family, const Problem& problem) {
   if (!family.reads_packed_weights && problem.anchor.reads_opaque_layout()) {
     return refuse("it does not read packed weights");
   }
+  if (!family.takes_chain && problem.after != nullptr) return refuse("it takes no chain");
   return family.offer(problem);
 }
 
@@ -67,6 +68,31 @@ Selection select_kernel(const Problem& problem, const PlanOptions& options) {
   if (!found.empty()) return std::move(found.front());
   fail(Status::not_supported, "the {} engine has no kernel for {}",
        name(engine_for(problem.device, options.engine).id), explain_selection(problem, options));
+}
+
+bool takes_chain(const Problem& problem, const PlanOptions& options) {
+  const auto family_for = [&](const Problem& each) {
+    const std::vector<Selection> found = first_kernels(each, options, 1);
+    return found.empty() ? "" : found[0].kernel.name.substr(0, found[0].kernel.name.find('<'));
+  };
+  const std::string family = family_for(problem);
+  return !family.empty() && family == family_for({problem.anchor, problem.device, problem.allowed});
+}
+
+bool runs_chains(const Device& device, const PlanOptions& options) {
+  return engine_for(device, options.engine).id != Engine::reference;
+}
+
+Selection select_chain(const Chain& chain, const Device& device, const PlanOptions& options) {
+  const EngineSpec& engine = engine_for(device, Engine::automatic);
+  Candidate candidate = engine.run_chain(chain, device);
+  const std::string name = text("chain<{}>", candidate.variant);
+  if (candidate.workspace_bytes > options.workspace_limit) {
+    fail(Status::not_supported, "{} needs {} bytes of workspace, and the limit leaves {}", name,
+         candidate.workspace_bytes, options.workspace_limit);
+  }
+  return {{engine.id, name, engine.architecture(device), candidate.guarantees},
+          std::move(candidate)};
 }
 
 std::vector<Selection> list_kernels(const Problem& problem, const PlanOptions& options) {

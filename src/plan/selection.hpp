@@ -16,6 +16,7 @@ struct PlanOptions {
   bool allow_tf32 = false;
   bool allow_nondeterminism = false;
   bool autotune = false;
+  bool unfused = false;
 
   [[nodiscard]] Allowances allowances() const {
     return {allow_tf32, allow_nondeterminism, workspace_limit, kernel_prefix};
@@ -30,6 +31,13 @@ struct Selection {
 
 /// The first candidate that the options allow. If there is none, throws with every refusal.
 Selection select_kernel(const Problem& problem, const PlanOptions& options);
+
+/// Whether the family that the anchor would get by itself can also run the problem's chain.
+bool takes_chain(const Problem& problem, const PlanOptions& options);
+
+/// If not, the engine is shown whole operations only.
+bool runs_chains(const Device& device, const PlanOptions& options);
+Selection select_chain(const Chain& chain, const Device& device, const PlanOptions& options);
 
 /// Every candidate that the options allow, in order of rank.
 std::vector<Selection> list_kernels(const Problem& problem, const PlanOptions& options);

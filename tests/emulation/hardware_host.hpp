@@ -154,6 +154,12 @@ inline float reciprocal(float x) { return 1 / x; }
 inline double reciprocal(double x) { return 1 / x; }
 inline float square_root(float x) { return __builtin_sqrtf(x); }
 inline double square_root(double x) { return __builtin_sqrt(x); }
+inline float exponential(float x) { return __builtin_expf(x); }
+inline double exponential(double x) { return __builtin_exp(x); }
+inline float hyperbolic_tangent(float x) { return __builtin_tanhf(x); }
+inline double hyperbolic_tangent(double x) { return __builtin_tanh(x); }
+inline float complementary_error(float x) { return __builtin_erfcf(x); }
+inline double complementary_error(double x) { return __builtin_erfc(x); }
 
 inline float power(float base, float exponent) {
   return __builtin_exp2f(exponent * __builtin_log2f(base));

@@ -6,8 +6,8 @@
 #include <deque>
 
 #include "api/graph_descriptors.hpp"
+#include "engines/elements.hpp"
 #include "engines/reference/convolution.hpp"
-#include "engines/reference/elements.hpp"
 
 namespace sailfin::testing {
 namespace {
@@ -139,7 +139,7 @@ std::vector<impl::Dims> sample(const impl::Dims& extents, std::int64_t elements,
                                std::int64_t count) {
   std::vector<impl::Dims> indices;
   if (count >= elements) {
-    impl::reference::for_each_index(extents, [&](const impl::Dims& at) { indices.push_back(at); });
+    impl::for_each_index(extents, [&](const impl::Dims& at) { indices.push_back(at); });
     return indices;
   }
   Random random{static_cast<std::uint64_t>(elements)};
@@ -155,8 +155,8 @@ std::vector<impl::Dims> sample(const impl::Dims& extents, std::int64_t elements,
 
 double rounded(DType type, double value) {
   double storage = 0;
-  impl::reference::store(type, &storage, 0, value);
-  return impl::reference::load(type, &storage, 0);
+  impl::store(type, &storage, 0, value);
+  return impl::load(type, &storage, 0);
 }
 
 double tolerance(const impl::reference::Sum& sum, DType type, bool tf32) {
@@ -310,7 +310,7 @@ void expect_matches_reference(const Handle& handle, const ConvolutionCase& probl
     std::int64_t wrong = 0;
     for (const impl::Dims& at :
          sample(tensor.extents, tensor.elements(), std::max<std::int64_t>(affordable, 256))) {
-      const auto i = static_cast<std::size_t>(impl::reference::dot(at, tensor.strides));
+      const auto i = static_cast<std::size_t>(impl::dot(at, tensor.strides));
       auto sum = port == bias_port ? impl::reference::bias_gradient_element(conv, ports, at[0])
                                    : impl::reference::convolution_element(conv, ports, at);
       if (conv.accumulates()) sum.add(outcome.before[port][i]);

@@ -6,7 +6,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "engines/reference/elements.hpp"
+#include "engines/elements.hpp"
 
 // Present when the program is linked with AddressSanitizer.
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming)
@@ -25,9 +25,8 @@ std::vector<std::int64_t> element_offsets(const TensorDesc& desc) {
   const impl::Dims strides =
       desc.strides.empty() ? impl::row_major_strides(extents) : impl::Dims{desc.strides};
   std::vector<std::int64_t> offsets;
-  impl::reference::for_each_index(extents, [&](const impl::Dims& index) {
-    offsets.push_back(impl::reference::dot(index, strides));
-  });
+  impl::for_each_index(
+      extents, [&](const impl::Dims& index) { offsets.push_back(impl::dot(index, strides)); });
   return offsets;
 }
 
@@ -80,7 +79,7 @@ TestTensor::TestTensor(const Handle& handle, const TensorDesc& desc,
       buffer_{handle, begin_ + desc.bytes() + guard_bytes} {
   std::vector<std::byte> image(buffer_.bytes(), poison);
   for (std::size_t i = 0; i < values.size(); ++i) {
-    impl::reference::store(desc_.type, &image[origin_], offsets_.at(i), values[i]);
+    impl::store(desc_.type, &image[origin_], offsets_.at(i), values[i]);
   }
   handle_.copy(buffer_.data(), image.data(), image.size());
   handle_.synchronize();
@@ -117,7 +116,7 @@ std::vector<double> TestTensor::values() const {
   std::vector<double> values;
   values.reserve(offsets_.size());
   for (const std::int64_t offset : offsets_) {
-    values.push_back(impl::reference::load(desc_.type, &image[origin_], offset));
+    values.push_back(impl::load(desc_.type, &image[origin_], offset));
   }
   const std::int64_t size = size_of(desc_.type);
   for (const std::int64_t offset : offsets_) {

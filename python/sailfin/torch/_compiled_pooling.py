@@ -16,7 +16,7 @@ from sailfin.torch._dispatch import UnservedError, plans
 from sailfin.torch._launch import Launch, Operand, plan_launch
 from sailfin.torch._layouts import layout_of, packed
 
-_TAPS_IN_A_BYTE = 256
+TAPS_IN_A_BYTE = 256
 
 
 def compiled_pool(
@@ -29,7 +29,7 @@ def compiled_pool(
     if pooling.p or not x.is_floating_point() or 0 in shape:
         raise UnservedError("it has no compiled form")
     wants_indices = pooling.indices == "pytorch"
-    if pooling.indices and (pooling.adaptive or prod(pooling.window) > _TAPS_IN_A_BYTE):
+    if pooling.indices and (pooling.adaptive or prod(pooling.window) > TAPS_IN_A_BYTE):
         pooling = pooling._replace(indices="pytorch")
     batched = x.dim() == axes + 2
     results = _pool(x if batched else x.unsqueeze(0), json.dumps(pooling), shape, channels_last)
@@ -39,7 +39,7 @@ def compiled_pool(
 
 
 @lru_cache(maxsize=1024)
-def _parse(text: str) -> Pooling:
+def parse_pooling(text: str) -> Pooling:
     values: list[Any] = [
         tuple(each) if isinstance(each, list) else each for each in json.loads(text)
     ]
@@ -58,7 +58,7 @@ def _empty(like: Tensor, extents: list[int], channels_last: bool, dtype: torch.d
 
 
 def _plan_forward(x: Tensor, text: str, channels_last: bool) -> Launch:
-    pooling, operand = _parse(text), _operand(x, channels_last)
+    pooling, operand = parse_pooling(text), _operand(x, channels_last)
     shapes = output_layouts(lambda graph, x: _core.pool(graph, pooling, x), {"x": operand.inside})
     outputs = [packed(each, channels_last=channels_last) for each in shapes]
     return plan_launch(
@@ -77,7 +77,7 @@ def _plan_backward(text: str, extents: list[int], channels_last: bool, *given: T
     dx = packed(Layout(dy.type, (*dy.shape[:2], *extents)), channels_last=channels_last)
     return plan_launch(
         given[0].device,
-        lambda graph, **tensors: _core.pool_backward(graph, _parse(text), dx, **tensors),
+        lambda graph, **tensors: _core.pool_backward(graph, parse_pooling(text), dx, **tensors),
         inputs,
         [Operand(dx, dx)],
         batched=True,
@@ -106,7 +106,7 @@ def _pool_backward(
 @_pool.register_fake
 def _(x: Tensor, pooling: str, extents: list[int], channels_last: bool) -> list[Tensor]:
     types = [x.dtype]
-    if kind := _parse(pooling).indices:
+    if kind := parse_pooling(pooling).indices:
         types.append(torch.uint8 if kind == "compact" else torch.int64)
     return [_empty(x, extents, channels_last, dtype) for dtype in types]
 

@@ -10,6 +10,7 @@ from torch.autograd import Function
 from torch.nn import functional, grad
 
 from sailfin import _core
+from sailfin._builder import Geometry
 from sailfin._graph import Dims, Layout
 from sailfin.torch._arguments import check_rank, integer, per_axis
 from sailfin.torch._dispatch import NOT_PLAIN, Operator, UnservedError, dispatch, plans
@@ -24,16 +25,6 @@ def allows_tf32(tensor: Tensor) -> bool:
     if tensor.dtype is not torch.float32 or not tensor.is_cuda:
         return False
     return bool(torch.backends.cudnn.conv.fp32_precision == "tf32")  # type: ignore[attr-defined]
-
-
-class Geometry(NamedTuple):
-    stride: Dims
-    pad: Dims
-    pad_after: Dims
-    dilation: Dims
-    groups: int
-    # Set for a transposed layer only.
-    output_padding: Dims = ()
 
 
 class Product(NamedTuple):

@@ -8,8 +8,9 @@ from typing import Any
 
 from torch import Tensor
 
+from sailfin._builder import Geometry
 from sailfin.torch._arguments import per_axis
-from sailfin.torch._convolution import Geometry, Product, layer_product
+from sailfin.torch._convolution import Product, layer_product
 from sailfin.torch._dispatch import UnservedError
 from sailfin.torch._internals import convolution_is_channels_last
 

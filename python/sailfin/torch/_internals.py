@@ -35,6 +35,11 @@ def is_compiled() -> bool:
     )
 
 
+def example_size(size: Any) -> int:
+    """A size as it was while tracing, which adds no guard. One that depends on data has none."""
+    return size if isinstance(size, int) else int(size.node.hint)
+
+
 def is_view(tensor: torch.Tensor) -> bool:
     return tensor._is_view()
 

@@ -11,7 +11,7 @@ from sailfin import _core, _library
 from sailfin._graph import Definition, Dims, Layout, build
 from sailfin.torch._dispatch import UnservedError
 from sailfin.torch._internals import EXTENSION_LIBRARY
-from sailfin.torch._layouts import DTYPES, same_order
+from sailfin.torch._layouts import DTYPES
 
 # Takes the inputs in order, and returns the one output or a tuple of them.
 Launch = Callable[..., Any]
@@ -25,7 +25,7 @@ class Operand(NamedTuple):
 
     @property
     def differs(self) -> bool:
-        return not same_order(self.outside, self.inside)
+        return not self.outside.has_order_of(self.inside)
 
     @property
     def has_contiguous_rows(self) -> bool:
@@ -54,7 +54,7 @@ def plan_launch(
 
     With no `outputs`, the caller passes them after the inputs.
     """
-    handle = _handle(device)
+    handle = handle_for(device)
     first_axis = 0 if batched else 1
     layouts = {name: each.in_place for name, each in inputs.items()}
     copied = {name: each.inside for name, each in inputs.items() if each.differs}
@@ -99,7 +99,7 @@ def _restrided(tensor: Tensor, strides: Dims | None) -> Tensor:
     return tensor.new_empty_strided(tensor.shape, strides).copy_(tensor)
 
 
-def _handle(device: torch.device) -> _core.Handle:
+def handle_for(device: torch.device) -> _core.Handle:
     if device.type == "cpu":
         return _cpu_handle(torch.get_num_threads())
     if torch.version.hip:

@@ -17,17 +17,17 @@ DTYPES = {
     "i32": torch.int32,
     "i64": torch.int64,
 }
-_TYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
+TYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 
 
 def layout_of(tensor: Tensor, *, batched: bool = True) -> Layout:
     """An unbatched tensor is described as a batch of one."""
-    if tensor.dtype not in _TYPE_NAMES:
+    if tensor.dtype not in TYPE_NAMES:
         raise UnservedError(f"there is no kernel for {tensor.dtype}")
     shape, strides = tuple(tensor.shape), tensor.stride()
     if not batched:
         shape, strides = (1, *shape), (tensor.numel(), *strides)
-    return Layout(_TYPE_NAMES[tensor.dtype], shape, strides, _core.alignment_of(tensor.data_ptr()))
+    return Layout(TYPE_NAMES[tensor.dtype], shape, strides, _core.alignment_of(tensor.data_ptr()))
 
 
 def packed(layout: Layout, *, channels_last: bool) -> Layout:
@@ -39,14 +39,8 @@ def packed(layout: Layout, *, channels_last: bool) -> Layout:
     return Layout(layout.type, layout.shape, tuple(strides))
 
 
-def same_order(a: Layout, b: Layout) -> bool:
-    """Whether two layouts of one shape put every element at the same offset."""
-    steps = zip(a.shape, a.strides, b.strides, strict=True)
-    return 0 in a.shape or all(extent == 1 or i == j for extent, i, j in steps)
-
-
 def is_packed(layout: Layout, *, channels_last: bool) -> bool:
-    return same_order(layout, packed(layout, channels_last=channels_last))
+    return layout.has_order_of(packed(layout, channels_last=channels_last))
 
 
 def suggests_channels_last(shape: Dims, strides: Dims) -> bool:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from sailfin.torch import _dispatch
+from sailfin.torch._batch_norm import LEAVES
 from sailfin.torch._convolution import allows_tf32
 from sailfin.torch._convolution_kernels import plan_backward, plan_forward
 from sailfin.torch._dispatch import (
@@ -92,15 +93,17 @@ def _kernel(route: Route, original: Any, *, records_gradients: bool) -> Callable
     return kernel
 
 
-def _leaf_kernel(name: str, plan: Callable[..., Any], original: Any) -> Callable[..., Any]:
-    """For an operator beneath autograd, whose first three arguments are its tensors."""
+def _leaf_kernel(
+    name: str, plan: Callable[..., Any], tensors: int, original: Any
+) -> Callable[..., Any]:
+    """For an operator beneath autograd, whose tensors are among its first arguments."""
 
     def kernel(keys: Any, x: Tensor, *arguments: Any) -> Any:
         if in_pytorch.active:
             return original.call_boxed(keys, x, *arguments)
         planned = plans.find(plan_or_refusal, plan, x, allows_tf32(x), *arguments)
         if callable(planned):
-            return planned(x, arguments[0], arguments[1])
+            return planned(x, *arguments[: tensors - 1])
         note_fallback(name, planned or NOT_PLAIN)
         return in_pytorch(original.call_boxed, keys, x, *arguments)
 
@@ -124,10 +127,14 @@ def _install() -> KernelOverrides:
             for key, original in originals.items():
                 kernel = _kernel(route, original, records_gradients=key not in backends)
                 overrides.add(route.aten, key, kernel)
-        for name, plan in (("convolution", plan_forward), ("convolution_backward", plan_backward)):
-            for key in backends:
+        convolutions = [
+            ("convolution", plan_forward, 3),
+            ("convolution_backward", plan_backward, 3),
+        ]
+        for name, plan, tensors in (*convolutions, *LEAVES):
+            for key in backends[1:] if name.startswith("cudnn") else backends:
                 original = torch.library.get_kernel(f"aten::{name}", key)
-                overrides.add(name, key, _leaf_kernel(name, plan, original))
+                overrides.add(name, key, _leaf_kernel(name, plan, tensors, original))
     return overrides
 
 
@@ -154,7 +161,7 @@ class Enabled:
 
 
 def enable(*, strict: bool = False) -> Enabled:
-    """Runs PyTorch's convolution, pooling and dropout on sailfin, in every thread, until disable().
+    """Runs PyTorch's operators on sailfin where it has them, in every thread, until disable().
 
     With `strict`, a call that sailfin cannot serve raises instead of going to PyTorch.
     """

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from sailfin.torch._batch_norm import BATCH_NORM
 from sailfin.torch._convolution import CONV, CONV_TRANSPOSE, convolve_with_autocast
 from sailfin.torch._dispatch import dispatch
 from sailfin.torch._dropout import CHANNEL_DROPOUT, DROPOUT
@@ -29,6 +30,7 @@ __all__ = [
     "avg_pool1d",
     "avg_pool2d",
     "avg_pool3d",
+    "batch_norm",
     "conv1d",
     "conv2d",
     "conv3d",
@@ -397,6 +399,22 @@ def conv_transpose3d(
     """As torch.nn.functional.conv_transpose3d."""
     settings = stride, padding, output_padding, groups, dilation
     return convolve_with_autocast(CONV_TRANSPOSE[3], input, weight, bias, *settings)
+
+
+def batch_norm(
+    input: Tensor,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    """As torch.nn.functional.batch_norm."""
+    return dispatch(
+        BATCH_NORM, input, running_mean, running_var, weight, bias, training, momentum, eps
+    )
 
 
 def _is_autocasting() -> bool:

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "engines/cpu/chain/map.hpp"
 #include "engines/cpu/convolution/families.hpp"
 #include "engines/cpu/dropout/dropout.hpp"
 #include "engines/cpu/pooling/families.hpp"
@@ -31,8 +32,8 @@ constexpr auto families = std::to_array<Family>({
     {"dropout", SAILFIN_DROPOUT_FORWARD, offer_dropout},
     {"dropout", SAILFIN_DROPOUT_BACKWARD, offer_dropout},
 
-    {"conv", SAILFIN_CONVOLUTION_FPROP, offer_convolution, true},
-    {"conv", SAILFIN_CONVOLUTION_DGRAD, offer_convolution, true},
+    {"conv", SAILFIN_CONVOLUTION_FPROP, offer_convolution, true, true},
+    {"conv", SAILFIN_CONVOLUTION_DGRAD, offer_convolution, true, true},
     {"conv_weights", SAILFIN_CONVOLUTION_WGRAD, offer_weight_gradient},
     {"pack_weights", SAILFIN_WEIGHT_PACKING, offer_weight_packing},
 });
@@ -41,6 +42,6 @@ std::string architecture(const Device& /*device*/) { return std::string{dispatch
 
 }  // namespace
 
-constexpr EngineSpec engine{Engine::cpu, false, families, architecture};
+constexpr EngineSpec engine{Engine::cpu, false, families, architecture, run_chain};
 
 }  // namespace sailfin::impl::cpu

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "engines/gpu/chain/map.hpp"
 #include "engines/gpu/convolution/families.hpp"
 #include "engines/gpu/dropout/recipe.hpp"
 #include "engines/gpu/fractional/recipe.hpp"
@@ -49,19 +50,19 @@ constexpr auto families = std::to_array<Family>({
     {"dropout_tiles", SAILFIN_DROPOUT_BACKWARD, offer_dropout_tiles},
     {"dropout_packs", SAILFIN_DROPOUT_BACKWARD, offer_dropout_packs},
 
-    {"conv_stem", SAILFIN_CONVOLUTION_FPROP, convolve<add_stem>},
-    {"conv_patches", SAILFIN_CONVOLUTION_FPROP, convolve<add_patches>},
-    {"conv_depthwise", SAILFIN_CONVOLUTION_FPROP, convolve<add_depthwise>},
-    {"conv_hopper", SAILFIN_CONVOLUTION_FPROP, convolve<add_hopper>},
-    {"conv_mma", SAILFIN_CONVOLUTION_FPROP, convolve<add_mma>},
-    {"conv_tiled", SAILFIN_CONVOLUTION_FPROP, convolve<add_tiled>},
+    {"conv_stem", SAILFIN_CONVOLUTION_FPROP, convolve<add_stem>, false, true},
+    {"conv_patches", SAILFIN_CONVOLUTION_FPROP, convolve<add_patches>, false, true},
+    {"conv_depthwise", SAILFIN_CONVOLUTION_FPROP, convolve<add_depthwise>, false, true},
+    {"conv_hopper", SAILFIN_CONVOLUTION_FPROP, convolve<add_hopper>, false, true},
+    {"conv_mma", SAILFIN_CONVOLUTION_FPROP, convolve<add_mma>, false, true},
+    {"conv_tiled", SAILFIN_CONVOLUTION_FPROP, convolve<add_tiled>, false, true},
     {"conv_general", SAILFIN_CONVOLUTION_FPROP, convolve<add_general>},
-    {"conv_stem", SAILFIN_CONVOLUTION_DGRAD, convolve<add_stem>},
-    {"conv_patches", SAILFIN_CONVOLUTION_DGRAD, convolve<add_patches>},
-    {"conv_depthwise", SAILFIN_CONVOLUTION_DGRAD, convolve<add_depthwise>},
-    {"conv_hopper", SAILFIN_CONVOLUTION_DGRAD, convolve<add_hopper>},
-    {"conv_mma", SAILFIN_CONVOLUTION_DGRAD, convolve<add_mma>},
-    {"conv_tiled", SAILFIN_CONVOLUTION_DGRAD, convolve<add_tiled>},
+    {"conv_stem", SAILFIN_CONVOLUTION_DGRAD, convolve<add_stem>, false, true},
+    {"conv_patches", SAILFIN_CONVOLUTION_DGRAD, convolve<add_patches>, false, true},
+    {"conv_depthwise", SAILFIN_CONVOLUTION_DGRAD, convolve<add_depthwise>, false, true},
+    {"conv_hopper", SAILFIN_CONVOLUTION_DGRAD, convolve<add_hopper>, false, true},
+    {"conv_mma", SAILFIN_CONVOLUTION_DGRAD, convolve<add_mma>, false, true},
+    {"conv_tiled", SAILFIN_CONVOLUTION_DGRAD, convolve<add_tiled>, false, true},
     {"conv_general", SAILFIN_CONVOLUTION_DGRAD, convolve<add_general>},
     {"conv_stem", SAILFIN_CONVOLUTION_WGRAD, convolve<add_stem>},
     {"conv_patches", SAILFIN_CONVOLUTION_WGRAD, convolve<add_patches>},
@@ -76,6 +77,6 @@ std::string architecture(const Device& device) { return device.gpu->info().archi
 
 }  // namespace
 
-constexpr EngineSpec engine{Engine::gpu, true, families, architecture};
+constexpr EngineSpec engine{Engine::gpu, true, families, architecture, run_chain};
 
 }  // namespace sailfin::impl::gpu

@@ -29,6 +29,10 @@ void launch(Gpu& gpu, GpuKernel kernel, const Launch& launch, const RunArguments
   if (const auto& [address, bytes] = launch.host_value; bytes > 0) {
     std::memcpy(&arguments[launch.addresses.size() * sizeof(void*)], resolve(address, run), bytes);
   }
+  for (const PointerSlot& slot : launch.pointers) {
+    const void* pointer = resolve(slot.address, run);
+    std::memcpy(&arguments[slot.offset], static_cast<const void*>(&pointer), sizeof pointer);
+  }
   for (const MapSlot& map : launch.maps) {
     gpu.encode_tensor_map(map.spec, resolve(map.address, run), &arguments[map.offset]);
   }
@@ -37,20 +41,24 @@ void launch(Gpu& gpu, GpuKernel kernel, const Launch& launch, const RunArguments
 
 }  // namespace
 
-Offer offer_recipe(Recipe recipe, const Problem& problem, Guarantees guarantees) {
-  if (!recipe.refusal.empty()) return refuse(recipe.refusal);
+Candidate candidate_for(Recipe recipe, const Device& device, Guarantees guarantees) {
   Candidate candidate{std::move(recipe.variant), recipe.workspace_bytes, std::move(guarantees)};
   for (Launch& each : recipe.launches) {
     candidate.gpu_kernels.push_back({kernel_sources(), each.file, std::move(each.instantiation)});
   }
-  candidate.build = [gpu = problem.device.gpu.get(), launches = std::move(recipe.launches)](
+  candidate.build = [gpu = device.gpu.get(), launches = std::move(recipe.launches)](
                         std::span<const GpuKernel> loaded) mutable -> Executable {
     return [gpu, launches = std::move(launches),
             kernels = std::vector(loaded.begin(), loaded.end())](const RunArguments& run) {
       for (std::size_t i = 0; i < launches.size(); ++i) launch(*gpu, kernels[i], launches[i], run);
     };
   };
-  return propose(std::move(candidate));
+  return candidate;
+}
+
+Offer offer_recipe(Recipe recipe, const Problem& problem, Guarantees guarantees) {
+  if (!recipe.refusal.empty()) return refuse(recipe.refusal);
+  return propose(candidate_for(std::move(recipe), problem.device, std::move(guarantees)));
 }
 
 LaunchShape launch_shape(int64_t blocks, int64_t threads, int64_t shared_bytes) {

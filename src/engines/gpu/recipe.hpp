@@ -16,7 +16,7 @@
 namespace sailfin::impl::gpu {
 
 inline constexpr int64_t max_blocks = INT32_MAX;
-inline constexpr std::size_t max_argument_bytes = 2048;
+inline constexpr std::size_t max_argument_bytes = 4096;
 
 /// Where a run finds a pointer.
 struct Address {
@@ -45,6 +45,12 @@ struct MapSlot {
   std::size_t offset;  ///< Among the arguments.
 };
 
+/// A pointer that lies elsewhere among the arguments.
+struct PointerSlot {
+  Address address;
+  std::size_t offset;
+};
+
 struct Launch {
   std::string_view file;
   std::string instantiation;
@@ -53,6 +59,7 @@ struct Launch {
   Addresses addresses;
   HostValue host_value{};
   std::vector<MapSlot> maps{};
+  std::vector<PointerSlot> pointers{};
 };
 
 struct Recipe {
@@ -64,6 +71,7 @@ struct Recipe {
 
 inline Recipe no_recipe(std::string_view refusal) { return {.refusal = refusal}; }
 
+Candidate candidate_for(Recipe recipe, const Device& device, Guarantees guarantees);
 Offer offer_recipe(Recipe recipe, const Problem& problem, Guarantees guarantees);
 
 template <class Arguments>

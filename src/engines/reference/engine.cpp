@@ -2,9 +2,11 @@
 
 #include <array>
 
+#include "engines/reference/batch_norm.hpp"
 #include "engines/reference/convolution.hpp"
 #include "engines/reference/dropout.hpp"
 #include "engines/reference/fractional_pooling.hpp"
+#include "engines/reference/pointwise.hpp"
 #include "engines/reference/pooling.hpp"
 #include "engines/reference/unpooling.hpp"
 
@@ -34,6 +36,13 @@ constexpr auto families = std::to_array<Family>({
     {"conv_fprop_loops", SAILFIN_CONVOLUTION_FPROP, offer<Convolution, convolve>},
     {"conv_dgrad_loops", SAILFIN_CONVOLUTION_DGRAD, offer<Convolution, convolve>},
     {"conv_wgrad_loops", SAILFIN_CONVOLUTION_WGRAD, offer<Convolution, convolve>},
+    {"pointwise_loops", SAILFIN_POINTWISE_FORWARD, offer<Pointwise, pointwise>},
+    {"pointwise_loops", SAILFIN_POINTWISE_BACKWARD, offer<Pointwise, pointwise>},
+    {"sum_loops", SAILFIN_SUM, offer<Summation, sum>},
+    {"concatenation_loops", SAILFIN_CONCATENATION, offer<Concatenation, concatenate>},
+    {"slice_loops", SAILFIN_SLICE, offer<Slice, slice>},
+    {"batch_norm_loops", SAILFIN_BATCH_NORM_FORWARD, offer<BatchNorm, batch_norm>},
+    {"batch_norm_loops", SAILFIN_BATCH_NORM_BACKWARD, offer<BatchNorm, batch_norm>},
 });
 
 std::string architecture(const Device& /*device*/) { return "scalar"; }

@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "engines/reference/elements.hpp"
+#include "engines/elements.hpp"
 
 namespace sailfin::impl::reference {
 namespace {

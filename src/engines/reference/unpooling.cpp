@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "engines/reference/elements.hpp"
+#include "engines/elements.hpp"
 
 namespace sailfin::impl::reference {
 namespace {

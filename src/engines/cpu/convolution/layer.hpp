@@ -6,6 +6,7 @@
 #include <optional>
 #include <string_view>
 
+#include "engines/cpu/scratch.hpp"
 #include "ops/convolution.hpp"
 
 namespace sailfin::impl::cpu {
@@ -137,38 +138,6 @@ struct Layer {
 
  private:
   void fold_row(int64_t pixels);
-};
-
-/// Parts of a worker's share of the workspace, each starting a cache line.
-class ScratchLayout {
- public:
-  static constexpr int64_t line_bytes = 64;
-
-  template <class T>
-  struct Part {
-    int64_t offset = 0;
-
-    T* operator()(std::byte* scratch) const { return reinterpret_cast<T*>(scratch + offset); }
-  };
-
-  template <class T>
-  Part<T> add(int64_t count) {
-    const Part<T> part{bytes_};
-    const int64_t more = checked_multiply(count, sizeof(T), "the workspace's size");
-    bytes_ = round_up(checked_add(bytes_, more, "the workspace's size"), line_bytes);
-    return part;
-  }
-
-  [[nodiscard]] int64_t bytes() const { return bytes_; }
-
-  /// The first line of a workspace that has one to spare.
-  static std::byte* aligned(void* workspace) {
-    return static_cast<std::byte*>(workspace) +
-           -reinterpret_cast<std::uintptr_t>(workspace) % line_bytes;
-  }
-
- private:
-  int64_t bytes_ = 0;
 };
 
 }  // namespace sailfin::impl::cpu

@@ -18,9 +18,9 @@ namespace sailfin::impl::cpu::HWY_NAMESPACE {
 template <class W>
 inline constexpr DType wide_type = std::is_same_v<W, float> ? DType::f32 : DType::f64;
 
-/// Kernel<W> is planned from a Convolution and the threads, and is its own Executable.
-template <template <class> class Kernel>
-Offer offer_in_wide_type(const Problem& problem) {
+/// Kernel<W> is planned from a Convolution, the threads and any more, and is its own Executable.
+template <template <class> class Kernel, class... More>
+Offer offer_in_wide_type(const Problem& problem, const More&... more) {
   const auto& conv = problem.as<Convolution>();
   const auto offer = [&](const auto& kernel) {
     return propose({.variant = std::string{kernel.variant()},
@@ -28,9 +28,10 @@ Offer offer_in_wide_type(const Problem& problem) {
                     .guarantees = widened_guarantees(conv.type()),
                     .build = [kernel](auto) -> Executable { return kernel; }});
   };
-  if (conv.type() != DType::f64) return offer(Kernel<float>{conv, *problem.device.threads});
+  if (conv.type() != DType::f64)
+    return offer(Kernel<float>{conv, *problem.device.threads, more...});
 #if HWY_HAVE_FLOAT64
-  return offer(Kernel<double>{conv, *problem.device.threads});
+  return offer(Kernel<double>{conv, *problem.device.threads, more...});
 #else
   return refuse("this CPU has no f64 vectors");
 #endif

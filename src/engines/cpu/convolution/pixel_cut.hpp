@@ -28,10 +28,4 @@ struct PixelCut {
       false;  ///< A worker holds those of a whole range, from one task to the next.
 };
 
-/// The largest part, if `total` is cut into as few and as even multiples as `most` allows.
-inline int64_t even_part(int64_t total, int64_t most, int64_t multiple) {
-  return round_up(
-      ceil_div(total, ceil_div(total, std::max(most / multiple, int64_t{1}) * multiple)), multiple);
-}
-
 }  // namespace sailfin::impl::cpu

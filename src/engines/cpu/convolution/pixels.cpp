@@ -3,6 +3,7 @@
 #include <memory>
 #include <vector>
 
+#include "engines/cpu/convolution/epilogue.hpp"
 #include "engines/cpu/convolution/families.hpp"
 #include "engines/cpu/convolution/pixel_cut.hpp"
 
@@ -28,7 +29,7 @@ std::optional<WeightPanels> panels_of(const Convolution& conv, const Layer& laye
 template <class W>
 class PixelKernel {
  public:
-  PixelKernel(const Convolution& conv, const Threads& threads)
+  PixelKernel(const Convolution& conv, const Threads& threads, const Chain* after)
       : conv_{conv},
         threads_{threads},
         layer_{conv, lanes<W>},
@@ -40,7 +41,7 @@ class PixelKernel {
                                         task_columns_)) {
     const bool whole_vectors = (layer_.columns | layer_.result.channels) % lanes<W> == 0;
     writes_directly_ = layer_.result.is_buffer_of(wide_type<W>) && whole_vectors &&
-                       layer_.path != Path::few_columns;
+                       layer_.path != Path::few_columns && after == nullptr;
     reads_directly_ = layer_.source.is_buffer_of(wide_type<W>) && layer_.path != Path::stem &&
                       (whole_vectors || !is_depthwise_) && !crowds_cache_sets();
     source_pitch_ = layer_.path == Path::stem
@@ -62,6 +63,7 @@ class PixelKernel {
     source_ = scratch_.add<W>(
         reads_directly_ ? 0 : room_for<W>(layer_.most_source_pixels(box), source_pitch_));
     result_ = scratch_.add<W>(writes_directly_ ? 0 : room_for<W>(box.pixels(), result_pitch_));
+    if (after != nullptr) epilogue_.emplace(*after, scratch_, task_columns_);
   }
 
   [[nodiscard]] std::string_view variant() const { return layer_.path_name(); }
@@ -163,6 +165,9 @@ class PixelKernel {
                             result.put_all(offset, step, k_.result_(scratch_) + at,
                                            k_.result_pitch_, count, k_.conv_.accumulates());
                           });
+      } else if (const auto& epilogue = k_.epilogue_) {
+        epilogue->run(ports_.subspan(k_.conv_.ports().size()), scratch_, box_, channels,
+                      {k_.result_(scratch_), k_.result_pitch_});
       } else if (!k_.writes_directly_) {
         write_box(k_.result_(scratch_), k_.result_pitch_, result, layer_.result, box_, channels);
       }
@@ -288,11 +293,20 @@ class PixelKernel {
   Addresses<W> addresses_;
   ScratchLayout::Part<const std::byte*> lookahead_;
   ScratchLayout::Part<W> bias_, weights_, source_, result_;
+  std::optional<Epilogue> epilogue_;
 };
 
 }  // namespace
 
-Offer offer_pixels(const Problem& problem) { return offer_in_wide_type<PixelKernel>(problem); }
+Offer offer_pixels(const Problem& problem) {
+  if (const Chain* after = problem.after) {
+    const auto& conv = problem.as<Convolution>();
+    const Path path = Layer{conv, conv.type() == DType::f64 ? lanes<double> : lanes<float>}.path;
+    if (conv.accumulates() || after->reduced() != nullptr || path == Path::few_columns)
+      return refuse("it cannot run this chain");
+  }
+  return offer_in_wide_type<PixelKernel>(problem, problem.after);
+}
 
 }  // namespace sailfin::impl::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -1,9 +1,10 @@
 // Launches for kernels/convolution/depthwise.cu.
 #include <algorithm>
+#include <cstddef>
 #include <limits>
 
+#include "engines/gpu/convolution/epilogue.hpp"
 #include "engines/gpu/convolution/families.hpp"
-#include "engines/gpu/convolution/remap.hpp"
 
 namespace sailfin::impl::gpu {
 namespace {
@@ -63,7 +64,6 @@ struct Walk {
   }
 
   [[nodiscard]] sf::DepthwiseImage image_of(const Operand& tensor) const {
-    const auto narrowed = [](int64_t value) { return static_cast<int>(value); };
     return {tensor.strides[0],
             narrowed(tensor.strides[1]),
             narrowed(tensor.strides[down_axis]),
@@ -184,7 +184,12 @@ Refusal add_depthwise(Steps& steps, ConvTask task, std::string_view /*variant*/)
   }
 
   const Walk walk{task, shape};
-  const sf::DepthwiseArguments a = arguments_for(steps.gpu, task, shape, walk);
+  sf::DepthwiseArguments a = arguments_for(steps.gpu, task, shape, walk);
+  // Larger windows leave no registers for a chain.
+  const auto epilogue = shape.is_planar() || task.taps() > 25
+                            ? std::nullopt
+                            : Epilogue::of(steps, task.result(), shape.lanes);
+  if (epilogue) a.epilogue = epilogue->arguments();
   const Operand weights = task.unflipped_weights();
   const int64_t teams = a.workers.value >> a.team_bits;
   const Partials partials{
@@ -198,12 +203,14 @@ Refusal add_depthwise(Steps& steps, ConvTask task, std::string_view /*variant*/)
                                                  : "fprop",
                  kernel_type(task.type()), shape.lanes, walk.down.window, walk.across.window,
                  walk.down.stride, walk.across.stride, shape.columns, shape.ahead, shape.run,
-                 shape.is_planar() ? a.pad_left : 0, is_wgrad ? "" : ", sf::NoChain"),
+                 shape.is_planar() ? a.pad_left : 0,
+                 is_wgrad ? "" : ", " + (epilogue ? epilogue->type() : "sf::NoChain")),
             launch_shape(ceil_div(a.workers.value * a.packs.value, sf::depthwise_threads),
                          sf::depthwise_threads),
             a,
             {task.wide.address, is_wgrad ? partials.address : weights.address, task.narrow.address,
              task.bias ? task.bias->address : Address{}});
+  if (epilogue) epilogue->bind(steps, offsetof(sf::DepthwiseArguments, epilogue));
   if (is_wgrad) {
     add_scatter(steps, Remap{weights}.then_axis(0, task.groups).then_plane(), partials,
                 task.accumulate);

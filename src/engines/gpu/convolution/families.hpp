@@ -19,6 +19,8 @@ Refusal add_mma(Steps& steps, ConvTask task, std::string_view variant);
 Refusal add_tiled(Steps& steps, ConvTask task, std::string_view variant);
 Refusal add_general(Steps& steps, ConvTask task, std::string_view variant);
 
+void add_bias_gradient(Steps& steps, const ConvTask& task, const Operand& gradient);
+
 /// Runs the family, and for wgrad any bias gradient.
 Offer offer_convolution(const Problem& problem, ConvFamily family);
 

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <numeric>
 
+#include "engines/gpu/convolution/epilogue.hpp"
 #include "engines/gpu/convolution/hopper.hpp"
 
 namespace sailfin::impl::gpu {
@@ -191,6 +192,13 @@ class Planner {
                           .shares = c.shares,
                           .planes = product_.problem.axes[2].phases.value == 1});
     sf::PixelArguments a{};
+    const auto epilogue = product_.result_has_granules()
+                              ? Epilogue::of(steps_, product_.written, granule_of(task_.type()))
+                              : std::nullopt;
+    if (epilogue) {
+      a.epilogue = epilogue->arguments();
+      product_.number_pixels();
+    }
     a.problem = product_.problem;
     a.chunks = divider(chunks());
     a.plane_step = product_.written.strides[1];
@@ -201,16 +209,18 @@ class Planner {
     a.weight_slots = narrowed(c.weight_slots);
     a.staging_slots = narrowed(c.staging_slots);
     a.shifts = c.shifts;
-    a.drain = drain_for(c, stream);
+    a.drain = epilogue ? sf::Drain::lines : drain_for(c, stream);
 
     steps_.recipe.variant = c.tile.name();
-    Launch& launch = steps_.add(
-        "hopper/pixels.cu",
-        text("sf::hopper_pixels<sf::PixelProduct<{}, {}, {}, {}, {}, {}, {}, {}, sf::NoChain>>",
-             kernel_type(task_.type()), c.tile.warpgroups, c.tile.slabs, c.tile.columns, quarters(),
-             across_, task_.diagonal && c.tile.columns == sf::line_halves, task_.planar),
-        launch_shape(c.blocks, c.tile.threads(), c.shared_bytes), a,
-        {product_.written.address, product_.bias()});
+    Launch& launch =
+        steps_.add("hopper/pixels.cu",
+                   text("sf::hopper_pixels<sf::PixelProduct<{}, {}, {}, {}, {}, {}, {}, {}, {}>>",
+                        kernel_type(task_.type()), c.tile.warpgroups, c.tile.slabs, c.tile.columns,
+                        quarters(), across_, task_.diagonal && c.tile.columns == sf::line_halves,
+                        task_.planar, epilogue ? epilogue->type() : "sf::NoChain"),
+                   launch_shape(c.blocks, c.tile.threads(), c.shared_bytes), a,
+                   {product_.written.address, product_.bias()});
+    if (epilogue) epilogue->bind(steps_, offsetof(sf::PixelArguments, epilogue));
     const Operand& source = product_.source;
     launch.maps = {
         {task_.planar ? planar_map(source)

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "engines/gpu/convolution/epilogue.hpp"
+
 namespace sailfin::impl::gpu {
 namespace {
 
@@ -139,8 +141,16 @@ void PixelProduct::open_result(Steps& steps, const Stream& walked, const Writing
   p.columns = narrowed(result.extents[1]);
 }
 
+void PixelProduct::number_pixels() {
+  int64_t step = 1;
+  for (std::size_t i = stream.axes.size(); i-- > 0; step *= result.extents.at(2 + i))
+    problem.axes[i].step = narrowed(step);
+  problem.image_step = narrowed(step);
+}
+
 void PixelProduct::close_result(Steps& steps) const {
   if (problem.partial) {
+    if (add_chain_on_partials(steps, result, written, problem.shares.value, task.bias)) return;
     add_scatter(steps, Remap::interleaved(result, pitch),
                 {written.address, written.type, problem.shares.value}, task.accumulate, task.bias);
   } else if (written.address != result.address) {

@@ -48,6 +48,8 @@ class PixelProduct {
 
   /// Completes `problem` for the result itself, or for a stand-in in the workspace.
   void open_result(Steps& steps, const Stream& walked, const Writing& writing);
+  /// Makes places in the open result count pixels, as an epilogue does.
+  void number_pixels();
   /// After the kernel: copies or adds up any stand-in.
   void close_result(Steps& steps) const;
   [[nodiscard]] Address bias() const {

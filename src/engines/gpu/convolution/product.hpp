@@ -13,7 +13,6 @@ inline constexpr int64_t most_partial_bytes = 48 << 20;
 inline constexpr double memory_bytes_per_cycle = 1650;
 
 inline int64_t granule_of(DType type) { return sf::granule_bytes / size_of(type); }
-inline int narrowed(int64_t value) { return static_cast<int>(value); }
 
 /// Gives the task the fastest units that can run it on this device.
 Refusal take_best_units(const GpuInfo& gpu, ConvTask& task);

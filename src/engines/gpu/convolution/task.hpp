@@ -5,6 +5,7 @@
 #include <array>
 #include <optional>
 
+#include "engines/gpu/chain/program.hpp"
 #include "engines/gpu/kernels/convolution/arguments.hpp"
 #include "engines/gpu/recipe.hpp"
 #include "ops/convolution.hpp"
@@ -39,6 +40,8 @@ struct Operand {
 
   /// With the spatial axes reversed.
   [[nodiscard]] Operand reversed() const;
+
+  bool operator==(const Operand&) const = default;
 };
 
 /// What multiplies in a matrix product. Tensor cores take f32 as TF32.
@@ -101,7 +104,17 @@ class Steps {
   Recipe recipe;
   std::vector<std::string> variants;
   bool rounds_to_tf32 = false;
+
+  /// A chain that the result must go through, in place of being stored.
+  struct After {
+    BoundChain chain;
+    Operand result;
+  };
+  std::optional<After> after;
+  bool has_run_chain = false;
 };
+
+inline int narrowed(int64_t value) { return static_cast<int>(value); }
 
 inline DType sum_type(DType type) { return widened_guarantees(type).accumulator; }
 

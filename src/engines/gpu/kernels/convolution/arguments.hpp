@@ -1,7 +1,7 @@
 // What the host passes to the portable convolution kernels. Tensors have the axes N, C, D, H, W.
 #pragma once
 
-#include "scalars.hpp"
+#include "chain/arguments.hpp"
 
 namespace sf {
 
@@ -135,6 +135,7 @@ struct DepthwiseArguments {
   i32 strips;       ///< Over the whole batch.
   Divider workers;  ///< Threads for each pack.
   i32 team_bits;    ///< In wgrad, neighbouring workers add their sums together.
+  EpilogueArguments epilogue;
 };
 
 }  // namespace sf

@@ -3,8 +3,8 @@
 //
 // Step i covers the wide rows from i * row stride, counted from the top of the padding, and meets
 // the narrow rows i, i - 1 and so on.
+#include "chain/program.cuh"
 #include "convolution/arguments.hpp"
-#include "pack.cuh"
 #include "team.cuh"
 
 namespace sf {
@@ -87,6 +87,7 @@ class Band {
 
   SF_DEVICE Band(void* data, const DepthwiseImage& image, int number, int channel, int left)
       : image_{image},
+        number_{number},
         left_{left - skipped},
         origin_{static_cast<T*>(data) + number * image.image_step + channel * image.channel_step +
                 i64{left_} * image.column_step} {}
@@ -103,15 +104,31 @@ class Band {
     return packs;
   }
 
-  template <class After>
-  SF_DEVICE void store(int row, bool wanted, const Array<typename S::Sums, Count>& sums) const {
+  /// Through a chain, which is not for planes.
+  template <class Output>
+  SF_DEVICE void store(int row, bool wanted, const Array<typename S::Sums, Count>& sums,
+                       const Output& output) const {
+    const int first = (number_ * image_.rows + row) * image_.columns + left_;
+    Array<typename Output::Loads, Count> loads{};
+    SF_UNROLL
+    for (int i = 0; i < Count; ++i) {
+      if (wanted & has(i)) output.load(loads[i], first + i);
+    }
+    SF_UNROLL
+    for (int i = 0; i < Count; ++i) {
+      if (wanted & has(i)) output.finish(loads[i], first + i, sums[i]);
+    }
+  }
+
+  SF_DEVICE void store(int row, bool wanted, const Array<typename S::Sums, Count>& sums,
+                       NoChain) const {
     T* const start = origin_ + row * image_.row_step;
     SF_UNROLL
     for (int i = 0; i < accesses; ++i) {
       Array<Wide<T>, width> values;
       SF_UNROLL
       for (int j = 0; j < width; ++j) values[j] = sums[i * S::run + j / S::lanes][j % S::lanes];
-      const auto pack = After::apply(narrow<T, width>(values));
+      const auto pack = narrow<T, width>(values);
       T* const to = start + offset_of(i);
       if (wanted & has(i)) store_pack(to, pack);
     }
@@ -135,6 +152,7 @@ class Band {
   }
 
   const DepthwiseImage& image_;
+  int number_;
   int left_;
   T* origin_;
 };
@@ -208,6 +226,7 @@ void depthwise_fprop(const DepthwiseArguments a) {
   if (!worker.exists) return;
   const auto weights = load_weights<S>(a, channel);
   const auto bias = load_bias<S>(a, channel);
+  const auto output = output_for<After, S::lanes>(a.epilogue, channel);
 
   worker.for_each_strip(a, [&](const Strip& strip) {
     const int left = strip.column * S::columns;
@@ -239,8 +258,7 @@ void depthwise_fprop(const DepthwiseArguments a) {
         }
       }
       const int finished = step - (S::open_rows - 1);
-      y.template store<After>(finished, finished >= strip.first_row && step < end,
-                              sums[S::open_rows - 1]);
+      y.store(finished, finished >= strip.first_row && step < end, sums[S::open_rows - 1], output);
     });
   });
 }
@@ -258,6 +276,7 @@ void depthwise_dgrad(const DepthwiseArguments a) {
   if (!worker.exists) return;
   const auto weights = load_weights<S>(a, channel);
   const auto bias = load_bias<S>(a, channel);
+  const auto output = output_for<After, S::lanes>(a.epilogue, channel);
 
   worker.for_each_strip(a, [&](const Strip& strip) {
     const Band<S, written> dx{a.wide, a.wide_image, strip.image, channel,
@@ -290,7 +309,7 @@ void depthwise_dgrad(const DepthwiseArguments a) {
             }
           }
         }
-        dx.template store<After>(wide_row, wanted, sums);
+        dx.store(wide_row, wanted, sums, output);
       }
     };
     for_each_step<S::ahead>(strip.first_row - (S::open_rows - 1), strip.first_row + a.strip_rows,

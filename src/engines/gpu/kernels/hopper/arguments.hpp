@@ -1,6 +1,7 @@
 // What the host passes to the Hopper convolution kernels. Spatial axes are in the order D, H, W.
 #pragma once
 
+#include "chain/arguments.hpp"
 #include "convolution/product.hpp"
 
 namespace sf {
@@ -42,6 +43,7 @@ struct PixelArguments {
   i32 staging_slots;  ///< For each warpgroup.
   Drain drain;
   bool shifts;  ///< One load serves all taps along a row.
+  EpilogueArguments epilogue;
 };
 
 struct WeightArguments {

@@ -2,8 +2,9 @@
 //
 // Blocks stay resident. In the last warpgroup, one warp asks the copy engine for pixels and
 // weights, and the others carry finished results from shared to global memory, so that the
-// remaining warpgroups do little but multiply.
-#include "hopper/staged_result.cuh"
+// remaining warpgroups do little but multiply. A chain is too much work for so few warps, so
+// those that multiply run it.
+#include "hopper/chained_result.cuh"
 #include "hopper/wgmma.cuh"
 
 namespace sf {
@@ -53,6 +54,7 @@ class PixelProduct {
   /// The copy engine is slow to fill lines with zeros, so few channels get short ones.
   static constexpr int source_line = Depth <= 2 && !Across && !Planar ? line_bytes / 2 : line_bytes;
   static constexpr u32 weight_bytes = Across ? column_blocks * slab_bytes : Columns * source_line;
+  static constexpr bool is_chained = !same_type<After, NoChain>;
   using Sums = Array<Array<float, Columns / 2>, Slabs>;
   using Budget = Registers<Warpgroups, Slabs * Columns / 2>;
 
@@ -82,7 +84,7 @@ class PixelProduct {
       Budget::give();
       const int role = warp - 4 * Warpgroups;
       if (role == 3 && lane_ == 0) load();
-      if (!p_.partial && role < Warpgroups) drain(role);
+      if (!is_chained && !p_.partial && role < Warpgroups) drain(role);
     }
   }
 
@@ -207,6 +209,12 @@ class PixelProduct {
     Ring weights = weight_ring(false);
     Ring staging = staging_ring(warpgroup, true);
     for_each_phase([&](const Item& item, const Pass& phase) {
+      const int first_row = warpgroup * Slabs * slab_lines + warp * 16;
+      const auto chained = [&]<class Chain>(Chain) {
+        return ChainedResult<T, Slabs, Columns, Chain>{a_, item, phase, item.first_row + first_row,
+                                                       lane_};
+      };
+      if constexpr (is_chained) chained(After{}).announce();
       Sums sums{};
       pin(sums);
       // Slots are handed back one step late, when their multiplications have finished.
@@ -236,11 +244,12 @@ class PixelProduct {
       await_multiplies<0>();
       pin(sums);
       release();
-      if (p_.partial) {
-        store_partials(sums, item, phase, warpgroup * Slabs * slab_lines + warp * 16);
+      if (!is_chained && p_.partial) return store_partials(sums, item, phase, first_row);
+      if (p_.bias != nullptr) add_bias(sums, item);
+      if constexpr (is_chained) {
+        chained(After{}).store(sums, staging.data() + warp * 16 * line_bytes);
       } else {
-        if (p_.bias != nullptr) add_bias(sums, item);
-        Staged::template stage<After>(sums, staging, warp, lane_);
+        Staged::stage(sums, staging, warp, lane_);
       }
     });
   }

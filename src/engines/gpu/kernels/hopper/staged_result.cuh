@@ -8,28 +8,37 @@ namespace sf {
 /// A piece is one slab of rows by one line of columns. Scarce is whether registers are.
 template <class T, int Slabs, int Columns, bool Scarce>
 class StagedResult {
+ public:
   static constexpr int line_elements = line_bytes / sizeof(T);
   static constexpr int pieces = (Columns + line_elements - 1) / line_elements;
   static constexpr int line_granules = least(Columns, line_elements) / granule<T>;
 
- public:
-  /// Every warp of a warpgroup calls it, to round its sums into the ring.
-  template <class After>
-  static SF_DEVICE void stage(const Array<Array<float, Columns / 2>, Slabs>& sums, Ring& ring,
-                              int warp, int lane) {
+  /// Rounds a warp's 16 rows of one piece into as many lines.
+  static SF_DEVICE void stage_piece(const Array<float, Columns / 2>& sums, int piece, u32 lines,
+                                    int lane) {
     constexpr int sixteens = line_elements / 16;
     SF_UNROLL
-    for (int piece = 0; piece < Slabs * pieces; ++piece, ring.advance()) {
-      const int first = piece % pieces * sixteens;
-      ring.await_emptied();
+    for (int i = 0; i < sixteens; ++i) {
+      if (piece * sixteens + i >= Columns / 16) break;
+      Array<float, 8> values;
       SF_UNROLL
-      for (int i = first; i < least(first + sixteens, Columns / 16); ++i) {
-        Array<float, 8> values;
-        SF_UNROLL
-        for (int j = 0; j < 8; ++j) values[j] = sums[piece / pieces][8 * i + j];
-        stage_square(After::apply(narrow<T, 8>(values)), ring.data() + warp * 16 * line_bytes,
-                     i - first, lane);
-      }
+      for (int j = 0; j < 8; ++j) values[j] = sums[8 * (piece * sixteens + i) + j];
+      stage_square(narrow<T, 8>(values), lines, i, lane);
+    }
+  }
+
+  static SF_DEVICE uint4 read(u32 lines, int row, int granule_number) {
+    const char* const start = shared_memory() + (lines - shared_address(shared_memory()));
+    return *reinterpret_cast<const uint4*>(start + swizzled(row, granule_number));
+  }
+
+  /// Every warp of a warpgroup calls it, to round its sums into the ring.
+  static SF_DEVICE void stage(const Array<Array<float, Columns / 2>, Slabs>& sums, Ring& ring,
+                              int warp, int lane) {
+    SF_UNROLL
+    for (int piece = 0; piece < Slabs * pieces; ++piece, ring.advance()) {
+      ring.await_emptied();
+      stage_piece(sums[piece / pieces], piece % pieces, ring.data() + warp * 16 * line_bytes, lane);
       fence_for_bulk_stores();
       __syncwarp();
       arrive(ring.filled(), lane == 0);
@@ -85,8 +94,7 @@ class StagedResult {
   }
 
   SF_DEVICE uint4 read(int row, int granule_number) const {
-    const char* const lines = shared_memory() + (ring_.data() - shared_address(shared_memory()));
-    return *reinterpret_cast<const uint4*>(lines + swizzled(row, granule_number));
+    return read(ring_.data(), row, granule_number);
   }
 
   SF_DEVICE void drain_boxes(const Item& item, int first_row) {

@@ -1,14 +1,12 @@
-// Launches for general.cu, and what every family shares.
+// Launches for kernels/convolution/general.cu.
 #include <algorithm>
 
-#include "engines/gpu/convolution/families.hpp"
-#include "engines/gpu/convolution/remap.hpp"
+#include "engines/gpu/convolution/product.hpp"
 
 namespace sailfin::impl::gpu {
 namespace {
 
 constexpr std::string_view general_file = "convolution/general.cu";
-constexpr int64_t most_partial_bytes = 32 << 20;
 
 std::string_view direction_of(const ConvTask& task) {
   constexpr auto names = std::to_array<std::string_view>(
@@ -56,49 +54,6 @@ void add_weight_sums(Steps& steps, const ConvTask& task, const Partials& partial
               task.accumulate);
 }
 
-void add_bias_gradient(Steps& steps, const ConvTask& task, const Operand& gradient) {
-  sf::ConvArguments a = arguments_for(task);
-  const int64_t multiples = task.narrow.channel_lanes() | a.filters;
-  const bool interleaved = task.narrow.strides[1] == 1;
-  const int64_t lanes = interleaved ? multiples & -multiples : 1;
-  const int64_t across = interleaved ? 8 : 1;
-  const int64_t columns = ceil_div(a.filters, lanes * across);
-  const Partials partials =
-      share_pixels(steps, a, resident_threads(steps.gpu) / sf::conv_threads / columns,
-                   sf::conv_threads / across * 4, a.filters, task.type());
-  steps.add(general_file,
-            text("sf::bias_gradient<{}, {}, {}, {}>", kernel_type(task.type()), lanes, across,
-                 index_type(task.small)),
-            launch_shape(columns * a.shares, sf::conv_threads,
-                         sf::conv_threads * lanes * size_of(partials.type)),
-            a, {{}, {}, task.narrow.address, partials.address});
-  add_scatter(steps, Remap{gradient}.then_axis(1, a.filters), partials, task.accumulate);
-}
-
-/// Also reports the variants that the family chose among.
-Offer offer_variant(const Problem& problem, ConvFamily family, std::string_view variant,
-                    std::vector<std::string>& variants) {
-  ConvTask task{problem.as<Convolution>()};
-  task.allows_tf32 = problem.allowed.tf32;
-  std::optional<Operand> bias_gradient;
-  if (task.is(ConvDirection::wgrad)) std::swap(bias_gradient, task.bias);
-
-  Steps steps{problem.device.gpu->info()};
-  if (const Refusal refusal = family(steps, task, variant); !refusal.empty())
-    return refuse(refusal);
-  if (bias_gradient) add_bias_gradient(steps, task, *bias_gradient);
-  int64_t most_workspace = 64'000'000;
-  for (const Operand& tensor : {task.wide, task.weights, task.narrow})
-    most_workspace += tensor.elements() * size_of(tensor.type);
-  if (steps.recipe.workspace_bytes > most_workspace && family != add_general) {
-    return refuse("its workspace would be more than the three tensors and 64 MB");
-  }
-  Guarantees guarantees = widened_guarantees(task.type());
-  guarantees.tf32 = steps.rounds_to_tf32;
-  variants = std::move(steps.variants);
-  return offer_recipe(std::move(steps.recipe), problem, guarantees);
-}
-
 }  // namespace
 
 Refusal add_general(Steps& steps, ConvTask task, std::string_view /*variant*/) {
@@ -129,19 +84,23 @@ Refusal add_general(Steps& steps, ConvTask task, std::string_view /*variant*/) {
   return {};
 }
 
-Offer offer_convolution(const Problem& problem, ConvFamily family) {
-  const std::string_view wanted = problem.allowed.kernel_prefix;
-  const std::size_t bracket = wanted.find('<');
-  std::vector<std::string> variants;
-  Offer offer = offer_variant(problem, family,
-                              bracket == wanted.npos ? "" : wanted.substr(bracket + 1), variants);
-  if (!problem.allowed.every_variant || offer.candidates.empty()) return offer;
-  for (const std::string& variant : std::vector{variants}) {
-    if (variant == offer.candidates.front().variant) continue;
-    std::ranges::move(offer_variant(problem, family, variant + ">", variants).candidates,
-                      std::back_inserter(offer.candidates));
-  }
-  return offer;
+void add_bias_gradient(Steps& steps, const ConvTask& task, const Operand& gradient) {
+  sf::ConvArguments a = arguments_for(task);
+  const int64_t multiples = task.narrow.channel_lanes() | a.filters;
+  const bool interleaved = task.narrow.strides[1] == 1;
+  const int64_t lanes = interleaved ? multiples & -multiples : 1;
+  const int64_t across = interleaved ? 8 : 1;
+  const int64_t columns = ceil_div(a.filters, lanes * across);
+  const Partials partials =
+      share_pixels(steps, a, resident_threads(steps.gpu) / sf::conv_threads / columns,
+                   sf::conv_threads / across * 4, a.filters, task.type());
+  steps.add(general_file,
+            text("sf::bias_gradient<{}, {}, {}, {}>", kernel_type(task.type()), lanes, across,
+                 index_type(task.small)),
+            launch_shape(columns * a.shares, sf::conv_threads,
+                         sf::conv_threads * lanes * size_of(partials.type)),
+            a, {{}, {}, task.narrow.address, partials.address});
+  add_scatter(steps, Remap{gradient}.then_axis(1, a.filters), partials, task.accumulate);
 }
 
 }  // namespace sailfin::impl::gpu

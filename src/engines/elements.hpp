@@ -10,7 +10,7 @@
 #include "core/half.hpp"
 #include "core/tensor.hpp"
 
-namespace sailfin::impl::reference {
+namespace sailfin::impl {
 
 /// Calls `visit` with a pointer of the right element type.
 template <class Visit>
@@ -97,4 +97,4 @@ void for_each_index(const Dims& extents, Visit visit) {
   }
 }
 
-}  // namespace sailfin::impl::reference
+}  // namespace sailfin::impl

@@ -1,0 +1,279 @@
+"""Graphs of many operations. Tensors' axes are N, C, then spatial, whatever their strides."""
+
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple, Self, Unpack
+
+from sailfin import _core, _pooling
+from sailfin._arrays import Place, layout_of
+from sailfin._errors import Error, Status
+from sailfin._graph import Dims, Engine, Layout
+from sailfin._library import handle
+from sailfin._plan import Plan
+from sailfin._pooling import IndexKind, Mode, PerAxis, Pooling, describe_pooling, per_axis
+
+Tensor = _core.Tensor
+Function = Literal[
+    "relu", "clip", "leaky_relu", "sigmoid", "tanh", "silu", "gelu", "gelu_tanh", "hard_swish"
+]
+
+
+class Activation(NamedTuple):
+    """Clip takes low and high, and leaky ReLU its slope."""
+
+    function: Function
+    low: float | None = None
+    high: float | None = None
+    slope: float | None = None
+
+
+class NormParameters(NamedTuple):
+    """Batch norm's tensors of shape (C,).
+
+    Training's forward takes the running mean and variance, or neither. Everything else takes the
+    mean, and either the variance or the inverse_std; training's backward takes the saved ones.
+    """
+
+    scale: Tensor | None = None
+    bias: Tensor | None = None
+    mean: Tensor | None = None
+    variance: Tensor | None = None
+    inverse_std: Tensor | None = None
+
+
+class NormResults(NamedTuple):
+    """Only training has more than y, and only with running statistics the last two."""
+
+    y: Tensor
+    saved_mean: Tensor | None
+    saved_inverse_std: Tensor | None
+    next_mean: Tensor | None
+    next_variance: Tensor | None
+
+
+class Geometry(NamedTuple):
+    """A convolution's."""
+
+    stride: Dims
+    pad: Dims
+    pad_after: Dims
+    dilation: Dims
+    groups: int
+    # Set for a transposed layer only.
+    output_padding: Dims = ()
+
+
+class Graph:
+    """Each method that adds an operation checks it, and returns its results with their shapes.
+
+    Results that are not marked as outputs are virtual, and fusion may never store them.
+    """
+
+    def __init__(self) -> None:
+        self._graph = _core.Graph()
+
+    def input(
+        self,
+        name: str,
+        like: Any = None,
+        *,
+        dtype: str = "f32",
+        shape: Sequence[int] = (),
+        strides: Sequence[int] = (),
+    ) -> Tensor:
+        """Laid out like an array, or as given. Strides count elements; none means row-major."""
+        given = Layout(dtype, tuple(shape), tuple(strides))
+        return self._graph.input(name, given if like is None else layout_of(name, like))
+
+    def output(self, result: Tensor) -> Tensor:
+        return self._graph.output(result)
+
+    def inputs(self) -> list[Tensor]:
+        return self._graph.inputs()
+
+    def outputs(self) -> list[Tensor]:
+        """In the order in which their operations were added."""
+        return self._graph.outputs()
+
+    def build(
+        self,
+        device: str = "cpu",
+        *,
+        engine: Engine = "automatic",
+        fuse: bool = True,
+        allow_tf32: bool = False,
+    ) -> Plan:
+        """For "cpu", "cuda" or "cuda:N"."""
+        kind, colon, ordinal = device.partition(":")
+        if colon and not ordinal.isdecimal():
+            raise Error(Status.BAD_ARGUMENT, f"device is {device!r}; expected cpu, cuda or cuda:N")
+        place = Place(kind, int(ordinal or 0))
+        return Plan(
+            place, self._graph, self._graph.build(handle(*place), engine, False, allow_tf32, fuse)
+        )
+
+    def graphviz(self) -> str:
+        return self._graph.graphviz()
+
+    def to_json(self) -> str:
+        return self._graph.json()
+
+    @classmethod
+    def from_json(cls, json: str | bytes) -> Self:
+        graph = cls()
+        graph._graph = _core.Graph.from_json(json.encode() if isinstance(json, str) else json)
+        return graph
+
+    def add(self, x: Tensor, other: Tensor) -> Tensor:
+        return _core.add(self._graph, x, other)
+
+    def multiply(self, x: Tensor, other: Tensor) -> Tensor:
+        return _core.multiply(self._graph, x, other)
+
+    def cast(self, x: Tensor, dtype: str | None = None, strides: Sequence[int] = ()) -> Tensor:
+        """To another type, other strides, or both."""
+        y = _packed(x)
+        return _core.cast(
+            self._graph, x, Layout(dtype or y.type, y.shape, tuple(strides) or y.strides)
+        )
+
+    def sum_to(self, x: Tensor, shape: Sequence[int], dtype: str | None = None) -> Tensor:
+        """The gradient of a broadcast from that shape."""
+        return _core.sum_to(self._graph, x, Layout(dtype or x.dtype, tuple(shape)))
+
+    def activate(self, x: Tensor, activation: Activation | Function) -> Tensor:
+        return _core.activate(self._graph, x, _activation(activation))
+
+    def activate_backward(
+        self, dy: Tensor, at: Tensor, activation: Activation | Function
+    ) -> Tensor:
+        """`at` is y for sigmoid and tanh, x or y for ReLU and clip, and otherwise x."""
+        return _core.activate_backward(self._graph, dy, at, _activation(activation))
+
+    def concatenate(self, parts: Sequence[Tensor], axis: int = 1) -> Tensor:
+        return _core.concatenate(self._graph, parts, axis)
+
+    def slice(self, x: Tensor, start: int, count: int, axis: int = 1) -> Tensor:
+        return _core.slice(self._graph, x, axis, start, count)
+
+    def batch_norm(
+        self,
+        x: Tensor,
+        parameters: NormParameters,
+        *,
+        training: bool = False,
+        epsilon: float = 1e-5,
+        momentum: float = 0.1,
+    ) -> NormResults:
+        return NormResults(
+            *_core.batch_norm(self._graph, x, parameters, training, epsilon, momentum)
+        )
+
+    def batch_norm_backward(
+        self,
+        dy: Tensor,
+        x: Tensor,
+        parameters: NormParameters,
+        *,
+        training: bool = False,
+        epsilon: float = 1e-5,
+    ) -> list[Tensor]:
+        """Returns dx, dscale and dbias."""
+        return _core.batch_norm_backward(self._graph, dy, x, parameters, training, epsilon)
+
+    def conv(self, x: Tensor, w: Tensor, bias: Tensor | None = None, **geometry: Any) -> Tensor:
+        """It and its gradients take stride, pad, pad_after, dilation and groups."""
+        return _core.convolve(self._graph, "fprop", _geometry(w, **geometry), None, x, w, bias)[0]
+
+    def conv_transpose(
+        self,
+        x: Tensor,
+        w: Tensor,
+        bias: Tensor | None = None,
+        *,
+        output_padding: PerAxis = 0,
+        **geometry: Any,
+    ) -> Tensor:
+        extra = per_axis("output_padding", output_padding, len(w.shape) - 2)
+        settings = _geometry(w, **geometry)._replace(output_padding=extra)
+        return _core.convolve(self._graph, "dgrad", settings, None, x, w, bias)[0]
+
+    def conv_dgrad(self, dy: Tensor, w: Tensor, *, like: Tensor, **geometry: Any) -> Tensor:
+        """`like` is x, which is not read."""
+        return _core.convolve(self._graph, "dgrad", _geometry(w, **geometry), _packed(like), dy, w)[
+            0
+        ]
+
+    def conv_wgrad(self, dy: Tensor, x: Tensor, *, like: Tensor, **geometry: Any) -> Tensor:
+        """`like` is w, which is not read."""
+        return _core.convolve(self._graph, "wgrad", _geometry(x, **geometry), _packed(like), dy, x)[
+            0
+        ]
+
+    def pool(
+        self,
+        x: Tensor,
+        mode: Mode,
+        window: PerAxis | None = None,
+        *,
+        count_pads: bool = False,
+        p: float | None = None,
+        indices: IndexKind | None = None,
+        **geometry: Unpack[_pooling.Geometry],
+    ) -> Any:
+        """Returns y, or with `indices` the pair of both."""
+        rule = Pooling(mode, count_pads=count_pads, p=p, indices=indices)
+        results = _core.pool(
+            self._graph, describe_pooling(len(x.shape) - 2, rule, window, geometry), x
+        )
+        return tuple(results) if indices else results[0]
+
+    def pool_backward(
+        self,
+        dy: Tensor,
+        x: Tensor,
+        mode: Mode,
+        window: PerAxis | None = None,
+        *,
+        count_pads: bool = False,
+        p: float | None = None,
+        y: Tensor | None = None,
+        indices: Tensor | None = None,
+        index_kind: IndexKind = "compact",
+        **geometry: Unpack[_pooling.Geometry],
+    ) -> Tensor:
+        """Max pooling reads the indices or else x, and Lp pooling reads x and y."""
+        rule = Pooling(mode, count_pads=count_pads, p=p, indices=index_kind if indices else None)
+        pooling = describe_pooling(len(x.shape) - 2, rule, window, geometry)
+        read = None if mode == "average" or indices else x
+        return _core.pool_backward(self._graph, pooling, _packed(x), dy, read, y, indices)[0]
+
+    def dropout(self, x: Tensor, p: float, seed: Tensor, noise_shape: Sequence[int] = ()) -> Tensor:
+        """`seed` is two i64: a seed and an offset. With dy for x, this is the gradient."""
+        return _core.dropout(self._graph, x, seed, p, noise_shape)[0]
+
+
+def _packed(tensor: Tensor) -> Layout:
+    return Layout(*_core.packed(tensor.layout))
+
+
+def _activation(given: Activation | Function) -> Activation:
+    return given if isinstance(given, Activation) else Activation(given)
+
+
+def _geometry(
+    like: Tensor,
+    *,
+    stride: PerAxis = 1,
+    pad: PerAxis = 0,
+    pad_after: PerAxis | None = None,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+) -> Geometry:
+    axes = len(like.shape) - 2
+    return Geometry(
+        per_axis("stride", stride, axes),
+        per_axis("pad", pad, axes),
+        per_axis("pad_after", pad_after, axes),
+        per_axis("dilation", dilation, axes),
+        groups,
+    )

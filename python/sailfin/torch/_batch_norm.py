@@ -1,0 +1,220 @@
+"""Batch norm: ATen's operators beneath autograd, and torch.nn.functional's function."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from numbers import Real
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import Function
+from torch.nn import functional
+
+from sailfin import _core
+from sailfin._builder import NormParameters
+from sailfin._graph import Layout
+from sailfin.torch._dispatch import NOT_PLAIN, Operator, UnservedError, in_pytorch, plans
+from sailfin.torch._internals import direct_apply, is_compiled
+from sailfin.torch._launch import handle_for
+from sailfin.torch._layouts import DTYPES, layout_of, packed, suggests_channels_last
+
+Maybe = Tensor | None
+Planned = Callable[..., Any]
+
+
+class _Problem:
+    """A graph whose inputs are those of some tensors that are not None."""
+
+    def __init__(self, **tensors: Maybe) -> None:
+        self.graph = _core.Graph()
+        given = {name: tensor for name, tensor in tensors.items() if tensor is not None}
+        self._device = given["x"].device
+        if any(tensor.device != self._device for tensor in given.values()):
+            raise UnservedError("its tensors are on different devices")
+        self._inputs = {
+            name: self.graph.input(name, layout_of(each)) for name, each in given.items()
+        }
+
+    def __getitem__(self, name: str) -> Any:
+        return self._inputs.get(name)
+
+    def like_x(self, image: _core.Tensor) -> _core.Tensor:
+        """In the memory format that PyTorch gives its results."""
+        x = Layout(*self["x"].layout)
+        channels_last = len(x.shape) in (4, 5) and suggests_channels_last(x.shape, x.strides)
+        wanted = packed(x, channels_last=channels_last)
+        return (
+            image
+            if wanted.has_order_of(Layout(*image.layout))
+            else _core.cast(self.graph, image, wanted)
+        )
+
+    def launch(
+        self, results: Sequence[_core.Tensor], in_place: Sequence[_core.Tensor] = ()
+    ) -> Planned:
+        """It takes the inputs that were given, and then the tensors for `in_place`."""
+        for result in (*results, *in_place):
+            self.graph.output(result)
+        uids = [tensor.uid for tensor in (*self._inputs.values(), *in_place)]
+        outputs = [(each.uid, each.shape, each.layout[2], DTYPES[each.dtype]) for each in results]
+        return _core.TorchLaunch(
+            self.graph.build(handle_for(self._device)), uids, outputs, self._device
+        )
+
+
+def _given(*tensors: Maybe) -> list[Tensor]:
+    return [each for each in tensors if each is not None]
+
+
+def _plan_forward(
+    x: Tensor, _: bool, weight: Maybe, bias: Maybe, mean: Maybe, variance: Maybe, *settings: Any
+) -> Planned:
+    """Returns y, the saved mean and the saved inverse_std."""
+    training, momentum, eps = settings
+    if x.numel() == 0 or (training and x.numel() == x.shape[1:2].numel()):
+        raise UnservedError("a channel has too few values")
+    p = _Problem(x=x, weight=weight, bias=bias, mean=mean, variance=variance)
+    parameters = NormParameters(p["weight"], p["bias"], p["mean"], p["variance"])
+    y, *statistics = _core.batch_norm(p.graph, p["x"], parameters, training, eps, momentum)
+    if not training:
+        infer = p.launch([p.like_x(y)])
+        return lambda *tensors: (
+            infer(*_given(*tensors)),
+            *_unused_statistics(tensors[0], *tensors[3:], eps=eps),
+        )
+    # On a CPU, PyTorch saves its statistics in the parameters' type.
+    dtype = next((each.dtype for each in _given(weight, bias, mean)), x.dtype)
+    if x.is_cpu and dtype.itemsize == 2:
+        statistics[:2] = [
+            _core.cast(p.graph, each, Layout(p["x"].dtype, each.shape)) for each in statistics[:2]
+        ]
+    train = p.launch([p.like_x(y), *statistics[:2]], statistics[2:] if mean is not None else ())
+    return lambda *tensors: train(*_given(*tensors, *tensors[3:]))
+
+
+def _unused_statistics(
+    x: Tensor, mean: Tensor, variance: Tensor, *, eps: float
+) -> tuple[Tensor, ...]:
+    """What PyTorch saves outside training. On a GPU, its backward may read them."""
+    if x.is_cpu:
+        return mean.new_empty(0), mean.new_empty(0)
+    wide = torch.promote_types(x.dtype, torch.float32)
+    return mean.to(wide, copy=True), (variance.to(wide) + eps).rsqrt()
+
+
+def _plan_backward(dy: Tensor, _: bool, x: Tensor, weight: Maybe, *arguments: Any) -> Planned:
+    """Returns dx, dweight and dbias, or None in the place of each that is not wanted."""
+    mean, variance, saved_mean, inverse_std, training, eps, wanted = arguments
+    if x.numel() == 0 or not any(wanted):
+        raise UnservedError("it has nothing to do")
+    first = 5 if training else 3
+    p = _Problem(
+        dy=dy,
+        x=x,
+        weight=weight,
+        mean=saved_mean if training else mean,
+        spread=inverse_std if training else variance,
+    )
+    spread = {"inverse_std" if training else "variance": p["spread"]}
+    parameters = NormParameters(p["weight"], None, p["mean"], **spread)
+    dx, *others = _core.batch_norm_backward(p.graph, p["dy"], p["x"], parameters, training, eps)
+    results = [each for each, flag in zip((p.like_x(dx), *others), wanted, strict=True) if flag]
+    launch = p.launch(results)
+
+    def run(*tensors: Maybe) -> tuple[Maybe, ...]:
+        gradients = launch(*_given(*tensors[:3], *tensors[first : first + 2]))
+        if len(results) == 3:
+            return gradients
+        remaining = iter([gradients] if len(results) == 1 else gradients)
+        return tuple(next(remaining) if flag else None for flag in wanted)
+
+    return run
+
+
+def _plan_cudnn_forward(x: Tensor, tf32: bool, *arguments: Any) -> Planned:
+    *tensors, training, momentum, eps = arguments
+    reserve = x.new_empty(0, dtype=torch.uint8)
+    if training:
+        train = _plan_forward(x, tf32, *arguments)
+        return lambda *tensors: (*train(*tensors), reserve)
+    p = _Problem(x=x, **dict(zip(("weight", "bias", "mean", "variance"), tensors, strict=True)))
+    parameters = NormParameters(p["weight"], p["bias"], p["mean"], p["variance"])
+    infer = p.launch(
+        [p.like_x(_core.batch_norm(p.graph, p["x"], parameters, False, eps, momentum)[0])]
+    )
+    return lambda x, weight, *others: (
+        infer(x, weight, *others),
+        weight.new_empty(0),
+        weight.new_empty(0),
+        reserve,
+    )
+
+
+def _plan_cudnn_backward(x: Tensor, tf32: bool, dy: Tensor, *arguments: Any) -> Planned:
+    *tensors, eps, _ = arguments
+    run = _plan_backward(dy, tf32, x, *tensors, True, eps, (True, True, True))
+    return lambda x, dy, *others: run(dy, x, *others)
+
+
+# Each has its name, its planner, and how many of its first arguments are tensors.
+LEAVES: list[tuple[str, Planned, int]] = [
+    ("native_batch_norm", _plan_forward, 5),
+    ("native_batch_norm_backward", _plan_backward, 7),
+    ("cudnn_batch_norm", _plan_cudnn_forward, 5),
+    ("cudnn_batch_norm_backward", _plan_cudnn_backward, 7),
+]
+
+
+class SailfinBatchNorm(Function):
+    @staticmethod
+    def forward(ctx: Any, run: Planned, settings: tuple[bool, float], *tensors: Maybe) -> Tensor:
+        x, weight, _, mean, variance = tensors
+        y, *saved = run(*tensors)
+        ctx.settings = settings
+        ctx.save_for_backward(
+            x, weight, *((None, None) if settings[0] else (mean, variance)), *saved
+        )
+        return y
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor) -> tuple[Maybe, ...]:
+        tensors = dy, *ctx.saved_tensors
+        settings = *ctx.settings, ctx.needs_input_grad[2:5]
+        if torch.is_grad_enabled():
+            # PyTorch's own operator has a second derivative.
+            gradients = in_pytorch(torch.ops.aten.native_batch_norm_backward, *tensors, *settings)
+        elif (run := plans.find(_plan_backward, dy, False, *tensors[1:], *settings)) is not None:
+            gradients = run(*tensors)
+        else:
+            raise UnservedError(NOT_PLAIN)
+        return None, None, *gradients, None, None
+
+
+_apply = direct_apply(SailfinBatchNorm)
+
+
+def _plan_function(
+    x: Tensor, _: bool, mean: Any, variance: Any, weight: Any, bias: Any, *settings: Any
+) -> Planned:
+    training, momentum, eps = settings
+    tensors = weight, bias, mean, variance
+    if is_compiled() or not all(each is None or isinstance(each, Tensor) for each in tensors):
+        raise UnservedError("it is being compiled, or a parameter is not a tensor")
+    if (
+        not (isinstance(training, bool) and isinstance(momentum, Real) and isinstance(eps, Real))
+        or float(eps) <= 0
+    ):
+        raise UnservedError(f"training, momentum and eps are {settings}")
+    if len({each.dtype for each in _given(*tensors)}) > 1:
+        raise UnservedError("its parameters have different types")
+    apply = partial(_apply, _plan_forward(x, False, *tensors, *settings), (training, eps))
+
+    def run(x: Tensor, mean: Maybe, variance: Maybe, weight: Maybe, bias: Maybe) -> Tensor:
+        if torch.is_grad_enabled() and any(each.requires_grad for each in _given(mean, variance)):
+            return in_pytorch(functional.batch_norm, x, mean, variance, weight, bias, *settings)
+        return apply(x, weight, bias, mean, variance)
+
+    return run
+
+
+BATCH_NORM = Operator("batch_norm", functional.batch_norm, _plan_function, other_tensors=4)

@@ -1,0 +1,183 @@
+"""Finds the regions of a traced graph, and puts an operator in the place of each."""
+
+import operator
+from collections.abc import Iterator
+from math import prod
+from typing import NamedTuple
+
+import torch
+from torch.fx import Graph, Node
+
+from sailfin._graph import Layout
+from sailfin.torch._compiler.nodes import (
+    call_of,
+    example,
+    example_layout,
+    form_of,
+    is_item,
+    is_supported,
+    results_of,
+)
+from sailfin.torch._compiler.region import Region, Use
+from sailfin.torch._compiler.rules import ANCHORS
+
+aten = torch.ops.aten
+
+_CONVOLUTIONS = (aten.convolution.default, aten.convolution_backward.default)
+# A region holds all of its inputs and outputs while it runs, so training's are kept to a share of
+# the model, or to a size that does not matter.
+_SHARES = 8
+_SMALL_BYTES = 256 << 20
+
+
+class Swapped(NamedTuple):
+    """A region, and what it was traced with."""
+
+    region: Region
+    device: torch.device
+    layouts: list[Layout]
+
+
+def _producer(node: Node) -> Node:
+    return node.all_input_nodes[0] if is_item(node) else node
+
+
+def _chosen(graph: Graph) -> set[Node]:
+    """The supported nodes that are joined to an anchor. Inductor fuses the others better."""
+    supported = {node for node in graph.nodes if is_supported(node)}
+    supported |= {user for node in supported for user in node.users if is_item(user)}
+    chosen: set[Node] = set()
+    frontier = [node for node in supported if node.target in ANCHORS]
+    while frontier:
+        if (node := frontier.pop()) in supported and node not in chosen:
+            chosen.add(node)
+            frontier += [*node.all_input_nodes, *node.users]
+    return chosen
+
+
+def _bytes(node: Node) -> int:
+    if node.target not in _CONVOLUTIONS:
+        return 0
+    image = example(node.all_input_nodes[0] if node.target is _CONVOLUTIONS[1] else node)
+    return prod(example_layout(image).shape) * image.element_size()
+
+
+def _device(node: Node) -> torch.device:
+    return example(_producer(node).all_input_nodes[0]).device
+
+
+def _in_order(graph: Graph, *, training: bool) -> Iterator[Node | list[Node]]:
+    """Every node, alone or in its region. Those that need a region's results wait until it ends."""
+    chosen = _chosen(graph)
+    most_bytes = max(sum(map(_bytes, chosen)) // _SHARES, _SMALL_BYTES)
+    region: dict[Node, None] = {}
+    waiting: dict[Node, None] = {}
+    size = 0
+    for node in list(graph.nodes):
+        if node in chosen:
+            is_full = training and size > most_bytes and node.target in _CONVOLUTIONS
+            must_end = any(each in waiting for each in node.all_input_nodes)
+            if region and (is_full or must_end or _device(node) != _device(next(iter(region)))):
+                yield list(region)
+                yield from waiting
+                region, waiting, size = {}, {}, 0
+            region[node] = None
+            size += _bytes(node)
+        elif region and (
+            node.is_impure()
+            or any(each in region or each in waiting for each in node.all_input_nodes)
+        ):
+            waiting[node] = None
+        else:
+            yield node
+    if region:
+        yield list(region)
+    yield from waiting
+
+
+def _write_back(result: Node) -> Node | None:
+    """The copy_ that makes a next running statistic the model's own, if that is its only use."""
+    norm, copy = _producer(result), next(iter(result.users))
+    if norm.target is not aten._native_batch_norm_legit_functional.default or result.args[
+        1
+    ] not in (3, 4):
+        return None
+    buffer = norm.args[result.args[1]]  # type: ignore[index]
+    is_only_use = len(result.users) == 1 and copy.target is aten.copy_.default and not copy.users
+    return (
+        copy
+        if is_only_use
+        and copy.args[0] is buffer
+        and set(copy.all_input_nodes[0].users) == {norm, copy}
+        else None
+    )
+
+
+def _widen_weight_gradients(region: Region, nodes: list[Node]) -> None:
+    """One that is only cast to f32 is written as that, unrounded."""
+    for node, call in zip(nodes, region.calls, strict=True):
+        dw = results_of(node).get(1) if node.target is _CONVOLUTIONS[1] else None
+        if dw is None or len(dw.users) != 1 or (form := call.forms[1]) is None:
+            continue
+        cast = next(iter(dw.users))
+        if (
+            cast in nodes
+            and cast.target is torch.ops.prims.convert_element_type.default
+            and cast.args[1] is torch.float32
+            and form.dtype != "f64"
+        ):
+            call.forms[1] = form._replace(dtype="f32")
+
+
+def _swap(graph: Graph, members: list[Node], before: Node) -> Swapped:
+    inside = set(members)
+    nodes = [node for node in members if not is_item(node)]
+    numbers = {node: number for number, node in enumerate(nodes)}
+    escaping = [node for node in members if any(user not in inside for user in node.users)]
+    copies = {node: copy for node in escaping if (copy := _write_back(node))}
+    outputs = [node for node in escaping if node not in copies]
+    updated = [copy.all_input_nodes[0] for copy in copies.values()]
+    needed = dict.fromkeys(
+        each for node in nodes for each in node.all_input_nodes if each not in inside
+    )
+    read = [each for each in needed if each not in updated]
+    places = {node: place for place, node in enumerate(read + updated)}
+
+    def use_of(node: Node) -> Use:
+        if node in places:
+            return Use(None, places[node])
+        return Use(numbers[_producer(node)], node.args[1] if is_item(node) else 0)  # type: ignore[arg-type]
+
+    region = Region(
+        [call_of(node, use_of) for node in nodes],
+        [(use_of(node), form_of(example(node))) for node in outputs],
+        list(map(use_of, copies)),
+        list(map(example, outputs)),
+    )
+    _widen_weight_gradients(region, nodes)
+    target, key = region.register()
+    swapped = Swapped(region, _device(nodes[0]), [example_layout(example(each)) for each in places])
+
+    with graph.inserting_before(before), example(read[0]).fake_mode:
+        call = graph.call_function(target, (read, updated, key))
+        values = call.meta["val"] = target(
+            list(map(example, read)), list(map(example, updated)), key
+        )
+        for i, node in enumerate(outputs):
+            result = call if len(outputs) == 1 else graph.call_function(operator.getitem, (call, i))
+            result.meta["val"] = values if len(outputs) == 1 else values[i]
+            node.replace_all_uses_with(result, lambda user: user not in inside)
+    for node in (*copies.values(), *reversed(members)):
+        graph.erase_node(node)
+    return swapped
+
+
+def swap_regions(graph: Graph, *, training: bool) -> list[Swapped]:
+    end = graph.output_node()
+    swapped = []
+    for item in list(_in_order(graph, training=training)):
+        if isinstance(item, list):
+            swapped.append(_swap(graph, item, end))
+        elif item is not end and not item._erased:
+            end.prepend(item)
+    return swapped

@@ -1,0 +1,157 @@
+"""Rewrites forward and backward together, so that less is saved between them and read again."""
+
+import json
+import operator
+from math import prod
+from typing import Any
+
+import torch
+from torch.fx import Graph, Node
+from torch.fx.node import map_arg
+
+from sailfin.torch._compiled_pooling import TAPS_IN_A_BYTE
+from sailfin.torch._compiler.nodes import example, example_layout, is_item, is_supported, results_of
+from sailfin.torch._compiler.rules import sliding
+from sailfin.torch._layouts import suggests_channels_last
+
+aten = torch.ops.aten
+ours = torch.ops.sailfin
+
+_INFERENCE = aten._native_batch_norm_legit_no_training.default
+_TRAINING = aten._native_batch_norm_legit_functional.default, aten._native_batch_norm_legit.no_stats
+_GRADIENTS_AT_X = (
+    aten.threshold_backward.default,
+    aten.hardtanh_backward.default,
+    aten.leaky_relu_backward.default,
+    aten.silu_backward.default,
+    aten.gelu_backward.default,
+    aten.hardswish_backward.default,
+)
+_MAX_POOLS = {
+    aten.max_pool2d_with_indices.default: aten.max_pool2d_with_indices_backward.default,
+    aten.max_pool3d_with_indices.default: aten.max_pool3d_with_indices_backward.default,
+}
+
+
+def _insert(before: Node, target: Any, *arguments: Any) -> Node:
+    """In the same pass as `before`."""
+    with before.graph.inserting_before(before):
+        node = before.graph.call_function(target, arguments)
+    values: Any = map_arg(arguments, example)
+    with next(
+        each for each in map(example, before.all_input_nodes) if isinstance(each, torch.Tensor)
+    ).fake_mode:
+        node.meta["val"] = target(*values)
+    if tag := before.meta.get("partitioner_tag"):
+        node.meta["partitioner_tag"] = tag
+    return node
+
+
+def _drop_unread_statistics(node: Any) -> None:
+    first = 3 if node.args[7] else 5
+    for place in (first, first + 1):
+        node.update_arg(place, None)
+
+
+def _split_bias_gradient(node: Any) -> None:
+    """Only the weight gradient of a plain convolution comes with it."""
+    dy, transposed, wanted = node.args[0], node.args[7], node.args[10]
+    if not wanted[2] or (wanted[1] and not transposed):
+        return
+    if dbias := results_of(node).get(2):
+        dbias.replace_all_uses_with(
+            _insert(node, aten.sum.dim_IntList, dy, [0, *range(2, example(dy).dim())])
+        )
+    node.update_arg(10, [*wanted[:2], False])
+
+
+def _normalize_again(gradient: Any) -> None:
+    """An activation's gradient after batch norm can use x, which batch norm's reads anyway."""
+    dy, at = gradient.args[:2]
+    if gradient.target is aten.threshold_backward.default and at.target is aten.relu.default:
+        at = at.args[0]
+    norm = at.args[0] if is_item(at) and at.args[1] == 0 else None
+    if norm is None or norm.target not in (_INFERENCE, *_TRAINING) or not is_supported(norm):
+        return
+    if norm.target is _INFERENCE:
+        statistics = [*norm.args[3:5], None]
+    elif {1, 2} <= (results := results_of(norm)).keys():
+        statistics = [results[1], None, results[2]]
+    else:
+        return
+    parameters = [*norm.args[1:3], *statistics]
+    gradient.update_arg(
+        1,
+        _insert(
+            gradient, ours.normalized_again.default, dy, norm.args[0], parameters, norm.args[-1]
+        ),
+    )
+
+
+def _compact_indices(pool: Any) -> None:
+    """A byte in the place of eight, and x need not be saved."""
+    results = results_of(pool)
+    x = example(pool.args[0])
+    if (
+        not is_supported(pool)
+        or results.keys() != {0, 1}
+        or not all(isinstance(size, int) for size in x.shape[2:])
+    ):
+        return
+    gradients = list(results[1].users)
+    pooling = sliding("max", x.dim() - 2, *pool.args[1:])._replace(indices="compact")
+    if prod(pooling.window) > TAPS_IN_A_BYTE or any(
+        each.target is not _MAX_POOLS[pool.target] for each in gradients
+    ):
+        return
+    text, channels_last = json.dumps(pooling), suggests_channels_last(*example_layout(x)[1:3])
+    compact = _insert(
+        pool,
+        ours.pool.default,
+        pool.args[0],
+        text,
+        list(example(results[0]).shape[2:]),
+        channels_last,
+    )
+    y, indices = (_insert(pool, operator.getitem, compact, i) for i in range(2))
+    results[0].replace_all_uses_with(y)
+    for each in gradients:
+        each.replace_all_uses_with(
+            _insert(
+                each,
+                ours.pool_backward.default,
+                each.args[0],
+                [indices],
+                text,
+                list(x.shape[2:]),
+                channels_last,
+            )
+        )
+
+
+def _divide_before_expanding(division: Any) -> None:
+    """The gradient of a mean then stays as small as the mean, unless something needs it whole."""
+    expansion, divisor = division.args
+    if expansion.target is not aten.expand.default or not isinstance(divisor, int | float):
+        return
+    if all(user.target in _GRADIENTS_AT_X and user.args[0] is division for user in division.users):
+        small = _insert(division, division.target, expansion.args[0], divisor)
+        division.replace_all_uses_with(
+            _insert(division, aten.expand.default, small, expansion.args[1])
+        )
+
+
+def rewrite(graph: Graph) -> None:
+    for node in list(graph.nodes):
+        if node.target is aten.native_batch_norm_backward.default:
+            _drop_unread_statistics(node)
+        elif node.target is aten.convolution_backward.default:
+            _split_bias_gradient(node)
+    for node in list(graph.nodes):
+        if node.target in _GRADIENTS_AT_X and is_supported(node):
+            _normalize_again(node)
+        elif node.target in _MAX_POOLS:
+            _compact_indices(node)
+        elif node.target is aten.div.Scalar:
+            _divide_before_expanding(node)
+    graph.eliminate_dead_code()

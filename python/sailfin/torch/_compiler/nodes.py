@@ -1,0 +1,99 @@
+"""Reads the nodes of a traced graph, and says which of them sailfin can run."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.fx import Node
+from torch.fx.node import map_arg
+
+from sailfin import _core
+from sailfin._errors import Error
+from sailfin._graph import Dims, Layout
+from sailfin.torch._compiler.region import Call, Use
+from sailfin.torch._compiler.rules import RULES, Form
+from sailfin.torch._dispatch import UnservedError
+from sailfin.torch._internals import example_size
+from sailfin.torch._layouts import TYPE_NAMES
+
+
+def example(node: Node) -> Any:
+    return node.meta.get("val")
+
+
+def is_item(node: Node) -> bool:
+    return node.target is operator.getitem
+
+
+def results_of(node: Node) -> dict[int, Node]:
+    """The nodes that stand for its results, by their place among them."""
+    if isinstance(example(node), torch.Tensor):
+        return {0: node}
+    return {user.args[1]: user for user in node.users if is_item(user) and user.users}  # type: ignore[misc]
+
+
+def _sizes(values: Any) -> Dims:
+    return tuple(map(example_size, values))
+
+
+def example_layout(tensor: torch.Tensor) -> Layout:
+    return Layout(TYPE_NAMES[tensor.dtype], _sizes(tensor.shape), _sizes(tensor.stride()))
+
+
+def form_of(tensor: torch.Tensor) -> Form:
+    dtype, shape, strides, *_ = example_layout(tensor)
+    # An axis of extent 1 lies inside another that has its stride.
+    return Form(
+        dtype, tuple(sorted(range(len(shape)), key=lambda axis: (-strides[axis], shape[axis] == 1)))
+    )
+
+
+def call_of(node: Node, use_of: Callable[[Node], Use]) -> Call:
+    value = example(node)
+    values = [value] if isinstance(value, torch.Tensor) else value
+    used = results_of(node)
+    # A gradient that is asked for needs its layout, used or not.
+    needs_all = node.target is torch.ops.aten.convolution_backward.default
+    forms = [
+        form_of(each) if each is not None and (i in used or needs_all) else None
+        for i, each in enumerate(values)
+    ]
+    return Call(node.target, map_arg(node.args, use_of), dict(map_arg(node.kwargs, use_of)), forms)
+
+
+def is_supported(node: Node) -> bool:
+    """Tries the node's rule on the sizes that it was traced with."""
+    if node.op != "call_function" or node.target not in RULES:
+        return False
+    inputs = node.all_input_nodes
+    results = results_of(node)
+    tensors = [example(each) for each in (*inputs, *results.values())]
+    if not all(
+        isinstance(each, torch.Tensor)
+        and each.dtype in TYPE_NAMES
+        and each.device == tensors[0].device
+        for each in tensors
+    ):
+        return False
+    if tensors[0].device.type != "cpu" and (tensors[0].device.type != "cuda" or torch.version.hip):
+        return False
+    if any(
+        user not in results.values() and user.users
+        for user in node.users
+        if node not in results.values()
+    ):
+        return False
+    try:
+        graph = _core.Graph()
+        given = [graph.input("", example_layout(example(each))) for each in inputs]
+        call = call_of(node, lambda each: Use(None, inputs.index(each)))
+        made = call.add_to(graph, lambda use: given[use.index])
+        return all(_matches(made[i], example(each)) for i, each in results.items())
+    except (Error, UnservedError, TypeError):
+        return False
+
+
+def _matches(made: _core.Tensor | None, traced: torch.Tensor) -> bool:
+    dtype, shape, *_ = example_layout(traced)
+    return made is not None and made.shape == shape and made.dtype == dtype and 0 not in shape

@@ -1,0 +1,342 @@
+"""ATen's operators as operations of a sailfin graph. A rule refuses what it cannot do exactly."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+
+from sailfin import _core
+from sailfin._builder import Activation, Function, Geometry, NormParameters, Tensor
+from sailfin._graph import Dims, Layout
+from sailfin._pooling import Pooling
+from sailfin.torch._arguments import per_axis
+from sailfin.torch._compiled_pooling import parse_pooling
+from sailfin.torch._dispatch import UnservedError
+
+aten = torch.ops.aten
+
+
+class Form(NamedTuple):
+    """A tensor's type, and its axes from the outermost in memory: a layout for any shape."""
+
+    dtype: str
+    order: Dims
+
+    def layout(self, shape: Sequence[int]) -> Layout:
+        strides, step = [0] * len(shape), 1
+        for axis in reversed(self.order):
+            strides[axis] = step
+            step *= max(shape[axis], 1)
+        return Layout(self.dtype, tuple(shape), tuple(strides))
+
+
+class Site(NamedTuple):
+    """Where a rule adds its operations, and what PyTorch's results are like."""
+
+    graph: _core.Graph
+    forms: Sequence[Any]
+
+
+# Takes a Site and the operator's arguments. Returns a result or a sequence of them, with None for
+# those that it does not compute.
+Rule = Callable[..., Any]
+
+
+@torch.library.custom_op("sailfin::normalized_again", mutates_args=())
+def normalized_again(
+    after: torch.Tensor, x: torch.Tensor, parameters: list[torch.Tensor | None], eps: float
+) -> torch.Tensor:
+    """Batch norm's y, from its NormParameters. `after` keeps it in the backward pass."""
+    shape = (-1, *[1] * (x.dim() - 2))
+    scale, bias, mean, variance, inverse_std = (
+        each if each is None else each.view(shape) for each in parameters
+    )
+    gain: Any = inverse_std if variance is None else (variance + eps).rsqrt()
+    y = (x - mean) * (gain if scale is None else gain * scale)  # type: ignore[operator]
+    return torch.empty_like(x).copy_(y if bias is None else y + bias)
+
+
+@normalized_again.register_fake
+def _(after: torch.Tensor, x: torch.Tensor, *_: Any) -> torch.Tensor:
+    return torch.empty_like(x)
+
+
+def _require(condition: object) -> None:
+    if not condition:
+        raise UnservedError("sailfin has no operation for these arguments")
+
+
+# ---- Convolution ----
+
+
+def _geometry(w: Tensor, *settings: Any) -> Geometry:
+    stride, padding, dilation, transposed, output_padding, groups = settings
+    axes = len(w.shape) - 2
+    pad, extra = per_axis(padding, axes), per_axis(output_padding, axes) if transposed else ()
+    return Geometry(per_axis(stride, axes), pad, pad, per_axis(dilation, axes), groups, extra)
+
+
+def _convolution(site: Site, x: Tensor, w: Tensor, bias: Tensor | None, *settings: Any) -> Tensor:
+    geometry = _geometry(w, *settings)
+    direction = "dgrad" if geometry.output_padding else "fprop"
+    shape = _core.convolve(_core.Graph(), direction, geometry, None, x, w)[0].shape
+    return _core.convolve(site.graph, direction, geometry, site.forms[0].layout(shape), x, w, bias)[
+        0
+    ]
+
+
+def _convolution_backward(
+    site: Site, dy: Tensor, x: Tensor, w: Tensor, *arguments: Any
+) -> list[Tensor | None]:
+    _, *settings, wanted = arguments
+    geometry = _geometry(w, *settings)
+    transposed = bool(geometry.output_padding)
+    _require(not wanted[2] or (wanted[1] and not transposed))
+    results: list[Tensor | None] = [None, None, None]
+    if wanted[0]:
+        direction = "fprop" if transposed else "dgrad"
+        results[0] = _core.convolve(
+            site.graph, direction, geometry, site.forms[0].layout(x.shape), dy, w
+        )[0]
+    if wanted[1]:
+        a, b = (x, dy) if transposed else (dy, x)
+        dw = site.forms[1].layout(w.shape)
+        results[1 : 2 + wanted[2]] = _core.convolve(
+            site.graph, "wgrad", geometry, dw, a, b, None, wanted[2]
+        )
+    return results
+
+
+# ---- Batch norm ----
+
+
+def _norm_training(site: Site, x: Tensor, *arguments: Any) -> list[Tensor | None]:
+    *parameters, training, momentum, eps = arguments
+    _require(training)
+    return _core.batch_norm(site.graph, x, NormParameters(*parameters), True, eps, momentum)
+
+
+def _norm_inference(site: Site, x: Tensor, *arguments: Any) -> list[Tensor | None]:
+    *parameters, _, eps = arguments
+    return _core.batch_norm(site.graph, x, NormParameters(*parameters), False, eps, 0)
+
+
+def _norm_again(
+    site: Site, _: Tensor, x: Tensor, parameters: list[Tensor | None], eps: float
+) -> Tensor:
+    return _core.batch_norm(site.graph, x, NormParameters(*parameters), False, eps, 0)[0]
+
+
+def _norm_backward(
+    site: Site, dy: Tensor, x: Tensor, scale: Tensor | None, *arguments: Any
+) -> list[Tensor]:
+    mean, variance, saved_mean, inverse_std, training, eps, _ = arguments
+    statistics = (saved_mean, None, inverse_std) if training else (mean, variance, None)
+    return _core.batch_norm_backward(
+        site.graph, dy, x, NormParameters(scale, None, *statistics), training, eps
+    )
+
+
+# ---- Pointwise ----
+
+
+def _binary(
+    operation: Callable[..., Tensor], site: Site, x: Any, other: Any, *, alpha: Any = 1
+) -> Tensor:
+    _require(alpha == 1 and isinstance(x, Tensor) and isinstance(other, Tensor))
+    return operation(site.graph, x, other)
+
+
+def _cast(site: Site, x: Tensor, _: torch.dtype) -> Tensor:
+    dtype = site.forms[0].dtype
+    return (
+        x
+        if x.dtype == dtype
+        else _core.cast(site.graph, x, Layout(dtype, *_core.packed(x.layout)[1:]))
+    )
+
+
+def _clip(low: Any = None, high: Any = None) -> Activation:
+    return Activation("clip", *(bound if bound is None else float(bound) for bound in (low, high)))
+
+
+def _gelu(*, approximate: str = "none") -> Activation:
+    return Activation("gelu" if approximate == "none" else "gelu_tanh")
+
+
+def _threshold(threshold: Any) -> Activation:
+    _require(threshold == 0)
+    return Activation("relu")
+
+
+def _leaky_relu(slope: Any = 0.01, at_result: bool = False) -> Activation:
+    _require(slope >= 0 or not at_result)
+    return Activation("leaky_relu", slope=float(slope))
+
+
+def _plain(function: Function) -> Callable[[], Activation]:
+    return lambda: Activation(function)
+
+
+def _activate(
+    describe: Callable[..., Activation], site: Site, x: Tensor, *arguments: Any, **named: Any
+) -> Tensor:
+    return _core.activate(site.graph, x, describe(*arguments, **named))
+
+
+def _activate_backward(
+    describe: Callable[..., Activation],
+    site: Site,
+    dy: Tensor,
+    at: Tensor,
+    *arguments: Any,
+    **named: Any,
+) -> Tensor:
+    return _core.activate_backward(site.graph, dy, at, describe(*arguments, **named))
+
+
+def _concatenate(site: Site, parts: list[Tensor], axis: int = 0) -> Tensor:
+    return _core.concatenate(site.graph, parts, axis % len(parts[0].shape))
+
+
+def _slice(
+    site: Site, x: Tensor, axis: int = 0, start: Any = None, end: Any = None, step: int = 1
+) -> Tensor:
+    _require(step == 1)
+    taken = range(x.shape[axis])[start:end]
+    return _core.slice(site.graph, x, axis % len(x.shape), taken.start, len(taken))
+
+
+# ---- Pooling ----
+
+
+def sliding(
+    mode: str,
+    axes: int,
+    kernel: Any,
+    stride: Any = (),
+    padding: Any = 0,
+    dilation: Any = 1,
+    ceil: bool = False,
+) -> Pooling:
+    window, pad = per_axis(kernel, axes), per_axis(padding, axes)
+    return Pooling(
+        mode,
+        window,
+        per_axis(stride or kernel, axes),
+        pad,
+        pad,
+        per_axis(dilation, axes),
+        ceil_mode=ceil,
+    )
+
+
+def _maximum(axes: int, *settings: Any) -> Pooling:
+    return sliding("max", axes, *settings)._replace(indices="pytorch")
+
+
+def _average(
+    axes: int,
+    kernel: Any,
+    stride: Any = (),
+    padding: Any = 0,
+    ceil: bool = False,
+    pads: bool = True,
+    divisor: int | None = None,
+) -> Pooling:
+    pooling = sliding("average", axes, kernel, stride, padding, 1, ceil)
+    return pooling._replace(count_pads=pads and divisor is None, divisor=divisor)
+
+
+def _pool(
+    describe: Callable[..., Pooling], axes: int, site: Site, x: Tensor, *settings: Any
+) -> list[Tensor]:
+    _require(len(x.shape) == axes + 2)
+    pooling = describe(axes, *settings)
+    if site.forms[-1] is None:
+        pooling = pooling._replace(indices=None)
+    return _core.pool(site.graph, pooling, x)
+
+
+def _pool_backward(
+    describe: Callable[..., Pooling], axes: int, site: Site, dy: Tensor, x: Tensor, *settings: Any
+) -> list[Tensor]:
+    _require(len(x.shape) == axes + 2)
+    indices = settings[-1] if describe is _maximum else None
+    pooling = describe(axes, *(settings[:-1] if indices else settings))
+    return _core.pool_backward(
+        site.graph, pooling, site.forms[0].layout(x.shape), dy, indices=indices
+    )
+
+
+def _mean(site: Site, x: Tensor, axes: Any, keepdim: bool = False) -> list[Tensor]:
+    rank = len(x.shape)
+    _require(
+        keepdim and rank > 2 and sorted(axis % rank for axis in axes or ()) == list(range(2, rank))
+    )
+    return _core.pool(site.graph, Pooling("average", adaptive=(1,) * (rank - 2)), x)
+
+
+def _own_pool(site: Site, x: Tensor, pooling: str, *_: Any) -> list[Tensor]:
+    return _core.pool(site.graph, parse_pooling(pooling), x)
+
+
+def _own_pool_backward(
+    site: Site, dy: Tensor, saved: list[Tensor], pooling: str, extents: list[int], _: bool
+) -> list[Tensor]:
+    dx = site.forms[0].layout((*dy.shape[:2], *extents))
+    return _core.pool_backward(
+        site.graph, parse_pooling(pooling), dx, dy, indices=saved[0] if saved else None
+    )
+
+
+# A region is worth making only around one of these.
+ANCHORS: dict[Any, Rule] = {
+    aten.convolution.default: _convolution,
+    aten.convolution_backward.default: _convolution_backward,
+    aten._native_batch_norm_legit_functional.default: _norm_training,
+    aten._native_batch_norm_legit.no_stats: _norm_training,
+    aten._native_batch_norm_legit_no_training.default: _norm_inference,
+    aten.native_batch_norm_backward.default: _norm_backward,
+    aten.max_pool2d_with_indices.default: partial(_pool, _maximum, 2),
+    aten.max_pool3d_with_indices.default: partial(_pool, _maximum, 3),
+    aten.avg_pool2d.default: partial(_pool, _average, 2),
+    aten.avg_pool3d.default: partial(_pool, _average, 3),
+    aten.max_pool2d_with_indices_backward.default: partial(_pool_backward, _maximum, 2),
+    aten.max_pool3d_with_indices_backward.default: partial(_pool_backward, _maximum, 3),
+    aten.avg_pool2d_backward.default: partial(_pool_backward, _average, 2),
+    aten.avg_pool3d_backward.default: partial(_pool_backward, _average, 3),
+    torch.ops.sailfin.pool.default: _own_pool,
+    torch.ops.sailfin.pool_backward.default: _own_pool_backward,
+}
+
+# Each with its gradient, and what reads the arguments after their tensors.
+_ACTIVATIONS: list[tuple[Any, Any, Callable[..., Activation]]] = [
+    (
+        aten.hardtanh.default,
+        aten.hardtanh_backward.default,
+        lambda low=-1, high=1: _clip(low, high),
+    ),
+    (aten.leaky_relu.default, aten.leaky_relu_backward.default, _leaky_relu),
+    (aten.sigmoid.default, aten.sigmoid_backward.default, _plain("sigmoid")),
+    (aten.tanh.default, aten.tanh_backward.default, _plain("tanh")),
+    (aten.silu.default, aten.silu_backward.default, _plain("silu")),
+    (aten.gelu.default, aten.gelu_backward.default, _gelu),
+    (aten.hardswish.default, aten.hardswish_backward.default, _plain("hard_swish")),
+]
+
+RULES: dict[Any, Rule] = {
+    **ANCHORS,
+    **{forward: partial(_activate, describe) for forward, _, describe in _ACTIVATIONS},
+    **{backward: partial(_activate_backward, describe) for _, backward, describe in _ACTIVATIONS},
+    aten.relu.default: partial(_activate, _plain("relu")),
+    aten.threshold_backward.default: partial(_activate_backward, _threshold),
+    aten.add.Tensor: partial(_binary, _core.add),
+    aten.mul.Tensor: partial(_binary, _core.multiply),
+    torch.ops.prims.convert_element_type.default: _cast,
+    aten.cat.default: _concatenate,
+    aten.slice.Tensor: _slice,
+    aten.mean.dim: _mean,
+    torch.ops.sailfin.normalized_again.default: _norm_again,
+}

@@ -1,0 +1,52 @@
+// Runs a chain on one tile after another, an instruction at a time, in buffers that stay in cache.
+#pragma once
+
+#include "engines/chain_axes.hpp"
+#include "engines/cpu/chain/loops.hpp"
+
+namespace sailfin::impl::cpu {
+
+using Patches = std::array<Patch, Chain::most_operands>;
+
+class Interpreter {
+ public:
+  /// Steady operands are the same in every row. The chain must outlive it.
+  Interpreter(const Chain& chain, const OperandSet& steady, int64_t most_columns);
+
+  /// As many as keep its buffers in the first-level cache.
+  [[nodiscard]] int64_t most_rows() const { return most_rows_; }
+  [[nodiscard]] int64_t scratch_bytes() const { return offsets_.back(); }
+  [[nodiscard]] const ChainLoops& loops() const { return *loops_; }
+
+  /// One thread's use of it. The scratch is aligned to a cache line.
+  class Run {
+   public:
+    Run(const Interpreter& interpreter, std::byte* scratch) : k_{interpreter}, scratch_{scratch} {}
+
+    /// Works out what is steady, for all later tiles.
+    void prepare(const Patches& patches, int64_t columns);
+    /// Works out the rest, and stores. `result` is the anchor's.
+    void finish(const Patches& patches, TileShape shape, const Rows& result = {});
+
+    [[nodiscard]] const Rows& values(std::size_t instruction) const {
+      return values_.at(instruction);
+    }
+
+   private:
+    void execute(std::size_t number, const Patches& patches, TileShape shape);
+
+    const Interpreter& k_;
+    std::byte* scratch_;
+    std::array<Rows, Chain::most_instructions> values_;
+  };
+
+ private:
+  const Chain* chain_;
+  const ChainLoops* loops_;
+  InstructionSet steady_;
+  int64_t pitch_;
+  int64_t most_rows_;
+  std::vector<int64_t> offsets_;  ///< Of each instruction's buffer, and then of the end.
+};
+
+}  // namespace sailfin::impl::cpu

@@ -1,0 +1,163 @@
+#include "engines/cpu/chain/loops.hpp"
+
+#include "engines/elements.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "engines/cpu/chain/loops.cpp"
+#include "engines/cpu/each_target.hpp"
+// Once for each target:
+#include "engines/cpu/chain/formulas.hpp"
+#include "engines/cpu/staging.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace sailfin::impl::cpu::HWY_NAMESPACE {
+namespace {
+
+template <class W>
+class Loops {
+  static constexpr hn::ScalableTag<W> d{};
+  using V = hn::Vec<hn::ScalableTag<W>>;
+
+ public:
+  static void read(DType type, const Patch& from, const Rows& to, TileShape shape) {
+    if (const Movers<W> movers = movers_for(type, from); movers.read != nullptr) {
+      return movers.read(from.data, run_of(from, to, shape), row(to, 0));
+    }
+    for (int64_t r = 0; r < shape.rows; ++r) {
+      const auto load = [&](int64_t column) {
+        return static_cast<W>(
+            impl::load(type, from.data, r * from.row_step + column * from.column_step));
+      };
+      std::fill_n(row(to, r), round_up(shape.columns, lanes<W>), load(0));
+      for (int64_t column = 1; from.column_step != 0 && column < shape.columns; ++column)
+        row(to, r)[column] = load(column);
+    }
+  }
+
+  static void write(const Rows& from, DType type, const Patch& to, TileShape shape) {
+    if (const Movers<W> movers = movers_for(type, to); movers.write != nullptr) {
+      return movers.write(row(from, 0), run_of(to, from, shape), to.data);
+    }
+    for (int64_t r = 0; r < shape.rows; ++r) {
+      for (int64_t column = 0; column < shape.columns; ++column)
+        impl::store(type, to.data, r * to.row_step + column * to.column_step, row(from, r)[column]);
+    }
+  }
+
+  static void apply(const Instruction& instruction, const std::array<Rows, 4>& arguments,
+                    const Rows& to, TileShape shape) {
+    const auto map = [&](const auto& formula) HWY_ATTR { map_rows(formula, arguments, to, shape); };
+    if (instruction.math != Math::round) return Formulas<W>::with(instruction.math, map);
+    if constexpr (std::is_same_v<W, float>) {
+      if (instruction.type == DType::f16)
+        return map([](V x) HWY_ATTR { return widen<Half>(d, narrow<Half>(d, x)); });
+      map([](V x) HWY_ATTR { return widen<BFloat>(d, narrow<BFloat>(d, x)); });
+    } else {
+      for (int64_t r = 0; r < shape.rows; ++r) {
+        std::transform(row(arguments[0], r), row(arguments[0], r) + shape.columns, row(to, r),
+                       [&](double value) {
+                         float narrowed = 0;
+                         impl::store(instruction.type, &narrowed, 0, value);
+                         return impl::load(instruction.type, &narrowed, 0);
+                       });
+      }
+    }
+  }
+
+  static void add_up(const Rows& from, const ColumnSums& to, TileShape shape) {
+    const int64_t whole = shape.columns / lanes<double> * lanes<double>;
+    add_columns(hn::ScalableTag<double>{}, from, to, shape.rows, {0, whole});
+    add_columns(hn::CappedTag<double, 1>{}, from, to, shape.rows, {whole, shape.columns});
+  }
+
+ private:
+  static W* row(const Rows& rows, int64_t number) {
+    return static_cast<W*>(rows.data) + number * rows.pitch;
+  }
+
+  static Run run_of(const Patch& patch, const Rows& rows, TileShape shape) {
+    return {shape.rows, shape.columns, patch.row_step, patch.column_step, rows.pitch};
+  }
+
+  /// None where single elements must do.
+  static Movers<W> movers_for(DType type, const Patch& patch) {
+    if (patch.column_step == 0) return {};
+    View view;
+    view.lane_step = patch.column_step;
+    view.pixel_step = patch.row_step;
+    if constexpr (std::is_same_v<W, float>) {
+      if (type == DType::f16) return movers_of<W, Half>(view);
+      if (type == DType::bf16) return movers_of<W, BFloat>(view);
+    }
+    return size_of(type) == sizeof(W) ? movers_of<W, W>(view) : Movers<W>{};
+  }
+
+  template <class Formula>
+  static HWY_NOINLINE void map_rows(const Formula& formula, const std::array<Rows, 4> arguments,
+                                    const Rows to, TileShape shape) {
+    for (int64_t r = 0; r < shape.rows; ++r) {
+      W* const result = row(to, r);
+      for (int64_t column = 0; column < shape.columns; column += lanes<W>) {
+        const auto at = [&](std::size_t i)
+                            HWY_ATTR { return hn::LoadU(d, row(arguments[i], r) + column); };
+        if constexpr (std::is_invocable_v<Formula, V>) {
+          hn::StoreU(formula(at(0)), d, result + column);
+        } else if constexpr (std::is_invocable_v<Formula, V, V>) {
+          hn::StoreU(formula(at(0), at(1)), d, result + column);
+        } else if constexpr (std::is_invocable_v<Formula, V, V, V>) {
+          hn::StoreU(formula(at(0), at(1), at(2)), d, result + column);
+        } else {
+          hn::StoreU(formula(at(0), at(1), at(2), at(3)), d, result + column);
+        }
+      }
+    }
+  }
+
+  template <class D>
+  static void add_columns(D wide, const Rows from, const ColumnSums to, int64_t rows,
+                          Range columns) {
+    const auto load_wide = [&](const W* at) HWY_ATTR {
+      if constexpr (std::is_same_v<W, double>)
+        return hn::LoadU(wide, at);
+      else
+        return hn::PromoteTo(wide, hn::LoadU(hn::Rebind<W, D>{}, at));
+    };
+    for (int64_t column = columns.begin; column < columns.end;
+         column += static_cast<int64_t>(hn::MaxLanes(wide))) {
+      const auto origin = hn::LoadU(wide, to.origins + column);
+      auto sum = hn::Zero(wide);
+      auto squares = hn::Zero(wide);
+      for (int64_t r = 0; r < rows; ++r) {
+        const auto distance = load_wide(row(from, r) + column) - origin;
+        sum = sum + distance;
+        squares = hn::MulAdd(distance, distance, squares);
+      }
+      hn::StoreU(hn::LoadU(wide, to.sums + column) + sum, wide, to.sums + column);
+      if (to.squares != nullptr)
+        hn::StoreU(hn::LoadU(wide, to.squares + column) + squares, wide, to.squares + column);
+    }
+  }
+};
+
+template <class W>
+constexpr ChainLoops loops_of{lanes<W>, Loops<W>::read, Loops<W>::write, Loops<W>::apply,
+                              Loops<W>::add_up};
+
+}  // namespace
+
+const ChainLoops* loops_for(DType compute) {
+  return compute == DType::f64 ? &loops_of<double> : &loops_of<float>;
+}
+
+}  // namespace sailfin::impl::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace sailfin::impl::cpu {
+
+HWY_EXPORT(loops_for);
+
+const ChainLoops& chain_loops(DType compute) { return *HWY_DYNAMIC_DISPATCH(loops_for)(compute); }
+
+}  // namespace sailfin::impl::cpu
+#endif

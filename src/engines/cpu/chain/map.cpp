@@ -1,0 +1,235 @@
+// A chain by itself. A task stays at one place on the kept axes, and takes a share of the tiles
+// along the others. Shares depend on the shape alone, and are merged in order.
+#include "engines/cpu/chain/map.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "engines/cpu/chain/interpreter.hpp"
+#include "engines/cpu/scratch.hpp"
+#include "engines/elements.hpp"
+
+namespace sailfin::impl::cpu {
+namespace {
+
+constexpr int64_t widest_tile = 512;
+constexpr int64_t task_elements = 1 << 15;
+constexpr int64_t most_reduction_tasks = 256;
+
+/// The count, the mean and the squared distances from it; or for a sum, that in the mean's place.
+struct Part {
+  void merge_moments(const Part& other) {
+    if (other.count == 0) return;
+    const double gap = other.value - value;
+    const double share = other.count / (count + other.count);
+    squares += other.squares + gap * (count * share) * gap;
+    value += gap * share;
+    count += other.count;
+  }
+
+  double count = 0;
+  double value = 0;
+  double squares = 0;
+};
+
+/// Axes that are taken some elements at a time.
+struct Grid {
+  Grid(const std::vector<ChainAxis>& of, std::array<int64_t, 2> first_sizes)
+      : axes{of}, sizes{first_sizes} {
+    for (std::size_t i = 0; i < axes.size(); ++i) count *= ceil_div(axes[i].extent, size(i));
+  }
+
+  [[nodiscard]] int64_t size(std::size_t axis) const {
+    return axis < sizes.size() ? sizes.at(axis) : 1;
+  }
+
+  /// Moves the patches to that block, and returns its first two extents.
+  std::array<int64_t, 2> locate(int64_t number, const Chain& chain, Patches& patches) const {
+    std::array<int64_t, 2> extents{1, 1};
+    for (std::size_t i = 0; i < axes.size(); ++i) {
+      const int64_t blocks = ceil_div(axes[i].extent, size(i));
+      const int64_t first = number % blocks * size(i);
+      number /= blocks;
+      if (i < extents.size()) extents.at(i) = std::min(size(i), axes[i].extent - first);
+      for (std::size_t slot = 0; slot < chain.operands.size(); ++slot) {
+        patches[slot].data = static_cast<std::byte*>(patches[slot].data) +
+                             first * axes[i].steps[slot] * size_of(chain.operands[slot].type);
+      }
+    }
+    return extents;
+  }
+
+  std::vector<ChainAxis> axes;
+  std::array<int64_t, 2> sizes;
+  int64_t count = 1;
+};
+
+class MapKernel {
+ public:
+  MapKernel(const Chain& chain, const Threads& threads)
+      : chain_{chain},
+        threads_{threads},
+        axes_{chain},
+        columns_{even_part(std::max<int64_t>(axes_.inner().extent, 1), widest_tile, 16)},
+        interpreter_{chain, axes_.steady, columns_},
+        kept_{axes_.kept, {axes_.inner_is_kept ? columns_ : 1, 1}},
+        walked_{axes_.walked, axes_.inner_is_kept ? std::array{interpreter_.most_rows(), int64_t{1}}
+                                                  : std::array{columns_, interpreter_.most_rows()}},
+        reduced_{chain.sums} {
+    if (chain.moments)
+      reduced_.push_back({chain.moments->instruction, chain.moments->first_operand});
+    shares_ = std::clamp<int64_t>(chain.elements() / kept_.count / task_elements, 1,
+                                  std::max<int64_t>(walked_.count, 1));
+    if (!reduced_.empty()) shares_ = std::min(shares_, ceil_div(most_reduction_tasks, kept_.count));
+    scratch_.add<std::byte>(interpreter_.scratch_bytes());
+    sums_ = scratch_.add<double>(3 * std::ssize(reduced_) * columns_);
+  }
+
+  [[nodiscard]] int64_t workspace_bytes() const {
+    const int64_t parts = kept_.count * shares_ * std::ssize(reduced_) * kept_.size(0);
+    return threads_.count() * scratch_.bytes() + parts * int64_t{sizeof(Part)} +
+           ScratchLayout::line_bytes;
+  }
+
+  void operator()(const RunArguments& run) const {
+    std::byte* const all = ScratchLayout::aligned(run.workspace);
+    Part* const parts = reinterpret_cast<Part*>(all + threads_.count() * scratch_.bytes());
+    const int64_t task_parts = std::ssize(reduced_) * kept_.size(0);
+    threads_.for_each(shares_ * kept_.count, [&](int64_t task, int worker) {
+      run_task(run.ports, all + worker * scratch_.bytes(), task % kept_.count, task / kept_.count,
+               parts + task * task_parts);
+    });
+    if (reduced_.empty()) return;
+    threads_.for_each(kept_.count, [&](int64_t block) {
+      finish(run.ports, block, parts + block * task_parts, kept_.count * task_parts);
+    });
+  }
+
+ private:
+  [[nodiscard]] Patches origin(std::span<void* const> ports) const {
+    const std::size_t row_axis = axes_.inner_is_kept ? 0 : 1;
+    Patches patches;
+    for (std::size_t i = 0; i < chain_.operands.size(); ++i) {
+      patches[i] = {ports[i], row_axis < axes_.walked.size() ? axes_.walked[row_axis].steps[i] : 0,
+                    axes_.inner().steps[i]};
+    }
+    return patches;
+  }
+
+  [[nodiscard]] ColumnSums sums_of(std::byte* scratch, std::size_t number) const {
+    double* const first = sums_(scratch) + 3 * static_cast<int64_t>(number) * columns_;
+    return {first, first + columns_, chain_.moments ? first + 2 * columns_ : nullptr};
+  }
+
+  void run_task(std::span<void* const> ports, std::byte* scratch, int64_t block, int64_t share,
+                Part* parts) const {
+    Patches start = origin(ports);
+    const int64_t kept_columns = kept_.locate(block, chain_, start)[0];
+    Interpreter::Run run{interpreter_, scratch};
+    if (walked_.count > 0) run.prepare(start, axes_.inner_is_kept ? kept_columns : columns_);
+    std::fill_n(sums_(scratch), 3 * std::ssize(reduced_) * columns_, 0);
+    int64_t count = 0;
+    for (int64_t tile = walked_.count * share / shares_;
+         tile < walked_.count * (share + 1) / shares_; ++tile) {
+      Patches patches = start;
+      const auto [first, second] = walked_.locate(tile, chain_, patches);
+      const TileShape shape =
+          axes_.inner_is_kept ? TileShape{first, kept_columns} : TileShape{second, first};
+      run.finish(patches, shape);
+      for (std::size_t i = 0; i < reduced_.size(); ++i) {
+        const Rows& values = run.values(reduced_[i].instruction);
+        // Distances from a first value stay accurate when the mean dwarfs the spread.
+        for (int64_t column = 0; chain_.moments && count == 0 && column < columns_; ++column) {
+          sums_of(scratch, i).origins[column] =
+              load(chain_.compute, values.data, column < kept_columns ? column : 0);
+        }
+        interpreter_.loops().add_up(values, sums_of(scratch, i), shape);
+      }
+      count += first * (axes_.inner_is_kept ? 1 : second);
+    }
+    for (std::size_t i = 0; i < reduced_.size(); ++i)
+      close(sums_of(scratch, i), static_cast<double>(count),
+            parts + static_cast<int64_t>(i) * kept_.size(0));
+  }
+
+  void close(const ColumnSums& sums, double count, Part* parts) const {
+    const int64_t together = axes_.inner_is_kept ? 1 : columns_;
+    for (int64_t first = 0; first < columns_; first += together) {
+      Part part{count};
+      for (int64_t column = first; column < first + together; ++column) {
+        part.value += sums.sums[column];
+        if (sums.squares != nullptr) part.squares += sums.squares[column];
+      }
+      if (sums.squares != nullptr && count > 0) {
+        part.squares = std::max(part.squares - part.value * part.value / count, 0.0);
+        part.value = sums.origins[first] + part.value / count;
+      }
+      *parts++ = part;
+    }
+  }
+
+  void finish(std::span<void* const> ports, int64_t block, const Part* parts,
+              int64_t share_step) const {
+    Patches patches = origin(ports);
+    const int64_t kept_columns = kept_.locate(block, chain_, patches)[0];
+    for (const Chain::Sink& sink : reduced_) {
+      for (int64_t column = 0; column < kept_columns; ++column) {
+        Part total;
+        for (int64_t share = 0; share < shares_; ++share) {
+          const Part& part = parts[share * share_step + column];
+          if (chain_.moments)
+            total.merge_moments(part);
+          else
+            total.value += part.value;
+        }
+        write(patches, sink.operand, column, total);
+      }
+      parts += kept_.size(0);
+    }
+  }
+
+  void write(const Patches& patches, std::size_t first, int64_t column, const Part& total) const {
+    using enum Chain::Moments::Operand;
+    const auto get = [&](std::size_t i) {
+      return load(chain_.operands[first + i].type, patches[first + i].data,
+                  column * patches[first + i].column_step);
+    };
+    const auto put = [&](std::size_t i, double value) {
+      store(chain_.operands[first + i].type, patches[first + i].data,
+            column * patches[first + i].column_step, value);
+    };
+    put(mean, total.value);
+    const auto& moments = chain_.moments;
+    if (!moments) return;
+    put(inverse_std, 1 / std::sqrt(total.squares / std::max(total.count, 1.0) + moments->epsilon));
+    if (!moments->has_running) return;
+    put(next_mean, std::lerp(get(running_mean), total.value, moments->momentum));
+    put(next_variance,
+        std::lerp(get(running_variance), total.squares / std::max(total.count - 1, 1.0),
+                  moments->momentum));
+  }
+
+  const Chain& chain_;
+  const Threads& threads_;
+  ChainAxes axes_;
+  int64_t columns_;  ///< The most that a tile has.
+  Interpreter interpreter_;
+  Grid kept_;
+  Grid walked_;
+  std::vector<Chain::Sink> reduced_;
+  int64_t shares_;
+  ScratchLayout scratch_;
+  ScratchLayout::Part<double> sums_;
+};
+
+}  // namespace
+
+Candidate run_chain(const Chain& chain, const Device& device) {
+  const MapKernel kernel{chain, *device.threads};
+  return {.variant = std::string{chain.variant()},
+          .workspace_bytes = kernel.workspace_bytes(),
+          .guarantees = {.math = chain.compute, .accumulator = DType::f64},
+          .build = [kernel](auto) -> Executable { return kernel; }};
+}
+
+}  // namespace sailfin::impl::cpu

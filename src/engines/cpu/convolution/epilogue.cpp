@@ -1,0 +1,64 @@
+#include "engines/cpu/convolution/epilogue.hpp"
+
+#include <algorithm>
+
+namespace sailfin::impl::cpu {
+namespace {
+
+OperandSet per_channel_operands(const Chain& chain) {
+  OperandSet steady;
+  for (std::size_t i = 0; i < chain.operands.size(); ++i)
+    steady[i] = Image{chain.operands[i]}.steps == Four{};
+  return steady;
+}
+
+}  // namespace
+
+Epilogue::Epilogue(const Chain& chain, ScratchLayout& layout, int64_t most_channels)
+    : chain_{&chain},
+      images_(chain.operands.begin(), chain.operands.end()),
+      most_columns_{std::min<int64_t>(most_channels, 64)},
+      interpreter_{chain, per_channel_operands(chain), most_columns_},
+      scratch_{layout.add<std::byte>(interpreter_.scratch_bytes())} {
+  for (std::size_t i = 0; i < images_.size(); ++i)
+    images_[i].channel_step = chain.operands[i].strides[1];
+}
+
+void Epilogue::run(std::span<void* const> ports, std::byte* scratch, const Box& box, Range channels,
+                   const Rows& result) const {
+  // Rows of the box that follow one another in every operand are taken as one.
+  Four size = box.size;
+  for (const std::size_t axis : {2, 1, 0}) {
+    const auto continues = [&](const Image& image) {
+      return image.steps[axis] == size[3] * image.steps[3];
+    };
+    if (size[axis] > 1 && !std::ranges::all_of(images_, continues)) break;
+    size[3] *= std::exchange(size[axis], 1);
+  }
+  Interpreter::Run run{interpreter_, scratch_(scratch)};
+  Patches patches;
+  for (int64_t channel = channels.begin; channel < channels.end; channel += most_columns_) {
+    const int64_t columns = std::min(most_columns_, channels.end - channel);
+    for (int64_t pixel = 0, rows = 0; pixel < box.pixels(); pixel += rows) {
+      const int64_t line = pixel / size[3];
+      const Four at{line / size[2] / size[1], line / size[2] % size[1], line % size[2],
+                    pixel % size[3]};
+      rows = std::min(interpreter_.most_rows(), size[3] - at[3]);
+      for (std::size_t i = 0; i < images_.size(); ++i) {
+        const Image& image = images_[i];
+        int64_t offset = channel * image.channel_step;
+        for (std::size_t axis = 0; axis < at.size(); ++axis)
+          offset += (box.begin[axis] + at[axis]) * image.steps[axis];
+        patches[i] = {static_cast<std::byte*>(ports[i]) + offset * size_of(image.type),
+                      image.steps[3], image.channel_step};
+      }
+      if (pixel == 0) run.prepare(patches, columns);
+      const int64_t first = pixel * result.pitch + channel - channels.begin;
+      run.finish(
+          patches, {rows, columns},
+          {static_cast<std::byte*>(result.data) + first * size_of(chain_->compute), result.pitch});
+    }
+  }
+}
+
+}  // namespace sailfin::impl::cpu

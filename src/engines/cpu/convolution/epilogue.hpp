@@ -1,0 +1,25 @@
+// Runs a chain on a box of a convolution's result while that is still in its buffer.
+#pragma once
+
+#include "engines/cpu/chain/interpreter.hpp"
+#include "engines/cpu/convolution/layer.hpp"
+
+namespace sailfin::impl::cpu {
+
+class Epilogue {
+ public:
+  Epilogue(const Chain& chain, ScratchLayout& layout, int64_t most_channels);
+
+  /// `ports` are the chain's own.
+  void run(std::span<void* const> ports, std::byte* scratch, const Box& box, Range channels,
+           const Rows& result) const;
+
+ private:
+  const Chain* chain_;
+  std::vector<Image> images_;  ///< For each operand.
+  int64_t most_columns_;
+  Interpreter interpreter_;
+  ScratchLayout::Part<std::byte> scratch_;
+};
+
+}  // namespace sailfin::impl::cpu

@@ -1,0 +1,215 @@
+// Launches for kernels/chain/map.cu and finish.cu.
+#include "engines/gpu/chain/map.hpp"
+
+#include <cstddef>
+#include <cstdlib>
+
+namespace sailfin::impl::gpu {
+namespace {
+
+int64_t knob(const char* name, int64_t value) {
+  const char* e = std::getenv(name);
+  return e ? std::atol(e) : value;
+}
+
+/// Longer sums in one thread would lose accuracy.
+constexpr int64_t longest_run = 1024;
+constexpr int64_t partial_alignment = 256;
+
+class MapPlanner {
+ public:
+  MapPlanner(Recipe& recipe, const GpuInfo& gpu, const BoundChain& bound)
+      : recipe_{recipe},
+        gpu_{gpu},
+        bound_{bound},
+        chain_{bound.chain},
+        axes_{chain_},
+        reduces_{chain_.reduced() != nullptr} {
+    choose_lanes();
+    a_.chain = chain_arguments(bound, lanes_);
+    set_axes();
+    cut();
+  }
+
+  void add() {
+    const int64_t wide = size_of(chain_.compute);
+    const int64_t quantities = chain_.moments ? 3 : std::ssize(chain_.sums);
+    const Address partials{Address::workspace,
+                           round_up(recipe_.workspace_bytes, partial_alignment)};
+    if (reduces_)
+      recipe_.workspace_bytes =
+          partials.offset + quantities * axes_.kept_count() * a_.shares * wide;
+    const int64_t threads = int64_t{a_.across} * a_.down;
+    Launch& launch = recipe_.launches.emplace_back(
+        Launch{"chain/map.cu",
+               text("sf::chain_map<{}, {}, {}, {}, {}, {}, {}>", program_type(bound_, lanes_),
+                    lanes_.count, has_small_offsets() ? "int" : "sf::i64", axes_.kept.size(),
+                    axes_.walked.size(), axes_.inner_is_kept, batch_),
+               launch_shape(a_.columns.value * a_.shares, threads,
+                            threads * quantities * (axes_.inner_is_kept ? lanes_.count : 1) * wide),
+               argument_bytes(a_),
+               {}});
+    bind_operands(launch, bound_, offsetof(sf::MapArguments, chain));
+    if (!reduces_) return;
+    launch.pointers.push_back({partials, offsetof(sf::MapArguments, partials)});
+    add_finish(partials);
+  }
+
+ private:
+  [[nodiscard]] bool moves(std::size_t operand) const {
+    return chain_.is_visited(operand) && !axes_.steady[operand];
+  }
+
+  [[nodiscard]] bool has_small_offsets() const {
+    constexpr int64_t limit = int64_t{1} << 30;
+    return chain_.elements() < limit && axes_.kept_count() < limit &&
+           std::ranges::all_of(
+               chain_.operands,
+               [](const Tensor& operand) {
+                 return operand.reach().end - operand.reach().begin < limit;
+               });
+  }
+
+  [[nodiscard]] bool is_packed(std::size_t operand, int64_t lanes) const {
+    int64_t multiples = 0;
+    for (const auto* axes : {&axes_.kept, &axes_.walked}) {
+      for (const ChainAxis& axis : *axes)
+        multiples |= &axis == &axes_.inner() ? 0 : axis.steps.at(operand);
+    }
+    return axes_.inner().steps.at(operand) == 1 &&
+           holds_packs(chain_.operands[operand], lanes, multiples);
+  }
+
+  void choose_lanes() {
+    int64_t narrowest = size_of(chain_.compute);
+    for (std::size_t i = 0; i < chain_.operands.size(); ++i) {
+      if (moves(i) && chain_.compute == DType::f32 && bound_.copies.count == 0)
+        narrowest = std::min(narrowest, size_of(chain_.operands[i].type));
+    }
+    int64_t& lanes = lanes_.count;
+    lanes = default_alignment / narrowest;
+    while (lanes > 1 && (axes_.inner().extent % lanes != 0 || !is_packed(axes_.leader, lanes) ||
+                         (bound_.copies.count > 0 && !is_packed(bound_.copies.operand, lanes))))
+      lanes /= 2;
+    lanes_.steps = axes_.inner().steps;
+    lanes_.steady = axes_.steady;
+    int64_t loaded_bytes = 0;
+    for (std::size_t i = 0; i < chain_.operands.size(); ++i) {
+      lanes_.packed[i] = is_packed(i, lanes);
+      if (moves(i) && chain_.is_read(i))
+        loaded_bytes += std::max<int64_t>(lanes * size_of(chain_.operands[i].type), 8);
+    }
+    // Enough loads in flight to keep memory busy, and few enough to fit beside the steady values.
+    const bool is_heavy = chain_.instructions.size() * static_cast<std::size_t>(lanes) > 256 ||
+                          axes_.walked.size() > 2 || bound_.copies.count > 0;
+    batch_ = is_heavy ? 1
+                      : std::clamp<int64_t>(knob(reduces_ ? "RB" : "MB", reduces_ ? 128 : 64) /
+                                                std::max<int64_t>(loaded_bytes, 1),
+                                            1, 8);
+  }
+
+  void set_axes() {
+    sf::MapAxis* next = a_.axes;
+    for (const auto* axes : {&axes_.kept, &axes_.walked}) {
+      for (const ChainAxis& axis : *axes) {
+        const int64_t group = &axis == &axes_.inner() ? lanes_.count : 1;
+        next->items = divider(std::max<int64_t>(axis.extent / group, 1));
+        std::ranges::transform(axis.steps, next++->steps,
+                               [&](int64_t step) { return step * group; });
+      }
+    }
+    a_.kept_items = axes_.kept_count() / (axes_.inner_is_kept ? lanes_.count : 1);
+    a_.walked_items = axes_.walked_count() / (axes_.inner_is_kept ? 1 : lanes_.count);
+  }
+
+  void cut() {
+    const int64_t threads = reduces_ ? knob("RT", sf::map_threads) : knob("MT", 256);
+    const int64_t kept = a_.kept_items;
+    const int64_t walked = std::max<int64_t>(a_.walked_items, 1);
+    // Few items across leave a reduction few shares to merge.
+    const int64_t widest = !axes_.inner_is_kept ? 1 : reduces_ ? knob("RA", 16) : knob("MA", 32);
+    const int64_t most_across =
+        std::max(kept < 2 * widest ? kept : widest, threads / ceil_div(walked, batch_));
+    const int64_t columns = ceil_div(kept, most_across);
+    const int64_t across = ceil_div(kept, columns);
+    const int64_t down = std::min(threads / across, walked);
+    const int64_t resident = gpu_.multiprocessors * knob(reduces_ ? "RR" : "MR", reduces_ ? 1 : 4);
+    const int64_t rows = ceil_div(walked, down);
+    const int64_t most_rounds = reduces_ ? longest_run / batch_ : knob("MN", 2);
+    int64_t shares = std::clamp<int64_t>(resident / columns, 1, rows);
+    const int64_t rounds = std::min(ceil_div(rows, shares * batch_), most_rounds);
+    const bool is_one_wave = rounds * batch_ * shares >= rows;
+    if (!is_one_wave) shares = ceil_div(rows, rounds * batch_);
+    // Either way, memory is passed through in order.
+    a_.share_step = is_one_wave ? down : down * batch_ * rounds;
+    a_.batch_step = is_one_wave ? down * shares : down;
+    a_.round_step = a_.batch_step * batch_;
+    a_.inner_threads = divider(axes_.inner_is_kept ? across : down);
+    a_.columns = divider(columns);
+    a_.across = static_cast<int>(across);
+    a_.down = static_cast<int>(down);
+    a_.shares = static_cast<int>(std::min(shares, max_blocks));
+    a_.rounds = static_cast<int>(rounds);
+  }
+
+  void add_finish(Address partials) {
+    std::vector<std::size_t> operands;
+    for (const Chain::Sink& sum : chain_.sums) operands.push_back(sum.operand);
+    sf::FinishArguments a{};
+    if (const auto& moments = chain_.moments) {
+      for (std::size_t i = 0; i < (moments->has_running ? 6U : 2U); ++i)
+        operands.push_back(moments->first_operand + i);
+      a.epsilon = chain_constant(moments->epsilon);
+      a.momentum = chain_constant(moments->momentum);
+    }
+    a.elements = axes_.kept_count();
+    a.shares = a_.shares;
+    a.team_bits = std::min(bits_below(a.shares), 5);
+    a.rank = static_cast<int>(axes_.kept.size());
+    a.operand_count = static_cast<int>(operands.size());
+    std::vector<PointerSlot> pointers;
+    for (std::size_t i = 0; i < operands.size(); ++i) {
+      a.operands[i].type = static_cast<sf::FloatType>(chain_.operands[operands[i]].type);
+      for (std::size_t axis = 0; axis < axes_.kept.size(); ++axis) {
+        a.extents[axis] = divider(axes_.kept[axis].extent);
+        a.operands[i].steps[axis] = axes_.kept[axis].steps.at(operands[i]);
+      }
+      pointers.push_back({bound_.addresses[operands[i]],
+                          offsetof(sf::FinishArguments, operands) + i * sizeof(sf::FinishOperand)});
+    }
+    const std::string_view wide = kernel_type(chain_.compute);
+    recipe_.launches.push_back(
+        {.file = "chain/finish.cu",
+         .instantiation = chain_.moments ? text("sf::finish_moments<{}>", wide)
+                                         : text("sf::finish_sums<{}, {}>", wide, operands.size()),
+         .shape = launch_shape(ceil_div(a.elements << a.team_bits, sf::finish_threads),
+                               sf::finish_threads),
+         .arguments = argument_bytes(a),
+         .addresses = {partials},
+         .pointers = std::move(pointers)});
+  }
+
+  Recipe& recipe_;
+  const GpuInfo& gpu_;
+  const BoundChain& bound_;
+  const Chain& chain_;
+  ChainAxes axes_;
+  bool reduces_;
+  Lanes lanes_;
+  int64_t batch_ = 1;
+  sf::MapArguments a_{};
+};
+
+}  // namespace
+
+void add_map(Recipe& recipe, const GpuInfo& gpu, const BoundChain& bound) {
+  MapPlanner{recipe, gpu, bound}.add();
+}
+
+Candidate run_chain(const Chain& chain, const Device& device) {
+  Recipe recipe{.variant = std::string{chain.variant()}};
+  add_map(recipe, device.gpu->info(), {chain, 0});
+  return candidate_for(std::move(recipe), device, widened_guarantees(chain.compute));
+}
+
+}  // namespace sailfin::impl::gpu

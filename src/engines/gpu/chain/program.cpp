@@ -1,0 +1,129 @@
+#include "engines/gpu/chain/program.hpp"
+
+namespace sailfin::impl::gpu {
+namespace {
+
+static_assert(Chain::most_operands == sf::chain_operands &&
+              Chain::most_constants == sf::chain_constants);
+
+class Speller {
+ public:
+  Speller(const BoundChain& bound, const Lanes& lanes)
+      : bound_{bound}, chain_{bound.chain}, lanes_{lanes}, numbers_(chain_.instructions.size()) {}
+
+  std::string spell() {
+    const InstructionSet steady = steady_instructions(chain_, lanes_.steady);
+    const std::string early = instructions(steady);
+    std::string late = instructions(~steady);
+    for (const Chain::Sink& store : chain_.stores)
+      append(late, text("sf::Write<{}, {}>", operand(store.operand), numbers_[store.instruction]));
+    for (std::size_t i = 0; i < chain_.sums.size(); ++i)
+      append(late, text("sf::Reduce<{}, {}, false>", i, numbers_[chain_.sums[i].instruction]));
+    if (chain_.moments)
+      append(late, text("sf::Reduce<0, {}, true>", numbers_[chain_.moments->instruction]));
+    return text("sf::Program<{}, sf::Steps<{}>, sf::Steps<{}>>", kernel_type(chain_.compute), early,
+                late);
+  }
+
+ private:
+  static void append(std::string& list, const std::string& step) {
+    list += (list.empty() ? "" : ", ") + step;
+  }
+
+  std::string instructions(const InstructionSet& which) {
+    std::string list;
+    for (std::size_t i = 0; i < numbers_.size(); ++i) {
+      if (!which[i]) continue;
+      append(list, step(chain_.instructions[i]));
+      numbers_[i] = count_++;
+    }
+    return list;
+  }
+
+  [[nodiscard]] std::string operand(std::size_t slot) const {
+    const std::string_view form = bound_.copies.count > 0 && bound_.copies.operand == slot
+                                      ? "summed"
+                                  : lanes_.packed[slot] || lanes_.count == 1 ? "packed"
+                                  : lanes_.steps.at(slot) == 0               ? "repeated"
+                                                                             : "gathered";
+    return text("{}, {}, sf::Form::{}", kernel_type(chain_.operands[slot].type), slot, form);
+  }
+
+  [[nodiscard]] std::string step(const Instruction& instruction) const {
+    std::string arguments;
+    for (const std::size_t argument : instruction.arguments)
+      arguments += text(", {}", numbers_[argument]);
+    switch (instruction.math) {
+      case Math::read:
+        return text("sf::Read<{}>", operand(instruction.slot));
+      case Math::constant:
+        return text("sf::Constant<{}>", instruction.slot);
+      case Math::result:
+        return "sf::Result";
+      case Math::round:
+        return text("sf::Round<{}{}>", kernel_type(instruction.type), arguments);
+      default:
+        return text("sf::Apply<sf::math::{}{}>", math_name(instruction.math), arguments);
+    }
+  }
+
+  const BoundChain& bound_;
+  const Chain& chain_;
+  const Lanes& lanes_;
+  std::vector<int> numbers_;  ///< Of each instruction among the steps.
+  int count_ = 0;
+};
+
+}  // namespace
+
+BoundChain::BoundChain(Chain unbound, std::size_t first_port) : chain{std::move(unbound)} {
+  for (std::size_t i = 0; i < chain.operands.size(); ++i)
+    addresses.push_back({static_cast<int>(first_port + i)});
+}
+
+void BoundChain::read_result(const Tensor& tensor, Address address) {
+  chain.instructions.front() = {.math = Math::read, .slot = chain.operands.size()};
+  chain.operands.push_back(tensor);
+  addresses.push_back(address);
+}
+
+void BoundChain::add_to_result(const Tensor& tensor, Address address) {
+  const Instruction result = std::exchange(chain.instructions.front(), {Math::add});
+  const auto renumber = [](std::size_t& instruction) { instruction += 2; };
+  for (Instruction& each : chain.instructions) std::ranges::for_each(each.arguments, renumber);
+  for (Chain::Sink& store : chain.stores) renumber(store.instruction);
+  for (Chain::Sink& sum : chain.sums) renumber(sum.instruction);
+  if (chain.moments) renumber(chain.moments->instruction);
+  chain.instructions.front().arguments = {0, 1};
+  chain.instructions.insert(chain.instructions.begin(),
+                            {result, {.math = Math::read, .slot = chain.operands.size()}});
+  chain.operands.push_back(tensor);
+  addresses.push_back(address);
+}
+
+bool holds_packs(const Tensor& operand, int64_t lanes, int64_t multiples) {
+  const int64_t bytes = std::min<int64_t>(lanes * size_of(operand.type), default_alignment);
+  return (operand.alignment | multiples * size_of(operand.type)) % bytes == 0;
+}
+
+std::string program_type(const BoundChain& bound, const Lanes& lanes) {
+  return Speller{bound, lanes}.spell();
+}
+
+sf::ChainConstant chain_constant(double value) { return {value, static_cast<float>(value)}; }
+
+sf::ChainArguments chain_arguments(const BoundChain& bound, const Lanes& lanes) {
+  sf::ChainArguments a{};
+  std::ranges::copy(lanes.steps, a.lane_steps);
+  std::ranges::transform(bound.chain.constants, a.constants, chain_constant);
+  a.copy_step = bound.copies.step;
+  a.copies = static_cast<int>(bound.copies.count);
+  return a;
+}
+
+void bind_operands(Launch& launch, const BoundChain& bound, std::size_t offset) {
+  for (std::size_t i = 0; i < bound.addresses.size(); ++i)
+    launch.pointers.push_back({bound.addresses[i], offset + i * sizeof(void*)});
+}
+
+}  // namespace sailfin::impl::gpu

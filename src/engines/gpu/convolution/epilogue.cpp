@@ -1,0 +1,82 @@
+#include "engines/gpu/convolution/epilogue.hpp"
+
+#include "engines/gpu/chain/map.hpp"
+
+namespace sailfin::impl::gpu {
+namespace {
+
+/// The chain, unless a family has made `result` stand for something else.
+const BoundChain* chain_after(const Steps& steps, const Operand& result) {
+  return steps.after && steps.after->result == result ? &steps.after->chain : nullptr;
+}
+
+/// The distance from one pixel to the next, across rows and images.
+std::optional<int64_t> pixel_step(const Tensor& operand, const Dims& extents) {
+  std::optional<int64_t> step;
+  int64_t inner = 1;
+  for (std::size_t axis = extents.size(); axis-- > 0;) {
+    if (axis == 1 || extents[axis] == 1) continue;
+    if (step && operand.strides[axis] != *step * inner) return std::nullopt;
+    step = step.value_or(operand.strides[axis]);
+    inner *= extents[axis];
+  }
+  return step.value_or(0);
+}
+
+/// With the chain's rank.
+Tensor tensor_of(const Operand& operand, const Chain& chain) {
+  Tensor tensor{.type = operand.type, .alignment = operand.alignment};
+  const std::size_t rank = chain.extents.size();
+  for (std::size_t i = 0; i < rank; ++i) {
+    const std::size_t axis = i < 2 ? i : sf::conv_rank - rank + i;
+    tensor.extents.push_back(operand.extents.at(axis));
+    tensor.strides.push_back(operand.extents.at(axis) > 1 ? operand.strides.at(axis) : 0);
+  }
+  return tensor;
+}
+
+}  // namespace
+
+std::optional<Epilogue> Epilogue::of(const Steps& steps, const Operand& result, int64_t lanes) {
+  Epilogue epilogue;
+  epilogue.bound_ = chain_after(steps, result);
+  if (epilogue.bound_ == nullptr || result.extents[1] % lanes != 0) return std::nullopt;
+  const Chain& chain = epilogue.bound_->chain;
+  epilogue.lanes_.count = lanes;
+  int64_t streams = 0;
+  for (std::size_t i = 0; i < chain.operands.size(); ++i) {
+    const Tensor& operand = chain.operands[i];
+    const std::optional<int64_t> step = pixel_step(operand, chain.extents);
+    if (!step || *step < 0 || *step > INT32_MAX) return std::nullopt;
+    epilogue.lanes_.steps.at(i) = operand.strides[1];
+    epilogue.lanes_.steady[i] = *step == 0 && chain.is_read(i);
+    epilogue.lanes_.packed[i] = operand.strides[1] == 1 && holds_packs(operand, lanes, *step);
+    if (!epilogue.lanes_.steady[i] && !epilogue.lanes_.packed[i]) return std::nullopt;
+    if (!epilogue.lanes_.steady[i] && chain.is_read(i)) streams += size_of(operand.type);
+    epilogue.arguments_.pixel_steps[i] = static_cast<sf::u32>(*step);
+  }
+  // More would not fit in the registers that the sums leave.
+  if (streams > 2 * size_of(result.type) || epilogue.lanes_.steady.count() > 8) return std::nullopt;
+  epilogue.arguments_.chain = chain_arguments(*epilogue.bound_, epilogue.lanes_);
+  return epilogue;
+}
+
+void Epilogue::bind(Steps& steps, std::size_t offset) const {
+  bind_operands(steps.recipe.launches.back(), *bound_, offset);
+  steps.has_run_chain = true;
+}
+
+bool add_chain_on_partials(Steps& steps, const Operand& result, const Operand& partial,
+                           int64_t copies, const std::optional<Operand>& bias) {
+  const BoundChain* const after = chain_after(steps, result);
+  if (after == nullptr) return false;
+  BoundChain bound = *after;
+  bound.copies = {bound.chain.operands.size(), copies, partial.extents[0] * partial.strides[0]};
+  bound.read_result(tensor_of(partial, bound.chain), partial.address);
+  if (bias) bound.add_to_result(tensor_of(*bias, bound.chain), bias->address);
+  add_map(steps.recipe, steps.gpu, bound);
+  steps.has_run_chain = true;
+  return true;
+}
+
+}  // namespace sailfin::impl::gpu

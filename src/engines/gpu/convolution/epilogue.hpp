@@ -1,0 +1,32 @@
+// The chain that follows a convolution, and the kernels that can run it.
+#pragma once
+
+#include "engines/gpu/chain/program.hpp"
+#include "engines/gpu/convolution/remap.hpp"
+
+namespace sailfin::impl::gpu {
+
+/// A chain for a kernel whose lanes are channels, and that numbers the result's pixels.
+class Epilogue {
+ public:
+  /// Nothing unless the steps have a chain, `result` is its input, and every operand is either one
+  /// value for each channel or has evenly spaced pixels.
+  static std::optional<Epilogue> of(const Steps& steps, const Operand& result, int64_t lanes);
+
+  [[nodiscard]] std::string type() const { return program_type(*bound_, lanes_); }
+  [[nodiscard]] const sf::EpilogueArguments& arguments() const { return arguments_; }
+  /// For the latest launch, whose arguments have those at this offset.
+  void bind(Steps& steps, std::size_t offset) const;
+
+ private:
+  const BoundChain* bound_ = nullptr;
+  Lanes lanes_;
+  sf::EpilogueArguments arguments_{};
+};
+
+/// Runs any chain of the steps' on the sum of those partials, if they stand for its input. Returns
+/// whether it did.
+bool add_chain_on_partials(Steps& steps, const Operand& result, const Operand& partial,
+                           int64_t copies, const std::optional<Operand>& bias);
+
+}  // namespace sailfin::impl::gpu

@@ -1,0 +1,56 @@
+// What every family of convolution kernels shares.
+#include <algorithm>
+
+#include "engines/gpu/convolution/families.hpp"
+
+namespace sailfin::impl::gpu {
+namespace {
+
+/// Also reports the variants that the family chose among.
+Offer offer_variant(const Problem& problem, ConvFamily family, std::string_view variant,
+                    std::vector<std::string>& variants) {
+  ConvTask task{problem.as<Convolution>()};
+  task.allows_tf32 = problem.allowed.tf32;
+  std::optional<Operand> bias_gradient;
+  if (task.is(ConvDirection::wgrad)) std::swap(bias_gradient, task.bias);
+
+  Steps steps{problem.device.gpu->info()};
+  if (const Chain* after = problem.after) {
+    if (task.accumulate || after->reduced() != nullptr || after->compute != DType::f32)
+      return refuse("it takes only f32 chains with no reduction");
+    steps.after = {{*after, problem.anchor.ports().size()}, task.result()};
+  }
+  if (const Refusal refusal = family(steps, task, variant); !refusal.empty())
+    return refuse(refusal);
+  if (steps.after && !steps.has_run_chain) return refuse("it cannot run this chain");
+  if (bias_gradient) add_bias_gradient(steps, task, *bias_gradient);
+  int64_t most_workspace = 64'000'000;
+  for (const Operand& tensor : {task.wide, task.weights, task.narrow})
+    most_workspace += tensor.elements() * size_of(tensor.type);
+  if (steps.recipe.workspace_bytes > most_workspace && family != add_general) {
+    return refuse("its workspace would be more than the three tensors and 64 MB");
+  }
+  Guarantees guarantees = widened_guarantees(task.type());
+  guarantees.tf32 = steps.rounds_to_tf32;
+  variants = std::move(steps.variants);
+  return offer_recipe(std::move(steps.recipe), problem, guarantees);
+}
+
+}  // namespace
+
+Offer offer_convolution(const Problem& problem, ConvFamily family) {
+  const std::string_view wanted = problem.allowed.kernel_prefix;
+  const std::size_t bracket = wanted.find('<');
+  std::vector<std::string> variants;
+  Offer offer = offer_variant(problem, family,
+                              bracket == wanted.npos ? "" : wanted.substr(bracket + 1), variants);
+  if (!problem.allowed.every_variant || offer.candidates.empty()) return offer;
+  for (const std::string& variant : std::vector{variants}) {
+    if (variant == offer.candidates.front().variant) continue;
+    std::ranges::move(offer_variant(problem, family, variant + ">", variants).candidates,
+                      std::back_inserter(offer.candidates));
+  }
+  return offer;
+}
+
+}  // namespace sailfin::impl::gpu

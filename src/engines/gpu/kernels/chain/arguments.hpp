@@ -1,0 +1,79 @@
+// What the host passes to the kernels that run a chain.
+#pragma once
+
+#include "scalars.hpp"
+
+namespace sf {
+
+constexpr int chain_operands = 20;
+constexpr int chain_constants = 8;
+constexpr int chain_axes = 9;
+constexpr int map_threads = 512;
+constexpr int finish_threads = 128;
+constexpr int finish_operands = 6;
+
+struct ChainConstant {
+  double wide;
+  float narrow;
+};
+
+struct ChainArguments {
+  void* data[chain_operands];
+  i64 lane_steps[chain_operands];  ///< In elements, as all steps are.
+  ChainConstant constants[chain_constants];
+  i64 copy_step;  ///< Of the operand that is a sum of copies.
+  i32 copies;
+};
+
+/// For a chain at the end of a convolution, whose lanes are channels.
+struct EpilogueArguments {
+  ChainArguments chain;
+  u32 pixel_steps[chain_operands];
+};
+
+struct MapAxis {
+  Divider items;
+  i64 steps[chain_operands];
+};
+
+/// A block has some kept items across, and `down` threads for each of them. Its walk is one share.
+struct MapArguments {
+  ChainArguments chain;
+  void* partials;  ///< [quantity][kept element][share]
+  i64 kept_items;
+  i64 walked_items;
+  i64 share_step;  ///< In walked items, as are the next two.
+  i64 batch_step;
+  i64 round_step;
+  Divider inner_threads;
+  Divider columns;  ///< Blocks across all kept items.
+  i32 across;
+  i32 down;
+  i32 shares;
+  i32 rounds;
+  MapAxis axes[chain_axes];  ///< The kept ones and then the walked, each innermost first.
+};
+
+/// In the order of the library's own types.
+enum class FloatType : u8 { f16, bf16, f32, f64 };
+
+struct FinishOperand {
+  void* data;
+  i64 steps[chain_axes];
+  FloatType type;
+};
+
+struct FinishArguments {
+  const void* partials;
+  i64 elements;
+  ChainConstant epsilon;
+  ChainConstant momentum;
+  i32 shares;
+  i32 team_bits;
+  i32 rank;
+  i32 operand_count;
+  Divider extents[chain_axes];
+  FinishOperand operands[finish_operands];
+};
+
+}  // namespace sf

@@ -1,0 +1,84 @@
+// What threads hold of a chain's sums or moments, and how two such parts merge.
+#pragma once
+
+#include "basics.cuh"
+
+namespace sf {
+
+template <class W, int Count, int Lanes>
+struct Totals {
+  static constexpr int quantities = Count;
+  using Single = Totals<W, Count, 1>;
+
+  SF_DEVICE void add(int number, const Array<W, Lanes>& values, bool /*starts_batch*/) {
+    SF_UNROLL
+    for (int i = 0; i < Lanes; ++i) totals[number][i] += values[i];
+  }
+  SF_DEVICE Totals closed() const { return *this; }
+
+  SF_DEVICE void merge(const Totals& other) {
+    SF_UNROLL
+    for (int i = 0; i < Count; ++i) add(i, other.totals[i], false);
+  }
+  SF_DEVICE W& quantity(int number, int lane) { return totals[number][lane]; }
+
+  Array<Array<W, Lanes>, Count> totals;
+};
+
+template <class W, int Lanes>
+struct Moments {
+  static constexpr int quantities = 3;
+  using Single = Moments<W, 1>;
+
+  SF_DEVICE void merge(const Moments& other) {
+    const W share =
+        other.count > 0 ? (count > 0 ? quotient(other.count, count + other.count) : 1) : 0;
+    SF_UNROLL
+    for (int i = 0; i < Lanes; ++i) {
+      const W gap = other.mean[i] - mean[i];
+      mean[i] = multiply_add(gap, share, mean[i]);
+      squares[i] += multiply_add(gap * (count * share), gap, other.squares[i]);
+    }
+    count += other.count;
+  }
+  SF_DEVICE W& quantity(int number, int lane) {
+    return number == 0 ? count : number == 1 ? mean[lane] : squares[lane];
+  }
+
+  W count;
+  Array<W, Lanes> mean;
+  Array<W, Lanes> squares;  ///< Of the distances from the mean.
+};
+
+/// Sums distances from its first value, which stay accurate when the mean dwarfs the spread.
+template <class W, int Lanes>
+struct OpenMoments {
+  SF_DEVICE void add(int /*number*/, const Array<W, Lanes>& values, bool starts_batch) {
+    if (starts_batch && count == 0) origin = values;
+    ++count;
+    SF_UNROLL
+    for (int i = 0; i < Lanes; ++i) {
+      const W distance = values[i] - origin[i];
+      sum[i] += distance;
+      squares[i] = multiply_add(distance, distance, squares[i]);
+    }
+  }
+
+  SF_DEVICE Moments<W, Lanes> closed() const {
+    Moments<W, Lanes> moments{static_cast<W>(count), {}, {}};
+    const W share = quotient(W{1}, most(moments.count, W{1}));
+    SF_UNROLL
+    for (int i = 0; i < Lanes; ++i) {
+      moments.mean[i] = multiply_add(sum[i], share, origin[i]);
+      moments.squares[i] = most(multiply_add(-sum[i], sum[i] * share, squares[i]), W{0});
+    }
+    return moments;
+  }
+
+  int count;
+  Array<W, Lanes> origin;
+  Array<W, Lanes> sum;
+  Array<W, Lanes> squares;
+};
+
+}  // namespace sf

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "engines/engine.hpp"
+#include "ops/concatenation.hpp"
+#include "ops/pointwise.hpp"
+
+namespace sailfin::impl::reference {
+
+void pointwise(const Pointwise& operation, const RunArguments& run);
+void sum(const Summation& operation, const RunArguments& run);
+void concatenate(const Concatenation& operation, const RunArguments& run);
+void slice(const Slice& operation, const RunArguments& run);
+
+}  // namespace sailfin::impl::reference

@@ -1,0 +1,121 @@
+#include "plan/chain_builder.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include "ops/pointwise.hpp"
+
+namespace sailfin::impl {
+
+bool BuiltChain::is_valid() const {
+  // An engine may add a bias, and what it needs to read the anchor's result.
+  return !has_mixed_reductions && chain.operands.size() + 2 <= Chain::most_operands &&
+         chain.instructions.size() + 4 <= Chain::most_instructions &&
+         chain.constants.size() <= Chain::most_constants && chain.sums.size() <= Chain::most_sums;
+}
+
+ChainBuilder::ChainBuilder(const Lowered& lowered, const Dims& extents, DType compute,
+                           Formulas formulas)
+    : lowered_{lowered}, formulas_{std::move(formulas)}, built_{{extents, compute}} {}
+
+void ChainBuilder::take_result(std::size_t value, bool stored) {
+  result_ = {value, emit({Math::result}, chain_.compute)};
+  if (stored) chain_.stores.push_back({result_.second, operand(value)});
+}
+
+void ChainBuilder::add(const Node& root) {
+  if (root.kind == Node::Kind::formula) {
+    const std::size_t instruction = unrounded(root);
+    chain_.stores.push_back({instruction, operand(root.outputs.front())});
+    return;
+  }
+  note(root);
+  const std::size_t terms = evaluate(root.inputs.front());
+  const std::size_t first = operand(root.outputs.front());
+  const Tensor* other = chain_.reduced();
+  built_.has_mixed_reductions |=
+      other != nullptr && (chain_.moments || root.kind == Node::Kind::moments ||
+                           other->extents != chain_.operands[first].extents);
+  if (root.kind == Node::Kind::sum) return chain_.sums.push_back({terms, first});
+
+  const bool has_running = root.inputs.size() > 1;
+  operand(root.outputs[1]);
+  if (has_running) {
+    for (const std::size_t value :
+         {root.inputs[1], root.inputs[2], root.outputs[2], root.outputs[3]})
+      operand(value);
+  }
+  chain_.moments = {terms, first, has_running, root.constants[0], root.constants[1]};
+}
+
+std::size_t ChainBuilder::emit(const Instruction& instruction, DType exact_in) {
+  const auto found = std::ranges::find(chain_.instructions, instruction);
+  const auto number = static_cast<std::size_t>(found - chain_.instructions.begin());
+  if (found == chain_.instructions.end()) {
+    chain_.instructions.push_back(instruction);
+    exact_in_.push_back(exact_in);
+  }
+  return number;
+}
+
+std::size_t ChainBuilder::operand(std::size_t value) {
+  chain_.operands.push_back(broadcast(lowered_.values[value].tensor, chain_.extents.size()));
+  built_.values.push_back(value);
+  return chain_.operands.size() - 1;
+}
+
+std::size_t ChainBuilder::constant(double value) {
+  const auto bits = [](double each) { return std::bit_cast<std::uint64_t>(each); };
+  const auto found = std::ranges::find(chain_.constants, bits(value), bits);
+  const auto slot = static_cast<std::size_t>(found - chain_.constants.begin());
+  if (found == chain_.constants.end()) chain_.constants.push_back(value);
+  return emit({.math = Math::constant, .slot = slot}, chain_.compute);
+}
+
+std::size_t ChainBuilder::unrounded(const Node& formula) {
+  note(formula);
+  Instruction instruction{formula.math};
+  for (const std::size_t input : formula.inputs) instruction.arguments.push_back(evaluate(input));
+  for (const double value : formula.constants) instruction.arguments.push_back(constant(value));
+  const std::size_t first = instruction.arguments[0];
+  if (formula.math == Math::round) return first;
+  const bool only_selects = formula.math == Math::relu || formula.math == Math::relu_gradient ||
+                            formula.math == Math::clip_gradient;
+  return emit(instruction, only_selects ? exact_in_[first] : chain_.compute);
+}
+
+/// Values are rounded as if they went through memory, so that fusing changes no result.
+std::size_t ChainBuilder::rounded(std::size_t instruction, DType type) {
+  const DType held = exact_in_[instruction];
+  if (held == type || (type >= DType::f32 && held < type)) return instruction;
+  return emit({.math = Math::round, .arguments = {instruction}, .type = type}, type);
+}
+
+std::size_t ChainBuilder::evaluate(std::size_t value) {
+  const Value& wanted = lowered_.values[value];
+  if (value == result_.first) return rounded(result_.second, wanted.tensor.type);
+  for (const auto& [known, instruction] : known_) {
+    if (known == value) return instruction;
+  }
+  if (const Node* formula = formulas_(value)) {
+    const std::size_t instruction = rounded(unrounded(*formula), wanted.tensor.type);
+    return known_.emplace_back(value, instruction).second;
+  }
+  const Tensor seen = broadcast(wanted.tensor, chain_.extents.size());
+  const auto is_the_same = [&](std::size_t slot) {
+    const Value& other = lowered_.values[built_.values[slot]];
+    return chain_.is_read(slot) && other.storage == wanted.storage &&
+           other.offset == wanted.offset && chain_.operands[slot].has_layout_of(seen);
+  };
+  std::size_t slot = 0;
+  while (slot < chain_.operands.size() && !is_the_same(slot)) ++slot;
+  if (slot == chain_.operands.size()) operand(value);
+  return emit({.math = Math::read, .slot = slot}, wanted.tensor.type);
+}
+
+void ChainBuilder::note(const Node& node) {
+  if (std::ranges::count(built_.operations, node.operation.get()) == 0)
+    built_.operations.push_back(node.operation.get());
+}
+
+}  // namespace sailfin::impl

@@ -1,0 +1,100 @@
+#include "plan/memory.hpp"
+
+#include <algorithm>
+
+namespace sailfin::impl {
+namespace {
+
+/// Tensors start at whole cache lines, if the workspace does.
+constexpr int64_t placement_bytes = 256;
+
+int64_t rounded_up(int64_t bytes) {
+  return checked_add(bytes, placement_bytes - 1, "the workspace") / placement_bytes *
+         placement_bytes;
+}
+
+void add_anchor_uses(std::vector<Use>& uses, const Stage& stage, const Graph& graph) {
+  const Operation& operation = *stage.anchor->operation;
+  const std::span<const PortSpec> ports = operation.spec().ports;
+  for (std::size_t port = 0; port < ports.size(); ++port) {
+    const std::size_t value =
+        operation.has(port) ? graph.edge_of(operation.tensor(port)) : no_value;
+    const bool is_chained = stage.chain && value == stage.anchor->outputs.front();
+    const sailfin_attribute group =
+        ports[port].in_place_of != 0 ? ports[port].in_place_of : ports[port].id;
+    uses.push_back(
+        {is_chained ? no_value : value, operation.writes(port), static_cast<std::size_t>(group)});
+  }
+}
+
+}  // namespace
+
+std::vector<Use> uses_of(const Stage& stage, const Graph& graph, const Lowered& lowered) {
+  std::vector<Use> uses;
+  if (stage.anchor != nullptr) add_anchor_uses(uses, stage, graph);
+  if (!stage.chain) return uses;
+  const Chain& chain = stage.chain->chain;
+  for (std::size_t i = 0; i < chain.operands.size(); ++i) {
+    const Value& value = lowered.values[stage.chain->values[i]];
+    const std::size_t role = chain.moments ? i - chain.moments->first_operand : no_value;
+    const bool is_running =
+        chain.moments && chain.moments->has_running &&
+        (role == Chain::Moments::running_mean || role == Chain::Moments::running_variance);
+    const bool is_whole =
+        value.tensor.elements() == lowered.values[value.storage].tensor.elements();
+    // One that broadcasts is read again after other elements have been written.
+    const bool is_once = !chain.is_visited(i) || chain.operands[i].extents == chain.extents;
+    uses.push_back({stage.chain->values[i], !chain.is_read(i) && !is_running,
+                    is_whole && is_once ? 0 : i + 1});
+  }
+  return uses;
+}
+
+Reach byte_reach(const Tensor& tensor) {
+  const Reach reach = tensor.reach();
+  return {reach.begin * size_of(tensor.type), reach.end * size_of(tensor.type)};
+}
+
+Memory::Memory(const Lowered& lowered, std::span<const std::vector<Use>> stages)
+    : lifetimes(lowered.values.size()) {
+  struct Block {
+    std::size_t storage;
+    int64_t before;  ///< Its pointer.
+    int64_t bytes;
+    int64_t begin = 0;
+  };
+  std::vector<Block> blocks;
+  for (std::size_t stage = 0; stage < stages.size(); ++stage) {
+    for (const Use& use : stages[stage]) {
+      if (use.value == no_value) continue;
+      const std::size_t storage = lowered.values[use.value].storage;
+      Lifetime& lifetime = lifetimes[storage];
+      lifetime.last_use = stage;
+      if (!use.writes || lifetime.first_write != Lifetime::never) continue;
+      lifetime.first_write = stage;
+      if (!lowered.values[storage].is_virtual) continue;
+      const Reach reach = byte_reach(lowered.values[storage].tensor);
+      const int64_t before = rounded_up(-reach.begin);
+      blocks.push_back(
+          {storage, before, checked_add(before, rounded_up(reach.end), "the workspace")});
+    }
+  }
+
+  // The largest first, each in the lowest gap that those alive with it leave.
+  std::ranges::stable_sort(blocks, std::greater{}, &Block::bytes);
+  std::vector<Block> placed;
+  for (Block block : blocks) {
+    Lifetime& own = lifetimes[block.storage];
+    for (const Block& other : placed) {
+      if (other.begin - block.begin >= block.bytes) break;
+      const Lifetime& theirs = lifetimes[other.storage];
+      if (theirs.first_write <= own.last_use && own.first_write <= theirs.last_use)
+        block.begin = std::max(block.begin, other.begin + other.bytes);
+    }
+    own.workspace_offset = block.begin + block.before;
+    virtual_bytes = std::max(virtual_bytes, checked_add(block.begin, block.bytes, "the workspace"));
+    placed.insert(std::ranges::upper_bound(placed, block.begin, {}, &Block::begin), block);
+  }
+}
+
+}  // namespace sailfin::impl

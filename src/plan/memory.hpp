@@ -1,0 +1,43 @@
+// Where a plan's tensors lie: virtual ones share the workspace by lifetime, and the rest are bound.
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <vector>
+
+#include "plan/partition.hpp"
+
+namespace sailfin::impl {
+
+inline constexpr std::size_t max_stage_ports = max_ports + Chain::most_operands;
+
+/// What a stage does with one of its ports: the anchor's, and then the chain's operands.
+struct Use {
+  std::size_t value = no_value;
+  bool writes = false;
+  /// Which other ports may have the same memory, since each element is read before it is written.
+  std::size_t in_place_group = 0;
+};
+
+std::vector<Use> uses_of(const Stage& stage, const Graph& graph, const Lowered& lowered);
+
+/// In stages.
+struct Lifetime {
+  static constexpr std::size_t never = SIZE_MAX;
+
+  std::size_t first_write = never;
+  std::size_t last_use = 0;
+  int64_t workspace_offset = 0;  ///< Of a virtual tensor's element whose indices are all zero.
+};
+
+struct Memory {
+  Memory(const Lowered& lowered, std::span<const std::vector<Use>> stages);
+
+  std::vector<Lifetime> lifetimes;  ///< For each value that is a storage.
+  int64_t virtual_bytes = 0;
+};
+
+/// From its pointer.
+Reach byte_reach(const Tensor& tensor);
+
+}  // namespace sailfin::impl

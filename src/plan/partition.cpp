@@ -1,0 +1,237 @@
+// Nodes are taken in order. A formula waits until something needs its value, and is then worked out
+// inside each chain that does, unless storing it once moves fewer bytes. What has to be stored
+// joins an earlier stage if it can, and otherwise starts its own.
+#include "plan/partition.hpp"
+
+#include <algorithm>
+#include <ranges>
+
+namespace sailfin::impl {
+namespace {
+
+constexpr std::size_t never = SIZE_MAX;
+/// How far back a stage is looked for that reads the same tensor.
+constexpr std::size_t most_stages_searched = 32;
+
+double bytes_of(const Tensor& tensor) {
+  const Reach reach = tensor.reach();
+  return static_cast<double>(std::min(tensor.elements(), reach.end - reach.begin) *
+                             size_of(tensor.type));
+}
+
+class Partitioner {
+ public:
+  Partitioner(const Lowered& lowered, bool fuse, const TakesChain& takes_chain)
+      : lowered_{lowered}, fuse_{fuse}, takes_chain_{takes_chain}, states_(lowered.values.size()) {
+    for (const Node& node : lowered.nodes) {
+      if (node.kind == Node::Kind::formula) states_[node.outputs.front()].formula = &node;
+      for (const std::size_t input : node.inputs) {
+        ++states_[input].readers;
+        const bool can_be_inlined = node.kind != Node::Kind::anchor && storage_of(input) == input;
+        if (!can_be_inlined) states_[storage_of(input)].needs_memory = true;
+      }
+    }
+  }
+
+  std::vector<Stage> run() {
+    for (const Node& node : lowered_.nodes) {
+      if (node.kind == Node::Kind::anchor) {
+        groups_.push_back({.anchor = &node});
+        mark_stored(node, groups_.size() - 1);
+        continue;
+      }
+      make_room_for(node);
+      if (node.kind != Node::Kind::formula || should_store(node)) store(node);
+    }
+    return finish();
+  }
+
+ private:
+  struct State {
+    const Node* formula = nullptr;
+    int readers = 0;
+    bool needs_memory = false;
+    std::size_t home = never;       ///< The group that stores it.
+    std::size_t stored_at = never;  ///< The clock, when that was decided.
+    std::size_t ready = 0;          ///< For a storage: the first group that may read it.
+  };
+
+  /// A stage that may still grow.
+  struct Group {
+    const Node* anchor = nullptr;
+    std::vector<const Node*> roots{};
+    std::size_t changed_at = never;
+    std::vector<std::size_t> reads{};
+  };
+
+  [[nodiscard]] std::size_t storage_of(std::size_t value) const {
+    return lowered_.values[value].storage;
+  }
+  [[nodiscard]] const Tensor& tensor_of(std::size_t value) const {
+    return lowered_.values[value].tensor;
+  }
+  [[nodiscard]] bool is_waiting(std::size_t value) const {
+    return states_[value].formula != nullptr && states_[value].home == never;
+  }
+
+  [[nodiscard]] const Dims& extents_of(const Node& node) const {
+    const bool reduces = node.kind == Node::Kind::sum || node.kind == Node::Kind::moments;
+    return tensor_of(reduces ? node.inputs.front() : node.outputs.front()).extents;
+  }
+
+  /// As things stood when the group last changed.
+  [[nodiscard]] BuiltChain build(const Group& group, std::size_t number,
+                                 bool stores_result = true) const {
+    const Node& first = *group.roots.front();
+    ChainBuilder builder{lowered_, extents_of(first), first.compute, [&](std::size_t value) {
+                           const State& state = states_[value];
+                           return state.home < number && state.stored_at < group.changed_at
+                                      ? nullptr
+                                      : state.formula;
+                         }};
+    if (group.anchor != nullptr) builder.take_result(group.anchor->outputs.front(), stores_result);
+    for (const Node* root : group.roots) builder.add(*root);
+    return std::move(builder).finish();
+  }
+
+  [[nodiscard]] BuiltChain alone(const Node& node) const {
+    return build({.roots = {&node}}, groups_.size());
+  }
+
+  static std::vector<std::size_t> reads_of(const BuiltChain& built) {
+    std::vector<std::size_t> reads;
+    for (std::size_t i = 0; i < built.values.size(); ++i) {
+      if (built.chain.is_read(i)) reads.push_back(built.values[i]);
+    }
+    if (const auto& moments = built.chain.moments; moments && moments->has_running) {
+      for (const std::size_t i : {Chain::Moments::running_mean, Chain::Moments::running_variance})
+        reads.push_back(built.values[moments->first_operand + i]);
+    }
+    return reads;
+  }
+
+  /// Stores inputs until the node's chain has one compute type, and fits.
+  void make_room_for(const Node& node) {
+    for (const std::size_t input : node.inputs) {
+      if (!is_waiting(input)) continue;
+      const Node& formula = *states_[input].formula;
+      if (formula.compute != node.compute || !alone(node).is_valid()) store(formula);
+    }
+  }
+
+  [[nodiscard]] bool should_store(const Node& formula) const {
+    const std::size_t value = formula.outputs.front();
+    const State& state = states_[value];
+    if (state.needs_memory || storage_of(value) != value || !lowered_.values[value].is_virtual)
+      return true;
+    if (!fuse_) return value < lowered_.edges;
+    if (state.readers < 2) return false;
+    // Storing it costs one write, and a read in place of the inputs.
+    double input_bytes = 0;
+    for (const std::size_t read : reads_of(alone(formula)))
+      input_bytes += bytes_of(tensor_of(read));
+    return input_bytes > 2.5 * bytes_of(tensor_of(value)) && !is_per_channel(formula);
+  }
+
+  /// Batch norm's own small values, which each thread works out once.
+  [[nodiscard]] bool is_per_channel(const Node& formula) const {
+    return formula.outputs.front() >= lowered_.edges &&
+           extents_of(formula) != formula.operation->tensor(0).extents;
+  }
+
+  void store(const Node& root) {
+    const std::vector<std::size_t> reads = reads_of(alone(root));
+    // The group that its last input comes from is tried first, and then the latest ones.
+    std::size_t earliest = 0;
+    for (const std::size_t read : reads)
+      earliest = std::max(earliest, states_[storage_of(read)].ready);
+    if (earliest > 0 && try_to_join(root, reads, earliest - 1)) return;
+    earliest = std::max(earliest, groups_.size() - std::min(groups_.size(), most_stages_searched));
+    for (std::size_t number = groups_.size(); number-- > earliest;) {
+      if (try_to_join(root, reads, number)) return;
+    }
+    groups_.push_back({.roots = {&root}, .changed_at = ++clock_, .reads = reads});
+    mark_stored(root, groups_.size() - 1);
+  }
+
+  bool try_to_join(const Node& root, const std::vector<std::size_t>& reads, std::size_t number) {
+    const Group& group = groups_[number];
+    const Node& first = group.roots.empty() ? *group.anchor : *group.roots.front();
+    const auto saves_a_read = [&](std::size_t value) {
+      return tensor_of(value).extents == extents_of(root) &&
+             (states_[value].home == number || std::ranges::count(group.reads, value) > 0);
+    };
+    if (extents_of(first) != extents_of(root) || (!fuse_ && first.operation != root.operation) ||
+        std::ranges::none_of(reads, saves_a_read))
+      return false;
+    if (first.compute != root.compute) return false;
+
+    Group grown{group.anchor, group.roots, ++clock_};
+    grown.roots.push_back(&root);
+    const BuiltChain built = build(grown, number);
+    grown.reads = reads_of(built);
+    const auto is_late = [&](std::size_t value) {
+      return states_[storage_of(value)].ready > number;
+    };
+    if (!built.is_valid() || std::ranges::any_of(grown.reads, is_late)) return false;
+    if (group.anchor != nullptr && (group.anchor->operation->writes_nothing() ||
+                                    !takes_chain_(*group.anchor->operation, built.chain)))
+      return false;
+    groups_[number] = std::move(grown);
+    mark_stored(root, number);
+    return true;
+  }
+
+  void mark_stored(const Node& node, std::size_t number) {
+    for (const std::size_t output : node.outputs) {
+      states_[output].home = number;
+      states_[output].stored_at = ++clock_;
+      std::size_t& ready = states_[storage_of(output)].ready;
+      ready = std::max(ready, number + 1);
+    }
+  }
+
+  /// Leaves out what turned out to be used only in the stage that makes it, and what is empty.
+  std::vector<Stage> finish() {
+    std::vector<bool> is_read(states_.size());
+    const auto is_needed = [&](std::size_t value) {
+      return is_read[storage_of(value)] || !lowered_.values[storage_of(value)].is_virtual;
+    };
+    std::vector<Stage> stages;
+    for (std::size_t number = groups_.size(); number-- > 0;) {
+      Group& group = groups_[number];
+      std::erase_if(group.roots, [&](const Node* root) {
+        return std::ranges::none_of(root->outputs, is_needed) ||
+               tensor_of(root->outputs.front()).elements() == 0;
+      });
+      Stage stage{group.anchor};
+      std::vector<std::size_t> reads;
+      if (!group.roots.empty()) {
+        stage.chain = build(group, number,
+                            group.anchor != nullptr && is_needed(group.anchor->outputs.front()));
+        reads = reads_of(*stage.chain);
+      }
+      if (group.anchor != nullptr)
+        reads.insert(reads.end(), group.anchor->inputs.begin(), group.anchor->inputs.end());
+      for (const std::size_t read : reads) is_read[storage_of(read)] = true;
+      if (stage.anchor != nullptr || stage.chain) stages.push_back(std::move(stage));
+    }
+    std::ranges::reverse(stages);
+    return stages;
+  }
+
+  const Lowered& lowered_;
+  bool fuse_;
+  const TakesChain& takes_chain_;
+  std::vector<State> states_;
+  std::vector<Group> groups_;
+  std::size_t clock_ = 0;
+};
+
+}  // namespace
+
+std::vector<Stage> partition(const Lowered& lowered, bool fuse, const TakesChain& takes_chain) {
+  return Partitioner{lowered, fuse, takes_chain}.run();
+}
+
+}  // namespace sailfin::impl

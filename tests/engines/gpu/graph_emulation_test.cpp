@@ -1,0 +1,40 @@
+// The kernels that run chains, run on the CPU.
+#include "emulation/emulated_gpu.hpp"
+#include "engines/gpu/graph_suite.hpp"
+
+namespace sailfin::testing {
+namespace {
+
+/// Few multiprocessors, so that small tensors take several rounds.
+std::shared_ptr<EmulatedGpu> small_gpu(int lanes) {
+  impl::GpuInfo info = h100_info();
+  info.architecture = "sm_75";
+  info.multiprocessors = 2;
+  return std::make_shared<EmulatedGpu>(lanes, info);
+}
+
+TEST(EmulatedGraph, RandomGraphs) {
+  const auto gpu = small_gpu(32);
+  GraphSuite{}.add_random(1, 12, false).check(handle_for(gpu), *gpu);
+}
+
+TEST(EmulatedGraph, BatchNorm) {
+  const auto gpu = small_gpu(64);
+  GraphSuite{{normalization(TensorDesc::channels_last(DType::bf16, {5, 24, 20, 19}))}}.check(
+      handle_for(gpu), *gpu);
+  expect_accurate_statistics(handle_for(gpu),
+                             TensorDesc::channels_first(DType::f32, {3, 2, 70, 70}));
+}
+
+TEST(EmulatedGraph, ChainsAfterConvolutions) {
+  const auto gpu = small_gpu(32);
+  const GraphSuite suite{{residual_layer({.groups = 16, .bias = true}, false),
+                          residual_layer_backward({.stride = 2, .groups = 16}),
+                          residual_layer({.x = {1, 512, 2, 2}, .bias = true}, false)}};
+  EXPECT_EQ(suite.cases.front().kernels(handle_for(gpu)).size(), 1U);
+  EXPECT_EQ(suite.cases.back().kernels(handle_for(gpu)).size(), 1U);
+  suite.check(handle_for(gpu), *gpu);
+}
+
+}  // namespace
+}  // namespace sailfin::testing

@@ -1,0 +1,52 @@
+// How graphs are cut for a GPU, and their kernels compiled for GPUs that are not here.
+#include <gmock/gmock.h>
+
+#include "engines/gpu/graph_suite.hpp"
+#include "support/offline_compilers.hpp"
+
+namespace sailfin::testing {
+namespace {
+
+using ::testing::ElementsAre;
+using ::testing::StartsWith;
+
+const Layer large{.x = {32, 64, 28, 28}, .filters = 256, .window = 1};
+
+TEST(GraphSelection, ChainsJoinTheirConvolutions) {
+  const Handle gpu = handle_for(std::make_shared<RecordingGpu>());
+  const auto conv = StartsWith("conv_hopper");
+  EXPECT_THAT(residual_layer(large, false).kernels(gpu), ElementsAre(conv));
+  EXPECT_THAT(residual_layer(large, true).kernels(gpu),
+              ElementsAre(conv, "chain<moments>", "chain<map>"));
+  EXPECT_THAT(residual_layer_backward(large).kernels(gpu),
+              ElementsAre(conv, "chain<sums>", "chain<map>"));
+  EXPECT_THAT(branches(large).kernels(gpu), ElementsAre(conv, conv));
+}
+
+/// Without those that only the unfused graphs need.
+std::vector<impl::KernelRequest> fused_kernels(const std::vector<GraphCase>& cases,
+                                               const impl::GpuInfo& info) {
+  const auto recorder = std::make_shared<RecordingGpu>(info);
+  for (const GraphCase& each : cases) static_cast<void>(each.graph().build(handle_for(recorder)));
+  return recorder->requests();
+}
+
+TEST(CompiledGraph, WithNvrtc) {
+  if (const auto why = nvrtc_missing()) GTEST_SKIP() << *why;
+  const Layer depthwise{.x = {32, 64, 28, 28}, .filters = 64, .groups = 64};
+  expect_in_registers(compile_with_nvrtc(
+      fused_kernels({residual_layer(large, false), residual_layer(large, true),
+                     residual_layer_backward(large), residual_layer(depthwise, false),
+                     normalization(TensorDesc::channels_last(DType::bf16, {8, 64, 9, 9}))},
+                    h100_info()),
+      "sm_90a"));
+}
+
+TEST(CompiledGraph, WithHiprtc) {
+  if (const auto why = hiprtc_missing()) GTEST_SKIP() << *why;
+  expect_in_registers(compile_with_hiprtc(
+      fused_kernels({normalization({DType::f16, {8, 64, 8, 8}})}, h100_info()), "gfx942"));
+}
+
+}  // namespace
+}  // namespace sailfin::testing

@@ -1,0 +1,146 @@
+"""torch.compile(backend="sailfin") against eager PyTorch."""
+
+import copy
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+import sailfin
+from sailfin.torch._compiler import inductor
+
+LAYOUTS = {"first": torch.contiguous_format, "last": torch.channels_last}
+
+
+@pytest.fixture(autouse=True)
+def _fresh_compiler():
+    torch.compiler.reset()
+
+
+@pytest.fixture
+def left_to_inductor(monkeypatch):
+    """The names of the operators in each graph that reaches Inductor."""
+    graphs = []
+    compile_graph = inductor.compile_fx_inner
+
+    def record(module, *arguments, **settings):
+        graphs.append(
+            [str(node.target) for node in module.graph.nodes if node.op == "call_function"]
+        )
+        return compile_graph(module, *arguments, **settings)
+
+    monkeypatch.setattr(inductor, "compile_fx_inner", record)
+    return graphs
+
+
+def unit(channels, filters, activation, *, window=3, **settings):
+    conv = nn.Conv2d(channels, filters, window, padding=window // 2, bias=False, **settings)
+    return nn.Sequential(conv, nn.BatchNorm2d(filters), activation)
+
+
+class Blocks(nn.Module):
+    """One of each of the blocks that ResNet, MobileNet and GoogLeNet are made of."""
+
+    def __init__(self):
+        super().__init__()
+        self.stem = nn.Sequential(unit(3, 16, nn.ReLU(inplace=True)), nn.MaxPool2d(3, 2, 1))
+        self.residual = unit(16, 16, nn.Identity())
+        self.inverted = nn.Sequential(
+            unit(16, 32, nn.ReLU6(inplace=True), window=1),
+            unit(32, 32, nn.Hardswish(), groups=32),
+            unit(32, 16, nn.Identity(), window=1),
+        )
+        self.branches = nn.ModuleList(
+            [
+                unit(16, 8, nn.SiLU(), window=1),
+                nn.Sequential(nn.AvgPool2d(3, 1, 1), nn.Conv2d(16, 16, 1), nn.LeakyReLU(0.2)),
+            ]
+        )
+        self.last = unit(24, 16, nn.ReLU(), stride=2)
+
+    def forward(self, x):
+        x = self.stem(x)
+        x = F.relu(self.residual(x) + x)
+        x = x + self.inverted(x)
+        x = self.last(torch.cat([branch(x) for branch in self.branches], 1))
+        return F.adaptive_avg_pool2d(x, 1)
+
+
+def step(model, x):
+    """The output, then every gradient and every buffer."""
+    model.zero_grad()
+    y = model(x)
+    y.square().sum().backward()
+    return [y, *(each.grad for each in model.parameters()), *model.buffers()]
+
+
+def pair(model, **settings):
+    return model, torch.compile(copy.deepcopy(model), backend="sailfin", fullgraph=True, **settings)
+
+
+def test_training_follows_eager_at_any_batch_size(device, left_to_inductor):
+    eager, compiled = pair(Blocks().to(device, torch.float64, memory_format=torch.channels_last))
+    for batch in (4, 6, 3):
+        x = torch.randn(batch, 3, 16, 16, device=device).double().to(memory_format=LAYOUTS["last"])
+        torch.testing.assert_close(step(compiled, x), step(eager, x))
+    # Forward and backward: for the first size, and then for any.
+    assert len(left_to_inductor) == 4
+    for graph in left_to_inductor:
+        assert sum("sailfin.region" in name for name in graph) == 1
+        assert not [name for name in graph if "conv" in name or "pool" in name or "rsqrt" in name]
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_inference_is_one_run(device, layout):
+    model = Blocks().to(device, torch.float64, memory_format=LAYOUTS[layout])
+    x = torch.randn(2, 3, 16, 16, device=device).double().to(memory_format=LAYOUTS[layout])
+    model(x)
+    eager, compiled = pair(model.eval())
+    with torch.no_grad():
+        compiled(x)
+        before = sailfin.stats()["runs"]
+        torch.testing.assert_close(compiled(x), eager(x))
+    assert sailfin.stats()["runs"] == before + 1
+
+
+def test_autocast_is_close_to_exact_and_repeats(device):
+    model = Blocks().to(device, memory_format=torch.channels_last)
+    x = torch.randn(8, 3, 32, 32, device=device).to(memory_format=torch.channels_last)
+    exact = step(copy.deepcopy(model).double(), x.double())
+
+    def under_autocast(each):
+        with torch.autocast(device, torch.bfloat16):
+            return step(each, x)
+
+    def error(results):
+        return sum((a - b).double().square().sum() for a, b in zip(results, exact, strict=True))
+
+    first, second = (under_autocast(pair(model)[1]) for _ in range(2))
+    torch.testing.assert_close(first, second, rtol=0, atol=0)
+    assert error(first) < 4 * error(under_autocast(model))
+
+
+class Mixed(nn.Module):
+    """Regions between operators that sailfin lacks, and forms of its own that it must leave."""
+
+    def __init__(self):
+        super().__init__()
+        self.up = nn.ConvTranspose2d(4, 8, 2, stride=2)
+        self.frozen = nn.BatchNorm2d(8).eval()
+        self.conv = nn.Conv2d(8, 8, 3)
+        self.linear = nn.Linear(8, 5)
+
+    def forward(self, x):
+        x = F.gelu(self.frozen(self.up(x)))
+        y, where = F.max_pool2d(x.softmax(1), 2, return_indices=True)
+        y = torch.add(self.conv(y).tanh(), y[:, :, 1:-1, 1:-1], alpha=2) + where.sum()
+        return F.silu(self.linear(F.max_pool2d(y[0], 2).mean((1, 2)))).relu()
+
+
+def test_what_sailfin_lacks_goes_to_inductor(device):
+    eager, compiled = pair(Mixed().to(device, torch.float64))
+    x = torch.randn(2, 4, 6, 6, device=device, dtype=torch.float64)
+    before = sailfin.stats()["runs"]
+    torch.testing.assert_close(step(compiled, x), step(eager, x))
+    assert sailfin.stats()["runs"] >= before + 4

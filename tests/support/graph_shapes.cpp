@@ -1,0 +1,272 @@
+#include "support/graph_shapes.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+namespace sailfin::testing {
+namespace {
+
+using Tensors = GraphCase::Tensors;
+using Id = std::size_t;
+
+Id activated(GraphCase& c, Id x, const Activation& activation = {}) {
+  return c.apply(
+      {x}, [=](Graph& g, const Tensors& t) { return Tensors{activate(g, t[0], activation)}; });
+}
+
+Id activation_gradient(GraphCase& c, Id dy, Id at, const Activation& activation = {}) {
+  return c.apply({dy, at}, [=](Graph& g, const Tensors& t) {
+    return Tensors{activate_backward(g, t[0], t[1], activation)};
+  });
+}
+
+Id added(GraphCase& c, Id a, Id b) {
+  return c.apply({a, b}, [](Graph& g, const Tensors& t) { return Tensors{add(g, t[0], t[1])}; });
+}
+
+Id joined(GraphCase& c, const GraphCase::Ids& parts, std::int64_t axis = 1) {
+  return c.apply(parts,
+                 [=](Graph& g, const Tensors& t) { return Tensors{concatenate(g, t, axis)}; });
+}
+
+Id per_channel(GraphCase& c, Id x, double least, bool is_wide = true) {
+  const DType type = is_wide ? std::max(c.desc(x).type, DType::f32) : c.desc(x).type;
+  return c.input({type, {c.desc(x).extents[1]}}, least, 1.5);
+}
+
+/// In training, the saved mean and inverse_std follow the result.
+Id normalized(GraphCase& c, Id x, bool training, bool is_wide = true) {
+  return c.apply(
+      {x, per_channel(c, x, -1, is_wide), per_channel(c, x, -1, is_wide),
+       per_channel(c, x, -1, is_wide), per_channel(c, x, 0.5, is_wide)},
+      [=](Graph& g, const Tensors& t) {
+        const NormResults r = batch_norm(g, t[0], {t[1], t[2], t[3], t[4]}, {training, 1e-2});
+        if (!training) return Tensors{r.y};
+        return Tensors{r.y, *r.saved_mean, *r.saved_inverse_std, *r.next_mean, *r.next_variance};
+      });
+}
+
+Id norm_gradient(GraphCase& c, Id dy, Id x, Id mean, Id inverse_std, bool training,
+                 bool is_wide = true) {
+  return c.apply(
+      {dy, x, per_channel(c, x, -1, is_wide), mean, inverse_std}, [=](Graph& g, const Tensors& t) {
+        const auto [dx, dscale, dbias] = batch_norm_backward(
+            g, t[0], t[1], {.scale = t[2], .mean = t[3], .inverse_std = t[4]}, {training});
+        return Tensors{dx, dscale, dbias};
+      });
+}
+
+Convolution settings_of(const Layer& layer) {
+  const std::size_t axes = layer.x.size() - 2;
+  return {.stride = Dims(axes, layer.stride),
+          .pad = Dims(axes, layer.window / 2),
+          .groups = layer.groups};
+}
+
+Id weights_of(GraphCase& c, const Layer& layer) {
+  Dims extents(layer.x.size(), layer.window);
+  extents[0] = layer.filters;
+  extents[1] = layer.x[1] / layer.groups;
+  const TensorDesc w = TensorDesc::channels_last(layer.type, extents);
+  const double size = 1 / std::sqrt(static_cast<double>(w.elements() / layer.filters));
+  return c.input(w, -size, size);
+}
+
+Id convolved(GraphCase& c, Id x, const Layer& layer) {
+  GraphCase::Ids inputs{x, weights_of(c, layer)};
+  if (layer.bias) inputs.push_back(c.input({layer.type, {layer.filters}}));
+  return c.apply(inputs, [conv = settings_of(layer)](Graph& g, const Tensors& t) {
+    return Tensors{
+        conv_fprop(g, t[0], t[1], conv, t.size() > 2 ? std::optional{t[2]} : std::nullopt)};
+  });
+}
+
+class RandomGraph {
+ public:
+  explicit RandomGraph(Random& random)
+      : random_{random},
+        type_{pick<DType>(random, {DType::f16, DType::bf16, DType::f32, DType::f32, DType::f64})},
+        layout_{between(random, 0, 4)} {
+    Dims extents{pick<std::int64_t>(random, {0, 1, 1, 2, 2, 2, 3, 3, 5, 5}),
+                 pick<std::int64_t>(random, {1, 3, 8, 8, 16, 24})};
+    for (auto axes = between(random, 0, 3); axes > 0; --axes)
+      extents.push_back(between(random, 1, 8));
+    images_.push_back(fresh(type_, extents));
+  }
+
+  GraphCase grow(int operations, bool with_anchors) && {
+    for (int i = 0; i < operations; ++i) {
+      const Id x = chance(3) ? pick(random_, images_) : images_.back();
+      images_.push_back(
+          next(x, between(random_, 0, with_anchors && c_.desc(x).extents.size() > 2 ? 14 : 10)));
+      if (chance(6)) c_.keep(images_.back());
+    }
+    return std::move(c_);
+  }
+
+ private:
+  bool chance(int one_in) { return between(random_, 1, one_in) == 1; }
+
+  TensorDesc laid_out(DType type, const Dims& extents) {
+    const std::int64_t layout = layout_ == 4 ? between(random_, 1, 4) : layout_;
+    if (layout == 4) return random_strides(random_, type, extents);
+    return layout == 3 ? TensorDesc::channels_first(type, extents)
+                       : TensorDesc::channels_last(type, extents);
+  }
+
+  Id fresh(DType type, const Dims& extents) { return c_.input(laid_out(type, extents)); }
+
+  /// An earlier tensor if one fits, or else a new input.
+  Id like(const TensorDesc& desc) {
+    const Id old = pick(random_, images_);
+    return c_.desc(old).extents == desc.extents && c_.desc(old).type == desc.type
+               ? old
+               : fresh(desc.type, desc.extents);
+  }
+
+  Dims shrunk(Dims extents) {
+    for (std::int64_t& extent : extents) extent = chance(2) ? 1 : extent;
+    if (chance(3))
+      extents.erase(extents.begin(), extents.begin() + between(random_, 1, std::ssize(extents)));
+    return extents;
+  }
+
+  Activation activation() {
+    Activation chosen{static_cast<Function>(between(random_, SAILFIN_RELU, SAILFIN_HARD_SWISH))};
+    if (chosen.function == Function::clip) chosen = {Function::clip, -0.5, 1.25};
+    if (chosen.function == Function::leaky_relu) chosen.slope = 0.2;
+    return chosen;
+  }
+
+  Id next(Id x, std::int64_t kind) {
+    const TensorDesc desc = c_.desc(x);
+    const auto axis = between(random_, 0, std::ssize(desc.extents) - 1);
+    const std::int64_t extent = desc.extents[static_cast<std::size_t>(axis)];
+    switch (kind) {
+      case 0:
+        return activated(c_, x, activation());
+      case 1:
+        return activation_gradient(c_, x, like(desc), activation());
+      case 2:
+        return added(c_, x, like(desc));
+      case 3:
+        return added(c_, fresh(chance(2) ? desc.type : DType::f32, shrunk(desc.extents)), x);
+      case 4:
+        return c_.apply(
+            {x, chance(2) ? like(desc) : fresh(desc.type, shrunk(desc.extents))},
+            [](Graph& g, const Tensors& t) { return Tensors{multiply(g, t[0], t[1])}; });
+      case 5:
+        return c_.apply({x}, [y = laid_out(chance(2) ? type_ : DType::f32, desc.extents)](
+                                 Graph& g, const Tensors& t) { return Tensors{cast(g, t[0], y)}; });
+      case 6:
+        return normalized(c_, x, chance(2), !chance(4));
+      case 7:
+        return norm_gradient(c_, x, like(desc), per_channel(c_, x, -1), per_channel(c_, x, 0.5),
+                             !chance(3), !chance(4));
+      case 8:
+        return joined(c_,
+                      chance(2) ? GraphCase::Ids{x, like(desc)}
+                                : GraphCase::Ids{like(desc), activated(c_, x), x},
+                      axis);
+      case 9: {
+        const Slice range{axis, extent / 3, (extent + 1) / 2};
+        return c_.apply({x},
+                        [=](Graph& g, const Tensors& t) { return Tensors{slice(g, t[0], range)}; });
+      }
+      case 10: {
+        const Id total =
+            c_.apply({x}, [y = laid_out(std::max(desc.type, DType::f32), shrunk(desc.extents))](
+                              Graph& g, const Tensors& t) { return Tensors{sum_to(g, t[0], y)}; });
+        return chance(2) ? activated(c_, x) : added(c_, x, activated(c_, total, {Function::tanh}));
+      }
+      case 11: {
+        const Dims threes(desc.extents.size() - 2, 3);
+        const Dims ones(threes.size(), 1);
+        const Pooling pooling{.mode = chance(2) ? PoolMode::max : PoolMode::average,
+                              .window = threes,
+                              .stride = ones,
+                              .pad = ones};
+        return c_.apply(
+            {x}, [=](Graph& g, const Tensors& t) { return Tensors{pool(g, t[0], pooling).y}; });
+      }
+      default: {
+        const std::int64_t groups = chance(3) ? desc.extents[1] : 1;
+        return convolved(
+            c_, x,
+            {desc.type, desc.extents, groups > 1 ? groups : pick<std::int64_t>(random_, {5, 8, 16}),
+             chance(2) ? 1 : 3, chance(4) ? 2 : 1, groups, chance(2)});
+      }
+    }
+  }
+
+  Random& random_;
+  DType type_;
+  std::int64_t layout_;
+  GraphCase c_;
+  GraphCase::Ids images_;
+};
+
+}  // namespace
+
+GraphCase random_graph(Random& random, int operations, bool with_anchors) {
+  return RandomGraph{random}.grow(operations, with_anchors);
+}
+
+GraphCase residual_layer(const Layer& layer, bool training) {
+  GraphCase c;
+  const Id y = normalized(
+      c, convolved(c, c.input(TensorDesc::channels_last(layer.type, layer.x)), layer), training);
+  activated(c, added(c, y, c.input(c.desc(y))));
+  return c;
+}
+
+GraphCase residual_layer_backward(const Layer& layer) {
+  GraphCase c;
+  const TensorDesc image = TensorDesc::channels_last(layer.type, layer.x);
+  Dims extents{layer.x[0], layer.filters};
+  for (std::size_t axis = 2; axis < layer.x.size(); ++axis)
+    extents.push_back((layer.x[axis] - 1) / layer.stride + 1);
+  const Id dx =
+      c.apply({c.input(TensorDesc::channels_last(layer.type, extents)), weights_of(c, layer)},
+              [=, conv = settings_of(layer)](Graph& g, const Tensors& t) {
+                return Tensors{conv_dgrad(g, t[0], t[1], image, conv)};
+              });
+  const Id sum = added(c, dx, c.input(image));
+  const Id gradient = activation_gradient(c, sum, c.input(image));
+  c.keep(gradient);
+  const Id x = c.input(image);
+  const Id mean = per_channel(c, x, -1);
+  norm_gradient(c, gradient, x, mean, per_channel(c, x, 0.5), true);
+  return c;
+}
+
+GraphCase branches(const Layer& layer) {
+  GraphCase c;
+  const Id x = c.input(TensorDesc::channels_last(layer.type, layer.x));
+  const Id first = activated(c, convolved(c, x, layer));
+  joined(c, {first, activated(c, convolved(c, x, layer), {Function::silu})});
+  return c;
+}
+
+GraphCase normalization(const TensorDesc& x) {
+  GraphCase c;
+  const Id image = c.input(x);
+  const Id y = normalized(c, image, true);
+  c.keep(y + 1);
+  c.keep(y + 2);
+  norm_gradient(c, activation_gradient(c, c.input(x), y), image, y + 1, y + 2, true);
+  return c;
+}
+
+void expect_accurate_statistics(const Handle& handle, const TensorDesc& x) {
+  GraphCase c;
+  const Id y = normalized(c, c.input(x, 5999, 6001), true);
+  const GraphCase::Values expected = c.run(Handle{}, {.engine = Engine::reference});
+  const GraphCase::Values actual = c.run(handle);
+  // The mean's last place is 2^-11.
+  expect_close(actual[y], expected[y], [](std::size_t) { return 0x1p-8; });
+  expect_close(actual[y + 1], expected[y + 1], [](std::size_t) { return 0x1p-10; });
+  expect_close(actual[y + 2], expected[y + 2], [](std::size_t) { return 1e-4; });
+}
+
+}  // namespace sailfin::testing
