@@ -31,6 +31,11 @@ struct Problem {
   Allowances allowed{};
   /// If set, the anchor's result goes to it and not to memory. Its ports follow the anchor's.
   const Chain* after = nullptr;
+  /// If set, what it stores is the anchor's first input, and never goes to memory. Its ports come
+  /// last. Only forward pooling and dropout are shown one.
+  const Chain* before = nullptr;
+
+  [[nodiscard]] bool is_chained() const { return after != nullptr || before != nullptr; }
 
   /// A family sees only the kinds of operation that it is listed for.
   template <class Checked>
@@ -43,6 +48,7 @@ struct RunArguments {
   std::span<void* const> ports;  ///< In the spec's order; null where absent.
   void* workspace;
   void* stream;
+  bool follows_own_kernel = false;  ///< In the same run.
 };
 
 /// Only launches, and may be called from many threads at once. The plan keeps the problem's

@@ -19,7 +19,8 @@ void add_anchor_uses(std::vector<Use>& uses, const Stage& stage, const Graph& gr
   for (std::size_t port = 0; port < ports.size(); ++port) {
     const std::size_t value =
         operation.has(port) ? graph.edge_of(operation.tensor(port)) : no_value;
-    const bool is_chained = stage.chain && value == stage.anchor->outputs.front();
+    const bool is_chained = (stage.chain && value == stage.anchor->outputs.front()) ||
+                            (stage.before && value == stage.anchor->inputs.front());
     const sailfin_attribute group =
         ports[port].in_place_of != 0 ? ports[port].in_place_of : ports[port].id;
     uses.push_back(
@@ -27,15 +28,10 @@ void add_anchor_uses(std::vector<Use>& uses, const Stage& stage, const Graph& gr
   }
 }
 
-}  // namespace
-
-std::vector<Use> uses_of(const Stage& stage, const Graph& graph, const Lowered& lowered) {
-  std::vector<Use> uses;
-  if (stage.anchor != nullptr) add_anchor_uses(uses, stage, graph);
-  if (!stage.chain) return uses;
-  const Chain& chain = stage.chain->chain;
+void add_chain_uses(std::vector<Use>& uses, const BuiltChain& built, const Lowered& lowered) {
+  const Chain& chain = built.chain;
   for (std::size_t i = 0; i < chain.operands.size(); ++i) {
-    const Value& value = lowered.values[stage.chain->values[i]];
+    const Value& value = lowered.values[built.values[i]];
     const std::size_t role = chain.moments ? i - chain.moments->first_operand : no_value;
     const bool is_running =
         chain.moments && chain.moments->has_running &&
@@ -44,8 +40,21 @@ std::vector<Use> uses_of(const Stage& stage, const Graph& graph, const Lowered& 
         value.tensor.elements() == lowered.values[value.storage].tensor.elements();
     // One that broadcasts is read again after other elements have been written.
     const bool is_once = !chain.is_visited(i) || chain.operands[i].extents == chain.extents;
-    uses.push_back({stage.chain->values[i], !chain.is_read(i) && !is_running,
-                    is_whole && is_once ? 0 : i + 1});
+    uses.push_back(
+        {built.values[i], !chain.is_read(i) && !is_running, is_whole && is_once ? 0 : i + 1});
+  }
+}
+
+}  // namespace
+
+std::vector<Use> uses_of(const Stage& stage, const Graph& graph, const Lowered& lowered) {
+  std::vector<Use> uses;
+  if (stage.anchor != nullptr) add_anchor_uses(uses, stage, graph);
+  if (stage.chain) add_chain_uses(uses, *stage.chain, lowered);
+  for (std::size_t i = 0; stage.before && i < stage.before->values.size(); ++i) {
+    // An anchor may read an element many times, so each is in a group of its own.
+    uses.push_back(
+        {stage.before->chain.is_read(i) ? stage.before->values[i] : no_value, false, SIZE_MAX - i});
   }
   return uses;
 }

@@ -9,9 +9,9 @@
 
 namespace sailfin::impl {
 
-inline constexpr std::size_t max_stage_ports = max_ports + Chain::most_operands;
+inline constexpr std::size_t max_stage_ports = max_ports + 2 * Chain::most_operands;
 
-/// What a stage does with one of its ports: the anchor's, and then the chain's operands.
+/// What a stage does with one of its ports: the anchor's, and then the chains' operands.
 struct Use {
   std::size_t value = no_value;
   bool writes = false;

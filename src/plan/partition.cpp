@@ -19,6 +19,14 @@ double bytes_of(const Tensor& tensor) {
                              size_of(tensor.type));
 }
 
+/// Whether its kernels can work out that input as they read it.
+bool can_compute(const Node& anchor, std::size_t input) {
+  const sailfin_kind kind = anchor.operation->spec().kind;
+  return input == anchor.inputs.front() &&
+         (kind == SAILFIN_POOLING_FORWARD || kind == SAILFIN_DROPOUT_FORWARD ||
+          kind == SAILFIN_DROPOUT_BACKWARD);
+}
+
 class Partitioner {
  public:
   Partitioner(const Lowered& lowered, bool fuse, const TakesChain& takes_chain)
@@ -27,8 +35,10 @@ class Partitioner {
       if (node.kind == Node::Kind::formula) states_[node.outputs.front()].formula = &node;
       for (const std::size_t input : node.inputs) {
         ++states_[input].readers;
-        const bool can_be_inlined = node.kind != Node::Kind::anchor && storage_of(input) == input;
-        if (!can_be_inlined) states_[storage_of(input)].needs_memory = true;
+        const bool can_be_inlined = node.kind != Node::Kind::anchor || can_compute(node, input);
+        if (!can_be_inlined || storage_of(input) != input)
+          states_[storage_of(input)].needs_memory = true;
+        if (node.kind == Node::Kind::anchor) states_[input].feeds_anchor = true;
       }
     }
   }
@@ -36,8 +46,7 @@ class Partitioner {
   std::vector<Stage> run() {
     for (const Node& node : lowered_.nodes) {
       if (node.kind == Node::Kind::anchor) {
-        groups_.push_back({.anchor = &node});
-        mark_stored(node, groups_.size() - 1);
+        start(node);
         continue;
       }
       make_room_for(node);
@@ -51,6 +60,7 @@ class Partitioner {
     const Node* formula = nullptr;
     int readers = 0;
     bool needs_memory = false;
+    bool feeds_anchor = false;
     std::size_t home = never;       ///< The group that stores it.
     std::size_t stored_at = never;  ///< The clock, when that was decided.
     std::size_t ready = 0;          ///< For a storage: the first group that may read it.
@@ -62,6 +72,7 @@ class Partitioner {
     std::vector<const Node*> roots{};
     std::size_t changed_at = never;
     std::vector<std::size_t> reads{};
+    std::optional<BuiltChain> before{};
   };
 
   [[nodiscard]] std::size_t storage_of(std::size_t value) const {
@@ -110,6 +121,17 @@ class Partitioner {
     return reads;
   }
 
+  static std::vector<std::size_t> reads_of(const Stage& stage) {
+    std::vector<std::size_t> reads;
+    if (stage.anchor != nullptr)
+      reads.assign(stage.anchor->inputs.begin() + (stage.before ? 1 : 0),
+                   stage.anchor->inputs.end());
+    for (const auto* built : {&stage.before, &stage.chain}) {
+      if (*built) std::ranges::copy(reads_of(**built), std::back_inserter(reads));
+    }
+    return reads;
+  }
+
   /// Stores inputs until the node's chain has one compute type, and fits.
   void make_room_for(const Node& node) {
     for (const std::size_t input : node.inputs) {
@@ -126,6 +148,7 @@ class Partitioner {
       return true;
     if (!fuse_) return value < lowered_.edges;
     if (state.readers < 2) return false;
+    if (state.feeds_anchor) return true;
     // Storing it costs one write, and a read in place of the inputs.
     double input_bytes = 0;
     for (const std::size_t read : reads_of(alone(formula)))
@@ -139,12 +162,43 @@ class Partitioner {
            extents_of(formula) != formula.operation->tensor(0).extents;
   }
 
-  void store(const Node& root) {
-    const std::vector<std::size_t> reads = reads_of(alone(root));
-    // The group that its last input comes from is tried first, and then the latest ones.
+  [[nodiscard]] std::size_t first_group_for(const std::vector<std::size_t>& reads) const {
     std::size_t earliest = 0;
     for (const std::size_t read : reads)
       earliest = std::max(earliest, states_[storage_of(read)].ready);
+    return earliest;
+  }
+
+  void start(const Node& anchor) {
+    Group group{.anchor = &anchor};
+    if (const std::size_t input = anchor.inputs.front(); is_waiting(input))
+      group.before = chain_before(anchor, *states_[input].formula);
+    groups_.push_back(std::move(group));
+    mark_stored(anchor, groups_.size() - 1);
+  }
+
+  /// Stores the formula instead, if the anchor cannot run it or an earlier one can.
+  std::optional<BuiltChain> chain_before(const Node& anchor, const Node& formula) {
+    BuiltChain built = alone(formula);
+    const std::vector<std::size_t> reads = reads_of(built);
+    const std::size_t earliest = first_group_for(reads);
+    if (earliest > 0 && groups_[earliest - 1].anchor != nullptr &&
+        try_to_join(formula, reads, earliest - 1))
+      return std::nullopt;
+    if (formula.compute == anchor.compute && is_taken({.anchor = &anchor, .before = built}))
+      return built;
+    store(formula);
+    return std::nullopt;
+  }
+
+  [[nodiscard]] bool is_taken(const Stage& stage) const {
+    return !stage.anchor->operation->writes_nothing() && takes_chain_(stage);
+  }
+
+  void store(const Node& root) {
+    const std::vector<std::size_t> reads = reads_of(alone(root));
+    // The group that its last input comes from is tried first, and then the latest ones.
+    std::size_t earliest = first_group_for(reads);
     if (earliest > 0 && try_to_join(root, reads, earliest - 1)) return;
     earliest = std::max(earliest, groups_.size() - std::min(groups_.size(), most_stages_searched));
     for (std::size_t number = groups_.size(); number-- > earliest;) {
@@ -166,7 +220,7 @@ class Partitioner {
       return false;
     if (first.compute != root.compute) return false;
 
-    Group grown{group.anchor, group.roots, ++clock_};
+    Group grown{group.anchor, group.roots, ++clock_, {}, group.before};
     grown.roots.push_back(&root);
     const BuiltChain built = build(grown, number);
     grown.reads = reads_of(built);
@@ -174,9 +228,7 @@ class Partitioner {
       return states_[storage_of(value)].ready > number;
     };
     if (!built.is_valid() || std::ranges::any_of(grown.reads, is_late)) return false;
-    if (group.anchor != nullptr && (group.anchor->operation->writes_nothing() ||
-                                    !takes_chain_(*group.anchor->operation, built.chain)))
-      return false;
+    if (group.anchor != nullptr && !is_taken({group.anchor, built, group.before})) return false;
     groups_[number] = std::move(grown);
     mark_stored(root, number);
     return true;
@@ -204,16 +256,15 @@ class Partitioner {
         return std::ranges::none_of(root->outputs, is_needed) ||
                tensor_of(root->outputs.front()).elements() == 0;
       });
-      Stage stage{group.anchor};
-      std::vector<std::size_t> reads;
+      Stage stage{.anchor = group.anchor, .before = group.before};
       if (!group.roots.empty()) {
+        // A kernel that reduces its result may do so only while storing it.
+        const auto reduces = [](const Node* root) { return root->kind != Node::Kind::formula; };
         stage.chain = build(group, number,
-                            group.anchor != nullptr && is_needed(group.anchor->outputs.front()));
-        reads = reads_of(*stage.chain);
+                            group.anchor != nullptr && (is_needed(group.anchor->outputs.front()) ||
+                                                        std::ranges::any_of(group.roots, reduces)));
       }
-      if (group.anchor != nullptr)
-        reads.insert(reads.end(), group.anchor->inputs.begin(), group.anchor->inputs.end());
-      for (const std::size_t read : reads) is_read[storage_of(read)] = true;
+      for (const std::size_t read : reads_of(stage)) is_read[storage_of(read)] = true;
       if (stage.anchor != nullptr || stage.chain) stages.push_back(std::move(stage));
     }
     std::ranges::reverse(stages);

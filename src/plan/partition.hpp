@@ -7,14 +7,16 @@
 
 namespace sailfin::impl {
 
-/// An anchor, a chain, or an anchor whose first result goes through a chain.
+/// A chain by itself, or an anchor. That may get its first input from one chain, and give its
+/// first result to another.
 struct Stage {
   const Node* anchor = nullptr;
   std::optional<BuiltChain> chain{};
+  std::optional<BuiltChain> before{};
 };
 
-/// Whether the kernel that the operation gets can also run the chain.
-using TakesChain = std::function<bool(const Operation&, const Chain&)>;
+/// Whether the kernel that the anchor gets can also run the chains.
+using TakesChain = std::function<bool(const Stage&)>;
 
 /// In an order that they can run in. Without `fuse`, no stage serves two operations.
 std::vector<Stage> partition(const Lowered& lowered, bool fuse, const TakesChain& takes_chain);

@@ -28,12 +28,13 @@ bool is_empty(const Stage& stage) {
   return stage.anchor != nullptr && stage.anchor->operation->writes_nothing();
 }
 
-/// The operations that its chain does some of.
-std::string describe_chain(const Stage& stage) {
+/// The operations that its chains do some of.
+std::string describe_chains(const Stage& stage) {
   std::string line;
-  for (const Operation* operation :
-       stage.chain ? stage.chain->operations : std::vector<const Operation*>{}) {
-    line += (line.empty() ? "" : "\n  with ") + operation->describe();
+  for (const auto* built : {&stage.before, &stage.chain}) {
+    if (!*built) continue;
+    for (const Operation* operation : (*built)->operations)
+      line += (line.empty() ? "" : "\n  with ") + operation->describe();
   }
   return line;
 }
@@ -46,10 +47,8 @@ Plan::Plan(std::shared_ptr<const Graph> graph, Device device, PlanOptions option
       options_{std::move(options)},
       lowered_{*graph_, runs_chains(device_, options_)},
       stages_{partition(lowered_, !options_.unfused,
-                        [this](const Operation& anchor, const Chain& chain) {
-                          return !options_.autotune &&
-                                 takes_chain({anchor, device_, options_.allowances(), &chain},
-                                             options_);
+                        [this](const Stage& stage) {
+                          return !options_.autotune && takes_chain(problem_of(stage), options_);
                         })},
       uses_{list_uses(stages_, *graph_, lowered_)},
       bindings_{*graph_, lowered_, uses_} {
@@ -69,7 +68,7 @@ Plan::Plan(std::shared_ptr<const Graph> graph, Device device, PlanOptions option
     if (log_enabled() && !options_.dry_run) {
       log_line(text(
           "{} -> {}",
-          stage.anchor != nullptr ? stage.anchor->operation->describe() : describe_chain(stage),
+          stage.anchor != nullptr ? stage.anchor->operation->describe() : describe_chains(stage),
           kernel.name));
     }
     scratch_bytes = std::max(scratch_bytes, candidate.workspace_bytes);
@@ -83,7 +82,8 @@ Plan::Plan(std::shared_ptr<const Graph> graph, Device device, PlanOptions option
 
 Problem Plan::problem_of(const Stage& stage) const {
   return {*stage.anchor->operation, device_, options_.allowances(),
-          stage.chain ? &stage.chain->chain : nullptr};
+          stage.chain ? &stage.chain->chain : nullptr,
+          stage.before ? &stage.before->chain : nullptr};
 }
 
 Selection Plan::select(const Stage& stage) const {
@@ -135,7 +135,8 @@ void Plan::run(std::span<const sailfin_binding> bindings, void* workspace,
     std::ranges::transform(step.uses, ports.begin(), [&](const Use& use) {
       return bindings_.address_of(use, addresses, workspace);
     });
-    step.executable({std::span{ports}.first(step.uses.size()), scratch, stream});
+    step.executable(
+        {std::span{ports}.first(step.uses.size()), scratch, stream, &step != steps_.data()});
   }
   counters::runs.fetch_add(1, std::memory_order_relaxed);
 }
@@ -170,10 +171,10 @@ std::string Plan::explain() const {
     }
     const std::string& known = steps_[step].explanation;
     if (stage.anchor == nullptr) {
-      lines += text("{}\n  took {}", describe_chain(stage), kernels_[step].name);
+      lines += text("{}\n  took {}", describe_chains(stage), kernels_[step].name);
     } else {
       lines += known.empty() ? explain_selection(problem_of(stage), options_) : known;
-      if (stage.chain) lines += "\n  with " + describe_chain(stage);
+      if (stage.chain || stage.before) lines += "\n  with " + describe_chains(stage);
     }
     ++step;
     lines += '\n';

@@ -25,7 +25,7 @@ Offer ask(const Family& family, const Problem& problem) {
   if (!family.reads_packed_weights && problem.anchor.reads_opaque_layout()) {
     return refuse("it does not read packed weights");
   }
-  if (!family.takes_chain && problem.after != nullptr) return refuse("it takes no chain");
+  if (!family.takes_chain && problem.is_chained()) return refuse("it takes no chain");
   return family.offer(problem);
 }
 

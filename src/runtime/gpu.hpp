@@ -45,6 +45,8 @@ struct LaunchShape {
   std::uint32_t blocks = 0;
   std::uint32_t threads = 0;
   std::uint32_t shared_bytes = 0;
+  /// The kernel waits for earlier ones itself, so a device may start it before they end.
+  bool starts_early = false;
 };
 
 /// Thread-safe. Every call makes the device's context current for its duration, and throws Error.

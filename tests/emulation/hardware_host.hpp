@@ -43,6 +43,7 @@ inline u32 block_index() { return host::place().block; }
 inline u32 block_threads() { return host::place().block_threads; }
 inline u32 grid_blocks() { return host::place().grid_blocks; }
 
+inline void await_earlier_kernels() {}
 inline void barrier(host::Site site = host::caller()) { host::barrier(site); }
 
 inline u32 shuffle_xor(u32 value, int mask, host::Site site = host::caller()) {

@@ -36,7 +36,7 @@ TEST(CudaDeclarations, DriverFunctions) {
     EXPECT_DECLARES(api.module_function, cuModuleGetFunction);
     EXPECT_DECLARES(api.function_attribute, cuFuncGetAttribute);
     EXPECT_DECLARES(api.set_function_attribute, cuFuncSetAttribute);
-    EXPECT_DECLARES(api.launch, cuLaunchKernel);
+    EXPECT_DECLARES(api.launch, cuLaunchKernelEx);
     EXPECT_DECLARES(api.exchange_capture_mode, cuThreadExchangeStreamCaptureMode);
     EXPECT_DECLARES(api.is_capturing, cuStreamIsCapturing);
     EXPECT_DECLARES(api.synchronize, cuStreamSynchronize);
@@ -70,7 +70,20 @@ TEST(CudaDeclarations, NvrtcFunctions) {
   });
 }
 
+TEST(CudaDeclarations, Structs) {
+  EXPECT_EQ(sizeof(LaunchAttribute), sizeof(CUlaunchAttribute));
+  EXPECT_EQ(offsetof(LaunchAttribute, value), offsetof(CUlaunchAttribute, value));
+  EXPECT_EQ(sizeof(LaunchConfig), sizeof(CUlaunchConfig));
+  EXPECT_EQ(offsetof(LaunchConfig, threads), offsetof(CUlaunchConfig, blockDimX));
+  EXPECT_EQ(offsetof(LaunchConfig, shared_bytes), offsetof(CUlaunchConfig, sharedMemBytes));
+  EXPECT_EQ(offsetof(LaunchConfig, stream), offsetof(CUlaunchConfig, hStream));
+  EXPECT_EQ(offsetof(LaunchConfig, attributes), offsetof(CUlaunchConfig, attrs));
+  EXPECT_EQ(offsetof(LaunchConfig, attribute_count), offsetof(CUlaunchConfig, numAttrs));
+}
+
 TEST(CudaDeclarations, Constants) {
+  EXPECT_CONSTANT(LaunchAttributeId::starts_early,
+                  CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION);
   EXPECT_CONSTANT(MapType::any_16_bits, CU_TENSOR_MAP_DATA_TYPE_UINT16);
   EXPECT_CONSTANT(MapType::f32, CU_TENSOR_MAP_DATA_TYPE_FLOAT32);
   EXPECT_CONSTANT(MapType::tf32, CU_TENSOR_MAP_DATA_TYPE_TFLOAT32);

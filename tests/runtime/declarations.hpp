@@ -9,14 +9,15 @@
 
 namespace sailfin::impl {
 
-/// Equal, except that we have our own enums and spell opaque structs as void.
+/// Equal, except that we have our own enums and structs, and spell opaque structs as void.
 template <class Ours, class Theirs>
 constexpr bool same_type() {
   if constexpr (std::is_const_v<Ours> != std::is_const_v<Theirs>) {
     return false;
   } else if constexpr (std::is_pointer_v<Ours> && std::is_pointer_v<Theirs>) {
     return same_type<std::remove_pointer_t<Ours>, std::remove_pointer_t<Theirs>>();
-  } else if constexpr (std::is_enum_v<Ours> && std::is_enum_v<Theirs>) {
+  } else if constexpr ((std::is_enum_v<Ours> && std::is_enum_v<Theirs>) ||
+                       (std::is_class_v<Ours> && std::is_class_v<Theirs>)) {
     return sizeof(Ours) == sizeof(Theirs);
   } else {
     return std::is_same_v<Ours, Theirs> || (std::is_void_v<Ours> && std::is_class_v<Theirs>);

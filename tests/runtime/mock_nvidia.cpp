@@ -111,10 +111,12 @@ Result cuFuncGetAttribute(int* value, FunctionAttribute, Function) {
 Result cuFuncSetAttribute(Function, FunctionAttribute, int value) {
   return answer(&mock.dynamic_shared_limit, value);
 }
-Result cuLaunchKernel(Function function, unsigned blocks, unsigned, unsigned, unsigned threads,
-                      unsigned, unsigned, unsigned shared, Stream stream, void** parameters,
-                      void**) {
-  mock.launch = {current(), stream, {blocks, threads, shared}, *parameters};
+Result cuLaunchKernelEx(const LaunchConfig* config, Function function, void** parameters, void**) {
+  mock.launch = {
+      current(),
+      config->stream,
+      {config->blocks[0], config->threads[0], config->shared_bytes, config->attribute_count > 0},
+      *parameters};
   return function == current() ? mock.launch_result : invalid_context;
 }
 

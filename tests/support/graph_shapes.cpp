@@ -1,5 +1,7 @@
 #include "support/graph_shapes.hpp"
 
+#include <gtest/gtest.h>
+
 #include <algorithm>
 #include <cmath>
 
@@ -56,6 +58,27 @@ Id norm_gradient(GraphCase& c, Id dy, Id x, Id mean, Id inverse_std, bool traini
       });
 }
 
+Pooling threes(const TensorDesc& x, PoolMode mode, std::int64_t stride) {
+  const std::size_t axes = x.extents.size() - 2;
+  return {
+      .mode = mode, .window = Dims(axes, 3), .stride = Dims(axes, stride), .pad = Dims(axes, 1)};
+}
+
+Id pooled(GraphCase& c, Id x, const Pooling& pooling) {
+  return c.apply({x},
+                 [=](Graph& g, const Tensors& t) { return Tensors{pool(g, t[0], pooling).y}; });
+}
+
+/// The source is a seed, or a mask of bytes.
+Id dropped(GraphCase& c, Id x, Dropout settings, bool from_mask = false) {
+  settings.source = from_mask ? NoiseKind::mask_bytes : NoiseKind::seed;
+  const Id source = c.input(noise_desc(settings.source, c.desc(x), settings.noise_shape), 0,
+                            from_mask ? 1.9 : 1e9);
+  return c.apply({x, source}, [=](Graph& g, const Tensors& t) {
+    return Tensors{dropout(g, t[0], t[1], settings).y};
+  });
+}
+
 Convolution settings_of(const Layer& layer) {
   const std::size_t axes = layer.x.size() - 2;
   return {.stride = Dims(axes, layer.stride),
@@ -98,7 +121,7 @@ class RandomGraph {
     for (int i = 0; i < operations; ++i) {
       const Id x = chance(3) ? pick(random_, images_) : images_.back();
       images_.push_back(
-          next(x, between(random_, 0, with_anchors && c_.desc(x).extents.size() > 2 ? 14 : 10)));
+          next(x, between(random_, 0, with_anchors && c_.desc(x).extents.size() > 2 ? 15 : 11)));
       if (chance(6)) c_.keep(images_.back());
     }
     return std::move(c_);
@@ -180,15 +203,14 @@ class RandomGraph {
         return chance(2) ? activated(c_, x) : added(c_, x, activated(c_, total, {Function::tanh}));
       }
       case 11: {
-        const Dims threes(desc.extents.size() - 2, 3);
-        const Dims ones(threes.size(), 1);
-        const Pooling pooling{.mode = chance(2) ? PoolMode::max : PoolMode::average,
-                              .window = threes,
-                              .stride = ones,
-                              .pad = ones};
-        return c_.apply(
-            {x}, [=](Graph& g, const Tensors& t) { return Tensors{pool(g, t[0], pooling).y}; });
+        Dims noise = desc.extents;
+        noise.back() = chance(3) ? 1 : noise.back();
+        return dropped(c_, x, {.p = 0.3, .noise_shape = noise}, chance(4));
       }
+      case 12:
+        return pooled(
+            c_, x,
+            threes(desc, chance(2) ? PoolMode::max : PoolMode::average, between(random_, 1, 2)));
       default: {
         const std::int64_t groups = chance(3) ? desc.extents[1] : 1;
         return convolved(
@@ -248,6 +270,34 @@ GraphCase branches(const Layer& layer) {
   return c;
 }
 
+GraphCase pooling_between_chains(const TensorDesc& x, PoolMode mode, bool is_global) {
+  GraphCase c;
+  const Id image = c.input(x);
+  const Pooling global{.mode = mode, .window = Dims(x.extents.begin() + 2, x.extents.end())};
+  const Id y =
+      pooled(c, activated(c, normalized(c, image, false)), is_global ? global : threes(x, mode, 2));
+  activated(c, added(c, y, c.input(c.desc(y))), {Function::hard_swish});
+  return c;
+}
+
+GraphCase pooling_backward_into_chain(const TensorDesc& x) {
+  GraphCase c;
+  const Id dx = c.apply({c.input(x)}, [=](Graph& g, const Tensors& t) {
+    return Tensors{pool_backward(g, t[0], {}, threes(x, PoolMode::average, 1), x)};
+  });
+  added(c, dx, c.input(x));
+  return c;
+}
+
+GraphCase dropout_between_chains(const TensorDesc& x, const Dims& noise_shape) {
+  GraphCase c;
+  const Id image = c.input(x);
+  const Id y = dropped(c, added(c, image, c.input({x.type, {x.extents.back()}})),
+                       {.p = 0.2, .noise_shape = noise_shape});
+  added(c, y, c.input(x));
+  return c;
+}
+
 GraphCase normalization(const TensorDesc& x) {
   GraphCase c;
   const Id image = c.input(x);
@@ -256,6 +306,22 @@ GraphCase normalization(const TensorDesc& x) {
   c.keep(y + 2);
   norm_gradient(c, activation_gradient(c, c.input(x), y), image, y + 1, y + 2, true);
   return c;
+}
+
+void expect_accurate_statistics_after(const Handle& handle, DType type,
+                                      const PlanOptions& options) {
+  GraphCase c;
+  const Id x = c.input(TensorDesc::channels_last(type, {9, 16, 50, 50}));
+  const Id w = c.input(TensorDesc::channels_last(type, {16, 16, 1, 1}));
+  const Id y = c.apply({x, w, c.input({type, {16}}, 900, 1000)}, [](Graph& g, const Tensors& t) {
+    return Tensors{conv_fprop(g, t[0], t[1], {}, t[2])};
+  });
+  const Id inverse_std = normalized(c, y, true) + 2;
+  EXPECT_EQ(c.kernels(handle, options).size(), 2U);
+  PlanOptions unfused = options;
+  unfused.unfused = true;
+  expect_close(c.run(handle, options)[inverse_std], c.run(handle, unfused)[inverse_std],
+               [](std::size_t) { return 1e-5; });
 }
 
 void expect_accurate_statistics(const Handle& handle, const TensorDesc& x) {

@@ -26,10 +26,22 @@ GraphCase residual_layer_backward(const Layer& layer);
 /// Two layers of convolution and ReLU, concatenated.
 GraphCase branches(const Layer& layer);
 
+/// Batch norm and ReLU, pooling, then a residual and hard swish.
+GraphCase pooling_between_chains(const TensorDesc& x, PoolMode mode, bool is_global = false);
+
+/// Average pooling's gradient, added to another.
+GraphCase pooling_backward_into_chain(const TensorDesc& x);
+
+/// A bias along the last axis, dropout, and a residual.
+GraphCase dropout_between_chains(const TensorDesc& x, const Dims& noise_shape = {});
+
 /// Batch norm and ReLU in training, forward and backward.
 GraphCase normalization(const TensorDesc& x);
 
 /// On values whose mean is ten thousand times their spread.
 void expect_accurate_statistics(const Handle& handle, const TensorDesc& x);
+/// Likewise, where a convolution with a large bias must take them.
+void expect_accurate_statistics_after(const Handle& handle, DType type,
+                                      const PlanOptions& options = {});
 
 }  // namespace sailfin::testing

@@ -15,7 +15,9 @@ namespace {
 template <PoolRecipe Make>
 Offer pool(const Problem& problem) {
   const auto& pooling = problem.as<Pooling>();
-  return offer_recipe(Make(PoolTask{pooling}, problem.device.gpu->info()), problem,
+  PoolTask task{pooling};
+  task.chains = PoolChains{problem};
+  return offer_recipe(Make(std::move(task), problem.device.gpu->info()), problem,
                       widened_guarantees(pooling.type()));
 }
 
@@ -27,17 +29,17 @@ Offer convolve(const Problem& problem) {
 constexpr auto families = std::to_array<Family>({
     {"pool_planes", SAILFIN_POOLING_FORWARD, pool<pool_planes>},
     {"pool_slide_staged", SAILFIN_POOLING_FORWARD, pool<pool_slide_staged>},
-    {"pool_slide_direct", SAILFIN_POOLING_FORWARD, pool<pool_slide_direct>},
+    {"pool_slide_direct", SAILFIN_POOLING_FORWARD, pool<pool_slide_direct>, false, true},
     {"pool_scan_staged", SAILFIN_POOLING_FORWARD, pool<pool_scan_staged>},
-    {"pool_scan_direct", SAILFIN_POOLING_FORWARD, pool<pool_scan_direct>},
+    {"pool_scan_direct", SAILFIN_POOLING_FORWARD, pool<pool_scan_direct>, false, true},
     {"pool_general", SAILFIN_POOLING_FORWARD, pool<pool_general>},
 
     {"pool_recompute", SAILFIN_POOLING_BACKWARD, pool<pool_recompute>},
     {"pool_planes", SAILFIN_POOLING_BACKWARD, pool<pool_planes>},
     {"pool_slide_staged", SAILFIN_POOLING_BACKWARD, pool<pool_slide_staged>},
-    {"pool_slide_direct", SAILFIN_POOLING_BACKWARD, pool<pool_slide_direct>},
+    {"pool_slide_direct", SAILFIN_POOLING_BACKWARD, pool<pool_slide_direct>, false, true},
     {"pool_scan_staged", SAILFIN_POOLING_BACKWARD, pool<pool_scan_staged>},
-    {"pool_scan_direct", SAILFIN_POOLING_BACKWARD, pool<pool_scan_direct>},
+    {"pool_scan_direct", SAILFIN_POOLING_BACKWARD, pool<pool_scan_direct>, false, true},
     {"pool_general", SAILFIN_POOLING_BACKWARD, pool<pool_general>},
 
     {"fractional_pool", SAILFIN_FRACTIONAL_POOLING_FORWARD, offer_fractional_pooling},
@@ -46,9 +48,9 @@ constexpr auto families = std::to_array<Family>({
     {"unpool_backward", SAILFIN_UNPOOLING_BACKWARD, offer_unpooling},
 
     {"dropout_tiles", SAILFIN_DROPOUT_FORWARD, offer_dropout_tiles},
-    {"dropout_packs", SAILFIN_DROPOUT_FORWARD, offer_dropout_packs},
+    {"dropout_packs", SAILFIN_DROPOUT_FORWARD, offer_dropout_packs, false, true},
     {"dropout_tiles", SAILFIN_DROPOUT_BACKWARD, offer_dropout_tiles},
-    {"dropout_packs", SAILFIN_DROPOUT_BACKWARD, offer_dropout_packs},
+    {"dropout_packs", SAILFIN_DROPOUT_BACKWARD, offer_dropout_packs, false, true},
 
     {"conv_stem", SAILFIN_CONVOLUTION_FPROP, convolve<add_stem>, false, true},
     {"conv_patches", SAILFIN_CONVOLUTION_FPROP, convolve<add_patches>, false, true},

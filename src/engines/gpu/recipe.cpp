@@ -19,15 +19,16 @@ void* resolve(Address address, const RunArguments& run) {
   return static_cast<std::byte*>(base) + address.offset;
 }
 
-void launch(Gpu& gpu, GpuKernel kernel, const Launch& launch, const RunArguments& run) {
+void launch(Gpu& gpu, GpuKernel kernel, const Launch& launch, const RunArguments& run,
+            bool starts_early) {
   alignas(tensor_map_alignment) std::array<std::byte, max_argument_bytes> arguments;
   std::memcpy(arguments.data(), launch.arguments.data(), launch.arguments.size());
   for (std::size_t i = 0; i < launch.addresses.size(); ++i) {
     const void* pointer = resolve(launch.addresses[i], run);
     std::memcpy(&arguments[i * sizeof pointer], static_cast<const void*>(&pointer), sizeof pointer);
   }
-  if (const auto& [address, bytes] = launch.host_value; bytes > 0) {
-    std::memcpy(&arguments[launch.addresses.size() * sizeof(void*)], resolve(address, run), bytes);
+  if (const auto& [address, offset, bytes] = launch.host_value; bytes > 0) {
+    std::memcpy(&arguments[offset], resolve(address, run), bytes);
   }
   for (const PointerSlot& slot : launch.pointers) {
     const void* pointer = resolve(slot.address, run);
@@ -36,7 +37,9 @@ void launch(Gpu& gpu, GpuKernel kernel, const Launch& launch, const RunArguments
   for (const MapSlot& map : launch.maps) {
     gpu.encode_tensor_map(map.spec, resolve(map.address, run), &arguments[map.offset]);
   }
-  gpu.launch(kernel, launch.shape, std::span{arguments}.first(launch.arguments.size()), run.stream);
+  LaunchShape shape = launch.shape;
+  shape.starts_early = starts_early;
+  gpu.launch(kernel, shape, std::span{arguments}.first(launch.arguments.size()), run.stream);
 }
 
 }  // namespace
@@ -50,7 +53,8 @@ Candidate candidate_for(Recipe recipe, const Device& device, Guarantees guarante
                         std::span<const GpuKernel> loaded) mutable -> Executable {
     return [gpu, launches = std::move(launches),
             kernels = std::vector(loaded.begin(), loaded.end())](const RunArguments& run) {
-      for (std::size_t i = 0; i < launches.size(); ++i) launch(*gpu, kernels[i], launches[i], run);
+      for (std::size_t i = 0; i < launches.size(); ++i)
+        launch(*gpu, kernels[i], launches[i], run, i > 0 || run.follows_own_kernel);
     };
   };
   return candidate;

@@ -32,9 +32,10 @@ struct Address {
 /// A kernel's arguments start with its pointers; these fill them in order.
 using Addresses = InlineVector<Address, max_ports>;
 
-/// Host memory that a run copies into the arguments, right after their pointers.
+/// Host memory that a run copies into the arguments.
 struct HostValue {
   Address address{};
+  std::size_t offset = 0;  ///< Among the arguments.
   std::size_t bytes = 0;
 };
 

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <bit>
+#include <utility>
 
 #include "core/error.hpp"
 
@@ -72,6 +73,15 @@ GpuInfo describe(const Driver& driver, Ordinal device) {
           .shared_bytes_per_multiprocessor = attribute(shared_bytes_per_multiprocessor)};
 }
 
+/// Older drivers cannot capture such launches in a graph.
+bool can_start_early(const Driver& driver, Ordinal device) {
+  int major = 0;
+  driver.must(Status::not_initialized, driver.device_attribute, &major,
+              DeviceAttribute::capability_major, device);
+  const Version version = driver.version();
+  return major >= 9 && std::pair{version.major, version.minor} >= std::pair{12, 3};
+}
+
 bool refuses_image(Result result) {
   return result == Result::invalid_image || result == Result::invalid_source ||
          result == Result::no_binary_for_gpu || result == Result::unsupported_ptx_version;
@@ -80,7 +90,9 @@ bool refuses_image(Result result) {
 }  // namespace
 
 CudaGpu::CudaGpu(Ordinal device, Jit& jit)
-    : JitGpu{describe(driver(), device), jit}, device_{device} {}
+    : JitGpu{describe(driver(), device), jit},
+      device_{device},
+      can_start_early_{can_start_early(driver(), device) && !std::getenv("NOPDL")} {}
 
 Context CudaGpu::primary_context() {
   Context context = context_.load(std::memory_order_acquire);
@@ -121,8 +133,14 @@ void CudaGpu::launch(GpuKernel kernel, LaunchShape shape, std::span<const std::b
                      void* stream) {
   const CurrentContext current{driver_, primary_context()};
   void* parameter = const_cast<std::byte*>(arguments.data());  // The driver only reads it.
-  const Result result = driver_.launch(kernel.function, shape.blocks, 1, 1, shape.threads, 1, 1,
-                                       shape.shared_bytes, stream, &parameter, nullptr);
+  LaunchAttribute early{LaunchAttributeId::starts_early, {1}};
+  const LaunchConfig config{{shape.blocks, 1, 1},
+                            {shape.threads, 1, 1},
+                            shape.shared_bytes,
+                            stream,
+                            &early,
+                            shape.starts_early && can_start_early_ ? 1U : 0U};
+  const Result result = driver_.launch(&config, kernel.function, &parameter, nullptr);
   if (result != Result::success) {
     driver_.raise(result, Status::execution_failed,
                   text("launching {} blocks of {} threads with {} shared bytes", shape.blocks,

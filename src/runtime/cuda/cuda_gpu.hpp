@@ -31,6 +31,7 @@ class CudaGpu final : public JitGpu {
 
   const Driver& driver_ = driver();
   Ordinal device_;
+  bool can_start_early_;
   std::atomic<Context> context_{nullptr};
 };
 

@@ -2,6 +2,7 @@
 // against the real header.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -48,6 +49,22 @@ enum class MapSwizzle : unsigned { of_64_bytes = 2, of_128_bytes = 3 };
 enum class MapPromotion : unsigned { to_128_bytes = 2 };
 enum class MapFill : unsigned { zeros = 0 };
 
+enum class LaunchAttributeId : unsigned { starts_early = 6 };
+
+struct LaunchAttribute {
+  LaunchAttributeId id;
+  alignas(8) std::array<int, 16> value;
+};
+
+struct LaunchConfig {
+  std::array<unsigned, 3> blocks;
+  std::array<unsigned, 3> threads;
+  unsigned shared_bytes;
+  Stream stream;
+  LaunchAttribute* attributes;
+  unsigned attribute_count;
+};
+
 struct Version {
   int major = 0;
   int minor = 0;
@@ -79,9 +96,7 @@ struct Driver {
   Call<Function*, Module, const char*> module_function{library, "cuModuleGetFunction"};
   Call<int*, FunctionAttribute, Function> function_attribute{library, "cuFuncGetAttribute"};
   Call<Function, FunctionAttribute, int> set_function_attribute{library, "cuFuncSetAttribute"};
-  Call<Function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, Stream,
-       void**, void**>
-      launch{library, "cuLaunchKernel"};
+  Call<const LaunchConfig*, Function, void**, void**> launch{library, "cuLaunchKernelEx"};
 
   Call<CaptureMode*> exchange_capture_mode{library, "cuThreadExchangeStreamCaptureMode"};
   Call<Stream, CaptureStatus*> is_capturing{library, "cuStreamIsCapturing"};

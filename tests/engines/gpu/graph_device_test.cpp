@@ -38,11 +38,34 @@ TEST_F(GpuGraph, ChainsAfterEveryHopperTile) {
                                                          {"192x192", 384},
                                                          {"128x256", 248}}) {
     const GraphSuite suite{
-        {residual_layer({.x = {3, 8, 21, 19}, .filters = filters, .bias = true}, false)},
+        {residual_layer({.x = {3, 8, 21, 19}, .filters = filters, .bias = true}, false),
+         residual_layer({.x = {3, 8, 21, 19}, .filters = filters, .bias = true}, true)},
         {.kernel = "conv_hopper<" + tile}};
     EXPECT_EQ(suite.cases[0].kernels(Handle{Device::cuda()}, suite.options).size(), 1U) << tile;
+    EXPECT_EQ(suite.cases[1].kernels(Handle{Device::cuda()}, suite.options).size(), 2U) << tile;
     check(suite);
   }
+}
+
+TEST_F(GpuGraph, StatisticsOfManyTiles) {
+  if (Handle{Device::cuda()}.architecture() != "sm_90a") GTEST_SKIP() << "it needs a Hopper GPU";
+  // A block keeps its columns in the first, and changes them in the second.
+  check({{residual_layer({.x = {30, 8, 20, 20}, .filters = 32, .window = 1}, true),
+          residual_layer({.x = {12, 8, 20, 20}, .filters = 72, .window = 1}, true)},
+         {.kernel = "conv_hopper<128x16"}});
+  expect_accurate_statistics_after(Handle{Device::cuda()}, DType::f16);
+  expect_accurate_statistics_after(Handle{Device::cuda()}, DType::f32, {.allow_tf32 = true});
+}
+
+TEST_F(GpuGraph, ChainsAfterPortableKernels) {
+  check({{residual_layer({.x = {3, 8, 21, 19}, .filters = 72, .bias = true}, false),
+          residual_layer_backward({.stride = 2})},
+         {.kernel = "conv_mma"}});
+  check(GraphSuite{}.add_layer({.type = DType::f32, .x = {3, 8, 21, 19}, .filters = 72}));
+}
+
+TEST_F(GpuGraph, ChainsAroundPoolingAndDropout) {
+  check(GraphSuite{}.add_pooling_and_dropout(DType::bf16).add_pooling_and_dropout(DType::f64));
 }
 
 TEST_F(GpuGraph, BatchNormIsAccurateAndRepeats) {

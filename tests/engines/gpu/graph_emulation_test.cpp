@@ -26,13 +26,20 @@ TEST(EmulatedGraph, BatchNorm) {
                              TensorDesc::channels_first(DType::f32, {3, 2, 70, 70}));
 }
 
+TEST(EmulatedGraph, ChainsAroundPoolingAndDropout) {
+  const auto gpu = small_gpu(32);
+  GraphSuite{}.add_pooling_and_dropout(DType::bf16).check(handle_for(gpu), *gpu);
+}
+
 TEST(EmulatedGraph, ChainsAfterConvolutions) {
   const auto gpu = small_gpu(32);
-  const GraphSuite suite{{residual_layer({.groups = 16, .bias = true}, false),
-                          residual_layer_backward({.stride = 2, .groups = 16}),
-                          residual_layer({.x = {1, 512, 2, 2}, .bias = true}, false)}};
-  EXPECT_EQ(suite.cases.front().kernels(handle_for(gpu)).size(), 1U);
-  EXPECT_EQ(suite.cases.back().kernels(handle_for(gpu)).size(), 1U);
+  const GraphSuite suite{
+      {residual_layer({.groups = 16, .bias = true}, false),
+       residual_layer_backward({.stride = 2, .groups = 16}),
+       residual_layer({.x = {1, 512, 2, 2}, .bias = true}, false),
+       residual_layer({.type = DType::f32, .filters = 24, .bias = true}, false)}};
+  for (const std::size_t i : {0, 2, 3})
+    EXPECT_EQ(suite.cases[i].kernels(handle_for(gpu)).size(), 1U);
   suite.check(handle_for(gpu), *gpu);
 }
 

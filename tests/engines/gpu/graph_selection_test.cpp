@@ -2,6 +2,7 @@
 #include <gmock/gmock.h>
 
 #include "engines/gpu/graph_suite.hpp"
+#include "engines/gpu/sources.hpp"
 #include "support/offline_compilers.hpp"
 
 namespace sailfin::testing {
@@ -16,11 +17,17 @@ TEST(GraphSelection, ChainsJoinTheirConvolutions) {
   const Handle gpu = handle_for(std::make_shared<RecordingGpu>());
   const auto conv = StartsWith("conv_hopper");
   EXPECT_THAT(residual_layer(large, false).kernels(gpu), ElementsAre(conv));
-  EXPECT_THAT(residual_layer(large, true).kernels(gpu),
-              ElementsAre(conv, "chain<moments>", "chain<map>"));
+  EXPECT_THAT(residual_layer(large, true).kernels(gpu), ElementsAre(conv, "chain<map>"));
   EXPECT_THAT(residual_layer_backward(large).kernels(gpu),
               ElementsAre(conv, "chain<sums>", "chain<map>"));
   EXPECT_THAT(branches(large).kernels(gpu), ElementsAre(conv, conv));
+}
+
+TEST(GraphSelection, ChainsJoinPoolingAndDropout) {
+  const Handle gpu = handle_for(std::make_shared<RecordingGpu>());
+  GraphSuite suite;
+  for (const GraphCase& each : suite.add_pooling_and_dropout(DType::bf16).cases)
+    EXPECT_EQ(each.kernels(gpu).size(), 1U) << each.graph().json();
 }
 
 /// Without those that only the unfused graphs need.
@@ -31,14 +38,28 @@ std::vector<impl::KernelRequest> fused_kernels(const std::vector<GraphCase>& cas
   return recorder->requests();
 }
 
+TEST(KernelSources, EveryKernelAwaitsEarlierOnes) {
+  const auto count = [](std::string_view text, std::string_view word) {
+    int found = 0;
+    for (auto at = text.find(word); at != text.npos; at = text.find(word, at + 1)) ++found;
+    return found;
+  };
+  for (const auto& [name, text] : impl::gpu::kernel_sources()) {
+    EXPECT_EQ(count(text, "\nSF_KERNEL("), count(text, "  await_earlier_kernels();")) << name;
+  }
+}
+
 TEST(CompiledGraph, WithNvrtc) {
   if (const auto why = nvrtc_missing()) GTEST_SKIP() << *why;
   const Layer depthwise{.x = {32, 64, 28, 28}, .filters = 64, .groups = 64};
   expect_in_registers(compile_with_nvrtc(
-      fused_kernels({residual_layer(large, false), residual_layer(large, true),
-                     residual_layer_backward(large), residual_layer(depthwise, false),
-                     normalization(TensorDesc::channels_last(DType::bf16, {8, 64, 9, 9}))},
-                    h100_info()),
+      fused_kernels(
+          {residual_layer(large, false), residual_layer(large, true),
+           residual_layer_backward(large), residual_layer(depthwise, false),
+           pooling_between_chains(TensorDesc::channels_last(DType::bf16, large.x), PoolMode::max),
+           dropout_between_chains({DType::f16, large.x}),
+           normalization(TensorDesc::channels_last(DType::bf16, {8, 64, 9, 9}))},
+          h100_info()),
       "sm_90a"));
 }
 

@@ -20,8 +20,20 @@ struct GraphSuite {
   }
 
   GraphSuite& add_layer(const Layer& layer) {
+    cases.insert(cases.end(), {residual_layer(layer, false), residual_layer(layer, true),
+                               residual_layer_backward(layer), branches(layer)});
+    return *this;
+  }
+
+  /// Each of these is one kernel.
+  GraphSuite& add_pooling_and_dropout(DType type) {
+    const TensorDesc image = TensorDesc::channels_last(type, {2, 16, 9, 8});
     cases.insert(cases.end(),
-                 {residual_layer(layer, false), residual_layer_backward(layer), branches(layer)});
+                 {pooling_between_chains(image, PoolMode::max),
+                  pooling_between_chains(image, PoolMode::average),
+                  pooling_between_chains(image, PoolMode::average, true),
+                  pooling_backward_into_chain(image), dropout_between_chains({type, {3, 20, 24}}),
+                  dropout_between_chains(image, {2, 16, 1, 1})});
     return *this;
   }
 

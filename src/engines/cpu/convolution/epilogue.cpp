@@ -12,17 +12,33 @@ OperandSet per_channel_operands(const Chain& chain) {
   return steady;
 }
 
+/// Those that come before the first that cannot be flattened along with the result.
+std::vector<Image> images_of(const Chain& chain, const Layer& layer) {
+  std::vector<Image> images;
+  for (Tensor operand : chain.operands) {
+    operand.extents = chain.extents;
+    std::optional<Image> image{operand};
+    if (image->extents != layer.result.extents) image = image->flattened();
+    if (!image) break;
+    images.push_back(*image);
+  }
+  return images;
+}
+
 }  // namespace
 
-Epilogue::Epilogue(const Chain& chain, ScratchLayout& layout, int64_t most_channels)
+bool Epilogue::fits(const Chain& chain, const Layer& layer) {
+  return layer.path != Path::few_columns && chain.reduced() == nullptr &&
+         images_of(chain, layer).size() == chain.operands.size();
+}
+
+Epilogue::Epilogue(const Chain& chain, const Layer& layer, ScratchLayout& layout,
+                   int64_t most_channels)
     : chain_{&chain},
-      images_(chain.operands.begin(), chain.operands.end()),
+      images_{images_of(chain, layer)},
       most_columns_{std::min<int64_t>(most_channels, 64)},
       interpreter_{chain, per_channel_operands(chain), most_columns_},
-      scratch_{layout.add<std::byte>(interpreter_.scratch_bytes())} {
-  for (std::size_t i = 0; i < images_.size(); ++i)
-    images_[i].channel_step = chain.operands[i].strides[1];
-}
+      scratch_{layout.add<std::byte>(interpreter_.scratch_bytes())} {}
 
 void Epilogue::run(std::span<void* const> ports, std::byte* scratch, const Box& box, Range channels,
                    const Rows& result) const {

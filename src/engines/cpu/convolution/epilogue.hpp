@@ -8,7 +8,10 @@ namespace sailfin::impl::cpu {
 
 class Epilogue {
  public:
-  Epilogue(const Chain& chain, ScratchLayout& layout, int64_t most_channels);
+  /// Whether the chain's operands can be seen as the layer sees its result.
+  static bool fits(const Chain& chain, const Layer& layer);
+
+  Epilogue(const Chain& chain, const Layer& layer, ScratchLayout& layout, int64_t most_channels);
 
   /// `ports` are the chain's own.
   void run(std::span<void* const> ports, std::byte* scratch, const Box& box, Range channels,

@@ -10,17 +10,6 @@ namespace {
 constexpr int64_t most_stem_channels = 8;
 constexpr int64_t most_folded_columns = 128;
 
-/// Gives all pixels of an image one row, if they are evenly spaced.
-std::optional<Image> flattened(Image image) {
-  for (const std::size_t axis : {2, 1}) {
-    if (image.extents[axis] == 1) continue;
-    if (image.extents[3] == 1) image.steps[3] = image.steps[axis];
-    if (image.steps[axis] != image.extents[3] * image.steps[3]) return std::nullopt;
-    image.extents[3] *= std::exchange(image.extents[axis], 1);
-  }
-  return image;
-}
-
 /// Of narrow groups, which packing leaves in row-major order, or else of the first panel.
 Dims packed_strides(const Tensor& weights, bool backward, int64_t groups) {
   const WeightPanels panels{weights, backward ? ConvDirection::dgrad : ConvDirection::fprop,
@@ -66,6 +55,17 @@ Image::Image(const Tensor& tensor)
   }
 }
 
+std::optional<Image> Image::flattened() const {
+  Image image = *this;
+  for (const std::size_t axis : {2, 1}) {
+    if (image.extents[axis] == 1) continue;
+    if (image.extents[3] == 1) image.steps[3] = image.steps[axis];
+    if (image.steps[axis] != image.extents[3] * image.steps[3]) return std::nullopt;
+    image.extents[3] *= std::exchange(image.extents[axis], 1);
+  }
+  return image;
+}
+
 Filter::Filter(const Tensor& weights, bool backward, int64_t group_count)
     : type{weights.opaque ? WeightPanels{weights, {}, group_count}.type : weights.type},
       groups{group_count},
@@ -107,7 +107,7 @@ Layer::Layer(const Convolution& convolution, int64_t lanes)
     return axis.window == 1 && axis.stride == 1 && axis.pad_before == 0 &&
            axis.input == axis.output;
   });
-  if (const auto from = flattened(source), to = flattened(result); one_to_one && from && to) {
+  if (const auto from = source.flattened(), to = result.flattened(); one_to_one && from && to) {
     source = *from;
     result = *to;
     axes = {WindowAxis{}, WindowAxis{},

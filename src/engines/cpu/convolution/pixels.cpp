@@ -63,7 +63,7 @@ class PixelKernel {
     source_ = scratch_.add<W>(
         reads_directly_ ? 0 : room_for<W>(layer_.most_source_pixels(box), source_pitch_));
     result_ = scratch_.add<W>(writes_directly_ ? 0 : room_for<W>(box.pixels(), result_pitch_));
-    if (after != nullptr) epilogue_.emplace(*after, scratch_, task_columns_);
+    if (after != nullptr) epilogue_.emplace(*after, layer_, scratch_, task_columns_);
   }
 
   [[nodiscard]] std::string_view variant() const { return layer_.path_name(); }
@@ -301,8 +301,8 @@ class PixelKernel {
 Offer offer_pixels(const Problem& problem) {
   if (const Chain* after = problem.after) {
     const auto& conv = problem.as<Convolution>();
-    const Path path = Layer{conv, conv.type() == DType::f64 ? lanes<double> : lanes<float>}.path;
-    if (conv.accumulates() || after->reduced() != nullptr || path == Path::few_columns)
+    const Layer layer{conv, conv.type() == DType::f64 ? lanes<double> : lanes<float>};
+    if (conv.accumulates() || !Epilogue::fits(*after, layer))
       return refuse("it cannot run this chain");
   }
   return offer_in_wide_type<PixelKernel>(problem, problem.after);

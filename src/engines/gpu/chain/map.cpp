@@ -4,6 +4,8 @@
 #include <cstddef>
 #include <cstdlib>
 
+#include "engines/gpu/chain/finish.hpp"
+
 namespace sailfin::impl::gpu {
 namespace {
 
@@ -14,7 +16,6 @@ int64_t knob(const char* name, int64_t value) {
 
 /// Longer sums in one thread would lose accuracy.
 constexpr int64_t longest_run = 1024;
-constexpr int64_t partial_alignment = 256;
 
 class MapPlanner {
  public:
@@ -34,11 +35,6 @@ class MapPlanner {
   void add() {
     const int64_t wide = size_of(chain_.compute);
     const int64_t quantities = chain_.moments ? 3 : std::ssize(chain_.sums);
-    const Address partials{Address::workspace,
-                           round_up(recipe_.workspace_bytes, partial_alignment)};
-    if (reduces_)
-      recipe_.workspace_bytes =
-          partials.offset + quantities * axes_.kept_count() * a_.shares * wide;
     const int64_t threads = int64_t{a_.across} * a_.down;
     Launch& launch = recipe_.launches.emplace_back(
         Launch{"chain/map.cu",
@@ -50,9 +46,7 @@ class MapPlanner {
                argument_bytes(a_),
                {}});
     bind_operands(launch, bound_, offsetof(sf::MapArguments, chain));
-    if (!reduces_) return;
-    launch.pointers.push_back({partials, offsetof(sf::MapArguments, partials)});
-    add_finish(partials);
+    if (reduces_) add_finish(recipe_, bound_, a_.shares, offsetof(sf::MapArguments, partials));
   }
 
  private:
@@ -150,43 +144,6 @@ class MapPlanner {
     a_.down = static_cast<int>(down);
     a_.shares = static_cast<int>(std::min(shares, max_blocks));
     a_.rounds = static_cast<int>(rounds);
-  }
-
-  void add_finish(Address partials) {
-    std::vector<std::size_t> operands;
-    for (const Chain::Sink& sum : chain_.sums) operands.push_back(sum.operand);
-    sf::FinishArguments a{};
-    if (const auto& moments = chain_.moments) {
-      for (std::size_t i = 0; i < (moments->has_running ? 6U : 2U); ++i)
-        operands.push_back(moments->first_operand + i);
-      a.epsilon = chain_constant(moments->epsilon);
-      a.momentum = chain_constant(moments->momentum);
-    }
-    a.elements = axes_.kept_count();
-    a.shares = a_.shares;
-    a.team_bits = std::min(bits_below(a.shares), 5);
-    a.rank = static_cast<int>(axes_.kept.size());
-    a.operand_count = static_cast<int>(operands.size());
-    std::vector<PointerSlot> pointers;
-    for (std::size_t i = 0; i < operands.size(); ++i) {
-      a.operands[i].type = static_cast<sf::FloatType>(chain_.operands[operands[i]].type);
-      for (std::size_t axis = 0; axis < axes_.kept.size(); ++axis) {
-        a.extents[axis] = divider(axes_.kept[axis].extent);
-        a.operands[i].steps[axis] = axes_.kept[axis].steps.at(operands[i]);
-      }
-      pointers.push_back({bound_.addresses[operands[i]],
-                          offsetof(sf::FinishArguments, operands) + i * sizeof(sf::FinishOperand)});
-    }
-    const std::string_view wide = kernel_type(chain_.compute);
-    recipe_.launches.push_back(
-        {.file = "chain/finish.cu",
-         .instantiation = chain_.moments ? text("sf::finish_moments<{}>", wide)
-                                         : text("sf::finish_sums<{}, {}>", wide, operands.size()),
-         .shape = launch_shape(ceil_div(a.elements << a.team_bits, sf::finish_threads),
-                               sf::finish_threads),
-         .arguments = argument_bytes(a),
-         .addresses = {partials},
-         .pointers = std::move(pointers)});
   }
 
   Recipe& recipe_;

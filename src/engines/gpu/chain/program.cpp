@@ -55,6 +55,8 @@ class Speller {
       arguments += text(", {}", numbers_[argument]);
     switch (instruction.math) {
       case Math::read:
+        if (!bound_.noise.form.empty() && bound_.noise.operand == instruction.slot)
+          return text("sf::Factors<{}, {}>", operand(instruction.slot), bound_.noise.form);
         return text("sf::Read<{}>", operand(instruction.slot));
       case Math::constant:
         return text("sf::Constant<{}>", instruction.slot);
@@ -81,10 +83,41 @@ BoundChain::BoundChain(Chain unbound, std::size_t first_port) : chain{std::move(
     addresses.push_back({static_cast<int>(first_port + i)});
 }
 
-void BoundChain::read_result(const Tensor& tensor, Address address) {
-  chain.instructions.front() = {.math = Math::read, .slot = chain.operands.size()};
-  chain.operands.push_back(tensor);
+std::size_t BoundChain::add(const Instruction& instruction) {
+  chain.instructions.push_back(instruction);
+  return chain.instructions.size() - 1;
+}
+
+std::size_t BoundChain::add(const Tensor& operand, Address address) {
+  chain.operands.push_back(operand);
   addresses.push_back(address);
+  return addresses.size() - 1;
+}
+
+void BoundChain::append(const BoundChain& next) {
+  const std::size_t instructions = chain.instructions.size() - 1;
+  const std::size_t operands = chain.operands.size();
+  for (Instruction each : std::span{next.chain.instructions}.subspan(1)) {
+    for (std::size_t& argument : each.arguments) argument += instructions;
+    each.slot += each.math == Math::constant ? chain.constants.size() : operands;
+    add(each);
+  }
+  for (const auto& [instruction, operand] : next.chain.stores)
+    chain.stores.push_back({instructions + instruction, operands + operand});
+  for (const auto& [instruction, operand] : next.chain.sums)
+    chain.sums.push_back({instructions + instruction, operands + operand});
+  chain.moments = next.chain.moments;
+  if (chain.moments) {
+    chain.moments->instruction += instructions;
+    chain.moments->first_operand += operands;
+  }
+  for (std::size_t i = 0; i < next.addresses.size(); ++i)
+    add(next.chain.operands[i], next.addresses[i]);
+  std::ranges::copy(next.chain.constants, std::back_inserter(chain.constants));
+}
+
+void BoundChain::read_result(const Tensor& tensor, Address address) {
+  chain.instructions.front() = {.math = Math::read, .slot = add(tensor, address)};
 }
 
 void BoundChain::add_to_result(const Tensor& tensor, Address address) {
@@ -96,9 +129,16 @@ void BoundChain::add_to_result(const Tensor& tensor, Address address) {
   if (chain.moments) renumber(chain.moments->instruction);
   chain.instructions.front().arguments = {0, 1};
   chain.instructions.insert(chain.instructions.begin(),
-                            {result, {.math = Math::read, .slot = chain.operands.size()}});
-  chain.operands.push_back(tensor);
-  addresses.push_back(address);
+                            {result, {.math = Math::read, .slot = add(tensor, address)}});
+}
+
+BoundChain chain_after(const Problem& problem) {
+  return {*problem.after, problem.anchor.ports().size()};
+}
+
+BoundChain chain_before(const Problem& problem) {
+  return {*problem.before, problem.anchor.ports().size() +
+                               (problem.after != nullptr ? problem.after->operands.size() : 0)};
 }
 
 bool holds_packs(const Tensor& operand, int64_t lanes, int64_t multiples) {
@@ -116,6 +156,7 @@ sf::ChainArguments chain_arguments(const BoundChain& bound, const Lanes& lanes) 
   sf::ChainArguments a{};
   std::ranges::copy(lanes.steps, a.lane_steps);
   std::ranges::transform(bound.chain.constants, a.constants, chain_constant);
+  a.noise = bound.noise.arguments;
   a.copy_step = bound.copies.step;
   a.copies = static_cast<int>(bound.copies.count);
   return a;

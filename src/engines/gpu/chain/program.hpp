@@ -11,6 +11,12 @@ namespace sailfin::impl::gpu {
 struct BoundChain {
   BoundChain(Chain unbound, std::size_t first_port);
 
+  /// These return the number of what they add.
+  std::size_t add(const Instruction& instruction);
+  std::size_t add(const Tensor& operand, Address address);
+  /// Goes on with another chain, whose result is the latest instruction.
+  void append(const BoundChain& next);
+
   /// Reads the anchor's result from memory instead.
   void read_result(const Tensor& tensor, Address address);
   void add_to_result(const Tensor& tensor, Address address);
@@ -23,7 +29,17 @@ struct BoundChain {
     int64_t count = 0;
     int64_t step = 0;
   } copies;
+  /// If it has a form, reading the operand gives dropout's factors.
+  struct {
+    std::size_t operand = 0;
+    std::string_view form{};
+    sf::ChainNoise arguments{};
+  } noise;
 };
+
+/// The problem must have that chain.
+BoundChain chain_after(const Problem& problem);
+BoundChain chain_before(const Problem& problem);
 
 /// How a kernel sees each operand.
 struct Lanes {

@@ -196,20 +196,20 @@ Refusal add_depthwise(Steps& steps, ConvTask task, std::string_view /*variant*/)
       is_wgrad ? steps.allocate(teams * weights.elements() * size_of(DType::f32)) : Address{},
       DType::f32, teams};
   steps.recipe.variant = shape.is_planar() ? text("planes{}", shape.run) : "pixels";
-  steps.add("convolution/depthwise.cu",
-            text("sf::depthwise_{}<sf::DepthwiseShape<{}, {}, {}, {}, {}, {}, {}, {}, {}, {}>{}>",
-                 is_wgrad                        ? "wgrad"
-                 : task.is(ConvDirection::dgrad) ? "dgrad"
-                                                 : "fprop",
-                 kernel_type(task.type()), shape.lanes, walk.down.window, walk.across.window,
-                 walk.down.stride, walk.across.stride, shape.columns, shape.ahead, shape.run,
-                 shape.is_planar() ? a.pad_left : 0,
-                 is_wgrad ? "" : ", " + (epilogue ? epilogue->type() : "sf::NoChain")),
-            launch_shape(ceil_div(a.workers.value * a.packs.value, sf::depthwise_threads),
-                         sf::depthwise_threads),
-            a,
-            {task.wide.address, is_wgrad ? partials.address : weights.address, task.narrow.address,
-             task.bias ? task.bias->address : Address{}});
+  steps.add(
+      "convolution/depthwise.cu",
+      text("sf::depthwise_{}<sf::DepthwiseShape<{}, {}, {}, {}, {}, {}, {}, {}, {}, {}>{}>",
+           is_wgrad                        ? "wgrad"
+           : task.is(ConvDirection::dgrad) ? "dgrad"
+                                           : "fprop",
+           kernel_type(task.type()), shape.lanes, walk.down.window, walk.across.window,
+           walk.down.stride, walk.across.stride, shape.columns, shape.ahead, shape.run,
+           shape.is_planar() ? a.pad_left : 0, is_wgrad ? "" : ", " + Epilogue::type_of(epilogue)),
+      launch_shape(ceil_div(a.workers.value * a.packs.value, sf::depthwise_threads),
+                   sf::depthwise_threads),
+      a,
+      {task.wide.address, is_wgrad ? partials.address : weights.address, task.narrow.address,
+       task.bias ? task.bias->address : Address{}});
   if (epilogue) epilogue->bind(steps, offsetof(sf::DepthwiseArguments, epilogue));
   if (is_wgrad) {
     add_scatter(steps, Remap{weights}.then_axis(0, task.groups).then_plane(), partials,

@@ -6,7 +6,7 @@ namespace sailfin::impl::gpu {
 namespace {
 
 /// The chain, unless a family has made `result` stand for something else.
-const BoundChain* chain_after(const Steps& steps, const Operand& result) {
+const BoundChain* chain_for(const Steps& steps, const Operand& result) {
   return steps.after && steps.after->result == result ? &steps.after->chain : nullptr;
 }
 
@@ -39,8 +39,10 @@ Tensor tensor_of(const Operand& operand, const Chain& chain) {
 
 std::optional<Epilogue> Epilogue::of(const Steps& steps, const Operand& result, int64_t lanes) {
   Epilogue epilogue;
-  epilogue.bound_ = chain_after(steps, result);
-  if (epilogue.bound_ == nullptr || result.extents[1] % lanes != 0) return std::nullopt;
+  epilogue.bound_ = chain_for(steps, result);
+  if (epilogue.bound_ == nullptr || epilogue.bound_->chain.reduced() != nullptr ||
+      result.extents[1] % lanes != 0)
+    return std::nullopt;
   const Chain& chain = epilogue.bound_->chain;
   epilogue.lanes_.count = lanes;
   int64_t streams = 0;
@@ -53,11 +55,18 @@ std::optional<Epilogue> Epilogue::of(const Steps& steps, const Operand& result, 
     epilogue.lanes_.packed[i] = operand.strides[1] == 1 && holds_packs(operand, lanes, *step);
     if (!epilogue.lanes_.steady[i] && !epilogue.lanes_.packed[i]) return std::nullopt;
     if (!epilogue.lanes_.steady[i] && chain.is_read(i)) streams += size_of(operand.type);
-    epilogue.arguments_.pixel_steps[i] = static_cast<sf::u32>(*step);
+    epilogue.arguments_.outer_steps[i] = static_cast<sf::u32>(*step);
   }
   // More would not fit in the registers that the sums leave.
   if (streams > 2 * size_of(result.type) || epilogue.lanes_.steady.count() > 8) return std::nullopt;
   epilogue.arguments_.chain = chain_arguments(*epilogue.bound_, epilogue.lanes_);
+  return epilogue;
+}
+
+std::optional<Epilogue> Epilogue::of(const Steps& steps, PixelProduct& product, int64_t lanes) {
+  if (!product.result_has_granules()) return std::nullopt;
+  auto epilogue = of(steps, product.written, lanes);
+  if (epilogue) product.number_pixels();
   return epilogue;
 }
 
@@ -66,9 +75,24 @@ void Epilogue::bind(Steps& steps, std::size_t offset) const {
   steps.has_run_chain = true;
 }
 
+bool only_takes_moments(const Chain& chain) {
+  // The result is rounded at most once, to the type that it is stored in.
+  const auto& steps = chain.instructions;
+  return chain.moments && chain.stores.size() == 1 && chain.stores[0].instruction == 0 &&
+         chain.stores[0].operand == 0 &&
+         steps.size() == (size_of(chain.operands[0].type) == 2 ? 2U : 1U) &&
+         chain.moments->instruction == steps.size() - 1 &&
+         (steps.size() == 1 || steps[1].math == Math::round);
+}
+
+const BoundChain* moments_after(const Steps& steps, const Operand& result) {
+  const BoundChain* const after = chain_for(steps, result);
+  return after != nullptr && only_takes_moments(after->chain) ? after : nullptr;
+}
+
 bool add_chain_on_partials(Steps& steps, const Operand& result, const Operand& partial,
                            int64_t copies, const std::optional<Operand>& bias) {
-  const BoundChain* const after = chain_after(steps, result);
+  const BoundChain* const after = chain_for(steps, result);
   if (after == nullptr) return false;
   BoundChain bound = *after;
   bound.copies = {bound.chain.operands.size(), copies, partial.extents[0] * partial.strides[0]};

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engines/gpu/chain/program.hpp"
+#include "engines/gpu/convolution/pixel_product.hpp"
 #include "engines/gpu/convolution/remap.hpp"
 
 namespace sailfin::impl::gpu {
@@ -13,7 +14,13 @@ class Epilogue {
   /// value for each channel or has evenly spaced pixels.
   static std::optional<Epilogue> of(const Steps& steps, const Operand& result, int64_t lanes);
 
-  [[nodiscard]] std::string type() const { return program_type(*bound_, lanes_); }
+  /// If there is one, the product then numbers its result's pixels.
+  static std::optional<Epilogue> of(const Steps& steps, PixelProduct& product, int64_t lanes);
+
+  static std::string type_of(const std::optional<Epilogue>& epilogue) {
+    return epilogue ? program_type(*epilogue->bound_, epilogue->lanes_) : "sf::NoChain";
+  }
+
   [[nodiscard]] const sf::EpilogueArguments& arguments() const { return arguments_; }
   /// For the latest launch, whose arguments have those at this offset.
   void bind(Steps& steps, std::size_t offset) const;
@@ -23,6 +30,12 @@ class Epilogue {
   Lanes lanes_;
   sf::EpilogueArguments arguments_{};
 };
+
+/// Whether all that the chain does is store the anchor's result and take each channel's moments.
+bool only_takes_moments(const Chain& chain);
+
+/// The steps' chain, if that is all it does and `result` is its input.
+const BoundChain* moments_after(const Steps& steps, const Operand& result);
 
 /// Runs any chain of the steps' on the sum of those partials, if they stand for its input. Returns
 /// whether it did.

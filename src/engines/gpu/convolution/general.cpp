@@ -77,8 +77,8 @@ Refusal add_general(Steps& steps, ConvTask task, std::string_view /*variant*/) {
   a.inner_channels = divider(interleaved ? result.extents[1] : 1);
   a.outer_channels = divider(interleaved ? 1 : result.extents[1]);
   steps.add(general_file,
-            text("sf::conv_general<{}, {}, {}, sf::NoChain>", kernel_type(task.type()),
-                 index_type(task.small), direction_of(task)),
+            text("sf::conv_general<{}, {}, {}>", kernel_type(task.type()), index_type(task.small),
+                 direction_of(task)),
             launch_shape(ceil_div(a.results, sf::conv_threads), sf::conv_threads), a,
             addresses_of(task));
   return {};

@@ -3,11 +3,15 @@
 #include <cstddef>
 #include <numeric>
 
+#include "engines/gpu/chain/finish.hpp"
 #include "engines/gpu/convolution/epilogue.hpp"
 #include "engines/gpu/convolution/hopper.hpp"
 
 namespace sailfin::impl::gpu {
 namespace {
+
+/// Merging more would cost as much as reading the result again.
+constexpr int64_t most_moment_shares = 1024;
 
 struct Choice {
   Tile tile{};
@@ -192,13 +196,16 @@ class Planner {
                           .shares = c.shares,
                           .planes = product_.problem.axes[2].phases.value == 1});
     sf::PixelArguments a{};
-    const auto epilogue = product_.result_has_granules()
-                              ? Epilogue::of(steps_, product_.written, granule_of(task_.type()))
-                              : std::nullopt;
-    if (epilogue) {
-      a.epilogue = epilogue->arguments();
-      product_.number_pixels();
-    }
+    const auto epilogue = Epilogue::of(steps_, product_, granule_of(task_.type()));
+    if (epilogue) a.epilogue = epilogue->arguments();
+    const int64_t column_tiles = product_.column_tiles(c.tile.columns);
+    a.keeps_columns = c.blocks % column_tiles == 0;
+    const int64_t shares =
+        (a.keeps_columns ? c.blocks : c.tiles) / column_tiles * c.tile.warpgroups;
+    const BoundChain* const moments =
+        product_.problem.partial || shares > most_moment_shares || std::getenv("NOSTATS")
+            ? nullptr
+            : moments_after(steps_, product_.result);
     a.problem = product_.problem;
     a.chunks = divider(chunks());
     a.plane_step = product_.written.strides[1];
@@ -212,14 +219,14 @@ class Planner {
     a.drain = epilogue ? sf::Drain::lines : drain_for(c, stream);
 
     steps_.recipe.variant = c.tile.name();
-    Launch& launch =
-        steps_.add("hopper/pixels.cu",
-                   text("sf::hopper_pixels<sf::PixelProduct<{}, {}, {}, {}, {}, {}, {}, {}, {}>>",
-                        kernel_type(task_.type()), c.tile.warpgroups, c.tile.slabs, c.tile.columns,
-                        quarters(), across_, task_.diagonal && c.tile.columns == sf::line_halves,
-                        task_.planar, epilogue ? epilogue->type() : "sf::NoChain"),
-                   launch_shape(c.blocks, c.tile.threads(), c.shared_bytes), a,
-                   {product_.written.address, product_.bias()});
+    Launch& launch = steps_.add(
+        "hopper/pixels.cu",
+        text("sf::hopper_pixels<sf::PixelProduct<{}, {}, {}, {}, {}, {}, {}, {}, {}>>",
+             kernel_type(task_.type()), c.tile.warpgroups, c.tile.slabs, c.tile.columns, quarters(),
+             across_, task_.diagonal && c.tile.columns == sf::line_halves, task_.planar,
+             moments != nullptr ? "sf::TakeMoments" : Epilogue::type_of(epilogue)),
+        launch_shape(c.blocks, c.tile.threads(), c.shared_bytes), a,
+        {product_.written.address, product_.bias()});
     if (epilogue) epilogue->bind(steps_, offsetof(sf::PixelArguments, epilogue));
     const Operand& source = product_.source;
     launch.maps = {
@@ -230,6 +237,10 @@ class Planner {
     if (a.drain == sf::Drain::boxes) {
       launch.maps.push_back(
           {result_map(stream), product_.written.address, offsetof(sf::PixelArguments, boxes)});
+    }
+    if (moments != nullptr) {
+      add_finish(steps_.recipe, *moments, shares, offsetof(sf::PixelArguments, moments));
+      steps_.has_run_chain = true;
     }
     product_.close_result(steps_);
   }

@@ -1,6 +1,7 @@
 // What every family of convolution kernels shares.
 #include <algorithm>
 
+#include "engines/gpu/convolution/epilogue.hpp"
 #include "engines/gpu/convolution/families.hpp"
 
 namespace sailfin::impl::gpu {
@@ -16,9 +17,10 @@ Offer offer_variant(const Problem& problem, ConvFamily family, std::string_view 
 
   Steps steps{problem.device.gpu->info()};
   if (const Chain* after = problem.after) {
-    if (task.accumulate || after->reduced() != nullptr || after->compute != DType::f32)
-      return refuse("it takes only f32 chains with no reduction");
-    steps.after = {{*after, problem.anchor.ports().size()}, task.result()};
+    if (task.accumulate || after->compute != DType::f32) return refuse("it takes only f32 chains");
+    BoundChain bound = chain_after(problem);
+    if (only_takes_moments(*after)) task.result().address = bound.addresses[0];
+    steps.after = {std::move(bound), task.result()};
   }
   if (const Refusal refusal = family(steps, task, variant); !refusal.empty())
     return refuse(refusal);

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "engines/gpu/convolution/epilogue.hpp"
 #include "engines/gpu/convolution/pixel_product.hpp"
 
 namespace sailfin::impl::gpu {
@@ -106,14 +107,14 @@ sf::GranuleTensor layout_of(const Operand& tensor) {
 
 template <class Arguments>
 void launch(Steps& steps, const ConvTask& task, const Choice& c, const Arguments& arguments,
-            const Addresses& addresses) {
+            const Addresses& addresses, const std::string& after = "") {
   const bool mma = task.units == Units::mma;
   const bool wgrad = task.is(ConvDirection::wgrad);
   steps.recipe.variant = c.tile.name();
   steps.add(mma ? "convolution/mma.cu" : "convolution/tiled.cu",
             text("sf::tiled_{}<sf::{}Tile<{}, {}, {}, {}>{}>", wgrad ? "weights" : "pixels",
                  mma ? "Mma" : "Scalar", kernel_type(task.type()), c.tile.rows, c.tile.columns,
-                 wgrad, wgrad ? "" : ", sf::NoChain"),
+                 wgrad, wgrad ? "" : ", " + after),
             launch_shape(c.tiles * c.shares, sf::tiled_threads, shared_bytes(task, c.tile)),
             arguments, addresses);
 }
@@ -134,6 +135,8 @@ Refusal add_tiled_pixels(Steps& steps, const ConvTask& task, std::string_view va
                       {.tile_columns = c.tile.columns, .shares = c.shares, .accumulates = true});
 
   sf::TiledPixelArguments a{};
+  const auto epilogue = Epilogue::of(steps, product, granule);
+  if (epilogue) a.epilogue = epilogue->arguments();
   a.problem = product.problem;
   a.layout = layout_of(product.source);
   a.granules = narrowed(ceil_div(product.depth, granule));
@@ -143,7 +146,9 @@ Refusal add_tiled_pixels(Steps& steps, const ConvTask& task, std::string_view va
   a.all_phases = divider(product.phases);
   a.accumulate = task.accumulate && !a.problem.partial;
   launch(steps, task, c, a,
-         {product.source.address, task.weights.address, product.written.address, product.bias()});
+         {product.source.address, task.weights.address, product.written.address, product.bias()},
+         Epilogue::type_of(epilogue));
+  if (epilogue) epilogue->bind(steps, offsetof(sf::TiledPixelArguments, epilogue));
   product.close_result(steps);
   return {};
 }

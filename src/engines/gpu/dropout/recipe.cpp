@@ -5,6 +5,8 @@
 #include <cstddef>
 
 #include "engines/dropout_axes.hpp"
+#include "engines/gpu/chain/map.hpp"
+#include "engines/gpu/dropout/chained.hpp"
 #include "engines/gpu/kernels/dropout/arguments.hpp"
 #include "engines/gpu/recipe.hpp"
 #include "ops/dropout_state.hpp"
@@ -42,11 +44,24 @@ class Planner {
     a.extent = axes[0].extent;
     group(axes[0], lanes);
     set_axes(a, axes);
-    add(text("sf::dropout_packs<{}, {}, {}, {}, {}, {}, {}, sf::NoChain, sf::NoChain>",
-             kernel_type(dropout_.type()), lanes, index_, axes.size(), shared,
-             form_of(dropout_.source_kind), saved_form(saves_bits)),
+    add(text("sf::dropout_packs<{}, {}, {}, {}, {}, {}, {}>", kernel_type(dropout_.type()), lanes,
+             index_, axes.size(), shared, form_of(dropout_.source_kind), saved_form(saves_bits)),
         ceil_div(a.items, sf::dropout_packs_each), a);
     return finish(text("{}", lanes), saves_bits);
+  }
+
+  Offer chained() {
+    std::optional<BoundChain> bound =
+        dropout_as_chain(problem_, seed_is_on_host() ? Address{} : source());
+    if (!bound) return refuse("its chains are too long");
+    const sf::DropoutArguments a = common_arguments();
+    bound->noise.form = form_of(dropout_.source_kind);
+    bound->noise.arguments = {0, 0, chain_constant(a.scale), a.least_draw};
+    add_map(recipe_, problem_.device.gpu->info(), *bound);
+    if (seed_is_on_host())
+      recipe_.launches.front().host_value = {source(), offsetof(sf::MapArguments, chain.noise.seed),
+                                             sizeof(Seed)};
+    return finish("chained", false);
   }
 
   Offer tiles() {
@@ -69,9 +84,8 @@ class Planner {
     group(axes[1], pixels);
     if (axes.size() == 2) axes.push_back({});  // So that a batch of one needs no kernel of its own.
     set_axes(a, axes);
-    add(text("sf::dropout_tiles<{}, {}, {}, {}, {}, {}, {}, sf::NoChain, sf::NoChain>",
-             kernel_type(dropout_.type()), lanes, index_, axes.size(), pixels,
-             form_of(dropout_.source_kind), saved_form(saves_bits)),
+    add(text("sf::dropout_tiles<{}, {}, {}, {}, {}, {}, {}>", kernel_type(dropout_.type()), lanes,
+             index_, axes.size(), pixels, form_of(dropout_.source_kind), saved_form(saves_bits)),
         a.items, a);
     return finish(text("{}x{}", lanes, pixels), saves_bits);
   }
@@ -121,21 +135,25 @@ class Planner {
 
   [[nodiscard]] bool seed_is_on_host() const { return dropout_.tensor(Dropout::source).on_host; }
 
+  [[nodiscard]] Address source() const {
+    return {Dropout::source,
+            is_state(dropout_.source_kind) ? int64_t{offsetof(StateImage, seed)} : 0};
+  }
+
   void add(std::string kernel, int64_t threads, const sf::DropoutArguments& a,
            bool saves_seed = false) {
     if (threads == 0) return;
-    const Address source{Dropout::source,
-                         is_state(dropout_.source_kind) ? int64_t{offsetof(StateImage, seed)} : 0};
     Launch launch{"dropout/dropout.cu",
                   std::move(kernel),
                   launch_shape(ceil_div(threads, sf::dropout_threads),
                                threads == 1 && saves_seed ? 1 : sf::dropout_threads),
                   argument_bytes(a),
-                  {{Dropout::in}, {Dropout::out}, seed_is_on_host() ? Address{} : source, {}}};
+                  {{Dropout::in}, {Dropout::out}, seed_is_on_host() ? Address{} : source(), {}}};
     if (saves_seed ? dropout_.saved_kind == NoiseKind::seed : dropout_.saves_mask()) {
       launch.addresses.back() = {Dropout::saved};
     }
-    if (seed_is_on_host()) launch.host_value = {source, sizeof(Seed)};
+    if (seed_is_on_host())
+      launch.host_value = {source(), offsetof(sf::DropoutArguments, seed), sizeof(Seed)};
     recipe_.launches.push_back(std::move(launch));
   }
 
@@ -189,6 +207,8 @@ class Planner {
 
 Offer offer_dropout_tiles(const Problem& problem) { return Planner{problem}.tiles(); }
 
-Offer offer_dropout_packs(const Problem& problem) { return Planner{problem}.packs(); }
+Offer offer_dropout_packs(const Problem& problem) {
+  return problem.is_chained() ? Planner{problem}.chained() : Planner{problem}.packs();
+}
 
 }  // namespace sailfin::impl::gpu

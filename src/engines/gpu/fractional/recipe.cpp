@@ -60,14 +60,12 @@ std::string instantiation(const FractionalPooling& pooling, bool is_small) {
   if (!pooling.is_backward() && count_taps(pooling.axes) <= max_unrolled_taps) {
     for (const WindowAxis& axis : pooling.axes) window += text(", {}", axis.window);
   }
-  return text(
-      "sf::fractional_pool{}<{}, sf::FractionalItem<{}, {}, {}, {}>, {}, {}, sf::NoChain, "
-      "sf::NoChain{}>",
-      pooling.is_backward() ? "_backward" : "", kernel_type(pooling.type()),
-      kernel_type(pooling.tensor(samples).type), kernel_type(pooling.placement_type),
-      is_small ? "int" : "sf::i64", pooling.axes.size(),
-      pooling.has(indices) ? kernel_type(pooling.tensor(indices).type) : "void",
-      pooling.index_kind != IndexKind::compact, window);
+  return text("sf::fractional_pool{}<{}, sf::FractionalItem<{}, {}, {}, {}>, {}, {}{}>",
+              pooling.is_backward() ? "_backward" : "", kernel_type(pooling.type()),
+              kernel_type(pooling.tensor(samples).type), kernel_type(pooling.placement_type),
+              is_small ? "int" : "sf::i64", pooling.axes.size(),
+              pooling.has(indices) ? kernel_type(pooling.tensor(indices).type) : "void",
+              pooling.index_kind != IndexKind::compact, window);
 }
 
 }  // namespace

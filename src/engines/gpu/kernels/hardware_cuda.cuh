@@ -24,6 +24,14 @@ SF_DEVICE u32 block_index() { return blockIdx.x; }
 SF_DEVICE u32 block_threads() { return blockDim.x; }
 SF_DEVICE u32 grid_blocks() { return gridDim.x; }
 
+/// A kernel may be started before those ahead of it in its stream have ended. Every thread calls
+/// this before it touches global memory.
+SF_DEVICE void await_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
 /// Every thread of the block must arrive.
 SF_DEVICE void barrier() { __syncthreads(); }
 

@@ -24,6 +24,7 @@ SF_DEVICE u32 block_index() { return blockIdx.x; }
 SF_DEVICE u32 block_threads() { return blockDim.x; }
 SF_DEVICE u32 grid_blocks() { return gridDim.x; }
 
+SF_DEVICE void await_earlier_kernels() {}
 SF_DEVICE void barrier() { __syncthreads(); }
 SF_DEVICE u32 shuffle_xor(u32 value, int mask) { return __shfl_xor(value, mask, lanes); }
 

@@ -96,13 +96,4 @@ SF_DEVICE void store_pack(T* to, const Pack<T, Lanes>& pack) {
   *reinterpret_cast<Words<T, Lanes>*>(to) = bit_cast<Words<T, Lanes>>(pack);
 }
 
-/// A kernel passes what it loads through one pointwise chain and what it stores through another.
-/// This is the empty one.
-struct NoChain {
-  template <class T, int Lanes>
-  static SF_DEVICE Pack<T, Lanes> apply(const Pack<T, Lanes>& pack) {
-    return pack;
-  }
-};
-
 }  // namespace sf

@@ -9,6 +9,7 @@ namespace sailfin::impl::gpu {
 namespace {
 
 constexpr std::string_view file = "pooling/direct.cu";
+constexpr std::string_view unsuited = "it cannot run these chains";
 constexpr int64_t access_bytes = 16;
 constexpr int64_t block_threads = 128;
 
@@ -72,11 +73,14 @@ int64_t choose_strip(const PoolTask& task, const Walker& walker, const GpuInfo& 
 }
 
 Recipe thread_per_item(const PoolTask& task, const Walker& walker, const GpuInfo& gpu) {
+  if (!task.chains.suit(walker.lanes)) return no_recipe(unsuited);
   const auto arguments = direct_arguments(task, walker, choose_strip(task, walker, gpu));
   Recipe recipe{.variant = text("{} lanes", walker.lanes)};
-  recipe.launches.push_back({file, text("sf::pool_direct<{}>", walker.type),
-                             launch_shape(ceil_div(arguments.total, block_threads), block_threads),
-                             argument_bytes(arguments), task.addresses()});
+  recipe.launches.push_back(
+      {file, text("sf::pool_direct<{}, {}>", walker.type, task.chains.types(walker.lanes)),
+       launch_shape(ceil_div(arguments.total, block_threads), block_threads),
+       argument_bytes(arguments), task.addresses()});
+  task.chains.bind(recipe.launches.back(), walker.lanes);
   return recipe;
 }
 
@@ -119,6 +123,7 @@ sf::PoolTeamArguments choose_teams(const PoolTask& task, const GpuInfo& gpu, boo
 
 Recipe team_per_output(const PoolTask& task, const Walker& walker, const GpuInfo& gpu,
                        bool may_split) {
+  if (!task.chains.suit(walker.lanes)) return no_recipe(unsuited);
   sf::PoolTeamArguments arguments = choose_teams(task, gpu, may_split);
   arguments.direct = direct_arguments(task, walker, 1);
   const int64_t splits = arguments.splits.value;
@@ -132,9 +137,10 @@ Recipe team_per_output(const PoolTask& task, const Walker& walker, const GpuInfo
                 .workspace_bytes = splits > 1 ? splits * arguments.direct.total * state_bytes : 0};
   const auto add = [&](int64_t grid) {
     recipe.launches.push_back(
-        {file, text("sf::pool_teams<{}>", walker.type),
+        {file, text("sf::pool_teams<{}, {}>", walker.type, task.chains.types(walker.lanes)),
          launch_shape(grid, threads, arguments.team.bits > 0 ? threads * state_bytes : 0),
          argument_bytes(arguments), addresses});
+    task.chains.bind(recipe.launches.back(), walker.lanes);
   };
   add(blocks * splits);
   if (splits > 1) {

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "engines/gpu/kernels/pooling/arguments.hpp"
-#include "engines/gpu/recipe.hpp"
+#include "engines/gpu/pooling/chains.hpp"
 #include "ops/pooling.hpp"
 
 namespace sailfin::impl::gpu {
@@ -64,6 +64,7 @@ struct PoolTask {
   Dims index_steps;  ///< For each axis.
   int64_t plane_index_step = 0;
   std::array<std::optional<Slot>, sf::pool_slots> slots;
+  PoolChains chains;
 
  private:
   void remove_axis(std::size_t axis);

@@ -9,12 +9,20 @@ constexpr int chain_operands = 20;
 constexpr int chain_constants = 8;
 constexpr int chain_axes = 9;
 constexpr int map_threads = 512;
-constexpr int finish_threads = 128;
+constexpr int finish_threads = 512;
 constexpr int finish_operands = 6;
 
 struct ChainConstant {
   double wide;
   float narrow;
+};
+
+/// For the operand that is dropout's noise. Its data is what DropoutArguments calls the source.
+struct ChainNoise {
+  u64 seed;
+  u64 offset;
+  ChainConstant scale;
+  u32 least_draw;
 };
 
 struct ChainArguments {
@@ -23,12 +31,13 @@ struct ChainArguments {
   ChainConstant constants[chain_constants];
   i64 copy_step;  ///< Of the operand that is a sum of copies.
   i32 copies;
+  ChainNoise noise;
 };
 
-/// For a chain at the end of a convolution, whose lanes are channels.
+/// For a chain in another kernel, whose lanes are channels.
 struct EpilogueArguments {
   ChainArguments chain;
-  u32 pixel_steps[chain_operands];
+  u32 outer_steps[chain_operands];  ///< From one pixel of a convolution, or image of a pooling.
 };
 
 struct MapAxis {
@@ -39,7 +48,7 @@ struct MapAxis {
 /// A block has some kept items across, and `down` threads for each of them. Its walk is one share.
 struct MapArguments {
   ChainArguments chain;
-  void* partials;  ///< [quantity][kept element][share]
+  void* partials;  ///< [share][quantity][kept element]
   i64 kept_items;
   i64 walked_items;
   i64 share_step;  ///< In walked items, as are the next two.

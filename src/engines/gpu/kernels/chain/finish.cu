@@ -1,5 +1,5 @@
 // Merges the shares of a chain's reductions, in a fixed order, and writes the results. A team of
-// neighbouring lanes takes one element.
+// threads takes one element.
 #include "chain/program.cuh"
 #include "chain/reductions.cuh"
 #include "team.cuh"
@@ -10,16 +10,15 @@ template <class W>
 class Finisher {
  public:
   SF_DEVICE explicit Finisher(const FinishArguments& a) : a_{a} {
-    const i64 thread = i64{block_index()} * finish_threads + thread_index();
-    element_ = thread >> a.team_bits;
-    member_ = static_cast<int>(thread - (element_ << a.team_bits));
+    element_ = i64{block_index()} * across() + (thread_index() & (across() - 1));
+    member_ = static_cast<int>((thread_index() << a.team_bits) / finish_threads);
   }
 
   SF_DEVICE bool writes() const { return member_ == 0 && element_ < a_.elements; }
 
   template <class Part>
   SF_DEVICE Part total() const {
-    constexpr int batch = 5;
+    constexpr int batch = 7;
     const int end = element_ < a_.elements ? a_.shares : 0;
     Part total{};
     for (int first = member_; first < end; first += batch << a_.team_bits) {
@@ -27,14 +26,14 @@ class Finisher {
       SF_UNROLL
       for (int i = 0; i < batch * Part::quantities; ++i) {
         const int share = first + (i % batch << a_.team_bits);
-        const W* const from =
-            static_cast<const W*>(a_.partials) + (i / batch * a_.elements + element_) * a_.shares;
-        if (share < end) parts[i % batch].quantity(i / batch, 0) = read_only(from + share);
+        const W* const from = static_cast<const W*>(a_.partials) +
+                              (i64{share} * Part::quantities + i / batch) * a_.elements + element_;
+        if (share < end) parts[i % batch].quantity(i / batch, 0) = *from;
       }
       SF_UNROLL
       for (int i = 0; i < batch; ++i) total.merge(parts[i]);
     }
-    return merge_lanes(*this, total, a_.team_bits);
+    return merge_team(*this, total, member_, a_.team_bits, across());
   }
 
   template <class Part>
@@ -55,6 +54,8 @@ class Finisher {
   }
 
  private:
+  SF_DEVICE int across() const { return finish_threads >> a_.team_bits; }
+
   template <class Visit>
   SF_DEVICE void visit(const FinishOperand& operand, const Visit& with) const {
     i64 offset = 0;
@@ -76,6 +77,7 @@ class Finisher {
 template <class W, int Count>
 SF_KERNEL(finish_threads)
 void finish_sums(const FinishArguments a) {
+  await_earlier_kernels();
   const Finisher<W> finisher{a};
   const auto sums = finisher.template total<Totals<W, Count, 1>>();
   if (!finisher.writes()) return;
@@ -87,6 +89,7 @@ void finish_sums(const FinishArguments a) {
 template <class W>
 SF_KERNEL(finish_threads)
 void finish_moments(const FinishArguments a) {
+  await_earlier_kernels();
   const Finisher<W> finisher{a};
   const bool tracks = a.operand_count > 2 && finisher.writes();
   const W running_mean = tracks ? finisher.get(2) : 0;

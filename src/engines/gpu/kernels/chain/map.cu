@@ -2,6 +2,7 @@
 // item is Lanes elements along the innermost axis. finish.cu ends any reduction.
 #include "chain/program.cuh"
 #include "chain/reductions.cuh"
+#include "dropout/factors.cuh"
 
 namespace sf {
 
@@ -58,8 +59,8 @@ SF_DEVICE void store_partial(const MapArguments& a, Part part, i64 kept, int sha
   if (member > 0 || kept >= a.kept_items) return;
   SF_UNROLL
   for (int i = 0; i < Part::quantities * Lanes; ++i) {
-    const i64 element = (i / Lanes * a.kept_items + kept) * Lanes + i % Lanes;
-    static_cast<W*>(a.partials)[element * a.shares + share] = part.quantity(i / Lanes, i % Lanes);
+    const i64 item = (i64{share} * Part::quantities + i / Lanes) * a.kept_items + kept;
+    static_cast<W*>(a.partials)[item * Lanes + i % Lanes] = part.quantity(i / Lanes, i % Lanes);
   }
 }
 
@@ -68,6 +69,7 @@ template <class Chain, int Lanes, class Index, int KeptRank, int WalkedRank, boo
           int Batch>
 SF_KERNEL(map_threads)
 void chain_map(const MapArguments a) {
+  await_earlier_kernels();
   using W = typename Chain::W;
   using Runner = typename Chain::template On<Lanes>;
   constexpr bool reduces = Chain::has_moments || Chain::sums > 0;

@@ -10,6 +10,9 @@
 
 namespace sf {
 
+/// In the place of a Program.
+struct NoChain {};
+
 /// How an operand's lanes lie.
 enum class Form { packed, repeated, gathered, summed };
 
@@ -166,7 +169,7 @@ struct Write : Step {
   }
 };
 
-/// Hands a value to the kernel's own reduction.
+/// Hands a value to the kernel, which reduces it.
 template <int Number, int Value, bool Moments>
 struct Reduce : Step {
   static constexpr int sums = Moments ? 0 : 1;
@@ -261,7 +264,7 @@ struct PixelPlace {
   u32 pixel;
   int lane;  ///< The first channel.
 
-  SF_DEVICE u64 start(int slot) const { return u64{pixel} * a.pixel_steps[slot]; }
+  SF_DEVICE u64 start(int slot) const { return u64{pixel} * a.outer_steps[slot]; }
 };
 
 /// A convolution's chain, for a thread that stays with the same channels.

@@ -221,6 +221,7 @@ SF_DEVICE auto load_wide_rows(const WideBand<S>& band, int first_row, bool wante
 template <class S, class After>
 SF_KERNEL(depthwise_threads)
 void depthwise_fprop(const DepthwiseArguments a) {
+  await_earlier_kernels();
   const Worker<S> worker{a};
   const int channel = worker.channel;
   if (!worker.exists) return;
@@ -268,6 +269,7 @@ void depthwise_fprop(const DepthwiseArguments a) {
 template <class S, class After>
 SF_KERNEL(depthwise_threads)
 void depthwise_dgrad(const DepthwiseArguments a) {
+  await_earlier_kernels();
   constexpr int before = (S::window_columns - 1 - S::pad) / S::column_stride;
   constexpr int read = before + S::columns + (S::pad + S::column_stride - 1) / S::column_stride;
   constexpr int written = S::columns * S::column_stride;
@@ -320,6 +322,7 @@ void depthwise_dgrad(const DepthwiseArguments a) {
 template <class S>
 SF_KERNEL(depthwise_threads)
 void depthwise_wgrad(const DepthwiseArguments a) {
+  await_earlier_kernels();
   const Worker<S> worker{a};
   const int channel = worker.channel;
   typename S::Weights sums{};

@@ -9,6 +9,7 @@ namespace sf {
 template <class T, int Channels, int Pitch, int Rows>
 SF_KERNEL(conv_threads)
 void fold(const FoldArguments a) {
+  await_earlier_kernels();
   constexpr int size = Rows * Pitch;
   constexpr int lanes = least<int>(size & -size, access_bytes / sizeof(T));
   int image = static_cast<int>(block_index()) * conv_threads + static_cast<int>(thread_index());
@@ -39,6 +40,7 @@ void fold(const FoldArguments a) {
 template <class T, int Channels, int Pitch, int Rows, int Columns>
 SF_KERNEL(conv_threads)
 void unfold(const FoldArguments a) {
+  await_earlier_kernels();
   constexpr int lanes = Pitch & -Pitch;
   int image = static_cast<int>(block_index()) * conv_threads + static_cast<int>(thread_index());
   if (image >= a.pixels * Columns) return;

@@ -5,9 +5,10 @@
 namespace sf {
 
 /// Fprop or dgrad.
-template <class T, class Index, Direction Way, class After>
+template <class T, class Index, Direction Way>
 SF_KERNEL(conv_threads)
 void conv_general(const ConvArguments a) {
+  await_earlier_kernels();
   constexpr bool forward = Way == Direction::fprop;
   Index image = static_cast<Index>(block_index()) * conv_threads + thread_index();
   if (image >= static_cast<Index>(a.results)) return;
@@ -46,12 +47,13 @@ void conv_general(const ConvArguments a) {
   }
   T* const result = static_cast<T*>(forward ? a.narrow : a.wide) + image * result_strides[0] +
                     channel * result_strides[1] + own.offset(result_strides);
-  store_result<After>(a, result, channel, total);
+  store_result(a, result, channel, total);
 }
 
 template <class T, class Index>
 SF_KERNEL(conv_threads)
 void wgrad_general(const ConvArguments a) {
+  await_earlier_kernels();
   const i64 thread = i64{block_index()} * conv_threads + thread_index();
   if (thread >= a.results * a.shares) return;
   const i64 share = thread / a.results;
@@ -82,6 +84,7 @@ void wgrad_general(const ConvArguments a) {
 template <class T, int Lanes, int Across, class Index>
 SF_KERNEL(conv_threads)
 void bias_gradient(const ConvArguments a) {
+  await_earlier_kernels();
   constexpr int members = conv_threads / Across;
   const int member = static_cast<int>(thread_index()) / Across;
   const i64 share = block_index() % a.shares;

@@ -61,11 +61,11 @@ SF_DEVICE i64 window_taps(const ConvArguments& a) {
 }
 
 /// Every result of fprop and dgrad leaves through here.
-template <class After, class T, class Index>
+template <class T, class Index>
 SF_DEVICE void store_result(const ConvArguments& a, T* to, Index channel, Wide<T> sum) {
   if (a.bias != nullptr) sum += widen(static_cast<const T*>(a.bias)[channel * a.bias_step]);
   if (a.accumulate) sum += widen(*to);
-  store_pack(to, After::apply(narrow<T, 1>({sum})));
+  store_pack(to, narrow<T, 1>({sum}));
 }
 
 }  // namespace sf

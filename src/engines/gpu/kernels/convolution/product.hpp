@@ -2,6 +2,7 @@
 // portable ones among them. Spatial axes are in the order D, H, W. A granule is 16 bytes.
 #pragma once
 
+#include "chain/arguments.hpp"
 #include "scalars.hpp"
 
 namespace sf {
@@ -91,6 +92,7 @@ struct TiledPixelArguments {
   u32 weight_tap_step;
   Divider all_phases;
   bool accumulate;
+  EpilogueArguments epilogue;
 };
 
 struct TiledWeightArguments {

@@ -51,6 +51,7 @@ class Coordinates {
 template <class T, int Lanes, class Index, int Digits>
 SF_KERNEL(conv_threads)
 void remap_gather(const RemapArguments a) {
+  await_earlier_kernels();
   const Index first = (static_cast<Index>(block_index()) * conv_threads + thread_index()) * Lanes;
   if (first >= static_cast<Index>(a.elements)) return;
   Coordinates<Index, Digits> at{a, first};
@@ -67,6 +68,7 @@ void remap_gather(const RemapArguments a) {
 template <class Packed, class T, int Lanes, bool Whole, class Index, int Digits>
 SF_KERNEL(conv_threads)
 void remap_scatter(const RemapArguments a) {
+  await_earlier_kernels();
   const int packs = conv_threads >> a.team_bits;
   const int member = static_cast<int>(thread_index()) / packs;
   const Index first =

@@ -1,5 +1,6 @@
 // Convolution as a matrix product on any GPU. A block copies granules of both operands through a
 // few stages of shared memory, and a Tile multiplies them.
+#include "chain/program.cuh"
 #include "convolution/scalar_tile.cuh"
 
 namespace sf {
@@ -105,15 +106,11 @@ class TapWalk {
   int granule_;
 };
 
-template <class After, class Tile>
-SF_DEVICE void store_pixels(const TiledPixelArguments& a, const Item& item, const Phase& phase,
-                            Tile& tile) {
+template <class Tile>
+SF_DEVICE void add_bias(const PixelProblem& p, const Item& item, Tile& tile) {
   using T = typename Tile::T;
-  constexpr int run = Tile::run;
-  const PixelProblem& p = a.problem;
   SF_UNROLL
   for (int j = 0; j < Tile::own_columns; ++j) {
-    if (p.bias == nullptr) break;
     const int column = Tile::column_of(j);
     const T* const bias =
         static_cast<const T*>(p.bias) + (item.first_channel + column) * p.bias_step;
@@ -121,6 +118,41 @@ SF_DEVICE void store_pixels(const TiledPixelArguments& a, const Item& item, cons
     SF_UNROLL
     for (int i = 0; i < Tile::own_rows; ++i) tile.sums[i][j] += value;
   }
+}
+
+template <class After, class Tile>
+SF_DEVICE void store_through(const TiledPixelArguments& a, const Item& item, const Phase& phase,
+                             const Tile& tile) {
+  using Output = ChannelOutput<After, Tile::run>;
+  Array<u32, Tile::own_rows> pixels;
+  SF_UNROLL
+  for (int i = 0; i < Tile::own_rows; ++i)
+    pixels[i] = phase.place_of(a.problem, item.first_row + Tile::row_of(i));
+  SF_UNROLL
+  for (int j = 0; j < Tile::own_columns; j += Tile::run) {
+    if (Tile::column_of(j) >= item.channels) continue;
+    const Output output{a.epilogue, item.first_channel + Tile::column_of(j)};
+    Array<typename Output::Loads, Tile::own_rows> loads{};
+    SF_UNROLL
+    for (int i = 0; i < Tile::own_rows; ++i) {
+      if (pixels[i] != Phase::no_row) output.load(loads[i], static_cast<int>(pixels[i]));
+    }
+    SF_UNROLL
+    for (int i = 0; i < Tile::own_rows; ++i) {
+      Array<Wide<typename Tile::T>, Tile::run> sums;
+      SF_UNROLL
+      for (int lane = 0; lane < Tile::run; ++lane) sums[lane] = tile.sums[i][j + lane];
+      if (pixels[i] != Phase::no_row) output.finish(loads[i], static_cast<int>(pixels[i]), sums);
+    }
+  }
+}
+
+template <class Tile>
+SF_DEVICE void store_pixels(const TiledPixelArguments& a, const Item& item, const Phase& phase,
+                            const Tile& tile) {
+  using T = typename Tile::T;
+  constexpr int run = Tile::run;
+  const PixelProblem& p = a.problem;
   SF_UNROLL
   for (int i = 0; i < Tile::own_rows; ++i) {
     const u32 place = phase.place_of(p, item.first_row + Tile::row_of(i));
@@ -142,7 +174,7 @@ SF_DEVICE void store_pixels(const TiledPixelArguments& a, const Item& item, cons
         SF_UNROLL
         for (int lane = 0; lane < run; ++lane) sums[lane] += held[lane];
       }
-      store_pack(to, p.partial ? narrow<T, run>(sums) : After::apply(narrow<T, run>(sums)));
+      store_pack(to, narrow<T, run>(sums));
     }
   }
 }
@@ -151,6 +183,7 @@ SF_DEVICE void store_pixels(const TiledPixelArguments& a, const Item& item, cons
 template <class Tile, class After>
 SF_KERNEL(tiled_threads)
 void tiled_pixels(const TiledPixelArguments a) {
+  await_earlier_kernels();
   using T = typename Tile::T;
   constexpr int step_granules = tiled_step_bytes / granule_bytes;
   constexpr int lines = tiled_threads / step_granules;
@@ -198,7 +231,12 @@ void tiled_pixels(const TiledPixelArguments a) {
     }
     walk.advance(step_granules);
   });
-  store_pixels<After>(a, item, phase, tile);
+  if (p.bias != nullptr) add_bias(p, item, tile);
+  if constexpr (same_type<After, NoChain>) {
+    store_pixels(a, item, phase, tile);
+  } else {
+    store_through<After>(a, item, phase, tile);
+  }
 }
 
 /// Wgrad: rows are the taps' channels, columns are filters, and the sum runs over one share of the
@@ -206,6 +244,7 @@ void tiled_pixels(const TiledPixelArguments a) {
 template <class Tile>
 SF_KERNEL(tiled_threads)
 void tiled_weights(const TiledWeightArguments a) {
+  await_earlier_kernels();
   using T = typename Tile::T;
   constexpr int step_pixels = tiled_step_bytes / sizeof(T);
   constexpr int sharers = tiled_threads / step_pixels;

@@ -90,6 +90,7 @@ SF_DEVICE void transpose_tile(const TransposeArguments& a) {
 template <class T, bool ToPlanes>
 SF_KERNEL(transpose_threads)
 void transpose(const TransposeArguments a) {
+  await_earlier_kernels();
   constexpr int widest = access_bytes / sizeof(T);
   if (a.plane_lanes >= widest) return transpose_tile<T, widest, ToPlanes>(a);
   if (a.plane_lanes >= widest / 2) return transpose_tile<T, widest / 2, ToPlanes>(a);

@@ -31,21 +31,21 @@ SF_DEVICE Pack<T, Lanes> load_input(const T* from) {
   return bit_cast<Pack<T, Lanes>>(Words<T, Lanes>{*reinterpret_cast<const Words<T, Lanes>*>(from)});
 }
 
-template <class Before, class After, class T, int Lanes, class Keeps>
+template <class T, int Lanes, class Keeps>
 SF_DEVICE Pack<T, Lanes> scaled(const Pack<T, Lanes>& pack, Wide<T> scale, const Keeps& keeps) {
-  Array<Wide<T>, Lanes> values = widen(Before::apply(pack));
+  Array<Wide<T>, Lanes> values = widen(pack);
   SF_UNROLL
   for (int i = 0; i < Lanes; ++i) values[i] *= keeps(i) ? scale : Wide<T>{0};
-  return After::apply(narrow<T, Lanes>(values));
+  return narrow<T, Lanes>(values);
 }
 
 /// An item is a pack of adjacent elements, whose noise is adjacent too or, if Shared, one and the
 /// same. Only a tensor of a single axis may end within a pack. Saving bits needs whole bytes from
 /// neighbouring threads.
-template <class T, int Lanes, class Index, int Rank, bool Shared, NoiseForm Source, NoiseForm Saved,
-          class Before, class After>
+template <class T, int Lanes, class Index, int Rank, bool Shared, NoiseForm Source, NoiseForm Saved>
 SF_KERNEL(dropout_threads)
 void dropout_packs(const DropoutArguments a) {
+  await_earlier_kernels();
   constexpr int items_each = dropout_packs_each;
   const Index first =
       static_cast<Index>(block_index()) * (dropout_threads * items_each) + thread_index();
@@ -72,15 +72,14 @@ void dropout_packs(const DropoutArguments a) {
     if (item < whole_items) {
       const auto noise = reader.template read<Shared ? 1 : Lanes>(place.noise);
       const auto keeps = [&](int lane) { return noise.keeps(Shared ? 0 : lane); };
-      store_pack(out + place.out, scaled<Before, After>(packs[i], scale, keeps));
+      store_pack(out + place.out, scaled(packs[i], scale, keeps));
       if constexpr (Saved == NoiseForm::bits) bits = bits_of<Lanes>(noise);
     } else if (Rank == 1 && Lanes > 1 && item < static_cast<Index>(a.items)) {
       SF_UNROLL_BY(1)
       for (int lane = 0; lane < static_cast<int>(a.extent % Lanes); ++lane) {
         const bool kept = reader.template read<1>(place.noise + (Shared ? 0 : lane)).keeps(0);
         store_pack(out + place.out + lane,
-                   scaled<Before, After>(load_input<1>(in + place.in + lane), scale,
-                                         [&](int) { return kept; }));
+                   scaled(load_input<1>(in + place.in + lane), scale, [&](int) { return kept; }));
         bits |= kept ? 1U << lane : 0;
       }
     }
@@ -98,10 +97,10 @@ void dropout_packs(const DropoutArguments a) {
 /// Channels-last: an item is a pack of lanes (the first axis) by some pixels (the second), so that
 /// a draw, which runs along the pixels, still serves eight elements. Where planes start within a
 /// draw, an item takes 24 pixels out of four.
-template <class T, int Lanes, class Index, int Rank, int Pixels, NoiseForm Source, NoiseForm Saved,
-          class Before, class After>
+template <class T, int Lanes, class Index, int Rank, int Pixels, NoiseForm Source, NoiseForm Saved>
 SF_KERNEL(dropout_threads)
 void dropout_tiles(const DropoutArguments a) {
+  await_earlier_kernels();
   const Index item = static_cast<Index>(block_index()) * dropout_threads + thread_index();
   if (item >= static_cast<Index>(a.items)) return;
   const ItemPlace<Index> place = place_of<Rank>(a, item);
@@ -122,8 +121,7 @@ void dropout_tiles(const DropoutArguments a) {
   const auto store_from = [&](int first, const auto& noise) {
     SF_UNROLL
     for (int i = 0; i < 8; ++i) {
-      const auto pack =
-          scaled<Before, After>(packs[i], scale, [&](int lane) { return noise[lane].keeps(i); });
+      const auto pack = scaled(packs[i], scale, [&](int lane) { return noise[lane].keeps(i); });
       if (first + i < pixels) store_pack(out + (first + i) * static_cast<Index>(a.pixel_out), pack);
     }
   };
@@ -166,6 +164,7 @@ void dropout_tiles(const DropoutArguments a) {
 template <class Index, int Rank, NoiseForm Saved>
 SF_KERNEL(dropout_threads)
 void dropout_mask(const DropoutArguments a) {
+  await_earlier_kernels();
   const Index first = (static_cast<Index>(block_index()) * dropout_threads + thread_index()) * 8;
   const auto count = static_cast<int>(least<Index>(static_cast<Index>(a.extent) - first, 8));
   if (count <= 0) return;
@@ -182,6 +181,7 @@ void dropout_mask(const DropoutArguments a) {
 template <bool Advance>
 SF_KERNEL(dropout_threads)
 void dropout_state(const DropoutArguments a) {
+  await_earlier_kernels();
   u64* const state = static_cast<u64*>(a.source);
   if (u64* const saved = static_cast<u64*>(a.saved)) {
     saved[0] = state != nullptr ? state[0] : a.seed;

@@ -51,16 +51,15 @@ SF_DEVICE u32 bits_of(const Noise& noise) {
 template <NoiseForm Form>
 class NoiseReader {
  public:
-  SF_DEVICE explicit NoiseReader(const DropoutArguments& a)
-      : mask_{static_cast<const u8*>(a.source)},
-        seed_{a.seed},
-        offset_{a.offset},
-        least_{a.least_draw} {
-    if (Form == NoiseForm::seed && a.source != nullptr) {
-      seed_ = read_only(static_cast<const u64*>(a.source));
-      offset_ = read_only(static_cast<const u64*>(a.source) + 1);
+  SF_DEVICE NoiseReader(const void* source, u64 seed, u64 offset, u32 least_draw)
+      : mask_{static_cast<const u8*>(source)}, seed_{seed}, offset_{offset}, least_{least_draw} {
+    if (Form == NoiseForm::seed && source != nullptr) {
+      seed_ = read_only(static_cast<const u64*>(source));
+      offset_ = read_only(static_cast<const u64*>(source) + 1);
     }
   }
+  SF_DEVICE explicit NoiseReader(const DropoutArguments& a)
+      : NoiseReader{a.source, a.seed, a.offset, a.least_draw} {}
 
   /// The elements from `first`, a multiple of Lanes, on.
   template <int Lanes, class Index>

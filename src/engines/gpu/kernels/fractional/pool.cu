@@ -121,10 +121,10 @@ SF_DEVICE bool advance(Array<Index, Axes>& point, const Array<Index, Axes>& begi
 
 /// Saved is the indices' type, or void; Positions says that they count positions, not taps. Window
 /// is one extent for each axis, or none if they are given at run time.
-template <class T, class Item, class Saved, bool Positions, class Before, class After,
-          int... Window>
+template <class T, class Item, class Saved, bool Positions, int... Window>
 SF_KERNEL(fractional_threads)
 void fractional_pool(const FractionalArguments a) {
+  await_earlier_kernels();
   using Index = typename Item::Index;
   constexpr int axes = Item::axes;
   constexpr int strip = fractional_forward_strip;
@@ -160,7 +160,7 @@ void fractional_pool(const FractionalArguments a) {
     SF_UNROLL
     for (int r = 0; r < strip; ++r) {
       const T* from = column + (rows[r] * static_cast<Index>(a.wide_strides.axes[0]) + offset);
-      const Wide<T> value = widen(Before::apply(load_pack<1>(from))[0]);
+      const Wide<T> value = widen(load_pack<1>(from)[0]);
       const bool wins = value > best[r] || value != value;
       best[r] = wins ? value : best[r];
       winner[r] = wins ? index : winner[r];
@@ -188,7 +188,7 @@ void fractional_pool(const FractionalArguments a) {
     const Index o = item.at[0] * strip + r;
     if (o >= static_cast<Index>(a.axes[0].output)) break;
     static_cast<T*>(a.narrow)[y_column + o * static_cast<Index>(a.narrow_strides.axes[0])] =
-        After::apply(narrow<T, 1>({best[r]}))[0];
+        narrow<T, 1>({best[r]})[0];
     if constexpr (!same_type<Saved, void>) {
       const Index row_index = Positions ? rows[r] * static_cast<Index>(a.axes[0].index_step) : 0;
       static_cast<Saved*>(
@@ -199,9 +199,10 @@ void fractional_pool(const FractionalArguments a) {
 }
 
 /// A thread reads the index of every window that reaches its strip of dx, in row-major order.
-template <class T, class Item, class Saved, bool Positions, class Before, class After>
+template <class T, class Item, class Saved, bool Positions>
 SF_KERNEL(fractional_threads)
 void fractional_pool_backward(const FractionalArguments a) {
+  await_earlier_kernels();
   using Index = typename Item::Index;
   constexpr int axes = Item::axes;
   constexpr int strip = fractional_backward_strip;
@@ -238,8 +239,8 @@ void fractional_pool_backward(const FractionalArguments a) {
     SF_UNROLL_BY(4)
     for (Index row = begin[0]; row < end[0]; ++row) {
       const auto index = read_only(saved + row * static_cast<Index>(a.index_strides.axes[0]));
-      const Wide<T> upstream = widen(
-          Before::apply(load_pack<1>(dy + row * static_cast<Index>(a.narrow_strides.axes[0])))[0]);
+      const Wide<T> upstream =
+          widen(load_pack<1>(dy + row * static_cast<Index>(a.narrow_strides.axes[0]))[0]);
       const Index start = windows[0].start(row);
       const u64 in_window = static_cast<u64>(index) -
                             static_cast<u64>(column_index + (Positions ? start * row_step : 0));
@@ -256,8 +257,7 @@ void fractional_pool_backward(const FractionalArguments a) {
   SF_UNROLL
   for (int r = 0; r < strip; ++r) {
     if (top + r >= static_cast<Index>(a.axes[0].input)) break;
-    dx[(top + r) * static_cast<Index>(a.wide_strides.axes[0])] =
-        After::apply(narrow<T, 1>({sums[r]}))[0];
+    dx[(top + r) * static_cast<Index>(a.wide_strides.axes[0])] = narrow<T, 1>({sums[r]})[0];
   }
 }
 

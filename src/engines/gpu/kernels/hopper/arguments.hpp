@@ -42,7 +42,10 @@ struct PixelArguments {
   i32 weight_slots;
   i32 staging_slots;  ///< For each warpgroup.
   Drain drain;
-  bool shifts;  ///< One load serves all taps along a row.
+  bool shifts;         ///< One load serves all taps along a row.
+  bool keeps_columns;  ///< All of a block's tiles have the same.
+  void*
+      moments;  ///< Partials, with a share for each warpgroup of each block, or else of each tile.
   EpilogueArguments epilogue;
 };
 

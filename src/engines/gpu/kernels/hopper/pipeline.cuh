@@ -79,19 +79,22 @@ SF_DEVICE void arrive(u32 barrier, bool wanted) {
 /// A value that the compiler then knows to be the same for the whole warp.
 SF_DEVICE int uniform(int value) { return __shfl_sync(~0U, value, 0); }
 
-/// Warpgroups with large sums need the registers that the copying one can spare.
-template <int Warpgroups, int Sums>
+/// Warpgroups with large sums or a chain need the registers that the copying one can spare.
+template <int Warpgroups, int Sums, bool Chained = false>
 struct Registers {
-  static constexpr bool shared_unevenly = Sums > (Warpgroups == 3 ? 80 : 96);
+  static constexpr bool shared_unevenly = Chained ? Warpgroups > 1
+                                                  : Sums > (Warpgroups == 3 ? 80 : 96);
   static constexpr bool scarce = shared_unevenly && Warpgroups == 3;
+  static constexpr int copying = Chained ? 56 : scarce ? 80 : 136;
+  static constexpr int multiplying = ((scarce ? 512 : 504) - copying) / Warpgroups;
 
   static SF_DEVICE void give() {
     if constexpr (shared_unevenly)
-      asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(scarce ? 80 : 136));
+      asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(copying));
   }
   static SF_DEVICE void take() {
     if constexpr (shared_unevenly)
-      asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(scarce ? 144 : 184));
+      asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(multiplying));
   }
 };
 

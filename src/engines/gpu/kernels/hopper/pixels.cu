@@ -54,9 +54,10 @@ class PixelProduct {
   /// The copy engine is slow to fill lines with zeros, so few channels get short ones.
   static constexpr int source_line = Depth <= 2 && !Across && !Planar ? line_bytes / 2 : line_bytes;
   static constexpr u32 weight_bytes = Across ? column_blocks * slab_bytes : Columns * source_line;
-  static constexpr bool is_chained = !same_type<After, NoChain>;
+  static constexpr bool takes_moments = same_type<After, TakeMoments>;
+  static constexpr bool is_chained = !same_type<After, NoChain> && !takes_moments;
   using Sums = Array<Array<float, Columns / 2>, Slabs>;
-  using Budget = Registers<Warpgroups, Slabs * Columns / 2>;
+  using Budget = Registers<Warpgroups, Slabs * Columns / 2, is_chained>;
 
  public:
   static constexpr int threads = (Warpgroups + 1) * warpgroup_threads;
@@ -77,6 +78,7 @@ class PixelProduct {
       if (within(warp - 4, Warpgroups)) staging_ring(warp - 4, false).prepare(4, 1);
     }
     barrier();
+    await_earlier_kernels();
     if (warp < 4 * Warpgroups) {
       Budget::take();
       compute(warp / 4, warp % 4);
@@ -89,7 +91,7 @@ class PixelProduct {
   }
 
  private:
-  using Staged = StagedResult<T, Slabs, Columns, Budget::scarce>;
+  using Staged = StagedResult<T, Slabs, Columns, Budget::scarce, takes_moments>;
 
   /// What one share loads for one phase.
   struct Pass : Phase {
@@ -244,7 +246,8 @@ class PixelProduct {
       await_multiplies<0>();
       pin(sums);
       release();
-      if (!is_chained && p_.partial) return store_partials(sums, item, phase, first_row);
+      if (same_type<After, NoChain> && p_.partial)
+        return store_partials(sums, item, phase, first_row);
       if (p_.bias != nullptr) add_bias(sums, item);
       if constexpr (is_chained) {
         chained(After{}).store(sums, staging.data() + warp * 16 * line_bytes);
@@ -312,9 +315,11 @@ class PixelProduct {
 
   /// One warp stores what one warpgroup stages.
   SF_DEVICE void drain(int warpgroup) const {
-    if (a_.drain == Drain::boxes && lane_ != 0) return;
+    if (a_.drain == Drain::boxes && !takes_moments && lane_ != 0) return;
     Staged staged{a_, staging_ring(warpgroup, false), lane_};
     for_each_phase([&](const Item& item, const Phase& phase) {
+      if (takes_moments && (phase.number[0] | phase.number[1] | phase.number[2]) == 0)
+        staged.start_tile(item.first_row / rows * Warpgroups + warpgroup);
       SF_UNROLL_BY(1)
       for (int slab = 0; slab < Slabs; ++slab) {
         staged.drain(item, phase, item.first_row + (warpgroup * Slabs + slab) * slab_lines);

@@ -1,12 +1,12 @@
 // The way from a warpgroup's sums, through a ring of swizzled slabs, to the result.
 #pragma once
 
-#include "hopper/pipeline.cuh"
+#include "hopper/staged_moments.cuh"
 
 namespace sf {
 
 /// A piece is one slab of rows by one line of columns. Scarce is whether registers are.
-template <class T, int Slabs, int Columns, bool Scarce>
+template <class T, int Slabs, int Columns, bool Scarce, bool TakesMoments = false>
 class StagedResult {
  public:
   static constexpr int line_elements = line_bytes / sizeof(T);
@@ -28,8 +28,7 @@ class StagedResult {
   }
 
   static SF_DEVICE uint4 read(u32 lines, int row, int granule_number) {
-    const char* const start = shared_memory() + (lines - shared_address(shared_memory()));
-    return *reinterpret_cast<const uint4*>(start + swizzled(row, granule_number));
+    return *reinterpret_cast<const uint4*>(pointer_to(lines) + swizzled(row, granule_number));
   }
 
   /// Every warp of a warpgroup calls it, to round its sums into the ring.
@@ -46,10 +45,13 @@ class StagedResult {
   }
 
   SF_DEVICE StagedResult(const PixelArguments& a, const Ring& ring, int lane)
-      : a_{a}, p_{a.problem}, ring_{ring}, lane_{lane} {}
+      : a_{a}, p_{a.problem}, ring_{ring}, lane_{lane}, moments_{a, lane} {}
 
-  /// Stores the next slab. One warp calls it, or for boxes one thread.
+  SF_DEVICE void start_tile(int share) { moments_.start_tile(share); }
+
+  /// Stores the next slab. One warp calls it; for boxes with no moments, one thread may.
   SF_DEVICE void drain(const Item& item, const Phase& phase, int first_row) {
+    if constexpr (TakesMoments) moments_.start_slab(phase, first_row);
     if (a_.drain == Drain::boxes) return drain_boxes(item, first_row);
     if (a_.drain == Drain::lines) return drain_lines(item, phase, first_row);
     if (is_half<T> && a_.drain == Drain::paired_planes)
@@ -58,6 +60,10 @@ class StagedResult {
   }
 
  private:
+  static SF_DEVICE const char* pointer_to(u32 address) {
+    return shared_memory() + (address - shared_address(shared_memory()));
+  }
+
   static SF_DEVICE int swizzled(int row, int granule_number) {
     return row * line_bytes + (granule_number ^ (row % 8)) * granule_bytes;
   }
@@ -83,12 +89,15 @@ class StagedResult {
   }
 
   /// Calls store(first column) for each piece.
-  template <class Store>
-  SF_DEVICE void for_each_piece(const Store& store) {
+  template <bool Bulk = false, class Store>
+  SF_DEVICE void for_each_piece(const Item& item, const Store& store) {
     SF_UNROLL_BY(1)
     for (int piece = 0; piece < pieces; ++piece, ring_.advance()) {
       ring_.await_filled();
       store(piece * line_elements);
+      if constexpr (TakesMoments)
+        moments_.add_piece(item, piece * line_elements, pointer_to(ring_.data()));
+      if constexpr (Bulk) finish_bulk_stores();
       arrive(ring_.emptied(), lane_ == 0);
     }
   }
@@ -98,10 +107,9 @@ class StagedResult {
   }
 
   SF_DEVICE void drain_boxes(const Item& item, int first_row) {
-    for_each_piece([&](int column) {
-      if (column < item.channels)
+    for_each_piece<true>(item, [&](int column) {
+      if (lane_ == 0 && column < item.channels)
         store_box(a_.boxes, item.first_channel + column, first_row, ring_.data());
-      finish_bulk_stores();
     });
   }
 
@@ -117,7 +125,7 @@ class StagedResult {
       places[i] =
           __shfl_sync(~0U, i * down < 32 ? upper : lower, i * down % 32 + lane_ / line_granules);
     }
-    for_each_piece([&](int column) {
+    for_each_piece(item, [&](int column) {
       column += lane_ % line_granules * granule<T>;
       T* const result = static_cast<T*>(p_.result) + item.first_channel + column;
       const bool exists = column < least(item.channels, Columns);
@@ -143,7 +151,7 @@ class StagedResult {
     const Array<int, 2> rows{{Paired ? 2 * lane_ : lane_, Paired ? 2 * lane_ + 1 : lane_ + 32}};
     const u32 first = phase.place_of(p_, first_row + rows[0]);
     const u32 second = Paired ? first : phase.place_of(p_, first_row + rows[1]);
-    for_each_piece([&](int column) {
+    for_each_piece(item, [&](int column) {
       T* const planes = static_cast<T*>(p_.result) + (item.first_channel + column) * a_.plane_step;
       T* upper = planes + first;
       T* lower = planes + second;
@@ -174,6 +182,7 @@ class StagedResult {
   const PixelProblem& p_;
   Ring ring_;
   int lane_;
+  StagedMoments<T, Columns> moments_;
 };
 
 }  // namespace sf

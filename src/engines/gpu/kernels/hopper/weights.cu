@@ -38,6 +38,7 @@ class WeightProduct {
       if (warp == 2) prefetch_map(a_.narrow);
     }
     barrier();
+    await_earlier_kernels();
     if (warp < 4 * Warpgroups) {
       Budget::take();
       compute(warp / 4, warp % 4);

@@ -1,7 +1,7 @@
 // What the host passes to the pooling kernels.
 #pragma once
 
-#include "scalars.hpp"
+#include "chain/arguments.hpp"
 
 namespace sf {
 
@@ -66,6 +66,8 @@ struct PoolDirectArguments {
   Divider outer_groups;
   i64 channels;
   i64 total;
+  EpilogueArguments before;
+  EpilogueArguments after;
 };
 
 /// Threads that share one window.

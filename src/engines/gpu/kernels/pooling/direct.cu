@@ -1,5 +1,6 @@
 // Pooling straight from global memory, with any strides. A pack's lanes are neighbouring channels,
 // so channels-last tensors move 16 bytes to an access.
+#include "pooling/chained_view.cuh"
 #include "pooling/scan_backward.cuh"
 #include "pooling/slide_backward.cuh"
 #include "pooling/slide_forward.cuh"
@@ -7,7 +8,7 @@
 
 namespace sf {
 
-template <class E, int Lanes, class Index, class Chain = NoChain>
+template <class E, int Lanes, class Index>
 class GlobalView {
  public:
   using Element = E;
@@ -21,13 +22,13 @@ class GlobalView {
   SF_DEVICE Index step(int axis) const { return static_cast<Index>(strides_.axes[axis]); }
 
   SF_DEVICE Pack<E, Lanes> load(Index offset, bool wanted = true) const {
-    return Chain::apply(load_pack<Lanes>(data_ + (base_ + offset), wanted));
+    return load_pack<Lanes>(data_ + (base_ + offset), wanted);
   }
   SF_DEVICE auto load_wide(Index offset, bool wanted = true) const {
     return widen(load(offset, wanted));
   }
   SF_DEVICE void store(Index offset, const Pack<E, Lanes>& pack) const {
-    store_pack(data_ + (base_ + offset), Chain::apply(pack));
+    store_pack(data_ + (base_ + offset), pack);
   }
 
  private:
@@ -35,6 +36,10 @@ class GlobalView {
   const PoolStrides& strides_;
   Index base_;
 };
+
+template <class E, int Lanes, class Index, class Chain>
+using ViewThrough = Choose<same_type<Chain, NoChain>, GlobalView<E, Lanes, Index>,
+                           ChainedView<E, Lanes, Index, Chain>>;
 
 /// Turns a flat number into an item, and returns the ports of its channels.
 template <class Walker, class Before, class After, class Index>
@@ -47,17 +52,21 @@ SF_DEVICE auto locate(const PoolDirectArguments& a, Index number,
   for (int axis = Walker::rank - 1; axis >= 0; --axis) item[axis] = peel(number, a.items[axis]);
   group += peel(number, a.outer_groups);
   const Index channel = group * lanes;
-  return Ports<GlobalView<T, lanes, Index, Before>, GlobalView<T, lanes, Index, After>,
+  return Ports<ViewThrough<T, lanes, Index, Before>, ViewThrough<T, lanes, Index, After>,
                GlobalView<typename Walker::Side, lanes, Index>, GlobalView<T, lanes, Index>>{
-      {a, source_slot, number, channel}, {a, result_slot, number, channel},
-      {a, side_slot, number, channel},   {a, x_slot, number, channel},
-      number * a.channels + channel,     writes_result<Walker>(a.pointers)};
+      {a, source_slot, number, channel},
+      {a, result_slot, number, channel},
+      {a, side_slot, number, channel},
+      {a, x_slot, number, channel},
+      number * a.channels + channel,
+      !same_type<After, NoChain> || writes_result<Walker>(a.pointers)};
 }
 
 /// A thread for each item.
-template <class Walker, class Before = NoChain, class After = NoChain>
+template <class Walker, class Before, class After>
 SF_KERNEL(pool_max_threads)
 void pool_direct(const PoolDirectArguments a) {
+  await_earlier_kernels();
   using Index = typename Walker::Index;
   const Index number = static_cast<Index>(block_index()) * static_cast<Index>(block_threads()) +
                        static_cast<Index>(thread_index());
@@ -68,9 +77,10 @@ void pool_direct(const PoolDirectArguments a) {
 }
 
 /// A team for each output of a ScanForward.
-template <class Walker, class Before = NoChain, class After = NoChain>
+template <class Walker, class Before, class After>
 SF_KERNEL(pool_max_team_threads)
 void pool_teams(const PoolTeamArguments a) {
+  await_earlier_kernels();
   using Index = typename Walker::Index;
   using State = typename Walker::State;
   const Walker walker{a.direct.geometry};

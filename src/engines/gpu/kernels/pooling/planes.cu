@@ -21,9 +21,10 @@ SF_DEVICE Words<T, Lanes> load_within(const T* tensor, i64 first, i64 size) {
 
 /// A team reads its plane in aligned packs. A misaligned plane only rotates its elements among the
 /// team's lanes, and the fold by halves does not notice a rotation: the bits stay the same.
-template <class Reducer, class Side, class Before = NoChain, class After = NoChain>
+template <class Reducer, class Side>
 SF_KERNEL(pool_max_threads)
 void pool_planes(const PoolPlanesArguments a) {
+  await_earlier_kernels();
   using T = typename Reducer::Element;
   constexpr int lanes = access_bytes / sizeof(T);
   constexpr int block_turns = 64;  // Summed on their own, so that long sums stay accurate.
@@ -65,7 +66,7 @@ void pool_planes(const PoolPlanesArguments a) {
       for (int u = 0; u < plane_batch; ++u) {
         const int at = first + u * turn;
         if (at >= count) break;
-        auto values = widen(Before::apply(bit_cast<Pack<T, lanes>>(words[u])));
+        auto values = widen(bit_cast<Pack<T, lanes>>(words[u]));
         if (at < 0 || at + lanes > count) {
           const u32 inside = (1U << least(count - at, lanes)) - (1U << most(-at, 0));
           SF_UNROLL
@@ -92,7 +93,7 @@ void pool_planes(const PoolPlanesArguments a) {
   }
   if (auto* y = static_cast<T*>(a.pointers.slots[result_slot])) {
     const auto value = reducer.finish(total[0], pool_divisor<Wide<T>>(a.divisor, length));
-    y[plane] = After::apply(narrow<T, 1>({value}))[0];
+    y[plane] = narrow<T, 1>({value})[0];
   }
   if constexpr (!same_type<Side, Unused>) {
     // If nothing beat the padding, all are equal to it and the first wins.
@@ -102,9 +103,10 @@ void pool_planes(const PoolPlanesArguments a) {
 }
 
 /// Threads write dx in packs. A plane is at least a pack long, so a pack touches at most two.
-template <class Rule, int Lanes, class Index, class Before = NoChain, class After = NoChain>
+template <class Rule, int Lanes, class Index>
 SF_KERNEL(pool_max_threads)
 void pool_planes_backward(const PoolPlanesArguments a) {
+  await_earlier_kernels();
   using T = typename Rule::Element;
   using Side = typename Rule::Side;
   const Rule rule{a.p};
@@ -118,8 +120,7 @@ void pool_planes_backward(const PoolPlanesArguments a) {
 
   const auto upstream_of = [&](Index plane) {
     plane = least<Index>(plane, planes - 1);
-    const T dy = Before::apply(
-        load_pack<1>(static_cast<const T*>(a.pointers.slots[source_slot]) + plane))[0];
+    const T dy = load_pack<1>(static_cast<const T*>(a.pointers.slots[source_slot]) + plane)[0];
     Wide<Side> side{};
     if constexpr (!same_type<Side, Unused>)
       side = widen(read_only(static_cast<const Side*>(a.pointers.slots[side_slot]) + plane));
@@ -145,7 +146,7 @@ void pool_planes_backward(const PoolPlanesArguments a) {
       const bool is_near = i < length - position;
       rule.add(dx[i], is_near ? near : far, position + i - (is_near ? 0 : length), widen(x[i]));
     }
-    packs[u] = After::apply(narrow<T>(dx));
+    packs[u] = narrow<T>(dx);
   }
 
   auto* dx = static_cast<T*>(a.pointers.slots[result_slot]);

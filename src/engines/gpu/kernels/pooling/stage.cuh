@@ -8,7 +8,7 @@
 namespace sf {
 
 /// A pack's lanes are neighbouring planes.
-template <class E, int Lanes, int Rank, class Chain = NoChain>
+template <class E, int Lanes, int Rank>
 class SharedView {
  public:
   using Element = E;
@@ -24,7 +24,7 @@ class SharedView {
     Pack<E, Lanes> pack;
     SF_UNROLL
     for (int i = 0; i < Lanes; ++i) pack[i] = wanted ? element(offset, i) : E{};
-    return Chain::apply(pack);
+    return pack;
   }
 
   /// Lane by lane: packing them only to take them apart would double the instructions.
@@ -37,9 +37,8 @@ class SharedView {
   }
 
   SF_DEVICE void store(int offset, const Pack<E, Lanes>& pack) const {
-    const Pack<E, Lanes> finished = Chain::apply(pack);
     SF_UNROLL
-    for (int i = 0; i < Lanes; ++i) element(offset, i) = finished[i];
+    for (int i = 0; i < Lanes; ++i) element(offset, i) = pack[i];
   }
 
  private:
@@ -75,8 +74,8 @@ class Stage {
   }
 
   /// Indexed by the tensor's own coordinates, for the planes from `plane` of the tile on.
-  template <int Lanes, class Chain = NoChain>
-  SF_DEVICE SharedView<E, Lanes, Rank, Chain> view(int plane) const {
+  template <int Lanes>
+  SF_DEVICE SharedView<E, Lanes, Rank> view(int plane) const {
     return {slot_, origin_ + plane * slot_.shared_steps[0]};
   }
 

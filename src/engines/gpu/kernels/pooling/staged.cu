@@ -8,9 +8,10 @@
 
 namespace sf {
 
-template <class Walker, class Before = NoChain, class After = NoChain>
+template <class Walker>
 SF_KERNEL(pool_max_threads)
 void pool_staged(const PoolStagedArguments a) {
+  await_earlier_kernels();
   using T = typename Walker::T;
   using Side = typename Walker::Side;
   constexpr int rank = Walker::rank;
@@ -63,10 +64,10 @@ void pool_staged(const PoolStagedArguments a) {
     // Lanes past the last plane work on leftover shared memory, and are never copied out.
     const int plane = group * lanes;
     exists = exists && first_plane + plane < a.planes;
-    const Ports<SharedView<T, lanes, rank, Before>, SharedView<T, lanes, rank, After>,
+    const Ports<SharedView<T, lanes, rank>, SharedView<T, lanes, rank>,
                 SharedView<Side, lanes, rank>, SharedView<T, lanes, rank>>
-        ports{source.template view<lanes, Before>(plane),
-              result.template view<lanes, After>(plane),
+        ports{source.template view<lanes>(plane),
+              result.template view<lanes>(plane),
               side.template view<lanes>(plane),
               x.template view<lanes>(plane),
               first_plane + plane,

@@ -97,6 +97,7 @@ struct UnpoolGeometry {
 template <int = 0>
 SF_KERNEL(unpool_threads)
 void unpool_forget(const UnpoolArguments a) {
+  await_earlier_kernels();
   const i64 tile = i64{block_index()} * unpool_threads + thread_index();
   if (tile < a.batch * a.groups.value * a.spans.value) a.sources[tile] = {};
 }
@@ -105,6 +106,7 @@ void unpool_forget(const UnpoolArguments a) {
 template <class Geometry>
 SF_KERNEL(unpool_threads)
 void unpool_survey(const UnpoolArguments a) {
+  await_earlier_kernels();
   constexpr u32 no_tile = ~0U;
   auto* notes = reinterpret_cast<u32*>(shared_memory());
   notes[thread_index()] = no_tile;
@@ -140,9 +142,10 @@ void unpool_survey(const UnpoolArguments a) {
 }
 
 /// Lanes neighbours of a tile are neighbours in y, and are stored together.
-template <class T, class Geometry, int Lanes, class Before = NoChain, class After = NoChain>
+template <class T, class Geometry, int Lanes>
 SF_KERNEL(unpool_threads)
 void unpool(const UnpoolArguments a) {
+  await_earlier_kernels();
   using Index = typename Geometry::Index;
   using Place = typename Geometry::Place;
   using Claim = typename Geometry::Unsigned;  // An element's number, plus one.
@@ -209,33 +212,31 @@ void unpool(const UnpoolArguments a) {
       if (winners[lane] == 0) continue;
       const Place from = Geometry::locate(a, a.narrow_plane, static_cast<Index>(winners[lane] - 1),
                                           n, at.c + (channels_inner ? lane : 0));
-      values[lane] = Before::apply(load_pack<1>(static_cast<const T*>(a.narrow) +
-                                                Geometry::offset(a.narrow_planes, from)))[0];
+      values[lane] = load_pack<1>(static_cast<const T*>(a.narrow) +
+                                  Geometry::offset(a.narrow_planes, from))[0];
     }
     if (at.c < count(a.channels) && at.position < count(a.wide_plane)) {
-      store_pack(static_cast<T*>(a.wide) + Geometry::offset(a.wide_planes, at),
-                 After::apply(values));
+      store_pack(static_cast<T*>(a.wide) + Geometry::offset(a.wide_planes, at), values);
     }
   }
 }
 
-template <class T, class Geometry, class Before = NoChain, class After = NoChain>
+template <class T, class Geometry>
 SF_KERNEL(unpool_threads)
 void unpool_backward(const UnpoolArguments a) {
+  await_earlier_kernels();
   const auto batch = Geometry::read_own_batch(a);
   Array<Pack<T, 1>, unpool_batch> values{};
   SF_UNROLL
   for (int u = 0; u < unpool_batch; ++u) {
     const auto at = Geometry::target(a, batch.places[u], batch.indices[u]);
     if (!at.exists) continue;
-    values[u] = Before::apply(
-        load_pack<1>(static_cast<const T*>(a.wide) + Geometry::offset(a.wide_planes, at)));
+    values[u] = load_pack<1>(static_cast<const T*>(a.wide) + Geometry::offset(a.wide_planes, at));
   }
   SF_UNROLL
   for (int u = 0; u < unpool_batch; ++u) {
     if (!batch.places[u].exists) continue;
-    static_cast<T*>(a.narrow)[Geometry::offset(a.narrow_planes, batch.places[u])] =
-        After::apply(values[u])[0];
+    static_cast<T*>(a.narrow)[Geometry::offset(a.narrow_planes, batch.places[u])] = values[u][0];
   }
 }
 

@@ -1,0 +1,66 @@
+// Launches for kernels/chain/finish.cu.
+#include "engines/gpu/chain/finish.hpp"
+
+#include <cstddef>
+
+namespace sailfin::impl::gpu {
+namespace {
+
+constexpr int64_t partial_alignment = 256;
+/// Leaves a block enough elements to read whole sectors.
+constexpr int most_team_bits = 6;
+
+std::vector<std::size_t> operands_of(const Chain& chain) {
+  std::vector<std::size_t> operands;
+  for (const Chain::Sink& sum : chain.sums) operands.push_back(sum.operand);
+  if (const auto& moments = chain.moments) {
+    for (std::size_t i = 0; i < (moments->has_running ? 6U : 2U); ++i)
+      operands.push_back(moments->first_operand + i);
+  }
+  return operands;
+}
+
+}  // namespace
+
+void add_finish(Recipe& recipe, const BoundChain& bound, int64_t shares, std::size_t offset) {
+  const Chain& chain = bound.chain;
+  const ChainAxes axes{chain};
+  const int64_t part_bytes = (chain.moments ? 3 : std::ssize(chain.sums)) * size_of(chain.compute);
+  const Address partials{Address::workspace, round_up(recipe.workspace_bytes, partial_alignment)};
+  recipe.workspace_bytes = partials.offset + shares * axes.kept_count() * part_bytes;
+  recipe.launches.back().pointers.push_back({partials, offset});
+
+  const std::vector<std::size_t> operands = operands_of(chain);
+  sf::FinishArguments a{};
+  if (chain.moments) {
+    a.epsilon = chain_constant(chain.moments->epsilon);
+    a.momentum = chain_constant(chain.moments->momentum);
+  }
+  a.elements = axes.kept_count();
+  a.shares = static_cast<int>(shares);
+  a.team_bits = std::min(bits_below(shares / 2), most_team_bits);
+  a.rank = static_cast<int>(axes.kept.size());
+  a.operand_count = static_cast<int>(operands.size());
+  std::vector<PointerSlot> pointers;
+  for (std::size_t i = 0; i < operands.size(); ++i) {
+    a.operands[i].type = static_cast<sf::FloatType>(chain.operands[operands[i]].type);
+    for (std::size_t axis = 0; axis < axes.kept.size(); ++axis) {
+      a.extents[axis] = divider(axes.kept[axis].extent);
+      a.operands[i].steps[axis] = axes.kept[axis].steps.at(operands[i]);
+    }
+    pointers.push_back({bound.addresses[operands[i]],
+                        offsetof(sf::FinishArguments, operands) + i * sizeof(sf::FinishOperand)});
+  }
+  const std::string_view wide = kernel_type(chain.compute);
+  recipe.launches.push_back(
+      {.file = "chain/finish.cu",
+       .instantiation = chain.moments ? text("sf::finish_moments<{}>", wide)
+                                      : text("sf::finish_sums<{}, {}>", wide, operands.size()),
+       .shape = launch_shape(ceil_div(a.elements << a.team_bits, sf::finish_threads),
+                             sf::finish_threads, sf::finish_threads * part_bytes),
+       .arguments = argument_bytes(a),
+       .addresses = {partials},
+       .pointers = std::move(pointers)});
+}
+
+}  // namespace sailfin::impl::gpu
