@@ -6,6 +6,7 @@
 #include "bench/bench.hpp"
 #include "bench/operation.hpp"
 #include "info.hpp"
+#include "replay/replay.hpp"
 #include "sailfin/library.hpp"
 
 namespace sailfin::cli {
@@ -68,6 +69,24 @@ CLI::App* add_bench(CLI::App& app, BenchOptions& options) {
   return &bench;
 }
 
+CLI::App* add_replay(CLI::App& app, ReplayOptions& options) {
+  CLI::App& replay = *app.add_subcommand(
+      "replay", "Run a graph's JSON, time it, and check it against the reference");
+  replay.add_option("file", options.file, "The graph, or - for standard input")->required();
+  replay.add_option("-d,--device", options.device, "cpu, cuda or cuda:N (default: the best)");
+  replay.add_option("--threads", options.threads, "CPU threads (default: one per core)")
+      ->check(CLI::Range(1, 4096));
+  replay.add_option("--engine", options.engine, "Force reference, cpu, gpu or cudnn");
+  replay.add_option("--seed", options.seed, "Of the inputs (default: 0)");
+  replay.add_option("--tolerance", options.tolerance, "Multiplies the error that the types allow")
+      ->check(CLI::Range(0.0, 1e6));
+  replay.add_flag("--tf32", options.tf32, "Allow TF32");
+  replay.add_flag("--unfused", options.unfused, "Let no kernel serve two operations");
+  replay.add_flag("--no-check", options.no_check, "Leave out the reference, which is slow");
+  replay.add_flag("--draw", options.draw, "Print the graph for Graphviz, and run nothing");
+  return &replay;
+}
+
 int run(int argc, char** argv) {
   CLI::App app{"Fast deep-learning primitives", "sailfin"};
   app.set_version_flag("--version", version());
@@ -75,6 +94,8 @@ int run(int argc, char** argv) {
   const CLI::App* info = app.add_subcommand("info", "List devices, libraries and the kernel cache");
   BenchOptions options;
   const CLI::App* bench = add_bench(app, options);
+  ReplayOptions replaying;
+  const CLI::App* replay = add_replay(app, replaying);
   CLI::App* cache = app.add_subcommand("cache", "Show or clear the cache of compiled kernels");
   cache->require_subcommand(0, 1);
   cache->add_subcommand("show", "Say where it is and what it holds (the default)");
@@ -88,6 +109,8 @@ int run(int argc, char** argv) {
   if (bench->parsed()) return run_bench(options) ? 0 : exit_failure;
   if (info->parsed()) {
     print_info();
+  } else if (replay->parsed()) {
+    run_replay(replaying);
   } else if (cache->parsed()) {
     if (clear->parsed()) clear_cache();
     print_cache();
@@ -104,6 +127,9 @@ int run(int argc, char** argv) {
 int main(int argc, char** argv) {
   try {
     return sailfin::cli::run(argc, argv);
+  } catch (const std::bad_alloc&) {
+    std::cerr << "sailfin: the problem does not fit in the host's memory\n";
+    return sailfin::cli::exit_failure;
   } catch (const std::exception& error) {
     std::cerr << "sailfin: " << error.what() << '\n';
     return sailfin::cli::exit_failure;

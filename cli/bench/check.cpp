@@ -45,19 +45,6 @@ std::uint16_t to_f16(float value) {
   return static_cast<std::uint16_t>((bits >> 16 & 0x8000) | (bits >> 13 & 0x7FFF));
 }
 
-double element(DType type, const Bytes& bytes, std::size_t index) {
-  switch (type) {
-    case DType::f16:
-      return from_f16(load<std::uint16_t>(bytes, index));
-    case DType::bf16:
-      return std::bit_cast<float>(std::uint32_t{load<std::uint16_t>(bytes, index)} << 16);
-    case DType::f32:
-      return load<float>(bytes, index);
-    default:
-      return load<double>(bytes, index);
-  }
-}
-
 Bytes make_pattern(DType type) {
   std::mt19937_64 random;  // NOLINT(cert-msc*): every run sees the same data
   std::normal_distribution<double> normal;
@@ -125,12 +112,36 @@ double InputView::at(std::int64_t index) const {
                  (first + static_cast<std::size_t>(index)) % pattern_elements);
 }
 
+double element(DType type, const Bytes& bytes, std::size_t index) {
+  switch (type) {
+    case DType::f16:
+      return from_f16(load<std::uint16_t>(bytes, index));
+    case DType::bf16:
+      return std::bit_cast<float>(std::uint32_t{load<std::uint16_t>(bytes, index)} << 16);
+    case DType::f32:
+      return load<float>(bytes, index);
+    case DType::i8:
+      return load<std::int8_t>(bytes, index);
+    case DType::u8:
+      return load<std::uint8_t>(bytes, index);
+    case DType::i32:
+      return load<std::int32_t>(bytes, index);
+    case DType::i64:
+      return static_cast<double>(load<std::int64_t>(bytes, index));
+    default:
+      return load<double>(bytes, index);
+  }
+}
+
 void append_value(Bytes& bytes, DType type, double value) {
   const auto single = static_cast<float>(value);
   if (type == DType::f16) append(bytes, to_f16(single));
   if (type == DType::bf16) append<std::uint16_t>(bytes, std::bit_cast<std::uint32_t>(single) >> 16);
   if (type == DType::f32) append(bytes, single);
   if (type == DType::f64) append(bytes, value);
+  if (size_of(type) == 1) append(bytes, static_cast<std::uint8_t>(value));
+  if (type == DType::i32) append(bytes, static_cast<std::int32_t>(value));
+  if (type == DType::i64) append(bytes, static_cast<std::int64_t>(value));
 }
 
 double rounding_tolerance(DType type) {

@@ -51,7 +51,9 @@ struct Expected {
   double tolerance = 0;  ///< Relative to each value's size plus the typical size.
 };
 
-/// Truncates, which rounding_tolerance allows for.
+double element(DType type, const Bytes& bytes, std::size_t index);
+
+/// Truncates, which rounding_tolerance allows for. For i8, the value is the byte's: 0 to 255.
 void append_value(Bytes& bytes, DType type, double value);
 
 /// For a result that is summed in f32 or better, and rounded once.

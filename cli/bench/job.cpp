@@ -51,27 +51,6 @@ Device parse_device(std::string_view text) {
   fail("--device is \"{}\"; expected cpu, cuda or cuda:N", text);
 }
 
-Engine engine_of(const BenchOptions& options) {
-  if (options.engine.empty()) return Engine::automatic;
-  return choose<Engine>("--engine", options.engine, detail::engine_names);
-}
-
-Handle open_device(const BenchOptions& options) {
-  const HandleOptions threads{.threads = options.threads};
-  if (!options.device.empty()) return Handle{parse_device(options.device), threads};
-  const Engine engine = engine_of(options);
-  if (engine == Engine::gpu || engine == Engine::cudnn) return Handle{Device::cuda(), threads};
-  if (engine == Engine::automatic && options.threads == 0 && devices().size() > 1) {
-    try {
-      version(Library::nvrtc);
-      return Handle{Device::cuda()};
-    } catch (const Error& error) {
-      fmt::print(stderr, "Using the CPU, because the GPU cannot be used: {}\n", error.what());
-    }
-  }
-  return Handle{Device::cpu(), threads};
-}
-
 std::vector<Layer> select_layers(const BenchOptions& options) {
   if (!options.layer_flags.empty()) {
     if (!options.suite.empty() || !options.filters.empty() || options.quick) {
@@ -109,11 +88,31 @@ bool peer_loads(const Job& job) {
 
 }  // namespace
 
+Engine parse_engine(const std::string& text) {
+  return text.empty() ? Engine::automatic : choose<Engine>("--engine", text, detail::engine_names);
+}
+
+Handle open_device(const std::string& device, Engine engine, int threads) {
+  const HandleOptions options{.threads = threads};
+  if (!device.empty()) return Handle{parse_device(device), options};
+  if (engine == Engine::gpu || engine == Engine::cudnn) return Handle{Device::cuda(), options};
+  if (engine == Engine::automatic && threads == 0 && devices().size() > 1) {
+    try {
+      version(Library::nvrtc);
+      return Handle{Device::cuda()};
+    } catch (const Error& error) {
+      fmt::print(stderr, "Using the CPU, because the GPU cannot be used: {}\n", error.what());
+    }
+  }
+  return Handle{Device::cpu(), options};
+}
+
 Job::Job(const BenchOptions& options)
-    : handle{open_device(options)},
+    : handle{open_device(options.device, parse_engine(options.engine), options.threads)},
       passes{choose<Pass>("--passes", options.passes, pass_names,
                           {Pass::forward, Pass::forward_backward, Pass::dgrad, Pass::wgrad})},
-      planning{{engine_of(options), options.kernel}, {engine_of(options), options.backward_kernel}},
+      planning{{parse_engine(options.engine), options.kernel},
+               {parse_engine(options.engine), options.backward_kernel}},
       details{options.details} {
   for (PlanOptions* each : {&planning.forward, &planning.backward}) {
     each->allow_tf32 = options.tf32;

@@ -9,6 +9,12 @@
 
 namespace sailfin::cli {
 
+/// An empty text means automatic.
+Engine parse_engine(const std::string& text);
+
+/// With no device named, the best that suits the engine and the threads.
+Handle open_device(const std::string& device, Engine engine, int threads);
+
 struct Job {
   /// Throws if the options, or any layer, are bad.
   explicit Job(const BenchOptions& options);

@@ -1,0 +1,93 @@
+#include "replay/replay.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <cerrno>
+#include <cstring>
+#include <fstream>
+#include <iostream>
+
+#include "bench/job.hpp"
+#include "replay/inputs.hpp"
+#include "replay/verdict.hpp"
+
+namespace sailfin::cli {
+namespace {
+
+Graph load_graph(const std::string& path) {
+  const bool is_piped = path == "-";
+  try {
+    std::ifstream file;
+    if (!is_piped) file.open(path, std::ios::binary);
+    std::istream& stream = is_piped ? std::cin : file;
+    if (!stream) fail("{}", std::strerror(errno));
+    return Graph::from_json(std::string{std::istreambuf_iterator<char>{stream}, {}});
+  } catch (const std::runtime_error& error) {
+    fail("{}: {}", is_piped ? "standard input" : path, error.what());
+  }
+}
+
+/// With the weights packed, where the graph takes them so.
+Values for_device(const Handle& handle, Rig& rig, const Outline& outline, const Values& inputs) {
+  Values values = inputs;
+  for (const Step& step : outline.steps()) {
+    if (!step.has("w")) continue;
+    const Uid w = step.ports.at("w");
+    if (!outline.is_packed(w) || !inputs.contains(w)) continue;
+    const Graph packing = outline.packing_for(step);
+    values[w] =
+        Execution{handle, rig, packing, {}, inputs}.results().at(packing.outputs()[0].uid());
+  }
+  return values;
+}
+
+void print_time(Rig& rig, const Execution& execution) {
+  try {
+    fmt::print("A run takes {:.1f} us\n", rig.time([&] { execution.run(); }));
+  } catch (const Error& error) {
+    // A GPU's clock needs a plan that a CUDA graph can hold.
+    if (error.status() != Status::not_supported) throw;
+    fmt::print("It cannot be timed: {}\n", error.what());
+  }
+}
+
+}  // namespace
+
+void run_replay(const ReplayOptions& options) {
+  const Graph graph = load_graph(options.file);
+  if (options.draw) return fmt::print("{}", graph.graphviz());
+  if (graph.outputs().empty()) fail("every result of the graph is virtual, so nothing comes of it");
+
+  const PlanOptions planning{.engine = parse_engine(options.engine),
+                             .allow_tf32 = options.tf32,
+                             .unfused = options.unfused};
+  const Handle handle = open_device(options.device, planning.engine, options.threads);
+  const std::unique_ptr<Rig> rig = make_rig(handle);
+  const Outline outline{graph};
+  Values inputs = make_inputs(graph, outline, options.seed);
+  const Values initial = for_device(handle, *rig, outline, inputs);
+  const Execution execution{handle, *rig, graph, planning, initial};
+  const Plan& plan = execution.plan();
+  fmt::print("{}\nOn {}: operations {}, kernels {}, workspace {} bytes\n", plan.explain(),
+             handle.device_name(), outline.steps().size(), plan.kernels().size(),
+             plan.workspace_bytes());
+  // The cut should be there to read if a kernel crashes, and while the reference takes its time.
+  static_cast<void>(std::fflush(stdout));
+  Values seen = execution.results();
+  print_time(*rig, execution);
+  static_cast<void>(std::fflush(stdout));
+  if (options.no_check) return;
+
+  if (const std::set<Uid> deciding = find_deciding_tensors(outline); !deciding.empty())
+    seen.merge(Execution{handle, *rig, outline.exposing(deciding), planning, initial}.results());
+  const Verdict verdict =
+      judge(outline, std::move(inputs), seen, {options.tolerance, options.tf32});
+  if (!verdict.faults.empty()) fail("{}", fmt::join(verdict.faults, "\nsailfin: "));
+  if (verdict.values == 0)
+    return fmt::print("It has no values to compare: they are empty or packed\n");
+  fmt::print("All {} values match the reference; the worst uses {:.0f}% of its tolerance\n",
+             verdict.values, 100 * verdict.worst);
+}
+
+}  // namespace sailfin::cli
