@@ -104,4 +104,13 @@ struct Chain {
   std::optional<Moments> moments{};  ///< Never together with sums.
 };
 
+/// A chain that only changes a packed tensor's type, to or from f32.
+struct Cast {
+  static constexpr std::size_t most_in_batch = 64;
+
+  DType from;
+  DType to;
+  int64_t elements;
+};
+
 }  // namespace sailfin::impl

@@ -23,6 +23,7 @@ struct Allowances {
   bool every_variant = false;        ///< Asks such a family for the others too.
 };
 
+struct Cast;
 struct Chain;
 
 struct Problem {
@@ -93,6 +94,8 @@ struct EngineSpec {
   std::string (*architecture)(const Device&);
   /// Each device's own engine runs any chain that has no anchor.
   Candidate (*run_chain)(const Chain&, const Device&) = nullptr;
+  /// Where a kernel costs time to start. All have the same types, and each has two ports.
+  Candidate (*run_casts)(std::span<const Cast>, const Device&) = nullptr;
 };
 
 const EngineSpec& find_engine(Engine id);

@@ -56,6 +56,10 @@ std::vector<Use> uses_of(const Stage& stage, const Graph& graph, const Lowered& 
     uses.push_back(
         {stage.before->chain.is_read(i) ? stage.before->values[i] : no_value, false, SIZE_MAX - i});
   }
+  for (const BuiltCast& each : stage.casts) {
+    uses.push_back({each.built.values[0], false, uses.size()});
+    uses.push_back({each.built.values[1], true, uses.size()});
+  }
   return uses;
 }
 

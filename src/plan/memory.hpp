@@ -1,6 +1,7 @@
 // Where a plan's tensors lie: virtual ones share the workspace by lifetime, and the rest are bound.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <span>
 #include <vector>
@@ -9,7 +10,8 @@
 
 namespace sailfin::impl {
 
-inline constexpr std::size_t max_stage_ports = max_ports + 2 * Chain::most_operands;
+inline constexpr std::size_t max_stage_ports =
+    std::max(max_ports + 2 * Chain::most_operands, 2 * Cast::most_in_batch);
 
 /// What a stage does with one of its ports: the anchor's, and then the chains' operands.
 struct Use {

@@ -7,12 +7,18 @@
 
 namespace sailfin::impl {
 
-/// A chain by itself, or an anchor. That may get its first input from one chain, and give its
-/// first result to another.
+struct BuiltCast {
+  Cast cast;
+  BuiltChain built;
+};
+
+/// A chain by itself, a batch of casts, or an anchor. That may get its first input from one chain,
+/// and give its first result to another.
 struct Stage {
   const Node* anchor = nullptr;
   std::optional<BuiltChain> chain{};
   std::optional<BuiltChain> before{};
+  std::vector<BuiltCast> casts{};
 };
 
 /// Whether the kernel that the anchor gets can also run the chains.

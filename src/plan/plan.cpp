@@ -6,6 +6,7 @@
 
 #include "ops/graph_json.hpp"
 #include "plan/autotune.hpp"
+#include "plan/casts.hpp"
 #include "runtime/counters.hpp"
 #include "runtime/log.hpp"
 
@@ -31,11 +32,13 @@ bool is_empty(const Stage& stage) {
 /// The operations that its chains do some of.
 std::string describe_chains(const Stage& stage) {
   std::string line;
-  for (const auto* built : {&stage.before, &stage.chain}) {
-    if (!*built) continue;
-    for (const Operation* operation : (*built)->operations)
+  const auto add = [&](const BuiltChain& built) {
+    for (const Operation* operation : built.operations)
       line += (line.empty() ? "" : "\n  with ") + operation->describe();
-  }
+  };
+  if (stage.before) add(*stage.before);
+  if (stage.chain) add(*stage.chain);
+  for (const BuiltCast& each : stage.casts) add(each.built);
   return line;
 }
 
@@ -46,10 +49,7 @@ Plan::Plan(std::shared_ptr<const Graph> graph, Device device, PlanOptions option
       device_{std::move(device)},
       options_{std::move(options)},
       lowered_{*graph_, runs_chains(device_, options_)},
-      stages_{partition(lowered_, !options_.unfused,
-                        [this](const Stage& stage) {
-                          return !options_.autotune && takes_chain(problem_of(stage), options_);
-                        })},
+      stages_{cut()},
       uses_{list_uses(stages_, *graph_, lowered_)},
       bindings_{*graph_, lowered_, uses_} {
   if (log_has_graphs() && !options_.dry_run) log_plainly(to_json(*graph_, JsonStyle::one_line));
@@ -80,6 +80,14 @@ Plan::Plan(std::shared_ptr<const Graph> graph, Device device, PlanOptions option
   if (!options_.dry_run) build_steps(candidates);
 }
 
+std::vector<Stage> Plan::cut() const {
+  std::vector<Stage> stages = partition(lowered_, !options_.unfused, [this](const Stage& stage) {
+    return !options_.autotune && takes_chain(problem_of(stage), options_);
+  });
+  if (!batches_casts(device_, options_)) return stages;
+  return batch_casts(std::move(stages), *graph_, lowered_);
+}
+
 Problem Plan::problem_of(const Stage& stage) const {
   return {*stage.anchor->operation, device_, options_.allowances(),
           stage.chain ? &stage.chain->chain : nullptr,
@@ -87,6 +95,11 @@ Problem Plan::problem_of(const Stage& stage) const {
 }
 
 Selection Plan::select(const Stage& stage) const {
+  if (!stage.casts.empty()) {
+    std::vector<Cast> casts(stage.casts.size());
+    std::ranges::transform(stage.casts, casts.begin(), &BuiltCast::cast);
+    return select_casts(casts, device_);
+  }
   if (stage.anchor == nullptr && stage.chain)
     return select_chain(stage.chain->chain, device_, options_);
   return options_.autotune ? autotune_kernel(problem_of(stage), options_)

@@ -36,6 +36,7 @@ class Plan {
     std::string explanation;  ///< As in Selection.
   };
 
+  [[nodiscard]] std::vector<Stage> cut() const;
   [[nodiscard]] Problem problem_of(const Stage& stage) const;
   [[nodiscard]] Selection select(const Stage& stage) const;
   void build_steps(std::span<Candidate> candidates);

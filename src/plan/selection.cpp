@@ -61,6 +61,12 @@ std::vector<Selection> first_kernels(const Problem& problem, const PlanOptions& 
   return found;
 }
 
+Selection chain_selection(const EngineSpec& engine, const Device& device, Candidate candidate) {
+  return {{engine.id, text("chain<{}>", candidate.variant), engine.architecture(device),
+           candidate.guarantees},
+          std::move(candidate)};
+}
+
 }  // namespace
 
 Selection select_kernel(const Problem& problem, const PlanOptions& options) {
@@ -85,14 +91,21 @@ bool runs_chains(const Device& device, const PlanOptions& options) {
 
 Selection select_chain(const Chain& chain, const Device& device, const PlanOptions& options) {
   const EngineSpec& engine = engine_for(device, Engine::automatic);
-  Candidate candidate = engine.run_chain(chain, device);
-  const std::string name = text("chain<{}>", candidate.variant);
-  if (candidate.workspace_bytes > options.workspace_limit) {
-    fail(Status::not_supported, "{} needs {} bytes of workspace, and the limit leaves {}", name,
-         candidate.workspace_bytes, options.workspace_limit);
+  Selection selection = chain_selection(engine, device, engine.run_chain(chain, device));
+  if (selection.candidate.workspace_bytes > options.workspace_limit) {
+    fail(Status::not_supported, "{} needs {} bytes of workspace, and the limit leaves {}",
+         selection.kernel.name, selection.candidate.workspace_bytes, options.workspace_limit);
   }
-  return {{engine.id, name, engine.architecture(device), candidate.guarantees},
-          std::move(candidate)};
+  return selection;
+}
+
+bool batches_casts(const Device& device, const PlanOptions& options) {
+  return !options.unfused && engine_for(device, Engine::automatic).run_casts != nullptr;
+}
+
+Selection select_casts(std::span<const Cast> casts, const Device& device) {
+  const EngineSpec& engine = engine_for(device, Engine::automatic);
+  return chain_selection(engine, device, engine.run_casts(casts, device));
 }
 
 std::vector<Selection> list_kernels(const Problem& problem, const PlanOptions& options) {

@@ -39,6 +39,9 @@ bool takes_chain(const Problem& problem, const PlanOptions& options);
 bool runs_chains(const Device& device, const PlanOptions& options);
 Selection select_chain(const Chain& chain, const Device& device, const PlanOptions& options);
 
+bool batches_casts(const Device& device, const PlanOptions& options);
+Selection select_casts(std::span<const Cast> casts, const Device& device);
+
 /// Every candidate that the options allow, in order of rank.
 std::vector<Selection> list_kernels(const Problem& problem, const PlanOptions& options);
 

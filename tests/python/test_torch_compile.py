@@ -104,7 +104,7 @@ def test_inference_is_one_run(device, layout):
     assert sailfin.stats()["runs"] == before + 1
 
 
-def test_autocast_is_close_to_exact_and_repeats(device):
+def test_autocast_is_close_to_exact_and_repeats(device, left_to_inductor):
     model = Blocks().to(device, memory_format=torch.channels_last)
     x = torch.randn(8, 3, 32, 32, device=device).to(memory_format=torch.channels_last)
     exact = step(copy.deepcopy(model).double(), x.double())
@@ -119,6 +119,18 @@ def test_autocast_is_close_to_exact_and_repeats(device):
     first, second = (under_autocast(pair(model)[1]) for _ in range(2))
     torch.testing.assert_close(first, second, rtol=0, atol=0)
     assert error(first) < 4 * error(under_autocast(model))
+    assert [sum("sailfin.region" in name for name in graph) for graph in left_to_inductor] == [
+        1
+    ] * 4
+
+
+def test_regions_that_differ_only_in_shapes_stay_apart(device):
+    def twice(x, w, v):
+        return F.conv2d(F.conv2d(x, w).softmax(1), v).softmax(1)
+
+    shapes = (2, 3, 9, 9), (4, 3, 3, 3), (5, 4, 3, 3)
+    tensors = [torch.randn(each, device=device, dtype=torch.float64) for each in shapes]
+    torch.testing.assert_close(torch.compile(twice, backend="sailfin")(*tensors), twice(*tensors))
 
 
 class Mixed(nn.Module):

@@ -298,6 +298,17 @@ GraphCase dropout_between_chains(const TensorDesc& x, const Dims& noise_shape) {
   return c;
 }
 
+GraphCase casts(int count, DType from, DType to) {
+  GraphCase c;
+  for (std::int64_t i = 0; i < count; ++i) {
+    const Dims extents{1 + i * i % 23, 3 + i % 30, 3, 3};
+    c.apply({c.input(TensorDesc::channels_last(from, extents))}, [=](Graph& g, const Tensors& t) {
+      return Tensors{cast(g, t[0], TensorDesc::channels_last(to, extents))};
+    });
+  }
+  return c;
+}
+
 GraphCase normalization(const TensorDesc& x) {
   GraphCase c;
   const Id image = c.input(x);

@@ -35,6 +35,9 @@ GraphCase pooling_backward_into_chain(const TensorDesc& x);
 /// A bias along the last axis, dropout, and a residual.
 GraphCase dropout_between_chains(const TensorDesc& x, const Dims& noise_shape = {});
 
+/// Casts of that many inputs of many sizes, as of a network's weights.
+GraphCase casts(int count, DType from, DType to);
+
 /// Batch norm and ReLU in training, forward and backward.
 GraphCase normalization(const TensorDesc& x);
 

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "engines/gpu/chain/casts.hpp"
 #include "engines/gpu/chain/map.hpp"
 #include "engines/gpu/convolution/families.hpp"
 #include "engines/gpu/dropout/recipe.hpp"
@@ -79,6 +80,6 @@ std::string architecture(const Device& device) { return device.gpu->info().archi
 
 }  // namespace
 
-constexpr EngineSpec engine{Engine::gpu, true, families, architecture, run_chain};
+constexpr EngineSpec engine{Engine::gpu, true, families, architecture, run_chain, run_casts};
 
 }  // namespace sailfin::impl::gpu

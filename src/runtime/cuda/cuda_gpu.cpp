@@ -92,7 +92,7 @@ bool refuses_image(Result result) {
 CudaGpu::CudaGpu(Ordinal device, Jit& jit)
     : JitGpu{describe(driver(), device), jit},
       device_{device},
-      can_start_early_{can_start_early(driver(), device) && !std::getenv("NOPDL")} {}
+      can_start_early_{can_start_early(driver(), device)} {}
 
 Context CudaGpu::primary_context() {
   Context context = context_.load(std::memory_order_acquire);
@@ -134,12 +134,13 @@ void CudaGpu::launch(GpuKernel kernel, LaunchShape shape, std::span<const std::b
   const CurrentContext current{driver_, primary_context()};
   void* parameter = const_cast<std::byte*>(arguments.data());  // The driver only reads it.
   LaunchAttribute early{LaunchAttributeId::starts_early, {1}};
-  const LaunchConfig config{{shape.blocks, 1, 1},
-                            {shape.threads, 1, 1},
-                            shape.shared_bytes,
-                            stream,
-                            &early,
-                            shape.starts_early && can_start_early_ ? 1U : 0U};
+  const LaunchConfig config{
+      {shape.blocks, 1, 1},
+      {shape.threads, 1, 1},
+      shape.shared_bytes,
+      stream,
+      &early,
+      shape.starts_early && can_start_early_ && !std::getenv("NOPDL") ? 1U : 0U};
   const Result result = driver_.launch(&config, kernel.function, &parameter, nullptr);
   if (result != Result::success) {
     driver_.raise(result, Status::execution_failed,

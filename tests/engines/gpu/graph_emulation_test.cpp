@@ -18,6 +18,11 @@ TEST(EmulatedGraph, RandomGraphs) {
   GraphSuite{}.add_random(1, 12, false).check(handle_for(gpu), *gpu);
 }
 
+TEST(EmulatedGraph, ManyCasts) {
+  const auto gpu = small_gpu(32);
+  casts(9, DType::f32, DType::bf16).check(handle_for(gpu));
+}
+
 TEST(EmulatedGraph, BatchNorm) {
   const auto gpu = small_gpu(64);
   GraphSuite{{normalization(TensorDesc::channels_last(DType::bf16, {5, 24, 20, 19}))}}.check(

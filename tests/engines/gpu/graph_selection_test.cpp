@@ -30,6 +30,12 @@ TEST(GraphSelection, ChainsJoinPoolingAndDropout) {
     EXPECT_EQ(each.kernels(gpu).size(), 1U) << each.graph().json();
 }
 
+TEST(GraphSelection, CastsOfInputsShareKernels) {
+  const Handle gpu = handle_for(std::make_shared<RecordingGpu>());
+  EXPECT_THAT(casts(70, DType::f32, DType::bf16).kernels(gpu),
+              ElementsAre("chain<casts>", "chain<casts>"));
+}
+
 /// Without those that only the unfused graphs need.
 std::vector<impl::KernelRequest> fused_kernels(const std::vector<GraphCase>& cases,
                                                const impl::GpuInfo& info) {

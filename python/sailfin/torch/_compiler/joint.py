@@ -11,14 +11,13 @@ from torch.fx.node import map_arg
 
 from sailfin.torch._compiled_pooling import TAPS_IN_A_BYTE
 from sailfin.torch._compiler.nodes import example, example_layout, is_item, is_supported, results_of
-from sailfin.torch._compiler.rules import sliding
+from sailfin.torch._compiler.rules import TRAINING_NORMS, sliding
 from sailfin.torch._layouts import suggests_channels_last
 
 aten = torch.ops.aten
 ours = torch.ops.sailfin
 
 _INFERENCE = aten._native_batch_norm_legit_no_training.default
-_TRAINING = aten._native_batch_norm_legit_functional.default, aten._native_batch_norm_legit.no_stats
 _GRADIENTS_AT_X = (
     aten.threshold_backward.default,
     aten.hardtanh_backward.default,
@@ -71,7 +70,7 @@ def _normalize_again(gradient: Any) -> None:
     if gradient.target is aten.threshold_backward.default and at.target is aten.relu.default:
         at = at.args[0]
     norm = at.args[0] if is_item(at) and at.args[1] == 0 else None
-    if norm is None or norm.target not in (_INFERENCE, *_TRAINING) or not is_supported(norm):
+    if norm is None or norm.target not in (_INFERENCE, *TRAINING_NORMS) or not is_supported(norm):
         return
     if norm.target is _INFERENCE:
         statistics = [*norm.args[3:5], None]

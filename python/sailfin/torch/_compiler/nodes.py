@@ -12,7 +12,7 @@ from sailfin import _core
 from sailfin._errors import Error
 from sailfin._graph import Dims, Layout
 from sailfin.torch._compiler.region import Call, Use
-from sailfin.torch._compiler.rules import RULES, Form
+from sailfin.torch._compiler.rules import RULES, TRAINING_NORMS, Form
 from sailfin.torch._dispatch import UnservedError
 from sailfin.torch._internals import example_size
 from sailfin.torch._layouts import TYPE_NAMES
@@ -89,11 +89,20 @@ def is_supported(node: Node) -> bool:
         given = [graph.input("", example_layout(example(each))) for each in inputs]
         call = call_of(node, lambda each: Use(None, inputs.index(each)))
         made = call.add_to(graph, lambda use: given[use.index])
-        return all(_matches(made[i], example(each)) for i, each in results.items())
+        # On a CPU, saved statistics are traced with x's type. They are cast as they leave a region.
+        recast = (1, 2) if node.target in TRAINING_NORMS else ()
+        return all(
+            _matches(made[i], example(each), any_type=i in recast) for i, each in results.items()
+        )
     except (Error, UnservedError, TypeError):
         return False
 
 
-def _matches(made: _core.Tensor | None, traced: torch.Tensor) -> bool:
+def _matches(made: _core.Tensor | None, traced: torch.Tensor, *, any_type: bool) -> bool:
     dtype, shape, *_ = example_layout(traced)
-    return made is not None and made.shape == shape and made.dtype == dtype and 0 not in shape
+    return (
+        made is not None
+        and made.shape == shape
+        and (any_type or made.dtype == dtype)
+        and 0 not in shape
+    )

@@ -88,7 +88,8 @@ class Region:
 
     def register(self) -> tuple[Any, str]:
         """Returns its operator and the key to pass it. Inductor's caches may keep the key."""
-        key = hashlib.sha256(repr(self).encode()).hexdigest()[:32]
+        shapes = [each.shape for each in self.examples]
+        key = hashlib.sha256(repr((self, shapes)).encode()).hexdigest()[:32]
         _regions.setdefault(key, self).examples = self.examples
         return _operator(len(self.outputs)), key
 

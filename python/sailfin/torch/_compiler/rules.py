@@ -291,12 +291,16 @@ def _own_pool_backward(
     )
 
 
+TRAINING_NORMS = (
+    aten._native_batch_norm_legit_functional.default,
+    aten._native_batch_norm_legit.no_stats,
+)
+
 # A region is worth making only around one of these.
 ANCHORS: dict[Any, Rule] = {
     aten.convolution.default: _convolution,
     aten.convolution_backward.default: _convolution_backward,
-    aten._native_batch_norm_legit_functional.default: _norm_training,
-    aten._native_batch_norm_legit.no_stats: _norm_training,
+    **dict.fromkeys(TRAINING_NORMS, _norm_training),
     aten._native_batch_norm_legit_no_training.default: _norm_inference,
     aten.native_batch_norm_backward.default: _norm_backward,
     aten.max_pool2d_with_indices.default: partial(_pool, _maximum, 2),

@@ -11,6 +11,9 @@ constexpr int chain_axes = 9;
 constexpr int map_threads = 512;
 constexpr int finish_threads = 512;
 constexpr int finish_operands = 6;
+constexpr int most_casts = 64;
+constexpr int cast_threads = 256;
+constexpr int cast_block_elements = 8 * cast_threads;
 
 struct ChainConstant {
   double wide;
@@ -61,6 +64,12 @@ struct MapArguments {
   i32 shares;
   i32 rounds;
   MapAxis axes[chain_axes];  ///< The kept ones and then the walked, each innermost first.
+};
+
+struct CastArguments {
+  void* data[2 * most_casts];  ///< Each one's input, and its result.
+  i32 first_blocks[most_casts];
+  i32 elements[most_casts];
 };
 
 /// In the order of the library's own types.
