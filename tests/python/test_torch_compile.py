@@ -119,9 +119,7 @@ def test_autocast_is_close_to_exact_and_repeats(device, left_to_inductor):
     first, second = (under_autocast(pair(model)[1]) for _ in range(2))
     torch.testing.assert_close(first, second, rtol=0, atol=0)
     assert error(first) < 4 * error(under_autocast(model))
-    assert [sum("sailfin.region" in name for name in graph) for graph in left_to_inductor] == [
-        1
-    ] * 4
+    assert [sum("sailfin.region" in name for name in graph) for graph in left_to_inductor] == [1, 1]
 
 
 def test_regions_that_differ_only_in_shapes_stay_apart(device):
