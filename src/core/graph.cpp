@@ -17,6 +17,28 @@ void for_each_tensor(const Operation& operation, Visit visit) {
   }
 }
 
+/// An operation that never got its inputs may only follow a cycle, but going back from it ends in
+/// one.
+const Tensor& tensor_in_cycle(const Graph& graph, std::span<const std::size_t> unwritten_inputs) {
+  const auto operations = graph.operations();
+  std::vector<const Operation*> stuck_writer(graph.edges().size());
+  std::size_t edge = 0;
+  for (std::size_t i = 0; i < operations.size(); ++i) {
+    for_each_tensor(*operations[i], [&](const Tensor& tensor, bool is_output) {
+      if (!is_output || unwritten_inputs[i] == 0) return;
+      edge = graph.edge_of(tensor);
+      stuck_writer[edge] = operations[i].get();
+    });
+  }
+  for (std::size_t step = 0; step < operations.size(); ++step) {
+    for_each_tensor(*stuck_writer[edge], [&](const Tensor& tensor, bool is_output) {
+      const std::size_t earlier = graph.edge_of(tensor);
+      if (!is_output && stuck_writer[earlier] != nullptr) edge = earlier;
+    });
+  }
+  return *graph.edges()[edge].tensor;
+}
+
 }  // namespace
 
 Graph::Graph(std::vector<std::shared_ptr<const Operation>> operations,
@@ -106,10 +128,9 @@ void Graph::sort_operations() {
       }
     });
   }
-  for (std::size_t i = 0; i < operations_.size(); ++i) {
-    if (unwritten_inputs[i] == 0) continue;
-    reject("it has a cycle: an input of {} is never ready",
-           operation_label(operations_[i]->spec(), operations_[i]->attributes()));
+  if (sorted.size() < operations_.size()) {
+    reject("it has a cycle: {} is computed from itself",
+           tensor_in_cycle(*this, unwritten_inputs).describe());
   }
   operations_ = std::move(sorted);
 }

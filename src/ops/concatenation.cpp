@@ -36,7 +36,7 @@ constexpr auto slice_ports = std::to_array<PortSpec>({
 std::size_t read_axis(const Operation& operation, sailfin_attribute id) {
   const int64_t axis = operation.attributes().integer(id).value_or(1);
   if (axis < 0 || std::cmp_greater_equal(axis, operation.tensor(0).rank())) {
-    reject("axis is {}, and {} has {} axes", axis, operation.spec().ports[0].name,
+    reject("axis is {}, but {} has {} axes, counted from 0", axis, operation.spec().ports[0].name,
            operation.tensor(0).rank());
   }
   return static_cast<std::size_t>(axis);

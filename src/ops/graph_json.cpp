@@ -16,7 +16,7 @@ using Names = std::span<const std::string_view>;
 
 constexpr std::string_view format_name = "sailfin graph";
 constexpr int64_t format_version = 1;
-constexpr int deepest_nesting = 16;
+constexpr std::size_t deepest_nesting = 16;
 
 // ---- Writing ----
 
@@ -166,25 +166,63 @@ class Place {
   std::string path_;
 };
 
-Json parse(std::string_view json) {
-  std::vector<std::set<std::string>> keys;
-  const auto watch = [&](int depth, Json::parse_event_t event, const Json& parsed) {
-    if (depth > deepest_nesting) reject("the text nests more than {} deep", deepest_nesting);
-    if (event == Json::parse_event_t::object_start) keys.emplace_back();
-    if (event == Json::parse_event_t::object_end) keys.pop_back();
-    if (event == Json::parse_event_t::key &&
-        !keys.back().insert(parsed.get<std::string>()).second) {
-      reject("an object has the key {} twice", parsed.dump());
+/// Follows the parser, to refuse what it would let through and to say where it is.
+class Trail {
+ public:
+  void follow(Json::parse_event_t event, const Json& parsed) {
+    using enum Json::parse_event_t;
+    if (event == object_start || event == array_start) {
+      if (levels_.size() == deepest_nesting)
+        reject("{} nests more than {} deep", path(), deepest_nesting);
+      levels_.push_back({.is_array = event == array_start});
+    } else if (event == key) {
+      Level& level = levels_.back();
+      level.key = parsed.get<std::string>();
+      if (!level.keys.insert(level.key).second) reject("{} is given twice", path());
+    } else {
+      if (event != value) levels_.pop_back();
+      if (!levels_.empty()) ++levels_.back().items;
     }
-    return true;
+  }
+
+  [[nodiscard]] std::string path() const {
+    std::string path;
+    for (const Level& level : levels_) {
+      path += level.is_array ? text("[{}]", level.items) : (path.empty() ? "" : ".") + level.key;
+    }
+    return path.empty() ? "the text" : path;
+  }
+
+ private:
+  struct Level {
+    bool is_array = false;
+    std::size_t items = 0;
+    std::string key{};
+    std::set<std::string> keys{};
   };
+
+  std::vector<Level> levels_;
+};
+
+/// Without the parser's code for it.
+std::string_view cause_of(const Json::exception& error) {
+  const std::string_view message = error.what();
+  return message.substr(message.find("] ") + 2);
+}
+
+Json parse(std::string_view json) {
   if (json.starts_with("\xFF\xFE") || json.starts_with("\xFE\xFF"))
     reject("the text is UTF-16; expected UTF-8");
+  Trail trail;
   try {
-    return Json::parse(json, watch);
+    return Json::parse(json, [&](int /*depth*/, Json::parse_event_t event, const Json& parsed) {
+      trail.follow(event, parsed);
+      return true;
+    });
+  } catch (const Json::parse_error& error) {
+    reject("{}", cause_of(error));  // It names the line and the column.
   } catch (const Json::exception& error) {
-    const std::string_view message = error.what();
-    reject("{}", message.substr(message.find("] ") + 2));
+    reject("{}: {}", trail.path(), cause_of(error));
   }
 }
 
@@ -197,7 +235,8 @@ Tensor read_tensor(const Place& place) {
   if (const auto name = place.find("name")) tensor.name = name->string();
   if (const auto alignment = place.find("alignment")) tensor.alignment = alignment->integer();
   if (const auto on_host = place.find("on_host")) tensor.on_host = on_host->flag();
-  tensor.inferred = !place.find("type") && !place.find("extents") && !place.find("strides");
+  tensor.inferred = !place.find("type") && !place.find("extents") && !place.find("strides") &&
+                    !place.find("opaque_layout");
   if (tensor.inferred) return tensor;
   tensor.type = static_cast<DType>(place["type"].choice(detail::type_names));
   tensor.extents = place["extents"].dims();
@@ -266,17 +305,25 @@ std::shared_ptr<const Operation> read_operation(const Place& place,
     const auto found = tensors.find(uid->integer());
     if (found == tensors.end()) uid->expected("the uid of one of the tensors");
     ports[i] = found->second;
-    // Packing is what makes its result opaque.
-    if (spec.ports[i].is_output() && found->second.opaque)
+    // Packing takes no description of its result, so the one given is compared afterwards.
+    if (spec.kind == SAILFIN_WEIGHT_PACKING && spec.ports[i].is_output())
       ports[i] = {.uid = found->first,
                   .name = found->second.name,
                   .alignment = found->second.alignment,
+                  .on_host = found->second.on_host,
                   .inferred = true};
   }
   auto operation =
       place.blame([&] { return Operation::make(spec, std::move(attributes), std::move(ports)); });
-  for (const auto& tensor : operation->ports()) {
-    if (tensor && tensors[tensor->uid].inferred) tensors[tensor->uid] = *tensor;
+  for (std::size_t i = 0; i < spec.ports.size(); ++i) {
+    if (!operation->has(i)) continue;
+    const Tensor& made = operation->tensor(i);
+    Tensor& listed = tensors[made.uid];
+    if (listed.inferred) listed = made;
+    if (listed != made) {
+      place["tensors"][spec.ports[i].name].expected(
+          text("a tensor with only a uid, or {}", describe(Graph::Edge{.tensor = &made}).dump()));
+    }
   }
   return operation;
 }
