@@ -2,7 +2,7 @@
 
 from sailfin import _core
 from sailfin._arrays import Array
-from sailfin._builder import Activation, Graph, NormParameters, Tensor
+from sailfin._builder import Activation, Graph, NormGradients, NormParameters, NormResults, Tensor
 from sailfin._dropout import DropoutState, dropout
 from sailfin._errors import Error, Status
 from sailfin._library import Device, devices, stats, versions
@@ -18,7 +18,9 @@ __all__ = [
     "DropoutState",
     "Error",
     "Graph",
+    "NormGradients",
     "NormParameters",
+    "NormResults",
     "Plan",
     "PoolingPlan",
     "Status",

@@ -122,7 +122,8 @@ class Call:
         for layout in list(program.outputs.values())[len(out) :]:
             array = Array(self._place, layout, None if self._waits else self._stream)
             addresses.append(array._buffer.address)
-            results.append(np.from_dlpack(array) if as_numpy else array)
+            # NumPy has no bf16.
+            results.append(np.from_dlpack(array) if as_numpy and layout.type != "bf16" else array)
         bindings = list(zip([*program.input_uids, *program.outputs], addresses, strict=True))
         workspace = _core.Buffer(device, program.plan.workspace_bytes)
         program.plan.run(bindings, workspace.address, self._stream)

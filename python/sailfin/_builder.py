@@ -1,5 +1,6 @@
 """Graphs of many operations. Tensors' axes are N, C, then spatial, whatever their strides."""
 
+import operator
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, Self, Unpack
 
@@ -50,6 +51,14 @@ class NormResults(NamedTuple):
     next_variance: Tensor | None
 
 
+class NormGradients(NamedTuple):
+    """Those that are neither outputs nor used cost nothing."""
+
+    dx: Tensor
+    dscale: Tensor
+    dbias: Tensor
+
+
 class Geometry(NamedTuple):
     """A convolution's."""
 
@@ -70,28 +79,44 @@ class Graph:
 
     def __init__(self) -> None:
         self._graph = _core.Graph()
+        self._declared: set[Tensor] = set()
+        self._marked: set[Tensor] = set()
 
     def input(
         self,
         name: str,
         like: Any = None,
         *,
-        dtype: str = "f32",
-        shape: Sequence[int] = (),
-        strides: Sequence[int] = (),
+        dtype: str | None = None,
+        shape: Sequence[int] | None = None,
+        strides: Sequence[int] | None = None,
     ) -> Tensor:
-        """Laid out like an array, or as given. Strides count elements; none means row-major."""
-        given = Layout(dtype, tuple(shape), tuple(strides))
-        return self._graph.input(name, given if like is None else layout_of(name, like))
+        """Laid out like an array, or as given: by default f32 and row-major.
+
+        Strides count elements.
+        """
+        if like is not None and dtype is None and shape is None and strides is None:
+            layout = layout_of(name, like)
+        elif like is None and shape is not None:
+            layout = _layout("f32" if dtype is None else dtype, shape, strides)
+        else:
+            message = f"input {name!r} takes either an array, or a shape with any dtype and strides"
+            raise Error(Status.BAD_ARGUMENT, message)
+        tensor = self._graph.input(name, layout)
+        self._declared.add(tensor)
+        return tensor
 
     def output(self, result: Tensor) -> Tensor:
-        return self._graph.output(result)
+        """Makes a run store this result, and returns it."""
+        self._marked.add(self._graph.output(result))
+        return result
 
     def inputs(self) -> list[Tensor]:
+        """Those that an operation reads, in the order of their uids."""
         return self._graph.inputs()
 
     def outputs(self) -> list[Tensor]:
-        """In the order in which their operations were added."""
+        """In the order of their uids."""
         return self._graph.outputs()
 
     def build(
@@ -107,9 +132,14 @@ class Graph:
         if colon and not ordinal.isdecimal():
             raise Error(Status.BAD_ARGUMENT, f"device is {device!r}; expected cpu, cuda or cuda:N")
         place = Place(kind, int(ordinal or 0))
-        return Plan(
-            place, self._graph, self._graph.build(handle(*place), engine, False, allow_tf32, fuse)
-        )
+        outputs = self.outputs()
+        if strays := self._marked.difference(outputs):
+            message = f"{strays.pop()} is marked as an output, but nothing in this graph writes it"
+            raise Error(Status.BAD_ARGUMENT, message)
+        if not outputs:
+            raise Error(Status.BAD_ARGUMENT, "the graph has no outputs: mark one with output()")
+        plan = self._graph.build(handle(*place), engine, False, allow_tf32, fuse)
+        return Plan(place, self._graph, plan, self._declared)
 
     def graphviz(self) -> str:
         return self._graph.graphviz()
@@ -129,16 +159,17 @@ class Graph:
     def multiply(self, x: Tensor, other: Tensor) -> Tensor:
         return _core.multiply(self._graph, x, other)
 
-    def cast(self, x: Tensor, dtype: str | None = None, strides: Sequence[int] = ()) -> Tensor:
+    def cast(
+        self, x: Tensor, dtype: str | None = None, strides: Sequence[int] | None = None
+    ) -> Tensor:
         """To another type, other strides, or both."""
         y = _packed(x)
-        return _core.cast(
-            self._graph, x, Layout(dtype or y.type, y.shape, tuple(strides) or y.strides)
-        )
+        layout = _layout(dtype or y.type, y.shape, y.strides if strides is None else strides)
+        return _core.cast(self._graph, x, layout)
 
     def sum_to(self, x: Tensor, shape: Sequence[int], dtype: str | None = None) -> Tensor:
         """The gradient of a broadcast from that shape."""
-        return _core.sum_to(self._graph, x, Layout(dtype or x.dtype, tuple(shape)))
+        return _core.sum_to(self._graph, x, _layout(dtype or x.dtype, shape))
 
     def activate(self, x: Tensor, activation: Activation | Function) -> Tensor:
         return _core.activate(self._graph, x, _activation(activation))
@@ -150,10 +181,10 @@ class Graph:
         return _core.activate_backward(self._graph, dy, at, _activation(activation))
 
     def concatenate(self, parts: Sequence[Tensor], axis: int = 1) -> Tensor:
-        return _core.concatenate(self._graph, parts, axis)
+        return _core.concatenate(self._graph, parts, _axis(parts[0], axis) if parts else axis)
 
     def slice(self, x: Tensor, start: int, count: int, axis: int = 1) -> Tensor:
-        return _core.slice(self._graph, x, axis, start, count)
+        return _core.slice(self._graph, x, _axis(x, axis), start, count)
 
     def batch_norm(
         self,
@@ -176,9 +207,10 @@ class Graph:
         *,
         training: bool = False,
         epsilon: float = 1e-5,
-    ) -> list[Tensor]:
-        """Returns dx, dscale and dbias."""
-        return _core.batch_norm_backward(self._graph, dy, x, parameters, training, epsilon)
+    ) -> NormGradients:
+        return NormGradients(
+            *_core.batch_norm_backward(self._graph, dy, x, parameters, training, epsilon)
+        )
 
     def conv(self, x: Tensor, w: Tensor, bias: Tensor | None = None, **geometry: Any) -> Tensor:
         """It and its gradients take stride, pad, pad_after, dilation and groups."""
@@ -199,15 +231,13 @@ class Graph:
 
     def conv_dgrad(self, dy: Tensor, w: Tensor, *, like: Tensor, **geometry: Any) -> Tensor:
         """`like` is x, which is not read."""
-        return _core.convolve(self._graph, "dgrad", _geometry(w, **geometry), _packed(like), dy, w)[
-            0
-        ]
+        settings = _geometry(w, **geometry)
+        return _core.convolve(self._graph, "dgrad", settings, _packed(like), dy, w)[0]
 
     def conv_wgrad(self, dy: Tensor, x: Tensor, *, like: Tensor, **geometry: Any) -> Tensor:
         """`like` is w, which is not read."""
-        return _core.convolve(self._graph, "wgrad", _geometry(x, **geometry), _packed(like), dy, x)[
-            0
-        ]
+        settings = _geometry(x, **geometry)
+        return _core.convolve(self._graph, "wgrad", settings, _packed(like), dy, x)[0]
 
     def pool(
         self,
@@ -216,12 +246,13 @@ class Graph:
         window: PerAxis | None = None,
         *,
         count_pads: bool = False,
+        divisor: int | None = None,
         p: float | None = None,
         indices: IndexKind | None = None,
         **geometry: Unpack[_pooling.Geometry],
     ) -> Any:
         """Returns y, or with `indices` the pair of both."""
-        rule = Pooling(mode, count_pads=count_pads, p=p, indices=indices)
+        rule = Pooling(mode, count_pads=count_pads, divisor=divisor, p=p, indices=indices)
         results = _core.pool(
             self._graph, describe_pooling(len(x.shape) - 2, rule, window, geometry), x
         )
@@ -235,6 +266,7 @@ class Graph:
         window: PerAxis | None = None,
         *,
         count_pads: bool = False,
+        divisor: int | None = None,
         p: float | None = None,
         y: Tensor | None = None,
         indices: Tensor | None = None,
@@ -242,7 +274,8 @@ class Graph:
         **geometry: Unpack[_pooling.Geometry],
     ) -> Tensor:
         """Max pooling reads the indices or else x, and Lp pooling reads x and y."""
-        rule = Pooling(mode, count_pads=count_pads, p=p, indices=index_kind if indices else None)
+        kind = index_kind if indices else None
+        rule = Pooling(mode, count_pads=count_pads, divisor=divisor, p=p, indices=kind)
         pooling = describe_pooling(len(x.shape) - 2, rule, window, geometry)
         read = None if mode == "average" or indices else x
         return _core.pool_backward(self._graph, pooling, _packed(x), dy, read, y, indices)[0]
@@ -250,6 +283,27 @@ class Graph:
     def dropout(self, x: Tensor, p: float, seed: Tensor, noise_shape: Sequence[int] = ()) -> Tensor:
         """`seed` is two i64: a seed and an offset. With dy for x, this is the gradient."""
         return _core.dropout(self._graph, x, seed, p, noise_shape)[0]
+
+
+def _layout(dtype: str, shape: Sequence[int], strides: Sequence[int] | None = None) -> Layout:
+    if not isinstance(dtype, str):
+        raise Error(Status.BAD_ARGUMENT, f"dtype is {dtype!r}; expected a name, such as 'f32'")
+    steps = () if strides is None else _integers("strides", strides)
+    return Layout(dtype, _integers("shape", shape), steps)
+
+
+def _integers(name: str, values: Sequence[int]) -> Dims:
+    try:
+        return tuple(map(operator.index, values))
+    except TypeError:
+        message = f"{name} is {values!r}; expected a sequence of integers"
+        raise Error(Status.BAD_ARGUMENT, message) from None
+
+
+def _axis(tensor: Tensor, axis: int) -> int:
+    """A negative one counts from the end."""
+    rank = len(tensor.shape)
+    return axis + rank if -rank <= axis < 0 else axis
 
 
 def _packed(tensor: Tensor) -> Layout:

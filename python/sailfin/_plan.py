@@ -1,12 +1,14 @@
 """A graph made ready for one device."""
 
-from collections.abc import Mapping
+import json
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from sailfin import _core
 from sailfin._arrays import Call, Place
+from sailfin._core import Tensor
 from sailfin._errors import Error, Status
 from sailfin._graph import Layout, Program
 
@@ -14,11 +16,18 @@ from sailfin._graph import Layout, Program
 class Plan:
     """What Graph.build returns. It may run from many threads at once."""
 
-    def __init__(self, place: Place, graph: _core.Graph, plan: _core.Plan) -> None:
+    def __init__(
+        self, place: Place, graph: _core.Graph, plan: _core.Plan, declared: Iterable[Tensor]
+    ) -> None:
         self._place = place
+        self._plan = plan
         self._inputs = graph.inputs()
         self._outputs = graph.outputs()
-        self._plan = plan
+        # An input that gives only its layout may have an array too.
+        self._known = {*self._inputs, *self._outputs, *declared}
+        document = json.loads(graph.json())
+        self._updated_uids = _updated_uids(document)
+        self._packed_uids = {each["uid"] for each in document["tensors"] if "opaque_layout" in each}
 
     @property
     def kernels(self) -> list[str]:
@@ -33,39 +42,75 @@ class Plan:
         """How the graph is cut into kernels, and why each was chosen."""
         return self._plan.explain()
 
-    def run(self, arrays: Mapping[_core.Tensor, Any], *, stream: int | None = None) -> list[Any]:
+    def run(self, arrays: Mapping[Tensor, Any], *, stream: int | None = None) -> dict[Tensor, Any]:
         """Takes an array for each input, laid out as described, and returns one for each output.
 
-        Outputs are in the order of Graph.outputs(). Those that `arrays` has are written in place.
+        An output that `arrays` has is written there.
         """
-        given = {tensor.uid: array for tensor, array in arrays.items()}
-        if unknown := given.keys() - {tensor.uid for tensor in self._inputs + self._outputs}:
-            raise Error(Status.BAD_ARGUMENT, f"tensor {min(unknown)} is not an input or an output")
+        self._check_tensors(arrays)
         call = Call(self._place, stream)
-        views = [_view(call, tensor, given, writable=False) for tensor in self._inputs]
-        outputs = sorted(self._outputs, key=lambda tensor: tensor.uid not in given)
-        targets = [
-            (given[tensor.uid], _view(call, tensor, given, writable=True))
-            for tensor in outputs
-            if tensor.uid in given
-        ]
-        layouts = {tensor.uid: Layout(*tensor.layout) for tensor in outputs}
-        program = Program(self._plan, [tensor.uid for tensor in self._inputs], layouts)
-        as_numpy = all(isinstance(array, np.ndarray) for array in given.values())
-        results = dict(
-            zip(layouts, call.run(program, views, targets, as_numpy=as_numpy), strict=True)
+        given = [tensor for tensor in self._outputs if tensor in arrays]
+        outputs = given + [tensor for tensor in self._outputs if tensor not in arrays]
+        program = Program(
+            self._plan,
+            [tensor.uid for tensor in self._inputs],
+            {tensor.uid: Layout(*tensor.layout) for tensor in outputs},
         )
-        return [results[tensor.uid] for tensor in self._outputs]
+        written = call.run(
+            program,
+            [
+                _view(call, tensor, arrays[tensor], writable=tensor.uid in self._updated_uids)
+                for tensor in self._inputs
+            ],
+            [(arrays[each], _view(call, each, arrays[each], writable=True)) for each in given],
+            as_numpy=all(isinstance(array, np.ndarray) for array in arrays.values()),
+        )
+        results = dict(zip(outputs, written, strict=True))
+        return {tensor: results[tensor] for tensor in self._outputs}
+
+    def _check_tensors(self, arrays: Mapping[Tensor, Any]) -> None:
+        for tensor in arrays:
+            if tensor not in self._known:
+                message = f"{tensor!r} is not one of the graph's input or output tensors"
+                raise Error(Status.BAD_ARGUMENT, message)
+        for tensor in self._inputs + self._outputs:
+            if tensor.uid in self._packed_uids:
+                message = f"{tensor} holds packed weights, which only C and C++ can bind"
+                raise Error(Status.NOT_SUPPORTED, message)
+            if tensor not in arrays and (reason := self._why_given(tensor)):
+                raise Error(Status.BAD_ARGUMENT, f"{tensor} {reason}, so it needs an array")
+
+    def _why_given(self, tensor: Tensor) -> str | None:
+        """None for an output that a run can allocate."""
+        if tensor in self._inputs:
+            return "is an input"
+        if tensor.uid in self._updated_uids:
+            return "is added to"
+        if any(stride < 0 for stride in Layout(*tensor.layout).strides):
+            return "has a negative stride"
+        return None
 
 
-def _view(
-    call: Call, tensor: _core.Tensor, given: Mapping[int, Any], *, writable: bool
-) -> _core.View:
+def _updated_uids(document: dict[str, Any]) -> set[int]:
+    """Of the tensors that a run both reads and writes."""
+    uids = set()
+    for operation in document["operations"]:
+        attributes, ports = operation.get("attributes", {}), operation["tensors"]
+        if attributes.get("accumulate"):
+            uids |= {ports[port] for port in ("dx", "dw", "dbias") if port in ports}
+        source = attributes.get("source_kind", "advancing_state")
+        if operation["kind"] == "dropout_forward" and source == "advancing_state":
+            uids.add(ports["source"])
+    return uids
+
+
+def _view(call: Call, tensor: Tensor, array: Any, *, writable: bool) -> _core.View:
+    expected = Layout(*tensor.layout)
     label = f"tensor {tensor.uid} {tensor.name!r}"
-    if tensor.uid not in given:
-        raise Error(Status.BAD_ARGUMENT, f"{label} is an input, but it has no array")
-    view = call.view(label, given[tensor.uid], writable=writable)
-    actual, expected = Layout(*view.layout), Layout(*tensor.layout)
+    if expected.on_host:
+        call = Call(Place("cpu", 0), None)
+    view = call.view(label, array, writable=writable)
+    actual = Layout(*view.layout)
     if actual[:2] != expected[:2] or not actual.has_order_of(expected):
         raise Error(Status.BAD_ARGUMENT, f"{label} is {actual}; expected {expected}")
     return view

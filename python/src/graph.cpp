@@ -25,6 +25,19 @@ void run(const Plan& plan, const std::vector<std::pair<std::int64_t, std::uintpt
   plan.run(bindings, {to_pointer(workspace), plan.workspace_bytes()}, to_pointer(stream));
 }
 
+std::string name_of(const Tensor& tensor) { return tensor.descriptor().text(SAILFIN_TENSOR_NAME); }
+
+/// By value, since a graph makes a new object each time that it is asked for a tensor.
+bool are_equal(const Tensor& a, const Tensor& b) {
+  return a.uid() == b.uid() && name_of(a) == name_of(b) && a.desc() == b.desc();
+}
+
+nb::str describe(const Tensor& tensor) {
+  const TensorDesc desc = tensor.desc();
+  return nb::str("<sailfin.Tensor {} {!r} {} {}>")
+      .format(tensor.uid(), name_of(tensor), name(desc.type), to_tuple(desc.extents));
+}
+
 std::vector<std::string> kernel_names(const Plan& plan) {
   std::vector<std::string> names;
   for (const KernelInfo& kernel : plan.kernels()) names.push_back(kernel.name);
@@ -52,11 +65,13 @@ void bind_graph(nb::module_& core) {
 
   nb::class_<Tensor>(core, "Tensor")
       .def_prop_ro("uid", &Tensor::uid)
-      .def_prop_ro("name",
-                   [](const Tensor& self) { return self.descriptor().text(SAILFIN_TENSOR_NAME); })
+      .def_prop_ro("name", name_of)
       .def_prop_ro("shape", [](const Tensor& self) { return to_tuple(self.desc().extents); })
       .def_prop_ro("dtype", [](const Tensor& self) { return name(self.desc().type); })
-      .def_prop_ro("layout", [](const Tensor& self) { return to_layout(self.desc()); });
+      .def_prop_ro("layout", [](const Tensor& self) { return to_layout(self.desc()); })
+      .def("__eq__", are_equal, nb::is_operator())
+      .def("__hash__", &Tensor::uid)
+      .def("__repr__", describe);
 
   nb::class_<Plan>(core, "Plan")
       .def_prop_ro("workspace_bytes", &Plan::workspace_bytes)

@@ -17,7 +17,9 @@ void raise_in_python(const std::exception_ptr& thrown, void* /*payload*/) {
     std::rethrow_exception(thrown);
   } catch (const Error& error) {
     const nb::object type = nb::module_::import_("sailfin._errors").attr("Error");
-    PyErr_SetObject(type.ptr(), type(static_cast<int>(error.status()), error.what()).ptr());
+    // A message may quote the caller's bytes, or a path, which need not be UTF-8.
+    const nb::object message = nb::bytes{error.what()}.attr("decode")("utf-8", "backslashreplace");
+    PyErr_SetObject(type.ptr(), type(static_cast<int>(error.status()), message).ptr());
   }
 }
 

@@ -3,6 +3,7 @@ import subprocess
 import sys
 from contextlib import contextmanager
 
+import pytest
 import torch
 import torch.nn.functional as F
 
@@ -18,6 +19,13 @@ def served():
     after = sailfin.stats()
     assert after["runs"] > before["runs"]
     assert after["fallbacks"] == before["fallbacks"]
+
+
+@contextmanager
+def refused(pattern, status=sailfin.Status.BAD_ARGUMENT):
+    with pytest.raises(sailfin.Error, match=pattern) as refusal:
+        yield refusal
+    assert refusal.value.status == status
 
 
 def channels_last(x):
