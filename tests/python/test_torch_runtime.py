@@ -217,3 +217,32 @@ def test_torch_compile_traces_pytorchs_operators():
     x = torch.randn(2, 3, 8, 8)
     compiled = torch.compile(lambda x: network(sf, x), backend="eager", fullgraph=True)
     assert_same(compiled(x), network(F, x))
+
+
+LAYERS = {
+    "conv": lambda f, x, w: f.conv2d(x, w, w[:, 0, 0, 0], stride=2, padding=1),
+    "conv with uneven pads": lambda f, x, w: f.conv2d(x, w, padding="same"),
+    "conv_transpose": lambda f, x, w: f.conv_transpose2d(x, w, w[:, 0, 0, 0], 2, output_padding=1),
+    "batch_norm": lambda f, x, w: f.batch_norm(x, None, None, w[:, 0, 0, 0], training=True),
+    "frozen batch_norm": lambda f, x, w: f.batch_norm(x, *torch.ones(2, 3).double(), w[:, 0, 0, 0]),
+    "max_pool": lambda f, x, w: f.max_pool2d(x * w.sum(), 2),
+}
+
+
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+@pytest.mark.parametrize("layer", LAYERS)
+@pytest.mark.parametrize("case", ["batched", "subclass", "make_fx"])
+def test_other_backward_passes_go_to_pytorch(layer, case):
+    def gradients(module):
+        y = LAYERS[layer](module, x, w)
+        dy = torch.arange(2.0 * y.numel()).cos().view(2, *y.shape).double()
+        if case == "batched":
+            return torch.autograd.grad(y, (x, w), dy, is_grads_batched=True)
+        if case == "subclass":
+            found = torch.autograd.grad(y, (x, w), dy[0].as_subclass(Subclass))
+            return [each.as_subclass(torch.Tensor) for each in found]
+        return make_fx(lambda dy: torch.autograd.grad(y, (x, w), dy))(dy[0])(dy[1])
+
+    x = torch.randn(2, 3, 6, 6, dtype=torch.float64, requires_grad=True)
+    w = torch.randn(3, 3, 2, 2, dtype=torch.float64, requires_grad=True)
+    torch.testing.assert_close(gradients(sf), gradients(F))

@@ -13,8 +13,16 @@ from torch.nn import functional
 from sailfin import _core
 from sailfin._builder import NormParameters
 from sailfin._graph import Layout
-from sailfin.torch._dispatch import NOT_PLAIN, Operator, UnservedError, in_pytorch, plans
-from sailfin.torch._internals import direct_apply, is_compiled
+from sailfin.torch._dispatch import (
+    NOT_PLAIN,
+    TRANSFORMED,
+    Operator,
+    UnservedError,
+    in_pytorch,
+    note_fallback,
+    plans,
+)
+from sailfin.torch._internals import direct_apply, is_compiled, is_transformed
 from sailfin.torch._launch import handle_for
 from sailfin.torch._layouts import DTYPES, layout_of, packed, suggests_channels_last
 
@@ -180,13 +188,15 @@ class SailfinBatchNorm(Function):
     def backward(ctx: Any, dy: Tensor) -> tuple[Maybe, ...]:
         tensors = dy, *ctx.saved_tensors
         settings = *ctx.settings, ctx.needs_input_grad[2:5]
-        if torch.is_grad_enabled():
-            # PyTorch's own operator has a second derivative.
-            gradients = in_pytorch(torch.ops.aten.native_batch_norm_backward, *tensors, *settings)
-        elif (run := plans.find(_plan_backward, dy, False, *tensors[1:], *settings)) is not None:
-            gradients = run(*tensors)
-        else:
-            raise UnservedError(NOT_PLAIN)
+        # Only PyTorch's own operator has a second derivative.
+        if not torch.is_grad_enabled():
+            if is_transformed():
+                note_fallback("batch norm's backward", TRANSFORMED)
+            elif (run := plans.find(_plan_backward, dy, False, *tensors[1:], *settings)) is None:
+                note_fallback("batch norm's backward", NOT_PLAIN)
+            else:
+                return None, None, *run(*tensors), None, None
+        gradients = in_pytorch(torch.ops.aten.native_batch_norm_backward, *tensors, *settings)
         return None, None, *gradients, None, None
 
 

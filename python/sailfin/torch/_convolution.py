@@ -13,11 +13,21 @@ from sailfin import _core
 from sailfin._builder import Geometry
 from sailfin._graph import Dims, Layout
 from sailfin.torch._arguments import check_rank, integer, per_axis
-from sailfin.torch._dispatch import NOT_PLAIN, Operator, UnservedError, dispatch, plans
-from sailfin.torch._internals import direct_apply, is_compiled
+from sailfin.torch._dispatch import (
+    NOT_PLAIN,
+    TRANSFORMED,
+    Operator,
+    UnservedError,
+    dispatch,
+    in_pytorch,
+    note_fallback,
+    plans,
+)
+from sailfin.torch._internals import direct_apply, is_compiled, is_transformed
 from sailfin.torch._launch import Launch, Operand, plan_launch
 from sailfin.torch._layouts import layout_of, packed, suggests_channels_last
 
+aten = torch.ops.aten
 Planned = Callable[..., Tensor]
 
 
@@ -40,9 +50,10 @@ class Product(NamedTuple):
         return launch
 
     def __call__(self, *tensors: Tensor) -> Tensor:
-        launch = self.find(*tensors)
+        launch = None if is_transformed() else self.find(*tensors)
         if launch is None:
-            raise UnservedError(NOT_PLAIN)
+            note_fallback("convolution", TRANSFORMED if is_transformed() else NOT_PLAIN)
+            return in_pytorch(self.natively, *tensors)
         if torch.is_grad_enabled() and any(each.requires_grad for each in tensors):
             return _apply(self, launch, *tensors)
         return launch(*tensors)
@@ -61,6 +72,26 @@ class Product(NamedTuple):
             batched=True,
             tf32=tf32,
         )
+
+    def natively(self, a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
+        """By PyTorch's operators, whose pads are the same on both sides."""
+        stride, pad, pad_after, dilation, groups, _ = self.geometry
+        extra = [after - before for before, after in zip(pad, pad_after, strict=True)]
+        widening = [amount for each in reversed(extra) for amount in (0, each)]
+        settings = stride, pad, dilation, False, [0] * len(pad), groups
+        if self.direction == "fprop":
+            return aten.convolution(functional.pad(a, widening), b, bias, *settings)
+        # It stands for the tensor whose gradient is wanted, and gives only its shape.
+        unread = torch.zeros((), dtype=a.dtype, device=a.device).expand(self.shape)
+        is_dgrad = self.direction == "dgrad"
+        x, w = (unread, b) if is_dgrad else (b, unread)
+        dx, dw, _ = aten.convolution_backward(
+            a, functional.pad(x, widening), w, None, *settings, (is_dgrad, not is_dgrad, False)
+        )
+        if not is_dgrad:
+            return dw
+        dx = functional.pad(dx, [-amount for amount in widening])
+        return dx if bias is None else dx + bias.view(-1, *[1] * len(pad))
 
     def gradient(self, direction: str, like: Tensor) -> "Product":
         return Product(direction, self.geometry, tuple(like.shape), _is_channels_last(like))
