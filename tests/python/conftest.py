@@ -1,5 +1,11 @@
+from contextlib import contextmanager
+
 import pytest
 import torch
+import torch.nn.functional as F
+
+import sailfin.torch
+from sailfin.torch import functional as sf
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch sees no CUDA GPU")
 
@@ -12,6 +18,21 @@ def device(request):
 @pytest.fixture(params=[pytest.param("cuda", marks=needs_gpu)])
 def cuda(request):
     return request.param
+
+
+@pytest.fixture(params=["functional", "enabled"])
+def ours(request):
+    """A context that gives the module to call."""
+
+    @contextmanager
+    def module():
+        if request.param == "functional":
+            yield sf
+        else:
+            with sailfin.torch.enable():
+                yield F
+
+    return module
 
 
 @pytest.fixture(autouse=True)

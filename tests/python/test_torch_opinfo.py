@@ -1,7 +1,7 @@
 """PyTorch's own samples and error inputs for each function that sailfin offers."""
 
 import itertools
-from contextlib import contextmanager
+from contextlib import nullcontext
 
 import pytest
 import torch
@@ -9,7 +9,6 @@ import torch.nn.functional as F
 from torch.autograd import gradcheck, gradgradcheck
 
 import sailfin
-import sailfin.torch
 from sailfin.torch import functional as sf
 from support import as_tuple, channels_last, served, storage_of
 
@@ -25,21 +24,6 @@ INFOS = {
 }
 POOLS = [name for name in INFOS if "pool" in name]
 DROPOUTS = [name for name in INFOS if "dropout" in name]
-
-
-@pytest.fixture(params=["functional", "enabled"])
-def ours(request):
-    """A context that gives the module to call."""
-
-    @contextmanager
-    def module():
-        if request.param == "functional":
-            yield sf
-        else:
-            with sailfin.torch.enable():
-                yield F
-
-    return module
 
 
 def run(module, name, sample):
@@ -85,6 +69,20 @@ def test_convolution_values_and_gradients(device, ours, name):
             actual = outcome(module, sample)
         torch.testing.assert_close(actual, outcome(F, sample))
     assert sailfin.stats()["runs"] > before
+
+
+def test_batch_norm_values_gradients_and_running_statistics(device, ours):
+    def outcome(module, sample):
+        statistics = [each if each is None else each.clone() for each in sample.args[:2]]
+        others = (*sample.args[2:], *sample.kwargs.values())
+        y = module.batch_norm(sample.input, *statistics, *sample.args[2:], **sample.kwargs)
+        leaves = [sample.input, *(each for each in others if isinstance(each, torch.Tensor))]
+        return y, statistics, torch.autograd.grad(y.sin().sum(), leaves)
+
+    for sample in INFOS["batch_norm"].sample_inputs(device, torch.float64, requires_grad=True):
+        with ours() as module, served() if sample.input.numel() else nullcontext():
+            actual = outcome(module, sample)
+        torch.testing.assert_close(actual, outcome(F, sample), equal_nan=True)
 
 
 @pytest.mark.filterwarnings("ignore:dropout.d")

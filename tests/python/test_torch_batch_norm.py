@@ -1,0 +1,200 @@
+"""Batch norm against PyTorch's, as a function and under enable()."""
+
+import copy
+import re
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.autograd import gradcheck, gradgradcheck
+
+import sailfin
+import sailfin.torch
+from sailfin.torch import functional as sf
+from support import channels_last, served, storage_of
+
+NAMES = ("running_mean", "running_var", "weight", "bias")
+either_mode = pytest.mark.parametrize("training", [True, False], ids=["training", "inference"])
+
+
+def parameters_for(x, names=NAMES, dtype=None):
+    def draw():
+        return (torch.rand(x.shape[1], device=x.device) + 0.5).to(dtype or x.dtype)
+
+    return {name: draw() if name in names else None for name in NAMES}
+
+
+def outcome(module, x, parameters, *, learns=("input", "weight", "bias"), dy=None, **settings):
+    """y, the running statistics after it, and the gradients of what learns."""
+    given = {name: each if each is None else each.clone() for name, each in parameters.items()}
+    given["input"] = x.detach()
+    leaves = [given[name].requires_grad_() for name in learns if given[name] is not None]
+    y = module.batch_norm(**given, **settings)
+    if dy is None:
+        dy = (torch.arange(y.numel()) % 7 - 2).view(y.shape).to(y)
+    return y, given["running_mean"], given["running_var"], *torch.autograd.grad(y, leaves, dy)
+
+
+def check(ours, x, parameters, **settings):
+    with ours() as module, served():
+        actual = outcome(module, x, parameters, **settings)
+    expected = outcome(F, x, parameters, **settings)
+    torch.testing.assert_close(actual, expected)
+    assert storage_of(actual[0]) == storage_of(expected[0])
+
+
+def doubles(*shape, device="cpu"):
+    return torch.randn(shape, dtype=torch.float64, device=device)
+
+
+@either_mode
+@pytest.mark.parametrize("shape", [(9, 5), (3, 5, 7), (3, 5, 4, 6), (4, 5, 1, 1), (2, 1, 3, 4, 2)])
+def test_any_rank_and_layout(device, ours, shape, training):
+    x = doubles(*shape, device=device)
+    sliced = channels_last(torch.cat([x, x], 1))[:, : shape[1]]
+    for each in (x, channels_last(x), sliced, x.mT.contiguous().mT, x[:, :1].expand(shape)):
+        check(ours, each, parameters_for(x), training=training, momentum=0.3, eps=0.01)
+
+
+@pytest.mark.parametrize("names", [(), ("weight",), ("bias",), NAMES[:2], NAMES[2:]], ids=str)
+def test_parameters_are_optional(device, ours, names):
+    x = doubles(3, 4, 5, 5, device=device)
+    check(ours, x, parameters_for(x, names), training=True)
+
+
+@either_mode
+@pytest.mark.parametrize("learns", [("input",), ("weight",), ("bias",), ("input", "bias")], ids=str)
+def test_only_the_gradients_that_are_wanted(device, ours, learns, training):
+    x = doubles(3, 4, 5, 5, device=device)
+    check(ours, x, parameters_for(x), training=training, learns=learns)
+
+
+def test_a_gradient_that_is_broadcast(device, ours):
+    x = doubles(3, 4, 5, 5, device=device)
+    check(ours, x, parameters_for(x), training=True, dy=x[0, 0].expand_as(x))
+
+
+@either_mode
+@pytest.mark.parametrize(
+    ("dtype", "parameter_dtype"),
+    [
+        (torch.float32, torch.float32),
+        (torch.bfloat16, torch.float32),
+        (torch.bfloat16, torch.bfloat16),
+        (torch.float16, torch.float32),
+        (torch.float16, torch.float16),
+    ],
+)
+def test_narrow_types_are_close_to_exact(device, ours, dtype, parameter_dtype, training):
+    x = channels_last(torch.randn(4, 8, 6, 6, device=device).to(dtype))
+    parameters = parameters_for(x, dtype=parameter_dtype)
+    with ours() as module, served():
+        actual = outcome(module, x, parameters, training=training)
+    stock = outcome(F, x, parameters, training=training)
+    wide = {name: each.double() for name, each in parameters.items()}
+    exact = outcome(F, x.double(), wide, training=training)
+    for result, like, truth in zip(actual, stock, exact, strict=True):
+        assert result.dtype == like.dtype
+        assert (result - truth).abs().max() <= 8 * torch.finfo(dtype).eps * truth.abs().max()
+
+
+@pytest.mark.parametrize("layout", [torch.clone, channels_last])
+def test_a_mean_that_dwarfs_the_spread(device, ours, layout):
+    x = layout(torch.randn(16, 4, 32, 32, device=device) + 10_000)
+    parameters = parameters_for(x)
+    wide = {name: each.double() for name, each in parameters.items()}
+    with ours() as module, served():
+        y, mean, variance, dx, *_ = outcome(module, x, parameters, training=True, momentum=1.0)
+    exact = outcome(F, x.double(), wide, training=True, momentum=1.0)
+    # The mean is an f32 too, whose last bit is a thousandth of the spread.
+    torch.testing.assert_close((y, dx), (exact[0], exact[3]), rtol=0, atol=2e-3, check_dtype=False)
+    torch.testing.assert_close((mean, variance), exact[1:3], rtol=1e-5, atol=0, check_dtype=False)
+
+
+@either_mode
+def test_second_derivatives(device, ours, training):
+    x = doubles(3, 2, 2, device=device)
+    mean, variance, weight, bias = parameters_for(x).values()
+    leaves = [each.requires_grad_() for each in (x, weight, bias)]
+    with ours() as module:
+
+        def normalize(x, weight, bias):
+            return module.batch_norm(x, mean.clone(), variance.clone(), weight, bias, training)
+
+        assert gradcheck(normalize, leaves)
+        assert gradgradcheck(normalize, leaves, fast_mode=True)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: nn.BatchNorm2d(4),
+        lambda: nn.BatchNorm2d(4, momentum=None),
+        lambda: nn.BatchNorm2d(4, affine=False, track_running_stats=False),
+        lambda: nn.InstanceNorm2d(4, affine=True, track_running_stats=True),
+    ],
+)
+def test_a_module_trains_and_then_infers(device, make):
+    batches = doubles(3, 2, 4, 5, 5, device=device)
+
+    def history(module):
+        outputs = [module(x) for x in batches]
+        with torch.inference_mode():
+            return outputs, module.eval()(batches[0]), module.state_dict()
+
+    stock = make().to(batches)
+    with sailfin.torch.enable(strict=True), served():
+        actual = history(copy.deepcopy(stock))
+    torch.testing.assert_close(actual, history(stock))
+
+
+def test_autocast_keeps_the_type(device, ours):
+    x = torch.randn(4, 3, 5, 5, device=device).bfloat16()
+    parameters = parameters_for(x, dtype=torch.float32)
+    with torch.autocast(device, torch.bfloat16):
+        with ours() as module, served():
+            actual = module.batch_norm(x, **parameters)
+        torch.testing.assert_close(actual, F.batch_norm(x, **parameters))
+
+
+@pytest.mark.parametrize(("shape", "momentum"), [((0, 3, 4), 0.1), ((2, 3, 4), 1.5)])
+def test_what_sailfin_refuses_goes_to_pytorch(ours, shape, momentum):
+    x = doubles(*shape)
+    parameters = parameters_for(x)
+    with ours() as module:
+        actual = outcome(module, x, parameters, training=True, momentum=momentum)
+    torch.testing.assert_close(actual, outcome(F, x, parameters, training=True, momentum=momentum))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"input": torch.ones(1, 3)},
+        {"input": torch.ones(3)},
+        {"input": torch.ones(2, 3, dtype=torch.int64)},
+        {"input": torch.ones(2, 3, dtype=torch.float64)},
+        {"weight": torch.ones(4)},
+        {"bias": torch.ones(3, dtype=torch.float64)},
+        {"bias": 1.0},
+        {"running_var": None},
+        {"running_mean": None, "running_var": None, "training": False},
+        {"running_mean": torch.ones(3, requires_grad=True)},
+        {"momentum": None},
+    ],
+    ids="-".join,
+)
+def test_errors_are_pytorchs(ours, change):
+    x = torch.ones(2, 3)
+    arguments = {"input": x, **parameters_for(x), "training": True, **change}
+    with pytest.raises((RuntimeError, ValueError, TypeError, IndexError)) as stock:
+        F.batch_norm(**arguments)
+    with ours() as module, pytest.raises(stock.type, match=re.escape(str(stock.value))):
+        module.batch_norm(**arguments)
+
+
+def test_it_compiles_as_pytorchs_own():
+    x = doubles(4, 3, 5)
+    parameters = parameters_for(x)
+    compiled = torch.compile(sf.batch_norm, backend="aot_eager", fullgraph=True)
+    torch.testing.assert_close(compiled(x, **parameters), F.batch_norm(x, **parameters))
