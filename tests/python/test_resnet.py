@@ -52,7 +52,8 @@ def test_the_example_classifies_a_photograph_on_tuned_kernels(device):
     assert len(rows) == 5
     assert all(ours.split()[1:] == theirs.split()[1:] for ours, theirs in rows)
     assert "cat" in rows[0][0] or "tabby" in rows[0][0]
-    assert "'runs': 22, 'fallbacks': 0" in done.stdout
+    # Twenty convolutions, each with its batch norm, and two poolings.
+    assert "'runs': 42, 'fallbacks': 0" in done.stdout
     kernels = logged_kernels(done.stderr)
     assert len([name for name in kernels if "conv" in name]) >= 11
     assert not [name for name in kernels if "general" in name]

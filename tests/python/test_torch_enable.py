@@ -71,7 +71,8 @@ def test_googlenet_gives_pytorchs_outputs_and_gradients(device, memory_format):
     with sailfin.torch.enable(strict=True):
         before = sailfin.stats()["runs"]
         actual = step(copy.deepcopy(model), x)
-        assert sailfin.stats()["runs"] - before == 2 * 14 + 3 * 57 - 1
+        # Poolings, batch norms and convolutions, of which the first needs no dgrad.
+        assert sailfin.stats()["runs"] - before == 2 * 14 + 2 * 57 + 3 * 57 - 1
     torch.testing.assert_close(actual, step(model, x))
 
 

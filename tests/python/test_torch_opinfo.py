@@ -80,7 +80,9 @@ def test_batch_norm_values_gradients_and_running_statistics(device, ours):
         return y, statistics, torch.autograd.grad(y.sin().sum(), leaves)
 
     for sample in INFOS["batch_norm"].sample_inputs(device, torch.float64, requires_grad=True):
-        with ours() as module, served() if sample.input.numel() else nullcontext():
+        settings = {"training": False, "momentum": 0.1} | sample.kwargs
+        is_refused = not sample.input.numel() or (settings["training"] and settings["momentum"] < 0)
+        with ours() as module, nullcontext() if is_refused else served():
             actual = outcome(module, sample)
         torch.testing.assert_close(actual, outcome(F, sample), equal_nan=True)
 
