@@ -277,6 +277,7 @@ void read_attribute(Attributes& attributes, const AttributeSpec& spec, const Pla
 template <class Specs, class Name>
 std::vector<std::string_view> names_in(const Specs& specs, const Name& name) {
   std::vector<std::string_view> names;
+  names.reserve(std::size(specs));
   for (const auto& spec : specs) names.push_back(std::invoke(name, spec));
   return names;
 }
