@@ -40,7 +40,7 @@ def forward(graph: _core.Graph, x: Any, scale: Any, bias: Any) -> list[_core.Ten
 
 
 def backward(graph: _core.Graph, dy: Any, x: Any, *rows: Any) -> list[_core.Tensor]:
-    parameters = NormParameters(*rows[:3], inverse_std=rows[3])
+    parameters = NormParameters(rows[0], rows[1], rows[2], inverse_std=rows[3])
     y = _core.batch_norm(graph, x, parameters, False, 1e-5, 0)[0]
     gradient = _core.activate_backward(graph, dy, y, RELU)
     return _core.batch_norm_backward(graph, gradient, x, parameters, True, 1e-5)
@@ -70,7 +70,9 @@ def measure(channels: int, side: int) -> tuple[float, float]:
         return [back(*pair, *rows, *each[1:]) for pair, each in zip(images, saved, strict=True)]
 
     dy, x = (each.float().requires_grad_() for each in images[0])
-    torch.nn.functional.batch_norm(x, None, None, *rows, training=True).relu().backward(dy)
+    torch.nn.functional.batch_norm(x, None, None, rows[0], rows[1], training=True).relu().backward(
+        dy
+    )
     close = torch.isclose(both_ways()[0][0].float(), x.grad, rtol=1e-2, atol=1e-2)  # type: ignore[arg-type]
     # A value on the edge of ReLU may fall either way.
     if (~close).float().mean() > 1e-5:

@@ -29,8 +29,8 @@ void ChainBuilder::add(const Node& root) {
     chain_.stores.push_back({instruction, operand(root.outputs.front())});
     return;
   }
-  note(root);
   const std::size_t terms = evaluate(root.inputs.front());
+  note(root);
   const std::size_t first = operand(root.outputs.front());
   const Tensor* other = chain_.reduced();
   built_.has_mixed_reductions |=
@@ -73,9 +73,14 @@ std::size_t ChainBuilder::constant(double value) {
 }
 
 std::size_t ChainBuilder::unrounded(const Node& formula) {
-  note(formula);
+  const auto type_of = [&](std::size_t value) { return lowered_.values[value].tensor.type; };
+  // Rounding before these and after gives what rounding after does.
+  const bool commutes = (formula.math == Math::relu || formula.math == Math::clip) &&
+                        type_of(formula.inputs.front()) == type_of(formula.outputs.front());
   Instruction instruction{formula.math};
-  for (const std::size_t input : formula.inputs) instruction.arguments.push_back(evaluate(input));
+  for (const std::size_t input : formula.inputs)
+    instruction.arguments.push_back(commutes ? evaluate_unrounded(input) : evaluate(input));
+  note(formula);
   for (const double value : formula.constants) instruction.arguments.push_back(constant(value));
   const std::size_t first = instruction.arguments[0];
   if (formula.math == Math::round) return first;
@@ -92,13 +97,17 @@ std::size_t ChainBuilder::rounded(std::size_t instruction, DType type) {
 }
 
 std::size_t ChainBuilder::evaluate(std::size_t value) {
+  return rounded(evaluate_unrounded(value), lowered_.values[value].tensor.type);
+}
+
+std::size_t ChainBuilder::evaluate_unrounded(std::size_t value) {
   const Value& wanted = lowered_.values[value];
-  if (value == result_.first) return rounded(result_.second, wanted.tensor.type);
+  if (value == result_.first) return result_.second;
   for (const auto& [known, instruction] : known_) {
     if (known == value) return instruction;
   }
   if (const Node* formula = formulas_(value)) {
-    const std::size_t instruction = rounded(unrounded(*formula), wanted.tensor.type);
+    const std::size_t instruction = unrounded(*formula);
     return known_.emplace_back(value, instruction).second;
   }
   const Tensor seen = broadcast(wanted.tensor, chain_.extents.size());

@@ -40,6 +40,7 @@ class ChainBuilder {
   std::size_t unrounded(const Node& formula);
   std::size_t rounded(std::size_t instruction, DType type);
   std::size_t evaluate(std::size_t value);
+  std::size_t evaluate_unrounded(std::size_t value);
   void note(const Node& node);
 
   const Lowered& lowered_;
@@ -47,7 +48,8 @@ class ChainBuilder {
   BuiltChain built_;
   Chain& chain_ = built_.chain;
   std::vector<DType> exact_in_;  ///< For each instruction, a type that holds its values.
-  std::vector<std::pair<std::size_t, std::size_t>> known_;  ///< Values, and their instructions.
+  std::vector<std::pair<std::size_t, std::size_t>>
+      known_;  ///< Values, and their instructions before rounding.
   std::pair<std::size_t, std::size_t> result_{no_value, 0};
 };
 

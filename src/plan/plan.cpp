@@ -30,11 +30,11 @@ bool is_empty(const Stage& stage) {
 }
 
 /// The operations that its chains do some of.
-std::string describe_chains(const Stage& stage) {
+std::string describe_chains(const Stage& stage, std::string_view between = "\n  with ") {
   std::string line;
   const auto add = [&](const BuiltChain& built) {
     for (const Operation* operation : built.operations)
-      line += (line.empty() ? "" : "\n  with ") + operation->describe();
+      line += text("{}{}", line.empty() ? "" : between, operation->describe());
   };
   if (stage.before) add(*stage.before);
   if (stage.chain) add(*stage.chain);
@@ -66,10 +66,10 @@ Plan::Plan(std::shared_ptr<const Graph> graph, Device device, PlanOptions option
     if (is_empty(stage)) continue;
     auto [kernel, candidate, explanation] = select(stage);
     if (log_enabled() && !options_.dry_run) {
-      log_line(text(
-          "{} -> {}",
-          stage.anchor != nullptr ? stage.anchor->operation->describe() : describe_chains(stage),
-          kernel.name));
+      log_line(text("{} -> {}",
+                    stage.anchor != nullptr ? stage.anchor->operation->describe()
+                                            : describe_chains(stage, ", with "),
+                    kernel.name));
     }
     scratch_bytes = std::max(scratch_bytes, candidate.workspace_bytes);
     steps_.push_back({&stage, uses_[i], {}, std::move(explanation)});

@@ -155,6 +155,18 @@ inline float reciprocal(float x) { return 1 / x; }
 inline double reciprocal(double x) { return 1 / x; }
 inline float square_root(float x) { return __builtin_sqrtf(x); }
 inline double square_root(double x) { return __builtin_sqrt(x); }
+inline float inverse_square_root(float x) { return 1 / __builtin_sqrtf(x); }
+inline double inverse_square_root(double x) { return 1 / __builtin_sqrt(x); }
+
+/// A NaN stays one.
+template <class W>
+W at_least(W x, W low) {
+  return x < low ? low : x;
+}
+template <class W>
+W at_most(W x, W high) {
+  return x > high ? high : x;
+}
 inline float exponential(float x) { return __builtin_expf(x); }
 inline double exponential(double x) { return __builtin_exp(x); }
 inline float hyperbolic_tangent(float x) { return __builtin_tanhf(x); }

@@ -54,10 +54,11 @@ TEST_F(GpuGraph, ChainsAfterEveryHopperTile) {
 TEST_F(GpuGraph, StatisticsOfManyTiles) {
   if (Handle{Device::cuda()}.architecture() != "sm_90a") GTEST_SKIP() << "it needs a Hopper GPU";
   // A block keeps its columns in the first, and changes them in the second.
-  check({{residual_layer({.x = {30, 8, 20, 20}, .filters = 32, .window = 1}, true),
-          residual_layer({.x = {12, 8, 20, 20}, .filters = 72, .window = 1}, true)},
-         {.kernel = "conv_hopper<128x16"}});
+  check({{residual_layer({.x = {50, 8, 20, 20}, .filters = 64, .window = 1}, true),
+          residual_layer({.x = {12, 8, 20, 20}, .filters = 320, .window = 1}, true)},
+         {.kernel = "conv_hopper<128x64"}});
   expect_accurate_statistics_after(Handle{Device::cuda()}, DType::f16);
+  expect_accurate_statistics_after(Handle{Device::cuda()}, DType::bf16);
   expect_accurate_statistics_after(Handle{Device::cuda()}, DType::f32, {.allow_tf32 = true});
 }
 

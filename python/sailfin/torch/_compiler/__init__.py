@@ -1,1 +1,1 @@
-"""The torch.compile back end: regions of a model become sailfin graphs, and Inductor does the rest."""
+"""The torch.compile back end: parts of a model become sailfin graphs. Inductor does the rest."""

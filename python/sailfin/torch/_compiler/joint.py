@@ -38,8 +38,8 @@ def _insert(before: Node, target: Any, *arguments: Any) -> Node:
         node = before.graph.call_function(target, arguments)
     values: Any = map_arg(arguments, example)
     with next(
-        each for each in map(example, before.all_input_nodes) if isinstance(each, torch.Tensor)
-    ).fake_mode:
+        each for each in map(example, before.all_input_nodes) if torch.is_tensor(each)
+    ).fake_mode:  # type: ignore[attr-defined]
         node.meta["val"] = target(*values)
     if tag := before.meta.get("partitioner_tag"):
         node.meta["partitioner_tag"] = tag

@@ -49,7 +49,7 @@ def form_of(tensor: torch.Tensor) -> Form:
     )
 
 
-def call_of(node: Node, use_of: Callable[[Node], Use]) -> Call:
+def call_of(node: Node, use_of: Callable[[Node], Any]) -> Call:
     value = example(node)
     values = [value] if isinstance(value, torch.Tensor) else value
     used = results_of(node)

@@ -2,17 +2,11 @@
 #include "engines/gpu/chain/map.hpp"
 
 #include <cstddef>
-#include <cstdlib>
 
 #include "engines/gpu/chain/finish.hpp"
 
 namespace sailfin::impl::gpu {
 namespace {
-
-int64_t knob(const char* name, int64_t value) {
-  const char* e = std::getenv(name);
-  return e ? std::atol(e) : value;
-}
 
 /// Longer sums in one thread would lose accuracy.
 constexpr int64_t longest_run = 1024;
@@ -96,10 +90,7 @@ class MapPlanner {
     // Enough loads in flight to keep memory busy, and few enough to fit beside the steady values.
     const bool is_heavy = chain_.instructions.size() * static_cast<std::size_t>(lanes) > 256 ||
                           axes_.walked.size() > 2 || bound_.copies.count > 0;
-    batch_ = is_heavy ? 1
-                      : std::clamp<int64_t>(knob(reduces_ ? "RB" : "MB", reduces_ ? 128 : 64) /
-                                                std::max<int64_t>(loaded_bytes, 1),
-                                            1, 8);
+    batch_ = is_heavy ? 1 : std::clamp<int64_t>(128 / std::max<int64_t>(loaded_bytes, 1), 1, 8);
   }
 
   void set_axes() {
@@ -117,19 +108,19 @@ class MapPlanner {
   }
 
   void cut() {
-    const int64_t threads = reduces_ ? knob("RT", sf::map_threads) : knob("MT", 256);
+    const int64_t threads = reduces_ ? 256 : 128;
     const int64_t kept = a_.kept_items;
     const int64_t walked = std::max<int64_t>(a_.walked_items, 1);
     // Few items across leave a reduction few shares to merge.
-    const int64_t widest = !axes_.inner_is_kept ? 1 : reduces_ ? knob("RA", 16) : knob("MA", 32);
+    const int64_t widest = !axes_.inner_is_kept ? 1 : reduces_ ? 16 : 32;
     const int64_t most_across =
         std::max(kept < 2 * widest ? kept : widest, threads / ceil_div(walked, batch_));
     const int64_t columns = ceil_div(kept, most_across);
     const int64_t across = ceil_div(kept, columns);
     const int64_t down = std::min(threads / across, walked);
-    const int64_t resident = gpu_.multiprocessors * knob(reduces_ ? "RR" : "MR", reduces_ ? 1 : 4);
+    const int64_t resident = gpu_.multiprocessors * (reduces_ ? 2 : 8);
     const int64_t rows = ceil_div(walked, down);
-    const int64_t most_rounds = reduces_ ? longest_run / batch_ : knob("MN", 2);
+    const int64_t most_rounds = reduces_ ? longest_run / batch_ : 1;
     int64_t shares = std::clamp<int64_t>(resident / columns, 1, rows);
     const int64_t rounds = std::min(ceil_div(rows, shares * batch_), most_rounds);
     const bool is_one_wave = rounds * batch_ * shares >= rows;

@@ -202,10 +202,11 @@ class Planner {
     a.keeps_columns = c.blocks % column_tiles == 0;
     const int64_t shares =
         (a.keeps_columns ? c.blocks : c.tiles) / column_tiles * c.tile.warpgroups;
+    const bool can_take_moments =
+        !product_.problem.partial && !product_.writes_planes &&
+        shares <= std::min<int64_t>(most_moment_shares, INT32_MAX / 3 / product_.problem.columns);
     const BoundChain* const moments =
-        product_.problem.partial || shares > most_moment_shares || std::getenv("NOSTATS")
-            ? nullptr
-            : moments_after(steps_, product_.result);
+        can_take_moments ? moments_after(steps_, product_.result) : nullptr;
     a.problem = product_.problem;
     a.chunks = divider(chunks());
     a.plane_step = product_.written.strides[1];

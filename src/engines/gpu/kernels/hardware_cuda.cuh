@@ -260,6 +260,33 @@ SF_DEVICE float square_root(float x) {
 }
 SF_DEVICE double square_root(double x) { return sqrt(x); }
 
+SF_DEVICE float inverse_square_root(float x) {
+  float result;
+  asm("rsqrt.approx.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+}
+SF_DEVICE double inverse_square_root(double x) { return 1 / sqrt(x); }
+
+/// A NaN stays one.
+template <class W>
+SF_DEVICE W at_least(W x, W low) {
+  return x < low ? low : x;
+}
+template <class W>
+SF_DEVICE W at_most(W x, W high) {
+  return x > high ? high : x;
+}
+#if __CUDA_ARCH__ >= 800
+SF_DEVICE float at_least(float x, float low) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(low));
+  return x;
+}
+SF_DEVICE float at_most(float x, float high) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(high));
+  return x;
+}
+#endif
+
 /// The error grows with x.
 SF_DEVICE float exponential(float x) { return __expf(x); }
 SF_DEVICE double exponential(double x) { return exp(x); }

@@ -105,6 +105,18 @@ SF_DEVICE float reciprocal(float x) { return 1 / x; }
 SF_DEVICE double reciprocal(double x) { return 1 / x; }
 SF_DEVICE float square_root(float x) { return sqrtf(x); }
 SF_DEVICE double square_root(double x) { return sqrt(x); }
+SF_DEVICE float inverse_square_root(float x) { return 1 / sqrtf(x); }
+SF_DEVICE double inverse_square_root(double x) { return 1 / sqrt(x); }
+
+/// A NaN stays one.
+template <class W>
+SF_DEVICE W at_least(W x, W low) {
+  return x < low ? low : x;
+}
+template <class W>
+SF_DEVICE W at_most(W x, W high) {
+  return x > high ? high : x;
+}
 SF_DEVICE float exponential(float x) { return expf(x); }
 SF_DEVICE double exponential(double x) { return exp(x); }
 SF_DEVICE float hyperbolic_tangent(float x) { return tanhf(x); }

@@ -8,7 +8,7 @@ namespace sf {
 constexpr int chain_operands = 20;
 constexpr int chain_constants = 8;
 constexpr int chain_axes = 9;
-constexpr int map_threads = 512;
+constexpr int map_threads = 512;  ///< That a multiprocessor has registers for, in several blocks.
 constexpr int finish_threads = 512;
 constexpr int finish_operands = 6;
 constexpr int most_casts = 64;

@@ -43,16 +43,16 @@ SF_DEVICE W gated_slope(W u, W stretch) {
 
 template <class W>
 SF_DEVICE W clamp(W x, W low, W high) {
-  return least(most(x, low), high);
+  return at_most(at_least(x, low), high);
 }
 
 SF_FORMULA(add, a + b, W a, W b);
 SF_FORMULA(subtract, a - b, W a, W b);
 SF_FORMULA(multiply, (a * b), W a, W b);
 SF_FORMULA(multiply_and_add, multiply_add(a, b, c), W a, W b, W c);
-SF_FORMULA(inverse_root, quotient(W{1}, square_root(x)), W x);
+SF_FORMULA(inverse_root, inverse_square_root(x), W x);
 
-SF_FORMULA(relu, most(x, W{0}), W x);
+SF_FORMULA(relu, at_least(x, W{0}), W x);
 SF_FORMULA(clip, clamp(x, low, high), W x, W low, W high);
 SF_FORMULA(leaky_relu, x > 0 ? x : x * slope, W x, W slope);
 SF_FORMULA(sigmoid, logistic(x), W x);

@@ -80,12 +80,12 @@ SF_DEVICE void arrive(u32 barrier, bool wanted) {
 SF_DEVICE int uniform(int value) { return __shfl_sync(~0U, value, 0); }
 
 /// Warpgroups with large sums or a chain need the registers that the copying one can spare.
-template <int Warpgroups, int Sums, bool Chained = false>
+template <int Warpgroups, int Sums, bool Chained = false, bool TakesMoments = false>
 struct Registers {
   static constexpr bool shared_unevenly = Chained ? Warpgroups > 1
                                                   : Sums > (Warpgroups == 3 ? 80 : 96);
   static constexpr bool scarce = shared_unevenly && Warpgroups == 3;
-  static constexpr int copying = Chained ? 56 : scarce ? 80 : 136;
+  static constexpr int copying = Chained ? 56 : !scarce ? 136 : TakesMoments ? 104 : 80;
   static constexpr int multiplying = ((scarce ? 512 : 504) - copying) / Warpgroups;
 
   static SF_DEVICE void give() {

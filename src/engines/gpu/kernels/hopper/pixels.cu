@@ -57,7 +57,7 @@ class PixelProduct {
   static constexpr bool takes_moments = same_type<After, TakeMoments>;
   static constexpr bool is_chained = !same_type<After, NoChain> && !takes_moments;
   using Sums = Array<Array<float, Columns / 2>, Slabs>;
-  using Budget = Registers<Warpgroups, Slabs * Columns / 2, is_chained>;
+  using Budget = Registers<Warpgroups, Slabs * Columns / 2, is_chained, takes_moments>;
 
  public:
   static constexpr int threads = (Warpgroups + 1) * warpgroup_threads;
@@ -91,7 +91,7 @@ class PixelProduct {
   }
 
  private:
-  using Staged = StagedResult<T, Slabs, Columns, Budget::scarce, takes_moments>;
+  using Staged = StagedResult<T, Slabs, Columns, Budget::scarce || takes_moments, takes_moments>;
 
   /// What one share loads for one phase.
   struct Pass : Phase {
@@ -319,12 +319,13 @@ class PixelProduct {
     Staged staged{a_, staging_ring(warpgroup, false), lane_};
     for_each_phase([&](const Item& item, const Phase& phase) {
       if (takes_moments && (phase.number[0] | phase.number[1] | phase.number[2]) == 0)
-        staged.start_tile(item.first_row / rows * Warpgroups + warpgroup);
+        staged.moments().start_tile(item.first_row / rows * Warpgroups + warpgroup, item);
       SF_UNROLL_BY(1)
       for (int slab = 0; slab < Slabs; ++slab) {
         staged.drain(item, phase, item.first_row + (warpgroup * Slabs + slab) * slab_lines);
       }
     });
+    if constexpr (takes_moments) staged.moments().finish();
   }
 
   const PixelArguments& a_;

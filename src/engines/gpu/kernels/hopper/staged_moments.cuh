@@ -1,85 +1,77 @@
 // Each channel's moments, taken from staged pieces on their way out by the warp that drains them.
 #pragma once
 
-#include "chain/reductions.cuh"
-#include "hopper/pipeline.cuh"
+#include "hopper/slab_moments.cuh"
 
 namespace sf {
 
 /// In the place of a chain that does nothing else.
 struct TakeMoments {};
 
-/// A lane has one word of each line. Its totals stay in the partials, to spare registers.
 template <class T, int Columns>
 class StagedMoments {
-  static constexpr int own = 4 / sizeof(T);
-  using Total = Moments<float, own>;
+  using Slab = SlabMoments<T>;
+  using Total = Moments<float, Slab::own>;
+  static constexpr int line_elements = line_bytes / sizeof(T);
+  static constexpr int pieces = (Columns + line_elements - 1) / line_elements;
 
  public:
   SF_DEVICE StagedMoments(const PixelArguments& a, int lane) : a_{a}, lane_{lane} {}
 
   /// Before a tile's first slab.
-  SF_DEVICE void start_tile(int share) {
-    if (a_.keeps_columns && share_ != nullptr) return;
-    share_ = static_cast<float*>(a_.moments) + i64{share} * Total::quantities * a_.problem.columns;
-    slabs_ = 0;
+  SF_DEVICE void start_tile(int share, const Item& item) {
+    if (a_.keeps_columns && channels_ > 0) return;
+    finish();
+    first_ = share * Total::quantities * a_.problem.columns + item.first_channel;
+    channels_ = least(item.channels, Columns);
+    totals_ = {};
+    count_ = 0;
+    rows_ = 0;
   }
 
   SF_DEVICE void start_slab(const Phase& phase, int first_row) {
     const auto rows_from = [&](int first) {
       return u64{__ballot_sync(~0U, phase.place_of(a_.problem, first + lane_) != Phase::no_row)};
     };
+    count_ += static_cast<float>(__popcll(rows_));
     rows_ = rows_from(first_row) | rows_from(first_row + 32) << 32;
-    ++slabs_;
   }
 
-  SF_DEVICE void add_piece(const Item& item, int column, const char* lines) const {
-    column += lane_ * own;
-    const int count = least(item.channels, Columns) - column;
-    const auto each_quantity = [&](const auto& visit) {
-      SF_UNROLL
-      for (int i = 0; i < Total::quantities * own; ++i) {
-        if (i % own < count)
-          visit(i / own, i % own,
-                share_[i / own * a_.problem.columns + item.first_channel + column + i % own]);
-      }
-    };
-    Total total{};
-    if (slabs_ > 1)
-      each_quantity([&](int number, int lane, float held) { total.quantity(number, lane) = held; });
-    total.merge(moments_of(lines));
-    each_quantity([&](int number, int lane, float& held) { held = total.quantity(number, lane); });
+  /// Takes a slab's pieces in order. The totals rotate, which keeps them in registers.
+  SF_DEVICE void add_piece(const char* lines) {
+    Total total = totals_[0];
+    total.count = count_;
+    total.merge(Slab::template of<Columns>(lines, rows_, lane_));
+    SF_UNROLL
+    for (int i = 0; i + 1 < pieces; ++i) totals_[i] = totals_[i + 1];
+    totals_[pieces - 1] = total;
     __syncwarp();
   }
 
- private:
-  SF_DEVICE Total moments_of(const char* lines) const {
-    constexpr int batch = 16;
-    const auto word = [&](const char* from, int row) {
-      return *reinterpret_cast<const u32*>(from + row * line_bytes +
-                                           (lane_ * 4 ^ row % 8 * granule_bytes));
-    };
-    const auto values = [](u32 bits) { return widen(bit_cast<Pack<T, own>>(bits)); };
-    // A row that does not exist counts as one at the origin, which adds nothing.
-    const u32 origin = rows_ != 0 ? word(lines, __ffsll(rows_) - 1) : 0;
-    OpenMoments<float, own> open{.origin = values(origin)};
-    SF_UNROLL_BY(1)
-    for (int first = 0; first < slab_lines; first += batch) {
-      const auto exist = static_cast<u32>(rows_ >> first);
+  /// After the last tile.
+  SF_DEVICE void finish() {
+    SF_UNROLL
+    for (Total& total : totals_.values) total.count = count_ + static_cast<float>(__popcll(rows_));
+    SF_UNROLL
+    for (int i = 0; i < pieces * Slab::own; ++i) {
+      const int column = i / Slab::own * line_elements + Slab::column(lane_, i % Slab::own);
       SF_UNROLL
-      for (int i = 0; i < batch; ++i)
-        open.add(0, values((exist >> i & 1) != 0 ? word(lines + first * line_bytes, i) : origin),
-                 false);
+      for (int number = 0; number < Total::quantities; ++number) {
+        if (column < channels_)
+          static_cast<float*>(a_.moments)[first_ + number * a_.problem.columns + column] =
+              totals_[i / Slab::own].quantity(number, i % Slab::own);
+      }
     }
-    open.count = __popcll(rows_);
-    return open.closed();
   }
 
+ private:
   const PixelArguments& a_;
   int lane_;
-  float* share_ = nullptr;
-  int slabs_ = 0;  ///< In the share.
-  u64 rows_ = 0;   ///< A bit for each that exists in the slab.
+  int first_ = 0;    ///< Among the partials.
+  float count_ = 0;  ///< Of the rows before this slab.
+  int channels_ = 0;
+  u64 rows_ = 0;  ///< A bit for each that exists in the slab.
+  Array<Total, pieces> totals_{};
 };
 
 }  // namespace sf

@@ -47,13 +47,13 @@ class StagedResult {
   SF_DEVICE StagedResult(const PixelArguments& a, const Ring& ring, int lane)
       : a_{a}, p_{a.problem}, ring_{ring}, lane_{lane}, moments_{a, lane} {}
 
-  SF_DEVICE void start_tile(int share) { moments_.start_tile(share); }
+  SF_DEVICE auto& moments() { return moments_; }
 
   /// Stores the next slab. One warp calls it; for boxes with no moments, one thread may.
   SF_DEVICE void drain(const Item& item, const Phase& phase, int first_row) {
     if constexpr (TakesMoments) moments_.start_slab(phase, first_row);
     if (a_.drain == Drain::boxes) return drain_boxes(item, first_row);
-    if (a_.drain == Drain::lines) return drain_lines(item, phase, first_row);
+    if (TakesMoments || a_.drain == Drain::lines) return drain_lines(item, phase, first_row);
     if (is_half<T> && a_.drain == Drain::paired_planes)
       return drain_planes<is_half<T>>(item, phase, first_row);
     drain_planes<false>(item, phase, first_row);
@@ -90,13 +90,12 @@ class StagedResult {
 
   /// Calls store(first column) for each piece.
   template <bool Bulk = false, class Store>
-  SF_DEVICE void for_each_piece(const Item& item, const Store& store) {
+  SF_DEVICE void for_each_piece(const Store& store) {
     SF_UNROLL_BY(1)
     for (int piece = 0; piece < pieces; ++piece, ring_.advance()) {
       ring_.await_filled();
       store(piece * line_elements);
-      if constexpr (TakesMoments)
-        moments_.add_piece(item, piece * line_elements, pointer_to(ring_.data()));
+      if constexpr (TakesMoments) moments_.add_piece(pointer_to(ring_.data()));
       if constexpr (Bulk) finish_bulk_stores();
       arrive(ring_.emptied(), lane_ == 0);
     }
@@ -107,7 +106,7 @@ class StagedResult {
   }
 
   SF_DEVICE void drain_boxes(const Item& item, int first_row) {
-    for_each_piece<true>(item, [&](int column) {
+    for_each_piece<true>([&](int column) {
       if (lane_ == 0 && column < item.channels)
         store_box(a_.boxes, item.first_channel + column, first_row, ring_.data());
     });
@@ -125,7 +124,7 @@ class StagedResult {
       places[i] =
           __shfl_sync(~0U, i * down < 32 ? upper : lower, i * down % 32 + lane_ / line_granules);
     }
-    for_each_piece(item, [&](int column) {
+    for_each_piece([&](int column) {
       column += lane_ % line_granules * granule<T>;
       T* const result = static_cast<T*>(p_.result) + item.first_channel + column;
       const bool exists = column < least(item.channels, Columns);
@@ -151,7 +150,7 @@ class StagedResult {
     const Array<int, 2> rows{{Paired ? 2 * lane_ : lane_, Paired ? 2 * lane_ + 1 : lane_ + 32}};
     const u32 first = phase.place_of(p_, first_row + rows[0]);
     const u32 second = Paired ? first : phase.place_of(p_, first_row + rows[1]);
-    for_each_piece(item, [&](int column) {
+    for_each_piece([&](int column) {
       T* const planes = static_cast<T*>(p_.result) + (item.first_channel + column) * a_.plane_step;
       T* upper = planes + first;
       T* lower = planes + second;
