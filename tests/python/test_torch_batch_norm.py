@@ -60,7 +60,13 @@ def test_any_rank_and_layout(device, ours, shape, training):
 @pytest.mark.parametrize("names", [(), ("weight",), ("bias",), NAMES[:2], NAMES[2:]], ids=str)
 def test_parameters_are_optional(device, ours, names):
     x = doubles(3, 4, 5, 5, device=device)
-    check(ours, x, parameters_for(x, names), training=True)
+    parameters = parameters_for(x, names)
+    with ours() as module, served():
+        actual = outcome(module, x, parameters, training=True)
+    # On a GPU, PyTorch fails for a bias with no weight.
+    on_cpu = {name: each if each is None else each.cpu() for name, each in parameters.items()}
+    expected = outcome(F, x.cpu(), on_cpu, training=True)
+    torch.testing.assert_close(actual, expected, check_device=False)
 
 
 @either_mode
@@ -107,8 +113,10 @@ def test_a_mean_that_dwarfs_the_spread(device, ours, layout):
     with ours() as module, served():
         y, mean, variance, dx, *_ = outcome(module, x, parameters, training=True, momentum=1.0)
     exact = outcome(F, x.double(), wide, training=True, momentum=1.0)
-    # The mean is an f32 too, whose last bit is a thousandth of the spread.
-    torch.testing.assert_close((y, dx), (exact[0], exact[3]), rtol=0, atol=2e-3, check_dtype=False)
+    # The mean is an f32 too, whose last bit is a thousandth of the spread. In dx, that is
+    # multiplied by the distance from the mean, which reaches five spreads.
+    torch.testing.assert_close(y, exact[0], rtol=0, atol=2e-3, check_dtype=False)
+    torch.testing.assert_close(dx, exact[3], rtol=0, atol=1e-2, check_dtype=False)
     torch.testing.assert_close((mean, variance), exact[1:3], rtol=1e-5, atol=0, check_dtype=False)
 
 

@@ -1,5 +1,6 @@
 """Convolution under PyTorch."""
 
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import pytest
@@ -8,8 +9,9 @@ import torch.nn.functional as F
 from torch.autograd import gradcheck, gradgradcheck
 
 import sailfin.torch
+from sailfin.torch import _convolution, grad
 from sailfin.torch import functional as sf
-from sailfin.torch import grad
+from sailfin.torch._dispatch import plans
 from support import channels_last, served, storage_of
 
 
@@ -177,3 +179,27 @@ def test_networks_have_pytorchs_gradients(cuda, monkeypatch, name, layout):
             ours = (gradients(torch.float32, autocast=autocast) - exact).norm() / exact.norm()
         print(f"relative errors with {autocast=}: sailfin {ours:.2g}, PyTorch {theirs:.2g}")
         assert ours <= 3 * theirs + 1e-5
+
+
+@pytest.mark.parametrize("name", ["conv2d", "conv_transpose2d"])
+def test_a_cold_cache_plans_the_backward_pass_ahead(device, ours, name, monkeypatch):
+    planned = []
+    plan = _convolution.Product._plan
+
+    def record(*arguments):
+        planned.append(arguments)
+        return plan(*arguments)
+
+    monkeypatch.setattr(_convolution.Product, "_plan", record)
+    monkeypatch.setattr(_convolution, "_is_cache_cold", lambda device: True)
+    x = channels_last(small_integers(2, 8, 6, 6, device=device)).requires_grad_()
+    w = channels_last(small_integers(8, 8, 3, 3, device=device)).requires_grad_()
+    plans.clear()
+    with ours() as module:
+        with ThreadPoolExecutor() as background:
+            monkeypatch.setattr(_convolution, "_background", background)
+            y = getattr(module, name)(x, w)
+        foreseen, planned = planned, []
+        y.backward(torch.ones_like(y))
+    assert len(planned) == 2
+    assert set(planned) <= set(foreseen)

@@ -49,6 +49,8 @@ class _Problem:
     def like_x(self, image: _core.Tensor) -> _core.Tensor:
         """In the memory format that PyTorch gives its results."""
         x = Layout(*self["x"].layout)
+        if self._device.type == "cuda" and x.strides == (1, x.shape[0]):
+            return image
         channels_last = len(x.shape) in (4, 5) and suggests_channels_last(x.shape, x.strides)
         wanted = packed(x, channels_last=channels_last)
         return (

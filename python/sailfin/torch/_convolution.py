@@ -1,6 +1,7 @@
 """PyTorch's convolutions as operators. Each direction's gradients are the other two directions."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from torch.nn import functional, grad
 from sailfin import _core
 from sailfin._builder import Geometry
 from sailfin._graph import Dims, Layout
+from sailfin._library import stats
 from sailfin.torch._arguments import check_rank, integer, per_axis
 from sailfin.torch._dispatch import (
     NOT_PLAIN,
@@ -29,6 +31,13 @@ from sailfin.torch._layouts import layout_of, packed, suggests_channels_last
 
 aten = torch.ops.aten
 Planned = Callable[..., Tensor]
+
+
+_background = ThreadPoolExecutor(thread_name_prefix="sailfin")
+
+
+def _is_cache_cold(device: torch.device) -> bool:
+    return device.type == "cuda" and stats()["compiles"] > 0
 
 
 def allows_tf32(tensor: Tensor) -> bool:
@@ -59,11 +68,13 @@ class Product(NamedTuple):
         return launch(*tensors)
 
     def plan(self, first: Tensor, tf32: bool, *others: Tensor) -> Launch:
-        tensors = first, *others
-        layouts = dict(zip(("a", "b", "bias"), map(layout_of, tensors), strict=False))
+        return self._plan(first.device, tf32, *map(layout_of, (first, *others)))
+
+    def _plan(self, device: torch.device, tf32: bool, *inputs: Layout) -> Launch:
+        layouts = dict(zip(("a", "b", "bias"), inputs, strict=False))
         result = packed(Layout(layouts["a"].type, self.shape), channels_last=self.channels_last)
         return plan_launch(
-            tensors[0].device,
+            device,
             lambda graph, **given: _core.convolve(
                 graph, self.direction, self.geometry, result, **given
             ),
@@ -72,6 +83,22 @@ class Product(NamedTuple):
             batched=True,
             tf32=tf32,
         )
+
+    def foresee_gradients(self, x: Tensor, weight: Tensor) -> None:
+        """Compiles a layer's backward kernels in the background, while the forward pass goes on."""
+        if not (torch.is_grad_enabled() and _is_cache_cold(x.device)):
+            return
+        image, filters = layout_of(x), layout_of(weight)
+        dy = packed(Layout(image.type, self.shape), channels_last=self.channels_last)
+        is_plain = self.direction == "fprop"
+        for like, direction, *inputs in (
+            (x, "dgrad" if is_plain else "fprop", dy, filters),
+            (weight, "wgrad", *((dy, image) if is_plain else (image, dy))),
+        ):
+            if like.requires_grad:
+                product = self._replace(direction=direction, shape=tuple(like.shape))
+                # Any error comes again when the backward pass is planned.
+                _background.submit(product._plan, x.device, allows_tf32(x), *inputs)
 
     def natively(self, a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
         """By PyTorch's operators, whose pads are the same on both sides."""
@@ -172,6 +199,7 @@ def _layer(geometry: Geometry, x: Tensor, weight: Tensor, bias: Tensor | None) -
     product = layer_product(
         x, weight, geometry, transposed=bool(geometry.output_padding), channels_last=channels_last
     )
+    product.foresee_gradients(x, weight)
     product.find(x, weight, *([] if bias is None else [bias]))
 
     def run(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:

@@ -39,6 +39,7 @@ def plan_forward(
     _check_devices(x, weight, bias)
     geometry, transposed, channels_last = _geometry(x, weight, *settings)
     product = layer_product(x, weight, geometry, transposed=transposed, channels_last=channels_last)
+    product.foresee_gradients(x, weight)
     if bias is not None:
         return product.plan(x, tf32, weight, bias)
     launch = product.plan(x, tf32, weight)
