@@ -18,12 +18,9 @@ struct TorchNames {
   nb::object data_ptr = intern("data_ptr");
   nb::object device = intern("device");
   nb::object dtype = intern("dtype");
-  nb::object get_device = intern("get_device");
-  nb::object is_cpu = intern("is_cpu");
-  nb::object is_cuda = intern("is_cuda");
+  nb::object body = intern("_cdata");
   nb::object is_neg = intern("is_neg");
-  nb::object shape = intern("shape");
-  nb::object stride = intern("stride");
+  nb::object is_nested = intern("is_nested");
   nb::object dtype_and_device = nb::make_tuple(dtype, device);
 };
 

@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "torch_names.hpp"
+#include "torch_tensors.hpp"
 
 namespace sailfin::python {
 namespace {
@@ -10,7 +11,7 @@ namespace {
 /// Arguments as a string of words, equal only if one plan serves both.
 class Key {
  public:
-  Key() { bytes_.reserve(512); }
+  Key() { bytes_.reserve(1000); }
 
   /// False for a tensor whose memory is not simply its elements on a CPU or CUDA device.
   bool add(nb::handle value, int depth = 0) {
@@ -35,7 +36,7 @@ class Key {
   [[nodiscard]] std::string_view bytes() const { return bytes_; }
 
  private:
-  enum class Tag : char { identity, integer, real, list, cpu_threads, cuda_index, alignment };
+  enum class Tag : char { identity, integer, real, list, cpu_threads, cuda_index, alignment, type };
   /// Deep enough for any real argument; a list may contain itself.
   static constexpr int deepest = 4;
 
@@ -58,9 +59,8 @@ class Key {
     named_.push_back(nb::borrow(value));
   }
 
-  void add_dims(const nb::tuple& dims) {
-    put(Tag::list, static_cast<std::int64_t>(dims.size()));
-    for (const nb::handle dim : dims) put(Tag::integer, nb::cast<std::int64_t>(dim));
+  void add_dims(std::span<const std::int64_t> dims) {
+    bytes_.append(reinterpret_cast<const char*>(dims.data()), dims.size_bytes());
   }
 
   bool add_tensor(nb::handle tensor) {
@@ -68,23 +68,25 @@ class Key {
     if (!tensor.type().is(names.tensor_type) && !tensor.type().is(names.parameter_type)) {
       return false;
     }
-    if (tensor.attr(names.is_cuda).is(Py_True)) {
-      put(Tag::cuda_index, nb::cast<std::int64_t>(tensor.attr(names.get_device)()));
-    } else if (tensor.attr(names.is_cpu).is(Py_True)) {
-      put(Tag::cpu_threads, nb::cast<std::int64_t>(names.get_num_threads()));
-    } else {
-      return false;
-    }
     try {
       put(Tag::alignment, alignment_of(address_of(tensor)));
-      add_dims(nb::borrow<nb::tuple>(tensor.attr(names.shape)));
-      add_dims(nb::borrow<nb::tuple>(tensor.attr(names.stride)()));
     } catch (const nb::python_error& error) {
-      // Sparse, nested and batched tensors have no address or no strides.
+      // Sparse and batched tensors have no address.
       if (error.matches(PyExc_RuntimeError)) return false;
       throw;
     }
-    add_identity(tensor.attr(names.dtype));
+    if (tensor.attr(names.is_nested).is(Py_True)) return false;
+    const std::optional<TorchLayout> layout = torch_layout(tensor);
+    if (!layout || !(layout->is_on_cpu() || layout->is_on_cuda())) return false;
+    if (layout->is_on_cuda()) {
+      put(Tag::cuda_index, layout->device_index);
+    } else {
+      put(Tag::cpu_threads, nb::cast<std::int64_t>(names.get_num_threads()));
+    }
+    put(Tag::type, layout->type);
+    put(Tag::list, std::ssize(layout->shape));
+    add_dims(layout->shape);
+    add_dims(layout->strides);
     return tensor.attr(names.is_neg)().is(Py_False);
   }
 

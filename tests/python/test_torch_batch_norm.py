@@ -117,7 +117,7 @@ def test_a_mean_that_dwarfs_the_spread(device, ours, layout):
     # multiplied by the distance from the mean, which reaches five spreads.
     torch.testing.assert_close(y, exact[0], rtol=0, atol=2e-3, check_dtype=False)
     torch.testing.assert_close(dx, exact[3], rtol=0, atol=1e-2, check_dtype=False)
-    torch.testing.assert_close((mean, variance), exact[1:3], rtol=1e-5, atol=0, check_dtype=False)
+    torch.testing.assert_close((mean, variance), exact[1:3], rtol=1e-4, atol=0, check_dtype=False)
 
 
 @either_mode

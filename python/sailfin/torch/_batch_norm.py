@@ -39,6 +39,7 @@ class _Problem:
         self._device = given["x"].device
         if any(tensor.device != self._device for tensor in given.values()):
             raise UnservedError("its tensors are on different devices")
+        self._names = list(tensors)
         self._inputs = {
             name: self.graph.input(name, layout_of(each)) for name, each in given.items()
         }
@@ -62,10 +63,12 @@ class _Problem:
     def launch(
         self, results: Sequence[_core.Tensor], in_place: Sequence[_core.Tensor] = ()
     ) -> Planned:
-        """It takes the inputs that were given, and then the tensors for `in_place`."""
+        """It takes the inputs, None or not, and then the tensors for `in_place`."""
         for result in (*results, *in_place):
             self.graph.output(result)
-        uids = [tensor.uid for tensor in (*self._inputs.values(), *in_place)]
+        uids = [
+            each.uid if each else 0 for each in (*map(self._inputs.get, self._names), *in_place)
+        ]
         outputs = [(each.uid, each.shape, each.layout[2], DTYPES[each.dtype]) for each in results]
         return _core.TorchLaunch(
             self.graph.build(handle_for(self._device)), uids, outputs, self._device
@@ -89,7 +92,7 @@ def _plan_forward(
     if not training:
         infer = p.launch([p.like_x(y)])
         return lambda *tensors: (
-            infer(*_given(*tensors)),
+            infer(*tensors),
             *_unused_statistics(tensors[0], *tensors[3:], eps=eps),
         )
     # On a CPU, PyTorch saves its statistics in the parameters' type.
@@ -98,8 +101,10 @@ def _plan_forward(
         statistics[:2] = [
             _core.cast(p.graph, each, Layout(p["x"].dtype, each.shape)) for each in statistics[:2]
         ]
-    train = p.launch([p.like_x(y), *statistics[:2]], statistics[2:] if mean is not None else ())
-    return lambda *tensors: train(*_given(*tensors, *tensors[3:]))
+    if mean is None:
+        return p.launch([p.like_x(y), *statistics[:2]])
+    train = p.launch([p.like_x(y), *statistics[:2]], statistics[2:])
+    return lambda *tensors: train(*tensors, *tensors[3:])
 
 
 def _unused_statistics(
@@ -132,7 +137,7 @@ def _plan_backward(dy: Tensor, _: bool, x: Tensor, weight: Maybe, *arguments: An
     launch = p.launch(results)
 
     def run(*tensors: Maybe) -> tuple[Maybe, ...]:
-        gradients = launch(*_given(*tensors[:3], *tensors[first : first + 2]))
+        gradients = launch(*tensors[:3], *tensors[first : first + 2])
         if len(results) == 3:
             return gradients
         remaining = iter([gradients] if len(results) == 1 else gradients)
