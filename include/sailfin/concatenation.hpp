@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "sailfin/graph.hpp"
@@ -13,10 +14,16 @@ namespace sailfin {
 inline Tensor concatenate(Graph& graph, std::vector<Tensor> parts, std::int64_t axis = 1,
                           const std::optional<TensorDesc>& y = {}) {
   constexpr std::ptrdiff_t most = SAILFIN_CONCATENATION_MOST_PARTS;
-  while (std::ssize(parts) > most) {
-    const auto first = parts.end() - most;
-    *first = concatenate(graph, {first, parts.end()}, axis);
-    parts.erase(first + 1, parts.end());
+  if (std::ssize(parts) > most) {
+    Graph grown = graph;  // A refusal must leave none of the inner concatenations behind.
+    while (std::ssize(parts) > most) {
+      const auto first = parts.end() - most;
+      *first = concatenate(grown, {first, parts.end()}, axis);
+      parts.erase(first + 1, parts.end());
+    }
+    Tensor whole = concatenate(grown, std::move(parts), axis, y);
+    graph = std::move(grown);
+    return whole;
   }
   Graph::Node node{graph, SAILFIN_CONCATENATION};
   node.set(SAILFIN_CONCATENATION_AXIS, axis);
@@ -28,7 +35,7 @@ inline Tensor concatenate(Graph& graph, std::vector<Tensor> parts, std::int64_t 
 struct Slice {
   std::int64_t axis = 1;
   std::int64_t start = 0;
-  std::int64_t count = 0;
+  std::optional<std::int64_t> count{};  ///< Default: up to the end.
 };
 
 inline Tensor slice(Graph& graph, const Tensor& x, const Slice& range,
@@ -36,7 +43,7 @@ inline Tensor slice(Graph& graph, const Tensor& x, const Slice& range,
   Graph::Node node{graph, SAILFIN_SLICE};
   node.set(SAILFIN_SLICE_AXIS, range.axis);
   node.set(SAILFIN_SLICE_START, range.start);
-  node.set(SAILFIN_SLICE_COUNT, range.count);
+  node.set_if_given(SAILFIN_SLICE_COUNT, range.count);
   node.read(SAILFIN_SLICE_X, x);
   return node.add_writing(SAILFIN_SLICE_Y, "y", y);
 }

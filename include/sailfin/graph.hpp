@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -14,33 +15,53 @@ namespace sailfin {
 /// checks it, and returns its results with their shapes; none of that needs a device.
 class Graph {
  public:
+  Graph() = default;
+  explicit Graph(const detail::Descriptor& finalized)
+      : next_uid_{finalized.integer(SAILFIN_GRAPH_FREE_UID)},
+        operations_{finalized.descriptors(SAILFIN_GRAPH_OPERATIONS)},
+        virtual_uids_{finalized.integers(SAILFIN_GRAPH_VIRTUAL_UIDS)} {}
+
   Tensor input(std::string_view name, const TensorDesc& desc) { return {next_uid_++, name, &desc}; }
 
   /// Results that are not marked as outputs are virtual: they live in the workspace.
   Tensor output(const Tensor& result) {
-    std::erase(virtual_uids_, result.uid());
+    const auto is_it = [&](const Tensor& other) { return other.uid() == result.uid(); };
+    if (std::erase(virtual_uids_, result.uid()) == 0 &&
+        (operations_.empty() || std::ranges::none_of(outputs(), is_it))) {
+      throw Error{Status::bad_argument, "graph: tensor " + std::to_string(result.uid()) +
+                                            " cannot be an output, since no operation writes it"};
+    }
     return result;
   }
 
   [[nodiscard]] Plan build(const Handle& handle, const PlanOptions& options = {}) const {
-    return {handle, finalized(), options};
+    return {handle, descriptor(), options};
   }
 
   /// The tensors that a run binds, in the order of their uids.
   [[nodiscard]] std::vector<Tensor> inputs() const { return tensors(SAILFIN_GRAPH_INPUTS); }
   [[nodiscard]] std::vector<Tensor> outputs() const { return tensors(SAILFIN_GRAPH_OUTPUTS); }
 
-  [[nodiscard]] std::string graphviz() const { return finalized().text(SAILFIN_GRAPH_DRAWING); }
-  [[nodiscard]] std::string json() const { return finalized().text(SAILFIN_GRAPH_JSON); }
+  [[nodiscard]] std::string graphviz() const { return descriptor().text(SAILFIN_GRAPH_DRAWING); }
+  [[nodiscard]] std::string json() const { return descriptor().text(SAILFIN_GRAPH_JSON); }
 
   static Graph from_json(std::string_view json) {
     const auto loaded = detail::Descriptor::create(SAILFIN_GRAPH);
     loaded.set(SAILFIN_GRAPH_JSON, json);
     loaded.finalize();
-    Graph graph;
-    graph.next_uid_ = loaded.integer(SAILFIN_GRAPH_FREE_UID);
-    graph.operations_ = loaded.descriptors(SAILFIN_GRAPH_OPERATIONS);
-    graph.virtual_uids_ = loaded.integers(SAILFIN_GRAPH_VIRTUAL_UIDS);
+    return Graph{loaded};
+  }
+
+  /// Checks the graph as it stands.
+  [[nodiscard]] detail::Descriptor descriptor() const {
+    std::vector<sailfin_descriptor> operations;
+    operations.reserve(operations_.size());
+    for (const detail::Descriptor& operation : operations_) operations.push_back(operation.get());
+    auto graph = detail::Descriptor::create(SAILFIN_GRAPH);
+    graph.set(SAILFIN_GRAPH_OPERATIONS, SAILFIN_DESCRIPTOR, operations.size(),
+              static_cast<const void*>(operations.data()));
+    graph.set_if_given(SAILFIN_GRAPH_VIRTUAL_UIDS, virtual_uids_);
+    graph.finalize();
     return graph;
   }
 
@@ -90,20 +111,8 @@ class Graph {
   };
 
  private:
-  [[nodiscard]] detail::Descriptor finalized() const {
-    std::vector<sailfin_descriptor> operations;
-    operations.reserve(operations_.size());
-    for (const detail::Descriptor& operation : operations_) operations.push_back(operation.get());
-    auto graph = detail::Descriptor::create(SAILFIN_GRAPH);
-    graph.set(SAILFIN_GRAPH_OPERATIONS, SAILFIN_DESCRIPTOR, operations.size(),
-              static_cast<const void*>(operations.data()));
-    graph.set_if_given(SAILFIN_GRAPH_VIRTUAL_UIDS, virtual_uids_);
-    graph.finalize();
-    return graph;
-  }
-
   [[nodiscard]] std::vector<Tensor> tensors(sailfin_attribute which) const {
-    const std::vector<detail::Descriptor> found = finalized().descriptors(which);
+    const std::vector<detail::Descriptor> found = descriptor().descriptors(which);
     return std::vector<Tensor>(found.begin(), found.end());
   }
 

@@ -114,4 +114,26 @@ class Buffer {
   std::size_t bytes_;
 };
 
+/// A stream of its own on a handle's device.
+class OwnedStream {
+ public:
+  explicit OwnedStream(const Handle& handle) : stream_{nullptr, Destroy{handle}} {
+    Stream stream = nullptr;
+    detail::check(sailfin_stream_create(handle.descriptor().get(), &stream));
+    stream_.reset(stream);
+  }
+
+  [[nodiscard]] Stream get() const { return stream_.get(); }
+
+ private:
+  struct Destroy {
+    Handle handle;
+    void operator()(Stream stream) const {
+      sailfin_stream_destroy(handle.descriptor().get(), stream);
+    }
+  };
+
+  std::unique_ptr<void, Destroy> stream_;
+};
+
 }  // namespace sailfin

@@ -128,6 +128,7 @@ enum {
   SAILFIN_GRAPH = 3,
   SAILFIN_PLAN = 4,
   SAILFIN_KERNEL = 5, /* read from a plan; cannot be created */
+  SAILFIN_FOLDING = 6,
 
   SAILFIN_POOLING_FORWARD = 100,
   SAILFIN_POOLING_BACKWARD = 101,
@@ -146,6 +147,7 @@ enum {
   SAILFIN_SUM = 152,
   SAILFIN_CONCATENATION = 160,
   SAILFIN_SLICE = 161,
+  SAILFIN_RESHAPE = 162,
   SAILFIN_BATCH_NORM_FORWARD = 170,
   SAILFIN_BATCH_NORM_BACKWARD = 171
 };
@@ -188,6 +190,14 @@ enum {
   SAILFIN_GRAPH_OUTPUTS = 311,      /* get; descriptor[]: the results that are not virtual */
   SAILFIN_GRAPH_DRAWING = 312,      /* get; text, for Graphviz */
   SAILFIN_GRAPH_FREE_UID = 313,     /* get; one that is above all of its tensors' */
+
+  /* Folding splits a graph in two. SETUP reads only constants and is run once. STEP reads what that
+   * wrote, under the same uids, and writes the graph's outputs. */
+  SAILFIN_FOLDING_GRAPH = 350,         /* descriptor */
+  SAILFIN_FOLDING_CONSTANT_UIDS = 351, /* []; the inputs that never change */
+  SAILFIN_FOLDING_DEVICE_KIND = 352,   /* SAILFIN_DEVICE_*; default CPU */
+  SAILFIN_FOLDING_SETUP = 360,         /* get; descriptor: a graph, or none if it would be empty */
+  SAILFIN_FOLDING_STEP = 361,          /* get; descriptor: a graph */
 
   SAILFIN_PLAN_HANDLE = 400,          /* descriptor */
   SAILFIN_PLAN_GRAPH = 401,           /* descriptor */
@@ -339,7 +349,11 @@ enum {
   SAILFIN_SLICE_Y = 1651,
   SAILFIN_SLICE_AXIS = 1660,  /* default 1 */
   SAILFIN_SLICE_START = 1661, /* default 0 */
-  SAILFIN_SLICE_COUNT = 1662,
+  SAILFIN_SLICE_COUNT = 1662, /* default: up to the end */
+
+  /* Y, which needs extents, gets X's elements. Both count them in row-major order. */
+  SAILFIN_RESHAPE_X = 1670, /* descriptor, as is the next */
+  SAILFIN_RESHAPE_Y = 1671,
 
   /* Batch norm, over all axes of X but the second. The tensors other than X, Y, DY and DX are [C],
    * in X's type or in f32 when that has 16 bits. SCALE and BIAS are optional.
@@ -420,7 +434,7 @@ SAILFIN_API sailfin_status sailfin_dropout_state_set(void* state, size_t bytes, 
 SAILFIN_API sailfin_status sailfin_dropout_state_get(const void* state, size_t bytes,
                                                      uint64_t* seed, uint64_t* offset);
 
-/* ---- Memory, for programs that have no allocator for the device ---- */
+/* ---- Memory and streams, for programs that do not use the device's own runtime ---- */
 
 SAILFIN_API sailfin_status sailfin_allocate(sailfin_descriptor handle, size_t bytes, void** data);
 SAILFIN_API sailfin_status sailfin_free(sailfin_descriptor handle, void* data);
@@ -429,6 +443,11 @@ SAILFIN_API sailfin_status sailfin_free(sailfin_descriptor handle, void* data);
 SAILFIN_API sailfin_status sailfin_copy(sailfin_descriptor handle, void* to, const void* from,
                                         size_t bytes, void* stream);
 SAILFIN_API sailfin_status sailfin_synchronize(sailfin_descriptor handle, void* stream);
+
+/* Null on the CPU. Its work is ordered with the default stream's, and finishes even if it is
+ * destroyed first. */
+SAILFIN_API sailfin_status sailfin_stream_create(sailfin_descriptor handle, void** stream);
+SAILFIN_API sailfin_status sailfin_stream_destroy(sailfin_descriptor handle, void* stream);
 
 /* ---- The library and its surroundings ---- */
 

@@ -1,6 +1,7 @@
 // The C entry points that make, read and run descriptors.
 #include <algorithm>
 
+#include "api/folding_descriptor.hpp"
 #include "api/graph_descriptors.hpp"
 #include "api/guard.hpp"
 #include "api/handle_descriptor.hpp"
@@ -21,6 +22,8 @@ Link make_descriptor(sailfin_kind kind) {
       return std::make_shared<GraphDescriptor>();
     case SAILFIN_PLAN:
       return std::make_shared<PlanDescriptor>();
+    case SAILFIN_FOLDING:
+      return std::make_shared<FoldingDescriptor>();
     default:
       const OperationSpec* spec = find_operation(kind);
       if (spec == nullptr) reject("{} is not a kind of descriptor that can be created", kind);

@@ -127,6 +127,13 @@ Reply OperationDescriptor::report(sailfin_attribute id) const {
   return std::vector{TensorDescriptor::finalized(operation_->tensor(*port))};
 }
 
+Link GraphDescriptor::finalized(std::shared_ptr<const Graph> graph) {
+  auto descriptor = std::make_shared<GraphDescriptor>();
+  descriptor->graph_ = std::move(graph);
+  descriptor->finalize();
+  return descriptor;
+}
+
 void GraphDescriptor::set_other(const Setting& setting) {
   if (setting.id == SAILFIN_GRAPH_OPERATIONS) {
     std::vector<Link> links = setting.links("operations");
@@ -150,6 +157,8 @@ void GraphDescriptor::freeze() {
     if (!operations_.empty() || !virtual_uids_.empty())
       reject("it takes JSON or operations, not both");
     graph_ = from_json(*json_);
+  }
+  if (graph_) {
     for (const auto& operation : graph_->operations())
       operations_.emplace_back(std::make_shared<OperationDescriptor>(operation))->finalize();
     for (const Graph::Edge& edge : graph_->edges()) {

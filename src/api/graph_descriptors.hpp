@@ -50,6 +50,7 @@ class GraphDescriptor final : public Descriptor {
   static constexpr std::string_view noun = "a graph";
 
   GraphDescriptor() : Descriptor{{}} {}
+  static Link finalized(std::shared_ptr<const Graph> graph);
 
   [[nodiscard]] std::string label() const override { return "graph"; }
   [[nodiscard]] const std::shared_ptr<const Graph>& graph() const { return graph_; }

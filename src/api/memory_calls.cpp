@@ -1,4 +1,4 @@
-// The C entry points that give a program memory on a handle's device.
+// The C entry points that give a program memory and streams on a handle's device.
 #include <cstdlib>
 #include <cstring>
 
@@ -60,5 +60,19 @@ sailfin_status sailfin_copy(sailfin_descriptor handle, void* to, const void* fro
 sailfin_status sailfin_synchronize(sailfin_descriptor handle, void* stream) {
   return guard(__func__, nullptr, [&] {
     if (Gpu* gpu = gpu_of(handle)) gpu->synchronize(stream);
+  });
+}
+
+sailfin_status sailfin_stream_create(sailfin_descriptor handle, void** stream) {
+  return guard(__func__, nullptr, [&] {
+    not_null(stream, "stream") = nullptr;
+    if (Gpu* gpu = gpu_of(handle)) *stream = gpu->create_stream();
+  });
+}
+
+sailfin_status sailfin_stream_destroy(sailfin_descriptor handle, void* stream) {
+  return guard(__func__, nullptr, [&] {
+    Gpu* gpu = gpu_of(handle);
+    if (gpu != nullptr && stream != nullptr) gpu->destroy_stream(stream);
   });
 }

@@ -54,6 +54,10 @@ Dims row_major_strides(const Dims& extents) {
   return packed_strides(extents, logical_order(extents.size()));
 }
 
+Dims channels_last_strides(const Dims& extents) {
+  return packed_strides(extents, channels_last_order(extents.size()));
+}
+
 void Tensor::check() const {
   if (strides.size() != rank()) {
     reject("{} strides were given for {} extents", strides.size(), rank());

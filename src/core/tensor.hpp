@@ -61,6 +61,7 @@ struct Tensor {
 };
 
 Dims row_major_strides(const Dims& extents);
+Dims channels_last_strides(const Dims& extents);
 
 constexpr bool is_floating(DType type) { return type <= DType::f64; }
 

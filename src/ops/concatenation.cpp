@@ -1,5 +1,6 @@
 #include "ops/concatenation.hpp"
 
+#include <algorithm>
 #include <array>
 #include <utility>
 
@@ -78,14 +79,14 @@ Slice::Slice(Operation&& unchecked)
       axis{read_axis(*this, SAILFIN_SLICE_AXIS)},
       start{attributes().integer(SAILFIN_SLICE_START).value_or(0)} {
   expect_floating();
-  const std::optional<int64_t> count = attributes().integer(SAILFIN_SLICE_COUNT);
-  if (!count) reject("count is not set");
   Dims extents = tensor(whole).extents;
-  if (start < 0 || *count < 0 || *count > extents[axis] - start) {
-    reject("start is {} and count is {}, but axis {} has extent {}", start, *count, axis,
+  const int64_t rest = extents[axis] - std::clamp<int64_t>(start, 0, extents[axis]);
+  const int64_t count = attributes().integer(SAILFIN_SLICE_COUNT).value_or(rest);
+  if (start < 0 || count < 0 || count > extents[axis] - start) {
+    reject("start is {} and count is {}, but axis {} has extent {}", start, count, axis,
            extents[axis]);
   }
-  extents[axis] = *count;
+  extents[axis] = count;
   expect(part, tensor(whole).type, extents, tensor(whole));
 }
 

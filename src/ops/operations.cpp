@@ -10,6 +10,7 @@
 #include "ops/fractional_pooling.hpp"
 #include "ops/pointwise.hpp"
 #include "ops/pooling.hpp"
+#include "ops/reshape.hpp"
 #include "ops/unpooling.hpp"
 #include "ops/weight_packing.hpp"
 
@@ -34,6 +35,7 @@ std::span<const OperationSpec* const> all_operations() {
       &sum_spec,
       &concatenation_spec,
       &slice_spec,
+      &reshape_spec,
       &batch_norm_forward_spec,
       &batch_norm_backward_spec,
   };

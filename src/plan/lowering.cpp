@@ -6,6 +6,7 @@
 #include "ops/batch_norm.hpp"
 #include "ops/concatenation.hpp"
 #include "ops/pointwise.hpp"
+#include "ops/reshape.hpp"
 
 namespace sailfin::impl {
 namespace {
@@ -57,6 +58,8 @@ class Lowering {
         return add_concatenation();
       case SAILFIN_SLICE:
         return add_slice(as<Slice>());
+      case SAILFIN_RESHAPE:
+        return add_reshape();
       case SAILFIN_BATCH_NORM_FORWARD:
         return add_norm_forward(as<BatchNorm>());
       case SAILFIN_BATCH_NORM_BACKWARD:
@@ -190,15 +193,44 @@ class Lowering {
     });
   }
 
+  /// The result becomes the view, or a copy of it if it has a place already.
+  void take_view(std::size_t result, Value view) {
+    if (!is_movable(result)) return assign(result, Math::round, {keep(std::move(view))});
+    view.tensor.uid = values_[result].tensor.uid;
+    view.tensor.name = values_[result].tensor.name;
+    values_[result] = std::move(view);
+  }
+
   void add_slice(const Slice& operation) {
-    const Tensor& tensor = operation.tensor(Slice::part);
-    Value view = part_of(port(Slice::whole), operation.axis, operation.start,
-                         tensor.extents[operation.axis]);
-    const std::size_t part = port(Slice::part);
-    if (!is_movable(part)) return assign(part, Math::round, {keep(std::move(view))});
-    view.tensor.uid = tensor.uid;
-    view.tensor.name = tensor.name;
-    values_[part] = std::move(view);
+    take_view(port(Slice::part), part_of(port(Slice::whole), operation.axis, operation.start,
+                                         operation.tensor(Slice::part).extents[operation.axis]));
+  }
+
+  [[nodiscard]] std::optional<Value> reshaped(std::size_t value, const Dims& extents) const {
+    Value view = values_[value];
+    const std::optional<Dims> strides = reshaped_strides(view.tensor, extents);
+    if (!strides) return std::nullopt;
+    view.tensor.extents = extents;
+    view.tensor.strides = *strides;
+    return view;
+  }
+
+  void add_reshape() {
+    const std::size_t x = port(Reshape::in);
+    const std::size_t y = port(Reshape::out);
+    const Dims from = values_[x].tensor.extents;
+    const Dims to = values_[y].tensor.extents;
+    // Where y must be written anyway, x's formula can do that without being stored itself.
+    const std::optional<Value> view = reshaped(x, to);
+    const std::optional<Value> place = reshaped(y, from);
+    if (view && (is_movable(y) || !place)) return take_view(y, *view);
+    if (place) return assign(keep(*place), Math::round, {x});
+
+    const DType type = values_[x].tensor.type;
+    const std::size_t copy =
+        keep({{.type = type, .extents = from, .strides = row_major_strides(from)}, values_.size()});
+    assign(copy, Math::round, {x});
+    take_view(y, {{.type = type, .extents = to, .strides = row_major_strides(to)}, copy});
   }
 
   std::size_t given_inverse_std(const BatchNorm& norm) {

@@ -78,6 +78,8 @@ class Gpu {
   virtual void free(void* data) = 0;
   virtual void copy(void* to, const void* from, std::size_t bytes, void* stream) = 0;
   virtual void synchronize(void* stream) = 0;
+  virtual void* create_stream() = 0;
+  virtual void destroy_stream(void* stream) = 0;
 };
 
 }  // namespace sailfin::impl

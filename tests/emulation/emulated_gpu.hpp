@@ -33,6 +33,8 @@ class EmulatedGpu final : public impl::Gpu {
   void free(void* data) override;
   void copy(void* to, const void* from, std::size_t bytes, void* stream) override;
   void synchronize(void*) override {}
+  void* create_stream() override { return nullptr; }
+  void destroy_stream(void*) override {}
 
  private:
   struct Loaded {

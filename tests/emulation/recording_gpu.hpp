@@ -48,6 +48,8 @@ class RecordingGpu final : public impl::Gpu {
   void free(void*) override { refuse(); }
   void copy(void*, const void*, std::size_t, void*) override { refuse(); }
   void synchronize(void*) override { refuse(); }
+  void* create_stream() override { refuse(); }
+  void destroy_stream(void*) override { refuse(); }
 
  private:
   [[noreturn]] static void refuse() {

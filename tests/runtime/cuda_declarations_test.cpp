@@ -40,6 +40,8 @@ TEST(CudaDeclarations, DriverFunctions) {
     EXPECT_DECLARES(api.exchange_capture_mode, cuThreadExchangeStreamCaptureMode);
     EXPECT_DECLARES(api.is_capturing, cuStreamIsCapturing);
     EXPECT_DECLARES(api.synchronize, cuStreamSynchronize);
+    EXPECT_DECLARES(api.create_stream, cuStreamCreate);
+    EXPECT_DECLARES(api.destroy_stream, cuStreamDestroy);
     EXPECT_DECLARES(api.allocate, cuMemAlloc);
     EXPECT_DECLARES(api.free, cuMemFree);
     EXPECT_DECLARES(api.copy, cuMemcpyAsync);

@@ -129,6 +129,8 @@ Result cuStreamIsCapturing(Stream stream, CaptureStatus* status) {
   return answer(status, CaptureStatus{mock.capturing}, needs_context());
 }
 Result cuStreamSynchronize(Stream) { return needs_context(); }
+Result cuStreamCreate(Stream* stream, unsigned) { return answer(stream, &mock, needs_context()); }
+Result cuStreamDestroy_v2(Stream) { return needs_context(); }
 
 Result cuMemAlloc_v2(Address* address, std::size_t bytes) {
   return answer(address, 4096, bytes > 1 << 20 ? Result::out_of_memory : needs_context());

@@ -40,6 +40,7 @@ constexpr auto families = std::to_array<Family>({
     {"pointwise_loops", SAILFIN_POINTWISE_BACKWARD, offer<Pointwise, pointwise>},
     {"sum_loops", SAILFIN_SUM, offer<Summation, sum>},
     {"concatenation_loops", SAILFIN_CONCATENATION, offer<Concatenation, concatenate>},
+    {"reshape_loops", SAILFIN_RESHAPE, offer<Reshape, reshape>},
     {"slice_loops", SAILFIN_SLICE, offer<Slice, slice>},
     {"batch_norm_loops", SAILFIN_BATCH_NORM_FORWARD, offer<BatchNorm, batch_norm>},
     {"batch_norm_loops", SAILFIN_BATCH_NORM_BACKWARD, offer<BatchNorm, batch_norm>},

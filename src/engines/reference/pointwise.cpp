@@ -125,6 +125,19 @@ void concatenate(const Concatenation& operation, const RunArguments& run) {
   }
 }
 
+void reshape(const Reshape& operation, const RunArguments& run) {
+  const Tensor& x = operation.tensor(Reshape::in);
+  const Tensor& y = operation.tensor(Reshape::out);
+  const Dims x_order = row_major_strides(x.extents);
+  const Dims y_order = row_major_strides(y.extents);
+  for_each_index(y.extents, [&](const Dims& to) {
+    Dims from = x.extents;
+    for (std::size_t axis = 0; axis < x.rank(); ++axis)
+      from[axis] = dot(to, y_order) / x_order[axis] % x.extents[axis];
+    Elements{y, run.ports[Reshape::out]}.set(to, Elements{x, run.ports[Reshape::in]}[from]);
+  });
+}
+
 void slice(const Slice& operation, const RunArguments& run) {
   const Elements whole{operation.tensor(Slice::whole), run.ports[Slice::whole]};
   const Tensor& part = operation.tensor(Slice::part);

@@ -217,4 +217,16 @@ void CudaGpu::synchronize(void* stream) {
   driver_.must(Status::execution_failed, driver_.synchronize, stream);
 }
 
+void* CudaGpu::create_stream() {
+  const CurrentContext current{driver_, primary_context()};
+  Stream stream = nullptr;
+  driver_.must(Status::execution_failed, driver_.create_stream, &stream, 0U);
+  return stream;
+}
+
+void CudaGpu::destroy_stream(void* stream) {
+  const CurrentContext current{driver_, primary_context()};
+  driver_.must(Status::execution_failed, driver_.destroy_stream, stream);
+}
+
 }  // namespace sailfin::impl::cuda

@@ -22,6 +22,8 @@ class CudaGpu final : public JitGpu {
   void free(void* data) override;
   void copy(void* to, const void* from, std::size_t bytes, void* stream) override;
   void synchronize(void* stream) override;
+  void* create_stream() override;
+  void destroy_stream(void* stream) override;
 
  private:
   GpuKernel install(const CompiledKernel& binary) override;

@@ -101,6 +101,8 @@ struct Driver {
   Call<CaptureMode*> exchange_capture_mode{library, "cuThreadExchangeStreamCaptureMode"};
   Call<Stream, CaptureStatus*> is_capturing{library, "cuStreamIsCapturing"};
   Call<Stream> synchronize{library, "cuStreamSynchronize"};
+  Call<Stream*, unsigned> create_stream{library, "cuStreamCreate"};
+  Call<Stream> destroy_stream{library, "cuStreamDestroy_v2"};
 
   Call<Address*, std::size_t> allocate{library, "cuMemAlloc_v2"};
   Call<Address> free{library, "cuMemFree_v2"};

@@ -1,0 +1,57 @@
+#include "api/folding_descriptor.hpp"
+
+#include <array>
+
+#include "api/graph_descriptors.hpp"
+
+namespace sailfin::impl {
+namespace {
+
+constexpr auto table = std::to_array<AttributeSpec>(
+    {{SAILFIN_FOLDING_DEVICE_KIND, "device kind", ValueForm::choice, detail::device_kind_names}});
+
+std::vector<Link> links_to(const std::shared_ptr<const Graph>& graph) {
+  if (!graph) return {};
+  return {GraphDescriptor::finalized(graph)};
+}
+
+}  // namespace
+
+FoldingDescriptor::FoldingDescriptor() : Descriptor{table} {}
+
+void FoldingDescriptor::set_other(const Setting& setting) {
+  if (setting.id == SAILFIN_FOLDING_GRAPH) {
+    Link link = setting.link("graph");
+    static_cast<void>(link->as<GraphDescriptor>("graph"));
+    graph_ = std::move(link);
+  } else if (setting.id == SAILFIN_FOLDING_CONSTANT_UIDS) {
+    expect_value_type("constant uids", setting.type, SAILFIN_INT64);
+    const auto* uids = static_cast<const int64_t*>(setting.values);
+    constant_uids_.assign(uids, uids + setting.count);
+  } else {
+    Descriptor::set_other(setting);
+  }
+}
+
+void FoldingDescriptor::freeze() {
+  if (!graph_) reject("graph is not set");
+  folded_ = fold(*static_cast<const GraphDescriptor&>(*graph_).graph(), constant_uids_,
+                 attributes().choice<DeviceKind>(SAILFIN_FOLDING_DEVICE_KIND));
+}
+
+Reply FoldingDescriptor::report(sailfin_attribute id) const {
+  switch (id) {
+    case SAILFIN_FOLDING_GRAPH:
+      return std::vector{graph_};
+    case SAILFIN_FOLDING_CONSTANT_UIDS:
+      return constant_uids_;
+    case SAILFIN_FOLDING_SETUP:
+      return links_to(folded_.setup);
+    case SAILFIN_FOLDING_STEP:
+      return links_to(folded_.step);
+    default:
+      return Descriptor::report(id);
+  }
+}
+
+}  // namespace sailfin::impl
