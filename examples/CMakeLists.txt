@@ -14,3 +14,14 @@ set_tests_properties(Example.pool_and_dropout PROPERTIES
 # PyTorch gives 1257.273 in f64.
 set_tests_properties(Example.residual_block PROPERTIES
   PASS_REGULAR_EXPRESSION "\ny sums to 1257\\.3\n$")
+
+# The Python tests run this one, since it needs a model.
+find_library(ONNXRUNTIME_LIBRARY onnxruntime HINTS ${ONNXRUNTIME_ROOT} ENV ONNXRUNTIME_ROOT
+  PATH_SUFFIXES lib)
+if(TARGET sailfin_onnxruntime AND ONNXRUNTIME_LIBRARY)
+  add_executable(onnx_session onnx_session.cpp)
+  target_include_directories(onnx_session SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE_DIR})
+  target_link_libraries(onnx_session PRIVATE ${ONNXRUNTIME_LIBRARY} sailfin_warnings)
+  # It may have been built against a newer C++ library than the compiler's, and brings that.
+  target_link_options(onnx_session PRIVATE LINKER:--allow-shlib-undefined)
+endif()

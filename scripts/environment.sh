@@ -44,15 +44,16 @@ make_python_environment() {
   else
     once "$environment" venv_install "torch$pytorch_versions" "${python_packages[@]}"
   fi || say "cannot complete $environment; trying with what is there"
-  # PyTorch's OpInfo database imports it, and conda-forge lacks it.
-  "$environment/bin/python" -m pip install --quiet --root-user-action=ignore expecttest ||
-    say "cannot install expecttest; tests that need it will be skipped"
+  # PyTorch's OpInfo database imports expecttest, which conda-forge lacks.
+  local wheels=(expecttest 'onnx>=1.21,<1.25' 'onnxruntime>=1.24,<1.33')
+  "$environment/bin/python" -m pip install --quiet --root-user-action=ignore "${wheels[@]}" ||
+    say "cannot install ${wheels[*]}; tests that need them will be skipped"
 }
 
-# optional_library <folder in .env> <conda-forge package>
+# optional_library <folder in .env> <conda-forge package or option>...
 optional_library() {
-  if ! conda_program >/dev/null || ! once "$environment/$1" conda_install "$environment/$1" "$2"; then
-    say "cannot install $2 from conda-forge; tests that need it will be skipped"
+  if ! conda_program >/dev/null || ! once "$environment/$1" conda_install "$environment/$1" "${@:2}"; then
+    say "cannot install ${*:2} from conda-forge; tests that need it will be skipped"
   fi
 }
 
@@ -78,6 +79,13 @@ provide_nvrtc() {
       return 0
     fi
   done
+}
+
+# The oldest release that the plugin supports: its headers, and its library for the C++ example.
+provide_onnxruntime() {
+  [[ -z ${ONNXRUNTIME_ROOT:-} ]] || return 0
+  optional_library onnxruntime --no-deps 'onnxruntime-cpp=1.24.2=*cpu' libstdcxx
+  export ONNXRUNTIME_ROOT=$environment/onnxruntime
 }
 
 provide_hiprtc() {

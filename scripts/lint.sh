@@ -17,4 +17,4 @@ clang-format-19 --dry-run --Werror "${sources[@]}"
 # Tests are left out, and Highway's kernels are read for one target, to keep this short.
 .env/bin/python "$(command -v run-clang-tidy-19)" -clang-tidy-binary clang-tidy-19 -quiet \
   -p build/test -j "$(nproc)" -extra-arg=-DHWY_COMPILE_ONLY_STATIC \
-  -extra-arg=-Wno-unknown-warning-option "^$PWD/(src|cli|python|examples)/"
+  -extra-arg=-Wno-unknown-warning-option "^$PWD/(src|cli|onnxruntime|python|examples)/"

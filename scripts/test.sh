@@ -8,6 +8,7 @@ install_missing "${build_packages[@]}" libgtest-dev libgmock-dev
 make_python_environment
 provide_nvrtc
 provide_hiprtc
+provide_onnxruntime
 use_ccache
 export DNNLROOT=${DNNLROOT:-$environment}
 

@@ -186,6 +186,10 @@ class Graph:
     def slice(self, x: Tensor, start: int, count: int, axis: int = 1) -> Tensor:
         return _core.slice(self._graph, x, _axis(x, axis), start, count)
 
+    def reshape(self, x: Tensor, shape: Sequence[int]) -> Tensor:
+        """x's elements, counted in row-major order, in another shape."""
+        return _core.reshape(self._graph, x, shape)
+
     def batch_norm(
         self,
         x: Tensor,

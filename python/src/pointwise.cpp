@@ -61,6 +61,9 @@ void bind_pointwise(nb::module_& core) {
   });
   core.def("slice", [](Graph& graph, const Tensor& x, std::int64_t axis, std::int64_t start,
                        std::int64_t count) { return slice(graph, x, {axis, start, count}); });
+  core.def("reshape", [](Graph& graph, const Tensor& x, const Dims& extents) {
+    return reshape(graph, x, {x.desc().type, extents});
+  });
   core.def("batch_norm", normalize);
   core.def("batch_norm_backward", normalize_backward);
 }

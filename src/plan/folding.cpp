@@ -17,7 +17,8 @@ namespace {
 using Operations = std::vector<std::shared_ptr<const Operation>>;
 
 template <class Visit>
-void for_each_tensor(const Operations& operations, bool outputs, const Visit& visit) {
+void for_each_tensor(std::span<const Operations::value_type> operations, bool outputs,
+                     const Visit& visit) {
   for (const auto& operation : operations) {
     for (std::size_t port = 0; port < operation->ports().size(); ++port) {
       if (operation->has(port) && operation->spec().ports[port].is_output() == outputs)
@@ -52,7 +53,7 @@ class Folder {
         reject("uid {} is a constant, but not an input of the graph", uid);
     }
     for (const auto& operation : graph.operations()) {
-      for_each_tensor({operation}, false, [&](const Tensor& tensor) {
+      for_each_tensor({&operation, 1}, false, [&](const Tensor& tensor) {
         readers_[graph.edge_of(tensor)].push_back(operation.get());
       });
     }
@@ -66,7 +67,8 @@ class Folder {
         continue;
       }
       setup_.push_back(operation);
-      for_each_tensor({operation}, true, [&](const Tensor& made) { constants_.insert(made.uid); });
+      for_each_tensor({&operation, 1}, true,
+                      [&](const Tensor& made) { constants_.insert(made.uid); });
     }
     for (const auto& operation : varying) {
       if (!folded_norms_.contains(operation.get())) add_to_step(operation);

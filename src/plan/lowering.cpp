@@ -157,7 +157,11 @@ class Lowering {
     if (has_moved) {
       Ports ports = operation_->ports();
       for (std::size_t i = 0; i < ports.size(); ++i) {
-        if (ports[i]) ports[i] = values_[port(i)].tensor;
+        if (!ports[i]) continue;
+        // Packing supplies its own result.
+        ports[i] = ports[i]->opaque && operation_->writes(i)
+                       ? Tensor{.uid = ports[i]->uid, .inferred = true}
+                       : values_[port(i)].tensor;
       }
       node.operation =
           Operation::make(operation_->spec(), operation_->attributes(), std::move(ports));

@@ -1,3 +1,4 @@
+import os
 from contextlib import contextmanager
 
 import pytest
@@ -7,7 +8,8 @@ import torch.nn.functional as F
 import sailfin.torch
 from sailfin.torch import functional as sf
 
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch sees no CUDA GPU")
+has_gpu = torch.cuda.is_available() or "SAILFIN_TEST_PRETEND_GPU" in os.environ
+needs_gpu = pytest.mark.skipif(not has_gpu, reason="PyTorch sees no CUDA GPU")
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_gpu)])

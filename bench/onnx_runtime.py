@@ -1,0 +1,158 @@
+"""Times whole ONNX models on sailfin's provider, beside a peer.
+
+python bench/onnx_runtime.py cpu      against ONNX Runtime's CPU provider
+python bench/onnx_runtime.py cuda     against PyTorch with cuDNN, replaying a CUDA graph
+python bench/onnx_runtime.py memory   growth over new input shapes
+"""
+
+import argparse
+import itertools
+import os
+import statistics
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+import torch
+import torchvision
+
+import onnx_models
+import sailfin.onnxruntime
+import timing
+
+Feeds = dict[str, Any]
+
+
+def network(name: str) -> torch.nn.Module:
+    """With the statistics of one batch, so that values neither vanish nor overflow."""
+    torch.manual_seed(0)
+    model = torchvision.models.get_model(name)
+    for module in model.modules():
+        if isinstance(module, torch.nn.BatchNorm2d):
+            module.momentum = 1
+    with torch.no_grad():
+        model(torch.randn(4, 3, 224, 224))
+    return model.eval()
+
+
+def in_turns(works: Sequence[Callable[[], object]], rounds: int) -> list[float]:
+    """Median milliseconds. Each turn starts when the other's threads have stopped spinning."""
+    times: list[list[float]] = [[] for _ in works]
+    for _, (work, own) in itertools.product(range(rounds), zip(works, times, strict=True)):
+        time.sleep(0.1)
+        own.append(timing.cpu_microseconds(work, 0.2) / 1e3)
+    return list(map(statistics.median, times))
+
+
+def report(case: str, ours: float, theirs: float) -> None:
+    print(f"{case:34} sailfin {ours:8.2f} ms   peer {theirs:8.2f} ms   {theirs / ours:.2f}x")
+
+
+def options_for(threads: int) -> onnxruntime.SessionOptions:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    return options
+
+
+def cpu_cases(names: Sequence[str]) -> Iterator[tuple[str, bytes, Iterator[Feeds]]]:
+    for name in names:
+        if name == "speech":
+            model = onnx_models.speech_model().read_bytes()
+            yield "speech, 100 phonemes", model, itertools.repeat(onnx_models.utterance(100))
+            lengths = np.random.default_rng(0).permutation(range(60, 140)).tolist()
+            yield "speech, new lengths", model, map(onnx_models.utterance, itertools.cycle(lengths))
+            continue
+        model = onnx_models.exported(network(name))
+        for batch in (1, 8):
+            feeds = {"x": torch.randn(batch, 3, 224, 224).numpy()}
+            yield f"{name}, batch {batch}", model, itertools.repeat(feeds)
+
+
+def compare_on_cpu(
+    case: str, model: bytes, feeds: Iterator[Feeds], given: argparse.Namespace
+) -> None:
+    ours = sailfin.onnxruntime.session(model, options=options_for(given.threads))
+    theirs = onnxruntime.InferenceSession(model, options_for(given.threads))
+    first = next(feeds)
+    np.testing.assert_allclose(ours.run(None, first)[0], theirs.run(None, first)[0], atol=1e-3)
+    for_us, for_them = itertools.tee(feeds)
+    works = [lambda: ours.run(None, next(for_us)), lambda: theirs.run(None, next(for_them))]
+    report(case, *in_turns(works, given.rounds))
+
+
+def compare_on_gpu(name: str, batch: int) -> None:
+    """Both read and write device memory, and the host waits for each run."""
+    module = network(name)
+    session = sailfin.onnxruntime.session(onnx_models.exported(module, torch.half), "cuda", False)
+    x = torch.randn(batch, 3, 224, 224).half()
+    memory = sailfin.onnxruntime.provider_device("cuda").memory_info(
+        onnxruntime.OrtDeviceMemoryType.DEFAULT
+    )
+    source, result = (
+        onnxruntime.OrtValue.ortvalue_from_shape_and_type(shape, np.float16, memory_info=memory)
+        for shape in (x.shape, (batch, 1000))
+    )
+    onnxruntime.copy_tensors([onnxruntime.OrtValue.ortvalue_from_numpy(x.numpy())], [source])
+    binding = session.io_binding()
+    binding.bind_ortvalue_input("x", source)
+    binding.bind_ortvalue_output("y", result)
+
+    torch.backends.cudnn.benchmark = True
+    module.to("cuda", memory_format=torch.channels_last)  # type: ignore[call-overload]
+    x = x.to("cuda", memory_format=torch.channels_last)
+    with torch.no_grad():
+        replay = timing.captured(lambda: module(x), warm_ups=3)
+        expected = module(x).cpu().numpy()
+
+    def theirs() -> None:
+        replay()
+        torch.cuda.synchronize()
+
+    times = in_turns([lambda: session.run_with_iobinding(binding), theirs], 9)
+    error = np.abs(binding.copy_outputs_to_cpu()[0] - expected).max() / np.abs(expected).max()
+    report(f"{name}, batch {batch}, error {error:.1e}", *times)
+
+
+def resident_megabytes() -> float:
+    pages = int(Path("/proc/self/statm").read_text().split()[1])
+    return pages * os.sysconf("SC_PAGE_SIZE") / 1e6
+
+
+def measure_memory(name: str, device: str) -> None:
+    session = sailfin.onnxruntime.session(onnx_models.exported(network(name)), device, False)
+    shapes = np.random.default_rng(0).permutation(list(itertools.product(range(1, 101), repeat=2)))
+    sizes = []
+    for count, (height, width) in enumerate(shapes, 1):
+        session.run(None, {"x": np.ones((1, 3, height, width), np.float32)})
+        if count in (1_000, 10_000):
+            sizes.append(resident_megabytes())
+    early, late = sizes
+    print(f"{name}: {early:.1f} MB at shape 1,000, {late:.1f} at 10,000: {late / early - 1:+.2%}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("what", choices=["cpu", "cuda", "memory"])
+    parser.add_argument("models", nargs="*", help="torchvision's names, or speech")
+    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--device", default="cpu", help="for memory")
+    given = parser.parse_args()
+    if given.what == "cpu":
+        for case in cpu_cases(given.models or ["resnet50", "mobilenet_v2", "speech"]):
+            compare_on_cpu(*case, given)
+    elif given.what == "cuda":
+        for name, batch in itertools.product(given.models or ["resnet50"], (1, 32)):
+            compare_on_gpu(name, batch)
+    else:
+        for name in given.models or ["mobilenet_v2"]:
+            measure_memory(name, given.device)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,162 @@
+// The plugin's entry points, and the factory that lists devices and makes providers.
+#include <algorithm>
+#include <list>
+
+#include "provider.hpp"
+
+namespace sailfin::onnx {
+namespace {
+
+class Factory : public OrtEpFactory {
+ public:
+  Factory();
+
+ private:
+  struct Listed {
+    explicit Listed(Device device);
+    Listed(const Listed&) = delete;
+    Listed& operator=(const Listed&) = delete;
+    ~Listed() { Ort::GetEpApi().ReleaseHardwareDevice(hardware); }
+
+    Gpu gpu;
+    /// ONNX Runtime's own search finds no GPU in some containers.
+    OrtHardwareDevice* hardware = nullptr;
+  };
+
+  static Factory& of(OrtEpFactory* self) { return *static_cast<Factory*>(self); }
+
+  OrtEpDevice* describe(const OrtHardwareDevice* hardware, Device device);
+  std::size_t list_devices(std::span<const OrtHardwareDevice* const> found,
+                           std::span<OrtEpDevice*> listed);
+  OrtEp* make_provider(std::span<const OrtHardwareDevice* const> chosen,
+                       const OrtSessionOptions* options, const OrtLogger* logger);
+  Gpu* gpu_at(const OrtMemoryDevice* place);
+
+  std::list<Listed> gpus_;
+};
+
+Factory::Listed::Listed(Device device) : gpu{device} {
+  Ort::ThrowOnError(Ort::GetEpApi().CreateHardwareDevice(OrtHardwareDeviceType_GPU, gpu.vendor_id(),
+                                                         static_cast<std::uint32_t>(device.index),
+                                                         gpu.vendor_name(), nullptr, &hardware));
+}
+
+Factory::Factory() : OrtEpFactory{} {
+  for (const Device device : devices()) {
+    try {
+      if (device.kind != DeviceKind::cpu) gpus_.emplace_back(device);
+    } catch (const Error& error) {
+      if (error.status() != Status::architecture_mismatch)
+        throw;  // One that is too old is left out.
+    }
+  }
+
+  ort_version_supported = api_version;
+  GetName = [](const OrtEpFactory*) noexcept { return provider_name; };
+  GetVendor = [](const OrtEpFactory*) noexcept { return "sailfin"; };
+  GetVendorId = [](const OrtEpFactory*) noexcept { return std::uint32_t{0}; };
+  GetVersion = [](const OrtEpFactory*) noexcept { return sailfin_version(); };
+  GetSupportedDevices = [](OrtEpFactory* self, const OrtHardwareDevice* const* found,
+                           std::size_t count, OrtEpDevice** listed, std::size_t room,
+                           std::size_t* listed_count) noexcept {
+    return guard([&] { *listed_count = of(self).list_devices({found, count}, {listed, room}); });
+  };
+  CreateEp = [](OrtEpFactory* self, const OrtHardwareDevice* const* chosen,
+                const OrtKeyValuePairs* const*, std::size_t count, const OrtSessionOptions* options,
+                const OrtLogger* logger, OrtEp** made) noexcept {
+    return guard([&] { *made = of(self).make_provider({chosen, count}, options, logger); });
+  };
+  ReleaseEp = [](OrtEpFactory*, OrtEp* made) noexcept { delete static_cast<Provider*>(made); };
+
+  CreateAllocator = [](OrtEpFactory* self, const OrtMemoryInfo* memory, const OrtKeyValuePairs*,
+                       OrtAllocator** allocator) noexcept -> OrtStatus* {
+    *allocator = memory == nullptr
+                     ? nullptr
+                     : of(self).gpu_at(Ort::GetEpApi().MemoryInfo_GetMemoryDevice(memory));
+    return nullptr;
+  };
+  ReleaseAllocator = [](OrtEpFactory*, OrtAllocator* allocator) noexcept {
+    static_cast<Gpu*>(allocator)->free_idle_memory();
+  };
+  CreateDataTransfer = [](OrtEpFactory* self, OrtDataTransferImpl** transfer) noexcept {
+    return guard([&] {
+      std::vector<Gpu*> gpus;
+      for (Listed& each : of(self).gpus_) gpus.push_back(&each.gpu);
+      *transfer = gpus.empty() ? nullptr : Gpu::new_transfer(std::move(gpus));
+    });
+  };
+  IsStreamAware = [](const OrtEpFactory* self) noexcept {
+    return !static_cast<const Factory*>(self)->gpus_.empty();
+  };
+  CreateSyncStreamForDevice = [](OrtEpFactory* self, const OrtMemoryDevice* place,
+                                 const OrtKeyValuePairs*, OrtSyncStreamImpl** stream) noexcept {
+    return guard([&] {
+      Gpu* gpu = of(self).gpu_at(place);
+      *stream = gpu == nullptr ? nullptr : gpu->new_stream();
+    });
+  };
+}
+
+OrtEpDevice* Factory::describe(const OrtHardwareDevice* hardware, Device device) {
+  const Ort::KeyValuePairs metadata{
+      {{"device", fmt::format("{}:{}", name(device.kind), device.index)}}};
+  OrtEpDevice* described = nullptr;
+  Ort::ThrowOnError(Ort::GetEpApi().CreateEpDevice(this, hardware, metadata, nullptr, &described));
+  return described;
+}
+
+std::size_t Factory::list_devices(std::span<const OrtHardwareDevice* const> found,
+                                  std::span<OrtEpDevice*> listed) {
+  std::size_t count = 0;
+  const auto cpu =
+      std::ranges::find(found, OrtHardwareDeviceType_CPU, Ort::GetApi().HardwareDevice_Type);
+  if (cpu != found.end() && !listed.empty()) listed[count++] = describe(*cpu, Device::cpu());
+  for (Listed& each : gpus_) {
+    if (count == listed.size()) break;
+    listed[count] = describe(each.hardware, each.gpu.handle.device());
+    Ort::ThrowOnError(
+        Ort::GetEpApi().EpDevice_AddAllocatorInfo(listed[count++], each.gpu.memory()));
+  }
+  return count;
+}
+
+OrtEp* Factory::make_provider(std::span<const OrtHardwareDevice* const> chosen,
+                              const OrtSessionOptions* options, const OrtLogger* logger) {
+  if (chosen.size() != 1) reject("a sailfin session takes one device, not {}", chosen.size());
+  const auto found = std::ranges::find(gpus_, chosen[0], &Listed::hardware);
+  return new Provider{found == gpus_.end() ? nullptr : &found->gpu,
+                      Ort::ConstSessionOptions{options}, logger};
+}
+
+Gpu* Factory::gpu_at(const OrtMemoryDevice* place) {
+  const auto found =
+      std::ranges::find_if(gpus_, [&](const Listed& each) { return each.gpu.owns(place); });
+  return found == gpus_.end() ? nullptr : &found->gpu;
+}
+
+}  // namespace
+}  // namespace sailfin::onnx
+
+using namespace sailfin::onnx;
+
+// NOLINTBEGIN(readability-identifier-naming): ONNX Runtime looks for these names.
+extern "C" SAILFIN_API OrtStatus* CreateEpFactories(const char* /*registered_name*/,
+                                                    const OrtApiBase* base,
+                                                    const OrtLogger* /*logger*/,
+                                                    OrtEpFactory** factories, std::size_t room,
+                                                    std::size_t* count) {
+  const OrtApi* api = base->GetApi(api_version);
+  if (api == nullptr)
+    return base->GetApi(1)->CreateStatus(ORT_FAIL, "sailfin needs ONNX Runtime 1.24 or later");
+  Ort::InitApi(api);
+  return guard([&] {
+    *count = std::min<std::size_t>(room, 1);
+    if (room > 0) factories[0] = new Factory;
+  });
+}
+
+extern "C" SAILFIN_API OrtStatus* ReleaseEpFactory(OrtEpFactory* factory) {
+  delete static_cast<Factory*>(factory);
+  return nullptr;
+}
+// NOLINTEND(readability-identifier-naming)

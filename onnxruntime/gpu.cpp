@@ -1,0 +1,221 @@
+#include "gpu.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <climits>
+#include <utility>
+
+namespace sailfin::onnx {
+namespace {
+
+constexpr std::uint32_t nvidia = 0x10DE;
+
+/// Four sizes for each power of two, so that changing shapes leave a bounded set of blocks.
+std::size_t block_bytes(std::size_t bytes) {
+  const std::size_t step = std::max<std::size_t>(std::bit_floor(bytes) / 4, 512);
+  return std::max((bytes + step - 1) / step * step, bytes);
+}
+
+const OrtMemoryDevice* place_of(const OrtValue* value) {
+  return Ort::GetEpApi().Value_GetMemoryDevice(value);
+}
+
+bool is_host(const OrtMemoryDevice* place) {
+  return Ort::GetEpApi().MemoryDevice_GetDeviceType(place) == OrtMemoryInfoDeviceType_CPU;
+}
+
+/// One of ONNX Runtime's tables of functions, on the heap until it is released.
+template <class Table, class Self>
+struct Implements : Table {
+  Implements() : Table{} {
+    this->ort_version_supported = api_version;
+    this->Release = [](Table* self) noexcept { delete static_cast<Self*>(self); };
+  }
+};
+
+struct Notification : Implements<OrtSyncNotificationImpl, Notification> {
+  explicit Notification(Gpu& owner) : gpu{&owner} {
+    Activate = [](OrtSyncNotificationImpl*) noexcept -> OrtStatus* { return nullptr; };
+    WaitOnHost = [](OrtSyncNotificationImpl* self) noexcept {
+      Gpu& gpu = *static_cast<Notification*>(self)->gpu;
+      return guard([&] { gpu.handle.synchronize(gpu.stream()); });
+    };
+    WaitOnDevice = [](OrtSyncNotificationImpl* self, OrtSyncStream* consumer) noexcept {
+      const Stream other =
+          consumer == nullptr ? nullptr : Ort::GetApi().SyncStream_GetHandle(consumer);
+      return other == static_cast<Notification*>(self)->gpu->stream() ? nullptr
+                                                                      : self->WaitOnHost(self);
+    };
+  }
+
+  Gpu* gpu;
+};
+
+struct SyncStream : Implements<OrtSyncStreamImpl, SyncStream> {
+  explicit SyncStream(Gpu& owner) : gpu{&owner}, stream{owner.stream()} {
+    GetHandle = [](OrtSyncStreamImpl* self) noexcept {
+      return static_cast<SyncStream*>(self)->stream;
+    };
+    CreateNotification = [](OrtSyncStreamImpl* self, OrtSyncNotificationImpl** made) noexcept {
+      return guard([&] { *made = new Notification{*static_cast<SyncStream*>(self)->gpu}; });
+    };
+    Flush = [](OrtSyncStreamImpl* self) noexcept {
+      const auto& own = *static_cast<SyncStream*>(self);
+      return guard([&] { own.gpu->handle.synchronize(own.stream); });
+    };
+    OnSessionRunEnd = [](OrtSyncStreamImpl*) noexcept -> OrtStatus* { return nullptr; };
+  }
+
+  Gpu* gpu;
+  Stream stream;
+};
+
+struct Transfer : Implements<OrtDataTransferImpl, Transfer> {
+  explicit Transfer(std::vector<Gpu*> all) : gpus{std::move(all)} {
+    CanCopy = [](const OrtDataTransferImpl* self, const OrtMemoryDevice* from,
+                 const OrtMemoryDevice* to) noexcept {
+      return static_cast<const Transfer*>(self)->gpu_between(from, to) != nullptr;
+    };
+    CopyTensors = [](OrtDataTransferImpl* self, const OrtValue** from, OrtValue** to,
+                     OrtSyncStream** streams, std::size_t count) noexcept {
+      return guard([&] {
+        for (std::size_t i = 0; i < count; ++i) {
+          Gpu* gpu = static_cast<Transfer*>(self)->gpu_between(place_of(from[i]), place_of(to[i]));
+          if (gpu == nullptr) throw Error{Status::not_supported, "no copy joins those two devices"};
+          gpu->copy(to[i], from[i], streams == nullptr || streams[i] == nullptr);
+        }
+      });
+    };
+  }
+
+  [[nodiscard]] Gpu* gpu_between(const OrtMemoryDevice* a, const OrtMemoryDevice* b) const {
+    const auto found = std::ranges::find_if(gpus, [&](const Gpu* gpu) {
+      return gpu->owns(a) ? is_host(b) || gpu->owns(b) : is_host(a) && gpu->owns(b);
+    });
+    return found == gpus.end() ? nullptr : *found;
+  }
+
+  std::vector<Gpu*> gpus;
+};
+
+struct CopyKernel : Implements<OrtKernelImpl, CopyKernel> {
+  explicit CopyKernel(Gpu& owner) : gpu{&owner} {
+    Compute = [](OrtKernelImpl* self, OrtKernelContext* raw) noexcept {
+      return guard([&] {
+        const Ort::KernelContext context{raw};
+        const Ort::ConstValue from = context.GetInput(0);
+        const Ort::UnownedValue to =
+            context.GetOutput(0, from.GetTensorTypeAndShapeInfo().GetShape());
+        static_cast<CopyKernel*>(self)->gpu->copy(to, from, false);
+      });
+    };
+  }
+
+  Gpu* gpu;
+};
+
+}  // namespace
+
+Gpu::Gpu(Device device)
+    : OrtAllocator{},
+      handle{device},
+      memory_{"sailfin",
+              OrtMemoryInfoDeviceType_GPU,
+              nvidia,
+              static_cast<std::uint32_t>(device.index),
+              OrtDeviceMemoryType_DEFAULT,
+              0,
+              OrtDeviceAllocator} {
+  version = api_version;
+  Alloc = [](OrtAllocator* self, std::size_t bytes) noexcept {
+    void* data = nullptr;  // Which ONNX Runtime reports as a failed allocation.
+    const Ort::Status ignored{guard([&] { data = static_cast<Gpu*>(self)->take(bytes); })};
+    return data;
+  };
+  Reserve = Alloc;
+  Free = [](OrtAllocator* self, void* data) noexcept {
+    const Ort::Status ignored{guard([&] { static_cast<Gpu*>(self)->give_back(data); })};
+  };
+  Info = [](const OrtAllocator* self) noexcept { return static_cast<const Gpu*>(self)->memory(); };
+}
+
+const char* Gpu::vendor_name() const { return vendor_id() == nvidia ? "NVIDIA" : "AMD"; }
+
+bool Gpu::owns(const OrtMemoryDevice* place) const {
+  const OrtEpApi& api = Ort::GetEpApi();
+  return api.MemoryDevice_GetDeviceType(place) == OrtMemoryInfoDeviceType_GPU &&
+         api.MemoryDevice_GetVendorId(place) == vendor_id() &&
+         std::cmp_equal(api.MemoryDevice_GetDeviceId(place), memory_.GetDeviceId());
+}
+
+Stream Gpu::stream() {
+  std::call_once(has_stream_, [this] { stream_.emplace(handle); });
+  return stream_ ? stream_->get() : nullptr;
+}
+
+void* Gpu::take(std::size_t bytes) {
+  if (bytes == 0) return nullptr;
+  bytes = block_bytes(bytes);
+  const std::lock_guard lock{mutex_};
+  auto block = idle_.find(bytes);
+  if (block == idle_.end()) {
+    try {
+      block = idle_.emplace(bytes, Buffer{handle, bytes});
+    } catch (const Error&) {
+      idle_.clear();
+      block = idle_.emplace(bytes, Buffer{handle, bytes});
+    }
+  }
+  void* data = block->second.data();
+  lent_.emplace(data, std::move(idle_.extract(block).mapped()));
+  return data;
+}
+
+void Gpu::give_back(void* data) {
+  const std::lock_guard lock{mutex_};
+  if (auto block = lent_.extract(data)) {
+    const std::size_t bytes = block.mapped().bytes();
+    idle_.emplace(bytes, std::move(block.mapped()));
+  }
+}
+
+void Gpu::free_idle_memory() {
+  const std::lock_guard lock{mutex_};
+  idle_.clear();
+}
+
+void Gpu::copy(OrtValue* to, const OrtValue* from, bool wait) {
+  const Ort::ConstValue source{from};
+  handle.copy(Ort::UnownedValue{to}.GetTensorMutableRawData(), source.GetTensorRawData(),
+              source.GetTensorSizeInBytes(), stream());
+  if (wait || is_host(place_of(to))) handle.synchronize(stream());
+}
+
+OrtSyncStreamImpl* Gpu::new_stream() { return new SyncStream{*this}; }
+
+OrtDataTransferImpl* Gpu::new_transfer(std::vector<Gpu*> gpus) {
+  return new Transfer{std::move(gpus)};
+}
+
+Ort::KernelRegistry Gpu::copy_kernels() {
+  const auto create = [](void* gpu, const OrtKernelInfo*, OrtKernelImpl** kernel) noexcept {
+    return guard([&] { *kernel = new CopyKernel{*static_cast<Gpu*>(gpu)}; });
+  };
+  Ort::KernelRegistry registry;
+  for (const bool to_host : {false, true}) {
+    Ort::KernelDefBuilder kernel;
+    kernel.SetOperatorType(to_host ? "MemcpyToHost" : "MemcpyFromHost")
+        .SetDomain("")
+        .SetSinceVersion(1, INT_MAX)
+        .SetExecutionProvider(provider_name);
+    if (to_host) {
+      kernel.SetOutputMemType(0, OrtMemTypeCPUOutput);
+    } else {
+      kernel.SetInputMemType(0, OrtMemTypeCPUInput);
+    }
+    Ort::ThrowOnError(registry.AddKernel(kernel.Build(), create, this));
+  }
+  return registry;
+}
+
+}  // namespace sailfin::onnx

@@ -1,0 +1,21 @@
+// Reads ONNX Runtime's view of a model.
+#pragma once
+
+#include "ort.hpp"
+#include "region.hpp"
+
+namespace sailfin::onnx {
+
+/// A bool is a u8.
+std::optional<DType> type_of(ONNXTensorElementDataType type);
+
+/// A node of another domain gets that in its type, and what its subgraphs read among its inputs.
+Node read_node(Ort::ConstNode node);
+
+/// Producers before their consumers.
+std::vector<Ort::ConstNode> sorted_nodes(Ort::ConstGraph graph);
+
+/// `fused` is the node that stands for the graph.
+Outline read_outline(Ort::ConstGraph graph, Ort::ConstNode fused);
+
+}  // namespace sailfin::onnx

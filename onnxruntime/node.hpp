@@ -1,0 +1,70 @@
+// An ONNX node in plain values, which outlive ONNX Runtime's view of the model.
+#pragma once
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "sailfin/tensor.hpp"
+
+namespace sailfin::onnx {
+
+template <class... Arguments>
+[[noreturn]] void reject(fmt::format_string<Arguments...> format, Arguments&&... arguments) {
+  throw Error{Status::bad_argument, fmt::format(format, std::forward<Arguments>(arguments)...)};
+}
+
+/// An input or output, as the model declares it.
+struct Port {
+  std::string name{};           ///< Empty if it is left out.
+  std::optional<DType> type{};  ///< None if sailfin has no such type. A bool is a u8.
+  std::optional<std::size_t> rank{};
+};
+
+struct Node {
+  using Attribute = std::variant<std::int64_t, float, std::string, Dims>;
+
+  std::string type;
+  std::string name;  ///< Its first output's, if it has none.
+  int version = 0;   ///< The opset in which its operator last changed.
+  std::vector<Port> inputs{};
+  std::vector<Port> outputs{};
+  std::map<std::string, Attribute, std::less<>> attributes{};
+
+  [[nodiscard]] std::string label() const { return fmt::format("{} node \"{}\"", type, name); }
+
+  [[nodiscard]] bool reads(std::size_t i) const {
+    return i < inputs.size() && !inputs[i].name.empty();
+  }
+  [[nodiscard]] bool writes(std::size_t i) const {
+    return i < outputs.size() && !outputs[i].name.empty();
+  }
+
+  template <class T>
+  [[nodiscard]] std::optional<T> find(std::string_view attribute) const {
+    const auto found = attributes.find(attribute);
+    if (found == attributes.end()) return std::nullopt;
+    if (const T* value = std::get_if<T>(&found->second)) return *value;
+    reject("attribute {} has the wrong type", attribute);
+  }
+
+  [[nodiscard]] std::int64_t integer(std::string_view attribute, std::int64_t otherwise) const {
+    return find<std::int64_t>(attribute).value_or(otherwise);
+  }
+  [[nodiscard]] bool flag(std::string_view attribute) const { return integer(attribute, 0) != 0; }
+  [[nodiscard]] double real(std::string_view attribute, float otherwise) const {
+    return find<float>(attribute).value_or(otherwise);
+  }
+  [[nodiscard]] Dims list(std::string_view attribute) const {
+    return find<Dims>(attribute).value_or(Dims{});
+  }
+};
+
+}  // namespace sailfin::onnx

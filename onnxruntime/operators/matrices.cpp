@@ -1,0 +1,127 @@
+// The operators that join, reshape, average and multiply whole tensors.
+#include <algorithm>
+
+#include "operators/operators.hpp"
+#include "sailfin/concatenation.hpp"
+#include "sailfin/convolution.hpp"
+#include "sailfin/pointwise.hpp"
+#include "sailfin/pooling.hpp"
+
+namespace sailfin::onnx {
+namespace {
+
+/// Its result keeps the reduced axes, with an extent of 1.
+Tensor mean_to(Builder& builder, const Node& node, const Tensor& x, const Dims& kept) {
+  const TensorDesc desc = x.desc();
+  if (kept.size() >= 3 && kept.size() <= 5 && desc.elements() > 0 &&
+      count_of(kept) == desc.extents[0] * desc.extents[1] && kept[0] * kept[1] == count_of(kept)) {
+    return pool(builder.graph, x, {.mode = PoolMode::average, .global = true, .name = node.name}).y;
+  }
+  const Tensor sum = sum_to(builder.graph, x, {std::max(desc.type, DType::f32), kept});
+  const double share = static_cast<double>(count_of(kept)) / static_cast<double>(desc.elements());
+  return builder.converted(builder.scaled(sum, share), desc.type);
+}
+
+Tensor matrix(Builder& builder, const Node& node, std::size_t i) {
+  Tensor tensor =
+      reading(node, i) == Reading::transposed ? builder.transposed_input(i) : builder.input(i);
+  if (const std::size_t rank = tensor.desc().extents.size(); rank != 2)
+    reject("{} has rank {}; expected a matrix", i == 0 ? "A" : "B", rank);
+  return tensor;
+}
+
+}  // namespace
+
+void lower_concat(Builder& builder, const Node& node) {
+  std::vector<Tensor> parts;
+  parts.reserve(node.inputs.size());
+  for (std::size_t i = 0; i < node.inputs.size(); ++i) parts.push_back(builder.input(i));
+  const std::size_t axis = axis_from(node.integer("axis", 1), parts[0].desc().extents.size());
+  // Exporters start a growing tensor from an empty one of any shape.
+  const auto is_empty = [](const Tensor& part) { return part.desc().elements() == 0; };
+  if (!std::ranges::all_of(parts, is_empty)) std::erase_if(parts, is_empty);
+  builder.set_output(0, concatenate(builder.graph, parts, static_cast<std::int64_t>(axis)));
+}
+
+void lower_flatten(Builder& builder, const Node& node) {
+  const Tensor x = builder.input(0);
+  const Dims shape = x.desc().extents;
+  const std::int64_t given = node.integer("axis", 1);
+  const std::size_t axis =
+      given == std::ssize(shape) ? shape.size() : axis_from(given, shape.size());
+  const std::span all{shape};
+  builder.set_output(0,
+                     builder.reshaped(x, {count_of(all.first(axis)), count_of(all.subspan(axis))}));
+}
+
+void lower_reshape(Builder& builder, const Node& node) {
+  const Tensor x = builder.input(0);
+  const Dims from = x.desc().extents;
+  const Dims asked = builder.integers(1);
+  Dims to = asked;
+  for (std::size_t axis = 0; axis < to.size() && !node.flag("allowzero"); ++axis) {
+    if (to[axis] != 0) continue;
+    if (axis >= from.size()) reject("shape {} copies axis {}, which {} lacks", asked, axis, from);
+    to[axis] = from[axis];
+  }
+  if (const auto free = std::ranges::find(to, -1); free != to.end()) {
+    *free = 1;
+    const std::int64_t others = count_of(to);
+    *free = others > 0 ? count_of(from) / others : -1;
+  }
+  const bool is_negative = std::ranges::any_of(to, [](std::int64_t extent) { return extent < 0; });
+  if (is_negative || count_of(to) != count_of(from))
+    reject("an input of shape {} cannot have shape {}", from, asked);
+  builder.set_output(0, builder.reshaped(x, to));
+}
+
+void lower_mean(Builder& builder, const Node& node) {
+  const Tensor x = builder.input(0);
+  const Dims shape = x.desc().extents;
+  const Dims axes = node.reads(1) ? builder.integers(1) : node.list("axes");
+  if (axes.empty() && node.flag("noop_with_empty_axes")) return builder.set_output(0, x);
+  std::vector<bool> is_reduced(shape.size(), axes.empty());
+  for (const std::int64_t axis : axes) is_reduced[axis_from(axis, shape.size())] = true;
+
+  Dims kept;
+  Dims squeezed;
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    kept.push_back(is_reduced[axis] ? 1 : shape[axis]);
+    if (!is_reduced[axis]) squeezed.push_back(shape[axis]);
+  }
+  const Tensor mean = mean_to(builder, node, x, kept);
+  builder.set_output(0, builder.reshaped(mean, node.integer("keepdims", 1) != 0 ? kept : squeezed));
+}
+
+void lower_gemm(Builder& builder, const Node& node) {
+  const Tensor a = matrix(builder, node, 0);
+  const Tensor b = matrix(builder, node, 1);
+  const TensorDesc left = a.desc();
+  const TensorDesc right = b.desc();
+  const std::int64_t rows = left.extents[0];
+  const std::int64_t depth = left.extents[1];
+  const std::int64_t columns = right.extents[0];
+  if (right.extents[1] != depth)
+    reject("A has {} columns, but B has {} rows", depth, right.extents[1]);
+
+  const double alpha = node.real("alpha", 1);
+  const double beta = node.real("beta", 1);
+  std::optional<Tensor> c = beta == 0 ? std::nullopt : builder.optional_input(2);
+  const TensorDesc result{left.type, {rows, columns}};
+  const auto product = [&] {
+    if (right.elements() == 0)
+      return cast(builder.graph, builder.number(0, left.type, result.extents), result);
+    std::optional<Tensor> bias;
+    if (c && alpha == 1 && beta == 1 && c->desc().extents == Dims{columns}) std::swap(bias, c);
+    const Tensor y =
+        conv_fprop(builder.graph, builder.reshaped(a, {rows, depth, 1}),
+                   builder.reshaped(b, {columns, depth, 1}), {.name = node.name}, bias);
+    return builder.reshaped(y, result.extents);
+  };
+  Tensor y = product();
+  if (alpha != 1) y = builder.scaled(y, alpha);
+  if (c) y = add(builder.graph, y, beta == 1 ? *c : builder.scaled(*c, beta), result);
+  builder.set_output(0, y);
+}
+
+}  // namespace sailfin::onnx

@@ -1,0 +1,88 @@
+#include "operators/operators.hpp"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+namespace sailfin::onnx {
+namespace {
+
+constexpr std::size_t none = SIZE_MAX;
+constexpr std::size_t volume_rank = 5;
+
+constexpr auto operators = std::to_array<Operator>({
+    {"Add", lower_arithmetic, 14},
+    {"AveragePool", lower_pool, 22, none, volume_rank},
+    {"BatchNormalization", lower_batch_norm, 15},
+    {"Cast", lower_cast, 28},
+    {"Clip", lower_activation, 13, 1},
+    {"Concat", lower_concat, 13},
+    {"Conv", lower_conv, 22, none, volume_rank},
+    {"ConvTranspose", lower_conv, 22, none, volume_rank},
+    {"Dropout", lower_dropout, 22, 1},
+    {"Flatten", lower_flatten, 25},
+    {"Gelu", lower_activation, 20},
+    {"Gemm", lower_gemm, 13},
+    {"GlobalAveragePool", lower_pool, 22, none, volume_rank},
+    {"GlobalLpPool", lower_pool, 22, none, volume_rank},
+    {"GlobalMaxPool", lower_pool, 22, none, volume_rank},
+    {"HardSwish", lower_activation, 22},
+    {"Identity", lower_cast, 25},
+    {"LeakyRelu", lower_activation, 16},
+    {"LpPool", lower_pool, 22, none, volume_rank},
+    {"MaxPool", lower_pool, 22, none, volume_rank},
+    {"MaxUnpool", lower_unpool, 22, 2},
+    {"Mul", lower_arithmetic, 14},
+    {"ReduceMean", lower_mean, 18, 1},
+    {"Relu", lower_activation, 14},
+    {"Reshape", lower_reshape, 25, 1},
+    {"Sigmoid", lower_activation, 13},
+    {"Sum", lower_arithmetic, 13},
+    {"Swish", lower_activation, 24},
+    {"Tanh", lower_activation, 13},
+});
+
+}  // namespace
+
+const Operator* find_operator(const Node& node) {
+  const auto* found = std::ranges::find(operators, node.type, &Operator::type);
+  return found == operators.end() ? nullptr : found;
+}
+
+std::string refusal(const Node& node) {
+  const Operator* known = find_operator(node);
+  if (known == nullptr) return "sailfin has no such operator";
+  if (node.version > known->newest_version) {
+    return fmt::format("it changed in opset {}, and sailfin knows it as of opset {}", node.version,
+                       known->newest_version);
+  }
+  if (!node.reads(0) || node.outputs.empty()) return "it has no input or no output";
+  for (const auto* ports : {&node.inputs, &node.outputs}) {
+    for (const Port& port : *ports) {
+      if (port.name.empty()) continue;
+      if (!port.type) return fmt::format("sailfin does not have the type of \"{}\"", port.name);
+      if (port.rank > known->most_rank)
+        return fmt::format("\"{}\" has more than {} axes", port.name, known->most_rank);
+    }
+  }
+  const bool is_floating = node.inputs[0].type <= DType::f64 && node.outputs[0].type <= DType::f64;
+  if (!is_floating && node.type != "MaxPool") return "sailfin runs it on floating-point types only";
+  return {};
+}
+
+Reading reading(const Node& node, std::size_t input) {
+  if (input >= find_operator(node)->first_read_value) return Reading::values;
+  // A convolution's weights are B's transpose.
+  if (node.type == "Gemm" && input < 2 &&
+      node.flag(input == 0 ? "transA" : "transB") == (input == 0))
+    return Reading::transposed;
+  return Reading::tensor;
+}
+
+std::size_t axis_from(std::int64_t axis, std::size_t rank) {
+  const auto count = static_cast<std::int64_t>(rank);
+  if (axis < -count || axis >= count) reject("axis is {}, but its input has {} axes", axis, rank);
+  return static_cast<std::size_t>(axis < 0 ? axis + count : axis);
+}
+
+}  // namespace sailfin::onnx

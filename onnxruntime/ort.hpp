@@ -1,0 +1,32 @@
+// ONNX Runtime's C++ wrappers, over the table of functions that it hands to the plugin.
+#pragma once
+
+#define ORT_API_MANUAL_INIT
+#include <onnxruntime_cxx_api.h>
+
+#include <exception>
+
+#include "sailfin/types.hpp"
+
+namespace sailfin::onnx {
+
+inline constexpr const char* provider_name = "SailfinExecutionProvider";
+
+/// The oldest release that can load the plugin, whichever headers built it.
+inline constexpr std::uint32_t api_version = 24;
+
+/// No exception may reach ONNX Runtime.
+template <class Work>
+OrtStatus* guard(const Work& work) noexcept {
+  try {
+    work();
+    return nullptr;
+  } catch (const Error& error) {
+    const bool is_theirs = error.status() == Status::bad_argument;
+    return Ort::GetApi().CreateStatus(is_theirs ? ORT_INVALID_ARGUMENT : ORT_FAIL, error.what());
+  } catch (const std::exception& error) {
+    return Ort::GetApi().CreateStatus(ORT_FAIL, error.what());
+  }
+}
+
+}  // namespace sailfin::onnx

@@ -1,0 +1,52 @@
+// The device that a session's regions share.
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "sailfin/plan.hpp"
+
+namespace sailfin::onnx {
+
+class Target {
+ public:
+  /// All of the work goes to one stream, so memory may be reused as soon as its work is launched.
+  Target(Handle device, Stream only_stream, PlanOptions plan_options)
+      : handle{std::move(device)}, stream{only_stream}, options{std::move(plan_options)} {}
+
+  /// In a workspace that no other call is using.
+  void run(const Plan& plan, std::span<const Binding> bindings, std::size_t workspace_bytes) {
+    if (workspace_bytes == 0) return plan.run(bindings, {}, stream);
+    std::optional<Buffer> workspace = take();
+    if (!workspace || workspace->bytes() < workspace_bytes)
+      workspace.emplace(handle, workspace_bytes + workspace_bytes / 8);
+    plan.run(bindings, *workspace, stream);
+    const std::lock_guard lock{mutex_};
+    idle_.push_back(std::move(*workspace));
+  }
+
+  /// Either side may be on the host.
+  void copy_now(void* to, const void* from, std::size_t bytes) const {
+    handle.copy(to, from, bytes, stream);
+    handle.synchronize(stream);
+  }
+
+  const Handle handle;
+  const Stream stream;
+  const PlanOptions options;
+
+ private:
+  std::optional<Buffer> take() {
+    const std::lock_guard lock{mutex_};
+    if (idle_.empty()) return std::nullopt;
+    Buffer latest = std::move(idle_.back());
+    idle_.pop_back();
+    return latest;
+  }
+
+  std::mutex mutex_;
+  std::vector<Buffer> idle_;
+};
+
+}  // namespace sailfin::onnx

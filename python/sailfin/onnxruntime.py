@@ -1,0 +1,70 @@
+"""Runs ONNX models on sailfin, through stock ONNX Runtime."""
+
+import os
+import threading
+from pathlib import Path
+
+import onnxruntime
+
+from sailfin._errors import Error, Status
+
+__all__ = ["PROVIDER", "library_path", "provider_device", "session"]
+
+PROVIDER = "SailfinExecutionProvider"
+
+_registering = threading.Lock()
+
+
+def library_path() -> Path:
+    """The plugin, for a program that registers it by itself."""
+    path = Path(__file__).with_name("libsailfin_onnxruntime.so")
+    if not path.exists():
+        raise Error(
+            Status.NOT_SUPPORTED,
+            "sailfin was built without ONNX Runtime's headers; set ONNXRUNTIME_ROOT and reinstall",
+        )
+    return path
+
+
+def _devices() -> dict[str, onnxruntime.OrtEpDevice]:
+    ours = [each for each in onnxruntime.get_ep_devices() if each.ep_name == PROVIDER]
+    return {each.ep_metadata["device"]: each for each in ours}
+
+
+def provider_device(device: str = "cpu") -> onnxruntime.OrtEpDevice:
+    """ONNX Runtime's description of "cpu", "cuda" or "cuda:1". Registers the plugin if needed."""
+    if not hasattr(onnxruntime, "get_ep_devices"):
+        raise Error(Status.NOT_SUPPORTED, "sailfin needs ONNX Runtime 1.24 or later")
+    with _registering:
+        if not _devices():
+            onnxruntime.register_execution_provider_library(PROVIDER, str(library_path()))
+    known = _devices()
+    name = str(device) if ":" in str(device) else f"{device}:0"
+    if name not in known:
+        raise Error(Status.BAD_ARGUMENT, f"device is {device!r}; there is {', '.join(known)}")
+    return known[name]
+
+
+def session(
+    model: str | os.PathLike[str] | bytes,
+    device: str = "cpu",
+    fallback: bool = True,
+    *,
+    allow_tf32: bool = False,
+    options: onnxruntime.SessionOptions | None = None,
+) -> onnxruntime.InferenceSession:
+    """A session for a model's path or bytes.
+
+    With `fallback` off, a node that sailfin does not run is an error. `options` gains the provider,
+    so it serves for one session only.
+    """
+    chosen = provider_device(device)
+    if options is None:
+        options = onnxruntime.SessionOptions()
+        # ONNX Runtime would keep a pattern for every input shape that it ever sees.
+        options.enable_mem_pattern = False
+    options.add_provider_for_devices([chosen], {"allow_tf32": str(int(allow_tf32))})
+    if not fallback:
+        options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+    # Left on, an error would make it start again without sailfin.
+    return onnxruntime.InferenceSession(model, options, enable_fallback=False)

@@ -1,0 +1,225 @@
+"""Models of several nodes: regions, fallback, changing shapes, threads and bad input."""
+
+import itertools
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import sailfin
+from onnx_support import (
+    assert_close,
+    helper,
+    model_of,
+    node,
+    onnx,
+    ort,
+    plugin,
+    randn,
+    run,
+    stock,
+    unoptimized,
+)
+from support import refused, run_python
+
+X = {"x": randn(2, 8, 9, 9)}
+WEIGHTS = {
+    "w": randn(16, 8, 3, 3) / 8,
+    "v": randn(16, 16, 1, 1) / 4,
+    "row": randn(16),
+    "variance": randn(16) ** 2,
+    "dense": randn(5, 16),
+}
+BLOCK = [
+    node("Conv", "x w", "a", pads=[1, 1, 1, 1], name="first"),
+    node("BatchNormalization", "a row row row variance", "b", epsilon=0.5),
+    node("Relu", "b", "c"),
+    node("Conv", "c v row", "d"),
+    node("Add", "d c", "e"),
+    node("Relu", "e", "f"),
+]
+HEAD = [
+    node("GlobalAveragePool", "f", "g"),
+    node("Flatten", "g", "h"),
+    node("Gemm", "h dense", transB=1),
+]
+NETWORK = model_of(BLOCK + HEAD, X, "y", WEIGHTS)
+MIXED = model_of(
+    [*BLOCK[:3], node("Sin", "c", "s", name="wave"), node("Conv", "s v", "d"), *BLOCK[4:], *HEAD],
+    X,
+    "y c",
+    WEIGHTS,
+)
+
+
+def counted(name, work):
+    before = sailfin.stats()[name]
+    work()
+    return sailfin.stats()[name] - before
+
+
+def test_connected_nodes_are_one_plan(device):
+    session = plugin.session(NETWORK, device, fallback=False, options=unoptimized())
+    assert_close(run(session, X), run(stock(NETWORK), X))
+    assert counted("runs", lambda: run(session, X)) == 1
+
+
+def test_weights_are_prepared_once_for_all_shapes(device):
+    session = plugin.session(NETWORK, device, fallback=False, options=unoptimized())
+    assert counted("runs", lambda: run(session, X)) == 2
+    assert counted("runs", lambda: run(session, {"x": randn(3, 8, 20, 7)})) == 1
+
+
+def test_a_model_may_be_a_path(device, tmp_path):
+    path = tmp_path / "network.onnx"
+    path.write_bytes(NETWORK)
+    assert_close(run(plugin.session(path, device), X), run(stock(NETWORK), X))
+
+
+def test_other_nodes_fall_back_and_the_log_says_why(device, capfd):
+    options = unoptimized()
+    options.log_severity_level = 1
+    session = plugin.session(MIXED, device, options=options)
+    assert 'Sin node "wave" falls back: sailfin has no such operator' in capfd.readouterr().err
+    assert_close(run(session, X), run(stock(MIXED), X))
+    assert counted("runs", lambda: run(session, X)) == 2
+
+
+def test_without_fallback_another_node_is_an_error(device, capfd):
+    with pytest.raises(Exception, match="fallback to CPU EP has been explicitly disabled"):
+        plugin.session(MIXED, device, fallback=False)
+    assert 'Sin node "wave"' in capfd.readouterr().err
+
+
+def test_integer_arithmetic_stays_with_onnx_runtime(device):
+    inputs = {"x": np.array([2**60, 3])}
+    session = plugin.session(model_of(node("Add", "x x"), inputs), device)
+    assert run(session, inputs)[0].tolist() == [2**61, 6]
+
+
+def test_an_inner_value_may_be_an_output_too(device):
+    model = model_of(BLOCK + HEAD, X, "y a c e g", WEIGHTS)
+    assert_close(run(plugin.session(model, device, fallback=False), X), run(stock(model), X))
+
+
+def test_weights_may_change_between_runs(device):
+    inputs = X | {"w": WEIGHTS["w"]}
+    model = model_of(BLOCK, inputs, "f", {k: v for k, v in WEIGHTS.items() if k != "w"})
+    session = plugin.session(model, device, fallback=False)
+    for factor in (1, -2):
+        feeds = inputs | {"w": inputs["w"] * factor}
+        assert_close(run(session, feeds), run(stock(model), feeds))
+
+
+def test_a_shape_that_the_model_computes(device):
+    nodes = [
+        *BLOCK[:3],
+        node("Shape", "c", "n", end=1),
+        node("Concat", "n rest", "shape", axis=0),
+        node("Reshape", "c shape", "r"),
+        node("Tanh", "r"),
+    ]
+    model = model_of(nodes, X, "y", WEIGHTS | {"rest": np.array([4, -1])})
+    session = plugin.session(model, device)
+    for inputs in (X, {"x": randn(3, 8, 4, 5)}):
+        assert_close(run(session, inputs), run(stock(model), inputs))
+
+
+def test_nodes_in_a_branch(device):
+    def branch(op):
+        return helper.make_graph([node(op, "c", op)], op, [], [onnx.ValueInfoProto(name=op)])
+
+    inputs = X | {"choice": np.array(True)}
+    chosen = node("If", "choice", then_branch=branch("Tanh"), else_branch=branch("Sigmoid"))
+    model = model_of([*BLOCK[:3], chosen], inputs, "y", WEIGHTS)
+    session = plugin.session(model, device)
+    for choice in (True, False):
+        feeds = inputs | {"choice": np.array(choice)}
+        assert_close(run(session, feeds), run(stock(model), feeds))
+
+
+def test_an_empty_batch(device):
+    results = run(plugin.session(NETWORK, device, fallback=False), {"x": randn(0, 8, 9, 9)})
+    assert results[0].shape == (0, 5)
+
+
+def test_an_input_at_any_address(device):
+    x = np.append(np.float32(0), X["x"])[1:].reshape(X["x"].shape)
+    assert x.ctypes.data % 16 != 0
+    session = plugin.session(NETWORK, device, fallback=False)
+    assert_close(session.run(None, {"x": x}), run(stock(NETWORK), X))
+
+
+def test_the_latest_32_plans_are_kept(tmp_path):
+    (path := tmp_path / "relu.onnx").write_bytes(model_of(node("Relu", "x"), X))
+    script = f"""if True:
+        import numpy, sailfin.onnxruntime
+        session = sailfin.onnxruntime.session({str(path)!r})
+        for length in [*range(1, 33), 1, 33, 1, 3, 2]:
+            session.run(None, {{"x": numpy.zeros(length, "f")}})"""
+    log = run_python("-c", script, SAILFIN_LOG="1").stderr
+    assert list(map(int, re.findall(r"^.*?f32\[(\d+)\].* -> ", log, re.M))) == [*range(1, 34), 2]
+
+
+@pytest.mark.parametrize("model", [NETWORK, MIXED], ids=["ours", "mixed"])
+def test_concurrent_runs(device, model):
+    session, theirs = plugin.session(model, device), stock(model)
+    shapes = itertools.product((1, 2), (4, 17), range(3, 15))
+    feeds = [{"x": randn(n, 8, h, w)} for n, h, w in shapes] * 4
+    with ThreadPoolExecutor(8) as pool:
+        results = list(pool.map(lambda inputs: session.run(None, inputs), feeds))
+    for inputs, result in zip(feeds, results, strict=True):
+        assert_close(result, theirs.run(None, inputs))
+
+
+def test_the_bits_do_not_depend_on_the_thread_count():
+    results = []
+    for threads in (1, 2, 5):
+        options = ort.SessionOptions()
+        options.intra_op_num_threads = threads
+        results += run(plugin.session(NETWORK, options=options), {"x": randn(4, 8, 50, 50)})
+    assert_close(results[1:], results[:1] * 2, 0, 0)
+
+
+@pytest.mark.parametrize(
+    ("op", "attributes", "cause"),
+    [
+        ("MaxPool", {"kernel_shape": [2]}, "kernel_shape is .* takes 2 values"),
+        ("MaxPool", {"kernel_shape": [2, 2], "strides": [1, 1, 1]}, "strides is"),
+        ("MaxPool", {"kernel_shape": [2, 2], "strides": [0, 1]}, "must be positive"),
+        ("MaxPool", {"kernel_shape": [2, 2], "auto_pad": "SAME"}, 'auto_pad is "SAME"'),
+        ("AveragePool", {"kernel_shape": [2, 2], "pads": [0, -1, 0, 0]}, "must be non-negative"),
+        ("AveragePool", {"kernel_shape": [2, 20]}, "window"),
+        ("LpPool", {"kernel_shape": [2, 2], "p": 0}, "p is"),
+        ("Conv", {"pads": [1, 1]}, "pads is .* takes 4 values"),
+        ("Conv", {"dilations": [9, 9]}, "window"),
+        ("Conv", {"dilations": [2**62, 1]}, ""),
+        ("Conv", {"group": 0}, "groups"),
+        ("Conv", {"group": 3}, "groups"),
+        ("Conv", {"kernel_shape": [5, 5]}, "kernel_shape is"),
+        ("ConvTranspose", {}, "channels"),
+        ("Flatten", {"axis": 7}, "axis is 7"),
+        ("Gemm", {}, "expected a matrix"),
+        ("Add", {}, "broadcast"),
+    ],
+)
+def test_a_malformed_node_is_named_with_the_cause(device, op, attributes, cause):
+    reads = "x w" if op in ("Conv", "ConvTranspose", "Gemm", "Add") else "x"
+    inputs = X | {"w": WEIGHTS["w"]}
+    model = model_of(node(op, reads, name="culprit", **attributes), inputs)
+    with pytest.raises(Exception, match=f'{op} node "culprit": .*{cause}'):
+        run(plugin.session(model, device, fallback=False), inputs)
+
+
+@pytest.mark.parametrize("shape", [(8, 9), (2, 8, 9), (2, 7, 9, 9), (1, 8, 2, 2, 2, 2), ()])
+def test_a_session_outlives_an_input_of_the_wrong_shape(device, shape):
+    session = plugin.session(NETWORK, device, fallback=False, options=unoptimized())
+    with pytest.raises(Exception, match='Conv node "first": '):
+        run(session, {"x": randn(*shape)})
+    assert_close(run(session, X), run(stock(NETWORK), X))
+
+
+def test_an_unknown_device_is_refused():
+    with refused("device is 'tpu'; there is cpu:0"):
+        plugin.session(NETWORK, "tpu")
