@@ -1,6 +1,8 @@
 // Graphs of many operations on the CPU engine, on every SIMD target that this machine can run.
 #include <gmock/gmock.h>
 
+#include <cmath>
+
 #include "support/graph_shapes.hpp"
 #include "support/simd_targets.hpp"
 
@@ -37,6 +39,57 @@ TEST(CpuGraph, LayersOfNetworks) {
       for (const GraphCase& problem : {residual_layer(layer, false), residual_layer(layer, true),
                                        residual_layer_backward(layer), branches(layer)})
         check(problem);
+    }
+  });
+}
+
+TEST(CpuGraph, ResidualsAndActivationsInRegisters) {
+  for_each_simd_target([] {
+    const std::vector<Activation> activations{{Function::relu},
+                                              {.function = Function::clip, .low = -1, .high = 0.5},
+                                              {.function = Function::leaky_relu, .slope = -3}};
+    std::size_t turn = 0;
+    for (const Layer& layer :
+         {Layer{.type = DType::f32, .x = {2, 32, 5, 7}, .filters = 80, .bias = true},
+          Layer{.type = DType::f32, .x = {1, 32, 7, 7}, .filters = 48, .window = 1, .stride = 2},
+          Layer{.type = DType::f32, .x = {1, 1040, 3, 3}, .filters = 32, .stride = 2},
+          Layer{.type = DType::f32, .x = {1, 32, 3, 3}, .filters = 1040, .stride = 2},
+          Layer{.type = DType::f32, .x = {1, 3, 9, 9}, .filters = 32, .stride = 2},
+          Layer{.type = DType::f64, .x = {2, 64, 11}, .filters = 64, .groups = 2},
+          Layer{.type = DType::f32, .x = {2, 112, 5, 5}, .filters = 112, .groups = 112}}) {
+      for (const int kind : {0, 1, 2, 3})
+        check(activated_sum(layer, kind / 2 == 1, activations[turn++ % 3], kind % 2 == 1));
+    }
+  });
+}
+
+TEST(CpuGraph, AResidualIsUpdatedInPlaceAndKeepsItsNans) {
+  for_each_simd_target([] {
+    // The deeper layer's sums take several passes.
+    for (const std::int64_t depth : {16, 8192}) {
+      const Handle cpu = with_threads(2);
+      Graph graph;
+      const Tensor x = graph.input("x", TensorDesc::channels_last(DType::f32, {1, depth, 11}));
+      const Tensor w = graph.input("w", TensorDesc::channels_last(DType::f32, {32, depth, 1}));
+      const Tensor residual = graph.input("r", TensorDesc::channels_last(DType::f32, {1, 32, 11}));
+      const Tensor y = graph.output(
+          activate(graph, add(graph, conv_fprop(graph, x, w, {}), residual), {Function::relu}));
+
+      const auto sum = static_cast<double>(depth);
+      std::vector<double> before;
+      std::vector<double> expected;
+      for (int i = 0; i < 32 * 11; ++i) {
+        before.push_back(i % 7 == 0 ? NAN : i - 100 - sum);
+        expected.push_back(i % 7 == 0 ? NAN : std::max(i - 100.0, 0.0));
+      }
+      const TestTensor ones{cpu, w.desc(), std::vector<double>(32 * depth, 1)};
+      const TestTensor both{cpu, y.desc(), before};
+      const Plan plan = graph.build(cpu);
+      ASSERT_EQ(plan.kernels().size(), 1U);
+      const Buffer workspace{cpu, plan.workspace_bytes()};
+      plan.run({{x, ones.data()}, {w, ones.data()}, {residual, both.data()}, {y, both.data()}},
+               workspace);
+      expect_identical(both.values(), expected);
     }
   });
 }

@@ -62,6 +62,24 @@ def test_activations(device, activation, layer, points):
         check_layer(device, partial(define, point), layer, (3, 70))
 
 
+@pytest.mark.parametrize("layout", [torch.Tensor.contiguous, channels_last])
+@pytest.mark.parametrize("shape", [(2, 60), (6, 20), (2, 3, 20), (5, 4, 3, 2), (120,)])
+def test_reshape_counts_in_row_major_order(device, layout, shape):
+    def define(graph, x):
+        inner = graph.reshape(graph.activate(x, "relu"), shape)
+        return graph.reshape(x, shape), graph.add(inner, inner)
+
+    x = layout(torch.randn(2, 3, 4, 5, device=device))
+    expected = [x.reshape(shape), 2 * x.relu().reshape(shape)]
+    torch.testing.assert_close(evaluate(device, define, x), expected, rtol=0, atol=0)
+
+
+def test_reshape_keeps_the_count_of_elements():
+    graph = Graph()
+    with refused("6.*7|7.*6"):
+        graph.reshape(graph.input("x", shape=(2, 3)), (7,))
+
+
 def test_broadcasts_and_their_gradients(device):
     def define(graph, x, gain, shift, dy):
         return (

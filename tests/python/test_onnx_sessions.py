@@ -2,7 +2,9 @@
 
 import itertools
 import re
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -75,6 +77,18 @@ def test_a_model_may_be_a_path(device, tmp_path):
     path = tmp_path / "network.onnx"
     path.write_bytes(NETWORK)
     assert_close(run(plugin.session(path, device), X), run(stock(NETWORK), X))
+
+
+def test_the_cpp_example_on_the_oldest_release(tmp_path):
+    example = Path(__file__).parents[2] / "build/test/examples/onnx_session"
+    if not example.exists():
+        pytest.skip("the example is not built: it needs ONNX Runtime's C++ library")
+    path = tmp_path / "network.onnx"
+    path.write_bytes(NETWORK)
+    command = [example, plugin.library_path(), path, "cpu:0", "3", "8", "5", "6"]
+    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    (expected,) = run(stock(NETWORK), {"x": np.ones((3, 8, 5, 6), np.float32)})
+    assert float(printed.split()[-1]) == pytest.approx(expected.sum(), rel=1e-4)
 
 
 def test_other_nodes_fall_back_and_the_log_says_why(device, capfd):

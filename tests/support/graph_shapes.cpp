@@ -104,6 +104,17 @@ Id convolved(GraphCase& c, Id x, const Layer& layer) {
   });
 }
 
+Id input_gradient(GraphCase& c, const Layer& layer) {
+  Dims extents{layer.x[0], layer.filters};
+  for (std::size_t axis = 2; axis < layer.x.size(); ++axis)
+    extents.push_back((layer.x[axis] - 1) / layer.stride + 1);
+  return c.apply({c.input(TensorDesc::channels_last(layer.type, extents)), weights_of(c, layer)},
+                 [=](Graph& g, const Tensors& t) {
+                   const TensorDesc dx = TensorDesc::channels_last(layer.type, layer.x);
+                   return Tensors{conv_dgrad(g, t[0], t[1], dx, settings_of(layer))};
+                 });
+}
+
 class RandomGraph {
  public:
   explicit RandomGraph(Random& random)
@@ -242,17 +253,22 @@ GraphCase residual_layer(const Layer& layer, bool training) {
   return c;
 }
 
+GraphCase activated_sum(const Layer& layer, bool is_backward, const Activation& activation,
+                        bool keeps_sum) {
+  GraphCase c;
+  const Id y = is_backward
+                   ? input_gradient(c, layer)
+                   : convolved(c, c.input(TensorDesc::channels_last(layer.type, layer.x)), layer);
+  const Id sum = added(c, c.input(c.desc(y)), y);
+  if (keeps_sum) c.keep(sum);
+  activated(c, sum, activation);
+  return c;
+}
+
 GraphCase residual_layer_backward(const Layer& layer) {
   GraphCase c;
   const TensorDesc image = TensorDesc::channels_last(layer.type, layer.x);
-  Dims extents{layer.x[0], layer.filters};
-  for (std::size_t axis = 2; axis < layer.x.size(); ++axis)
-    extents.push_back((layer.x[axis] - 1) / layer.stride + 1);
-  const Id dx =
-      c.apply({c.input(TensorDesc::channels_last(layer.type, extents)), weights_of(c, layer)},
-              [=, conv = settings_of(layer)](Graph& g, const Tensors& t) {
-                return Tensors{conv_dgrad(g, t[0], t[1], image, conv)};
-              });
+  const Id dx = input_gradient(c, layer);
   const Id sum = added(c, dx, c.input(image));
   const Id gradient = activation_gradient(c, sum, c.input(image));
   c.keep(gradient);

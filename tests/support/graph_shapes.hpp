@@ -20,6 +20,10 @@ struct Layer {
 /// Convolution, batch norm, a residual and ReLU.
 GraphCase residual_layer(const Layer& layer, bool training);
 
+/// Fprop or dgrad, a residual, and an activation whose input may be an output too.
+GraphCase activated_sum(const Layer& layer, bool is_backward, const Activation& activation,
+                        bool keeps_sum);
+
 /// Dgrad, the residual's gradient, ReLU's, and batch norm's.
 GraphCase residual_layer_backward(const Layer& layer);
 

@@ -134,6 +134,16 @@ HWY_INLINE void prefetch(const T* at, std::int64_t ahead) {
       reinterpret_cast<std::uintptr_t>(at) + static_cast<std::uintptr_t>(ahead) * sizeof(T)));
 }
 
+/// Keeps a NaN, and the sign of a zero.
+template <class V>
+HWY_INLINE V clamp(V x, V low, V high) {
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+  return hn::Min(high, hn::Max(low, x));  // These give their second argument unless the first wins.
+#else
+  return hn::IfThenElse(x < low, low, hn::IfThenElse(x > high, high, x));
+#endif
+}
+
 /// A whole vector, or its first `count` lanes.
 template <class D, class... Count>
 HWY_INLINE hn::Vec<D> load_plain(D d, const hn::TFromD<D>* from, Count... count) {

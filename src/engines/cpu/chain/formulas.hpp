@@ -83,9 +83,6 @@ class Formulas {
  private:
   static HWY_INLINE V all(double value) { return hn::Set(d, static_cast<W>(value)); }
   static HWY_INLINE V unless_nan(V x, V value) { return hn::IfThenElse(x == x, value, x); }
-  static HWY_INLINE V clamp(V x, V low, V high) {
-    return hn::IfThenElse(x < low, low, hn::IfThenElse(x > high, high, x));
-  }
   static HWY_INLINE V leak(V value, V x, V slope) {
     return hn::IfThenElse(x > all(0), value, value * slope);
   }

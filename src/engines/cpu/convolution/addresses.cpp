@@ -145,7 +145,7 @@ Addresses<W>::Addresses(ScratchLayout& layout, const Layer& layer, const Box& la
     : zones_{zones} {
   const int64_t phases = zones ? zone_count : Box{{}, phase_counts(layer, largest)}.pixels();
   phases_ = layout.add<Phase<W>>(phases);
-  results_ = layout.add<W*>(largest.pixels() + phases * most_rows);
+  results_ = layout.add<W*>(2 * (largest.pixels() + phases * most_rows));
   // A tap is in one phase of a strided dgrad, and may be in every zone.
   const int64_t lists = zones ? zone_count : 1;
   tap_numbers_ = layout.add<int64_t>(lists * layer.taps);
@@ -156,7 +156,8 @@ Addresses<W>::Addresses(ScratchLayout& layout, const Layer& layer, const Box& la
 template <class W>
 std::span<const Phase<W>> Addresses<W>::list(std::byte* scratch, const Layer& layer, const Box& box,
                                              const Grid<const W>& source, const Grid<W>& result,
-                                             const W* zeros) const {
+                                             const W* zeros,
+                                             const std::optional<Grid<W>>& output) const {
   const Four counts = phase_counts(layer, box);
   Phase<W>* const phases = phases_(scratch);
   std::size_t phase_count = 0;
@@ -169,9 +170,13 @@ std::span<const Phase<W>> Addresses<W>::list(std::byte* scratch, const Layer& la
     const int64_t pixels = Box{{}, lattice.counts}.pixels();
     if (pixels == 0) continue;
     Phase<W>& phase = phases[phase_count++];
-    phase = {pixels, pixels + most_rows, results, 0, tap_numbers, sources};
+    phase = {pixels, pixels + most_rows, results, results, 0, tap_numbers, sources};
     fill_list<W>(results, phase.pitch, lattice, result, nullptr);
     results += phase.pitch;
+    if (output) {
+      fill_list<W>(phase.outputs = results, phase.pitch, lattice, *output, nullptr);
+      results += phase.pitch;
+    }
     for (int64_t tap = 0; tap < layer.taps; ++tap) {
       const std::optional<Lattice> read = read_by(layer, lattice, tap);
       if (!read || (zones_ && meets_only_padding(layer, *zones_, number, tap))) continue;

@@ -39,6 +39,7 @@ struct Phase {
   int64_t pixels;
   int64_t pitch;  ///< Lists repeat their last pixel up to this length, so that every tile is whole.
   W** results;
+  W** outputs;  ///< Where whole sums go, if `results` only holds them meanwhile.
   int64_t taps;
   const int64_t* tap_numbers;          ///< Of their weights.
   const W** sources;                   ///< [tap][pixel]
@@ -58,7 +59,8 @@ class Addresses {
   /// Padding reads `zeros`.
   [[nodiscard]] std::span<const Phase<W>> list(std::byte* scratch, const Layer& layer,
                                                const Box& box, const Grid<const W>& source,
-                                               const Grid<W>& result, const W* zeros) const;
+                                               const Grid<W>& result, const W* zeros,
+                                               const std::optional<Grid<W>>& output = {}) const;
 
  private:
   std::optional<Zones> zones_;

@@ -1,6 +1,7 @@
 #include "engines/cpu/convolution/epilogue.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 namespace sailfin::impl::cpu {
 namespace {
@@ -26,6 +27,38 @@ std::vector<Image> images_of(const Chain& chain, const Layer& layer) {
 }
 
 }  // namespace
+
+std::optional<ShortChain> ShortChain::of(const Chain& chain, const Layer& layer) {
+  const std::vector<Image> images = images_of(chain, layer);
+  const auto is_plain = [&](const Image& image) {
+    return image.is_buffer_of(chain.compute) && image.steps == images[0].steps;
+  };
+  if (!std::ranges::all_of(images, is_plain) || chain.stores.size() > 2) return std::nullopt;
+
+  ShortChain found{images[0], chain.stores.back().operand};
+  std::size_t value = chain.stores.back().instruction;
+  const auto argument = [&](std::size_t i) -> const Instruction& {
+    return chain.instructions[chain.instructions[value].arguments[i]];
+  };
+  const auto constant = [&](std::size_t i) { return chain.constants[argument(i).slot]; };
+  const Math last = chain.instructions[value].math;
+  if (last == Math::relu) found.bounds = {0, INFINITY};
+  if (last == Math::clip) found.bounds = {constant(1), constant(2)};
+  if (last == Math::leaky_relu) found.slope = constant(1);
+  if (found.bounds || found.slope) value = chain.instructions[value].arguments[0];
+
+  if (chain.stores.size() == 2) {
+    if (chain.stores[0].instruction != value) return std::nullopt;
+    found.before_activation = chain.stores[0].operand;
+  }
+  if (chain.instructions[value].math == Math::result) return found;
+  if (chain.instructions[value].math != Math::add) return std::nullopt;
+  const std::size_t other = argument(0).math == Math::result ? 1 : 0;
+  if (argument(1 - other).math != Math::result || argument(other).math != Math::read)
+    return std::nullopt;
+  found.addend = argument(other).slot;
+  return found;
+}
 
 bool Epilogue::fits(const Chain& chain, const Layer& layer) {
   return layer.path != Path::few_columns && chain.reduced() == nullptr &&

@@ -6,6 +6,19 @@
 
 namespace sailfin::impl::cpu {
 
+/// A chain that tiles run in their registers: a sum with a tensor, then a clip or a leaky ReLU.
+/// Either may be missing. Tensors are the chain's operands, and share one layout.
+struct ShortChain {
+  static std::optional<ShortChain> of(const Chain& chain, const Layer& layer);
+
+  Image image;
+  std::size_t output;
+  std::optional<std::size_t> addend{};
+  std::optional<std::size_t> before_activation{};  ///< A second output.
+  std::optional<std::array<double, 2>> bounds{};
+  std::optional<double> slope{};
+};
+
 class Epilogue {
  public:
   /// Whether the chain's operands can be seen as the layer sees its result.

@@ -136,24 +136,25 @@ void write_weights(const W* buffer, const Layer& layer, const WeightBlock& block
   });
 }
 
-/// Packed weights are read where they lie.
+/// Packed weights are read where they lie. `next` is worth asking for ahead of its use.
 template <class W>
 Panel<W> packed_panel(const W* packed, const WeightPanels& panels, const Layer& layer,
-                      const WeightBlock& block) {
+                      const WeightBlock& block, const std::optional<WeightBlock>& next) {
   const int64_t width = panels.panel_columns();
   const int64_t panel_step = panels.taps * panels.depth * width;
-  const auto offset_of = [&](int64_t column) {
-    return column / width * panel_step + column % width;
+  const auto offset_of = [&](const WeightBlock& of, int vector) {
+    const int64_t column = of.columns.begin + vector * lanes<W>;
+    return (of.group * panels.group_panels() + column / width) * panel_step +
+           of.depth.begin * width + column % width;
   };
-  const int64_t first = offset_of(block.columns.begin);
-  Panel<W> panel{
-      packed + block.group * panels.group_panels() * panel_step + first + block.depth.begin * width,
-      layer.depth * width,
-      width,
-      {}};
-  for (int v = 0; v < most_vectors; ++v)
-    panel.vector_offsets[v] = offset_of(block.columns.begin + v * lanes<W>) - first;
-  return panel;
+  const int64_t first = offset_of(block, 0);
+  const auto offsets_of = [&](const WeightBlock& of) {
+    std::array<int64_t, most_vectors> offsets{};
+    for (int v = 0; v < most_vectors; ++v) offsets[v] = offset_of(of, v) - first;
+    return offsets;
+  };
+  return {packed + first, layer.depth * width, width, offsets_of(block),
+          next ? std::optional{offsets_of(*next)} : std::nullopt};
 }
 
 }  // namespace sailfin::impl::cpu::HWY_NAMESPACE

@@ -1,5 +1,6 @@
 // Fprop and dgrad. A task lists the addresses for a box of the result, then passes over them once
 // for each block of weights. Tensors that tiles cannot use as they are go through small buffers.
+#include <bit>
 #include <memory>
 #include <vector>
 
@@ -40,8 +41,11 @@ class PixelKernel {
         zeros_(static_cast<std::size_t>(std::max(layer_.source.channels, layer_.depth) +
                                         task_columns_)) {
     const bool whole_vectors = (layer_.columns | layer_.result.channels) % lanes<W> == 0;
-    writes_directly_ = layer_.result.is_buffer_of(wide_type<W>) && whole_vectors &&
-                       layer_.path != Path::few_columns && after == nullptr;
+    if (after != nullptr && whole_vectors) short_chain_ = ShortChain::of(*after, layer_);
+    // Unfinished sums must not overwrite an addend.
+    writes_directly_ = short_chain_ ? cut_.depth_block >= layer_.depth
+                                    : layer_.result.is_buffer_of(wide_type<W>) && whole_vectors &&
+                                          layer_.path != Path::few_columns && after == nullptr;
     reads_directly_ = layer_.source.is_buffer_of(wide_type<W>) && layer_.path != Path::stem &&
                       (whole_vectors || !is_depthwise_) && !crowds_cache_sets();
     source_pitch_ = layer_.path == Path::stem
@@ -63,7 +67,8 @@ class PixelKernel {
     source_ = scratch_.add<W>(
         reads_directly_ ? 0 : room_for<W>(layer_.most_source_pixels(box), source_pitch_));
     result_ = scratch_.add<W>(writes_directly_ ? 0 : room_for<W>(box.pixels(), result_pitch_));
-    if (after != nullptr) epilogue_.emplace(*after, layer_, scratch_, task_columns_);
+    if (after != nullptr && !short_chain_)
+      epilogue_.emplace(*after, layer_, scratch_, task_columns_);
   }
 
   [[nodiscard]] std::string_view variant() const { return layer_.path_name(); }
@@ -103,14 +108,17 @@ class PixelKernel {
           result_{ports[layer_.backward ? wide_port : narrow_port]},
           next_panel_{k_.weights_(scratch)},
           lookahead_{k_.lookahead_(scratch)} {
+      const Grid<W> output = k_.short_chain_
+                                 ? prepare_finish(*k_.short_chain_)
+                                 : Grid<W>::in_tensor(static_cast<W*>(result_), layer_.result);
       phases_ = k_.addresses_.list(
           scratch, layer_, box,
           k_.reads_directly_
               ? Grid<const W>::in_tensor(static_cast<const W*>(source_), layer_.source)
               : Grid<const W>::in_buffer(k_.source_(scratch), source_box_, k_.source_pitch_),
-          k_.writes_directly_ ? Grid<W>::in_tensor(static_cast<W*>(result_), layer_.result)
+          k_.writes_directly_ ? output
                               : Grid<W>::in_buffer(k_.result_(scratch), box, k_.result_pitch_),
-          k_.zeros_.data());
+          k_.zeros_.data(), finish_ && !k_.writes_directly_ ? std::optional{output} : std::nullopt);
     }
 
     void run(int64_t range) {
@@ -128,6 +136,22 @@ class PixelKernel {
     }
 
    private:
+    /// Returns where its output is.
+    Grid<W> prepare_finish(const ShortChain& chain) {
+      const std::span<void* const> operands = ports_.subspan(k_.conv_.ports().size());
+      const auto distance_to = [&](std::size_t operand) {
+        return std::bit_cast<std::uintptr_t>(operands[operand]) -
+               std::bit_cast<std::uintptr_t>(operands[chain.output]);
+      };
+      Finish<W>& finish = finish_.emplace();
+      if (chain.addend) finish.addend = distance_to(*chain.addend);
+      if (chain.before_activation) finish.before_activation = distance_to(*chain.before_activation);
+      if (const auto& bounds = chain.bounds)
+        finish.bounds = {static_cast<W>((*bounds)[0]), static_cast<W>((*bounds)[1])};
+      if (chain.slope) finish.slope = static_cast<W>(*chain.slope);
+      return Grid<W>::in_tensor(static_cast<W*>(operands[chain.output]), chain.image);
+    }
+
     void run_group(int64_t group, Range columns) {
       const Elements<W> result{result_, layer_.result.type};
       const Range channels{group * layer_.columns + columns.begin,
@@ -150,13 +174,15 @@ class PixelKernel {
         for (int64_t column = columns.begin; column < columns.end; column += width) {
           const WeightBlock block{group, {column, std::min(column + width, columns.end)}, depth};
           const int64_t vectors = ceil_div(block.columns.end - column, lanes<W>);
-          const Panel<W> weights = panel(block, vectors);
+          const Panel<W> weights = panel(block, columns, vectors);
           announce_after(block, columns);
+          if (finish_) finish_->column = channels.begin + column - columns.begin;
           multiply({weights,
                     {origin, origin + depth.end - k},
                     first_column + column - columns.begin,
                     vectors,
-                    k > 0 || accumulates ? nullptr : bias + (column - columns.begin)});
+                    k > 0 || accumulates ? nullptr : bias + (column - columns.begin),
+                    finish_ && depth.end == layer_.depth_in(group) ? &*finish_ : nullptr});
         }
       }
       if (is_folded) {
@@ -168,7 +194,7 @@ class PixelKernel {
       } else if (const auto& epilogue = k_.epilogue_) {
         epilogue->run(ports_.subspan(k_.conv_.ports().size()), scratch_, box_, channels,
                       {k_.result_(scratch_), k_.result_pitch_});
-      } else if (!k_.writes_directly_) {
+      } else if (!k_.writes_directly_ && !finish_) {
         write_box(k_.result_(scratch_), k_.result_pitch_, result, layer_.result, box_, channels);
       }
     }
@@ -200,10 +226,29 @@ class PixelKernel {
       }
     }
 
-    Panel<W> panel(const WeightBlock& block, int64_t vectors) {
-      if (k_.packed_)
-        return packed_panel(static_cast<const W*>(ports_[weights_port]), *k_.packed_, layer_,
-                            block);
+    /// Within the task's columns, or else the first of the task that has those after them.
+    [[nodiscard]] WeightBlock block_after(WeightBlock block, Range columns) const {
+      const auto from = [](int64_t begin, int64_t size, int64_t end) {
+        return Range{begin, std::min(begin + size, end)};
+      };
+      const PixelCut& cut = k_.cut_;
+      if (block.columns.end < columns.end)
+        return {block.group, from(block.columns.end, cut.unit_columns, columns.end), block.depth};
+      if (block.depth.end < layer_.depth) {
+        return {block.group, from(columns.begin, cut.unit_columns, columns.end),
+                from(block.depth.end, cut.depth_block, layer_.depth)};
+      }
+      return {
+          block.group, from(columns.end, cut.unit_columns, layer_.columns), {0, cut.depth_block}};
+    }
+
+    Panel<W> panel(const WeightBlock& block, Range columns, int64_t vectors) {
+      if (k_.packed_) {
+        const WeightBlock next = block_after(block, columns);
+        const bool is_cold = !has_weights_ && next.columns.begin < next.columns.end;
+        return packed_panel(static_cast<const W*>(ports_[weights_port]), *k_.packed_, layer_, block,
+                            is_cold ? std::optional{next} : std::nullopt);
+      }
       const BlockLayout layout{layer_, block.depth.end - block.depth.begin, vectors * lanes<W>};
       W* const buffer = next_panel_;
       if (k_.cut_.keeps_weights) next_panel_ += k_.panel_room_;
@@ -213,27 +258,16 @@ class PixelKernel {
     }
 
     /// The next block's weights, and its source if that is not this one's.
-    void announce_after(WeightBlock block, Range columns) {
-      const auto after = [](Range range, int64_t end) {
-        return Range{range.end, std::min(2 * range.end - range.begin, end)};
-      };
+    void announce_after(const WeightBlock& current, Range columns) {
       lookahead_.clear();
       const BlockLayout layout{layer_, 0, 0};
-      if (!layout.has_runs) return;
-      if (block.columns.end < columns.end) {
-        block.columns = after(block.columns, columns.end);
-      } else if (block.depth.end < layer_.depth) {
-        block.depth = after(block.depth, layer_.depth);
-        block.columns = {columns.begin,
-                         std::min(columns.begin + k_.cut_.unit_columns, columns.end)};
+      const WeightBlock block = block_after(current, columns);
+      if (!layout.has_runs || block.columns.begin >= columns.end) return;
+      // With one tap, the prefetcher of the hardware follows a source that is read in place.
+      if (block.depth.begin > current.depth.begin && (layer_.taps > 1 || !k_.reads_directly_)) {
         const int64_t first = block.group * layer_.depth;
-        // With one tap, the prefetcher of the hardware follows a source that is read in place.
-        if (layer_.taps > 1 || !k_.reads_directly_) {
-          announce_box<W>({source_, layer_.source.type}, layer_.source, source_box_,
-                          {first + block.depth.begin, first + block.depth.end}, lookahead_);
-        }
-      } else {
-        return;
+        announce_box<W>({source_, layer_.source.type}, layer_.source, source_box_,
+                        {first + block.depth.begin, first + block.depth.end}, lookahead_);
       }
       if (!has_weights_ && !k_.packed_) {
         const Elements<W> weights{ports_[weights_port], layer_.filter.type};
@@ -252,7 +286,7 @@ class PixelKernel {
       for (const Phase<W>& phase : phases_) {
         if (k_.is_depthwise_) {
           multiply_channels(phase, pass);
-        } else if (phase.taps > 0 || pass.start != nullptr) {
+        } else if (phase.taps > 0 || pass.start != nullptr || pass.finish != nullptr) {
           with_constant<most_vectors>(pass.vectors, [&](auto vectors) {
             multiply_pixels<W, vectors>(phase, pass, lookahead_);
           });
@@ -271,6 +305,7 @@ class PixelKernel {
     W* next_panel_;
     Lookahead lookahead_;
     std::span<const Phase<W>> phases_;
+    std::optional<Finish<W>> finish_;
     bool has_weights_ = false;
   };
 
@@ -293,7 +328,8 @@ class PixelKernel {
   Addresses<W> addresses_;
   ScratchLayout::Part<const std::byte*> lookahead_;
   ScratchLayout::Part<W> bias_, weights_, source_, result_;
-  std::optional<Epilogue> epilogue_;
+  std::optional<ShortChain> short_chain_;
+  std::optional<Epilogue> epilogue_;  ///< For any other chain.
 };
 
 }  // namespace

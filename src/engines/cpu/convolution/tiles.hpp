@@ -11,7 +11,7 @@
 #include "engines/cpu/convolution/lookahead.hpp"
 #include "engines/cpu/simd.hpp"
 
-#define SAILFIN_UNROLL _Pragma("GCC unroll 16")
+#define SAILFIN_UNROLL _Pragma("GCC unroll 24")
 
 HWY_BEFORE_NAMESPACE();
 namespace sailfin::impl::cpu::HWY_NAMESPACE {
@@ -49,6 +49,22 @@ struct Sums {
       SAILFIN_UNROLL
       for (int v = 0; v < Vectors; ++v) hn::StoreU(at[r][v], d, to + v * lanes<W>);
     }
+  }
+
+  template <class Row>
+  HWY_INLINE void add_rows(const Row& row) {
+    SAILFIN_UNROLL
+    for (int i = 0; i < Rows * Vectors; ++i) {
+      auto& sum = at[i / Vectors][i % Vectors];
+      sum = sum + hn::LoadU(d, row(i / Vectors) + i % Vectors * lanes<W>);
+    }
+  }
+
+  template <class Function>
+  HWY_INLINE void change(const Function& function) {
+    SAILFIN_UNROLL
+    for (int i = 0; i < Rows * Vectors; ++i)
+      at[i / Vectors][i % Vectors] = function(at[i / Vectors][i % Vectors]);
   }
 
   HWY_INLINE void clear() {
@@ -103,6 +119,18 @@ struct Panel {
   int64_t tap_step;
   int64_t depth_step;
   std::array<int64_t, most_vectors> vector_offsets;
+  /// From `data` to each vector of the next panel, if that has to come from memory.
+  std::optional<std::array<int64_t, most_vectors>> next_offsets{};
+};
+
+/// A ShortChain in one run. Its other tensors are given as bytes from the output.
+template <class W>
+struct Finish {
+  std::optional<std::uintptr_t> addend{};
+  std::optional<std::uintptr_t> before_activation{};
+  std::optional<std::array<W, 2>> bounds{};
+  std::optional<W> slope{};
+  int64_t column = 0;  ///< The pass's first, as an offset from an output's address.
 };
 
 /// What one pass over a phase's pixels adds to them.
@@ -112,7 +140,8 @@ struct Pass {
   Range depth;     ///< As offsets from a source's address.
   int64_t column;  ///< The first, as an offset from a result's address.
   int64_t vectors;
-  const W* start;  ///< What every row starts from, or null for what it holds.
+  const W* start;           ///< What every row starts from, or null for what it holds.
+  const Finish<W>* finish;  ///< Null unless the pass completes sums that have one.
 };
 
 template <class W, int Rows, int Vectors>
@@ -125,6 +154,53 @@ HWY_INLINE void prefetch_tile(const W* const* list, int64_t column) {
   }
 }
 
+template <class W>
+HWY_INLINE W* moved(W* address, std::uintptr_t bytes) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): it ends in another tensor.
+  return reinterpret_cast<W*>(reinterpret_cast<std::uintptr_t>(address) + bytes);
+}
+
+/// For the tile at that pixel and that column of the pass.
+template <class W, int Rows, int Vectors>
+HWY_INLINE void prefetch_results(const Phase<W>& phase, const Pass<W>& pass, int64_t first,
+                                 int64_t column) {
+  if (pass.finish == nullptr)
+    return prefetch_tile<W, Rows, Vectors>(phase.results + first, pass.column + column);
+  column += pass.finish->column;
+  prefetch_tile<W, Rows, Vectors>(phase.outputs + first, column);
+  if (const auto& bytes = pass.finish->addend) {
+    prefetch_tile<W, Rows, Vectors>(phase.outputs + first,
+                                    column + static_cast<int64_t>(*bytes / sizeof(W)));
+  }
+}
+
+/// Every addend is read before anything is stored, since an output may be in its place.
+template <class W, int Rows, int Vectors>
+HWY_INLINE void store_results(Sums<W, Rows, Vectors>& sums, const Phase<W>& phase,
+                              const Pass<W>& pass, int64_t first, int64_t column) {
+  if (pass.finish == nullptr)
+    return sums.store_rows([&](int r) { return phase.results[first + r] + pass.column + column; });
+  const hn::ScalableTag<W> d;
+  const Finish<W>& finish = *pass.finish;
+  W* const* const outputs = phase.outputs + first;
+  column += finish.column;
+  if (finish.addend)
+    sums.add_rows([&, by = *finish.addend](int r) { return moved(outputs[r] + column, by); });
+  if (finish.before_activation) {
+    sums.store_rows(
+        [&, by = *finish.before_activation](int r) { return moved(outputs[r] + column, by); });
+  }
+  if (finish.bounds) {
+    const auto low = hn::Set(d, (*finish.bounds)[0]);
+    const auto high = hn::Set(d, (*finish.bounds)[1]);
+    sums.change([&](auto x) HWY_ATTR { return clamp(x, low, high); });
+  } else if (finish.slope) {
+    const auto slope = hn::Set(d, *finish.slope);
+    sums.change([&](auto x) HWY_ATTR { return hn::IfThenElse(x > hn::Zero(d), x, x * slope); });
+  }
+  sums.store_rows([&](int r) { return outputs[r] + column; });
+}
+
 constexpr int pixel_rows(int vectors) { return std::min(sum_registers / vectors, 8); }
 
 template <class W, int Vectors>
@@ -133,6 +209,9 @@ HWY_NOINLINE void multiply_pixels(const Phase<W>& phase, const Pass<W>& pass,
   constexpr int rows = pixel_rows(Vectors);
   const Panel<W> panel = pass.weights;
   const Range depth = pass.depth;
+  // Each of the first tiles asks for a part of one vector of the next panel, as slowly as can be.
+  const int64_t rounds = ceil_div(phase.pixels, rows) / Vectors;
+  const int64_t parts = !panel.next_offsets ? 0 : rounds >= 4 ? 4 : rounds >= 2 ? 2 : 1;
   for (int64_t first = 0; first < phase.pixels; first += rows) {
     const auto result = [&](int r) { return phase.results[first + r] + pass.column; };
     Sums<W, rows, Vectors> sums;
@@ -141,8 +220,8 @@ HWY_NOINLINE void multiply_pixels(const Phase<W>& phase, const Pass<W>& pass,
     } else {
       sums.load_rows([&](int) { return pass.start; });
     }
-    prefetch_tile<W, rows, Vectors>(phase.results + std::min(first + rows, phase.pixels),
-                                    pass.column);
+    prefetch_results<W, rows, Vectors>(phase, pass, std::min(first + rows, phase.pixels), 0);
+    const int64_t tile = first / rows;
     const W* const* list = phase.sources + first;
     for (int64_t tap = 0; tap < phase.taps; ++tap, list += phase.pitch) {
       lookahead.step();
@@ -150,14 +229,26 @@ HWY_NOINLINE void multiply_pixels(const Phase<W>& phase, const Pass<W>& pass,
       SAILFIN_UNROLL
       for (int r = 0; r < rows; ++r) sources[r] = list[r];
       const W* weights = panel.data + phase.tap_numbers[tap] * panel.tap_step;
+      const auto multiply = [&](const auto& meanwhile) HWY_ATTR __attribute__((always_inline)) {
 #pragma GCC unroll 2
-      for (int64_t k = depth.begin; k < depth.end; ++k, weights += panel.depth_step) {
-        sums.add_outer_product(
-            [&](int r) { return sources[r][k]; },
-            [&](int v) { return weights + (v == 0 ? 0 : panel.vector_offsets[v]); });
+        for (int64_t k = depth.begin; k < depth.end; ++k, weights += panel.depth_step) {
+          meanwhile();
+          sums.add_outer_product(
+              [&](int r) { return sources[r][k]; },
+              [&](int v) { return weights + (v == 0 ? 0 : panel.vector_offsets[v]); });
+        }
+      };
+      if (tile >= parts * Vectors) {
+        multiply([] {});
+        continue;
       }
+      const int64_t step = int64_t{ScratchLayout::line_bytes} >> (parts / 2);
+      const std::byte* ahead = moved(reinterpret_cast<const std::byte*>(weights),
+                                     (*panel.next_offsets)[tile % Vectors] * sizeof(W) +
+                                         tile / Vectors * (depth.end - depth.begin) * step);
+      multiply([&] { Lookahead::request(std::exchange(ahead, moved(ahead, step))); });
     }
-    sums.store_rows(result);
+    store_results(sums, phase, pass, first, 0);
   }
 }
 
@@ -176,7 +267,7 @@ HWY_INLINE void multiply_channel_tile(const Phase<W>& phase, const Pass<W>& pass
   const W* const* list = phase.sources + first;
   const int64_t channel = pass.depth.begin + column;
   const int64_t later = std::min(first + int64_t{2} * channel_rows, phase.pixels);
-  prefetch_tile<W, channel_rows, Vectors>(phase.results + later, pass.column + column);
+  prefetch_results<W, channel_rows, Vectors>(phase, pass, later, column);
   for (const int64_t tap : phase.leaders)
     prefetch_tile<W, channel_rows, Vectors>(phase.sources + tap * phase.pitch + later, channel);
   for (int64_t tap = 0; tap < phase.taps; ++tap, list += phase.pitch) {
@@ -184,7 +275,7 @@ HWY_INLINE void multiply_channel_tile(const Phase<W>& phase, const Pass<W>& pass
         [&](int r) { return list[r] + channel; },
         pass.weights.data + phase.tap_numbers[tap] * pass.weights.tap_step + column);
   }
-  sums.store_rows(result);
+  store_results(sums, phase, pass, first, column);
 }
 
 /// Depthwise. Pixels are outermost, so that memory is read and written in order.

@@ -1,0 +1,105 @@
+// Splitting a graph into its work on constants and the rest.
+#include <gmock/gmock.h>
+
+#include <list>
+#include <map>
+
+#include "runtime/fails_with.hpp"
+#include "support/test_tensor.hpp"
+
+namespace sailfin::testing {
+namespace {
+
+using Values = std::vector<double>;
+
+/// Convolution, batch norm and ReLU, then a second convolution.
+struct Network {
+  explicit Network(std::int64_t size)
+      : x{graph.input("x", TensorDesc::channels_first(DType::f32, {2, 4, size, size}))},
+        constants{constant({6, 4, 3, 3}), constant({6}), constant({6}),         constant({6}),
+                  constant({6}),          constant({6}), constant({3, 6, 1, 1})},
+        y{graph.output(layers())} {}
+
+  Tensor constant(const Dims& extents) { return graph.input("", {DType::f32, extents}); }
+
+  Tensor layers() {
+    const std::vector<Tensor>& c = constants;
+    const Tensor sums = conv_fprop(graph, x, c[0], {.pad = {1, 1}}, c[1]);
+    const Tensor normal = batch_norm(graph, sums, {c[2], c[3], c[4], c[5]}, {}).y;
+    return conv_fprop(graph, activate(graph, normal, {Function::relu}), c[6], {});
+  }
+
+  Graph graph;
+  Tensor x;
+  std::vector<Tensor> constants;
+  Tensor y;
+};
+
+class Folding : public ::testing::Test {
+ protected:
+  /// Inputs that nothing has written yet get values between 0.5 and 1.5.
+  void run(const Graph& graph) {
+    std::vector<Binding> bindings;
+    for (const Tensor& input : graph.inputs()) {
+      if (!memory.contains(input.uid())) {
+        Values values(static_cast<std::size_t>(input.desc().elements()));
+        for (double& value : values) value = std::uniform_real_distribution{0.5, 1.5}(random);
+        const TestTensor& made = given.emplace_back(cpu, input.desc(), values);
+        memory[input.uid()] = made.data();
+      }
+      bindings.emplace_back(input, memory[input.uid()]);
+    }
+    for (const Tensor& output : graph.outputs()) {
+      memory[output.uid()] = written.emplace_back(cpu, output.desc().bytes()).data();
+      bindings.emplace_back(output, memory[output.uid()]);
+    }
+    const Plan plan = graph.build(cpu);
+    const Buffer workspace{cpu, plan.workspace_bytes()};
+    plan.run(bindings, workspace);
+  }
+
+  Values values_of(const Tensor& tensor) {
+    const auto* first = static_cast<const float*>(memory.at(tensor.uid()));
+    return {first, first + tensor.desc().elements()};
+  }
+
+  Handle cpu;
+  Random random{1};
+  std::list<TestTensor> given;
+  std::list<Buffer> written;
+  std::map<std::int64_t, void*> memory;
+};
+
+TEST_F(Folding, TheTwoPartsGiveTheWholesResult) {
+  const Network network{5};
+  run(network.graph);
+  const Values expected = values_of(network.y);
+  for (const DeviceKind device : {DeviceKind::cpu, DeviceKind::cuda}) {
+    const Folded folded = fold(network.graph, network.constants, device);
+    EXPECT_THAT(folded.step.json(), ::testing::Not(::testing::HasSubstr("batch_norm")));
+    run(folded.setup.value());
+    run(folded.step);
+    expect_close(values_of(network.y), expected, [&](std::size_t i) { return 1e-5 * expected[i]; });
+  }
+}
+
+TEST_F(Folding, TheSetupServesEveryImageSize) {
+  const auto setup_for = [](std::int64_t size) {
+    const Network network{size};
+    return fold(network.graph, network.constants, DeviceKind::cpu).setup.value().json();
+  };
+  EXPECT_EQ(setup_for(5), setup_for(40));
+}
+
+TEST_F(Folding, WithoutConstantsThereIsNoSetup) {
+  EXPECT_FALSE(fold(Network{5}.graph, {}, DeviceKind::cpu).setup);
+}
+
+TEST_F(Folding, AConstantMustBeAnInput) {
+  const Network network{5};
+  EXPECT_THAT([&] { fold(network.graph, {&network.y, 1}, DeviceKind::cpu); },
+              fails_with(Status::bad_argument, "not an input"));
+}
+
+}  // namespace
+}  // namespace sailfin::testing
