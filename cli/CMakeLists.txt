@@ -16,7 +16,7 @@ file(READ bench/cuda_rig.ptx text)
 file(CONFIGURE OUTPUT generated/cuda_rig.inc CONTENT "R\"embedded(@text@)embedded\"" @ONLY)
 
 # Everything but main, so that tests can reach inside.
-file(GLOB sources CONFIGURE_DEPENDS bench/*.cpp replay/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS bench/*.cpp check/*.cpp precompile/*.cpp replay/*.cpp)
 add_library(sailfin_commands STATIC info.cpp ${sources})
 target_include_directories(sailfin_commands PUBLIC .)
 target_include_directories(sailfin_commands SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
@@ -25,7 +25,8 @@ target_link_libraries(sailfin_commands
   PRIVATE nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS} sailfin_warnings)
 set_property(SOURCE bench/cpu_rig.cpp PROPERTY COMPILE_OPTIONS -fopenmp-simd)
 # Optimising JSON code takes far longer than running it.
-set_property(SOURCE replay/outline.cpp PROPERTY COMPILE_OPTIONS -Og)
+set_property(SOURCE precompile/resizable_graph.cpp replay/outline.cpp
+  PROPERTY COMPILE_OPTIONS -Og)
 
 # oneDNN's own CMake package would demand OpenMP. Only its headers and its path are needed.
 function(sailfin_is_onednn_3 result folder)

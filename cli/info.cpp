@@ -38,7 +38,10 @@ std::vector<LibraryStatus> libraries() {
   return {probe("Highway", [] { return version(Library::highway); }),
           probe("CUDA driver", [] { return version(Library::cuda_driver); }),
           probe("NVRTC", [] { return version(Library::nvrtc); }),
-          probe("cuDNN", [] { return version(Library::cudnn); }), probe("oneDNN", onednn_version)};
+          probe("cuDNN", [] { return version(Library::cudnn); }),
+          probe("HIP runtime", [] { return version(Library::hip); }),
+          probe("hipRTC", [] { return version(Library::hiprtc); }),
+          probe("oneDNN", onednn_version)};
 }
 
 std::string device_text(Device device) {

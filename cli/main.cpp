@@ -5,7 +5,9 @@
 
 #include "bench/bench.hpp"
 #include "bench/operation.hpp"
+#include "check/check.hpp"
 #include "info.hpp"
+#include "precompile/precompile.hpp"
 #include "replay/replay.hpp"
 #include "sailfin/library.hpp"
 
@@ -46,7 +48,7 @@ CLI::App* add_bench(CLI::App& app, BenchOptions& options) {
                    "A built-in suite or a JSON file (default: all built in)");
   add_list(bench, "-f,--filter", options.filters, "Only layers whose name holds one of these");
   bench.add_flag("--quick", options.quick, "Only a few well-known layers");
-  bench.add_option("-d,--device", options.device, "cpu, cuda or cuda:N (default: the best)");
+  bench.add_option("-d,--device", options.device, "cpu, cuda[:N] or hip[:N] (default: the best)");
   add_list(bench, "--types", options.types, "f16, bf16, f32, f64 (default: the suite's)");
   add_list(bench, "--layouts", options.layouts, "first, last: where channels lie (default: both)");
   add_list(bench, "--passes", options.passes,
@@ -73,7 +75,7 @@ CLI::App* add_replay(CLI::App& app, ReplayOptions& options) {
   CLI::App& replay = *app.add_subcommand(
       "replay", "Run a graph's JSON, time it, and check it against the reference");
   replay.add_option("file", options.file, "The graph, or - for standard input")->required();
-  replay.add_option("-d,--device", options.device, "cpu, cuda or cuda:N (default: the best)");
+  replay.add_option("-d,--device", options.device, "cpu, cuda[:N] or hip[:N] (default: the best)");
   replay.add_option("--threads", options.threads, "CPU threads (default: one per core)")
       ->check(CLI::Range(1, 4096));
   replay.add_option("--engine", options.engine, "Force reference, cpu, gpu or cudnn");
@@ -87,15 +89,35 @@ CLI::App* add_replay(CLI::App& app, ReplayOptions& options) {
   return &replay;
 }
 
+CLI::App* add_precompile(CLI::App& app, PrecompileOptions& options) {
+  CLI::App& precompile =
+      *app.add_subcommand("precompile", "Fill the kernel cache for a GPU that need not be here");
+  precompile.add_option("files", options.files,
+                        "Suites, graphs, or logs of graphs (default: every built-in suite)");
+  add_list(precompile, "--arch", options.architectures, "Such as sm_80, sm_90a or gfx942");
+  precompile.get_option("--arch")->required();
+  add_list(precompile, "-f,--filter", options.suite.filters,
+           "Only a suite's layers whose name holds one of these");
+  add_list(precompile, "--types", options.suite.types, "For suites (default: the suite's)");
+  add_list(precompile, "--layouts", options.suite.layouts,
+           "For suites: first, last (default: both)");
+  precompile.add_flag("--tf32", options.tf32, "Also for plans that allow TF32");
+  return &precompile;
+}
+
 int run(int argc, char** argv) {
   CLI::App app{"Fast deep-learning primitives", "sailfin"};
   app.set_version_flag("--version", version());
   app.require_subcommand(0, 1);
-  const CLI::App* info = app.add_subcommand("info", "List devices, libraries and the kernel cache");
+  CLI::App* info = app.add_subcommand("info", "List devices, libraries and the kernel cache");
+  const CLI::Option* check =
+      info->add_flag("--check", "Also run every family of kernels against the reference");
   BenchOptions options;
   const CLI::App* bench = add_bench(app, options);
   ReplayOptions replaying;
   const CLI::App* replay = add_replay(app, replaying);
+  PrecompileOptions precompiling;
+  const CLI::App* precompile = add_precompile(app, precompiling);
   CLI::App* cache = app.add_subcommand("cache", "Show or clear the cache of compiled kernels");
   cache->require_subcommand(0, 1);
   cache->add_subcommand("show", "Say where it is and what it holds (the default)");
@@ -109,6 +131,9 @@ int run(int argc, char** argv) {
   if (bench->parsed()) return run_bench(options) ? 0 : exit_failure;
   if (info->parsed()) {
     print_info();
+    if (*check && !check_devices()) return exit_failure;
+  } else if (precompile->parsed()) {
+    run_precompile(precompiling);
   } else if (replay->parsed()) {
     run_replay(replaying);
   } else if (cache->parsed()) {

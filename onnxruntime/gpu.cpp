@@ -9,6 +9,7 @@ namespace sailfin::onnx {
 namespace {
 
 constexpr std::uint32_t nvidia = 0x10DE;
+constexpr std::uint32_t amd = 0x1002;
 
 /// Four sizes for each power of two, so that changing shapes leave a bounded set of blocks.
 std::size_t block_bytes(std::size_t bytes) {
@@ -121,7 +122,7 @@ Gpu::Gpu(Device device)
       handle{device},
       memory_{"sailfin",
               OrtMemoryInfoDeviceType_GPU,
-              nvidia,
+              device.kind == DeviceKind::hip ? amd : nvidia,
               static_cast<std::uint32_t>(device.index),
               OrtDeviceMemoryType_DEFAULT,
               0,

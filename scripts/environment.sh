@@ -88,10 +88,8 @@ provide_onnxruntime() {
   export ONNXRUNTIME_ROOT=$environment/onnxruntime
 }
 
-provide_hiprtc() {
-  [[ -z ${SAILFIN_TEST_HIPRTC:-} ]] || return 0
+provide_rocm() {
+  first_file "${ROCM_PATH:-/opt/rocm}"/lib/libhiprtc.so.* >/dev/null && return 0
   optional_library rocm hip-runtime-amd=6.3.3
-  if SAILFIN_TEST_HIPRTC=$(first_file "$environment"/rocm/lib/libhiprtc.so*); then
-    export SAILFIN_TEST_HIPRTC
-  fi
+  export ROCM_PATH=$environment/rocm
 }

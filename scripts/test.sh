@@ -5,9 +5,10 @@ source scripts/system.sh
 source scripts/environment.sh
 
 install_missing "${build_packages[@]}" libgtest-dev libgmock-dev
+install_missing libamdhip64-dev # For its headers.
 make_python_environment
 provide_nvrtc
-provide_hiprtc
+provide_rocm
 provide_onnxruntime
 use_ccache
 export DNNLROOT=${DNNLROOT:-$environment}

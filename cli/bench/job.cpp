@@ -42,13 +42,15 @@ std::vector<Enum> choose(std::string_view flag, const std::vector<std::string>& 
 
 Device parse_device(std::string_view text) {
   if (text == "cpu") return Device::cpu();
-  if (text == "cuda") return Device::cuda();
-  if (const std::string_view prefix = "cuda:"; text.starts_with(prefix)) {
+  for (const DeviceKind kind : {DeviceKind::cuda, DeviceKind::hip}) {
+    if (text == name(kind)) return {kind};
+    const std::string prefix = fmt::format("{}:", name(kind));
+    if (!text.starts_with(prefix)) continue;
     int index = 0;
     const auto [end, error] = std::from_chars(text.begin() + prefix.size(), text.end(), index);
-    if (error == std::errc{} && end == text.end()) return Device::cuda(index);
+    if (error == std::errc{} && end == text.end()) return {kind, index};
   }
-  fail("--device is \"{}\"; expected cpu, cuda or cuda:N", text);
+  fail("--device is \"{}\"; expected cpu, cuda, hip, cuda:N or hip:N", text);
 }
 
 std::vector<Layer> select_layers(const BenchOptions& options) {
@@ -77,6 +79,7 @@ std::vector<Layer> select_layers(const BenchOptions& options) {
 }
 
 bool peer_loads(const Job& job) {
+  if (job.handle.device().kind == DeviceKind::hip) return false;
   try {
     job.on_gpu() ? version(Library::cudnn) : onednn_version();
     return true;
@@ -95,11 +98,13 @@ Engine parse_engine(const std::string& text) {
 Handle open_device(const std::string& device, Engine engine, int threads) {
   const HandleOptions options{.threads = threads};
   if (!device.empty()) return Handle{parse_device(device), options};
-  if (engine == Engine::gpu || engine == Engine::cudnn) return Handle{Device::cuda(), options};
-  if (engine == Engine::automatic && threads == 0 && devices().size() > 1) {
+  const std::vector<Device> all = devices();
+  const Device gpu = all.size() > 1 ? all[1] : Device::cuda();
+  if (engine == Engine::gpu || engine == Engine::cudnn) return Handle{gpu, options};
+  if (engine == Engine::automatic && threads == 0 && all.size() > 1) {
     try {
-      version(Library::nvrtc);
-      return Handle{Device::cuda()};
+      version(gpu.kind == DeviceKind::hip ? Library::hiprtc : Library::nvrtc);
+      return Handle{gpu};
     } catch (const Error& error) {
       fmt::print(stderr, "Using the CPU, because the GPU cannot be used: {}\n", error.what());
     }
@@ -108,7 +113,10 @@ Handle open_device(const std::string& device, Engine engine, int threads) {
 }
 
 Job::Job(const BenchOptions& options)
-    : handle{open_device(options.device, parse_engine(options.engine), options.threads)},
+    : Job{open_device(options.device, parse_engine(options.engine), options.threads), options} {}
+
+Job::Job(Handle device, const BenchOptions& options)
+    : handle{std::move(device)},
       passes{choose<Pass>("--passes", options.passes, pass_names,
                           {Pass::forward, Pass::forward_backward, Pass::dgrad, Pass::wgrad})},
       planning{{parse_engine(options.engine), options.kernel},

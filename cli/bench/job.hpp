@@ -18,6 +18,7 @@ Handle open_device(const std::string& device, Engine engine, int threads);
 struct Job {
   /// Throws if the options, or any layer, are bad.
   explicit Job(const BenchOptions& options);
+  Job(Handle device, const BenchOptions& options);
 
   [[nodiscard]] bool on_gpu() const { return handle.device().kind != DeviceKind::cpu; }
   [[nodiscard]] std::string_view peer_name() const { return on_gpu() ? "cuDNN" : "oneDNN"; }

@@ -9,8 +9,7 @@
 #include <iostream>
 
 #include "bench/job.hpp"
-#include "replay/inputs.hpp"
-#include "replay/verdict.hpp"
+#include "replay/trial.hpp"
 
 namespace sailfin::cli {
 namespace {
@@ -26,20 +25,6 @@ Graph load_graph(const std::string& path) {
   } catch (const std::runtime_error& error) {
     fail("{}: {}", is_piped ? "standard input" : path, error.what());
   }
-}
-
-/// With the weights packed, where the graph takes them so.
-Values for_device(const Handle& handle, Rig& rig, const Outline& outline, const Values& inputs) {
-  Values values = inputs;
-  for (const Step& step : outline.steps()) {
-    if (!step.has("w")) continue;
-    const Uid w = step.ports.at("w");
-    if (!outline.is_packed(w) || !inputs.contains(w)) continue;
-    const Graph packing = outline.packing_for(step);
-    values[w] =
-        Execution{handle, rig, packing, {}, inputs}.results().at(packing.outputs()[0].uid());
-  }
-  return values;
 }
 
 void print_time(Rig& rig, const Execution& execution) {
@@ -64,13 +49,11 @@ void run_replay(const ReplayOptions& options) {
                              .unfused = options.unfused};
   const Handle handle = open_device(options.device, planning.engine, options.threads);
   const std::unique_ptr<Rig> rig = make_rig(handle);
-  const Outline outline{graph};
-  Values inputs = make_inputs(graph, outline, options.seed);
-  const Values initial = for_device(handle, *rig, outline, inputs);
-  const Execution execution{handle, *rig, graph, planning, initial};
+  const Trial trial{handle, *rig, graph, planning, options.seed};
+  const Execution& execution = trial.execution();
   const Plan& plan = execution.plan();
   fmt::print("{}\nOn {}: operations {}, kernels {}, workspace {} bytes\n", plan.explain(),
-             handle.device_name(), outline.steps().size(), plan.kernels().size(),
+             handle.device_name(), trial.outline().steps().size(), plan.kernels().size(),
              plan.workspace_bytes());
   // The cut should be there to read if a kernel crashes, and while the reference takes its time.
   static_cast<void>(std::fflush(stdout));
@@ -79,10 +62,7 @@ void run_replay(const ReplayOptions& options) {
   static_cast<void>(std::fflush(stdout));
   if (options.no_check) return;
 
-  if (const std::set<Uid> deciding = find_deciding_tensors(outline); !deciding.empty())
-    seen.merge(Execution{handle, *rig, outline.exposing(deciding), planning, initial}.results());
-  const Verdict verdict =
-      judge(outline, std::move(inputs), seen, {options.tolerance, options.tf32});
+  const Verdict verdict = trial.verdict_on(std::move(seen), options.tolerance);
   if (!verdict.faults.empty()) fail("{}", fmt::join(verdict.faults, "\nsailfin: "));
   if (verdict.values == 0)
     return fmt::print("It has no values to compare: they are empty or packed\n");

@@ -5,13 +5,15 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
+#include <utility>
 #include <vector>
 
 #include "sailfin/descriptor.hpp"
 
 namespace sailfin {
 
-/// A CUstream; null means the default stream, and is all that the CPU has.
+/// A CUstream or a hipStream_t; null means the default stream, and is all that the CPU has.
 using Stream = void*;
 
 struct Device {
@@ -20,13 +22,14 @@ struct Device {
 
   static Device cpu() { return {}; }
   static Device cuda(int index = 0) { return {DeviceKind::cuda, index}; }
+  static Device hip(int index = 0) { return {DeviceKind::hip, index}; }
   bool operator==(const Device&) const = default;
 };
 
 /// The CPU, then each GPU.
 inline std::vector<Device> devices() {
   std::vector<Device> found;
-  for (const DeviceKind kind : {DeviceKind::cpu, DeviceKind::cuda}) {
+  for (const DeviceKind kind : {DeviceKind::cpu, DeviceKind::cuda, DeviceKind::hip}) {
     std::int64_t count = 0;
     detail::check(sailfin_device_count(static_cast<std::int32_t>(kind), &count));
     for (int index = 0; index < count; ++index) found.push_back({kind, index});
@@ -56,6 +59,16 @@ class Handle {
     descriptor_.finalize();
   }
 
+  /// For a GPU that need not be here, such as "sm_80" or "gfx942". A plan for it leaves its kernels
+  /// in the cache, and cannot run. Zero multiprocessors means those of a well-known model.
+  static Handle for_target(std::string_view architecture, int multiprocessors = 0) {
+    const auto handle = detail::Descriptor::create(SAILFIN_HANDLE);
+    handle.set(SAILFIN_HANDLE_TARGET, architecture);
+    handle.set(SAILFIN_HANDLE_TARGET_MULTIPROCESSORS, multiprocessors);
+    handle.finalize();
+    return Handle{handle};
+  }
+
   /// Takes over a finalized handle made through the C interface.
   explicit Handle(sailfin_descriptor owned) : descriptor_{owned} {}
 
@@ -82,6 +95,8 @@ class Handle {
   [[nodiscard]] const detail::Descriptor& descriptor() const { return descriptor_; }
 
  private:
+  explicit Handle(detail::Descriptor finalized) : descriptor_{std::move(finalized)} {}
+
   detail::Descriptor descriptor_;
 };
 

@@ -15,6 +15,8 @@ enum class Library : std::int32_t {
   cuda_driver = SAILFIN_LIBRARY_CUDA_DRIVER,
   nvrtc = SAILFIN_LIBRARY_NVRTC,
   cudnn = SAILFIN_LIBRARY_CUDNN,
+  hip = SAILFIN_LIBRARY_HIP,
+  hiprtc = SAILFIN_LIBRARY_HIPRTC,
 };
 
 /// Loads the library if need be, or throws the reason why it cannot.

@@ -44,7 +44,7 @@ SAILFIN_API const char* sailfin_last_error(void);
 
 /* ---- Values of attributes ---- */
 
-enum { SAILFIN_DEVICE_CPU = 0, SAILFIN_DEVICE_CUDA = 1 };
+enum { SAILFIN_DEVICE_CPU = 0, SAILFIN_DEVICE_CUDA = 1, SAILFIN_DEVICE_HIP = 2 };
 
 enum {
   SAILFIN_F16 = 0,
@@ -168,8 +168,12 @@ enum {
   SAILFIN_HANDLE_DEVICE_INDEX = 101, /* default 0 */
   SAILFIN_HANDLE_THREADS = 102,      /* CPU; default 0: one per core that the process may use */
   SAILFIN_HANDLE_PARALLEL_FOR = 103, /* CPU; pointer to a sailfin_parallel_for, which is copied */
-  SAILFIN_HANDLE_DEVICE_NAME = 110,  /* get; text */
-  SAILFIN_HANDLE_ARCHITECTURE = 111, /* get; text, such as "AVX2" or "sm_90a" */
+  /* Text, such as "sm_80" or "gfx942", in place of a device: a GPU that need not be here. A plan
+   * for it leaves its kernels in the cache, and cannot run. */
+  SAILFIN_HANDLE_TARGET = 104,
+  SAILFIN_HANDLE_TARGET_MULTIPROCESSORS = 105, /* default: those of a well-known model */
+  SAILFIN_HANDLE_DEVICE_NAME = 110,            /* get; text */
+  SAILFIN_HANDLE_ARCHITECTURE = 111,           /* get; text, such as "AVX2" or "sm_90a" */
 
   /* An operation's output may be given as a uid alone. The finalized operation then returns it
    * complete, laid out like its input. */
@@ -410,8 +414,8 @@ typedef struct sailfin_binding {
   void* data; /* the element whose indices are all zero */
 } sailfin_binding;
 
-/* Launches a plan. `stream` is a CUstream, or null for the default stream and on the CPU. The
- * workspace is aligned to 16 bytes. A call that is refused has written nothing. */
+/* Launches a plan. `stream` is a CUstream or a hipStream_t, or null for the default stream and on
+ * the CPU. The workspace is aligned to 16 bytes. A call that is refused has written nothing. */
 SAILFIN_API sailfin_status sailfin_run(sailfin_descriptor plan, int64_t count,
                                        const sailfin_binding* bindings, void* workspace,
                                        size_t workspace_bytes, void* stream);
@@ -460,7 +464,9 @@ enum {
   SAILFIN_LIBRARY_HIGHWAY = 0,
   SAILFIN_LIBRARY_CUDA_DRIVER = 1,
   SAILFIN_LIBRARY_NVRTC = 2,
-  SAILFIN_LIBRARY_CUDNN = 3
+  SAILFIN_LIBRARY_CUDNN = 3,
+  SAILFIN_LIBRARY_HIP = 4,
+  SAILFIN_LIBRARY_HIPRTC = 5
 };
 
 /* Loads the library if need be, and fails with the reason if it cannot be. The text is valid until

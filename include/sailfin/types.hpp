@@ -32,7 +32,11 @@ class Error : public std::runtime_error {
   Status status_;
 };
 
-enum class DeviceKind : std::int32_t { cpu = SAILFIN_DEVICE_CPU, cuda = SAILFIN_DEVICE_CUDA };
+enum class DeviceKind : std::int32_t {
+  cpu = SAILFIN_DEVICE_CPU,
+  cuda = SAILFIN_DEVICE_CUDA,
+  hip = SAILFIN_DEVICE_HIP
+};
 
 enum class DType : std::int32_t {
   f16 = SAILFIN_F16,
@@ -151,7 +155,7 @@ struct KernelInfo {
 namespace detail {
 
 // Indexed by the enums' values.
-inline constexpr auto device_kind_names = std::to_array<std::string_view>({"cpu", "cuda"});
+inline constexpr auto device_kind_names = std::to_array<std::string_view>({"cpu", "cuda", "hip"});
 inline constexpr auto type_names =
     std::to_array<std::string_view>({"f16", "bf16", "f32", "f64", "i8", "u8", "i32", "i64"});
 inline constexpr auto type_sizes = std::to_array<std::int64_t>({2, 2, 4, 8, 1, 1, 4, 8});

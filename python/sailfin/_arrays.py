@@ -11,8 +11,10 @@ from sailfin._graph import Dims, Layout, Program
 from sailfin._library import handle
 
 # DLPack's numbers for devices and streams.
-_CPU, _CUDA, _CUDA_HOST, _CUDA_MANAGED = 1, 2, 3, 13
-_DEFAULT_STREAM, _NO_STREAM = 1, -1
+_DEVICE_TYPES = {"cpu": 1, "cuda": 2, "hip": 10}
+_KINDS = {1: "cpu", 2: "cuda", 3: "cpu", 10: "hip", 11: "cpu", 13: "cuda"}  # Pinned or managed too.
+_DEFAULT_STREAMS = {"cpu": 0, "cuda": 1, "hip": 0}
+_NO_STREAM = -1
 
 
 class Place(NamedTuple):
@@ -44,7 +46,7 @@ class Array:
         return f"<sailfin.Array {self.dtype} {self.shape} on {self._place}>"
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return _CUDA if self._place.kind == "cuda" else _CPU, self._place.ordinal
+        return _DEVICE_TYPES[self._place.kind], self._place.ordinal
 
     def __dlpack__(
         self,
@@ -57,7 +59,8 @@ class Array:
         if copy or dl_device not in (None, self.__dlpack_device__()):
             raise BufferError("a sailfin.Array can only be exported as it is, without a copy")
         busy = self._busy_stream
-        if busy is not None and (stream or _DEFAULT_STREAM) not in (busy, _NO_STREAM):
+        wanted = stream or _DEFAULT_STREAMS[self._place.kind]
+        if busy is not None and wanted not in (busy, _NO_STREAM):
             handle(*self._place).synchronize(busy)
             self._busy_stream = None
         exported = _core.export_buffer(self._buffer, self._layout, *self.__dlpack_device__())
@@ -69,11 +72,10 @@ def place_of(name: str, array: Any) -> Place:
         message = f"{name} is a {type(array).__name__}; expected a NumPy or DLPack array"
         raise Error(Status.BAD_ARGUMENT, message)
     kind, ordinal = array.__dlpack_device__()
-    if kind in (_CPU, _CUDA_HOST):
-        return Place("cpu", 0)
-    if kind in (_CUDA, _CUDA_MANAGED):
-        return Place("cuda", ordinal)
-    raise Error(Status.NOT_SUPPORTED, f"{name} is on DLPack device type {kind}, not CPU or CUDA")
+    if kind not in _KINDS:
+        message = f"{name} is on DLPack device type {kind}, not CPU, CUDA or ROCm"
+        raise Error(Status.NOT_SUPPORTED, message)
+    return Place(_KINDS[kind], 0 if _KINDS[kind] == "cpu" else ordinal)
 
 
 def layout_of(name: str, array: Any) -> Layout:
@@ -84,7 +86,7 @@ def layout_of(name: str, array: Any) -> Layout:
 
 def _offered(array: Any, place: Place, stream: int) -> Any:
     """On a GPU, the producer makes `stream` wait for the array's pending writes."""
-    if place.kind != "cuda":
+    if place.kind == "cpu":
         return array
     try:
         return array.__dlpack__(stream=stream, max_version=(1, 0))
@@ -96,11 +98,11 @@ class Call:
     """One run on one device. With no stream it uses the default one, and waits for the results."""
 
     def __init__(self, place: Place, stream: int | None) -> None:
-        if stream is not None and (place.kind != "cuda" or stream < 0):
+        if stream is not None and (place.kind == "cpu" or stream < 0):
             raise Error(Status.BAD_ARGUMENT, f"stream {stream} is not a stream of {place}")
         self._place = place
         self._waits = stream is None
-        self._stream = (stream or _DEFAULT_STREAM) if place.kind == "cuda" else 0
+        self._stream = stream or _DEFAULT_STREAMS[place.kind]
 
     def view(self, name: str, array: Any, *, writable: bool = False) -> _core.View:
         if (place := place_of(name, array)) != self._place:

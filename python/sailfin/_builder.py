@@ -127,10 +127,10 @@ class Graph:
         fuse: bool = True,
         allow_tf32: bool = False,
     ) -> Plan:
-        """For "cpu", "cuda" or "cuda:N"."""
+        """For "cpu", or for "cuda" or "hip" with an optional ":N"."""
         kind, colon, ordinal = device.partition(":")
         if colon and not ordinal.isdecimal():
-            raise Error(Status.BAD_ARGUMENT, f"device is {device!r}; expected cpu, cuda or cuda:N")
+            raise Error(Status.BAD_ARGUMENT, f"device is {device!r}; expected a form like cuda:1")
         place = Place(kind, int(ordinal or 0))
         outputs = self.outputs()
         if strays := self._marked.difference(outputs):

@@ -34,7 +34,7 @@ def devices() -> list[Device]:
 def versions() -> dict[str, str | None]:
     """Of sailfin and each library that it can use; None for one that cannot be loaded."""
     found: dict[str, str | None] = {"sailfin": _core.version()}
-    for library in ("highway", "cuda_driver", "nvrtc", "cudnn"):
+    for library in ("highway", "cuda_driver", "nvrtc", "cudnn", "hip", "hiprtc"):
         try:
             found[library] = _core.library_version(library)
         except Error:

@@ -10,7 +10,7 @@ namespace {
 using namespace nb::literals;
 
 constexpr auto library_names =
-    std::to_array<std::string_view>({"highway", "cuda_driver", "nvrtc", "cudnn"});
+    std::to_array<std::string_view>({"highway", "cuda_driver", "nvrtc", "cudnn", "hip", "hiprtc"});
 
 void raise_in_python(const std::exception_ptr& thrown, void* /*payload*/) {
   try {

@@ -6,16 +6,21 @@
 
 #include "engines/engine.hpp"
 #include "runtime/cuda/cuda.hpp"
+#include "runtime/hip/hip.hpp"
+#include "runtime/targets.hpp"
 
 namespace sailfin::impl {
 namespace {
 
 constexpr int64_t max_threads = 4096;
+constexpr int64_t max_multiprocessors = 4096;
 
 constexpr auto table = std::to_array<AttributeSpec>({
     {SAILFIN_HANDLE_DEVICE_KIND, "device kind", ValueForm::choice, detail::device_kind_names},
     {SAILFIN_HANDLE_DEVICE_INDEX, "device index", ValueForm::integer},
     {SAILFIN_HANDLE_THREADS, "threads", ValueForm::integer},
+    {SAILFIN_HANDLE_TARGET, "target", ValueForm::text},
+    {SAILFIN_HANDLE_TARGET_MULTIPROCESSORS, "target multiprocessors", ValueForm::integer},
 });
 
 std::string processor_name() {
@@ -25,6 +30,15 @@ std::string processor_name() {
     if (line.starts_with("model name") && colon != std::string::npos) return line.substr(colon + 2);
   }
   return "CPU";
+}
+
+Device target_device(const Attributes& attributes) {
+  const int64_t count = attributes.integer(SAILFIN_HANDLE_TARGET_MULTIPROCESSORS).value_or(0);
+  if (count < 0 || count > max_multiprocessors)
+    reject("target multiprocessors is {}; expected 0 to {}", count, max_multiprocessors);
+  GpuInfo info = describe_target(attributes.string(SAILFIN_HANDLE_TARGET), static_cast<int>(count));
+  return {.kind = info.is_amd() ? DeviceKind::hip : DeviceKind::cuda,
+          .gpu = open_target(std::move(info))};
 }
 
 }  // namespace
@@ -47,12 +61,20 @@ void HandleDescriptor::freeze() {
   const auto kind = attributes().choice<DeviceKind>(SAILFIN_HANDLE_DEVICE_KIND);
   const int64_t index = attributes().integer(SAILFIN_HANDLE_DEVICE_INDEX).value_or(0);
   const int64_t threads = attributes().integer(SAILFIN_HANDLE_THREADS).value_or(0);
+  if (attributes().has(SAILFIN_HANDLE_TARGET) ||
+      attributes().has(SAILFIN_HANDLE_TARGET_MULTIPROCESSORS)) {
+    if (kind != DeviceKind::cpu || index != 0 || threads != 0 || parallel_for_)
+      reject("a target goes with no device kind, index or threads");
+    device_ = target_device(attributes());
+    return;
+  }
   if (index < 0 || index > (kind == DeviceKind::cpu ? 0 : std::numeric_limits<int>::max())) {
     reject("there is no {} device {}", name(kind), index);
   }
   if (kind != DeviceKind::cpu) {
     if (threads != 0 || parallel_for_) reject("threads and parallel_for apply only to the CPU");
-    device_ = {.kind = kind, .gpu = open_cuda_device(static_cast<int>(index))};
+    const auto open = kind == DeviceKind::hip ? open_hip_device : open_cuda_device;
+    device_ = {.kind = kind, .gpu = open(static_cast<int>(index))};
     return;
   }
   if (threads < 0 || threads > max_threads) {

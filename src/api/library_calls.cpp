@@ -4,6 +4,7 @@
 #include "engines/cudnn/engine.hpp"
 #include "runtime/counters.hpp"
 #include "runtime/cuda/cuda.hpp"
+#include "runtime/hip/hip.hpp"
 #include "runtime/kernel_cache.hpp"
 
 using namespace sailfin::impl;
@@ -26,9 +27,20 @@ std::string library_version(int32_t library) {
       return nvrtc_version();
     case SAILFIN_LIBRARY_CUDNN:
       return cudnn::library_version();
+    case SAILFIN_LIBRARY_HIP:
+      return hip_runtime_version();
+    case SAILFIN_LIBRARY_HIPRTC:
+      return hiprtc_version();
     default:
       reject("there is no library {}", library);
   }
+}
+
+int device_count(int32_t kind) {
+  if (kind == SAILFIN_DEVICE_CPU) return 1;
+  if (kind == SAILFIN_DEVICE_CUDA) return cuda_device_count();
+  if (kind == SAILFIN_DEVICE_HIP) return hip_device_count();
+  reject("there is no device kind {}", kind);
 }
 
 }  // namespace
@@ -36,12 +48,7 @@ std::string library_version(int32_t library) {
 const char* sailfin_version() { return SAILFIN_VERSION_TEXT; }
 
 sailfin_status sailfin_device_count(int32_t device_kind, int64_t* count) {
-  return guard(__func__, nullptr, [&] {
-    if (device_kind != SAILFIN_DEVICE_CPU && device_kind != SAILFIN_DEVICE_CUDA) {
-      reject("there is no device kind {}", device_kind);
-    }
-    not_null(count, "count") = device_kind == SAILFIN_DEVICE_CPU ? 1 : cuda_device_count();
-  });
+  return guard(__func__, nullptr, [&] { not_null(count, "count") = device_count(device_kind); });
 }
 
 sailfin_status sailfin_library_version(int32_t library, const char** version) {

@@ -41,8 +41,10 @@ std::vector<Selection> candidates_for(const Problem& problem, PlanOptions option
                                       bool every_variant) {
   std::vector<Selection> all;
   const Engine wanted = options.engine;
+  const bool is_nvidia = problem.device.kind == DeviceKind::cuda;
   for (const Engine engine : {Engine::gpu, Engine::cudnn}) {
-    if (wanted != Engine::automatic && wanted != engine) continue;
+    if (wanted == Engine::automatic ? engine == Engine::cudnn && !is_nvidia : wanted != engine)
+      continue;
     options.engine = engine;
     Problem asked{problem.anchor, problem.device, options.allowances()};
     asked.allowed.every_variant = every_variant;

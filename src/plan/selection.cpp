@@ -9,7 +9,8 @@ const EngineSpec& engine_for(const Device& device, Engine wanted) {
   const bool on_gpu = device.kind != DeviceKind::cpu;
   const Engine native = on_gpu ? Engine::gpu : Engine::cpu;
   const EngineSpec& engine = find_engine(wanted == Engine::automatic ? native : wanted);
-  if (engine.runs_on_gpu != on_gpu) {
+  if (engine.runs_on_gpu != on_gpu ||
+      (engine.id == Engine::cudnn && device.kind != DeviceKind::cuda)) {
     fail(Status::not_supported, "the {} engine does not run on a {} handle", name(engine.id),
          name(device.kind));
   }

@@ -11,7 +11,13 @@ struct CompiledKernel {
   std::string compiler{};  ///< Such as "NVRTC 13.0".
   std::string symbol{};    ///< The kernel's name inside the image.
   std::string image{};     ///< What the driver loads.
-  std::string log{};       ///< The compiler's remarks. The disk cache drops them.
+  bool is_on_disk = false;
+
+  // What the compiler reported, which the disk cache drops. Numbers are for one thread, or else -1.
+  std::string log{};
+  int registers = -1;
+  int spill_bytes = -1;
+  int stack_bytes = -1;
 };
 
 /// Thread-safe.

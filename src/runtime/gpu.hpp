@@ -22,6 +22,8 @@ struct GpuInfo {
   int threads_per_multiprocessor = 0;
   std::int64_t shared_bytes_per_block = 0;  ///< The most that one block may ask for.
   std::int64_t shared_bytes_per_multiprocessor = 0;
+
+  [[nodiscard]] bool is_amd() const { return architecture.starts_with("gfx"); }
 };
 
 struct SourceFile {

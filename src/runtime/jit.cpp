@@ -29,13 +29,15 @@ Jit::Binary Jit::fresh_binary(const KernelRequest& request, const std::string& a
   if (entry.fresh) return entry.binary;
 
   const auto start = std::chrono::steady_clock::now();
-  entry.binary = std::make_shared<CompiledKernel>(compiler_.compile(request, architecture));
-  entry.fresh = true;
+  CompiledKernel kernel = compiler_.compile(request, architecture);
   const std::chrono::duration<double, std::milli> took = std::chrono::steady_clock::now() - start;
   ++counters::compiles;
-  log_line(text("compiled {} for {} with {} in {:.0f} ms", request.instantiation, architecture,
-                entry.binary->compiler, took.count()));
-  cache_.store(entry.key, *entry.binary);
+  log_line(text("compiled {} for {} with {} in {:.0f} ms: {} registers, {} bytes spilled",
+                request.instantiation, architecture, kernel.compiler, took.count(),
+                kernel.registers, kernel.spill_bytes));
+  kernel.is_on_disk = cache_.store(entry.key, kernel);
+  entry.binary = std::make_shared<CompiledKernel>(std::move(kernel));
+  entry.fresh = true;
   return entry.binary;
 }
 

@@ -46,7 +46,7 @@ std::optional<CompiledKernel> decode(const Digest& key, std::string_view rest) {
   if (take_line(rest) != format_line) return std::nullopt;
   if (const std::string stored = take_line(rest); stored != checksum(key, rest))
     return std::nullopt;
-  CompiledKernel kernel{.compiler = take_line(rest), .symbol = take_line(rest)};
+  CompiledKernel kernel{.compiler = take_line(rest), .symbol = take_line(rest), .is_on_disk = true};
   if (const std::string length = take_line(rest); length != text("{}", rest.size())) {
     return std::nullopt;
   }
@@ -146,11 +146,11 @@ std::optional<CompiledKernel> KernelCache::find(const Digest& key) const {
   return kernel;
 }
 
-void KernelCache::store(const Digest& key, const CompiledKernel& kernel) const {
-  if (directory_.empty()) return;
-  if (!make_directory(directory_) || !publish(entry_path(key), encode(key, kernel))) {
-    log_line(text("cannot write to {}, so a kernel stays in memory only", directory_));
-  }
+bool KernelCache::store(const Digest& key, const CompiledKernel& kernel) const {
+  if (directory_.empty()) return false;
+  if (make_directory(directory_) && publish(entry_path(key), encode(key, kernel))) return true;
+  log_line(text("cannot write to {}, so a kernel stays in memory only", directory_));
+  return false;
 }
 
 std::optional<std::string> KernelCache::find_tuning(const Digest& key) const {

@@ -28,7 +28,8 @@ class KernelCache {
   static KernelCache from_environment();
 
   [[nodiscard]] std::optional<CompiledKernel> find(const Digest& key) const;
-  void store(const Digest& key, const CompiledKernel& kernel) const;
+  /// Returns whether it could.
+  bool store(const Digest& key, const CompiledKernel& kernel) const;  // NOLINT(*-nodiscard)
 
   [[nodiscard]] std::optional<std::string> find_tuning(const Digest& key) const;
   void store_tuning(const Digest& key, std::string_view record) const;

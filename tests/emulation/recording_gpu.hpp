@@ -8,20 +8,13 @@
 #include "core/error.hpp"
 #include "runtime/gpu.hpp"
 #include "runtime/kernel_map.hpp"
+#include "runtime/targets.hpp"
 
 namespace sailfin::testing {
 
-inline impl::GpuInfo h100_info() {
-  return {.name = "Emulated H100",
-          .architecture = "sm_90a",
-          .multiprocessors = 132,
-          .lanes = 32,
-          .threads_per_multiprocessor = 2048,
-          .shared_bytes_per_block = 227 << 10,
-          .shared_bytes_per_multiprocessor = 228 << 10};
-}
+inline impl::GpuInfo h100_info() { return impl::describe_target("sm_90a"); }
 
-class RecordingGpu final : public impl::Gpu {
+class RecordingGpu : public impl::Gpu {
  public:
   explicit RecordingGpu(impl::GpuInfo info = h100_info()) : info_{std::move(info)} {}
 

@@ -22,6 +22,20 @@ sailfin_test(runtime_test cuda_declarations_test.cpp cuda_mock_test.cpp find_lib
 target_link_libraries(runtime_test PRIVATE sailfin_test_kernels)
 add_dependencies(runtime_test mock_nvidia)
 
+add_library(mock_hip SHARED mock_hip.cpp)
+target_include_directories(mock_hip PRIVATE ${PROJECT_SOURCE_DIR}/tests
+  $<TARGET_PROPERTY:sailfin_objects,INTERFACE_INCLUDE_DIRECTORIES>)
+target_link_libraries(mock_hip PRIVATE sailfin_warnings)
+set_target_properties(mock_hip PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/mocks)
+
+sailfin_test(hip_test hip_declarations_test.cpp hip_test.cpp)
+add_dependencies(hip_test mock_hip)
+find_path(SAILFIN_HIP_HEADERS hip/hip_runtime_api.h HINTS ENV ROCM_PATH PATHS /opt/rocm
+  PATH_SUFFIXES include)
+if(SAILFIN_HIP_HEADERS)
+  target_include_directories(hip_test SYSTEM PRIVATE ${SAILFIN_HIP_HEADERS})
+endif()
+
 find_path(SAILFIN_CUDA_HEADERS nvrtc.h HINTS ENV CUDA_HOME PATHS /usr/local/cuda
   PATH_SUFFIXES include)
 if(SAILFIN_CUDA_HEADERS)

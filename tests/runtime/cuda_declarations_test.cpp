@@ -66,8 +66,8 @@ TEST(CudaDeclarations, NvrtcFunctions) {
     EXPECT_DECLARES(api.lowered_name, nvrtcGetLoweredName);
     EXPECT_DECLARES(api.log_size, nvrtcGetProgramLogSize);
     EXPECT_DECLARES(api.log, nvrtcGetProgramLog);
-    EXPECT_DECLARES(api.cubin_size, nvrtcGetCUBINSize);
-    EXPECT_DECLARES(api.cubin, nvrtcGetCUBIN);
+    EXPECT_DECLARES(api.image_size, nvrtcGetCUBINSize);
+    EXPECT_DECLARES(api.image, nvrtcGetCUBIN);
     EXPECT_EQ(unchecked_bytes, 0) << "a function is missing from this test";
   });
 }

@@ -1,4 +1,5 @@
 // The CUDA runtime over a mock driver: every error, and what it does with contexts.
+#include <fstream>
 #include <thread>
 
 #include "runtime/counters.hpp"
@@ -8,6 +9,7 @@
 #include "runtime/mock_nvidia.hpp"
 #include "runtime/sandbox.hpp"
 #include "runtime/test_kernels.hpp"
+#include "sailfin/pooling.hpp"
 
 namespace sailfin::testing {
 namespace {
@@ -65,6 +67,37 @@ TEST_F(MockedCuda, ReportsADriverThatIsOldOrWillNotStart) {
     EXPECT_THAT(open_first,
                 fails_with(Status::not_initialized, "cuInit.*said no.*CUDA_ERROR_MOCK"));
     EXPECT_EQ(cuda_device_count(), 0);
+  });
+}
+
+TEST_F(MockedCuda, RunsWithNoCompilerOnWhatATargetLeftInTheCache) {
+  const auto plan_on = [](const Handle& handle) {
+    return PoolingPlan{handle, {DType::f32, {2, 8, 30, 30}}, {.window = {3, 3}}};
+  };
+  with_mock([&](MockNvidia& mock) {
+    mock.devices = 0;
+    plan_on(Handle::for_target("sm_89"));
+    EXPECT_EQ(mock.modules, 0);
+  });
+  with_mock([&](MockNvidia& mock) {
+    remove_nvrtc();
+    mock.capability = 89;
+    plan_on(Handle{sailfin::Device::cuda()});
+    EXPECT_GT(mock.modules, 0);
+    mock.capability = 80;
+    EXPECT_THAT([&] { plan_on(Handle{sailfin::Device::cuda(1)}); },
+                fails_with(Status::compile_failed, "NVRTC.*is missing"));
+  });
+}
+
+TEST_F(MockedCuda, ATargetNeedsACacheAndCannotRun) {
+  with_mock([&](MockNvidia&) {
+    const Handle target = Handle::for_target("sm_80");
+    EXPECT_THAT([&] { Buffer(target, 16); }, fails_with(Status::not_supported, "can only plan"));
+    std::filesystem::remove_all(cache.path());
+    std::ofstream{cache.path()} << "a file in the folder's place";
+    EXPECT_THAT([&] { PoolingPlan(target, {DType::f32, {2, 8, 30}}, {.window = {3}}); },
+                fails_with(Status::execution_failed, "could not be written"));
   });
 }
 

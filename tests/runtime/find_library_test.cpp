@@ -1,4 +1,4 @@
-#include "runtime/cuda/find_library.hpp"
+#include "runtime/find_library.hpp"
 
 #include "runtime/mock_nvidia.hpp"
 #include "runtime/sandbox.hpp"

@@ -1,6 +1,7 @@
 #include "support/offline_compilers.hpp"
 
 #include "runtime/fails_with.hpp"
+#include "runtime/targets.hpp"
 #include "runtime/test_kernels.hpp"
 
 namespace sailfin::testing {
@@ -29,6 +30,17 @@ TEST_P(OfflineCompiler, CompilesEveryWrapper) {
   }
 }
 
+TEST_P(OfflineCompiler, KernelsAndSelectionAgreeOnTheLanes) {
+  const int lanes = impl::describe_target(GetParam()).lanes;
+  EXPECT_NO_THROW(compile({probe("expect_lanes<" + std::to_string(lanes) + ">")}));
+}
+
+TEST_P(OfflineCompiler, RefusesATargetThatItLacks) {
+  const auto with = is_nvidia() ? compile_with_nvrtc : compile_with_hiprtc;
+  EXPECT_THAT([&] { with(std::vector{probe("reverse<0>")}, is_nvidia() ? "sm_999" : "gfx9999"); },
+              fails_with(Status::architecture_mismatch, "cannot compile for .*999"));
+}
+
 TEST_P(OfflineCompiler, ReportsSpills) {
   const KernelResources kernel = compile({probe("hoard<240>")}).at(0);
   EXPECT_GT(kernel.spill_bytes, 0);
@@ -41,7 +53,7 @@ TEST_P(OfflineCompiler, PassesOnTheCompilersMessage) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, OfflineCompiler,
-                         ::testing::Values("sm_75", "sm_90a", "gfx942", "gfx1100"),
+                         ::testing::Values("sm_75", "sm_90a", "gfx90a", "gfx942", "gfx1100"),
                          [](const auto& each) { return each.param; });
 
 }  // namespace

@@ -20,8 +20,7 @@ struct KernelResources {
   int stack_bytes = 0;
 };
 
-/// Why that compiler cannot be used, for GTEST_SKIP; nothing if it can. hipRTC is the library
-/// that SAILFIN_TEST_HIPRTC names, or else the one on the loader's path.
+/// Why that compiler cannot be used, for GTEST_SKIP; nothing if it can.
 std::optional<std::string> nvrtc_missing();
 std::optional<std::string> hiprtc_missing();
 
@@ -30,7 +29,6 @@ std::optional<std::string> hiprtc_missing();
 std::vector<KernelResources> compile_with_nvrtc(std::span<const impl::KernelRequest> requests,
                                                 const std::string& architecture);
 
-/// For gfx90a, gfx942 or gfx1100: a target that hipRTC does not know crashes it.
 std::vector<KernelResources> compile_with_hiprtc(std::span<const impl::KernelRequest> requests,
                                                  const std::string& architecture);
 

@@ -171,12 +171,24 @@ def _plan_cudnn_backward(x: Tensor, tf32: bool, dy: Tensor, *arguments: Any) -> 
     return lambda x, dy, *others: run(dy, x, *others)
 
 
+def _plan_miopen_forward(x: Tensor, tf32: bool, *arguments: Any) -> Planned:
+    """It differs from cuDNN's operator only in having no reserve space."""
+    run = _plan_cudnn_forward(x, tf32, *arguments)
+    return lambda *tensors: run(*tensors)[:3]
+
+
+def _plan_miopen_backward(x: Tensor, tf32: bool, dy: Tensor, *arguments: Any) -> Planned:
+    return _plan_cudnn_backward(x, tf32, dy, *arguments, None)
+
+
 # Each has its name, its planner, and how many of its first arguments are tensors.
 LEAVES: list[tuple[str, Planned, int]] = [
     ("native_batch_norm", _plan_forward, 5),
     ("native_batch_norm_backward", _plan_backward, 7),
     ("cudnn_batch_norm", _plan_cudnn_forward, 5),
     ("cudnn_batch_norm_backward", _plan_cudnn_backward, 7),
+    ("miopen_batch_norm", _plan_miopen_forward, 5),
+    ("miopen_batch_norm_backward", _plan_miopen_backward, 7),
 ]
 
 

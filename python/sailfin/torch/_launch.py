@@ -9,7 +9,6 @@ from torch import Tensor
 
 from sailfin import _core, _library
 from sailfin._graph import Definition, Dims, Layout, build
-from sailfin.torch._dispatch import UnservedError
 from sailfin.torch._internals import EXTENSION_LIBRARY
 from sailfin.torch._layouts import DTYPES
 
@@ -102,9 +101,8 @@ def _restrided(tensor: Tensor, strides: Dims | None) -> Tensor:
 def handle_for(device: torch.device) -> _core.Handle:
     if device.type == "cpu":
         return _cpu_handle(torch.get_num_threads())
-    if torch.version.hip:
-        raise UnservedError("this PyTorch's GPUs are AMD's")
-    return _library.handle("cuda", device.index)
+    # A ROCm build calls its GPUs "cuda" too.
+    return _library.handle("hip" if torch.version.hip else "cuda", device.index)
 
 
 @cache

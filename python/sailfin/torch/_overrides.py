@@ -116,7 +116,7 @@ _installed: list[KernelOverrides] = []
 
 def _install() -> KernelOverrides:
     overrides = KernelOverrides()
-    backends = ["CPU", "CUDA"] if torch.version.cuda else ["CPU"]
+    backends = ["CPU", "CUDA"] if torch.version.cuda or torch.version.hip else ["CPU"]
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
         for route in _routes():
@@ -132,7 +132,7 @@ def _install() -> KernelOverrides:
             ("convolution_backward", plan_backward, 3),
         ]
         for name, plan, tensors in (*convolutions, *LEAVES):
-            for key in backends[1:] if name.startswith("cudnn") else backends:
+            for key in backends[1:] if name.startswith(("cudnn", "miopen")) else backends:
                 original = torch.library.get_kernel(f"aten::{name}", key)
                 overrides.add(name, key, _leaf_kernel(name, plan, tensors, original))
     return overrides

@@ -62,6 +62,13 @@ Candidate candidate_for(Recipe recipe, const Device& device, Guarantees guarante
 
 Offer offer_recipe(Recipe recipe, const Problem& problem, Guarantees guarantees) {
   if (!recipe.refusal.empty()) return refuse(recipe.refusal);
+  const GpuInfo& gpu = problem.device.gpu->info();
+  for (const Launch& each : recipe.launches) {
+    if (each.shape.shared_bytes > gpu.shared_bytes_per_block)
+      return refuse("it needs more shared memory than this device has");
+    if (gpu.is_amd() && std::uint64_t{each.shape.blocks} * each.shape.threads > UINT32_MAX)
+      return refuse("it needs 2^32 threads or more, which HIP cannot launch");
+  }
   return propose(candidate_for(std::move(recipe), problem.device, std::move(guarantees)));
 }
 

@@ -31,8 +31,6 @@ int start_driver() {
 
 struct Devices {
   int count = start_driver();
-  cuda::NvrtcCompiler compiler;
-  Jit jit{compiler, kernel_cache()};
   std::mutex mutex;
   std::map<int, std::shared_ptr<Gpu>> opened;
 };
@@ -53,6 +51,11 @@ int cuda_device_count() {
   }
 }
 
+Jit& cuda_jit() {
+  static Jit& jit = *new Jit{*new cuda::NvrtcCompiler, kernel_cache()};
+  return jit;
+}
+
 std::shared_ptr<Gpu> open_cuda_device(int index) {
   Devices& all = devices();
   if (index < 0 || index >= all.count) {
@@ -64,7 +67,7 @@ std::shared_ptr<Gpu> open_cuda_device(int index) {
     const cuda::Driver& driver = cuda::driver();
     cuda::Ordinal device = 0;
     driver.must(Status::not_initialized, driver.device, &device, index);
-    gpu = std::make_shared<cuda::CudaGpu>(device, all.jit);
+    gpu = std::make_shared<cuda::CudaGpu>(device, cuda_jit());
   }
   return gpu;
 }

@@ -8,8 +8,13 @@
 
 namespace sailfin::impl {
 
+class Jit;
+
 /// 0 when there is no working driver.
 int cuda_device_count();
+
+/// Needs no driver, and is never destroyed.
+Jit& cuda_jit();
 
 // These throw Error with the reason.
 

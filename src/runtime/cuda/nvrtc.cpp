@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "core/error.hpp"
-#include "runtime/cuda/find_library.hpp"
+#include "runtime/find_library.hpp"
 #include "runtime/log.hpp"
 
 namespace sailfin::impl::cuda {

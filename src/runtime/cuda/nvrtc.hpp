@@ -29,8 +29,8 @@ struct Nvrtc {
   Call<Program, const char*, const char**> lowered_name{library, "nvrtcGetLoweredName"};
   Call<Program, std::size_t*> log_size{library, "nvrtcGetProgramLogSize"};
   Call<Program, char*> log{library, "nvrtcGetProgramLog"};
-  Call<Program, std::size_t*> cubin_size{library, "nvrtcGetCUBINSize"};
-  Call<Program, char*> cubin{library, "nvrtcGetCUBIN"};
+  Call<Program, std::size_t*> image_size{library, "nvrtcGetCUBINSize"};
+  Call<Program, char*> image{library, "nvrtcGetCUBIN"};
 
   [[nodiscard]] Version version() const;
 

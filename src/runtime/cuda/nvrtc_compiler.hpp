@@ -2,7 +2,6 @@
 #pragma once
 
 #include <string>
-#include <vector>
 
 #include "runtime/compiler.hpp"
 
@@ -10,14 +9,9 @@ namespace sailfin::impl::cuda {
 
 class NvrtcCompiler final : public Compiler {
  public:
-  explicit NvrtcCompiler(std::vector<std::string> extra_options = {});
-
   [[nodiscard]] std::string options() const override;
   [[nodiscard]] CompiledKernel compile(const KernelRequest& request,
                                        const std::string& architecture) const override;
-
- private:
-  std::vector<std::string> options_;
 };
 
 }  // namespace sailfin::impl::cuda

@@ -75,6 +75,12 @@ void arithmetic_wrappers(ProbeArguments a) {
   out[4] = power(x, y);
 }
 
+template <int Lanes>
+SF_KERNEL(64)
+void expect_lanes(ProbeArguments) {
+  static_assert(lanes == Lanes);
+}
+
 /// Keeps `Count` words alive at once, which for a large count is more than the registers hold.
 template <int Count>
 SF_KERNEL(1024)

@@ -76,7 +76,7 @@ def is_supported(node: Node) -> bool:
         for each in tensors
     ):
         return False
-    if tensors[0].device.type != "cpu" and (tensors[0].device.type != "cuda" or torch.version.hip):
+    if tensors[0].device.type not in ("cpu", "cuda"):
         return False
     if any(
         user not in results.values() and user.users

@@ -97,8 +97,7 @@ void read_planes_if_possible(ConvTask& task) {
 Refusal refuse_units(const GpuInfo& gpu, const ConvTask& task) {
   if (task.units == Units::scalar) return {};
   if (task.units == Units::hopper && gpu.architecture != "sm_90a") return "it needs a Hopper GPU";
-  if (!gpu.architecture.starts_with("sm_") || gpu.architecture == "sm_75")
-    return "it needs sm_80 or later";
+  if (gpu.is_amd() || gpu.architecture == "sm_75") return "it needs sm_80 or later";
   if (task.type() == DType::f64) return "it has no f64 form";
   if (task.type() != DType::f32) return {};
   if (!task.allows_tf32) return "TF32 is not allowed";

@@ -1,4 +1,4 @@
-// Where NVIDIA's libraries hide: toolkits, pip packages and conda environments.
+// Where the GPU vendors' libraries hide: toolkits, pip packages and conda environments.
 #pragma once
 
 #include <optional>
@@ -13,5 +13,10 @@ namespace sailfin::impl {
 /// has any: this process, the loader's path, a toolkit, the Python environments that sailfin,
 /// PyTorch and the CUDA runtime were loaded from, then that of the first python3 on PATH.
 std::optional<SharedLibrary> find_nvidia_library(std::span<const std::string> names);
+
+/// Likewise for a library of ROCm 6 or 7, such as "libhiprtc", unless the environment variable has
+/// its path. `reason` receives why there is none.
+std::optional<SharedLibrary> find_rocm_library(const std::string& stem, const char* variable,
+                                               std::string& reason);
 
 }  // namespace sailfin::impl

@@ -1,9 +1,10 @@
-#include "runtime/cuda/find_library.hpp"
+#include "runtime/find_library.hpp"
 
 #include <dlfcn.h>
 #include <link.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <filesystem>
 #include <sstream>
@@ -68,7 +69,7 @@ void add_python_on_path(Paths& folders) {
   }
 }
 
-/// The loaded files that NVIDIA's libraries may have been installed beside, ours first.
+/// The loaded files that a vendor's libraries may have been installed beside, ours first.
 Paths landmarks() {
   Paths modules;
   if (Dl_info own{}; dladdr(reinterpret_cast<void*>(&landmarks), &own) != 0) {
@@ -76,7 +77,8 @@ Paths landmarks() {
   }
   const auto visit = [](dl_phdr_info* module, std::size_t, void* found) {
     const std::string name = fs::path{module->dlpi_name}.filename();
-    if (name.starts_with("libtorch") || name.starts_with("libcudart")) {
+    if (name.starts_with("libtorch") || name.starts_with("libcudart") ||
+        name.starts_with("libamdhip64")) {
       static_cast<Paths*>(found)->emplace_back(module->dlpi_name);
     }
     return 0;
@@ -85,29 +87,44 @@ Paths landmarks() {
   return modules;
 }
 
-Paths search_folders() {
+Paths search_folders(const char* toolkit_variable, const char* usual_toolkit) {
   Paths folders{""};  // Leaves a name bare, for the loader's path.
-  if (const char* home = std::getenv("CUDA_HOME"); home != nullptr && *home != '\0') {
+  if (const char* home = std::getenv(toolkit_variable); home != nullptr && *home != '\0') {
     add_toolkit(home, folders);
   }
-  add_toolkit("/usr/local/cuda", folders);
+  add_toolkit(usual_toolkit, folders);
   for (const fs::path& module : landmarks()) add_surroundings(module, folders);
   add_python_on_path(folders);
   return folders;
 }
 
-}  // namespace
-
-std::optional<SharedLibrary> find_nvidia_library(std::span<const std::string> names) {
+std::optional<SharedLibrary> find_library(std::span<const std::string> names,
+                                          const char* toolkit_variable, const char* usual_toolkit) {
   for (const std::string& name : names) {
     if (auto library = SharedLibrary::already_loaded(name)) return library;
   }
-  for (const fs::path& folder : search_folders()) {
+  for (const fs::path& folder : search_folders(toolkit_variable, usual_toolkit)) {
     for (const std::string& name : names) {
       if (auto library = SharedLibrary::open(folder / name)) return library;
     }
   }
   return std::nullopt;
+}
+
+}  // namespace
+
+std::optional<SharedLibrary> find_nvidia_library(std::span<const std::string> names) {
+  return find_library(names, "CUDA_HOME", "/usr/local/cuda");
+}
+
+std::optional<SharedLibrary> find_rocm_library(const std::string& stem, const char* variable,
+                                               std::string& reason) {
+  if (const char* path = std::getenv(variable); path != nullptr && *path != '\0')
+    return SharedLibrary::open(path, &reason);
+  // PyTorch's wheels bring theirs under the bare name. Elsewhere that may be of any version.
+  if (auto library = SharedLibrary::already_loaded(stem + ".so")) return library;
+  reason = stem + ".so.7 and .so.6 were not found";
+  return find_library(std::array{stem + ".so.7", stem + ".so.6"}, "ROCM_PATH", "/opt/rocm");
 }
 
 }  // namespace sailfin::impl

@@ -1,0 +1,161 @@
+#include "check/samples.hpp"
+
+#include "sailfin/sailfin.hpp"
+
+namespace sailfin::cli {
+namespace {
+
+using enum DType;
+
+constexpr auto first = TensorDesc::channels_first;
+constexpr auto last = TensorDesc::channels_last;
+
+Tensor gradient_of(Graph& graph, const Tensor& y) { return graph.input("dy", y.desc()); }
+
+Graph pooling(const TensorDesc& image, const Pooling& pooling) {
+  Graph graph;
+  const auto [y, indices] = pool(graph, graph.input("x", image), pooling);
+  if (indices) graph.output(*indices);
+  const Tensor dy = gradient_of(graph, graph.output(y));
+  graph.output(pool_backward(graph, dy, {.indices = indices}, pooling, image));
+  return graph;
+}
+
+/// Backward has to find the winners again.
+Graph max_pooling_backward(const TensorDesc& image, const Pooling& pooling) {
+  Graph forward;
+  const Tensor y = pool(forward, forward.input("x", image), pooling).y;
+  Graph graph;
+  const Tensor x = graph.input("x", image);
+  graph.output(pool_backward(graph, gradient_of(graph, y), {.x = x}, pooling, image));
+  return graph;
+}
+
+Graph fractional_pooling(const TensorDesc& image) {
+  const FractionalPooling pooling{{2, 2}, {7, 5}, IndexKind::compact};
+  Graph graph;
+  const Tensor places = graph.input("samples", {f32, {image.extents[0], image.extents[1], 2}});
+  const auto [y, indices] = fractional_pool(graph, graph.input("x", image), places, pooling);
+  const Tensor dy = gradient_of(graph, graph.output(y));
+  graph.output(
+      fractional_pool_backward(graph, dy, places, graph.output(indices.value()), pooling, image));
+  return graph;
+}
+
+Graph unpooling(const TensorDesc& image) {
+  const Unpooling unpooling{.window = {2, 2}};
+  Graph graph;
+  const Tensor indices = graph.input("indices", {i64, image.extents, image.strides});
+  const Tensor y = graph.output(unpool(graph, graph.input("x", image), indices, unpooling));
+  graph.output(unpool_backward(graph, gradient_of(graph, y), indices, unpooling));
+  return graph;
+}
+
+Graph dropping(const TensorDesc& image) {
+  const Dropout settings{.p = 0.3, .source = NoiseKind::seed};
+  Graph graph;
+  const Tensor seed = graph.input("seed", noise_desc(NoiseKind::seed, image));
+  const Tensor y = graph.output(dropout(graph, graph.input("x", image), seed, settings).y);
+  graph.output(dropout_backward(graph, gradient_of(graph, y), seed, settings));
+  return graph;
+}
+
+Graph convolution(const TensorDesc& image, const Dims& filters, const Convolution& conv,
+                  bool with_wgrad = true) {
+  Graph graph;
+  const Tensor x = graph.input("x", image);
+  const Tensor w = graph.input("w", last(image.type, filters));
+  const Tensor dy = gradient_of(graph, graph.output(conv_fprop(graph, x, w, conv)));
+  graph.output(conv_dgrad(graph, dy, w, image, conv));
+  if (!with_wgrad) return graph;
+  const auto [dw, dbias] = conv_wgrad(graph, dy, x, w.desc(), conv, true);
+  graph.output(dw);
+  graph.output(dbias.value());
+  return graph;
+}
+
+/// With f32 weights, as under autocast.
+Graph residual_block(const TensorDesc& image, bool training) {
+  const std::int64_t channels = image.extents[1];
+  Graph graph;
+  const auto row = [&](const char* name) { return graph.input(name, {f32, {channels}}); };
+  const auto weights = [&](std::int64_t side) {
+    return cast(graph, graph.input("w", last(f32, {channels, channels, side, side})), image.type);
+  };
+  const Tensor x = graph.input("x", image);
+  const Tensor sums = graph.output(conv_fprop(graph, x, weights(3), {.pad = {1, 1}}));
+  const NormResults normal = batch_norm(
+      graph, sums, {row("scale"), row("bias"), row("mean"), row("variance")}, {training});
+  const Tensor y = graph.output(activate(graph, add(graph, normal.y, x), {Function::relu}));
+  graph.output(activate(graph, conv_fprop(graph, y, weights(1), {}), {Function::silu}));
+  return graph;
+}
+
+Graph normalization_backward(const TensorDesc& image) {
+  Graph graph;
+  const auto row = [&](const char* name) { return graph.input(name, {f32, {image.extents[1]}}); };
+  const Tensor x = graph.input("x", image);
+  const Tensor dy = activate_backward(graph, gradient_of(graph, x), x, {Function::gelu});
+  const NormGradients gradients = batch_norm_backward(
+      graph, dy, x, {.scale = row("scale"), .mean = row("mean"), .inverse_std = row("spread")},
+      {.training = true});
+  for (const Tensor& each : {gradients.dx, gradients.dscale, gradients.dbias}) graph.output(each);
+  return graph;
+}
+
+}  // namespace
+
+std::vector<Sample> samples() {
+  const Dims image{2, 16, 21, 18};
+  const Dims deep{2, 72, 11, 10};
+  const Dims photo{2, 3, 40, 48};
+  const Dims square{80, 72, 3, 3};
+  const Pooling threes{
+      .window = {3, 3}, .stride = {2, 2}, .pad = {1, 1}, .indices = IndexKind::compact};
+  const Pooling adaptive{.mode = PoolMode::average, .adaptive = {4, 5}};
+  const Pooling four_axes{.mode = PoolMode::average, .window = {2, 2, 2, 2}};
+  const Convolution same{.pad = {1, 1}};
+  const Convolution halving{.stride = {2, 2}, .pad = {1, 1}};
+  const Convolution depthwise{.pad = {1, 1}, .groups = 16};
+  return {
+      {"Global pooling",
+       pooling(first(f16, {8, 64, 7, 7}), {.mode = PoolMode::average, .global = true}),
+       "pool_planes"},
+      {"Max pooling, channels-first", pooling(first(bf16, image), threes), "pool_slide_staged"},
+      {"Max pooling, channels-last", pooling(last(f16, image), threes), "pool_slide_direct"},
+      {"Adaptive pooling, channels-first", pooling(first(f32, image), adaptive),
+       "pool_scan_staged"},
+      {"Adaptive pooling, channels-last", pooling(last(bf16, image), adaptive), "pool_scan_direct"},
+      {"Pooling along four axes", pooling(first(f64, {2, 3, 4, 5, 4, 6}), four_axes),
+       "pool_general"},
+      {"Max pooling without indices", max_pooling_backward(last(f32, image), {.window = {3, 3}}),
+       "pool_recompute"},
+      {"Fractional pooling", fractional_pooling(first(f32, image))},
+      {"Unpooling", unpooling(first(f16, image))},
+      {"Dropout, channels-first", dropping(first(f16, image)), "dropout_packs"},
+      {"Dropout, channels-last", dropping(last(f32, {2, 64, 16, 16})), "dropout_tiles"},
+      {"Stem", convolution(last(bf16, photo), {32, 3, 7, 7}, {.stride = {2, 2}, .pad = {3, 3}}),
+       "conv_stem"},
+      {"Patches", convolution(first(f16, photo), {32, 3, 8, 8}, {.stride = {8, 8}}),
+       "conv_patches"},
+      {"Depthwise, channels-last", convolution(last(bf16, image), {16, 1, 3, 3}, depthwise),
+       "conv_depthwise"},
+      {"Depthwise, channels-first", convolution(first(f32, image), {16, 1, 3, 3}, depthwise),
+       "conv_depthwise"},
+      {"Hopper convolution", convolution(last(bf16, deep), square, halving), "conv_hopper", true},
+      {"Hopper convolution, TF32", convolution(last(f32, deep), square, same, false), "conv_hopper",
+       true, true},
+      {"Tensor-core convolution", convolution(last(f16, deep), square, halving), "conv_mma", true},
+      {"Tensor-core convolution, TF32", convolution(last(f32, deep), square, same), "conv_mma",
+       true, true},
+      {"Tiled convolution", convolution(first(f32, deep), square, halving), "conv_tiled"},
+      {"General convolution",
+       convolution(first(f64, image), {6, 8, 2, 3}, {.dilation = {2, 1}, .groups = 2}),
+       "conv_general"},
+      {"Fused block, inference", residual_block(last(f16, image), false)},
+      {"Fused block, training", residual_block(last(bf16, image), true)},
+      {"Batch norm, backward", normalization_backward(first(f32, image))},
+  };
+}
+
+}  // namespace sailfin::cli

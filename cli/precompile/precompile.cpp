@@ -1,0 +1,116 @@
+#include "precompile/precompile.hpp"
+
+#include <atomic>
+#include <mutex>
+
+#include "bench/job.hpp"
+#include "sailfin/library.hpp"
+
+namespace sailfin::cli {
+namespace {
+
+/// Each subject is planned at parts * sizes_per_part sizes.
+constexpr std::size_t parts = 8;
+constexpr std::size_t sizes_per_part = 1024;
+
+/// Tiles also depend on how many multiprocessors a model has. Zero is the usual one's.
+constexpr std::array multiprocessor_counts{0, 0, 0, 14, 24, 46, 64, 84, 114, 142, 188, 228};
+
+class Precompiler {
+ public:
+  Precompiler(const std::vector<Subject>& subjects, const std::function<Handle(int)>& open,
+              bool tf32)
+      : subjects_{subjects}, tf32_{tf32}, progress_(subjects.size()) {
+    for (const int count : multiprocessor_counts) models_.push_back(open(count));
+  }
+
+  void run() {
+    // Neighbours in the list are then different subjects, and seldom wait for the same kernel.
+    const std::size_t group = 4 * parts;
+    for (std::size_t first = 0; first < subjects_.size(); first += group) {
+      const std::size_t count = std::min(group, subjects_.size() - first);
+      in_parallel(count * parts, [&](std::size_t i) { run_part(first + i % count, i / count); });
+    }
+  }
+
+ private:
+  struct Progress {
+    std::size_t parts = 0;
+    std::size_t sizes = 0;
+  };
+
+  void run_part(std::size_t index, std::size_t part) try {
+    if (has_failed_) return;
+    const Subject& subject = subjects_[index];
+    if (part == 0) {
+      subject.plan(models_.front(), {}, nullptr);
+      subject.plan(models_.front(), {.allow_tf32 = tf32_}, nullptr);
+    }
+    std::size_t valid = 0;
+    for (std::size_t i = 0; i < sizes_per_part; ++i)
+      valid += plan_at(subject, Sizes{part * sizes_per_part + i}) ? 1 : 0;
+    report(index, valid);
+  } catch (const Error& error) {
+    has_failed_ = true;
+    fail("{}: {}", subjects_[index].title, error.what());
+  }
+
+  /// False where the window is larger than the image, or the like: nobody can run that size.
+  [[nodiscard]] bool plan_at(const Subject& subject, Sizes sizes) const try {
+    const Handle& model = models_[sizes.choice(models_.size())];
+    subject.plan(model, {.allow_tf32 = tf32_ && sizes.choice(2) == 0}, &sizes);
+    return true;
+  } catch (const Error& error) {
+    if (error.status() != Status::bad_argument && error.status() != Status::not_supported) throw;
+    return false;
+  }
+
+  void report(std::size_t index, std::size_t sizes) {
+    const std::scoped_lock lock{mutex_};
+    Progress& progress = progress_[index];
+    progress.sizes += sizes;
+    if (++progress.parts < parts) return;
+    fmt::print(stderr, "[{}/{}] {}: {} sizes, {} kernels compiled so far\n", ++finished_,
+               subjects_.size(), subjects_[index].title, progress.sizes, stats().compiles);
+  }
+
+  const std::vector<Subject>& subjects_;
+  bool tf32_;
+  std::vector<Handle> models_;
+  std::atomic<bool> has_failed_ = false;
+  std::mutex mutex_;  ///< Guards the rest.
+  std::vector<Progress> progress_;
+  std::size_t finished_ = 0;
+};
+
+}  // namespace
+
+void plan_at_all_sizes(const std::vector<Subject>& subjects, const std::function<Handle(int)>& open,
+                       bool tf32) {
+  Precompiler{subjects, open, tf32}.run();
+}
+
+void run_precompile(const PrecompileOptions& options) {
+  // All that is wrong with the arguments is said before the long part.
+  std::vector<Handle> targets;
+  targets.reserve(options.architectures.size());
+  for (const std::string& each : options.architectures) targets.push_back(Handle::for_target(each));
+  std::vector<Subject> subjects;
+  for (const std::string& file :
+       options.files.empty() ? std::vector<std::string>{""} : options.files)
+    std::ranges::move(load_subjects(file, targets.at(0), options.suite),
+                      std::back_inserter(subjects));
+
+  for (const Handle& target : targets) {
+    const std::int64_t before = stats().compiles;
+    plan_at_all_sizes(
+        subjects, [&](int count) { return Handle::for_target(target.architecture(), count); },
+        options.tf32);
+    fmt::print("{}: compiled {} kernels\n", target.architecture(), stats().compiles - before);
+  }
+  const CacheUsage usage = cache_usage();
+  fmt::print("{} now holds {} kernels ({:.1f} MB)\n", usage.directory, usage.entries,
+             static_cast<double>(usage.bytes) / 1e6);
+}
+
+}  // namespace sailfin::cli

@@ -1,0 +1,54 @@
+// Batch and image sizes, drawn so that every choice of kernel that depends on them comes up.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstdint>
+#include <random>
+
+namespace sailfin::cli {
+
+/// One size of a problem. Kernels are chosen by magnitudes, and by powers of two that divide them.
+class Sizes {
+ public:
+  explicit Sizes(std::uint64_t seed) : random_{seed} {}
+
+  std::int64_t batch() { return rounded(up_to(reach_ == Reach::far ? 1 << 16 : 512)); }
+
+  /// For a spatial axis of that extent.
+  std::int64_t extent(std::int64_t own) {
+    if (reach_ == Reach::none) return own;
+    if (is_square_ && own == last_own_) return last_;
+    last_own_ = own;
+    const std::int64_t most = reach_ == Reach::far    ? std::max<std::int64_t>(64 * own, 4096)
+                              : reach_ == Reach::near ? std::max<std::int64_t>(4 * own, 128)
+                                                      : 32;
+    return last_ = rounded(up_to(most));
+  }
+
+  /// From 0 to count - 1.
+  std::size_t choice(std::size_t count) { return random_() % count; }
+
+ private:
+  enum class Reach : std::uint8_t { none, tiny, near, far };
+
+  /// Each doubling is as likely as the next.
+  std::int64_t up_to(std::int64_t most) {
+    const double share = static_cast<double>(random_() >> 11U) * 0x1p-53;
+    return static_cast<std::int64_t>(std::pow(static_cast<double>(most + 1), share));
+  }
+
+  std::int64_t rounded(std::int64_t value) {
+    const std::int64_t multiple = choice(2) == 0 ? 1 : std::int64_t{2} << choice(5);
+    return (value + multiple - 1) / multiple * multiple;
+  }
+
+  std::mt19937_64 random_;
+  Reach reach_ = static_cast<Reach>(std::array{0, 1, 2, 2, 2, 3, 3}.at(choice(7)));
+  bool is_square_ = choice(3) == 0;
+  std::int64_t last_own_ = 0;
+  std::int64_t last_ = 0;
+};
+
+}  // namespace sailfin::cli

@@ -1,0 +1,25 @@
+// What there is to compile for: the layers of suites, and graphs.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "bench/bench.hpp"
+#include "precompile/sizes.hpp"
+#include "sailfin/plan.hpp"
+
+namespace sailfin::cli {
+
+struct Subject {
+  std::string title;
+  /// At its own size if given none. Throws Error if it is not valid at that size. Thread-safe.
+  std::function<void(const Handle&, const PlanOptions&, Sizes*)> plan;
+};
+
+/// `file` may be a built-in suite's name, and is all of those if empty. Of `selection`, only what
+/// picks a suite's layers counts.
+std::vector<Subject> load_subjects(const std::string& file, const Handle& target,
+                                   BenchOptions selection);
+
+}  // namespace sailfin::cli

@@ -1,0 +1,17 @@
+// Compiles kernels to code objects. It needs no GPU, and loads hipRTC only when it first compiles.
+#pragma once
+
+#include <string>
+
+#include "runtime/compiler.hpp"
+
+namespace sailfin::impl::hip {
+
+class HiprtcCompiler final : public Compiler {
+ public:
+  [[nodiscard]] std::string options() const override;
+  [[nodiscard]] CompiledKernel compile(const KernelRequest& request,
+                                       const std::string& architecture) const override;
+};
+
+}  // namespace sailfin::impl::hip

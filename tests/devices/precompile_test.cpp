@@ -1,0 +1,110 @@
+// Precompiling finds the kernels of sizes and models that it did not try.
+#include "precompile/precompile.hpp"
+
+#include <gmock/gmock.h>
+
+#include <set>
+
+#include "emulation/recording_gpu.hpp"
+#include "precompile/resizable_graph.hpp"
+#include "sailfin/sailfin.hpp"
+#include "support/gpu_handles.hpp"
+
+namespace sailfin::testing {
+namespace {
+
+/// Gives models of one architecture, and collects what they are asked for.
+class Models {
+ public:
+  explicit Models(const char* architecture) : architecture_{architecture} {}
+
+  Handle open(int multiprocessors) {
+    return handle_for(gpus_.emplace_back(
+        std::make_shared<RecordingGpu>(impl::describe_target(architecture_, multiprocessors))));
+  }
+
+  [[nodiscard]] std::set<std::string> kernels() const {
+    std::set<std::string> names;
+    for (const auto& gpu : gpus_) {
+      for (const impl::KernelRequest& request : gpu->requests())
+        names.insert(request.instantiation);
+    }
+    return names;
+  }
+
+ private:
+  const char* architecture_;
+  std::vector<std::shared_ptr<RecordingGpu>> gpus_;
+};
+
+class Precompile : public ::testing::TestWithParam<const char*> {};
+
+TEST_P(Precompile, OtherSizesAndModelsNeedNoOtherKernel) {
+  const auto all = cli::load_subjects("", Handle::for_target(GetParam()), {});
+  const std::size_t step = std::getenv("SAILFIN_TEST_ALL_LAYERS") != nullptr ? 1 : 41;
+  for (std::size_t i = 0; i < all.size(); i += step) {
+    Models tried{GetParam()};
+    cli::plan_at_all_sizes({all[i]}, [&](int count) { return tried.open(count); }, false);
+    Models others{GetParam()};
+    for (const int count : {0, 20, 56, 72, 128}) {
+      const Handle model = others.open(count);
+      for (int draw = 0; draw < 200; ++draw) {
+        cli::Sizes sizes{static_cast<std::uint64_t>(1'000'000 * (count + 1) + draw)};
+        try {
+          all[i].plan(model, {}, &sizes);
+        } catch (const Error&) {
+          continue;
+        }
+      }
+    }
+    EXPECT_FALSE(others.kernels().empty());
+    EXPECT_THAT(others.kernels(), ::testing::IsSubsetOf(tried.kernels())) << all[i].title;
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(, Precompile, ::testing::Values("sm_80", "sm_90a", "gfx942"),
+                         [](const auto& each) { return each.param; });
+
+/// Forward and backward, with weights that are cast, a bias, and a mask of bits.
+Graph network(std::int64_t batch, std::int64_t height, std::int64_t width) {
+  Graph g;
+  const TensorDesc image = TensorDesc::channels_last(DType::bf16, {batch, 8, height, width});
+  const Tensor x = g.input("x", image);
+  const Tensor w =
+      cast(g, g.input("w", TensorDesc::channels_last(DType::f32, {8, 8, 3, 3})), DType::bf16);
+  const Convolution conv{.stride = {2, 2}, .pad = {1, 1}};
+  const Tensor sum = add(g, conv_fprop(g, x, w, conv), g.input("bias", {DType::bf16, {8, 1, 1}}));
+  const Dropout settings{.source = NoiseKind::seed, .save = NoiseKind::mask_bits};
+  const auto [kept, mask] = dropout(g, sum, g.input("seed", {DType::i64, {2}}), settings);
+  g.output(mask.value());
+  const Tensor pooled = pool(g, kept, {.window = {2, 2}, .ceil_mode = true}).y;
+  g.output(pool(g, pooled, {.mode = PoolMode::average, .global = true}).y);
+  g.output(conv_dgrad(g, kept, w, image, conv));
+  g.output(conv_wgrad(g, kept, x, w.desc(), conv).dw);
+  return g;
+}
+
+TEST(ResizableGraph, IsTheGraphThatWouldBeBuiltAtThatSize) {
+  for (const std::int64_t batch : {1, 8}) {
+    const cli::ResizableGraph graph{network(batch, 8, 12)};
+    int compared = 0;
+    for (std::uint64_t seed = 0; seed < 100; ++seed) {
+      cli::Sizes sizes{seed};
+      const Graph resized = graph.at(sizes);
+      const Dims x = resized.inputs().at(0).desc().extents;
+      // The strides of an axis of one element are arbitrary.
+      if (x[0] == 1 || std::min(x[2], x[3]) < 5) continue;
+      const auto theirs = network(x[0], x[2], x[3]).outputs();
+      for (std::size_t i = 0; i < theirs.size(); ++i) {
+        EXPECT_EQ(resized.outputs().at(i).desc().extents, theirs[i].desc().extents);
+        if (i == 1) continue;
+        EXPECT_EQ(resized.outputs().at(i).desc().strides, theirs[i].desc().strides);
+      }
+      ++compared;
+    }
+    EXPECT_GT(compared, 30);
+  }
+}
+
+}  // namespace
+}  // namespace sailfin::testing
