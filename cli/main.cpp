@@ -110,8 +110,8 @@ int run(int argc, char** argv) {
   app.set_version_flag("--version", version());
   app.require_subcommand(0, 1);
   CLI::App* info = app.add_subcommand("info", "List devices, libraries and the kernel cache");
-  const CLI::Option* check =
-      info->add_flag("--check", "Also run every family of kernels against the reference");
+  const CLI::Option* check = info->add_flag("--check")->description(
+      "Also run every family of kernels against the reference");
   BenchOptions options;
   const CLI::App* bench = add_bench(app, options);
   ReplayOptions replaying;

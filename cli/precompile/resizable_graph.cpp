@@ -47,7 +47,9 @@ bool is_shared_by_images(const Dims& small, const Dims& large) {
 /// What each extent of each axis becomes.
 class ResizableGraph::Extents {
  public:
-  Extents(std::int64_t batch, Sizes& sizes) : sizes_{sizes} { known_[{0, batch}] = sizes.batch(); }
+  Extents(const Dims& first, Sizes& sizes) : sizes_{sizes} {
+    known_[{0, first.empty() ? 1 : first[0]}] = sizes.batch(first.size() > 1 ? first[1] : 1);
+  }
 
   /// Draws those of an image that nothing has settled.
   Dims draw(const Dims& old) {
@@ -155,7 +157,7 @@ Dims ResizableGraph::narrow_extents(const Window& window, const Dims& wide) cons
 
 Graph ResizableGraph::at(Sizes& sizes) const {
   const Dims first = outline_->desc(windows_.empty() ? largest_ : windows_.front().wide).extents;
-  Extents extents{first.empty() ? 1 : first[0], sizes};
+  Extents extents{first, sizes};
   extents.draw(first);
   std::map<Uid, Dims> settled;
   for (const Window& window : windows_) {

@@ -14,17 +14,21 @@ class Sizes {
  public:
   explicit Sizes(std::uint64_t seed) : random_{seed} {}
 
-  std::int64_t batch() { return rounded(up_to(reach_ == Reach::far ? 1 << 16 : 512)); }
+  /// First, for a tensor with that many channels.
+  std::int64_t batch(std::int64_t channels) {
+    room_ /= std::max<std::int64_t>(channels, 1);
+    return draw(reach_ == Reach::far ? 1 << 16 : 512);
+  }
 
   /// For a spatial axis of that extent.
   std::int64_t extent(std::int64_t own) {
     if (reach_ == Reach::none) return own;
-    if (is_square_ && own == last_own_) return last_;
+    if (is_square_ && own == last_own_ && last_ <= room_) return take(last_);
     last_own_ = own;
     const std::int64_t most = reach_ == Reach::far    ? std::max<std::int64_t>(64 * own, 4096)
                               : reach_ == Reach::near ? std::max<std::int64_t>(4 * own, 128)
                                                       : 32;
-    return last_ = rounded(up_to(most));
+    return last_ = draw(most);
   }
 
   /// From 0 to count - 1.
@@ -32,6 +36,15 @@ class Sizes {
 
  private:
   enum class Reach : std::uint8_t { none, tiny, near, far };
+
+  std::int64_t draw(std::int64_t most) {
+    return take(rounded(up_to(std::clamp<std::int64_t>(room_, 1, most))));
+  }
+
+  std::int64_t take(std::int64_t extent) {
+    room_ /= extent;
+    return extent;
+  }
 
   /// Each doubling is as likely as the next.
   std::int64_t up_to(std::int64_t most) {
@@ -47,6 +60,7 @@ class Sizes {
   std::mt19937_64 random_;
   Reach reach_ = static_cast<Reach>(std::array{0, 1, 2, 2, 2, 3, 3}.at(choice(7)));
   bool is_square_ = choice(3) == 0;
+  std::int64_t room_ = std::int64_t{1} << 34;  ///< In elements: what a large GPU holds.
   std::int64_t last_own_ = 0;
   std::int64_t last_ = 0;
 };

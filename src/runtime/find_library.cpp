@@ -99,13 +99,17 @@ Paths search_folders(const char* toolkit_variable, const char* usual_toolkit) {
 }
 
 std::optional<SharedLibrary> find_library(std::span<const std::string> names,
-                                          const char* toolkit_variable, const char* usual_toolkit) {
+                                          const char* toolkit_variable, const char* usual_toolkit,
+                                          std::string& reason) {
   for (const std::string& name : names) {
     if (auto library = SharedLibrary::already_loaded(name)) return library;
   }
   for (const fs::path& folder : search_folders(toolkit_variable, usual_toolkit)) {
     for (const std::string& name : names) {
-      if (auto library = SharedLibrary::open(folder / name)) return library;
+      std::string complaint;
+      if (auto library = SharedLibrary::open(folder / name, &complaint)) return library;
+      if (std::error_code error; !folder.empty() && fs::exists(folder / name, error))
+        reason = complaint;
     }
   }
   return std::nullopt;
@@ -113,8 +117,9 @@ std::optional<SharedLibrary> find_library(std::span<const std::string> names,
 
 }  // namespace
 
-std::optional<SharedLibrary> find_nvidia_library(std::span<const std::string> names) {
-  return find_library(names, "CUDA_HOME", "/usr/local/cuda");
+std::optional<SharedLibrary> find_nvidia_library(std::span<const std::string> names,
+                                                 std::string& reason) {
+  return find_library(names, "CUDA_HOME", "/usr/local/cuda", reason);
 }
 
 std::optional<SharedLibrary> find_rocm_library(const std::string& stem, const char* variable,
@@ -124,7 +129,7 @@ std::optional<SharedLibrary> find_rocm_library(const std::string& stem, const ch
   // PyTorch's wheels bring theirs under the bare name. Elsewhere that may be of any version.
   if (auto library = SharedLibrary::already_loaded(stem + ".so")) return library;
   reason = stem + ".so.7 and .so.6 were not found";
-  return find_library(std::array{stem + ".so.7", stem + ".so.6"}, "ROCM_PATH", "/opt/rocm");
+  return find_library(std::array{stem + ".so.7", stem + ".so.6"}, "ROCM_PATH", "/opt/rocm", reason);
 }
 
 }  // namespace sailfin::impl

@@ -12,7 +12,9 @@ namespace sailfin::impl {
 /// Opens one of `names` (sonames such as "libcudnn.so.9", the best first) from the first place that
 /// has any: this process, the loader's path, a toolkit, the Python environments that sailfin,
 /// PyTorch and the CUDA runtime were loaded from, then that of the first python3 on PATH.
-std::optional<SharedLibrary> find_nvidia_library(std::span<const std::string> names);
+/// If one is there but cannot be loaded, `reason` receives why.
+std::optional<SharedLibrary> find_nvidia_library(std::span<const std::string> names,
+                                                 std::string& reason);
 
 /// Likewise for a library of ROCm 6 or 7, such as "libhiprtc", unless the environment variable has
 /// its path. `reason` receives why there is none.

@@ -66,8 +66,9 @@ TEST_P(Selection, EveryLaunchFitsTheDevice) {
       } catch (const Error&) {
         continue;
       }
-      // No device holds more.
-      if (graph->outputs().front().desc().elements() > std::int64_t{1} << 32) continue;
+      // HIP launches fewer than 2^32 threads, and the general kernels take one for each element.
+      const auto is_vast = [](const Tensor& tensor) { return tensor.desc().elements() >> 31 != 0; };
+      if (gpu->info().is_amd() && std::ranges::any_of(graph->outputs(), is_vast)) continue;
       launch_all(*graph, graph->build(handle, {.allow_tf32 = sample.tf32}));
     }
   }

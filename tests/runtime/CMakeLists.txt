@@ -30,6 +30,10 @@ set_target_properties(mock_hip PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BIN
 
 sailfin_test(hip_test hip_declarations_test.cpp hip_test.cpp)
 add_dependencies(hip_test mock_hip)
+if(DEFINED ENV{ROCM_PATH})
+  # conda's HIP runtime needs the newer C++ library that lies beside it.
+  set_property(TARGET hip_test PROPERTY BUILD_RPATH $ENV{ROCM_PATH}/lib)
+endif()
 find_path(SAILFIN_HIP_HEADERS hip/hip_runtime_api.h HINTS ENV ROCM_PATH PATHS /opt/rocm
   PATH_SUFFIXES include)
 if(SAILFIN_HIP_HEADERS)

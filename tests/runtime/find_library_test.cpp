@@ -18,12 +18,22 @@ class FindLibrary : public ::testing::Test {
   }
 
   static std::string found(const std::vector<std::string>& names) {
-    const auto library = impl::find_nvidia_library(names);
-    return library ? library->path() : "nothing";
+    std::string reason = "nothing";
+    const auto library = impl::find_nvidia_library(names, reason);
+    return library ? library->path() : reason;
   }
 
   TemporaryFolder root;
 };
+
+TEST_F(FindLibrary, SaysWhyACopyThatIsThereCannotBeLoaded) {
+  in_child([&] {
+    const std::string broken = plant("toolkit/lib64/libplanted.so.1");
+    std::filesystem::resize_file(broken, 10);
+    setenv("CUDA_HOME", (root / "toolkit").c_str(), 1);
+    EXPECT_EQ(found({"libplanted.so.1"}), broken + ": file too short");
+  });
+}
 
 TEST_F(FindLibrary, LooksInTheEnvironmentOfALoadedPyTorch) {
   in_child([&] {

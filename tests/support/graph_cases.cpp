@@ -77,8 +77,10 @@ bool GraphCase::is_output(std::size_t id) const {
 
 Graph GraphCase::graph(bool all_outputs) const {
   Graph graph = graph_;
-  for (std::size_t id = 0; id < tensors_.size(); ++id) {
-    if (all_outputs || is_output(id)) graph.output(tensors_[id]);
+  for (const Step& step : steps_) {
+    for (const std::size_t id : step.outputs) {
+      if (all_outputs || is_output(id)) graph.output(tensors_[id]);
+    }
   }
   return graph;
 }

@@ -16,7 +16,7 @@ SharedLibrary open_cudnn() {
   std::string reason = names[0] + " was not found";
   const char* path = std::getenv("SAILFIN_CUDNN");
   const auto library = path != nullptr && *path != '\0' ? SharedLibrary::open(path, &reason)
-                                                        : find_nvidia_library(names);
+                                                        : find_nvidia_library(names, reason);
   if (library) return *library;
   fail(Status::not_supported,
        "cuDNN 9 is missing ({}); `pip install nvidia-cudnn-cu13` (or -cu12) provides it", reason);

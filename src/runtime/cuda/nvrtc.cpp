@@ -27,10 +27,10 @@ std::string how_to_install(int major) {
               major);
 }
 
-std::optional<SharedLibrary> find_between(int oldest, int newest) {
+std::optional<SharedLibrary> find_between(int oldest, int newest, std::string& reason) {
   std::vector<std::string> names;
   for (int major = newest; major >= oldest; --major) names.push_back(text("libnvrtc.so.{}", major));
-  return find_nvidia_library(names);
+  return find_nvidia_library(names, reason);
 }
 
 SharedLibrary open_nvrtc(int wanted) {
@@ -39,9 +39,9 @@ SharedLibrary open_nvrtc(int wanted) {
   if (const char* path = std::getenv("SAILFIN_NVRTC"); path != nullptr && *path != '\0') {
     library = SharedLibrary::open(path, &reason);
   } else {
-    library = find_between(oldest_major_version, wanted);
+    library = find_between(oldest_major_version, wanted, reason);
     // One that is too new is of no use, but naming it makes a better error.
-    if (!library) library = find_between(wanted + 1, newest_known_major_version);
+    if (!library) library = find_between(wanted + 1, newest_known_major_version, reason);
   }
   if (library) return *library;
   fail(Status::compile_failed, "NVRTC, which compiles GPU kernels, is missing ({}); {}", reason,

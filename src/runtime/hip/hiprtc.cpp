@@ -73,7 +73,8 @@ const Hiprtc& hiprtc() {
 }
 
 const std::vector<std::string>& hiprtc_targets() {
-  static const std::vector<std::string> targets = list_targets();
+  // Never destroyed, so that threads may still compile while the process exits.
+  static const auto& targets = *new std::vector<std::string>{list_targets()};
   return targets;
 }
 
