@@ -85,6 +85,19 @@ TEST(ChosenConvolution, AWorkspaceLimitIsMetOrExplained) {
                  "dw=f16.32, 64, 3, 3.*needs [0-9]+ bytes of workspace, and the limit is 100"));
 }
 
+TEST(ChosenConvolution, TheWgradOfAnEmptyBatchTakesTheGeneralKernel) {
+  // A stem, patches, a depthwise layer and a dense one.
+  for (const auto& [channels, stride, groups] :
+       {std::array{3, 1, 1}, {3, 4, 1}, {32, 1, 32}, {32, 1, 1}}) {
+    const ConvolutionPlan plan{recorder(),
+                               {DType::f16, {0, channels, 16, 16}},
+                               {DType::f16, {32, channels / groups, 4, 4}},
+                               {.stride = {stride, stride}, .groups = groups}};
+    EXPECT_THAT(plan.plan(ConvDirection::wgrad).kernels().at(0).name,
+                ::testing::StartsWith("conv_general"));
+  }
+}
+
 TEST(ChosenConvolution, Tf32OnlyWhenAllowed) {
   for (const auto direction : {ConvDirection::fprop, ConvDirection::dgrad, ConvDirection::wgrad}) {
     for (const std::int64_t channels : {3, 64}) {

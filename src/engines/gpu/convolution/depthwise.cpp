@@ -114,7 +114,7 @@ Refusal check(const ConvTask& task) {
     return "the window is more than 7 across";
   }
   if (task.accumulate && task.is(ConvDirection::dgrad)) return "it does not add to dx";
-  return task.small && task.batch() > 0 ? "" : "the tensors are empty, or need 64-bit offsets";
+  return task.small ? "" : "the tensors need 64-bit offsets";
 }
 
 /// Strips are cut shorter while that fills the device better than it repeats rows.

@@ -11,6 +11,7 @@ namespace {
 Offer offer_variant(const Problem& problem, ConvFamily family, std::string_view variant,
                     std::vector<std::string>& variants) {
   ConvTask task{problem.as<Convolution>()};
+  if (task.batch() == 0 && family != add_general) return refuse("the batch is empty");
   task.allows_tf32 = problem.allowed.tf32;
   std::optional<Operand> bias_gradient;
   if (task.is(ConvDirection::wgrad)) std::swap(bias_gradient, task.bias);

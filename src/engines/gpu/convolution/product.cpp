@@ -107,7 +107,6 @@ Refusal refuse_units(const GpuInfo& gpu, const ConvTask& task) {
 
 Refusal refuse_product(const GpuInfo& gpu, const ConvTask& task) {
   if (const Refusal refusal = refuse_units(gpu, task); !refusal.empty()) return refusal;
-  if (task.batch() == 0) return "the batch is empty";
   for (const WindowAxis& axis : task.axes) {
     if (task.is(ConvDirection::dgrad) && axis.stride > sf::most_phases)
       return "the stride is more than 16";
