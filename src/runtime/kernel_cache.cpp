@@ -4,11 +4,15 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
+#include <charconv>
+#include <chrono>
 #include <cstdio>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
+#include <mutex>
 #include <vector>
 
 #include "core/error.hpp"
@@ -117,9 +121,92 @@ bool make_directory(const fs::path& directory) {
   return fs::is_directory(directory, error);
 }
 
+// ---- The size limit ----
+
+using Clock = fs::file_time_type::clock;
+
+struct Stored {
+  fs::file_time_type used_at;
+  std::int64_t bytes;
+  fs::path path;
+};
+
+/// Those used longest ago first. It deletes the drafts of writers that were killed.
+std::vector<Stored> list_kernels(const std::string& directory) {
+  const auto abandoned_before = Clock::now() - std::chrono::hours{1};
+  std::vector<Stored> kernels;
+  for (const fs::path& file : our_files(directory)) {
+    std::error_code no_time;
+    std::error_code no_size;
+    const Stored stored{fs::last_write_time(file, no_time),
+                        static_cast<std::int64_t>(fs::file_size(file, no_size)), file};
+    if (no_time || no_size || file.extension() == tuning_suffix) continue;
+    if (file.extension() == entry_suffix) {
+      kernels.push_back(stored);
+    } else if (stored.used_at < abandoned_before) {
+      unlink(file.c_str());
+    }
+  }
+  std::ranges::sort(kernels, {}, &Stored::used_at);
+  return kernels;
+}
+
+/// File systems stamp a write by a coarser clock than ours.
+void mark_used(const std::string& path) {
+  std::error_code error;
+  fs::last_write_time(path, Clock::now(), error);
+}
+
+std::int64_t limit_from_environment() {
+  const char* setting = std::getenv("SAILFIN_CACHE_LIMIT_MB");
+  const std::string_view given = setting != nullptr ? setting : "";
+  if (given.empty()) return KernelCache::default_limit_bytes;
+  std::int32_t megabytes = 0;
+  const auto [end, error] = std::from_chars(given.begin(), given.end(), megabytes);
+  if (error != std::errc{} || end != given.end() || megabytes < 1)
+    reject("SAILFIN_CACHE_LIMIT_MB is {:?}; expected a whole number from 1 to {}", given,
+           INT32_MAX);
+  return megabytes * std::int64_t{1'000'000};
+}
+
 }  // namespace
 
+/// Spares most stores a look at every file.
+struct KernelCache::Ledger {
+  fs::file_time_type opened_at = Clock::now();
+  std::mutex mutex;
+  std::int64_t bytes_until_count = 0;
+};
+
+KernelCache::KernelCache(std::string directory, std::int64_t limit_bytes)
+    : directory_{std::move(directory)},
+      limit_bytes_{limit_bytes},
+      ledger_{std::make_shared<Ledger>()} {}
+
+bool KernelCache::keep_within_limit(std::int64_t added_bytes) const {
+  const std::scoped_lock lock{ledger_->mutex};
+  ledger_->bytes_until_count -= added_bytes;
+  if (ledger_->bytes_until_count >= 0) return true;
+
+  const std::vector<Stored> kernels = list_kernels(directory_);
+  std::int64_t bytes = 0;
+  for (const Stored& kernel : kernels) bytes += kernel.bytes;
+  const std::int64_t low_mark = bytes > limit_bytes_ ? limit_bytes_ / 10 * 9 : limit_bytes_;
+  bool has_room = true;
+  for (const Stored& kernel : kernels) {
+    const bool is_in_use = kernel.used_at >= ledger_->opened_at;
+    if (bytes <= (is_in_use ? limit_bytes_ : low_mark)) break;
+    unlink(kernel.path.c_str());
+    bytes -= kernel.bytes;
+    has_room = has_room && !is_in_use;
+  }
+  // Other processes may be filling the rest.
+  ledger_->bytes_until_count = (limit_bytes_ - bytes) / 32;
+  return has_room;
+}
+
 KernelCache KernelCache::from_environment() {
+  const std::int64_t limit_bytes = limit_from_environment();
   for (const auto& [variable, below] : {std::pair{"SAILFIN_CACHE_DIR", ""},
                                         {"XDG_CACHE_HOME", "/sailfin"},
                                         {"HOME", "/.cache/sailfin"}}) {
@@ -127,7 +214,7 @@ KernelCache KernelCache::from_environment() {
     if (root == nullptr || *root == '\0') continue;
     std::error_code error;
     const fs::path directory = fs::absolute(text("{}{}", root, below), error);
-    if (make_directory(directory)) return KernelCache{directory};
+    if (make_directory(directory)) return KernelCache{directory, limit_bytes};
   }
   return KernelCache{""};
 }
@@ -142,14 +229,26 @@ std::optional<CompiledKernel> KernelCache::find(const Digest& key) const {
   const std::optional<std::string> content = read_entry(path);
   if (!content) return std::nullopt;
   std::optional<CompiledKernel> kernel = decode(key, *content);
-  if (!kernel) log_line(text("ignoring the damaged cache entry {}", path));
+  if (kernel) {
+    mark_used(path);
+  } else {
+    log_line(text("ignoring the damaged cache entry {}", path));
+  }
   return kernel;
 }
 
 bool KernelCache::store(const Digest& key, const CompiledKernel& kernel) const {
   if (directory_.empty()) return false;
-  if (make_directory(directory_) && publish(entry_path(key), encode(key, kernel))) return true;
-  log_line(text("cannot write to {}, so a kernel stays in memory only", directory_));
+  const std::string path = entry_path(key);
+  const std::string content = encode(key, kernel);
+  if (!make_directory(directory_) || !publish(path, content)) {
+    log_line(text("cannot write to {}, so a kernel stays in memory only", directory_));
+    return false;
+  }
+  mark_used(path);
+  if (keep_within_limit(std::ssize(content))) return true;
+  log_line(
+      text("{} is too small for the kernels in use: raise SAILFIN_CACHE_LIMIT_MB", directory_));
   return false;
 }
 

@@ -3,9 +3,9 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
-#include <utility>
 
 #include "runtime/compiler.hpp"
 #include "runtime/digest.hpp"
@@ -21,14 +21,18 @@ struct CacheUsage {
 /// Trouble with the disk is never an error: a damaged entry is a miss, a failed write is dropped.
 class KernelCache {
  public:
-  /// With an empty directory it holds nothing.
-  explicit KernelCache(std::string directory) : directory_{std::move(directory)} {}
+  static constexpr std::int64_t default_limit_bytes = 1'000'000'000;
+
+  /// With an empty directory it holds nothing. The limit is on kernels alone.
+  explicit KernelCache(std::string directory, std::int64_t limit_bytes = default_limit_bytes);
 
   /// In the first of SAILFIN_CACHE_DIR, XDG_CACHE_HOME and ~/.cache that exists or can be made.
+  /// Throws Error if SAILFIN_CACHE_LIMIT_MB is not a size.
   static KernelCache from_environment();
 
   [[nodiscard]] std::optional<CompiledKernel> find(const Digest& key) const;
-  /// Returns whether it could.
+  /// Evicts those that were used longest ago. False if it cannot write, or has no room for all
+  /// that has been used since it was opened.
   bool store(const Digest& key, const CompiledKernel& kernel) const;  // NOLINT(*-nodiscard)
 
   [[nodiscard]] std::optional<std::string> find_tuning(const Digest& key) const;
@@ -41,9 +45,14 @@ class KernelCache {
   void clear() const;
 
  private:
+  struct Ledger;
+
   [[nodiscard]] std::string entry_path(const Digest& key) const;
+  [[nodiscard]] bool keep_within_limit(std::int64_t added_bytes) const;
 
   std::string directory_;
+  std::int64_t limit_bytes_;
+  std::shared_ptr<Ledger> ledger_;
 };
 
 /// This process's cache, chosen at first use.

@@ -68,7 +68,9 @@ class AbsentGpu final : public JitGpu {
  private:
   GpuKernel install(const CompiledKernel& binary) override {
     if (!binary.is_on_disk) {
-      fail(Status::execution_failed, "a kernel could not be written to the cache in {:?}",
+      fail(Status::execution_failed,
+           "a kernel could not be written to the cache in {:?}, or SAILFIN_CACHE_LIMIT_MB leaves "
+           "no room for it",
            kernel_cache_usage().directory);
     }
     return {};

@@ -7,6 +7,7 @@
 #include <fstream>
 #include <sstream>
 
+#include "runtime/fails_with.hpp"
 #include "runtime/sandbox.hpp"
 
 namespace sailfin::testing {
@@ -14,7 +15,7 @@ namespace {
 
 namespace fs = std::filesystem;
 using namespace impl;
-using namespace std::string_literals;
+using namespace std::literals;
 using ::testing::FieldsAre;
 using ::testing::Optional;
 
@@ -48,8 +49,8 @@ class DiskCache : public ::testing::Test {
 TEST_F(DiskCache, ReturnsWhatWasStoredInTheDocumentedFormat) {
   EXPECT_FALSE(cache.find(key));
   const fs::path entry = store_entry();
-  EXPECT_THAT(cache.find(key),
-              Optional(FieldsAre(kernel.compiler, kernel.symbol, kernel.image, "")));
+  EXPECT_THAT(cache.find(key), Optional(FieldsAre(kernel.compiler, kernel.symbol, kernel.image,
+                                                  true, "", -1, -1, -1)));
   EXPECT_EQ(entry.filename(), "031a17cd6a71268d6b00ecb0d1541155.kernel");
   EXPECT_EQ(
       read_file(entry),
@@ -102,6 +103,98 @@ TEST_F(DiskCache, AFailedWriteLeavesTheOldEntryAndNoDraft) {
   });
   EXPECT_EQ(cache.find(key).value().image, kernel.image);
   EXPECT_EQ(files().size(), 1);
+}
+
+TEST_F(DiskCache, AKilledWriterLeavesAWholeEntryAndADraftThatIsCollected) {
+  const fs::path entry = store_entry();
+  const pid_t writer = fork();
+  if (writer == 0) {
+    const rlimit halfway{500, 500};
+    static_cast<void>(std::signal(SIGXFSZ, [](int) { raise(SIGKILL); }));
+    setrlimit(RLIMIT_FSIZE, &halfway);
+    cache.store(key, {.image = std::string(1000, 'x')});
+    _exit(0);
+  }
+  int status = 0;
+  waitpid(writer, &status, 0);
+  ASSERT_EQ(WTERMSIG(status), SIGKILL);
+  EXPECT_EQ(cache.find(key).value().image, kernel.image);
+
+  KernelCache{folder.path()}.store(key, kernel);
+  ASSERT_EQ(files().size(), 2) << "a young draft's writer may still be at work";
+  for (const fs::path& file : files()) fs::last_write_time(file, fs::last_write_time(file) - 2h);
+  KernelCache{folder.path()}.store(key, kernel);
+  EXPECT_THAT(files(), ::testing::ElementsAre(entry));
+}
+
+TEST_F(DiskCache, IsStillReadWhenItIsReadOnly) {
+  store_entry();
+  fs::permissions(folder.path(), fs::perms{0555});
+  in_child([&] {
+    constexpr uid_t nobody = 65534;
+    ASSERT_TRUE(geteuid() != 0 || setuid(nobody) == 0);
+    EXPECT_FALSE(cache.store(Digest{}.add("other"), kernel));
+    EXPECT_EQ(cache.find(key).value().image, kernel.image);
+  });
+  fs::permissions(folder.path(), fs::perms::owner_all);
+}
+
+class SmallCache : public DiskCache {
+ protected:
+  static Digest key_of(int number) { return Digest{}.add(std::to_string(number)); }
+  /// As a new process would. It has room for ten kernels.
+  KernelCache open() { return KernelCache{folder.path(), 10'900}; }
+
+  CompiledKernel large{.image = std::string(1000, 'x')};
+};
+
+TEST_F(SmallCache, EvictsWhatWasUsedLongestAgoButNoTuningRecord) {
+  cache.store_tuning(key, "record");
+  for (int i = 0; i < 30; ++i) {
+    EXPECT_TRUE(open().store(key_of(i), large));
+    EXPECT_TRUE(cache.find(key_of(0)));
+    EXPECT_LE(cache.usage().bytes, 10'900);
+  }
+  EXPECT_GE(cache.usage().entries, 9);
+  for (int i = 1; i < 30; ++i) {
+    if (i > 20 && i < 22) continue;
+    EXPECT_EQ(cache.find(key_of(i)).has_value(), i > 20) << i;
+  }
+  EXPECT_EQ(cache.find_tuning(key), "record");
+}
+
+TEST_F(SmallCache, SaysWhenItCannotHoldAllThatIsInUse) {
+  const KernelCache small = open();
+  for (int i = 0; i < 15; ++i) EXPECT_EQ(small.store(key_of(i), large), i < 10) << i;
+  EXPECT_EQ(small.usage().entries, 10);
+}
+
+TEST_F(SmallCache, SixteenProcessesEvictAtOnce) {
+  in_children(16, [&] {
+    const KernelCache small = open();
+    for (int round = 0; round < 60; ++round) {
+      const int number = (getpid() + round) % 20;
+      small.store(key_of(number), {.image = std::string(1000, static_cast<char>(number))});
+      const auto found = small.find(key_of(round % 20));
+      ASSERT_TRUE(!found || found->image == std::string(1000, static_cast<char>(round % 20)));
+    }
+  });
+  EXPECT_LE(cache.usage().bytes, 10'900);
+}
+
+TEST_F(DiskCache, TakesItsLimitFromTheEnvironment) {
+  in_child([&] {
+    setenv("SAILFIN_CACHE_DIR", folder.path().c_str(), 1);
+    setenv("SAILFIN_CACHE_LIMIT_MB", "1", 1);
+    EXPECT_TRUE(KernelCache::from_environment().store(key, {.image = std::string(999'000, 'x')}));
+    EXPECT_FALSE(
+        KernelCache::from_environment().store(key, {.image = std::string(1'000'000, 'x')}));
+    for (const char* bad : {"0", "-1", "1.5", "2GB", "99999999999"}) {
+      setenv("SAILFIN_CACHE_LIMIT_MB", bad, 1);
+      EXPECT_THAT(KernelCache::from_environment,
+                  fails_with(Status::bad_argument, "SAILFIN_CACHE_LIMIT_MB is"));
+    }
+  });
 }
 
 TEST_F(DiskCache, RecreatesADeletedDirectory) {
