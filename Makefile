@@ -1,5 +1,5 @@
 # Each target first installs what it lacks. Underneath is plain CMake: see CMakePresets.json.
-.PHONY: demo test lint
+.PHONY: demo test lint test-aarch64 fuzz
 
 # Builds, then checks and benchmarks a few real layers on the best device. Needs no Python.
 demo:
@@ -12,3 +12,11 @@ test:
 # Runs the formatters and linters, after `make test`.
 lint:
 	@scripts/lint.sh
+
+# Cross-builds the CPU engine for aarch64, and runs its tests under qemu.
+test-aarch64:
+	@scripts/aarch64.sh
+
+# Runs each libFuzzer target for ten minutes.
+fuzz:
+	@scripts/fuzz.sh

@@ -18,10 +18,9 @@ is_installed() {
   fi
 }
 
-apt_get() {
-  local command=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=120 "$@")
-  if ((EUID == 0)); then "${command[@]}"; else sudo "${command[@]}"; fi
-}
+as_root() { if ((EUID == 0)); then "$@"; else sudo "$@"; fi; }
+
+apt_get() { as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=120 "$@"; }
 
 # Never fails: the build may find or fetch what it needs some other way.
 install_missing() {

@@ -5,7 +5,8 @@ source scripts/system.sh
 source scripts/environment.sh
 
 install_missing "${build_packages[@]}" libgtest-dev libgmock-dev
-install_missing libamdhip64-dev # For its headers.
+# For the tests of the HIP declarations, the installed package and the drawings.
+install_missing libamdhip64-dev clang-19:clang-19 pkg-config:pkg-config graphviz:dot
 make_python_environment
 provide_nvrtc
 provide_rocm

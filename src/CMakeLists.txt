@@ -21,6 +21,8 @@ add_library(sailfin::sailfin ALIAS sailfin)
 target_link_libraries(sailfin PRIVATE sailfin_objects)
 target_include_directories(sailfin PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+# A project in C alone has no C++ compiler to ask.
+target_compile_features(sailfin INTERFACE $<$<BOOL:$<CXX_COMPILER_ID>>:cxx_std_20>)
 # The pool's threads outlive every handle, so their code is never unloaded.
 target_link_options(sailfin PRIVATE LINKER:-z,nodelete
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map)

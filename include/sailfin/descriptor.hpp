@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
 #include "sailfin/types.hpp"
@@ -79,8 +80,16 @@ class Descriptor {
     return list<std::string>(id, SAILFIN_TEXT);
   }
   [[nodiscard]] std::vector<Descriptor> descriptors(sailfin_attribute id) const {
-    const auto raw = list<std::vector<sailfin_descriptor>>(id, SAILFIN_DESCRIPTOR, 0);
-    return std::vector<Descriptor>(raw.begin(), raw.end());
+    auto raw = list<std::vector<sailfin_descriptor>>(id, SAILFIN_DESCRIPTOR, 0);
+    std::vector<Descriptor> owned;
+    try {
+      for (sailfin_descriptor& each : raw)
+        owned.push_back(Descriptor{std::exchange(each, nullptr)});
+    } catch (...) {
+      for (sailfin_descriptor each : raw) sailfin_destroy(each);
+      throw;
+    }
+    return owned;
   }
 
  private:

@@ -1,7 +1,6 @@
 // Dropout: as nodes of a graph, as a plan of its own, and the state that it draws from.
 #pragma once
 
-#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <optional>
@@ -43,7 +42,7 @@ inline Graph::Node dropout_node(Graph& graph, sailfin_kind kind, const Dropout& 
   Graph::Node node{graph, kind};
   node.set_if_given(SAILFIN_OPERATION_NAME, dropout.name);
   node.set(SAILFIN_DROPOUT_P, dropout.p);
-  node.set_if_given(SAILFIN_DROPOUT_NOISE_EXTENTS, dropout.noise_shape);
+  node.set_if_given(SAILFIN_DROPOUT_NOISE_SHAPE, dropout.noise_shape);
   node.set_if_given(SAILFIN_DROPOUT_GENERATOR, dropout.generator);
   node.set(SAILFIN_DROPOUT_SOURCE_KIND, source_kind);
   node.read(SAILFIN_DROPOUT_SOURCE, source);
@@ -149,7 +148,7 @@ struct NoiseMemory {
 };
 
 /// One dropout problem, checked and ready to run in either direction.
-class DropoutPlan {
+class DropoutPlan : public detail::TwoPasses<4, 3> {
  public:
   struct Options {
     Passes passes = Passes::both;
@@ -188,20 +187,19 @@ class DropoutPlan {
     source_bytes_ = source_.bytes();
     saved_bytes_ = saved_ ? saved_->bytes() : source_bytes_;
     if (options.passes != Passes::backward) {
-      forward_.emplace(graph.build(handle, options.plan),
-                       std::array<std::optional<Tensor>, 4>{input, y, source, saved});
+      set_forward(graph.build(handle, options.plan), {input, y, source, saved});
     }
     if (options.passes != Passes::forward) plan_backward(handle, options);
   }
 
   void forward(const Forward& data, Workspace workspace = {}, Stream stream = nullptr) const {
-    const auto& pass = detail::planned(forward_, "forward");
+    const auto& pass = forward_pass();
     check_size("source", data.source, source_bytes_);
     if (saved_) check_size("saved", data.saved, saved_bytes_);
     pass.run({data.x, data.y, data.source.data, data.saved.data}, workspace, stream);
   }
   void backward(const Backward& data, Workspace workspace = {}, Stream stream = nullptr) const {
-    const auto& pass = detail::planned(backward_, "backward");
+    const auto& pass = backward_pass();
     check_size("saved", data.saved, saved_bytes_);
     pass.run({data.dy, data.dx, data.saved.data}, workspace, stream);
   }
@@ -211,20 +209,6 @@ class DropoutPlan {
   [[nodiscard]] const TensorDesc& source() const { return source_; }
   [[nodiscard]] const std::optional<TensorDesc>& saved() const { return saved_; }
   [[nodiscard]] const std::optional<TensorDesc>& dx() const { return dx_; }
-
-  /// Enough for either direction.
-  [[nodiscard]] std::size_t workspace_bytes() const {
-    return std::max(forward_ ? forward_->plan.workspace_bytes() : 0,
-                    backward_ ? backward_->plan.workspace_bytes() : 0);
-  }
-
-  /// For each direction's kernels, guarantees and explanation.
-  [[nodiscard]] const Plan& forward_plan() const {
-    return detail::planned(forward_, "forward").plan;
-  }
-  [[nodiscard]] const Plan& backward_plan() const {
-    return detail::planned(backward_, "backward").plan;
-  }
 
  private:
   static void check_size(const char* port, NoiseMemory memory, std::size_t needed) {
@@ -241,8 +225,7 @@ class DropoutPlan {
     const Tensor dx =
         graph.output(dropout_backward(graph, dy, saved, settings_, options.layouts.dx));
     dx_ = dx.desc();
-    backward_.emplace(graph.build(handle, options.plan),
-                      std::array<std::optional<Tensor>, 3>{dy, dx, saved});
+    set_backward(graph.build(handle, options.plan), {dy, dx, saved});
   }
 
   Dropout settings_;
@@ -252,8 +235,6 @@ class DropoutPlan {
   std::optional<TensorDesc> dx_;
   std::size_t source_bytes_ = 0;
   std::size_t saved_bytes_ = 0;
-  std::optional<detail::Pass<4>> forward_;
-  std::optional<detail::Pass<3>> backward_;
 };
 
 }  // namespace sailfin

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -18,15 +19,17 @@ class Graph {
   Graph() = default;
   explicit Graph(const detail::Descriptor& finalized)
       : next_uid_{finalized.integer(SAILFIN_GRAPH_FREE_UID)},
-        operations_{finalized.descriptors(SAILFIN_GRAPH_OPERATIONS)},
-        virtual_uids_{finalized.integers(SAILFIN_GRAPH_VIRTUAL_UIDS)} {}
+        operations_{finalized.descriptors(SAILFIN_GRAPH_OPERATIONS)} {
+    const Dims uids = finalized.integers(SAILFIN_GRAPH_VIRTUAL_UIDS);
+    virtual_uids_.insert(uids.begin(), uids.end());
+  }
 
   Tensor input(std::string_view name, const TensorDesc& desc) { return {next_uid_++, name, &desc}; }
 
   /// Results that are not marked as outputs are virtual: they live in the workspace.
   Tensor output(const Tensor& result) {
     const auto is_it = [&](const Tensor& other) { return other.uid() == result.uid(); };
-    if (std::erase(virtual_uids_, result.uid()) == 0 &&
+    if (virtual_uids_.erase(result.uid()) == 0 &&
         (operations_.empty() || std::ranges::none_of(outputs(), is_it))) {
       throw Error{Status::bad_argument, "graph: tensor " + std::to_string(result.uid()) +
                                             " cannot be an output, since no operation writes it"};
@@ -60,7 +63,8 @@ class Graph {
     auto graph = detail::Descriptor::create(SAILFIN_GRAPH);
     graph.set(SAILFIN_GRAPH_OPERATIONS, SAILFIN_DESCRIPTOR, operations.size(),
               static_cast<const void*>(operations.data()));
-    graph.set_if_given(SAILFIN_GRAPH_VIRTUAL_UIDS, virtual_uids_);
+    graph.set_if_given(SAILFIN_GRAPH_VIRTUAL_UIDS,
+                       Dims(virtual_uids_.begin(), virtual_uids_.end()));
     graph.finalize();
     return graph;
   }
@@ -86,8 +90,7 @@ class Graph {
     void add() const {
       finalize();
       graph_->operations_.push_back(*this);
-      graph_->virtual_uids_.insert(graph_->virtual_uids_.end(), result_uids_.begin(),
-                                   result_uids_.end());
+      graph_->virtual_uids_.insert(result_uids_.begin(), result_uids_.end());
     }
 
     [[nodiscard]] Tensor result(sailfin_attribute port) const {
@@ -118,7 +121,7 @@ class Graph {
 
   std::int64_t next_uid_ = 1;
   std::vector<detail::Descriptor> operations_;
-  std::vector<std::int64_t> virtual_uids_;
+  std::set<std::int64_t> virtual_uids_;
 };
 
 }  // namespace sailfin

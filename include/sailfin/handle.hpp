@@ -70,7 +70,7 @@ class Handle {
   }
 
   /// Takes over a finalized handle made through the C interface.
-  explicit Handle(sailfin_descriptor owned) : descriptor_{owned} {}
+  static Handle adopt(sailfin_descriptor owned) { return Handle{detail::Descriptor{owned}}; }
 
   [[nodiscard]] Device device() const {
     return {descriptor_.integer<DeviceKind>(SAILFIN_HANDLE_DEVICE_KIND),

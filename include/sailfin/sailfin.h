@@ -86,12 +86,11 @@ enum { SAILFIN_GENERATOR_PHILOX = 0, SAILFIN_GENERATOR_XORWOW = 1 /* refused: no
 
 /* The forms in which dropout reads its noise, and saves it. */
 enum {
-  SAILFIN_NOISE_ADVANCING_STATE =
-      0,                         /* u8[SAILFIN_DROPOUT_STATE_BYTES]; a run adds 1 to its offset */
-  SAILFIN_NOISE_FIXED_STATE = 1, /* the same, left as it is */
-  SAILFIN_NOISE_SEED = 2,        /* i64[2]: seed, offset */
-  SAILFIN_NOISE_MASK_BITS = 3,   /* u8[(n + 7) / 8]: element i keeps if bit i % 8 of byte i / 8 */
-  SAILFIN_NOISE_MASK_BYTES = 4   /* u8 with the noise's extents: nonzero keeps */
+  SAILFIN_NOISE_ADVANCING_STATE = 0, /* u8[SAILFIN_DROPOUT_STATE_BYTES]; a run advances it */
+  SAILFIN_NOISE_FIXED_STATE = 1,     /* the same, left as it is */
+  SAILFIN_NOISE_SEED = 2,            /* i64[2]: seed, offset */
+  SAILFIN_NOISE_MASK_BITS = 3, /* u8[(n + 7) / 8]: element i keeps if bit i % 8 of byte i / 8 */
+  SAILFIN_NOISE_MASK_BYTES = 4 /* u8 with the noise's extents: nonzero keeps */
 };
 
 /* True convolution reverses the weights along every spatial axis. */
@@ -222,10 +221,9 @@ enum {
   SAILFIN_KERNEL_ARCHITECTURE = 502, /* text */
   SAILFIN_KERNEL_MATH_TYPE = 503,
   SAILFIN_KERNEL_ACCUMULATOR_TYPE = 504,
-  SAILFIN_KERNEL_BIT_STABLE = 505, /* flag: the same bits on every run */
-  SAILFIN_KERNEL_CAPTURE_OBSTACLE =
-      506,                   /* text: why a CUDA graph cannot hold it; empty if it can */
-  SAILFIN_KERNEL_TF32 = 507, /* flag: its f32 operands are rounded to TF32 */
+  SAILFIN_KERNEL_BIT_STABLE = 505,       /* flag: the same bits on every run */
+  SAILFIN_KERNEL_CAPTURE_OBSTACLE = 506, /* text: why a CUDA graph cannot hold it, or empty */
+  SAILFIN_KERNEL_TF32 = 507,             /* flag: its f32 operands are rounded to TF32 */
 
   SAILFIN_OPERATION_NAME = 600, /* text; optional; appears in messages and logs */
 
@@ -263,11 +261,11 @@ enum {
   SAILFIN_DROPOUT_DX = 1103,
   SAILFIN_DROPOUT_SOURCE = 1104,
   SAILFIN_DROPOUT_SAVED = 1105,
-  SAILFIN_DROPOUT_P = 1110,             /* double; the probability of dropping, from 0 to 1 */
-  SAILFIN_DROPOUT_NOISE_EXTENTS = 1111, /* []; broadcasts to X's extents, which are the default */
-  SAILFIN_DROPOUT_GENERATOR = 1112,     /* SAILFIN_GENERATOR_*; default Philox */
-  SAILFIN_DROPOUT_SOURCE_KIND = 1113,   /* SAILFIN_NOISE_*; backward takes no advancing state */
-  SAILFIN_DROPOUT_SAVED_KIND = 1114,    /* SAILFIN_NOISE_SEED, _MASK_BITS or _MASK_BYTES */
+  SAILFIN_DROPOUT_P = 1110,           /* double; the probability of dropping, from 0 to 1 */
+  SAILFIN_DROPOUT_NOISE_SHAPE = 1111, /* []; broadcasts to X's extents, which are the default */
+  SAILFIN_DROPOUT_GENERATOR = 1112,   /* SAILFIN_GENERATOR_*; default Philox */
+  SAILFIN_DROPOUT_SOURCE_KIND = 1113, /* SAILFIN_NOISE_*; backward takes no advancing state */
+  SAILFIN_DROPOUT_SAVED_KIND = 1114,  /* SAILFIN_NOISE_SEED, _MASK_BITS or _MASK_BYTES */
 
   /* Fractional max pooling takes WINDOW_EXTENTS and OUTPUT_EXTENTS. SAMPLES is [N, C, spatial axes]
    * of any floating-point type, in [0, 1). Forward reads X and SAMPLES, and writes Y, and INDICES
@@ -431,8 +429,7 @@ typedef struct sailfin_parallel_for {
 
 #define SAILFIN_DROPOUT_STATE_BYTES 32
 
-/* Both take host memory. A state's bytes are all there is to it: copy them to a device or a file.
- */
+/* Both take host memory. A state is only its bytes: copy them to a device or a file. */
 SAILFIN_API sailfin_status sailfin_dropout_state_set(void* state, size_t bytes, uint64_t seed,
                                                      uint64_t offset);
 SAILFIN_API sailfin_status sailfin_dropout_state_get(const void* state, size_t bytes,

@@ -1,4 +1,4 @@
-// The whole C++ frontend.
+// The whole C++ frontend. What is in `detail`, or takes or returns its types, may change.
 #pragma once
 
 #include "sailfin/batch_norm.hpp"

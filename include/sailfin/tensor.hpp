@@ -52,6 +52,7 @@ struct TensorDesc {
       span = 1;
       for (std::size_t axis = 0; axis < strides.size(); ++axis) {
         span += magnitude(multiply(extents[axis] - 1, strides[axis]));
+        if (span > INT64_MAX) throw overflow();
       }
     }
     return static_cast<std::size_t>(multiply(static_cast<std::int64_t>(span), size_of(type)));
@@ -60,11 +61,11 @@ struct TensorDesc {
   bool operator==(const TensorDesc&) const = default;
 
  private:
+  static Error overflow() { return {Status::bad_argument, "tensor: its size overflows 64 bits"}; }
+
   static std::int64_t multiply(std::int64_t a, std::int64_t b) {
     std::int64_t product = 0;
-    if (__builtin_mul_overflow(a, b, &product)) {
-      throw Error{Status::bad_argument, "tensor: its size overflows 64 bits"};
-    }
+    if (__builtin_mul_overflow(a, b, &product)) throw overflow();
     return product;
   }
 

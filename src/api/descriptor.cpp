@@ -2,8 +2,22 @@
 
 namespace sailfin::impl {
 
+void Descriptor::Setting::expect_at_most(std::size_t most, std::string_view name) const {
+  if (static_cast<std::size_t>(count) > most)
+    reject("{} has {} {}; the limit is {}", name, count, type == SAILFIN_TEXT ? "bytes" : "values",
+           most);
+}
+
+std::vector<int64_t> Descriptor::Setting::uids(std::string_view name) const {
+  expect_value_type(name, type, SAILFIN_INT64);
+  expect_at_most(max_tensors, name);
+  const auto* first = static_cast<const int64_t*>(values);
+  return {first, first + count};
+}
+
 std::vector<Link> Descriptor::Setting::links(std::string_view name) const {
   expect_value_type(name, type, SAILFIN_DESCRIPTOR);
+  expect_at_most(max_operations, name);
   std::vector<Link> result;
   for (const sailfin_descriptor_s* given :
        std::span{static_cast<const sailfin_descriptor*>(values), static_cast<std::size_t>(count)}) {

@@ -32,6 +32,9 @@ class Descriptor {
     int64_t count;
     const void* values;
 
+    /// Before any is read.
+    void expect_at_most(std::size_t most, std::string_view name) const;
+    [[nodiscard]] std::vector<int64_t> uids(std::string_view name) const;
     [[nodiscard]] std::vector<Link> links(std::string_view name) const;
     [[nodiscard]] Link link(std::string_view name) const;
   };

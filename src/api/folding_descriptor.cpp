@@ -25,9 +25,7 @@ void FoldingDescriptor::set_other(const Setting& setting) {
     static_cast<void>(link->as<GraphDescriptor>("graph"));
     graph_ = std::move(link);
   } else if (setting.id == SAILFIN_FOLDING_CONSTANT_UIDS) {
-    expect_value_type("constant uids", setting.type, SAILFIN_INT64);
-    const auto* uids = static_cast<const int64_t*>(setting.values);
-    constant_uids_.assign(uids, uids + setting.count);
+    constant_uids_ = setting.uids("constant uids");
   } else {
     Descriptor::set_other(setting);
   }

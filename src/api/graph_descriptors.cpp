@@ -129,9 +129,22 @@ Reply OperationDescriptor::report(sailfin_attribute id) const {
 
 Link GraphDescriptor::finalized(std::shared_ptr<const Graph> graph) {
   auto descriptor = std::make_shared<GraphDescriptor>();
-  descriptor->graph_ = std::move(graph);
+  descriptor->take(std::move(graph));
   descriptor->finalize();
   return descriptor;
+}
+
+void GraphDescriptor::take(std::shared_ptr<const Graph> graph) {
+  std::vector<Link> operations;
+  for (const auto& operation : graph->operations())
+    operations.emplace_back(std::make_shared<OperationDescriptor>(operation))->finalize();
+  std::vector<int64_t> virtual_uids;
+  for (const Graph::Edge& edge : graph->edges()) {
+    if (edge.is_virtual) virtual_uids.push_back(edge.tensor->uid);
+  }
+  operations_ = std::move(operations);
+  virtual_uids_ = std::move(virtual_uids);
+  graph_ = std::move(graph);
 }
 
 void GraphDescriptor::set_other(const Setting& setting) {
@@ -140,13 +153,12 @@ void GraphDescriptor::set_other(const Setting& setting) {
     for (const Link& link : links) static_cast<void>(link->as<OperationDescriptor>("each node"));
     operations_ = std::move(links);
   } else if (setting.id == SAILFIN_GRAPH_VIRTUAL_UIDS) {
-    expect_value_type("virtual uids", setting.type, SAILFIN_INT64);
-    const auto* uids = static_cast<const int64_t*>(setting.values);
-    virtual_uids_.assign(uids, uids + setting.count);
+    virtual_uids_ = setting.uids("virtual uids");
   } else if (setting.id == SAILFIN_GRAPH_JSON) {
     expect_value_type("json", setting.type, SAILFIN_TEXT);
+    setting.expect_at_most(max_json_bytes, "json");
     const auto* characters = static_cast<const char*>(setting.values);
-    json_.emplace(characters, characters + setting.count);
+    json_ = std::string(characters, characters + setting.count);
   } else {
     Descriptor::set_other(setting);
   }
@@ -156,16 +168,10 @@ void GraphDescriptor::freeze() {
   if (json_) {
     if (!operations_.empty() || !virtual_uids_.empty())
       reject("it takes JSON or operations, not both");
-    graph_ = from_json(*json_);
+    take(from_json(*json_));
+    json_.reset();
   }
-  if (graph_) {
-    for (const auto& operation : graph_->operations())
-      operations_.emplace_back(std::make_shared<OperationDescriptor>(operation))->finalize();
-    for (const Graph::Edge& edge : graph_->edges()) {
-      if (edge.is_virtual) virtual_uids_.push_back(edge.tensor->uid);
-    }
-    return;
-  }
+  if (graph_) return;
   std::vector<std::shared_ptr<const Operation>> operations;
   operations.reserve(operations_.size());
   for (const Link& link : operations_) {

@@ -60,6 +60,7 @@ class GraphDescriptor final : public Descriptor {
   void freeze() override;
   [[nodiscard]] Reply report(sailfin_attribute id) const override;
 
+  void take(std::shared_ptr<const Graph> graph);
   [[nodiscard]] std::vector<Link> bound_tensors(bool written) const;
 
   std::vector<Link> operations_;

@@ -1,4 +1,7 @@
 // The C entry points that report on the library and its surroundings.
+#include <array>
+#include <climits>
+
 #include "api/guard.hpp"
 #include "engines/cpu/engine.hpp"
 #include "engines/cudnn/engine.hpp"
@@ -11,10 +14,11 @@ using namespace sailfin::impl;
 
 namespace {
 
-const char* keep_until_next_call(std::string value) {
-  thread_local std::string kept;
-  kept = std::move(value);
-  return kept.c_str();
+const char* keep_until_next_call(std::string_view value) {
+  // A plain array outlives every destructor at exit.
+  thread_local std::array<char, PATH_MAX> kept{};
+  kept.at(value.copy(kept.data(), kept.size() - 1)) = '\0';
+  return kept.data();
 }
 
 std::string library_version(int32_t library) {

@@ -7,8 +7,6 @@
 namespace sailfin::impl {
 namespace {
 
-constexpr int64_t max_text_bytes = 4096;
-
 std::string value_type_name(sailfin_value_type type) {
   constexpr std::array names{"INT64", "DOUBLE", "TEXT", "POINTER", "DESCRIPTOR"};
   if (type < 0 || type >= std::ssize(names)) return text("unknown type {}", type);
@@ -18,9 +16,8 @@ std::string value_type_name(sailfin_value_type type) {
 Attributes::Value read_value(const AttributeSpec& spec, int64_t count, const void* values) {
   const auto size = static_cast<std::size_t>(count);
   if (spec.form == ValueForm::text) {
-    if (count > max_text_bytes) {
-      reject("{} has {} bytes; the limit is {}", spec.name, count, max_text_bytes);
-    }
+    if (size > max_name_bytes)
+      reject("{} has {} bytes; the limit is {}", spec.name, count, max_name_bytes);
     return count == 0 ? std::string{} : std::string{static_cast<const char*>(values), size};
   }
   if (spec.form == ValueForm::dims) {

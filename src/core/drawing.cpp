@@ -8,6 +8,7 @@ std::string quoted(std::string_view label) {
   for (const char c : label) {
     if (c == '"' || c == '\\') result += '\\';
     result += c;
+    if (c == '&') result += "amp;";  // Graphviz reads HTML's entities in every label.
   }
   return result + '"';
 }

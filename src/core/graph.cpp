@@ -45,6 +45,8 @@ Graph::Graph(std::vector<std::shared_ptr<const Operation>> operations,
              std::span<const int64_t> virtual_uids)
     : operations_{std::move(operations)} {
   if (operations_.empty()) reject("it has no operations");
+  if (operations_.size() > max_operations)
+    reject("it has {} operations; the limit is {}", operations_.size(), max_operations);
   collect_edges();
   mark_virtual(virtual_uids);
   sort_operations();

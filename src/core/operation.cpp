@@ -1,6 +1,28 @@
 #include "core/operation.hpp"
 
+#include <cstdlib>
+
 namespace sailfin::impl {
+namespace {
+
+void check_size(const Tensor& tensor, std::string_view port) {
+  int64_t elements = 1;
+  int64_t span = 0;
+  int64_t longest_step = 0;
+  for (std::size_t axis = 0; axis < tensor.rank(); ++axis) {
+    elements *= std::max<int64_t>(tensor.extents[axis], 1);
+    longest_step = std::max(longest_step, std::abs(tensor.strides[axis]));
+    span += std::max<int64_t>(tensor.extents[axis] - 1, 0) * std::abs(tensor.strides[axis]);
+  }
+  if (elements > max_elements)
+    reject("{} has extents {}; the limit is 2^40 elements", port, list_text(tensor.extents));
+  if (std::max(span, longest_step) > max_offset)
+    reject("{} has strides {}; the limit on an offset is 2^44 elements", port,
+           list_text(tensor.strides));
+  if (tensor.opaque.bytes > max_offset) reject("{} is packed in more than 2^44 bytes", port);
+}
+
+}  // namespace
 
 std::string operation_label(const OperationSpec& spec, const Attributes& attributes) {
   const std::string_view name = attributes.string(SAILFIN_OPERATION_NAME);
@@ -14,7 +36,10 @@ std::shared_ptr<const Operation> Operation::make(const OperationSpec& spec, Attr
     const std::optional<Tensor>& tensor = ports[i];
     if (!tensor) {
       if (port.is_required()) reject("{} is not set", port.name);
-    } else if (tensor->on_host && !port.may_be_on_host) {
+      continue;
+    }
+    check_size(*tensor, port.name);
+    if (tensor->on_host && !port.may_be_on_host) {
       reject("{} cannot be on the host", port.name);
     } else if (tensor->opaque && !port.may_be_opaque) {
       reject("{} cannot have the opaque layout of packed weights", port.name);
@@ -73,6 +98,7 @@ void Operation::expect(std::size_t port, DType type, const Dims& extents, const 
     tensor->extents = extents;
     tensor->strides = like.strides_like(extents);
     tensor->check();
+    check_size(*tensor, port_name);
   } else if (tensor->type != type) {
     reject("{} has type {}; expected {}", port_name, name(tensor->type), name(type));
   } else if (tensor->extents != extents) {

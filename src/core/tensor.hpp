@@ -6,11 +6,11 @@
 
 #include "core/inline_vector.hpp"
 #include "core/integers.hpp"
+#include "core/limits.hpp"
 #include "sailfin/types.hpp"
 
 namespace sailfin::impl {
 
-inline constexpr std::size_t max_rank = 8;
 inline constexpr int64_t default_alignment = 16;
 
 using Dims = InlineVector<int64_t, max_rank>;

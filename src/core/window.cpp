@@ -54,6 +54,18 @@ const Dims* optional_list(const Attributes& attributes, sailfin_attribute id, co
   return values;
 }
 
+void check_range(const WindowAxes& axes) {
+  double positions = 1;
+  for (const WindowAxis& axis : axes) {
+    positions *= static_cast<double>(std::max(
+        {axis.input + axis.pad_before + axis.pad_after, axis.span(), axis.stride, axis.dilation}));
+  }
+  if (positions > static_cast<double>(max_elements)) {
+    reject("its pads, window, stride and dilation range over {:.3g} positions; the limit is 2^40",
+           positions);
+  }
+}
+
 int64_t count_taps(const WindowAxes& axes) {
   int64_t taps = 1;
   for (const WindowAxis& axis : axes) taps = checked_multiply(taps, axis.window, "the window");
@@ -96,6 +108,7 @@ WindowAxes sliding_axes(std::span<const int64_t> input, const Dims& window,
     }
     axes.push_back(axis);
   }
+  check_range(axes);
   return axes;
 }
 

@@ -82,6 +82,9 @@ WindowAxes sliding_axes(std::span<const int64_t> input, const Dims& window,
 
 WindowAxes adaptive_axes(std::span<const int64_t> input, const Dims& output);
 
+/// Rejects windows that range over more positions than a tensor may have.
+void check_range(const WindowAxes& axes);
+
 /// Taps in a whole window, pads included.
 int64_t count_taps(const WindowAxes& axes);
 

@@ -101,7 +101,12 @@ void check_weights(const Tensor& weights, std::string_view port, int64_t groups)
   if (weights.extents[0] % groups != 0) {
     reject("{} has {} filters, which {} groups do not divide", port, weights.extents[0], groups);
   }
-  checked_multiply(weights.extents[1], groups, "the channel count");
+  const int64_t channels = checked_multiply(weights.extents[1], groups, "the channel count");
+  const int64_t taps = weights.elements() / weights.extents[0] / weights.extents[1];
+  if (std::max({weights.extents[0], channels, taps}) > max_convolution_extent) {
+    reject("{} has {} filters, {} channels and {} taps; the limit on each is 2^24", port,
+           weights.extents[0], channels, taps);
+  }
 }
 
 Convolution::Convolution(Operation&& unchecked)

@@ -16,7 +16,7 @@ constexpr auto kind_names = std::to_array<std::string_view>(
 constexpr auto attribute_table = std::to_array<AttributeSpec>({
     {SAILFIN_OPERATION_NAME, "name", ValueForm::text},
     {SAILFIN_DROPOUT_P, "p", ValueForm::real},
-    {SAILFIN_DROPOUT_NOISE_EXTENTS, "noise_shape", ValueForm::dims},
+    {SAILFIN_DROPOUT_NOISE_SHAPE, "noise_shape", ValueForm::dims},
     {SAILFIN_DROPOUT_GENERATOR, "generator", ValueForm::choice, generator_names},
     {SAILFIN_DROPOUT_SOURCE_KIND, "source_kind", ValueForm::choice, kind_names},
     {SAILFIN_DROPOUT_SAVED_KIND, "saved_kind", ValueForm::choice, kind_names},
@@ -103,7 +103,7 @@ void Dropout::check_options() const {
 
 void Dropout::read_noise_extents() {
   const Dims& extents = tensor(in).extents;
-  const Dims* given = attributes().dims(SAILFIN_DROPOUT_NOISE_EXTENTS);
+  const Dims* given = attributes().dims(SAILFIN_DROPOUT_NOISE_SHAPE);
   noise.extents = extents;
   if (given != nullptr) {
     bool fits = given->size() <= extents.size();

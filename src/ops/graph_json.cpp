@@ -4,8 +4,8 @@
 #include <cmath>
 #include <map>
 #include <nlohmann/json.hpp>
-#include <set>
 
+#include "ops/json_syntax.hpp"
 #include "ops/operations.hpp"
 
 namespace sailfin::impl {
@@ -16,7 +16,6 @@ using Names = std::span<const std::string_view>;
 
 constexpr std::string_view format_name = "sailfin graph";
 constexpr int64_t format_version = 1;
-constexpr std::size_t deepest_nesting = 16;
 
 // ---- Writing ----
 
@@ -103,8 +102,10 @@ class Place {
     return *found;
   }
 
-  [[nodiscard]] std::vector<Place> items() const {
+  [[nodiscard]] std::vector<Place> items(std::size_t most) const {
     if (!json_->is_array()) expected("an array");
+    if (json_->size() > most)
+      reject("{} has {} items; the limit is {}", path_, json_->size(), most);
     std::vector<Place> places;
     for (const Json& item : *json_) places.emplace_back(item, text("{}[{}]", path_, places.size()));
     return places;
@@ -124,7 +125,7 @@ class Place {
   [[nodiscard]] Dims dims() const {
     if (json_->size() > max_rank) expected(text("at most {} integers", max_rank));
     Dims values;
-    for (const Place& item : items()) values.push_back(item.integer());
+    for (const Place& item : items(max_rank)) values.push_back(item.integer());
     return values;
   }
 
@@ -158,72 +159,15 @@ class Place {
     return all;
   }
 
-  [[nodiscard]] std::string path_of(std::string_view key) const {
-    return text("{}{}{}", path_, path_.empty() ? "" : ".", key);
-  }
+  [[nodiscard]] std::string path_of(std::string_view key) const { return json_path(path_, key); }
 
   const Json* json_;
   std::string path_;
 };
 
-/// Follows the parser, to refuse what it would let through and to say where it is.
-class Trail {
- public:
-  void follow(Json::parse_event_t event, const Json& parsed) {
-    using enum Json::parse_event_t;
-    if (event == object_start || event == array_start) {
-      if (levels_.size() == deepest_nesting)
-        reject("{} nests more than {} deep", path(), deepest_nesting);
-      levels_.push_back({.is_array = event == array_start});
-    } else if (event == key) {
-      Level& level = levels_.back();
-      level.key = parsed.get<std::string>();
-      if (!level.keys.insert(level.key).second) reject("{} is given twice", path());
-    } else {
-      if (event != value) levels_.pop_back();
-      if (!levels_.empty()) ++levels_.back().items;
-    }
-  }
-
-  [[nodiscard]] std::string path() const {
-    std::string path;
-    for (const Level& level : levels_) {
-      path += level.is_array ? text("[{}]", level.items) : (path.empty() ? "" : ".") + level.key;
-    }
-    return path.empty() ? "the text" : path;
-  }
-
- private:
-  struct Level {
-    bool is_array = false;
-    std::size_t items = 0;
-    std::string key{};
-    std::set<std::string> keys{};
-  };
-
-  std::vector<Level> levels_;
-};
-
-/// Without the parser's code for it.
-std::string_view cause_of(const Json::exception& error) {
-  const std::string_view message = error.what();
-  return message.substr(message.find("] ") + 2);
-}
-
 Json parse(std::string_view json) {
-  if (json.starts_with("\xFF\xFE") || json.starts_with("\xFE\xFF"))
-    reject("the text is UTF-16; expected UTF-8");
-  Trail trail;
-  try {
-    return Json::parse(json, [&](int /*depth*/, Json::parse_event_t event, const Json& parsed) {
-      trail.follow(event, parsed);
-      return true;
-    });
-  } catch (const Json::parse_error& error) {
-    reject("{}", cause_of(error));  // It names the line and the column.
-  } catch (const Json::exception& error) {
-    reject("{}: {}", trail.path(), cause_of(error));
-  }
+  check_json_syntax(json);
+  return Json::parse(json);
 }
 
 /// Without a type and extents, it is a result that its operation describes.
@@ -232,7 +176,12 @@ Tensor read_tensor(const Place& place) {
       std::to_array<std::string_view>({"uid", "name", "type", "extents", "strides", "alignment",
                                        "opaque_layout", "on_host", "virtual"}));
   Tensor tensor{.uid = place["uid"].integer()};
-  if (const auto name = place.find("name")) tensor.name = name->string();
+  if (const auto name = place.find("name")) {
+    tensor.name = name->string();
+    if (tensor.name.size() > max_name_bytes)
+      name->blame(
+          [&] { reject("it has {} bytes; the limit is {}", tensor.name.size(), max_name_bytes); });
+  }
   if (const auto alignment = place.find("alignment")) tensor.alignment = alignment->integer();
   if (const auto on_host = place.find("on_host")) tensor.on_host = on_host->flag();
   tensor.inferred = !place.find("type") && !place.find("extents") && !place.find("strides") &&
@@ -357,7 +306,8 @@ std::shared_ptr<const Graph> from_json(std::string_view json) {
 
   std::map<int64_t, Tensor> tensors;
   std::vector<int64_t> virtual_uids;
-  const std::vector<Place> listed = root["tensors"].items();
+  const std::vector<Place> listed = root["tensors"].items(max_tensors);
+  const std::vector<Place> nodes = root["operations"].items(max_operations);
   for (const Place& place : listed) {
     const Tensor tensor = read_tensor(place);
     if (!tensors.emplace(tensor.uid, tensor).second)
@@ -366,8 +316,8 @@ std::shared_ptr<const Graph> from_json(std::string_view json) {
       virtual_uids.push_back(tensor.uid);
   }
   std::vector<std::shared_ptr<const Operation>> operations;
-  for (const Place& place : root["operations"].items())
-    operations.push_back(read_operation(place, tensors));
+  operations.reserve(nodes.size());
+  for (const Place& place : nodes) operations.push_back(read_operation(place, tensors));
   auto graph = std::make_shared<const Graph>(std::move(operations), virtual_uids);
   for (const Place& place : listed) {
     if (!graph->find_edge(place["uid"].integer()))

@@ -75,6 +75,7 @@ WindowAxes transposed_axes(std::span<const int64_t> narrow, std::span<const int6
                 checked_add(axis.stride, axis.dilation, what), what);
     axes.push_back(axis);
   }
+  check_range(axes);
   return axes;
 }
 

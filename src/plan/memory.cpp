@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "plan/occupancy.hpp"
+
 namespace sailfin::impl {
 namespace {
 
@@ -74,7 +76,6 @@ Memory::Memory(const Lowered& lowered, std::span<const std::vector<Use>> stages)
     std::size_t storage;
     int64_t before;  ///< Its pointer.
     int64_t bytes;
-    int64_t begin = 0;
   };
   std::vector<Block> blocks;
   for (std::size_t stage = 0; stage < stages.size(); ++stage) {
@@ -95,18 +96,13 @@ Memory::Memory(const Lowered& lowered, std::span<const std::vector<Use>> stages)
 
   // The largest first, each in the lowest gap that those alive with it leave.
   std::ranges::stable_sort(blocks, std::greater{}, &Block::bytes);
-  std::vector<Block> placed;
-  for (Block block : blocks) {
+  if (blocks.empty()) return;
+  Occupancy occupancy{stages.size()};
+  for (const Block& block : blocks) {
     Lifetime& own = lifetimes[block.storage];
-    for (const Block& other : placed) {
-      if (other.begin - block.begin >= block.bytes) break;
-      const Lifetime& theirs = lifetimes[other.storage];
-      if (theirs.first_write <= own.last_use && own.first_write <= theirs.last_use)
-        block.begin = std::max(block.begin, other.begin + other.bytes);
-    }
-    own.workspace_offset = block.begin + block.before;
-    virtual_bytes = std::max(virtual_bytes, checked_add(block.begin, block.bytes, "the workspace"));
-    placed.insert(std::ranges::upper_bound(placed, block.begin, {}, &Block::begin), block);
+    const int64_t begin = occupancy.claim(own.first_write, own.last_use, block.bytes);
+    own.workspace_offset = begin + block.before;
+    virtual_bytes = std::max(virtual_bytes, begin + block.bytes);
   }
 }
 

@@ -17,7 +17,7 @@ inline Handle handle_for(std::shared_ptr<impl::Gpu> gpu) {
   auto handle = std::make_shared<impl::HandleDescriptor>(
       impl::Device{.kind = DeviceKind::cuda, .gpu = std::move(gpu)});
   handle->finalize();
-  return Handle{new sailfin_descriptor_s{std::move(handle)}};
+  return Handle::adopt(new sailfin_descriptor_s{std::move(handle)});
 }
 
 }  // namespace sailfin::testing

@@ -46,6 +46,7 @@ std::optional<Lattice> read_by(const Layer& layer, Lattice pixels, int64_t tap) 
   return pixels;
 }
 
+constexpr int64_t most_zoned_taps = 4096;
 constexpr int64_t zones_per_axis = 3;
 constexpr int64_t zone_count = zones_per_axis * zones_per_axis * zones_per_axis;
 
@@ -111,7 +112,8 @@ void fill_list(T** list, int64_t length, const Lattice& at, const Grid<T>& grid,
 }  // namespace
 
 std::optional<Zones> Zones::of(const Layer& layer) {
-  if (layer.path != Path::dense || layer.depth < 32) return std::nullopt;
+  if (layer.path != Path::dense || layer.depth < 32 || layer.taps > most_zoned_taps)
+    return std::nullopt;
   Zones zones;
   for (std::size_t i = 0; i < layer.axes.size(); ++i) {
     const WindowAxis& axis = layer.axes[i];

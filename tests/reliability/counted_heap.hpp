@@ -1,0 +1,21 @@
+// This program's operator new, which counts what is held and can be made to fail.
+#pragma once
+
+#include <cstdint>
+
+namespace sailfin::testing {
+
+std::int64_t heap_bytes_held();
+
+/// For a scope, one allocation of this thread's fails: the one after that many.
+class FailingAllocation {
+ public:
+  explicit FailingAllocation(std::int64_t successes);
+  FailingAllocation(const FailingAllocation&) = delete;
+  FailingAllocation& operator=(const FailingAllocation&) = delete;
+  ~FailingAllocation();
+
+  [[nodiscard]] bool has_happened() const;
+};
+
+}  // namespace sailfin::testing
