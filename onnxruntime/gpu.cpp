@@ -83,7 +83,10 @@ struct Transfer : Implements<OrtDataTransferImpl, Transfer> {
         for (std::size_t i = 0; i < count; ++i) {
           Gpu* gpu = static_cast<Transfer*>(self)->gpu_between(place_of(from[i]), place_of(to[i]));
           if (gpu == nullptr) throw Error{Status::not_supported, "no copy joins those two devices"};
-          gpu->copy(to[i], from[i], streams == nullptr || streams[i] == nullptr);
+          const bool is_on_our_stream =
+              streams != nullptr && streams[i] != nullptr &&
+              Ort::GetApi().SyncStream_GetHandle(streams[i]) == gpu->stream();
+          gpu->copy(to[i], from[i], !is_on_our_stream);
         }
       });
     };
@@ -157,19 +160,19 @@ Stream Gpu::stream() {
 void* Gpu::take(std::size_t bytes) {
   if (bytes == 0) return nullptr;
   bytes = block_bytes(bytes);
-  const std::lock_guard lock{mutex_};
-  auto block = idle_.find(bytes);
-  if (block == idle_.end()) {
-    try {
-      block = idle_.emplace(bytes, Buffer{handle, bytes});
-    } catch (const Error&) {
-      idle_.clear();
-      block = idle_.emplace(bytes, Buffer{handle, bytes});
-    }
-  }
-  void* data = block->second.data();
-  lent_.emplace(data, std::move(idle_.extract(block).mapped()));
+  std::unique_lock lock{mutex_};
+  auto idle = idle_.extract(bytes);
+  lock.unlock();
+  Buffer block = idle ? std::move(idle.mapped()) : allocate(bytes);
+  void* data = block.data();
+  lock.lock();
+  lent_.emplace(data, std::move(block));
   return data;
+}
+
+Buffer Gpu::allocate(std::size_t bytes) try { return {handle, bytes}; } catch (const Error&) {
+  free_idle_memory();
+  return {handle, bytes};
 }
 
 void Gpu::give_back(void* data) {
@@ -189,7 +192,8 @@ void Gpu::copy(OrtValue* to, const OrtValue* from, bool wait) {
   const Ort::ConstValue source{from};
   handle.copy(Ort::UnownedValue{to}.GetTensorMutableRawData(), source.GetTensorRawData(),
               source.GetTensorSizeInBytes(), stream());
-  if (wait || is_host(place_of(to))) handle.synchronize(stream());
+  // ONNX Runtime reuses host memory as soon as this returns.
+  if (wait || is_host(place_of(to)) || is_host(place_of(from))) handle.synchronize(stream());
 }
 
 OrtSyncStreamImpl* Gpu::new_stream() { return new SyncStream{*this}; }

@@ -28,9 +28,11 @@ class Gpu : public OrtAllocator {
 
   /// Made at first use, since that starts the device.
   Stream stream();
-  /// A copy to the device may be left running unless `wait` is set.
+  /// A copy within the device may be left running unless `wait` is set.
   void copy(OrtValue* to, const OrtValue* from, bool wait);
 
+  /// Outside the pool, which gives up its idle blocks if there is no other room.
+  Buffer allocate(std::size_t bytes);
   void free_idle_memory();
 
   // ONNX Runtime releases what these return.

@@ -43,19 +43,27 @@ class KernelCall final : public Call {
 
 struct FusedNode : OrtNodeComputeInfo {
   FusedNode(Outline outline, Target& target)
-      : OrtNodeComputeInfo{}, region{std::move(outline), target} {
+      : OrtNodeComputeInfo{}, region{std::move(outline), target}, stream{target.stream} {
     ort_version_supported = api_version;
     CreateState = [](OrtNodeComputeInfo* self, OrtNodeComputeContext*, void** state) -> OrtStatus* {
       *state = self;
       return nullptr;
     };
     Compute = [](OrtNodeComputeInfo* self, void*, OrtKernelContext* context) {
-      return guard([&] { static_cast<FusedNode*>(self)->region.run(KernelCall{context}); });
+      return guard([&] { static_cast<FusedNode*>(self)->run(context); });
     };
     ReleaseState = [](OrtNodeComputeInfo*, void*) {};
   }
 
+  void run(OrtKernelContext* context) {
+    const Stream given = Ort::KernelContext{context}.GetGPUComputeStream();
+    if (given != nullptr && given != stream)
+      reject("this run was given a stream that is not sailfin's own");
+    region.run(KernelCall{context});
+  }
+
   Region region;
+  Stream stream;
 };
 
 bool is_set(Ort::ConstSessionOptions options, const char* key) {
@@ -71,7 +79,7 @@ Provider::Provider(Gpu* gpu, Ort::ConstSessionOptions options, const OrtLogger* 
       target_{gpu != nullptr
                   ? gpu->handle
                   : Handle{Device::cpu(), {.parallel_for = {{run_on_their_threads, nullptr}}}},
-              gpu != nullptr ? gpu->stream() : nullptr,
+              gpu,
               {.allow_tf32 = is_set(options, "ep.sailfinexecutionprovider.allow_tf32")}},
       kernels_{gpu != nullptr ? gpu->copy_kernels() : Ort::KernelRegistry{nullptr}},
       logger_{logger},

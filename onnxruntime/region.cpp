@@ -151,7 +151,7 @@ std::shared_ptr<const Region::Store> Region::run_setup(const Call& call, const G
   }
   auto store = std::make_shared<Store>();
   for (const Tensor& output : setup.outputs()) {
-    store->buffers.emplace_back(target_.handle, output.desc().bytes());
+    store->buffers.push_back(target_.allocate(output.desc().bytes()));
     store->bindings.emplace_back(output, store->buffers.back().data());
   }
   std::vector<Binding> bindings = store->bindings;
@@ -172,7 +172,7 @@ Region::Store Region::store_numbers(const Sources& sources) const {
   if (sources.numbers.empty()) return store;
   std::vector<std::byte> bytes(sources.numbers.size() * alignment);
   auto* base =
-      static_cast<std::byte*>(store.buffers.emplace_back(target_.handle, bytes.size()).data());
+      static_cast<std::byte*>(store.buffers.emplace_back(target_.allocate(bytes.size())).data());
   for (std::size_t offset = 0; const auto& [tensor, value] : sources.numbers) {
     const auto narrow = static_cast<float>(value);
     if (tensor.desc().type == DType::f64) {

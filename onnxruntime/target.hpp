@@ -5,6 +5,7 @@
 #include <mutex>
 #include <vector>
 
+#include "gpu.hpp"
 #include "sailfin/plan.hpp"
 
 namespace sailfin::onnx {
@@ -12,15 +13,23 @@ namespace sailfin::onnx {
 class Target {
  public:
   /// All of the work goes to one stream, so memory may be reused as soon as its work is launched.
-  Target(Handle device, Stream only_stream, PlanOptions plan_options)
-      : handle{std::move(device)}, stream{only_stream}, options{std::move(plan_options)} {}
+  /// `gpu` is null for the CPU.
+  Target(Handle device, Gpu* gpu, PlanOptions plan_options)
+      : handle{std::move(device)},
+        stream{gpu != nullptr ? gpu->stream() : nullptr},
+        options{std::move(plan_options)},
+        gpu_{gpu} {}
+
+  [[nodiscard]] Buffer allocate(std::size_t bytes) const {
+    return gpu_ != nullptr ? gpu_->allocate(bytes) : Buffer{handle, bytes};
+  }
 
   /// In a workspace that no other call is using.
   void run(const Plan& plan, std::span<const Binding> bindings, std::size_t workspace_bytes) {
     if (workspace_bytes == 0) return plan.run(bindings, {}, stream);
     std::optional<Buffer> workspace = take();
-    if (!workspace || workspace->bytes() < workspace_bytes)
-      workspace.emplace(handle, workspace_bytes + workspace_bytes / 8);
+    if (workspace && workspace->bytes() < workspace_bytes) workspace.reset();
+    if (!workspace) workspace = allocate(workspace_bytes + workspace_bytes / 8);
     plan.run(bindings, *workspace, stream);
     const std::lock_guard lock{mutex_};
     idle_.push_back(std::move(*workspace));
@@ -45,6 +54,7 @@ class Target {
     return latest;
   }
 
+  Gpu* gpu_;
   std::mutex mutex_;
   std::vector<Buffer> idle_;
 };

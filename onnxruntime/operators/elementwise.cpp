@@ -58,9 +58,12 @@ void set_statistics(Builder& builder, const Node& node, const NormParameters& ru
 void lower_arithmetic(Builder& builder, const Node& node) {
   const auto combine = node.type == "Mul" ? multiply : add;
   Tensor result = builder.input(0);
+  const DType type = result.desc().type;
+  // A sum of several is rounded once.
+  if (node.inputs.size() > 2) result = builder.converted(result, std::max(type, DType::f32));
   for (std::size_t i = 1; i < node.inputs.size(); ++i)
     result = combine(builder.graph, result, builder.input(i), std::nullopt);
-  builder.set_output(0, result);
+  builder.set_output(0, builder.converted(result, type));
 }
 
 void lower_activation(Builder& builder, const Node& node) {

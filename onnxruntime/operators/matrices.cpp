@@ -37,8 +37,10 @@ void lower_concat(Builder& builder, const Node& node) {
   parts.reserve(node.inputs.size());
   for (std::size_t i = 0; i < node.inputs.size(); ++i) parts.push_back(builder.input(i));
   const std::size_t axis = axis_from(node.integer("axis", 1), parts[0].desc().extents.size());
-  // Exporters start a growing tensor from an empty one of any shape.
-  const auto is_empty = [](const Tensor& part) { return part.desc().elements() == 0; };
+  // Exporters start a growing tensor from an empty one whose other extents need not agree.
+  const auto is_empty = [&, rank = parts[0].desc().extents.size()](const Tensor& part) {
+    return part.desc().extents.size() == rank && part.desc().elements() == 0;
+  };
   if (!std::ranges::all_of(parts, is_empty)) std::erase_if(parts, is_empty);
   builder.set_output(0, concatenate(builder.graph, parts, static_cast<std::int64_t>(axis)));
 }
@@ -94,8 +96,14 @@ void lower_mean(Builder& builder, const Node& node) {
 }
 
 void lower_gemm(Builder& builder, const Node& node) {
-  const Tensor a = matrix(builder, node, 0);
-  const Tensor b = matrix(builder, node, 1);
+  const double alpha = node.real("alpha", 1);
+  const double beta = node.real("beta", 1);
+  const Tensor given = matrix(builder, node, 0);
+  const DType type = given.desc().type;
+  // The product may be too large for f16 until it is scaled.
+  const DType wide = type == DType::f16 && alpha != 1 ? DType::f32 : type;
+  const Tensor a = builder.converted(given, wide);
+  const Tensor b = builder.converted(matrix(builder, node, 1), wide);
   const TensorDesc left = a.desc();
   const TensorDesc right = b.desc();
   const std::int64_t rows = left.extents[0];
@@ -104,8 +112,6 @@ void lower_gemm(Builder& builder, const Node& node) {
   if (right.extents[1] != depth)
     reject("A has {} columns, but B has {} rows", depth, right.extents[1]);
 
-  const double alpha = node.real("alpha", 1);
-  const double beta = node.real("beta", 1);
   std::optional<Tensor> c = beta == 0 ? std::nullopt : builder.optional_input(2);
   const TensorDesc result{left.type, {rows, columns}};
   const auto product = [&] {
@@ -121,7 +127,7 @@ void lower_gemm(Builder& builder, const Node& node) {
   Tensor y = product();
   if (alpha != 1) y = builder.scaled(y, alpha);
   if (c) y = add(builder.graph, y, beta == 1 ? *c : builder.scaled(*c, beta), result);
-  builder.set_output(0, y);
+  builder.set_output(0, builder.converted(y, type));
 }
 
 }  // namespace sailfin::onnx

@@ -11,35 +11,35 @@ constexpr std::size_t none = SIZE_MAX;
 constexpr std::size_t volume_rank = 5;
 
 constexpr auto operators = std::to_array<Operator>({
-    {"Add", lower_arithmetic, 14},
-    {"AveragePool", lower_pool, 22, none, volume_rank},
-    {"BatchNormalization", lower_batch_norm, 15},
-    {"Cast", lower_cast, 28},
-    {"Clip", lower_activation, 13, 1},
-    {"Concat", lower_concat, 13},
-    {"Conv", lower_conv, 22, none, volume_rank},
-    {"ConvTranspose", lower_conv, 22, none, volume_rank},
-    {"Dropout", lower_dropout, 22, 1},
-    {"Flatten", lower_flatten, 25},
-    {"Gelu", lower_activation, 20},
-    {"Gemm", lower_gemm, 13},
-    {"GlobalAveragePool", lower_pool, 22, none, volume_rank},
-    {"GlobalLpPool", lower_pool, 22, none, volume_rank},
-    {"GlobalMaxPool", lower_pool, 22, none, volume_rank},
-    {"HardSwish", lower_activation, 22},
-    {"Identity", lower_cast, 25},
-    {"LeakyRelu", lower_activation, 16},
-    {"LpPool", lower_pool, 22, none, volume_rank},
-    {"MaxPool", lower_pool, 22, none, volume_rank},
-    {"MaxUnpool", lower_unpool, 22, 2},
-    {"Mul", lower_arithmetic, 14},
-    {"ReduceMean", lower_mean, 18, 1},
-    {"Relu", lower_activation, 14},
-    {"Reshape", lower_reshape, 25, 1},
-    {"Sigmoid", lower_activation, 13},
-    {"Sum", lower_arithmetic, 13},
-    {"Swish", lower_activation, 24},
-    {"Tanh", lower_activation, 13},
+    {"Add", lower_arithmetic, 7, 14},
+    {"AveragePool", lower_pool, 7, 22, none, volume_rank},
+    {"BatchNormalization", lower_batch_norm, 7, 15},
+    {"Cast", lower_cast, 6, 28},
+    {"Clip", lower_activation, 6, 13, 1},
+    {"Concat", lower_concat, 4, 13},
+    {"Conv", lower_conv, 1, 22, none, volume_rank},
+    {"ConvTranspose", lower_conv, 1, 22, none, volume_rank},
+    {"Dropout", lower_dropout, 7, 22, 1},
+    {"Flatten", lower_flatten, 1, 25},
+    {"Gelu", lower_activation, 1, 20},
+    {"Gemm", lower_gemm, 7, 13},
+    {"GlobalAveragePool", lower_pool, 1, 22, none, volume_rank},
+    {"GlobalLpPool", lower_pool, 2, 22, none, volume_rank},
+    {"GlobalMaxPool", lower_pool, 1, 22, none, volume_rank},
+    {"HardSwish", lower_activation, 1, 22},
+    {"Identity", lower_cast, 1, 25},
+    {"LeakyRelu", lower_activation, 6, 16},
+    {"LpPool", lower_pool, 2, 22, none, volume_rank},
+    {"MaxPool", lower_pool, 1, 22, none, volume_rank},
+    {"MaxUnpool", lower_unpool, 1, 22, 2},
+    {"Mul", lower_arithmetic, 7, 14},
+    {"ReduceMean", lower_mean, 1, 18, 1},
+    {"Relu", lower_activation, 6, 14},
+    {"Reshape", lower_reshape, 5, 25, 1},
+    {"Sigmoid", lower_activation, 6, 13},
+    {"Sum", lower_arithmetic, 6, 13},
+    {"Swish", lower_activation, 1, 24},
+    {"Tanh", lower_activation, 6, 13},
 });
 
 }  // namespace
@@ -52,6 +52,7 @@ const Operator* find_operator(const Node& node) {
 std::string refusal(const Node& node) {
   const Operator* known = find_operator(node);
   if (known == nullptr) return "sailfin has no such operator";
+  if (node.version < known->oldest_version) return "its opset is older than 7";
   if (node.version > known->newest_version) {
     return fmt::format("it changed in opset {}, and sailfin knows it as of opset {}", node.version,
                        known->newest_version);

@@ -15,6 +15,7 @@ enum class Reading : std::uint8_t {
 struct Operator {
   std::string_view type;
   Builder::Lower lower;
+  int oldest_version;                       ///< The one that opset 7 has.
   int newest_version;                       ///< A later one may mean something else.
   std::size_t first_read_value = SIZE_MAX;  ///< Inputs from this one on are Reading::values.
   std::size_t most_rank = 8;

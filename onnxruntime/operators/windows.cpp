@@ -152,8 +152,10 @@ void lower_conv(Builder& builder, const Node& node) {
   const Tensor x = builder.input(0);
   const Tensor w = builder.input(1);
   const Window window{node, x};
-  if (const Dims shape = w.desc().extents;
-      !window.extents.empty() && spatial_part(shape, shape.size() - 2) != window.extents)
+  const Dims shape = w.desc().extents;
+  if (shape.size() != window.axes + 2)
+    reject("its input has shape {}, but its weights have shape {}", x.desc().extents, shape);
+  if (!window.extents.empty() && spatial_part(shape, window.axes) != window.extents)
     reject("kernel_shape is {}, but its weights have shape {}", window.extents, shape);
   Convolution conv{.stride = window.stride,
                    .pad = window.pad,

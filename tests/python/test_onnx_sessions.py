@@ -226,6 +226,43 @@ def test_a_malformed_node_is_named_with_the_cause(device, op, attributes, cause)
         run(plugin.session(model, device, fallback=False), inputs)
 
 
+@pytest.mark.parametrize("op", ["Conv", "ConvTranspose"])
+@pytest.mark.parametrize("shape", [(), (3,), (3, 3), (8, 8, 3, 3, 3)])
+def test_weights_of_the_wrong_rank_are_refused(device, op, shape):
+    inputs = X | {"w": np.ones(shape, np.float32)}
+    model = model_of(node(op, "x w", kernel_shape=[3, 3]), inputs)
+    with pytest.raises(Exception, match="but its weights have shape"):
+        run(plugin.session(model, device, fallback=False), inputs)
+
+
+def test_an_empty_part_of_another_rank_is_refused(device):
+    inputs = X | {"none": randn(0, 3)}
+    model = model_of(node("Concat", "x none", axis=1), inputs)
+    with pytest.raises(Exception, match="Concat node"):
+        run(plugin.session(model, device, fallback=False), inputs)
+
+
+def test_an_opset_before_7_is_not_claimed(capfd):
+    inputs = X | {"b": randn(8)}
+    model = model_of(node("Add", "x b", broadcast=1, axis=1), inputs, opset=6)
+    with pytest.raises(Exception, match="fallback to CPU EP has been explicitly disabled"):
+        plugin.session(model, fallback=False)
+    assert "its opset is older than 7" in capfd.readouterr().err
+
+
+def test_f16_is_not_rounded_between_the_terms_of_one_node(device):
+    def full(value, *shape):
+        return np.full(shape, value, np.float16)
+
+    cases = [
+        (node("Gemm", "a b", alpha=0.125), {"a": full(40, 2, 64), "b": full(40, 64, 3)}, 12800),
+        (node("Sum", "a a b"), {"a": full(40000, 2), "b": full(-40000, 2)}, 40000),
+    ]
+    for each, inputs, expected in cases:
+        (y,) = run(plugin.session(model_of(each, inputs), device, fallback=False), inputs)
+        assert set(y.flat) == {expected}
+
+
 @pytest.mark.parametrize("shape", [(8, 9), (2, 8, 9), (2, 7, 9, 9), (1, 8, 2, 2, 2, 2), ()])
 def test_a_session_outlives_an_input_of_the_wrong_shape(device, shape):
     session = plugin.session(NETWORK, device, fallback=False, options=unoptimized())
