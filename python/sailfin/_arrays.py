@@ -28,11 +28,11 @@ class Place(NamedTuple):
 class Array:
     """A result in sailfin's own memory. Pass it to any library's from_dlpack."""
 
-    def __init__(self, place: Place, layout: Layout, stream: int | None) -> None:
+    def __init__(self, place: Place, layout: Layout) -> None:
         self._place = place
         self._layout = layout
         self._buffer = _core.Buffer(handle(*place), max(_core.size_in_bytes(layout), 1))
-        self._busy_stream = stream
+        self._busy_stream: int | None = None
 
     @property
     def shape(self) -> Dims:
@@ -56,8 +56,10 @@ class Array:
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
-        if copy or dl_device not in (None, self.__dlpack_device__()):
-            raise BufferError("a sailfin.Array can only be exported as it is, without a copy")
+        if dl_device not in (None, self.__dlpack_device__()):
+            raise BufferError("a sailfin.Array can only be exported to its own device")
+        if copy:
+            return self._copied().__dlpack__(stream=stream, max_version=max_version)
         busy = self._busy_stream
         wanted = stream or _DEFAULT_STREAMS[self._place.kind]
         if busy is not None and wanted not in (busy, _NO_STREAM):
@@ -65,6 +67,14 @@ class Array:
             self._busy_stream = None
         exported = _core.export_buffer(self._buffer, self._layout, *self.__dlpack_device__())
         return exported.__dlpack__(max_version=max_version)
+
+    def _copied(self) -> "Array":
+        stream = self._busy_stream or _DEFAULT_STREAMS[self._place.kind]
+        made = Array(self._place, self._layout)
+        device = handle(*self._place)
+        device.copy(made._buffer, self._buffer, stream)
+        device.synchronize(stream)
+        return made
 
 
 def place_of(name: str, array: Any) -> Place:
@@ -79,19 +89,22 @@ def place_of(name: str, array: Any) -> Place:
 
 
 def layout_of(name: str, array: Any) -> Layout:
-    return Layout(
-        *_core.View(name, _offered(array, place_of(name, array), _NO_STREAM), False).layout
-    )
+    offered = _offered(name, array, place_of(name, array), _NO_STREAM)
+    return Layout(*_core.View(name, offered, False).layout)
 
 
-def _offered(array: Any, place: Place, stream: int) -> Any:
+def _offered(name: str, array: Any, place: Place, stream: int) -> Any:
     """On a GPU, the producer makes `stream` wait for the array's pending writes."""
-    if place.kind == "cpu":
+    if isinstance(array, np.ndarray):
         return array
+    ordering = {} if place.kind == "cpu" else {"stream": stream}
     try:
-        return array.__dlpack__(stream=stream, max_version=(1, 0))
-    except TypeError:
-        return array.__dlpack__(stream=stream)
+        try:
+            return array.__dlpack__(**ordering, max_version=(1, 0))
+        except TypeError:
+            return array.__dlpack__(**ordering)
+    except BufferError as error:
+        raise Error(Status.BAD_ARGUMENT, f"{name} cannot be exported: {error}") from error
 
 
 class Call:
@@ -107,7 +120,7 @@ class Call:
     def view(self, name: str, array: Any, *, writable: bool = False) -> _core.View:
         if (place := place_of(name, array)) != self._place:
             raise Error(Status.BAD_ARGUMENT, f"{name} is on {place}; expected {self._place}")
-        return _core.View(name, _offered(array, place, self._stream), writable)
+        return _core.View(name, _offered(name, array, place, self._stream), writable)
 
     def run(
         self,
@@ -122,13 +135,17 @@ class Call:
         results = [array for array, _ in out]
         addresses = [view.address for view in inputs] + [view.address for _, view in out]
         for layout in list(program.outputs.values())[len(out) :]:
-            array = Array(self._place, layout, None if self._waits else self._stream)
+            array = Array(self._place, layout)
             addresses.append(array._buffer.address)
             # NumPy has no bf16.
             results.append(np.from_dlpack(array) if as_numpy and layout.type != "bf16" else array)
         bindings = list(zip([*program.input_uids, *program.outputs], addresses, strict=True))
         workspace = _core.Buffer(device, program.plan.workspace_bytes)
         program.plan.run(bindings, workspace.address, self._stream)
-        if self._waits or workspace.address:
+        waits = self._waits or workspace.address
+        if waits:
             device.synchronize(self._stream)
+        for result in results:
+            if isinstance(result, Array):
+                result._busy_stream = None if waits else self._stream
         return results

@@ -19,10 +19,33 @@ nb::dlpack::dtype to_dlpack(DType type) {
           static_cast<std::uint8_t>(8 * size_of(type)), 1};
 }
 
+/// What nanobind does not look at.
+void check_capsule(const std::string& label, nb::handle source, bool writable) {
+  // The start of a DLManagedTensorVersioned. Only the version stays put in later ones.
+  struct Head {
+    std::uint32_t major;
+    std::uint32_t minor;
+    void* context;
+    void* deleter;
+    std::uint64_t flags;
+  };
+  constexpr std::uint64_t is_copied = 2;
+  constexpr const char* name = "dltensor_versioned";
+  if (PyCapsule_IsValid(source.ptr(), name) == 0) return;
+  const auto& head = *static_cast<const Head*>(PyCapsule_GetPointer(source.ptr(), name));
+  if (head.major != 1) {
+    throw Error{Status::not_supported,
+                label + " came in DLPack " + std::to_string(head.major) + "; expected DLPack 1"};
+  }
+  if (writable && (head.flags & is_copied) != 0)
+    throw Error{Status::bad_argument, label + " is written, but its library exported a copy"};
+}
+
 /// Someone else's array, kept alive.
 class View {
  public:
   View(const std::string& label, nb::handle source, bool writable) {
+    check_capsule(label, source, writable);
     if (!(writable ? borrow<nb::ndarray<>>(source) : borrow<nb::ndarray<nb::ro>>(source))) {
       throw Error{Status::bad_argument,
                   label + (writable ? " must be a writable" : " must be a") +

@@ -55,6 +55,13 @@ void bind_library(nb::module_& core) {
       .def_prop_ro("architecture", &Handle::architecture)
       .def_prop_ro("threads", &Handle::threads)
       .def(
+          "copy",
+          [](const Handle& self, const Buffer& to, const Buffer& from, std::uintptr_t stream) {
+            self.copy(to.data(), from.data(), std::min(to.bytes(), from.bytes()),
+                      to_pointer(stream));
+          },
+          without_gil)
+      .def(
           "synchronize",
           [](const Handle& self, std::uintptr_t stream) { self.synchronize(to_pointer(stream)); },
           without_gil);

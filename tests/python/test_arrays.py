@@ -1,5 +1,6 @@
 """The package on NumPy and DLPack arrays."""
 
+import ctypes
 import gc
 import pickle
 import threading
@@ -11,7 +12,7 @@ import torch.nn.functional as F
 
 import sailfin
 from sailfin import Status
-from support import channels_last, run_python
+from support import channels_last, refused, run_python
 
 
 def image(*shape, dtype=np.float32):
@@ -84,7 +85,7 @@ def test_dlpack(device, dtype):
     assert y.is_contiguous(memory_format=torch.channels_last)
     assert torch.equal(torch.from_dlpack(again), x.amax((2, 3), keepdim=True))
     with pytest.raises(BufferError):
-        again.__dlpack__(copy=True)
+        again.__dlpack__(dl_device=(2, 7))
 
 
 @pytest.mark.parametrize("named", [False, True], ids=["default stream", "named stream"])
@@ -160,6 +161,43 @@ def test_not_supported(x, engine):
         sailfin.max_pool(x, 2, engine=engine)
     copy = pickle.loads(pickle.dumps(raised.value))
     assert (copy.status, str(copy)) == (Status.NOT_SUPPORTED, str(raised.value))
+
+
+class Producer:
+    """Exports a NumPy array, and overwrites one word of the capsule."""
+
+    def __init__(self, array, word, value):
+        self.array, self.word, self.value = array, word, value
+
+    def __dlpack_device__(self):
+        return 1, 0
+
+    def __dlpack__(self, **options):
+        capsule = self.array.__dlpack__(**options)
+        signature = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+        pointer_in = signature(("PyCapsule_GetPointer", ctypes.pythonapi))
+        words = (ctypes.c_uint32 * 8).from_address(pointer_in(capsule, b"dltensor_versioned"))
+        words[self.word] = self.value
+        return capsule
+
+
+def test_a_later_dlpack_is_refused():
+    assert sailfin.max_pool(Producer(image(), 0, 1), 2).shape == (2, 3, 3, 4)
+    with refused("x came in DLPack 2", Status.NOT_SUPPORTED):
+        sailfin.max_pool(Producer(image(), 0, 2), 2)
+
+
+def test_a_copy_is_not_taken_for_out():
+    flags, is_copied = 6, 2
+    with refused("exported a copy"):
+        sailfin.max_pool(image(), 2, out=Producer(image(2, 3, 3, 4), flags, is_copied))
+
+
+def test_a_result_can_be_exported_as_a_copy():
+    y = sailfin.max_pool(torch.from_numpy(image()), 2)
+    copy = np.from_dlpack(y, copy=True)
+    np.testing.assert_array_equal(copy, sailfin.max_pool(image(), 2))
+    assert not np.shares_memory(copy, np.from_dlpack(y))
 
 
 def test_a_misspelt_option_is_refused():
