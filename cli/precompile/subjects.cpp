@@ -52,7 +52,8 @@ std::vector<Subject> logged_graphs(const std::string& file, const std::string& t
   std::string line;
   for (int number = 1; std::getline(lines, line); ++number) {
     if (!line.starts_with("{\"format\"")) continue;
-    has_whole_graph |= line.ends_with("]}") || line.ends_with("]}\r");
+    if (line.ends_with('\r')) line.pop_back();
+    has_whole_graph |= line.ends_with("]}");
     numbers.try_emplace(line, number);
   }
   if (!has_whole_graph) return {};

@@ -5,6 +5,7 @@
 #include "engines/cudnn/engine.hpp"
 #include "plan/trial.hpp"
 #include "runtime/cuda/cudnn.hpp"
+#include "runtime/log.hpp"
 
 namespace sailfin::impl {
 namespace {
@@ -37,6 +38,13 @@ std::string winner_line(const KernelInfo& kernel) {
   return text("{} {}\n", name(kernel.engine), kernel.name);
 }
 
+/// A cuDNN that loads but does not work should fail only the plans that ask for it.
+bool is_dispensable(Engine engine, Engine wanted, const Error& error) {
+  if (engine != Engine::cudnn || wanted != Engine::automatic) return false;
+  log_line(text("autotuning goes on without cuDNN: {}", error.what()));
+  return true;
+}
+
 std::vector<Selection> candidates_for(const Problem& problem, PlanOptions options,
                                       bool every_variant) {
   std::vector<Selection> all;
@@ -48,7 +56,11 @@ std::vector<Selection> candidates_for(const Problem& problem, PlanOptions option
     options.engine = engine;
     Problem asked{problem.anchor, problem.device, options.allowances()};
     asked.allowed.every_variant = every_variant;
-    std::ranges::move(list_kernels(asked, options), std::back_inserter(all));
+    try {
+      std::ranges::move(list_kernels(asked, options), std::back_inserter(all));
+    } catch (const Error& error) {
+      if (!is_dispensable(engine, wanted, error)) throw;
+    }
   }
   return all;
 }
@@ -67,7 +79,7 @@ std::optional<Selection> recall(const Problem& problem, PlanOptions options,
   return std::nullopt;
 }
 
-Selection fastest(const Problem& problem, std::vector<Selection> all) {
+Selection fastest(const Problem& problem, Engine wanted, std::vector<Selection> all) {
   std::vector<KernelRequest> requests;
   int64_t workspace = 0;
   for (const Selection& each : all) {
@@ -82,7 +94,12 @@ Selection fastest(const Problem& problem, std::vector<Selection> all) {
   for (const Selection& each : all) {
     // Building uses a candidate up, and the plan will want the winner's.
     Candidate copy = each.candidate;
-    times.push_back(trial.microseconds(copy.build(gpu.load(copy.gpu_kernels))));
+    try {
+      times.push_back(trial.microseconds(copy.build(gpu.load(copy.gpu_kernels))));
+    } catch (const Error& error) {
+      if (!is_dispensable(each.kernel.engine, wanted, error)) throw;
+      times.push_back(std::numeric_limits<double>::infinity());
+    }
   }
   const auto best = static_cast<std::size_t>(std::ranges::min_element(times) - times.begin());
   std::string lines = problem.anchor.describe();
@@ -111,7 +128,7 @@ Selection autotune_kernel(const Problem& problem, const PlanOptions& options,
 
   std::vector<Selection> all = candidates_for(problem, options, true);
   if (all.size() < 2) return all.empty() ? select_kernel(problem, options) : std::move(all.front());
-  Selection winner = fastest(problem, std::move(all));
+  Selection winner = fastest(problem, options.engine, std::move(all));
   records.store_tuning(key, lines + winner_line(winner.kernel));
   return winner;
 }

@@ -66,9 +66,9 @@ def check_against_pytorch(name, x, *args, make_dy=torch.randn_like, **kwargs):
     torch.testing.assert_close(dx, expected_dx, equal_nan=True, check_device=False)
 
 
-def run_python(*arguments, **environment):
+def run(*command, **environment):
     done = subprocess.run(
-        [sys.executable, *map(str, arguments)],
+        list(map(str, command)),
         env=os.environ | environment,
         capture_output=True,
         text=True,
@@ -77,6 +77,14 @@ def run_python(*arguments, **environment):
     )
     assert done.returncode == 0, done.stdout + done.stderr
     return done
+
+
+def output_of(*command, **environment):
+    return run(*command, **environment).stdout
+
+
+def run_python(*arguments, **environment):
+    return run(sys.executable, *arguments, **environment)
 
 
 def logged_kernels(log):

@@ -33,6 +33,7 @@ TEST(CudaDeclarations, DriverFunctions) {
     EXPECT_DECLARES(api.push_context, cuCtxPushCurrent);
     EXPECT_DECLARES(api.pop_context, cuCtxPopCurrent);
     EXPECT_DECLARES(api.load_module, cuModuleLoadData);
+    EXPECT_DECLARES(api.unload_module, cuModuleUnload);
     EXPECT_DECLARES(api.module_function, cuModuleGetFunction);
     EXPECT_DECLARES(api.function_attribute, cuFuncGetAttribute);
     EXPECT_DECLARES(api.set_function_attribute, cuFuncSetAttribute);

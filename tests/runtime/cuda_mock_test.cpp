@@ -227,6 +227,11 @@ TEST_F(MockedCuda, SurvivesRunningOutOfMemory) {
     mock.retain_result = cuda::Result::out_of_memory;
     EXPECT_THAT(load_kernel, fails_with(Status::allocation_failed, "cuDevicePrimaryCtxRetain"));
     mock.retain_result = cuda::Result::success;
+    mock.function_result = cuda::Result::out_of_memory;
+    EXPECT_THAT(load_kernel, fails_with(Status::allocation_failed, "loading"));
+    EXPECT_EQ(mock.modules, 0);
+    mock.function_result = cuda::Result::success;
+    EXPECT_NO_THROW(load_kernel());
     EXPECT_THAT([&] { gpu.allocate(5'000'000); },
                 fails_with(Status::allocation_failed, "5000000 bytes on Mock GPU"));
     EXPECT_NE(gpu.allocate(16), nullptr);

@@ -30,6 +30,7 @@ TEST(HipDeclarations, RuntimeFunctions) {
     EXPECT_DECLARES(api.current_device, hipGetDevice);
     EXPECT_DECLARES(api.set_device, hipSetDevice);
     EXPECT_DECLARES(api.load_module, hipModuleLoadData);
+    EXPECT_DECLARES(api.unload_module, hipModuleUnload);
     EXPECT_DECLARES(api.module_function, hipModuleGetFunction);
     EXPECT_DECLARES(api.launch, hipModuleLaunchKernel);
     EXPECT_DECLARES(api.exchange_capture_mode, hipThreadExchangeStreamCaptureMode);

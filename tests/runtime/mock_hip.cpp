@@ -57,6 +57,7 @@ Result hipModuleLoadData(Module* module, const void* image) {
     return failure(Result::invalid_image);
   return answer(module, const_cast<void*>(image));
 }
+Result hipModuleUnload(Module) { return Result::success; }
 Result hipModuleGetFunction(Function* function, Module module, const char* name) {
   // A kernel's descriptor is among the symbols, which come before the section headers.
   const std::string_view image{static_cast<char*>(module),

@@ -102,8 +102,12 @@ Result cuModuleLoadData(Module* module, const void* image) {
   ++mock.modules;
   return answer(module, current(), needs_context());
 }
+Result cuModuleUnload(Module) {
+  --mock.modules;
+  return ok;
+}
 Result cuModuleGetFunction(Function* function, Module module, const char*) {
-  return answer(function, module);
+  return answer(function, module, mock.function_result);
 }
 Result cuFuncGetAttribute(int* value, FunctionAttribute, Function) {
   return answer(value, mock_static_shared_bytes);

@@ -18,6 +18,7 @@ struct MockNvidia {
   int devices = 2;
   impl::cuda::Result init_result{};
   impl::cuda::Result retain_result{};
+  impl::cuda::Result function_result{};
   impl::cuda::Result launch_result{};
   bool capturing = false;  ///< Loading a module then fails, unless the thread's mode is relaxed.
 

@@ -113,6 +113,7 @@ GpuKernel CudaGpu::install(const CompiledKernel& binary) {
   // The driver loads lazily. Asking for the function loads it now, not at its first launch.
   if (result == Result::success) {
     result = driver_.module_function(&function, module, binary.symbol.c_str());
+    if (result != Result::success) driver_.unload_module(module);
   }
   if (result != Result::success) {
     driver_.raise(result,

@@ -93,6 +93,7 @@ struct Driver {
   Call<Context*> pop_context{library, "cuCtxPopCurrent_v2"};
 
   Call<Module*, const void*> load_module{library, "cuModuleLoadData"};
+  Call<Module> unload_module{library, "cuModuleUnload"};
   Call<Function*, Module, const char*> module_function{library, "cuModuleGetFunction"};
   Call<int*, FunctionAttribute, Function> function_attribute{library, "cuFuncGetAttribute"};
   Call<Function, FunctionAttribute, int> set_function_attribute{library, "cuFuncSetAttribute"};

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "core/error.hpp"
 #include "runtime/cuda/nvrtc.hpp"
@@ -45,7 +46,8 @@ CompiledKernel NvrtcCompiler::compile(const KernelRequest& request,
   std::vector<std::string> options{code_options.begin(), code_options.end()};
   options.insert(options.end(), {"--gpu-architecture=" + architecture, "--ptxas-options=-v"});
   // Its own cache would repeat ours, and start the driver.
-  if (version.major >= 13) options.emplace_back("--no-cache");
+  if (std::pair{version.major, version.minor} >= std::pair{12, 9})
+    options.emplace_back("--no-cache");
 
   CompiledKernel kernel = RtcProgram{api, request}.compile(options, architecture, name);
   const std::string heading = "properties for " + kernel.symbol;

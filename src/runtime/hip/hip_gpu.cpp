@@ -65,8 +65,10 @@ GpuKernel HipGpu::install(const CompiledKernel& binary) {
   Module module = nullptr;
   Function function = nullptr;
   Result result = api_.load_module(&module, binary.image.data());
-  if (result == Result::success)
+  if (result == Result::success) {
     result = api_.module_function(&function, module, binary.symbol.c_str());
+    if (result != Result::success) api_.unload_module(module);
+  }
   api_.exchange_capture_mode(&mode);
   if (result == Result::success) return {function};
   const bool is_refused = result == Result::invalid_image || result == Result::no_binary_for_gpu;

@@ -63,6 +63,7 @@ struct Runtime {
   Call<int> set_device{library, "hipSetDevice"};
 
   Call<Module*, const void*> load_module{library, "hipModuleLoadData"};
+  Call<Module> unload_module{library, "hipModuleUnload"};
   Call<Function*, Module, const char*> module_function{library, "hipModuleGetFunction"};
   /// Blocks and threads along three axes, then shared bytes.
   Call<Function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, Stream,

@@ -41,14 +41,15 @@ int64_t shared_bytes(const ConvTask& task, const Tile& tile) {
   return sf::tiled_stages * (stage(tile.rows) + stage(tile.columns));
 }
 
-InlineVector<Tile, 4> tiles_for(DType type, int64_t columns) {
+InlineVector<Tile, 4> tiles_for(const GpuInfo& gpu, DType type, int64_t columns) {
   // Registers hold half as many sums in f64.
   const bool roomy = type != DType::f64;
   if (columns <= 16) return {{roomy ? 256 : 128, 16}, {64, 16}};
   if (columns <= 32) return {{roomy ? 256 : 128, 32}, {64, 32}};
   InlineVector<Tile, 4> tiles{{64, 64}};
   if (roomy) tiles.push_back({128, 64});
-  if (roomy && columns > 64) tiles.push_back({128, 128});
+  // AMD's compiler runs out of registers for this one.
+  if (roomy && columns > 64 && !gpu.is_amd()) tiles.push_back({128, 128});
   if (round_up(columns, 32) % 64 != 0) tiles.push_back({roomy ? 256 : 128, 32});
   return tiles;
 }
@@ -65,7 +66,7 @@ double step_cycles(const ConvTask& task, const Tile& tile) {
 Choice choose(Steps& steps, const ConvTask& task, const Work& work, std::string_view variant) {
   const int64_t processors = steps.gpu.multiprocessors;
   Choice best;
-  for (const Tile& tile : tiles_for(task.type(), work.columns)) {
+  for (const Tile& tile : tiles_for(steps.gpu, task.type(), work.columns)) {
     const int64_t tiles =
         ceil_div(work.rows, tile.rows) * ceil_div(work.columns, tile.columns) * work.copies;
     if (shared_bytes(task, tile) > steps.gpu.shared_bytes_per_block || tiles > max_blocks ||

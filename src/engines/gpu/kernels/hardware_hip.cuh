@@ -81,7 +81,11 @@ SF_DEVICE u32 permute_bytes(u32 low, u32 high, u32 selector) {
 SF_DEVICE float widen(f16 value) { return static_cast<float>(bit_cast<_Float16>(value)); }
 
 SF_DEVICE u32 round_pair(float low, float high, f16) {
-  const auto round = [](float value) -> u32 { return bit_cast<u16>(static_cast<_Float16>(value)); };
+  const auto round = [](float value) -> u32 {
+    // LLVM would fold a product into this as a multiply-add with +0, which turns -0 into +0.
+    asm("" : "+v"(value));
+    return bit_cast<u16>(static_cast<_Float16>(value));
+  };
   return round(low) | round(high) << 16;
 }
 
