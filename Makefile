@@ -1,5 +1,5 @@
 # Each target first installs what it lacks. Underneath is plain CMake: see CMakePresets.json.
-.PHONY: demo test lint test-aarch64 fuzz
+.PHONY: demo test lint test-aarch64 test-packages fuzz
 
 # Builds, then checks and benchmarks a few real layers on the best device. Needs no Python.
 demo:
@@ -16,6 +16,10 @@ lint:
 # Cross-builds the CPU engine for aarch64, and runs its tests under qemu.
 test-aarch64:
 	@scripts/aarch64.sh
+
+# Installs a wheel, an sdist and a git URL into new environments, and runs the examples there.
+test-packages:
+	@scripts/packages.sh
 
 # Runs each libFuzzer target for ten minutes.
 fuzz:

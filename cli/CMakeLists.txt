@@ -1,4 +1,4 @@
-sailfin_require(CLI11 2.1 CLIUtils/CLI11 v2.5.0)
+sailfin_require(CLI11 2.1 CLIUtils/CLI11 v2.5.0 CLI11::CLI11)
 
 # The suites become an initialiser list, so that the command needs no files.
 file(GLOB suites CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/bench/suites/*.json)

@@ -3,14 +3,14 @@ include(CMakePackageConfigHelpers)
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/sailfin)
 
-install(TARGETS sailfin EXPORT sailfin)
+install(TARGETS sailfin sailfin_frontend EXPORT sailfin)
 install(DIRECTORY include/sailfin TYPE INCLUDE)
 install(FILES LICENSE TYPE DOC)
 if(TARGET sailfin_cli)
   install(TARGETS sailfin_cli)
 endif()
 if(TARGET sailfin_onnxruntime)
-  set_property(TARGET sailfin_onnxruntime PROPERTY INSTALL_RPATH $ORIGIN)
+  set_property(TARGET sailfin_onnxruntime APPEND PROPERTY INSTALL_RPATH $ORIGIN)
   install(TARGETS sailfin_onnxruntime DESTINATION ${CMAKE_INSTALL_LIBDIR})
 endif()
 

@@ -23,8 +23,10 @@ function(sailfin_bundle target name)
     COMMAND ${CMAKE_COMMAND} -E copy_if_different $<TARGET_FILE:${target}> ${package}/${name})
   get_target_property(imported ${target} IMPORTED)
   if(NOT imported)
-    set_property(TARGET ${target} APPEND PROPERTY BUILD_RPATH $ORIGIN)
-    set_property(TARGET ${target} PROPERTY BUILD_RPATH_USE_ORIGIN ON)
+    # CMake pads a path that it will rewrite with empty entries, which mean the current folder.
+    set_property(TARGET ${target} APPEND PROPERTY INSTALL_RPATH $ORIGIN)
+    set_target_properties(${target} PROPERTIES
+      BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH_USE_LINK_PATH ON)
     add_dependencies(sailfin_python ${target})
   endif()
 endfunction()

@@ -6,6 +6,16 @@ target_link_libraries(sailfin_objects
   PUBLIC hwy::hwy Threads::Threads ${CMAKE_DL_LIBS}
   PRIVATE sailfin_warnings nlohmann_json::nlohmann_json)
 
+# Highway's NEON target asks for the AES extension, though we use none of it. It must be on for whole
+# files, since GCC gives no target to the constructors that it generates.
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  include(CheckCXXSymbolExists)
+  check_cxx_symbol_exists(__ARM_FEATURE_AES cstddef SAILFIN_HAS_AES)
+  if(NOT SAILFIN_HAS_AES)
+    target_compile_options(sailfin_objects PUBLIC -march=armv8-a+crypto)
+  endif()
+endif()
+
 file(GLOB sources CONFIGURE_DEPENDS
   api/*.cpp core/*.cpp ops/*.cpp plan/*.cpp runtime/*.cpp runtime/*/*.cpp
   engines/*.cpp engines/reference/*.cpp engines/cpu/*.cpp engines/cpu/*/*.cpp
@@ -17,15 +27,20 @@ sailfin_embed_sources(sailfin_objects engines/gpu/kernels
   sailfin::impl::gpu::kernel_sources engines/gpu/sources.hpp)
 
 add_library(sailfin SHARED)
-add_library(sailfin::sailfin ALIAS sailfin)
+add_library(sailfin::c ALIAS sailfin)
 target_link_libraries(sailfin PRIVATE sailfin_objects)
 target_include_directories(sailfin PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-# A project in C alone has no C++ compiler to ask.
-target_compile_features(sailfin INTERFACE $<$<BOOL:$<CXX_COMPILER_ID>>:cxx_std_20>)
 # The pool's threads outlive every handle, so their code is never unloaded.
 target_link_options(sailfin PRIVATE LINKER:-z,nodelete
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map)
 set_target_properties(sailfin PROPERTIES
-  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}
+  EXPORT_NAME c VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+add_library(sailfin_frontend INTERFACE)
+add_library(sailfin::sailfin ALIAS sailfin_frontend)
+set_property(TARGET sailfin_frontend PROPERTY EXPORT_NAME sailfin)
+target_link_libraries(sailfin_frontend INTERFACE sailfin)
+# A project in C alone has no C++ compiler to ask.
+target_compile_features(sailfin_frontend INTERFACE $<$<BOOL:$<CXX_COMPILER_ID>>:cxx_std_20>)

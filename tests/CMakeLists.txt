@@ -1,4 +1,4 @@
-sailfin_require(GTest 1.12 google/googletest v1.15.2)
+sailfin_require(GTest 1.12 google/googletest v1.15.2 GTest::gmock)
 include(GoogleTest)
 
 # sailfin_test(<name> <source>...): a GoogleTest program that can reach inside the library.

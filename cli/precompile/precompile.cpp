@@ -72,6 +72,9 @@ class Precompiler {
     if (++progress.parts < parts) return;
     fmt::print(stderr, "[{}/{}] {}: {} sizes, {} kernels compiled so far\n", ++finished_,
                subjects_.size(), subjects_[index].title, progress.sizes, stats().compiles);
+    if (progress.sizes < parts * sizes_per_part / 4)
+      fmt::print(stderr,
+                 "  Most other sizes do not fit this graph: give it at each size that you need\n");
   }
 
   const std::vector<Subject>& subjects_;

@@ -66,6 +66,18 @@ class ResizableGraph::Extents {
     }
   }
 
+  /// The longest axis after the first takes up the change in the count of elements, if it can.
+  void settle_reshaped(const Dims& old, std::int64_t elements) {
+    if (old.size() < 2) return;
+    Dims now = of(old);
+    const auto axis =
+        static_cast<std::size_t>(std::max_element(old.begin() + 1, old.end()) - old.begin());
+    now[axis] = 1;
+    const std::int64_t others = TensorDesc{.extents = now}.elements();
+    if (others > 0 && elements % others == 0)
+      known_.try_emplace({axis, old[axis]}, elements / others);
+  }
+
   /// `first_axis` is for extents that broadcast to a higher rank.
   [[nodiscard]] Dims of(Dims extents, std::size_t first_axis = 0) const {
     for (std::size_t i = 0; i < extents.size(); ++i) {
@@ -173,6 +185,10 @@ Graph ResizableGraph::at(Sizes& sizes) const {
 
   Json json = *json_;
   for (const Step& step : outline_->steps()) {
+    if (step.kind == "reshape" && !fixed_.contains(step.ports.at("y"))) {
+      const TensorDesc x{.extents = extents.of(outline_->desc(step.ports.at("x")).extents)};
+      extents.settle_reshaped(outline_->desc(step.ports.at("y")).extents, x.elements());
+    }
     if (!step.kind.starts_with("dropout")) continue;
     const Dims data = outline_->desc(step.ports.at(step.has("x") ? "x" : "dy")).extents;
     Json& attributes = json["operations"][step.number]["attributes"];

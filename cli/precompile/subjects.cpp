@@ -51,7 +51,10 @@ std::vector<Subject> logged_graphs(const std::string& file, const std::string& t
   std::istringstream lines{text};
   std::string line;
   for (int number = 1; std::getline(lines, line); ++number) {
-    if (!line.starts_with("{\"format\"")) continue;
+    // A progress bar may have begun the line.
+    const std::size_t start = line.find(R"({"format":"sailfin graph")");
+    if (start == std::string::npos) continue;
+    line.erase(0, start);
     if (line.ends_with('\r')) line.pop_back();
     has_whole_graph |= line.ends_with("]}");
     numbers.try_emplace(line, number);

@@ -1,5 +1,8 @@
 """Fast deep-learning primitives on NumPy and DLPack arrays. For PyTorch, see sailfin.torch."""
 
+# Before _core, which would load the system's C++ library. A conda environment needs its own.
+import numpy as _numpy  # noqa: F401
+
 from sailfin import _core
 from sailfin._arrays import Array
 from sailfin._builder import Activation, Graph, NormGradients, NormParameters, NormResults, Tensor

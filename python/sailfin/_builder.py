@@ -8,7 +8,7 @@ from sailfin import _core, _pooling
 from sailfin._arrays import Place, layout_of
 from sailfin._errors import Error, Status
 from sailfin._graph import Dims, Engine, Layout
-from sailfin._library import handle
+from sailfin._library import Device, handle
 from sailfin._plan import Plan
 from sailfin._pooling import IndexKind, Mode, PerAxis, Pooling, describe_pooling, per_axis
 
@@ -121,16 +121,19 @@ class Graph:
 
     def build(
         self,
-        device: str = "cpu",
+        device: str | Device = "cpu",
         *,
         engine: Engine = "automatic",
         fuse: bool = True,
         allow_tf32: bool = False,
     ) -> Plan:
-        """For "cpu", or for "cuda" or "hip" with an optional ":N"."""
+        """For one of devices(), for "cpu", or for "cuda" or "hip" with an optional ":N"."""
+        if isinstance(device, Device):
+            device = f"{device.kind}:{device.ordinal}"
         kind, colon, ordinal = device.partition(":")
         if colon and not ordinal.isdecimal():
-            raise Error(Status.BAD_ARGUMENT, f"device is {device!r}; expected a form like cuda:1")
+            message = f"device is {device!r}; expected cpu, or cuda or hip with an optional :N"
+            raise Error(Status.BAD_ARGUMENT, message)
         place = Place(kind, int(ordinal or 0))
         outputs = self.outputs()
         if strays := self._marked.difference(outputs):

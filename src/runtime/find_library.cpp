@@ -94,6 +94,11 @@ Paths search_folders(const char* toolkit_variable, const char* usual_toolkit) {
   }
   add_toolkit(usual_toolkit, folders);
   for (const fs::path& module : landmarks()) add_surroundings(module, folders);
+  // What pip installed with us was asked for, whatever else the machine has.
+  std::ranges::stable_partition(folders, [](const fs::path& folder) {
+    return folder.parent_path().parent_path().parent_path().filename().native().ends_with(
+        "-packages");
+  });
   add_python_on_path(folders);
   return folders;
 }

@@ -10,8 +10,8 @@
 namespace sailfin::impl {
 
 /// Opens one of `names` (sonames such as "libcudnn.so.9", the best first) from the first place that
-/// has any: this process, the loader's path, a toolkit, the Python environments that sailfin,
-/// PyTorch and the CUDA runtime were loaded from, then that of the first python3 on PATH.
+/// has any: this process, pip's packages beside sailfin, PyTorch or the CUDA runtime, the loader's
+/// path, a toolkit, their other surroundings, then the environment of the first python3 on PATH.
 /// If one is there but cannot be loaded, `reason` receives why.
 std::optional<SharedLibrary> find_nvidia_library(std::span<const std::string> names,
                                                  std::string& reason);

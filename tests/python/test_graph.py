@@ -74,6 +74,12 @@ def test_reshape_counts_in_row_major_order(device, layout, shape):
     torch.testing.assert_close(evaluate(device, define, x), expected, rtol=0, atol=0)
 
 
+def test_a_graph_builds_for_a_listed_device():
+    graph = Graph()
+    graph.output(graph.activate(graph.input("x", shape=[4]), "relu"))
+    assert graph.build(sailfin.devices()[0]).explain() == graph.build("cpu").explain()
+
+
 def test_reshape_keeps_the_count_of_elements():
     graph = Graph()
     with refused("6.*7|7.*6"):
@@ -480,8 +486,11 @@ def test_a_graph_needs_outputs_that_it_writes():
     graph.activate(x, "relu")
     with refused("the graph has no outputs"):
         graph.build()
-    graph.output(x)
-    with refused("'x'.* is marked as an output, but nothing in this graph writes it"):
+    with refused("tensor 1 cannot be an output, since no operation writes it"):
+        graph.output(x)
+    other = Graph()
+    graph.output(other.activate(other.input("x", shape=[3]), "relu"))
+    with refused("is marked as an output, but nothing in this graph writes it"):
         graph.build()
 
 

@@ -20,9 +20,9 @@ from onnx_support import (
     unoptimized,
 )
 
-OPERATORS = """Add AveragePool BatchNormalization Cast Clip Concat Conv ConvTranspose Dropout Flatten
-    Gelu Gemm GlobalAveragePool GlobalLpPool GlobalMaxPool HardSwish Identity LeakyRelu LpPool
-    MaxPool MaxUnpool Mul ReduceMean Relu Reshape Sigmoid Sum Swish Tanh""".split()  # noqa: SIM905
+OPERATORS = """Add AveragePool BatchNormalization Cast Clip Concat Conv ConvTranspose Dropout
+    Flatten Gelu Gemm GlobalAveragePool GlobalLpPool GlobalMaxPool HardSwish Identity LeakyRelu
+    LpPool MaxPool MaxUnpool Mul ReduceMean Relu Reshape Sigmoid Sum Swish Tanh""".split()  # noqa: SIM905
 Types = onnx.TensorProto
 FLOATS = {Types.FLOAT16, Types.BFLOAT16, Types.FLOAT, Types.DOUBLE}
 EDGES = json.loads((Path(__file__).parents[1] / "data/onnx_edges.json").read_text())

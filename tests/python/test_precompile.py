@@ -74,10 +74,23 @@ def test_other_sizes_then_need_no_compiler(precompile, tmp_path, architecture):
     assert "compiled 0 kernels" in precompile(*large, **NO_COMPILERS).stdout
 
 
+def test_a_graph_that_flattens_is_resized_too(precompile, tmp_path):
+    skip_without_compiler("sm_80")
+    for side in (8, 7):
+        graph = Graph()
+        x = graph.pool(graph.input("x", dtype="f16", shape=(2, 5, side, side)), "max", 2)
+        graph.output(graph.reshape(graph.activate(x, "relu"), (2, 5 * (side // 2) ** 2)))
+        (tmp_path / f"{side}.json").write_text(graph.to_json())
+    first = precompile("--arch", "sm_80", tmp_path / "8.json")
+    assert int(re.search(r"(\d+) sizes", first.stderr)[1]) > 6000
+    other = precompile("--arch", "sm_80", tmp_path / "7.json", **NO_COMPILERS)
+    assert "compiled 0 kernels" in other.stdout, other.stderr
+
+
 def test_a_log_gives_each_of_its_graphs_once(precompile, tmp_path):
     skip_without_compiler("sm_80")
     first, second = (pooling_json((1, c, 4)).replace("\n", "") for c in (1, 2))
-    lines = ["loading", first, "sailfin: a line", second, first]
+    lines = ["loading", first, "sailfin: a line", "\r 10%|#   | 1/10" + second, first]
     (tmp_path / "log.txt").write_text("\r\n".join(lines))
     progress = precompile("--arch", "sm_80", tmp_path / "log.txt").stderr
     assert sorted(re.findall(r"/2\] .*log.txt, line (\d)", progress)) == ["2", "4"], progress

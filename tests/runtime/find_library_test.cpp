@@ -44,6 +44,10 @@ TEST_F(FindLibrary, LooksInTheEnvironmentOfALoadedPyTorch) {
     ASSERT_TRUE(SharedLibrary::open(plant(packages + "torch/lib/libtorch_cuda.so")));
     EXPECT_EQ(found({"libplanted.so.1", "libplanted.so.2"}), from_pip);
     EXPECT_EQ(found({"libplanted.so.1"}), from_conda);
+    plant(packages + "nvidia/cu13/lib/libother.so.1");
+    plant("toolkit/lib64/libother.so.1");
+    setenv("CUDA_HOME", (root / "toolkit").c_str(), 1);
+    EXPECT_EQ(found({"libother.so.1"}), root / (packages + "nvidia/cu13/lib/libother.so.1"));
   });
 }
 

@@ -98,7 +98,7 @@ HWY_INLINE hn::Vec<D> widen(D d, hn::Vec<Bits16<D>> bits) {
 
 /// Rounds to nearest, ties to even. NaN stays NaN.
 template <class T, class D>
-HWY_INLINE hn::Vec<Bits16<D>> narrow(D d, hn::Vec<D> values) {
+HWY_INLINE hn::Vec<Bits16<D>> narrow([[maybe_unused]] D d, hn::Vec<D> values) {
   const hn::RebindToUnsigned<D> du;
   const hn::RebindToSigned<D> di;
   const auto bits = hn::BitCast(du, values);
