@@ -27,7 +27,9 @@ bool is_host(const OrtMemoryDevice* place) {
 
 /// One of ONNX Runtime's tables of functions, on the heap until it is released.
 template <class Table, class Self>
-struct Implements : Table {
+class Implements : public Table {
+  friend Self;
+
   Implements() : Table{} {
     this->ort_version_supported = api_version;
     this->Release = [](Table* self) noexcept { delete static_cast<Self*>(self); };
@@ -35,21 +37,20 @@ struct Implements : Table {
 };
 
 struct Notification : Implements<OrtSyncNotificationImpl, Notification> {
-  explicit Notification(Gpu& owner) : gpu{&owner} {
+  explicit Notification(Gpu& owner) : gpu{&owner}, stream{owner.stream()} {
     Activate = [](OrtSyncNotificationImpl*) noexcept -> OrtStatus* { return nullptr; };
     WaitOnHost = [](OrtSyncNotificationImpl* self) noexcept {
       Gpu& gpu = *static_cast<Notification*>(self)->gpu;
       return guard([&] { gpu.handle.synchronize(gpu.stream()); });
     };
     WaitOnDevice = [](OrtSyncNotificationImpl* self, OrtSyncStream* consumer) noexcept {
-      const Stream other =
-          consumer == nullptr ? nullptr : Ort::GetApi().SyncStream_GetHandle(consumer);
-      return other == static_cast<Notification*>(self)->gpu->stream() ? nullptr
-                                                                      : self->WaitOnHost(self);
+      Stream other = consumer == nullptr ? nullptr : Ort::GetApi().SyncStream_GetHandle(consumer);
+      return other == static_cast<Notification*>(self)->stream ? nullptr : self->WaitOnHost(self);
     };
   }
 
   Gpu* gpu;
+  Stream stream;
 };
 
 struct SyncStream : Implements<OrtSyncStreamImpl, SyncStream> {
@@ -58,7 +59,9 @@ struct SyncStream : Implements<OrtSyncStreamImpl, SyncStream> {
       return static_cast<SyncStream*>(self)->stream;
     };
     CreateNotification = [](OrtSyncStreamImpl* self, OrtSyncNotificationImpl** made) noexcept {
-      return guard([&] { *made = new Notification{*static_cast<SyncStream*>(self)->gpu}; });
+      return guard([&] {
+        *made = std::make_unique<Notification>(*static_cast<SyncStream*>(self)->gpu).release();
+      });
     };
     Flush = [](OrtSyncStreamImpl* self) noexcept {
       const auto& own = *static_cast<SyncStream*>(self);
@@ -123,13 +126,11 @@ struct CopyKernel : Implements<OrtKernelImpl, CopyKernel> {
 Gpu::Gpu(Device device)
     : OrtAllocator{},
       handle{device},
-      memory_{"sailfin",
-              OrtMemoryInfoDeviceType_GPU,
-              device.kind == DeviceKind::hip ? amd : nvidia,
-              static_cast<std::uint32_t>(device.index),
-              OrtDeviceMemoryType_DEFAULT,
-              0,
-              OrtDeviceAllocator} {
+      vendor_id_{device.kind == DeviceKind::hip ? amd : nvidia},
+      index_{static_cast<std::uint32_t>(device.index)},
+      memory_{
+          "sailfin", OrtMemoryInfoDeviceType_GPU, vendor_id_, index_, OrtDeviceMemoryType_DEFAULT,
+          0,         OrtDeviceAllocator} {
   version = api_version;
   Alloc = [](OrtAllocator* self, std::size_t bytes) noexcept {
     void* data = nullptr;  // Which ONNX Runtime reports as a failed allocation.
@@ -149,7 +150,7 @@ bool Gpu::owns(const OrtMemoryDevice* place) const {
   const OrtEpApi& api = Ort::GetEpApi();
   return api.MemoryDevice_GetDeviceType(place) == OrtMemoryInfoDeviceType_GPU &&
          api.MemoryDevice_GetVendorId(place) == vendor_id() &&
-         std::cmp_equal(api.MemoryDevice_GetDeviceId(place), memory_.GetDeviceId());
+         api.MemoryDevice_GetDeviceId(place) == index_;
 }
 
 Stream Gpu::stream() {
@@ -204,7 +205,8 @@ OrtDataTransferImpl* Gpu::new_transfer(std::vector<Gpu*> gpus) {
 
 Ort::KernelRegistry Gpu::copy_kernels() {
   const auto create = [](void* gpu, const OrtKernelInfo*, OrtKernelImpl** kernel) noexcept {
-    return guard([&] { *kernel = new CopyKernel{*static_cast<Gpu*>(gpu)}; });
+    return guard(
+        [&] { *kernel = std::make_unique<CopyKernel>(*static_cast<Gpu*>(gpu)).release(); });
   };
   Ort::KernelRegistry registry;
   for (const bool to_host : {false, true}) {

@@ -21,7 +21,7 @@ class Gpu : public OrtAllocator {
   Gpu& operator=(const Gpu&) = delete;
   ~Gpu() = default;
 
-  [[nodiscard]] std::uint32_t vendor_id() const { return memory_.GetVendorId(); }
+  [[nodiscard]] std::uint32_t vendor_id() const { return vendor_id_; }
   [[nodiscard]] const char* vendor_name() const;
   [[nodiscard]] const OrtMemoryInfo* memory() const { return memory_; }
   [[nodiscard]] bool owns(const OrtMemoryDevice* place) const;
@@ -48,6 +48,8 @@ class Gpu : public OrtAllocator {
   void* take(std::size_t bytes);
   void give_back(void* data);
 
+  std::uint32_t vendor_id_;
+  std::uint32_t index_;
   Ort::MemoryInfo memory_;
   std::once_flag has_stream_;
   std::optional<OwnedStream> stream_;

@@ -56,7 +56,7 @@ struct FusedNode : OrtNodeComputeInfo {
   }
 
   void run(OrtKernelContext* context) {
-    const Stream given = Ort::KernelContext{context}.GetGPUComputeStream();
+    Stream given = Ort::KernelContext{context}.GetGPUComputeStream();
     if (given != nullptr && given != stream)
       reject("this run was given a stream that is not sailfin's own");
     region.run(KernelCall{context});

@@ -42,7 +42,7 @@ class Target {
   }
 
   const Handle handle;
-  const Stream stream;
+  void* const stream;
   const PlanOptions options;
 
  private:

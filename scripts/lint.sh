@@ -15,6 +15,8 @@ clang-format-19 --dry-run --Werror "${sources[@]}"
 .env/bin/mypy
 
 # Tests are left out, and Highway's kernels are read for one target, to keep this short.
+# GCC 12's stable_sort uses a function that it has deprecated itself.
 .env/bin/python "$(command -v run-clang-tidy-19)" -clang-tidy-binary clang-tidy-19 -quiet \
   -p build/test -j "$(nproc)" -extra-arg=-DHWY_COMPILE_ONLY_STATIC \
-  -extra-arg=-Wno-unknown-warning-option "^$PWD/(src|cli|onnxruntime|python|examples)/"
+  -extra-arg=-Wno-unknown-warning-option -extra-arg=-Wno-deprecated-declarations \
+  "^$PWD/(src|cli|onnxruntime|python|examples)/"

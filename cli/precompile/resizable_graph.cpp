@@ -104,7 +104,8 @@ ResizableGraph::ResizableGraph(const Graph& graph)
   std::ranges::stable_sort(windows_, std::greater{}, [&](const Window& window) {
     return product_from(outline_->desc(window.wide).extents, 2);
   });
-  find_fixed_tensors();
+  fix_weights();
+  fix_what_images_share();
   std::int64_t most = -1;
   for (const Json& tensor : json_->at("tensors")) {
     const Uid uid = tensor.at("uid");
@@ -113,7 +114,7 @@ ResizableGraph::ResizableGraph(const Graph& graph)
   }
 }
 
-void ResizableGraph::find_fixed_tensors() {
+void ResizableGraph::fix_weights() {
   for (const Step& step : outline_->steps()) {
     for (const char* port : {"w", "dw", "packed"}) {
       if (step.has(port)) fixed_.insert(step.ports.at(port));
@@ -129,7 +130,9 @@ void ResizableGraph::find_fixed_tensors() {
       for (const auto& [port, uid] : step.ports) fixed_.insert(uid);
     }
   }
+}
 
+void ResizableGraph::fix_what_images_share() {
   std::set<Uid> results;
   for (const Step& step : outline_->steps()) {
     const bool broadcasts = step.kind == "pointwise_forward" || step.kind == "sum";

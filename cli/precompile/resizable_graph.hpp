@@ -23,7 +23,8 @@ class ResizableGraph {
   };
   class Extents;
 
-  void find_fixed_tensors();
+  void fix_weights();
+  void fix_what_images_share();
   [[nodiscard]] Dims narrow_extents(const Window& window, const Dims& wide) const;
 
   std::shared_ptr<const nlohmann::json> json_;

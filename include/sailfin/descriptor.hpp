@@ -83,8 +83,8 @@ class Descriptor {
     auto raw = list<std::vector<sailfin_descriptor>>(id, SAILFIN_DESCRIPTOR, 0);
     std::vector<Descriptor> owned;
     try {
-      for (sailfin_descriptor& each : raw)
-        owned.push_back(Descriptor{std::exchange(each, nullptr)});
+      owned.reserve(raw.size());
+      for (sailfin_descriptor& each : raw) owned.emplace_back(std::exchange(each, nullptr));
     } catch (...) {
       for (sailfin_descriptor each : raw) sailfin_destroy(each);
       throw;

@@ -61,7 +61,8 @@ BatchNorm::BatchNorm(Operation&& unchecked)
       epsilon{attributes().real(SAILFIN_BATCH_NORM_EPSILON).value_or(1e-5)},
       momentum{attributes().real(SAILFIN_BATCH_NORM_MOMENTUM).value_or(0.1)} {
   if (!std::isfinite(epsilon) || epsilon < 0) reject("epsilon is {}; expected 0 or more", epsilon);
-  if (!(momentum >= 0 && momentum <= 1)) reject("momentum is {}; expected 0 to 1", momentum);
+  if (std::isnan(momentum) || momentum < 0 || momentum > 1)
+    reject("momentum is {}; expected 0 to 1", momentum);
   const Tensor& image = tensor(x);
   if (image.rank() < 2 || channels() == 0) {
     reject("x has extents {}; expected [N, C, ...] with a channel or more",

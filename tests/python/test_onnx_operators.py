@@ -82,7 +82,7 @@ def test_onnxs_own_case(device, case):
             assert_close(results[:1], [feeds["x"] * is_kept / (1 - feeds["r"])])
             assert abs(1 - is_kept.mean() - feeds["r"]) < 0.25
         elif case.name.endswith("dilations_large_count_include_pad_is_1_ceil_mode_is_True"):
-            # onnx 1.24 divides by what ceil mode adds here, against ONNX Runtime and its other cases.
+            # onnx 1.24 divides by what ceil mode adds, unlike ONNX Runtime and its other cases.
             assert_close(results, run(stock(model.SerializeToString()), feeds))
         else:
             assert_close(results, list(map(as_array, outputs)), case.rtol, case.atol)

@@ -11,8 +11,8 @@ constexpr int64_t partial_alignment = 256;
 constexpr int most_team_bits = 6;
 
 std::vector<std::size_t> operands_of(const Chain& chain) {
-  std::vector<std::size_t> operands;
-  for (const Chain::Sink& sum : chain.sums) operands.push_back(sum.operand);
+  std::vector<std::size_t> operands(chain.sums.size());
+  std::ranges::transform(chain.sums, operands.begin(), &Chain::Sink::operand);
   if (const auto& moments = chain.moments) {
     for (std::size_t i = 0; i < (moments->has_running ? 6U : 2U); ++i)
       operands.push_back(moments->first_operand + i);

@@ -118,7 +118,7 @@ class MapPlanner {
     const int64_t columns = ceil_div(kept, most_across);
     const int64_t across = ceil_div(kept, columns);
     const int64_t down = std::min(threads / across, walked);
-    const int64_t resident = gpu_.multiprocessors * (reduces_ ? 2 : 8);
+    const int64_t resident = int64_t{gpu_.multiprocessors} * (reduces_ ? 2 : 8);
     const int64_t rows = ceil_div(walked, down);
     const int64_t most_rounds = reduces_ ? longest_run / batch_ : 1;
     int64_t shares = std::clamp<int64_t>(resident / columns, 1, rows);
