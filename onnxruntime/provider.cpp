@@ -125,8 +125,17 @@ void Provider::claim(Ort::ConstGraph graph, OrtEpGraphSupportInfo* claims) const
     is_claimed.push_back(is_free && reason.empty());
   }
 
+  // Each region is planned for each new shape. On a GPU even a light one saves two copies.
+  const bool leaves_light_regions = can_fall_back_ && target_.handle.device() == Device::cpu() &&
+                                    std::ranges::count(is_claimed, false) > 0;
   const OrtNodeFusionOptions options{api_version, false};
   for (const std::vector<std::size_t>& region : find_regions(nodes, is_claimed)) {
+    if (leaves_light_regions &&
+        std::ranges::all_of(region, [&](std::size_t i) { return is_light(nodes[i]); })) {
+      for (const std::size_t i : region)
+        log_refusal(nodes[i], "it is joined to no node that sailfin makes faster");
+      continue;
+    }
     std::vector<const OrtNode*> members;
     members.reserve(region.size());
     for (const std::size_t i : region) members.push_back(theirs[i]);

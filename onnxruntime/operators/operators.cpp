@@ -71,6 +71,13 @@ std::string refusal(const Node& node) {
   return {};
 }
 
+bool is_light(const Node& node) {
+  constexpr std::array lowerings{lower_arithmetic, lower_activation, lower_cast, lower_concat,
+                                 lower_flatten,    lower_reshape,    lower_mean};
+  return std::ranges::count(lowerings, find_operator(node)->lower) > 0 &&
+         node.inputs[0].type == DType::f32 && node.outputs[0].type == DType::f32;
+}
+
 Reading reading(const Node& node, std::size_t input) {
   if (input >= find_operator(node)->first_read_value) return Reading::values;
   // A convolution's weights are B's transpose.

@@ -27,6 +27,9 @@ const Operator* find_operator(const Node& node);
 /// Why the node must stay with ONNX Runtime; empty if it need not.
 std::string refusal(const Node& node);
 
+/// Whether it is pointwise or only moves f32 values, which ONNX Runtime does as fast by itself.
+bool is_light(const Node& node);
+
 Reading reading(const Node& node, std::size_t input);
 
 /// An axis that may count from the end, checked against a rank.

@@ -106,6 +106,14 @@ def test_without_fallback_another_node_is_an_error(device, capfd):
     assert 'Sin node "wave"' in capfd.readouterr().err
 
 
+def test_the_cpu_leaves_pointwise_nodes_that_lie_between_other_nodes():
+    model = model_of([node("Sin", "x", "a"), node("Tanh", "a", "b"), node("Sin", "b")], X)
+    session = plugin.session(model)
+    assert counted("runs", lambda: run(session, X)) == 0
+    alone = plugin.session(model_of(node("Tanh", "x"), X))
+    assert counted("runs", lambda: run(alone, X)) == 1
+
+
 def test_integer_arithmetic_stays_with_onnx_runtime(device):
     inputs = {"x": np.array([2**60, 3])}
     session = plugin.session(model_of(node("Add", "x x"), inputs), device)
