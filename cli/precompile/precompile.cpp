@@ -1,7 +1,9 @@
 #include "precompile/precompile.hpp"
 
 #include <atomic>
+#include <map>
 #include <mutex>
+#include <optional>
 
 #include "bench/job.hpp"
 #include "sailfin/library.hpp"
@@ -13,15 +15,16 @@ namespace {
 constexpr std::size_t parts = 8;
 constexpr std::size_t sizes_per_part = 1024;
 
-/// Tiles also depend on how many multiprocessors a model has. Zero is the usual one's.
-constexpr std::array multiprocessor_counts{0, 0, 0, 14, 24, 46, 64, 84, 114, 142, 188, 228};
+/// Tiles also depend on how many multiprocessors a model has, which is nearly always even.
+constexpr int most_multiprocessors = 304;
 
 class Precompiler {
  public:
   Precompiler(const std::vector<Subject>& subjects, const std::function<Handle(int)>& open,
               bool tf32)
       : subjects_{subjects}, tf32_{tf32}, progress_(subjects.size()) {
-    for (const int count : multiprocessor_counts) models_.push_back(open(count));
+    models_.assign(most_multiprocessors / 8, open(0));  // The usual one, for a fifth of the sizes.
+    for (int count = 2; count <= most_multiprocessors; count += 2) models_.push_back(open(count));
   }
 
   void run() {
@@ -47,22 +50,32 @@ class Precompiler {
       subject.plan(models_.front(), {.allow_tf32 = tf32_}, nullptr);
     }
     std::size_t valid = 0;
-    for (std::size_t i = 0; i < sizes_per_part; ++i)
-      valid += plan_at(subject, Sizes{part * sizes_per_part + i}) ? 1 : 0;
+    std::map<std::string, int> times_chosen;
+    std::size_t neighbours = 0;
+    for (std::size_t i = 0; i < sizes_per_part; ++i) {
+      const std::uint64_t seed = part * sizes_per_part + i;
+      const std::optional<std::string> kernels = plan_at(subject, Sizes{seed}, seed);
+      valid += kernels ? 1 : 0;
+      // Where a rare kernel is chosen, rarer ones lie close by.
+      if (!kernels || ++times_chosen[*kernels] > 4 || neighbours >= sizes_per_part) continue;
+      for (std::uint64_t other = 32 * seed; other < 32 * (seed + 1); ++other, ++neighbours)
+        static_cast<void>(plan_at(subject, Sizes{seed}.neighbour(other), other));
+    }
     report(index, valid);
   } catch (const Error& error) {
     has_failed_ = true;
     fail("{}: {}", subjects_[index].title, error.what());
   }
 
-  /// False where the window is larger than the image, or the like: nobody can run that size.
-  [[nodiscard]] bool plan_at(const Subject& subject, Sizes sizes) const try {
-    const Handle& model = models_[sizes.choice(models_.size())];
-    subject.plan(model, {.allow_tf32 = tf32_ && sizes.choice(2) == 0}, &sizes);
-    return true;
+  /// None where the window is larger than the image, or the like: nobody can run that size.
+  [[nodiscard]] std::optional<std::string> plan_at(const Subject& subject, Sizes sizes,
+                                                   std::uint64_t seed) const try {
+    Sizes setting{~seed};
+    const Handle& model = models_[setting.choice(models_.size())];
+    return subject.plan(model, {.allow_tf32 = tf32_ && setting.choice(2) == 0}, &sizes);
   } catch (const Error& error) {
     if (error.status() != Status::bad_argument && error.status() != Status::not_supported) throw;
-    return false;
+    return std::nullopt;
   }
 
   void report(std::size_t index, std::size_t sizes) {

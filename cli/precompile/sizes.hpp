@@ -14,6 +14,14 @@ class Sizes {
  public:
   explicit Sizes(std::uint64_t seed) : random_{seed} {}
 
+  /// The same but for the batch or one extent.
+  [[nodiscard]] Sizes neighbour(std::uint64_t seed) const {
+    Sizes other = *this;
+    other.other_seed_ = seed;
+    other.draws_until_other_ = static_cast<int>(seed % 3);
+    return other;
+  }
+
   /// First, for a tensor with that many channels.
   std::int64_t batch(std::int64_t channels) {
     room_ /= std::max<std::int64_t>(channels, 1);
@@ -38,7 +46,11 @@ class Sizes {
   enum class Reach : std::uint8_t { none, tiny, near, far };
 
   std::int64_t draw(std::int64_t most) {
-    return take(rounded(up_to(std::clamp<std::int64_t>(room_, 1, most))));
+    most = std::clamp<std::int64_t>(room_, 1, most);
+    const std::int64_t extent = rounded(up_to(most));
+    if (draws_until_other_-- != 0) return take(extent);
+    Sizes other{other_seed_};
+    return take(other.rounded(other.up_to(most)));
   }
 
   std::int64_t take(std::int64_t extent) {
@@ -61,6 +73,8 @@ class Sizes {
   Reach reach_ = static_cast<Reach>(std::array{0, 1, 2, 2, 2, 3, 3}.at(choice(7)));
   bool is_square_ = choice(3) == 0;
   std::int64_t room_ = std::int64_t{1} << 34;  ///< In elements: what a large GPU holds.
+  std::uint64_t other_seed_ = 0;
+  int draws_until_other_ = -1;
   std::int64_t last_own_ = 0;
   std::int64_t last_ = 0;
 };

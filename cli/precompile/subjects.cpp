@@ -30,7 +30,10 @@ Subject subject_of(const Case& given, Pass pass) {
           [=](const Handle& handle, const PlanOptions& options, Sizes* sizes) {
             const auto workload = given.layer.operation->load(
                 sizes != nullptr ? resized(given, *sizes) : given, pass);
-            static_cast<void>(workload->plan(handle, {options, options}, pass));
+            std::string names;
+            for (const auto& stage : workload->plan(handle, {options, options}, pass).stages)
+              names += stage.kernel;
+            return names;
           }};
 }
 
@@ -38,7 +41,10 @@ Subject subject_of(const std::string& title, const std::string& json) try {
   const Graph own = Graph::from_json(json);
   return {title, [own, graph = ResizableGraph{own}](const Handle& handle,
                                                     const PlanOptions& options, Sizes* sizes) {
-            static_cast<void>((sizes != nullptr ? graph.at(*sizes) : own).build(handle, options));
+            const Plan plan = (sizes != nullptr ? graph.at(*sizes) : own).build(handle, options);
+            std::string names;
+            for (const KernelInfo& kernel : plan.kernels()) names += kernel.name;
+            return names;
           }};
 } catch (const Error& error) {
   fail("{}: {}", title, error.what());

@@ -13,8 +13,9 @@ namespace sailfin::cli {
 
 struct Subject {
   std::string title;
-  /// At its own size if given none. Throws Error if it is not valid at that size. Thread-safe.
-  std::function<void(const Handle&, const PlanOptions&, Sizes*)> plan;
+  /// At its own size if given none. Returns its kernels' names, or throws Error if it is not valid
+  /// at that size. Thread-safe.
+  std::function<std::string(const Handle&, const PlanOptions&, Sizes*)> plan;
 };
 
 /// `file` may be a built-in suite's name, and is all of those if empty. Of `selection`, only what

@@ -1,4 +1,4 @@
-// Precompiling finds the kernels of sizes and models that it did not try.
+// Precompiling finds the kernels of sizes that it did not try.
 #include "precompile/precompile.hpp"
 
 #include <gmock/gmock.h>
@@ -39,7 +39,7 @@ class Models {
 
 class Precompile : public ::testing::TestWithParam<const char*> {};
 
-TEST_P(Precompile, OtherSizesAndModelsNeedNoOtherKernel) {
+TEST_P(Precompile, OtherSizesNeedNoOtherKernel) {
   const auto all = cli::load_subjects("", Handle::for_target(GetParam()), {});
   const std::size_t step = std::getenv("SAILFIN_TEST_ALL_LAYERS") != nullptr ? 1 : 41;
   for (std::size_t i = 0; i < all.size(); i += step) {
