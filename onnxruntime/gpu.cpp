@@ -76,6 +76,7 @@ struct SyncStream : Implements<OrtSyncStreamImpl, SyncStream> {
 
 struct Transfer : Implements<OrtDataTransferImpl, Transfer> {
   explicit Transfer(std::vector<Gpu*> all) : gpus{std::move(all)} {
+    // NOLINTNEXTLINE(*-exception-escape): GetEpApi throws only in a build that has no plugins.
     CanCopy = [](const OrtDataTransferImpl* self, const OrtMemoryDevice* from,
                  const OrtMemoryDevice* to) noexcept {
       return static_cast<const Transfer*>(self)->gpu_between(from, to) != nullptr;

@@ -228,9 +228,9 @@ def test_a_wrong_file_gets_the_place_and_the_cause(old, new, message):
         ("", "line 1, column 1"),
         ("[]", r"the text is \[\]; expected an object"),
         (VERSION_1[:200], "line 4, column"),
-        (VERSION_1 * 2, "line 74, column 1: .*expected end of input"),
+        (VERSION_1 * 2, "line 76, column 1: .*expected end of input"),
         (VERSION_1.encode("utf-16"), "the text is UTF-16; expected UTF-8"),
-        (VERSION_1.encode("latin-1"), "line 50, column .*UTF-8"),
+        (VERSION_1.encode("latin-1"), "line 51, column .*UTF-8"),
     ],
     ids=["empty", "array", "cut short", "two graphs", "UTF-16", "Latin-1"],
 )

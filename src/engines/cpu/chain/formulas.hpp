@@ -82,7 +82,7 @@ class Formulas {
 
  private:
   static HWY_INLINE V all(double value) { return hn::Set(d, static_cast<W>(value)); }
-  static HWY_INLINE V unless_nan(V x, V value) { return hn::IfThenElse(x == x, value, x); }
+  static HWY_INLINE V unless_nan(V x, V value) { return hn::IfThenElse(hn::Eq(x, x), value, x); }
   static HWY_INLINE V leak(V value, V x, V slope) {
     return hn::IfThenElse(x > all(0), value, value * slope);
   }
