@@ -6,6 +6,7 @@ import pytest
 import torch
 from torch import nn
 from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
 
 import sailfin
 from sailfin.torch._compiler import inductor
@@ -154,3 +155,99 @@ def test_what_sailfin_lacks_goes_to_inductor(device):
     before = sailfin.stats()["runs"]
     torch.testing.assert_close(step(compiled, x), step(eager, x))
     assert sailfin.stats()["runs"] >= before + 4
+
+
+def leaves(device, *shapes):
+    return [
+        torch.randn(each, device=device, dtype=torch.float64, requires_grad=True) for each in shapes
+    ]
+
+
+def expect_as_eager(function, tensors, **settings):
+    """For a function that returns a tuple, whose first result gets the gradient."""
+
+    def results(run):
+        outputs = run(*tensors)
+        return outputs, torch.autograd.grad(outputs[0].square().sum(), tensors)
+
+    compiled = torch.compile(function, backend="sailfin", fullgraph=True, **settings)
+    before = sailfin.stats()["runs"]
+    torch.testing.assert_close(results(compiled), results(function))
+    assert sailfin.stats()["runs"] >= before + 2
+
+
+def test_returned_views_keep_their_offsets(device):
+    def halves(x, w):
+        y = F.conv2d(x, w)
+        return y[:, 4:].flatten(1), y[:, :4].flatten(1), y[:, 2:7][:, 1:]
+
+    expect_as_eager(halves, leaves(device, (3, 2, 5, 5), (8, 2, 3, 3)), dynamic=True)
+
+
+class Checkpointed(nn.Sequential):
+    def forward(self, x):
+        return checkpoint(super().forward, x, use_reentrant=False)
+
+
+def test_checkpointed_layers_are_run_again_in_backward(device):
+    model = Checkpointed(unit(2, 4, nn.ReLU()), nn.Softmax(1), unit(4, 5, nn.Identity()))
+    eager, compiled = pair(model.to(device, torch.float64))
+    x = torch.randn(3, 2, 7, 7, device=device, dtype=torch.float64)
+    # Eager PyTorch updates the running statistics again in backward.
+    count = 1 + len(list(model.parameters()))
+    torch.testing.assert_close(step(compiled, x)[:count], step(eager, x)[:count])
+
+
+@pytest.mark.parametrize("wants_indices", [False, True])
+def test_indices_of_a_transposed_image(device, wants_indices):
+    def pooled(x, w):
+        y, where = F.max_pool2d(F.conv2d(x, w).transpose(2, 3), 2, return_indices=True)
+        return (y, where, torch.cat([where, where.mT], 1)) if wants_indices else (y,)
+
+    expect_as_eager(pooled, leaves(device, (3, 2, 8, 8), (4, 2, 3, 3)))
+
+
+def test_integers_stay_with_inductor(device):
+    x = torch.randint(100, (2, 3, 6, 6), device=device, dtype=torch.uint8).mT
+    before = sailfin.stats()["runs"]
+    pooled = torch.compile(lambda x: F.max_pool2d(x, 2), backend="sailfin")(x)
+    torch.testing.assert_close(pooled, F.max_pool2d(x.float(), 2).byte())
+    assert sailfin.stats()["runs"] == before
+
+
+def test_a_parameter_of_a_subclass(device):
+    class Tagged(nn.Parameter):
+        pass
+
+    def pooled(x, w):
+        return (F.conv2d(sailfin.torch.functional.max_pool2d(x, 2), w),)
+
+    expect_as_eager(pooled, list(map(Tagged, leaves(device, (3, 2, 8, 8), (4, 2, 3, 3)))))
+
+
+def test_one_batch_norm_called_twice(device):
+    layer = unit(4, 4, nn.ReLU())
+    eager, compiled = pair(nn.Sequential(layer, layer).to(device, torch.float64))
+    x = torch.randn(3, 4, 5, 5, device=device, dtype=torch.float64)
+    torch.testing.assert_close(step(compiled, x), step(eager, x))
+
+
+def test_backward_masks_what_forward_did_far_from_zero(device):
+    _, compiled = pair(nn.Sequential(nn.BatchNorm2d(4), nn.ReLU()).to(device))
+    y = compiled(torch.randn(8, 4, 16, 16, device=device).add(100.25).bfloat16())
+    y.sum().backward()
+    _, bias = compiled.parameters()
+    torch.testing.assert_close(bias.grad, (y > 0).sum((0, 2, 3)).float(), rtol=0.01, atol=0)
+
+
+@pytest.mark.parametrize("as_option", [False, True])
+def test_the_users_joint_pass_runs_too(as_option):
+    seen = []
+    setting = {"joint_custom_post_pass": lambda graph: seen.append(str(graph))}
+    with torch._inductor.config.patch({} if as_option else setting):
+        expect_as_eager(
+            lambda x, w: (F.conv2d(x, w),),
+            leaves("cpu", (3, 2, 5, 5), (4, 2, 3, 3)),
+            options=setting if as_option else None,
+        )
+    assert any("convolution_backward" in graph for graph in seen)

@@ -12,7 +12,7 @@ from torch import Tensor
 from sailfin import _core
 from sailfin._graph import Layout, output_layouts
 from sailfin._pooling import Pooling
-from sailfin.torch._dispatch import UnservedError, plans
+from sailfin.torch._dispatch import UnservedError, find_compiled
 from sailfin.torch._launch import Launch, Operand, plan_launch
 from sailfin.torch._layouts import layout_of, packed
 
@@ -84,15 +84,9 @@ def _plan_backward(text: str, extents: list[int], channels_last: bool, *given: T
     )
 
 
-def _find(planner: Callable[..., Launch], *arguments: Any) -> Launch:
-    if (launch := plans.find(planner, *arguments)) is None:
-        raise UnservedError("a tensor is not a plain CPU or CUDA one")
-    return launch
-
-
 @torch.library.custom_op("sailfin::pool", mutates_args=())
 def _pool(x: Tensor, pooling: str, extents: list[int], channels_last: bool) -> list[Tensor]:
-    results = _find(_plan_forward, x, pooling, channels_last)(x)
+    results = find_compiled(_plan_forward, x, pooling, channels_last)(x)
     return list(results) if isinstance(results, tuple) else [results]
 
 
@@ -100,7 +94,8 @@ def _pool(x: Tensor, pooling: str, extents: list[int], channels_last: bool) -> l
 def _pool_backward(
     dy: Tensor, saved: list[Tensor], pooling: str, extents: list[int], channels_last: bool
 ) -> Tensor:
-    return _find(_plan_backward, pooling, extents, channels_last, dy, *saved)(dy, *saved)
+    launch: Launch = find_compiled(_plan_backward, pooling, extents, channels_last, dy, *saved)
+    return launch(dy, *saved)
 
 
 @_pool.register_fake

@@ -53,6 +53,23 @@ policy = _Policy()
 in_pytorch = _InPyTorch()
 
 
+def _as_plain(value: Any) -> Any:
+    """A subclass that does not intercept operators holds its elements as any tensor does."""
+    if isinstance(value, list):
+        return list(map(_as_plain, value))
+    if isinstance(value, Tensor) and type(value).__torch_dispatch__ is Tensor.__torch_dispatch__:
+        return value.as_subclass(Tensor)
+    return value
+
+
+def find_compiled(planner: Callable[..., Any], *arguments: Any) -> Any:
+    """The plan for an operator of a compiled graph, which has nothing to fall back on."""
+    planned = plans.find(planner, *arguments) or plans.find(planner, *map(_as_plain, arguments))
+    if planned is None:
+        raise UnservedError(NOT_PLAIN)
+    return planned
+
+
 def dispatch(operator: Operator, x: Tensor, *arguments: Any) -> Any:
     if is_dynamo_compiling():
         return operator.native(x, *arguments)

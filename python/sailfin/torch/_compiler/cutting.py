@@ -46,6 +46,10 @@ def _chosen(graph: Graph) -> set[Node]:
     """The supported nodes that are joined to an anchor. Inductor fuses the others better."""
     supported = {node for node in graph.nodes if is_supported(node)}
     supported |= {user for node in supported for user in node.users if is_item(user)}
+    # Regions return copies, and AOTAutograd relies on where a view lies in its base.
+    for node in reversed(graph.nodes):
+        if node.target is aten.slice.Tensor and not supported.issuperset(node.users):
+            supported.discard(node)
     chosen: set[Node] = set()
     frontier = [node for node in supported if node.target in ANCHORS]
     while frontier:

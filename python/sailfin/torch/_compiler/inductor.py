@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch._functorch import config as functorch_config
 from torch._guards import detect_fake_mode
+from torch._inductor import config as inductor_config
 from torch._inductor import list_mode_options
 from torch._inductor.compile_fx import compile_fx, compile_fx_inner
 from torch._inductor.custom_graph_pass import CustomGraphPass
@@ -29,8 +30,14 @@ _KEPT_WHOLE = RULES.keys() & select_decomp_table().keys() - {
 
 
 class _JointPass(CustomGraphPass):
+    """Runs after the user's own, which may be none, one or several."""
+
+    def __init__(self, theirs: Any) -> None:
+        self._theirs = [theirs] if callable(theirs) else list(theirs or ())
+
     def __call__(self, graph: Graph) -> None:
-        rewrite(graph)
+        for each in (*self._theirs, rewrite):
+            each(graph)
 
     def uuid(self) -> str:
         """Inductor's cache sees the graph only after this has run."""
@@ -93,7 +100,9 @@ def backend(
 ) -> Any:
     """torch.compile(model, backend="sailfin"). The mode and the options are Inductor's."""
     patches = {**(list_mode_options(mode) if mode else {}), **(options or {})}
-    patches["joint_custom_post_pass"] = _JointPass()
+    patches["joint_custom_post_pass"] = _JointPass(
+        patches.get("joint_custom_post_pass", inductor_config.joint_custom_post_pass)
+    )
     table = {
         target: rule for target, rule in select_decomp_table().items() if target not in _KEPT_WHOLE
     }

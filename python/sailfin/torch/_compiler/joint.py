@@ -75,6 +75,9 @@ def _normalize_again(gradient: Any) -> None:
     if norm.target is _INFERENCE:
         statistics = [*norm.args[3:5], None]
     elif {1, 2} <= (results := results_of(norm)).keys():
+        # On a CPU they are saved with x's type, which would move y across an activation's bend.
+        if example(results[1]).element_size() < 4:
+            return
         statistics = [results[1], None, results[2]]
     else:
         return

@@ -76,7 +76,7 @@ def is_supported(node: Node) -> bool:
         for each in tensors
     ):
         return False
-    if tensors[0].device.type not in ("cpu", "cuda"):
+    if tensors[0].device.type not in ("cpu", "cuda") or not tensors[0].is_floating_point():
         return False
     if any(
         user not in results.values() and user.users

@@ -13,7 +13,7 @@ from sailfin import _core
 from sailfin._builder import Tensor
 from sailfin._graph import Layout
 from sailfin.torch._compiler.rules import RULES, Form, Site
-from sailfin.torch._dispatch import NOT_PLAIN, UnservedError, plans
+from sailfin.torch._dispatch import find_compiled
 from sailfin.torch._launch import Launch, handle_for
 from sailfin.torch._layouts import DTYPES, layout_of
 
@@ -108,10 +108,7 @@ def _plan(region: Region, tf32: bool, tensors: list[torch.Tensor]) -> Launch:
 
 def _run(inputs: list[torch.Tensor], updated: list[torch.Tensor], key: str) -> Any:
     tensors = inputs + updated
-    launch = plans.find(_plan, _regions[key], uses_tf32(tensors[0].device), tensors)
-    if launch is None:
-        raise UnservedError(NOT_PLAIN)
-    return launch(tensors)
+    return find_compiled(_plan, _regions[key], uses_tf32(tensors[0].device), tensors)(tensors)
 
 
 def _trace(inputs: list[torch.Tensor], updated: list[torch.Tensor], key: str) -> Any:

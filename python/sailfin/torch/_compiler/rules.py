@@ -249,14 +249,20 @@ def _average(
     return pooling._replace(count_pads=pads and divisor is None, divisor=divisor)
 
 
+def _add_pooling(site: Site, pooling: Pooling, x: Tensor) -> list[Tensor]:
+    """Indices cannot be cast as they leave a region, so they are written in PyTorch's layout."""
+    if not pooling.indices or (indices := site.forms[1]) is None:
+        return _core.pool(site.graph, pooling._replace(indices=None), x)
+    shape = _core.pool(_core.Graph(), pooling, x)[0].shape
+    y = indices._replace(dtype=x.dtype)
+    return _core.pool(site.graph, pooling, x, y.layout(shape), indices.layout(shape))
+
+
 def _pool(
     describe: Callable[..., Pooling], axes: int, site: Site, x: Tensor, *settings: Any
 ) -> list[Tensor]:
     _require(len(x.shape) == axes + 2)
-    pooling = describe(axes, *settings)
-    if site.forms[-1] is None:
-        pooling = pooling._replace(indices=None)
-    return _core.pool(site.graph, pooling, x)
+    return _add_pooling(site, describe(axes, *settings), x)
 
 
 def _pool_backward(
@@ -279,7 +285,7 @@ def _mean(site: Site, x: Tensor, axes: Any, keepdim: bool = False) -> list[Tenso
 
 
 def _own_pool(site: Site, x: Tensor, pooling: str, *_: Any) -> list[Tensor]:
-    return _core.pool(site.graph, parse_pooling(pooling), x)
+    return _add_pooling(site, parse_pooling(pooling), x)
 
 
 def _own_pool_backward(
