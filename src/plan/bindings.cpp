@@ -79,16 +79,13 @@ bool Bindings::may_take_over(std::size_t written, std::size_t input) const {
   if (theirs.first_write != Lifetime::never || theirs.last_use > stage ||
       size_of(a.type) != size_of(b.type) || !a.has_layout_of(b))
     return false;
-  std::optional<std::size_t> group;
   return theirs.last_use < stage ||
          std::ranges::all_of(
              stages_[stage],
              [&](const Use& use) {
                const std::size_t storage =
                    use.value == no_value ? no_value : lowered_.values[use.value].storage;
-               if (storage != written && storage != input) return true;
-               group = group.value_or(use.in_place_group);
-               return group == use.in_place_group;
+               return use.is_elementwise || (storage != written && storage != input);
              });
 }
 

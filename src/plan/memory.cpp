@@ -15,7 +15,23 @@ int64_t rounded_up(int64_t bytes) {
          placement_bytes;
 }
 
-void add_anchor_uses(std::vector<Use>& uses, const Stage& stage, const Graph& graph) {
+/// A slice may be shifted against the other tensors, so it never counts as element for element.
+void add_use(std::vector<Use>& uses, const Lowered& lowered, std::size_t value, bool writes,
+             bool is_elementwise) {
+  const auto elements = [&](std::size_t of) { return lowered.values[of].tensor.elements(); };
+  const bool is_whole =
+      value != no_value && elements(value) == elements(lowered.values[value].storage);
+  uses.push_back({value, writes, is_elementwise && is_whole});
+}
+
+/// Whether a port is either end of a pair that may be the same memory.
+bool is_in_place(std::span<const PortSpec> ports, std::size_t port) {
+  return ports[port].in_place_of != 0 ||
+         std::ranges::count(ports, ports[port].id, &PortSpec::in_place_of) > 0;
+}
+
+void add_anchor_uses(std::vector<Use>& uses, const Stage& stage, const Graph& graph,
+                     const Lowered& lowered) {
   const Operation& operation = *stage.anchor->operation;
   const std::span<const PortSpec> ports = operation.spec().ports;
   for (std::size_t port = 0; port < ports.size(); ++port) {
@@ -23,27 +39,25 @@ void add_anchor_uses(std::vector<Use>& uses, const Stage& stage, const Graph& gr
         operation.has(port) ? graph.edge_of(operation.tensor(port)) : no_value;
     const bool is_chained = (stage.chain && value == stage.anchor->outputs.front()) ||
                             (stage.before && value == stage.anchor->inputs.front());
-    const sailfin_attribute group =
-        ports[port].in_place_of != 0 ? ports[port].in_place_of : ports[port].id;
-    uses.push_back(
-        {is_chained ? no_value : value, operation.writes(port), static_cast<std::size_t>(group)});
+    add_use(uses, lowered, is_chained ? no_value : value, operation.writes(port),
+            is_in_place(ports, port));
   }
+}
+
+/// An operand that broadcasts is read again after other elements have been written.
+bool is_used_once(const Chain& chain, std::size_t operand) {
+  return !chain.is_visited(operand) || chain.operands[operand].extents == chain.extents;
 }
 
 void add_chain_uses(std::vector<Use>& uses, const BuiltChain& built, const Lowered& lowered) {
   const Chain& chain = built.chain;
   for (std::size_t i = 0; i < chain.operands.size(); ++i) {
-    const Value& value = lowered.values[built.values[i]];
     const std::size_t role = chain.moments ? i - chain.moments->first_operand : no_value;
     const bool is_running =
         chain.moments && chain.moments->has_running &&
         (role == Chain::Moments::running_mean || role == Chain::Moments::running_variance);
-    const bool is_whole =
-        value.tensor.elements() == lowered.values[value.storage].tensor.elements();
-    // One that broadcasts is read again after other elements have been written.
-    const bool is_once = !chain.is_visited(i) || chain.operands[i].extents == chain.extents;
-    uses.push_back(
-        {built.values[i], !chain.is_read(i) && !is_running, is_whole && is_once ? 0 : i + 1});
+    add_use(uses, lowered, built.values[i], !chain.is_read(i) && !is_running,
+            is_used_once(chain, i));
   }
 }
 
@@ -51,16 +65,17 @@ void add_chain_uses(std::vector<Use>& uses, const BuiltChain& built, const Lower
 
 std::vector<Use> uses_of(const Stage& stage, const Graph& graph, const Lowered& lowered) {
   std::vector<Use> uses;
-  if (stage.anchor != nullptr) add_anchor_uses(uses, stage, graph);
+  if (stage.anchor != nullptr) add_anchor_uses(uses, stage, graph, lowered);
   if (stage.chain) add_chain_uses(uses, *stage.chain, lowered);
   for (std::size_t i = 0; stage.before && i < stage.before->values.size(); ++i) {
-    // An anchor may read an element many times, so each is in a group of its own.
-    uses.push_back(
-        {stage.before->chain.is_read(i) ? stage.before->values[i] : no_value, false, SIZE_MAX - i});
+    const Chain& chain = stage.before->chain;
+    // These are read as often as the anchor reads its first input.
+    add_use(uses, lowered, chain.is_read(i) ? stage.before->values[i] : no_value, false,
+            is_in_place(stage.anchor->operation->spec().ports, 0) && is_used_once(chain, i));
   }
   for (const BuiltCast& each : stage.casts) {
-    uses.push_back({each.built.values[0], false, uses.size()});
-    uses.push_back({each.built.values[1], true, uses.size()});
+    uses.push_back({each.built.values[0], false});
+    uses.push_back({each.built.values[1], true});
   }
   return uses;
 }

@@ -17,8 +17,8 @@ inline constexpr std::size_t max_stage_ports =
 struct Use {
   std::size_t value = no_value;
   bool writes = false;
-  /// Which other ports may have the same memory, since each element is read before it is written.
-  std::size_t in_place_group = 0;
+  /// Such ports may have the same memory, since each element is read before it is written.
+  bool is_elementwise = false;
 };
 
 std::vector<Use> uses_of(const Stage& stage, const Graph& graph, const Lowered& lowered);

@@ -94,6 +94,8 @@ TEST(CpuGraph, AResidualIsUpdatedInPlaceAndKeepsItsNans) {
   });
 }
 
+TEST(CpuGraph, DropoutInPlace) { expect_dropout_in_place(with_threads(2)); }
+
 TEST(CpuGraph, StatisticsStayAccurateWhenTheMeanDwarfsTheSpread) {
   for (const auto layout : {TensorDesc::channels_first, TensorDesc::channels_last}) {
     expect_accurate_statistics(with_threads(3), layout(DType::f32, {9, 3, 100, 100}));

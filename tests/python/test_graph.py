@@ -348,6 +348,17 @@ def test_overwriting_an_input_that_is_still_needed_is_refused_or_right(device, d
             assert torch.equal(torch.from_dlpack(result), torch.from_dlpack(expected[output]))
 
 
+def test_dropout_cannot_shift_its_input_in_place():
+    graph = Graph()
+    x, head = graph.input("x", shape=[64]), graph.input("head", shape=[8])
+    seed = graph.input("seed", dtype="i64", shape=[2])
+    dropped = graph.dropout(graph.slice(x, 0, 56, axis=0), 0.5, seed)
+    y = graph.output(graph.concatenate([head, dropped], 0))
+    both = np.arange(64, dtype="f")
+    with refused("is written, but its memory overlaps"):
+        graph.build().run({x: both, head: np.ones(8, "f"), seed: np.array([7, 0]), y: both})
+
+
 def test_two_outputs_cannot_share_an_array():
     graph = Graph()
     x = graph.input("x", shape=[8])

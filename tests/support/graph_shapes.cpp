@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 namespace sailfin::testing {
 namespace {
@@ -132,7 +133,7 @@ class RandomGraph {
     for (int i = 0; i < operations; ++i) {
       const Id x = chance(3) ? pick(random_, images_) : images_.back();
       images_.push_back(
-          next(x, between(random_, 0, with_anchors && c_.desc(x).extents.size() > 2 ? 15 : 11)));
+          next(x, between(random_, 0, with_anchors && c_.desc(x).extents.size() > 2 ? 19 : 11)));
       if (chance(6)) c_.keep(images_.back());
     }
     return std::move(c_);
@@ -222,14 +223,67 @@ class RandomGraph {
         return pooled(
             c_, x,
             threes(desc, chance(2) ? PoolMode::max : PoolMode::average, between(random_, 1, 2)));
-      default: {
-        const std::int64_t groups = chance(3) ? desc.extents[1] : 1;
-        return convolved(
-            c_, x,
-            {desc.type, desc.extents, groups > 1 ? groups : pick<std::int64_t>(random_, {5, 8, 16}),
-             chance(2) ? 1 : 3, chance(4) ? 2 : 1, groups, chance(2)});
+      case 13:
+        return pooling_gradient(x);
+      case 14: {
+        Dims extents = desc.extents;
+        std::swap(extents[chance(2) ? 1 : 2], extents.back());
+        return c_.apply({x}, [y = laid_out(desc.type, extents)](Graph& g, const Tensors& t) {
+          return Tensors{reshape(g, t[0], y)};
+        });
       }
+      case 15:
+      case 16:
+        return convolution_gradients(x);
+      default:
+        return convolved(c_, x, layer_for(desc));
     }
+  }
+
+  Layer layer_for(const TensorDesc& x) {
+    const std::int64_t groups = chance(3) ? x.extents[1] : 1;
+    return {x.type,
+            x.extents,
+            groups > 1 ? groups : pick<std::int64_t>(random_, {5, 8, 16}),
+            chance(2) ? 1 : 3,
+            chance(4) ? 2 : 1,
+            groups,
+            chance(2)};
+  }
+
+  /// Indices come from an input, since rounding could turn a near tie in a result.
+  Id pooling_gradient(Id x) {
+    const TensorDesc desc = c_.desc(x);
+    Pooling pooling = threes(desc, chance(2) ? PoolMode::max : PoolMode::average, 1);
+    GraphCase::Ids inputs{x};
+    if (pooling.mode == PoolMode::max) {
+      pooling.indices = chance(2) ? IndexKind::compact : IndexKind::pytorch;
+      const Id y = c_.apply({fresh(desc.type, desc.extents)}, [=](Graph& g, const Tensors& t) {
+        const PoolingResults results = pool(g, t[0], pooling);
+        return Tensors{results.y, *results.indices};
+      });
+      inputs.push_back(y + 1);
+    }
+    return c_.apply(
+        inputs, [=, dx = laid_out(desc.type, desc.extents)](Graph& g, const Tensors& t) {
+          const PoolingSaved saved{.indices = t.size() > 1 ? std::optional{t[1]} : std::nullopt};
+          return Tensors{pool_backward(g, t[0], saved, pooling, dx)};
+        });
+  }
+
+  /// Of a layer that reads x, and takes its own result for dy. Returns dx.
+  Id convolution_gradients(Id x) {
+    const TensorDesc desc = c_.desc(x);
+    const Layer layer = layer_for(desc);
+    const Id dy = convolved(c_, x, layer);
+    const Id w = weights_of(c_, layer);
+    c_.apply({dy, x}, [=, dw = c_.desc(w)](Graph& g, const Tensors& t) {
+      return Tensors{conv_wgrad(g, t[0], t[1], dw, settings_of(layer)).dw};
+    });
+    return c_.apply({dy, w},
+                    [=, dx = laid_out(desc.type, desc.extents)](Graph& g, const Tensors& t) {
+                      return Tensors{conv_dgrad(g, t[0], t[1], dx, settings_of(layer))};
+                    });
   }
 
   Random& random_;
@@ -333,6 +387,29 @@ GraphCase normalization(const TensorDesc& x) {
   c.keep(y + 2);
   norm_gradient(c, activation_gradient(c, c.input(x), y), image, y + 1, y + 2, true);
   return c;
+}
+
+void expect_dropout_in_place(const Handle& handle) {
+  const TensorDesc desc{DType::f32, {3, 20, 24}};
+  std::vector<double> values(static_cast<std::size_t>(desc.elements()));
+  std::iota(values.begin(), values.end(), 1);
+  for (const int chains : {0, 1, 2, 3}) {
+    Graph graph;
+    const Dropout settings{.p = 0.5, .source = NoiseKind::seed};
+    const Tensor x = graph.input("x", desc);
+    const Tensor seed = graph.input("seed", noise_desc(settings.source, desc, {}));
+    Tensor y = dropout(graph, chains % 2 == 1 ? add(graph, x, x) : x, seed, settings).y;
+    y = graph.output(chains / 2 == 1 ? add(graph, y, x) : y);
+    const Plan plan = graph.build(handle);
+
+    const TestTensor both{handle, desc, values};
+    const TestTensor apart{handle, desc};
+    const TestTensor state{handle, seed.desc(), {7, 0}};
+    const Buffer workspace{handle, plan.workspace_bytes()};
+    for (const TestTensor* result : {&apart, &both})
+      plan.run({{x, both.data()}, {seed, state.data()}, {y, result->data()}}, workspace);
+    expect_identical(both.values(), apart.values());
+  }
 }
 
 void expect_accurate_statistics_after(const Handle& handle, DType type,

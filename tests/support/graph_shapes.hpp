@@ -45,6 +45,9 @@ GraphCase casts(int count, DType from, DType to);
 /// Batch norm and ReLU in training, forward and backward.
 GraphCase normalization(const TensorDesc& x);
 
+/// With a chain before dropout, one after it, both or neither.
+void expect_dropout_in_place(const Handle& handle);
+
 /// On values whose mean is ten thousand times their spread.
 void expect_accurate_statistics(const Handle& handle, const TensorDesc& x);
 /// Likewise, where a convolution with a large bias must take them.

@@ -17,6 +17,8 @@ class GpuGraph : public ::testing::Test {
 TEST_F(GpuGraph, RandomChains) { check(GraphSuite{}.add_random(1, 40, false)); }
 TEST_F(GpuGraph, RandomGraphs) { check(GraphSuite{}.add_random(2, 25, true)); }
 
+TEST_F(GpuGraph, DropoutInPlace) { expect_dropout_in_place(Handle{Device::cuda()}); }
+
 TEST_F(GpuGraph, ManyCasts) {
   check({{casts(70, DType::f32, DType::bf16), casts(5, DType::f16, DType::f32)}});
 }

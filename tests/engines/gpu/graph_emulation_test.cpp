@@ -15,7 +15,7 @@ std::shared_ptr<EmulatedGpu> small_gpu(int lanes) {
 
 TEST(EmulatedGraph, RandomGraphs) {
   const auto gpu = small_gpu(32);
-  GraphSuite{}.add_random(1, 12, false).check(handle_for(gpu), *gpu);
+  GraphSuite{}.add_random(1, 12, false).add_random(2, 12, true).check(handle_for(gpu), *gpu);
 }
 
 TEST(EmulatedGraph, ManyCasts) {
@@ -35,6 +35,8 @@ TEST(EmulatedGraph, ChainsAroundPoolingAndDropout) {
   const auto gpu = small_gpu(32);
   GraphSuite{}.add_pooling_and_dropout(DType::bf16).check(handle_for(gpu), *gpu);
 }
+
+TEST(EmulatedGraph, DropoutInPlace) { expect_dropout_in_place(handle_for(small_gpu(32))); }
 
 TEST(EmulatedGraph, ChainsAfterConvolutions) {
   const auto gpu = small_gpu(32);
