@@ -118,6 +118,8 @@ Layer::Layer(const Convolution& convolution, int64_t lanes)
   if (groups > 1 && columns == 1 && depth == 1) {
     path = Path::depthwise;
     std::swap(groups, columns);
+    std::swap(filter.groups, filter.columns);
+    std::swap(filter.group_step, filter.column_step);
   } else if (groups > 1 && columns < WeightPanels::least_columns && 2 * columns <= lanes) {
     path = Path::narrow_groups;
     const int64_t merged = lanes / columns;
@@ -198,7 +200,6 @@ int64_t Layer::most_source_pixels(const Box& box) const {
 }
 
 Layer::Strand Layer::strand(int64_t group, int64_t column, int64_t tap) const {
-  if (path == Path::depthwise) std::swap(group, column);
   const int64_t within = column / filter.columns;
   Range nonzero{0, filter.depth};
   if (path == Path::narrow_groups) {

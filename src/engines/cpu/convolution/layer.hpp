@@ -118,7 +118,7 @@ struct Layer {
     Range depth;
     int64_t offset = 0;  ///< In the filter, of the first of those.
   };
-  /// For the groups, columns and taps below. Not for a stem.
+  /// For the groups, columns and taps below, with narrow groups or few columns.
   [[nodiscard]] Strand strand(int64_t group, int64_t column, int64_t tap) const;
 
   bool backward;

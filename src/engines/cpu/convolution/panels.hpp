@@ -25,8 +25,7 @@ struct WeightBlock {
 /// which the filter has them.
 struct BlockLayout {
   BlockLayout(const Layer& layer, int64_t depth, int64_t row_pitch)
-      : has_runs{layer.path == Path::dense || layer.path == Path::pointwise ||
-                 layer.path == Path::stem},
+      : has_runs{layer.path != Path::narrow_groups && layer.path != Path::few_columns},
         taps_inner{has_runs && layer.path != Path::stem && layer.filter.tap_step == 1},
         pitch{row_pitch},
         tap_step{taps_inner ? pitch : depth * pitch},

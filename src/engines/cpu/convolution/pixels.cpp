@@ -211,11 +211,12 @@ class PixelKernel {
       if (!k_.conv_.has_bias()) return k_.zeros_.data();
       const int64_t step = k_.conv_.bias().strides[0];
       const Elements<W> bias{ports_[bias_port], k_.conv_.bias().type};
-      for (int64_t i = channels.begin; i < channels.end; ++i) {
-        k_.bias_(scratch_)[i - channels.begin] =
-            bias.get((layer_.folded > 1 ? i % layer_.unfolded.channels : i) * step);
-      }
-      return k_.bias_(scratch_);
+      W* const values = k_.bias_(scratch_);
+      // A folded row has all channels once for each of its pixels.
+      const int64_t count = (channels.end - channels.begin) / layer_.folded;
+      for (int64_t pixel = 0; pixel < layer_.folded; ++pixel)
+        bias.get_all(channels.begin * step, step, values + pixel * count, 1, count);
+      return values;
     }
 
     void add_to_results(const W* values, int64_t first, int64_t count) const {
