@@ -215,10 +215,23 @@ def test_integers_stay_with_inductor(device):
     assert sailfin.stats()["runs"] == before
 
 
-def test_a_parameter_of_a_subclass(device):
-    class Tagged(nn.Parameter):
-        pass
+class Tagged(nn.Parameter):
+    pass
 
+
+@pytest.mark.parametrize("backend", ["sailfin", "inductor"])
+def test_dropout_of_a_subclass(device, backend):
+    def dropped(x):
+        return F.dropout(x, 0.5)
+
+    before = sailfin.stats()["runs"]
+    with sailfin.torch.enable():
+        y = torch.compile(dropped, backend=backend)(Tagged(torch.ones(256, device=device)))
+    assert y.unique().tolist() == [0, 2]
+    assert sailfin.stats()["runs"] == before + 1
+
+
+def test_a_parameter_of_a_subclass(device):
     def pooled(x, w):
         return (F.conv2d(sailfin.torch.functional.max_pool2d(x, 2), w),)
 

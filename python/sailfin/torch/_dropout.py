@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from sailfin import _core
 from sailfin._graph import Layout
-from sailfin.torch._dispatch import Operator, UnservedError, plans
+from sailfin.torch._dispatch import Operator, UnservedError, find_compiled, plans
 from sailfin.torch._internals import direct_apply, is_compiled, is_transformed, is_view
 from sailfin.torch._launch import Launch, Operand, plan_launch
 from sailfin.torch._layouts import layout_of
@@ -71,9 +71,7 @@ _apply = direct_apply(SailfinDropout)
 def _drop_operator(x: Tensor, seed: Tensor, p: float, own_axes: int) -> Tensor:
     """What tracers and transforms see."""
     x = x.resolve_neg()
-    launch = plans.find(_plan_launch, x, p, own_axes, False)
-    if launch is None:
-        raise UnservedError("the tensor is not a plain CPU or CUDA one")
+    launch: Launch = find_compiled(_plan_launch, x, p, own_axes, False)
     return launch(x, seed)
 
 

@@ -43,12 +43,6 @@ class Elements {
  public:
   Elements(void* data, DType type) : data_{static_cast<std::byte*>(data)}, type_{type} {}
 
-  [[nodiscard]] W get(int64_t offset) const {
-    W value = 0;
-    get_all(offset, 0, &value, 0, 1);
-    return value;
-  }
-
   void get_all(int64_t offset, int64_t step, W* to, int64_t to_step, int64_t count) const {
     visit(offset, [&](const auto* at) {
       for (int64_t i = 0; i < count; ++i) to[i * to_step] = static_cast<W>(at[i * step]);
