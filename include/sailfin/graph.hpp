@@ -19,7 +19,8 @@ class Graph {
   Graph() = default;
   explicit Graph(const detail::Descriptor& finalized)
       : next_uid_{finalized.integer(SAILFIN_GRAPH_FREE_UID)},
-        operations_{finalized.descriptors(SAILFIN_GRAPH_OPERATIONS)} {
+        operations_{finalized.descriptors(SAILFIN_GRAPH_OPERATIONS)},
+        checked_{finalized} {
     const Dims uids = finalized.integers(SAILFIN_GRAPH_VIRTUAL_UIDS);
     virtual_uids_.insert(uids.begin(), uids.end());
   }
@@ -34,6 +35,7 @@ class Graph {
       throw Error{Status::bad_argument, "graph: tensor " + std::to_string(result.uid()) +
                                             " cannot be an output, since no operation writes it"};
     }
+    checked_.reset();
     return result;
   }
 
@@ -57,6 +59,7 @@ class Graph {
 
   /// Checks the graph as it stands.
   [[nodiscard]] detail::Descriptor descriptor() const {
+    if (checked_) return *checked_;
     std::vector<sailfin_descriptor> operations;
     operations.reserve(operations_.size());
     for (const detail::Descriptor& operation : operations_) operations.push_back(operation.get());
@@ -89,6 +92,7 @@ class Graph {
     /// Checks the operation. If that throws, the graph is as it was.
     void add() const {
       finalize();
+      graph_->checked_.reset();
       graph_->operations_.push_back(*this);
       graph_->virtual_uids_.insert(result_uids_.begin(), result_uids_.end());
     }
@@ -122,6 +126,7 @@ class Graph {
   std::int64_t next_uid_ = 1;
   std::vector<detail::Descriptor> operations_;
   std::set<std::int64_t> virtual_uids_;
+  std::optional<detail::Descriptor> checked_;  ///< What it was made from, until it changes.
 };
 
 }  // namespace sailfin

@@ -195,8 +195,11 @@ Reply GraphDescriptor::report(sailfin_attribute id) const {
       return operations_;
     case SAILFIN_GRAPH_VIRTUAL_UIDS:
       return virtual_uids_;
-    case SAILFIN_GRAPH_JSON:
-      return to_json(*graph_, JsonStyle::line_each);
+    case SAILFIN_GRAPH_JSON: {
+      const std::lock_guard lock{written_mutex_};
+      if (written_json_.empty()) written_json_ = to_json(*graph_, JsonStyle::line_each);
+      return written_json_;
+    }
     case SAILFIN_GRAPH_INPUTS:
       return bound_tensors(false);
     case SAILFIN_GRAPH_OUTPUTS:

@@ -1,6 +1,8 @@
 // The descriptors that state a problem: tensors, operations and the graph. None needs a device.
 #pragma once
 
+#include <mutex>
+
 #include "api/descriptor.hpp"
 #include "core/graph.hpp"
 
@@ -67,6 +69,10 @@ class GraphDescriptor final : public Descriptor {
   std::vector<int64_t> virtual_uids_;
   std::optional<std::string> json_;
   std::shared_ptr<const Graph> graph_;
+
+  // A caller asks twice: for the length, and then for the text.
+  mutable std::mutex written_mutex_;
+  mutable std::string written_json_;
 };
 
 }  // namespace sailfin::impl

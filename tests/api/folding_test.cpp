@@ -101,5 +101,18 @@ TEST_F(Folding, AConstantMustBeAnInput) {
               fails_with(Status::bad_argument, "not an input"));
 }
 
+TEST_F(Folding, ItsStepCanGrow) {
+  const Network network{5};
+  Graph step = fold(network.graph, network.constants, DeviceKind::cpu).step;
+  const std::string before = step.json();
+  const Tensor doubled = add(step, network.y, network.y);
+  EXPECT_NE(step.json(), before);
+
+  Graph loaded = Graph::from_json(step.json());
+  EXPECT_EQ(loaded.outputs().size(), 1);
+  loaded.output(doubled);
+  EXPECT_EQ(loaded.outputs().size(), 2);
+}
+
 }  // namespace
 }  // namespace sailfin::testing

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <vector>
 
 namespace sailfin::impl::cpu {
 namespace {
@@ -81,6 +82,13 @@ PixelCut::PixelCut(const Layer& layer, const Registers& registers, int threads,
   }
   const int64_t most_pixels = phases * std::clamp<int64_t>((1 << 15) / layer.taps, 24, 1024);
 
+  std::vector<Boxes> choices;
+  for (int64_t pixels = most_pixels; pixels >= 24; pixels = pixels * 3 / 4) {
+    const Boxes choice{layer.result.extents, pixels, multiples};
+    if (choices.empty() || choice.largest().size != choices.back().largest().size)
+      choices.push_back(choice);
+  }
+
   double least = std::numeric_limits<double>::infinity();
   PixelCut cut = *this;
   const int64_t fewest = layer.path == Path::depthwise ? registers.most_vectors : 1;
@@ -95,8 +103,8 @@ PixelCut::PixelCut(const Layer& layer, const Registers& registers, int threads,
       cut.keeps_weights =
           cut.task_units * cut.unit_columns * layer.taps * layer.depth * registers.element_bytes <=
           kept_weight_bytes_per_vector * registers.most_vectors;
-      for (int64_t pixels = most_pixels; pixels >= 24; pixels = pixels * 3 / 4) {
-        cut.boxes = {layer.result.extents, pixels, multiples};
+      for (const Boxes& choice : choices) {
+        cut.boxes = choice;
         const double cost = cost_of(cut, layer, registers, threads, has_packed_weights);
         if (cost >= least) continue;
         least = cost;
