@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ort.hpp"
-#include "region.hpp"
+#include "outline.hpp"
 
 namespace sailfin::onnx {
 

@@ -6,6 +6,7 @@
 #include "model.hpp"
 #include "operators/operators.hpp"
 #include "partition.hpp"
+#include "region.hpp"
 
 namespace sailfin::onnx {
 namespace {
@@ -42,8 +43,10 @@ class KernelCall final : public Call {
 };
 
 struct FusedNode : OrtNodeComputeInfo {
-  FusedNode(Outline outline, Target& target)
-      : OrtNodeComputeInfo{}, region{std::move(outline), target}, stream{target.stream} {
+  FusedNode(Outline outline, Planners& planners)
+      : OrtNodeComputeInfo{},
+        region{std::move(outline), planners},
+        stream{planners.target().stream} {
     ort_version_supported = api_version;
     CreateState = [](OrtNodeComputeInfo* self, OrtNodeComputeContext*, void** state) -> OrtStatus* {
       *state = self;
@@ -97,7 +100,7 @@ Provider::Provider(Gpu* gpu, Ort::ConstSessionOptions options, const OrtLogger* 
       for (std::size_t i = 0; i < count; ++i) {
         made.push_back(std::make_unique<FusedNode>(
             read_outline(Ort::ConstGraph{graphs[i]}, Ort::ConstNode{fused[i]}),
-            static_cast<Provider*>(self)->target_));
+            static_cast<Provider*>(self)->planners_));
       }
       for (std::size_t i = 0; i < count; ++i) compiled[i] = made[i].release();
     });

@@ -3,7 +3,7 @@
 
 #include "gpu.hpp"
 #include "node.hpp"
-#include "target.hpp"
+#include "planner.hpp"
 
 namespace sailfin::onnx {
 
@@ -17,6 +17,7 @@ class Provider : public OrtEp {
   void log_refusal(const Node& node, const std::string& reason) const;
 
   Target target_;
+  Planners planners_{target_};
   Ort::KernelRegistry kernels_;
   Ort::Logger logger_;
   bool can_fall_back_;

@@ -1,28 +1,12 @@
-// Connected nodes that run as one sailfin graph. It is built and planned for each new input shape.
+// Connected nodes that run as one sailfin graph. It keeps the programs of its latest shapes.
 #pragma once
 
 #include <atomic>
-#include <functional>
 #include <list>
 
-#include "builder.hpp"
-#include "target.hpp"
+#include "planner.hpp"
 
 namespace sailfin::onnx {
-
-/// What is known before any run.
-struct Outline {
-  struct Input {
-    DType type = DType::f32;
-    bool is_constant = false;
-    bool is_read_on_host = false;
-  };
-
-  std::vector<Node> nodes;
-  std::vector<std::string> input_names;
-  std::vector<Input> inputs;
-  std::vector<std::string> output_names;
-};
 
 /// The tensors of one run.
 class Call {
@@ -40,28 +24,17 @@ class Call {
 /// Thread-safe.
 class Region {
  public:
-  Region(Outline outline, Target& target);
+  Region(Outline outline, Planners& planners);
 
   void run(const Call& call);
 
  private:
   static constexpr std::size_t most_programs = 32;
 
-  /// All that a program depends on.
-  struct Key {
-    std::vector<Argument> varying;
-    bool outputs_are_aligned = true;
-
-    bool operator==(const Key&) const = default;
+  struct Prepared {
+    std::shared_ptr<const Program> program;
+    std::shared_ptr<const Store> constants;  ///< What its setup made of this region's, if any.
   };
-
-  /// Tensors that the region owns.
-  struct Store {
-    std::vector<Buffer> buffers;
-    std::vector<Binding> bindings;
-  };
-
-  struct Program;
 
   struct Generator {
     std::uint64_t seed = 0;
@@ -69,22 +42,21 @@ class Region {
   };
 
   [[nodiscard]] Argument argument_of(const Call& call, std::size_t input) const;
-  std::shared_ptr<const Program> find_program(const Call& call, const Key& key);
-  std::shared_ptr<const Program> make_program(const Call& call, const Key& key);
-  std::shared_ptr<const Store> run_setup(const Call& call, const Graph& setup,
-                                         const Sources& sources);
-  [[nodiscard]] Store store_numbers(const Sources& sources) const;
+  [[nodiscard]] std::vector<Argument> constant_arguments(const Call& call) const;
+  Prepared prepare(const Call& call, const Key& key);
+  std::shared_ptr<const Program> program_for(const Call& call, const Key& key);
+  std::shared_ptr<const Store> constants_for(const Call& call, const Setup& setup);
 
-  const Outline outline_;
+  const std::shared_ptr<const Outline> outline_;
+  Planners& planners_;
   Target& target_;
-  std::map<const Node*, Generator> generators_;
-
-  std::mutex programs_mutex_;
-  std::list<std::pair<Key, std::shared_ptr<const Program>>> programs_;  ///< The latest used first.
+  std::map<std::size_t, Generator> generators_;  ///< By their nodes' numbers.
 
   std::mutex making_mutex_;
-  std::vector<Argument> arguments_;  ///< Those of the constants are read once.
-  std::map<std::string, std::weak_ptr<const Store>> setups_;  ///< By their graphs' JSON.
+  std::shared_ptr<Planner> planner_;  ///< Chosen at the first run, which shows the constants.
+
+  std::mutex prepared_mutex_;
+  std::list<Prepared> prepared_;  ///< The latest used first.
 };
 
 }  // namespace sailfin::onnx

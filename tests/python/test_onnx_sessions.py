@@ -184,7 +184,66 @@ def test_the_latest_32_plans_are_kept(tmp_path):
     assert list(map(int, re.findall(r"^.*?f32\[(\d+)\].* -> ", log, re.M))) == [*range(1, 34), 2]
 
 
-@pytest.mark.parametrize("model", [NETWORK, MIXED], ids=["ours", "mixed"])
+def twins(first, second, **constants):
+    """Two regions, each made by a function of its input's and its output's names."""
+    nodes = [*first("x", "a"), node("Sin", "a", "b"), *second("b", "y")]
+    weights = {"w1": randn(8, 8, 3, 3) / 8, "w2": randn(8, 8, 3, 3) / 8}
+    return model_of(nodes, X, "y", weights | constants)
+
+
+def block(weights, after="Relu", operands="{0}", pads=(1, 1, 1, 1), **attributes):
+    def nodes(x, y):
+        inner = f"before_{y}"
+        convolution = node("Conv", f"{x} {weights}", inner, pads=pads, name=f"with {weights}")
+        return [convolution, node(after, operands.format(inner, x), y, **attributes)]
+
+    return nodes
+
+
+TWINS = twins(block("w1"), block("w2"))
+UNLIKE = {
+    "operator": twins(block("w1"), block("w2", "Tanh")),
+    "list": twins(block("w1"), block("w2", pads=(2, 2, 0, 0))),
+    "real": twins(block("w1", "LeakyRelu", alpha=0.5), block("w2", "LeakyRelu", alpha=0.25)),
+    "wiring": twins(block("w1", "Add", "{0} {1}"), block("w2", "Add", "{0} {0}")),
+    "weight shape": twins(block("w1"), block("w2"), w2=randn(4, 8, 3, 3) / 8),
+    "bound": twins(
+        block("w1", "Clip", "{0} low1"),
+        block("w2", "Clip", "{0} low2"),
+        low1=np.array(-0.5, "f"),
+        low2=np.array(0.25, "f"),
+    ),
+}
+
+
+def test_regions_that_are_alike_share_a_plan_but_not_their_weights(device, tmp_path):
+    session = plugin.session(TWINS, device)
+    for inputs in (X, {"x": randn(1, 8, 4, 5)}):
+        assert_close(run(session, inputs), run(stock(TWINS), inputs))
+    (path := tmp_path / "twins.onnx").write_bytes(TWINS)
+    script = f"""if True:
+        import numpy, sailfin.onnxruntime
+        session = sailfin.onnxruntime.session({str(path)!r}, {device!r})
+        for length in (5, 6):
+            session.run(None, {{"x": numpy.zeros((1, 8, 4, length), "f")}})"""
+    assert run_python("-c", script, SAILFIN_LOG="1").stderr.count("convolution_fprop") == 2
+
+
+@pytest.mark.parametrize("difference", UNLIKE)
+def test_regions_that_differ_in_one_thing_each_run_their_own(device, difference):
+    model = UNLIKE[difference]
+    assert_close(run(plugin.session(model, device), X), run(stock(model), X))
+
+
+def test_an_error_names_the_right_one_of_two_like_regions(device):
+    model = twins(block("w1", pads=(0, 0, 0, 0)), block("w2", pads=(0, 0, 0, 0)))
+    session = plugin.session(model, device)
+    with pytest.raises(Exception, match='Conv node "with w2"'):
+        run(session, {"x": randn(1, 8, 4, 4)})
+    assert_close(run(session, X), run(stock(model), X))
+
+
+@pytest.mark.parametrize("model", [NETWORK, MIXED, TWINS], ids=["ours", "mixed", "twins"])
 def test_concurrent_runs(device, model):
     session, theirs = plugin.session(model, device), stock(model)
     shapes = itertools.product((1, 2), (4, 17), range(3, 15))

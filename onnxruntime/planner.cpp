@@ -1,0 +1,130 @@
+#include "planner.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <set>
+
+#include "operators/operators.hpp"
+#include "sailfin/folding.hpp"
+
+namespace sailfin::onnx {
+namespace {
+
+std::set<std::int64_t> input_uids(const Graph& graph) {
+  std::set<std::int64_t> uids;
+  for (const Tensor& input : graph.inputs()) uids.insert(input.uid());
+  return uids;
+}
+
+InputUids given_among(const std::set<std::int64_t>& uids, const Sources& sources) {
+  InputUids inputs;
+  for (const auto& [tensor, input] : sources.given) {
+    if (uids.contains(tensor.uid())) inputs.emplace_back(tensor.uid(), input);
+  }
+  return inputs;
+}
+
+Store store_numbers(const Sources& sources, const Target& target) {
+  Store store;
+  if (sources.numbers.empty()) return store;
+  std::vector<std::byte> bytes(sources.numbers.size() * alignment);
+  auto* base =
+      static_cast<std::byte*>(store.buffers.emplace_back(target.allocate(bytes.size())).data());
+  for (std::size_t offset = 0; const auto& [tensor, value] : sources.numbers) {
+    const auto narrow = static_cast<float>(value);
+    if (tensor.desc().type == DType::f64) {
+      std::memcpy(&bytes[offset], &value, sizeof value);
+    } else {
+      std::memcpy(&bytes[offset], &narrow, sizeof narrow);
+    }
+    store.bindings.emplace_back(tensor, base + offset);
+    offset += alignment;
+  }
+  target.copy_now(base, bytes.data(), bytes.size());
+  return store;
+}
+
+}  // namespace
+
+Key::Key(std::vector<Argument> varying_inputs) : varying{std::move(varying_inputs)} {
+  for (const Argument& argument : varying) {
+    for (const std::int64_t extent : argument.extents)
+      hash = hash * 1'000'003 + static_cast<std::size_t>(extent);
+  }
+}
+
+std::shared_ptr<const Program> Planner::program_for(const Key& key) {
+  const std::lock_guard lock{mutex_};
+  for (const auto& [hash, entry] : programs_) {
+    if (hash != key.hash) continue;
+    if (auto known = entry.lock(); known && known->key == key) return known;
+  }
+  auto made = std::make_shared<const Program>(make_program(key));
+  std::erase_if(programs_, [](const auto& entry) { return entry.second.expired(); });
+  programs_.emplace_back(key.hash, made);
+  return made;
+}
+
+Program Planner::make_program(const Key& key) {
+  const Outline& outline = *outline_;
+  for (std::size_t i = 0, next = 0; i < arguments_.size(); ++i) {
+    if (!outline.inputs[i].is_constant) arguments_[i] = key.varying[next++];
+  }
+
+  Builder builder{outline.input_names, arguments_};
+  for (const Node& node : outline.nodes) builder.add(node, find_operator(node)->lower);
+  std::vector<std::pair<std::int64_t, Dims>> outputs;
+  for (const std::string& name : outline.output_names) {
+    const Tensor output = builder.finish(name, key.outputs_are_aligned);
+    outputs.emplace_back(output.uid(), output.desc().extents);
+  }
+
+  const Sources& sources = builder.sources;
+  const std::set<std::int64_t> used = input_uids(builder.graph);
+  std::vector<Tensor> constants;
+  for (const auto& [tensor, input] : sources.given) {
+    if (outline.inputs[input].is_constant && used.contains(tensor.uid()))
+      constants.push_back(tensor);
+  }
+  const Folded folded = fold(builder.graph, constants, target_.handle.device().kind);
+
+  const std::set<std::int64_t> read = input_uids(folded.step);
+  Program program{.key = key,
+                  .plan = folded.step.build(target_.handle, target_.options),
+                  .inputs = given_among(read, sources),
+                  .outputs = std::move(outputs),
+                  .numbers = store_numbers(sources, target_),
+                  .setup = folded.setup ? setup_for(*folded.setup, sources) : nullptr};
+  std::erase_if(program.numbers.bindings,
+                [&](const Binding& each) { return !read.contains(each.uid); });
+  for (const auto& [uid, node] : sources.noises)
+    program.seeds.emplace_back(uid, static_cast<std::size_t>(node - outline.nodes.data()));
+  return program;
+}
+
+std::shared_ptr<const Setup> Planner::setup_for(const Graph& graph, const Sources& sources) {
+  std::string json = graph.json();
+  if (const auto found = setups_.find(json); found != setups_.end()) {
+    if (auto known = found->second.lock()) return known;
+  }
+  auto made = std::make_shared<const Setup>(Setup{graph, given_among(input_uids(graph), sources)});
+  std::erase_if(setups_, [](const auto& entry) { return entry.second.expired(); });
+  setups_.insert_or_assign(std::move(json), made);
+  return made;
+}
+
+std::shared_ptr<Planner> Planners::find(const std::shared_ptr<const Outline>& outline,
+                                        const std::vector<Argument>& arguments) {
+  std::string signature = outline->signature();
+  for (const auto& [type, extents, is_aligned, bytes] : arguments) {
+    signature += fmt::format("{} {} {} {}\n", name(type), extents, is_aligned, bytes.size());
+    signature += bytes;
+  }
+  const std::lock_guard lock{mutex_};
+  std::weak_ptr<Planner>& entry = planners_[signature];
+  std::shared_ptr<Planner> planner = entry.lock();
+  if (!planner) entry = planner = std::make_shared<Planner>(outline, arguments, target_);
+  return planner;
+}
+
+}  // namespace sailfin::onnx
