@@ -7,6 +7,10 @@ namespace {
 
 /// A batch's results are alive together, and should still be cached when they are read.
 constexpr int64_t most_batch_bytes = 16 << 20;
+/// Holding less than this is not worth another launch.
+constexpr int64_t least_split_bytes = 1 << 20;
+
+int64_t bytes_of(const Cast& cast) { return cast.elements * size_of(cast.to); }
 
 bool is_plain(const Tensor& tensor) {
   return tensor.reach().begin == 0 && tensor.reach().end == tensor.elements() &&
@@ -33,28 +37,39 @@ std::vector<Stage> batch_casts(std::vector<Stage> stages, const Graph& graph,
     const std::size_t storage = lowered.values[value].storage;
     return storage < lowered.edges && !graph.edges()[storage].is_written;
   };
+  const auto batchable = [&](const Stage& stage) {
+    const bool reads_input =
+        stage.anchor == nullptr && stage.chain && is_input(stage.chain->values[0]);
+    const std::optional<Cast> cast = reads_input ? cast_of(stage.chain->chain) : std::nullopt;
+    return cast && bytes_of(*cast) <= most_batch_bytes ? cast : std::nullopt;
+  };
+  int64_t all_bytes = 0;
+  for (const Stage& stage : stages) {
+    if (const std::optional<Cast> cast = batchable(stage)) all_bytes += bytes_of(*cast);
+  }
+  // A network's last weights are its largest, and need not lie beside its first, largest images.
+  const int64_t enough_bytes = std::max(all_bytes / 2, least_split_bytes);
+
   std::vector<Stage> batched;
   std::optional<std::size_t> open;
   int64_t bytes = 0;
   for (Stage& stage : stages) {
-    const bool reads_input =
-        stage.anchor == nullptr && stage.chain && is_input(stage.chain->values[0]);
-    const std::optional<Cast> cast = reads_input ? cast_of(stage.chain->chain) : std::nullopt;
-    if (!cast || !stage.chain || cast->elements * size_of(cast->to) > most_batch_bytes) {
+    const std::optional<Cast> cast = batchable(stage);
+    if (!cast || !stage.chain) {
       batched.push_back(std::move(stage));
       continue;
     }
     const auto fits = [&](const std::vector<BuiltCast>& batch) {
       return batch.size() < Cast::most_in_batch && batch[0].cast.from == cast->from &&
-             batch[0].cast.to == cast->to &&
-             bytes + cast->elements * size_of(cast->to) <= most_batch_bytes;
+             batch[0].cast.to == cast->to && bytes < enough_bytes &&
+             bytes + bytes_of(*cast) <= most_batch_bytes;
     };
     if (!open || !fits(batched[*open].casts)) {
       open = batched.size();
       batched.emplace_back();
       bytes = 0;
     }
-    bytes += cast->elements * size_of(cast->to);
+    bytes += bytes_of(*cast);
     batched[*open].casts.push_back({*cast, std::move(*stage.chain)});
   }
   return batched;

@@ -36,6 +36,17 @@ TEST(GraphSelection, CastsOfInputsShareKernels) {
               ElementsAre("chain<casts>", "chain<casts>"));
 }
 
+TEST(GraphSelection, LargeCastsAreNotAllAliveAtOnce) {
+  const Handle gpu = handle_for(std::make_shared<RecordingGpu>());
+  const TensorDesc narrow{DType::bf16, {1, 256, 1024}};
+  Graph graph;
+  for (int i = 0; i < 8; ++i) {
+    const Tensor weight = cast(graph, graph.input("", {DType::f32, narrow.extents}), narrow);
+    graph.output(pool(graph, weight, {.window = {2}}).y);
+  }
+  EXPECT_EQ(graph.build(gpu).workspace_bytes(), 4 * narrow.elements() * 2);
+}
+
 /// Without those that only the unfused graphs need.
 std::vector<impl::KernelRequest> fused_kernels(const std::vector<GraphCase>& cases,
                                                const impl::GpuInfo& info) {
