@@ -13,6 +13,7 @@ from onnx_support import (
     model_of,
     node,
     onnx,
+    ort,
     plugin,
     randn,
     run,
@@ -55,7 +56,21 @@ def as_array(value):
     return onnx.numpy_helper.to_array(value) if isinstance(value, Types) else np.asarray(value)
 
 
+def is_loaded(opset):
+    try:
+        return bool(stock(model_of(node("Identity", "x"), {"x": randn(1)}, opset=opset)))
+    except ort.capi.onnxruntime_pybind11_state.Fail:
+        return False
+
+
 CASES = [case for case in onnx_cases() if has_our_types(case)]
+# ONNX Runtime's releases trail ONNX's.
+NEWEST_OPSET = next(filter(is_loaded, range(onnx.defs.onnx_opset_version(), 0, -1)))
+# Where onnx's values contradict ONNX Runtime's and its own other cases.
+DISPUTED = (
+    "dilations_large_count_include_pad_is_1_ceil_mode_is_True",  # 1.24 counts what ceil mode adds.
+    "maxunpool_export_with_output_shape",  # 1.23 reads the indices in the default shape.
+)
 
 
 def test_onnx_has_cases_for_the_operators():
@@ -66,12 +81,10 @@ def test_onnx_has_cases_for_the_operators():
 def test_onnxs_own_case(device, case):
     graph = case.model.graph
     model = onnx.ModelProto.FromString(case.model.SerializeToString())
-    # ONNX Runtime's releases trail ONNX's. Gemm changed only to take an A of any rank.
     model.ir_version = 10
-    if graph.node[0].op_type == "Gemm":
-        model.opset_import[0].version = 13
-        if len(graph.input[0].type.tensor_type.shape.dim) != 2:
-            pytest.skip("ONNX Runtime does not load opset 29")
+    model.opset_import[0].version = min(model.opset_import[0].version, NEWEST_OPSET)
+    if graph.node[0].op_type == "Gemm" and len(graph.input[0].type.tensor_type.shape.dim) != 2:
+        pytest.skip("Gemm takes an A of any rank only from opset 29")
     session = ours(model.SerializeToString(), device)
     for inputs, outputs in case.data_sets:
         feeds = {each.name: as_array(x) for each, x in zip(graph.input, inputs, strict=True)}
@@ -81,8 +94,7 @@ def test_onnxs_own_case(device, case):
             is_kept = results[1] if len(results) > 1 else results[0] != 0
             assert_close(results[:1], [feeds["x"] * is_kept / (1 - feeds["r"])])
             assert abs(1 - is_kept.mean() - feeds["r"]) < 0.25
-        elif case.name.endswith("dilations_large_count_include_pad_is_1_ceil_mode_is_True"):
-            # onnx 1.24 divides by what ceil mode adds, unlike ONNX Runtime and its other cases.
+        elif case.name.endswith(DISPUTED):
             assert_close(results, run(stock(model.SerializeToString()), feeds))
         else:
             assert_close(results, list(map(as_array, outputs)), case.rtol, case.atol)
