@@ -134,7 +134,7 @@ Gpu::Gpu(Device device)
           0,         OrtDeviceAllocator} {
   version = api_version;
   Alloc = [](OrtAllocator* self, std::size_t bytes) noexcept {
-    void* data = nullptr;  // Which ONNX Runtime reports as a failed allocation.
+    void* data = nullptr;  // No error can be returned here; memory_of gives it later.
     const Ort::Status ignored{guard([&] { data = static_cast<Gpu*>(self)->take(bytes); })};
     return data;
   };
@@ -192,8 +192,8 @@ void Gpu::free_idle_memory() {
 
 void Gpu::copy(OrtValue* to, const OrtValue* from, bool wait) {
   const Ort::ConstValue source{from};
-  handle.copy(Ort::UnownedValue{to}.GetTensorMutableRawData(), source.GetTensorRawData(),
-              source.GetTensorSizeInBytes(), stream());
+  handle.copy(memory_of(Ort::ConstValue{to}), memory_of(source), source.GetTensorSizeInBytes(),
+              stream());
   // ONNX Runtime reuses host memory as soon as this returns.
   if (wait || is_host(place_of(to)) || is_host(place_of(from))) handle.synchronize(stream());
 }

@@ -5,6 +5,7 @@
 #include <onnxruntime_cxx_api.h>
 
 #include <exception>
+#include <string>
 
 #include "sailfin/types.hpp"
 
@@ -27,6 +28,17 @@ OrtStatus* guard(const Work& work) noexcept {
   } catch (const std::exception& error) {
     return Ort::GetApi().CreateStatus(ORT_FAIL, error.what());
   }
+}
+
+/// ONNX Runtime makes a tensor even when its allocator has failed.
+inline void* memory_of(Ort::ConstValue tensor) {
+  void* data = const_cast<void*>(tensor.GetTensorRawData());
+  if (data == nullptr && tensor.GetTensorSizeInBytes() > 0) {
+    throw Error{Status::allocation_failed, "out of memory for a tensor of " +
+                                               std::to_string(tensor.GetTensorSizeInBytes()) +
+                                               " bytes"};
+  }
+  return data;
 }
 
 }  // namespace sailfin::onnx

@@ -44,6 +44,27 @@ Store store_numbers(const Sources& sources, const Target& target) {
   return store;
 }
 
+/// The graph's JSON, with uids counted from 0. They shift when a shape adds or drops an operation.
+std::string canonical_text(const Graph& graph) {
+  const std::string whole = graph.json();
+  const std::string_view json = whole;
+  std::string text;
+  std::map<std::string_view, std::size_t> numbers;
+  bool is_in_ports = false;
+  for (std::size_t i = 0; i < json.size(); ++i) {
+    const std::string_view before = json.substr(0, i);
+    is_in_ports = before.ends_with(R"("tensors":{)") || (is_in_ports && json[i] != '}');
+    if (before.ends_with(is_in_ports ? ":" : R"("uid":)")) {
+      const std::string_view uid = json.substr(i, json.find_first_of(",}", i) - i);
+      text += std::to_string(numbers.emplace(uid, numbers.size()).first->second);
+      i += uid.size() - 1;
+    } else {
+      text += json[i];
+    }
+  }
+  return text;
+}
+
 }  // namespace
 
 Key::Key(std::vector<Argument> varying_inputs) : varying{std::move(varying_inputs)} {
@@ -95,6 +116,9 @@ Program Planner::make_program(const Key& key) {
                   .outputs = std::move(outputs),
                   .numbers = store_numbers(sources, target_),
                   .setup = folded.setup ? setup_for(*folded.setup, sources) : nullptr};
+  if (folded.setup) {
+    for (const Tensor& output : folded.setup->outputs()) program.folded.push_back(output.uid());
+  }
   std::erase_if(program.numbers.bindings,
                 [&](const Binding& each) { return !read.contains(each.uid); });
   for (const auto& [uid, node] : sources.noises)
@@ -103,13 +127,13 @@ Program Planner::make_program(const Key& key) {
 }
 
 std::shared_ptr<const Setup> Planner::setup_for(const Graph& graph, const Sources& sources) {
-  std::string json = graph.json();
-  if (const auto found = setups_.find(json); found != setups_.end()) {
+  std::string text = canonical_text(graph);
+  if (const auto found = setups_.find(text); found != setups_.end()) {
     if (auto known = found->second.lock()) return known;
   }
   auto made = std::make_shared<const Setup>(Setup{graph, given_among(input_uids(graph), sources)});
   std::erase_if(setups_, [](const auto& entry) { return entry.second.expired(); });
-  setups_.insert_or_assign(std::move(json), made);
+  setups_.insert_or_assign(std::move(text), made);
   return made;
 }
 

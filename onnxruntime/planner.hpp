@@ -46,6 +46,7 @@ struct Program {
   std::vector<std::pair<std::int64_t, std::size_t>> seeds{};  ///< A uid, and its node's number.
   Store numbers{};
   std::shared_ptr<const Setup> setup{};  ///< Programs whose setups are equal have the same one.
+  std::vector<std::int64_t> folded{};    ///< The plan's uids for the setup's outputs.
 };
 
 /// Thread-safe. It keeps no program alive: the regions do.
@@ -70,7 +71,7 @@ class Planner {
   std::mutex mutex_;
   std::vector<Argument> arguments_;
   std::vector<std::pair<std::size_t, std::weak_ptr<const Program>>> programs_;  ///< With hashes.
-  std::map<std::string, std::weak_ptr<const Setup>> setups_;  ///< By their graphs' JSON.
+  std::map<std::string, std::weak_ptr<const Setup>> setups_;  ///< By their graphs' text.
 };
 
 /// One session's. Thread-safe.

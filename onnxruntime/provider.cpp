@@ -32,10 +32,10 @@ class KernelCall final : public Call {
     return context_.GetInput(input).GetTensorTypeAndShapeInfo().GetShape();
   }
   [[nodiscard]] const void* data(std::size_t input) const override {
-    return context_.GetInput(input).GetTensorRawData();
+    return memory_of(context_.GetInput(input));
   }
   [[nodiscard]] void* allocate(std::size_t output, const Dims& extents) const override {
-    return context_.GetOutput(output, extents).GetTensorMutableRawData();
+    return memory_of(Ort::ConstValue{context_.GetOutput(output, extents)});
   }
 
  private:

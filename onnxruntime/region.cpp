@@ -9,7 +9,7 @@
 namespace sailfin::onnx {
 namespace {
 
-/// A shape or a bound is short. A longer input is refused by its node, which sees no values.
+/// A shape or a bound is short. A longer input is cut here, and refused by its node.
 constexpr std::int64_t most_host_bytes = 4096;
 
 bool is_aligned(const void* data) { return std::bit_cast<std::uintptr_t>(data) % alignment == 0; }
@@ -44,8 +44,8 @@ void Region::run(const Call& call) {
 
   const Program& program = *prepared.program;
   std::vector<Binding> bindings = program.numbers.bindings;
-  if (prepared.constants)
-    std::ranges::copy(prepared.constants->bindings, std::back_inserter(bindings));
+  for (std::size_t i = 0; i < program.folded.size(); ++i)
+    bindings.emplace_back(program.folded[i], (*prepared.constants)[i].data());
   for (const auto& [uid, input] : program.inputs) bindings.emplace_back(uid, call.data(input));
   for (std::size_t i = 0; i < outputs.size(); ++i)
     bindings.emplace_back(program.outputs[i].first, outputs[i]);
@@ -56,7 +56,16 @@ void Region::run(const Call& call) {
     seeds[i] = {generator.seed, generator.calls++};
     bindings.emplace_back(uid, &seeds[i]);
   }
-  target_.run(program.plan, bindings, program.workspace_bytes);
+  launch(program.plan, bindings, program.workspace_bytes);
+}
+
+void Region::launch(const Plan& plan, std::span<const Binding> bindings,
+                    std::size_t workspace_bytes) try {
+  target_.run(plan, bindings, workspace_bytes);
+} catch (const Error& error) {
+  throw Error{error.status(), fmt::format("the block that starts at {}, with tensors named as in "
+                                          "the first block like it: {}",
+                                          outline_->nodes.front().label(), error.what())};
 }
 
 Argument Region::argument_of(const Call& call, std::size_t input) const {
@@ -110,23 +119,24 @@ std::shared_ptr<const Program> Region::program_for(const Call& call, const Key& 
   }
 }
 
-std::shared_ptr<const Store> Region::constants_for(const Call& call, const Setup& setup) {
+auto Region::constants_for(const Call& call, const Setup& setup)
+    -> std::shared_ptr<const Constants> {
   {
     const std::lock_guard lock{prepared_mutex_};
     for (const auto& [program, constants] : prepared_) {
       if (program->setup.get() == &setup) return constants;
     }
   }
-  auto store = std::make_shared<Store>();
+  auto made = std::make_shared<Constants>();
+  std::vector<Binding> bindings;
   for (const Tensor& output : setup.graph.outputs()) {
-    store->buffers.push_back(target_.allocate(output.desc().bytes()));
-    store->bindings.emplace_back(output, store->buffers.back().data());
+    made->push_back(target_.allocate(output.desc().bytes()));
+    bindings.emplace_back(output, made->back().data());
   }
-  std::vector<Binding> bindings = store->bindings;
   for (const auto& [uid, input] : setup.inputs) bindings.emplace_back(uid, call.data(input));
   const Plan plan = setup.graph.build(target_.handle);
-  target_.run(plan, bindings, plan.workspace_bytes());
-  return store;
+  launch(plan, bindings, plan.workspace_bytes());
+  return made;
 }
 
 }  // namespace sailfin::onnx

@@ -31,9 +31,12 @@ class Region {
  private:
   static constexpr std::size_t most_programs = 32;
 
+  /// The outputs of a setup, in order.
+  using Constants = std::vector<Buffer>;
+
   struct Prepared {
     std::shared_ptr<const Program> program;
-    std::shared_ptr<const Store> constants;  ///< What its setup made of this region's, if any.
+    std::shared_ptr<const Constants> constants;  ///< What its setup made of this region's, if any.
   };
 
   struct Generator {
@@ -44,8 +47,9 @@ class Region {
   [[nodiscard]] Argument argument_of(const Call& call, std::size_t input) const;
   [[nodiscard]] std::vector<Argument> constant_arguments(const Call& call) const;
   Prepared prepare(const Call& call, const Key& key);
+  void launch(const Plan& plan, std::span<const Binding> bindings, std::size_t workspace_bytes);
   std::shared_ptr<const Program> program_for(const Call& call, const Key& key);
-  std::shared_ptr<const Store> constants_for(const Call& call, const Setup& setup);
+  std::shared_ptr<const Constants> constants_for(const Call& call, const Setup& setup);
 
   const std::shared_ptr<const Outline> outline_;
   Planners& planners_;

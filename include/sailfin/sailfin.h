@@ -438,6 +438,7 @@ SAILFIN_API sailfin_status sailfin_dropout_state_get(const void* state, size_t b
 /* ---- Memory and streams, for programs that do not use the device's own runtime ---- */
 
 SAILFIN_API sailfin_status sailfin_allocate(sailfin_descriptor handle, size_t bytes, void** data);
+/* On a GPU it first waits for queued work, as the driver's own call does. */
 SAILFIN_API sailfin_status sailfin_free(sailfin_descriptor handle, void* data);
 
 /* Either side may be host or device memory. The copy is ordered on `stream`. */

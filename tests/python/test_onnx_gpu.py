@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import sailfin
 from onnx_support import assert_close, model_of, node, ort, plugin, randn, stock
@@ -46,6 +47,20 @@ def test_bound_tensors_stay_on_the_device(cuda):
     ort.copy_tensors([z], [on_host])
     theirs = stock(MODEL)
     assert_close([on_host.numpy()], theirs.run(None, {"x": theirs.run(None, X)[0]}))
+
+
+def test_a_tensor_that_got_no_memory_is_an_error(cuda):
+    session = plugin.session(MODEL, cuda, fallback=False)
+    memory = plugin.provider_device(cuda).memory_info(ort.OrtDeviceMemoryType.DEFAULT)
+
+    def run_on_huge_input():
+        shape = 1, 4, 2**27, 2**27
+        x = ort.OrtValue.ortvalue_from_shape_and_type(shape, np.float32, memory_info=memory)
+        session.run_with_ort_values(None, {"x": x})
+
+    with pytest.raises(Exception, match=f"out of memory for a tensor of {2**58} bytes"):
+        run_on_huge_input()
+    assert_close(session.run(None, X), stock(MODEL).run(None, X))
 
 
 def test_the_tests_of_a_gpu_pass_on_a_pretend_one(tmp_path):

@@ -243,6 +243,30 @@ def test_an_error_names_the_right_one_of_two_like_regions(device):
     assert_close(run(session, X), run(stock(model), X))
 
 
+def test_weights_are_packed_once_though_a_shape_drops_an_operation(device):
+    nodes = [node("Conv", "x w", "a", pads=[1] * 4), node("ReduceMean", "a axes")]
+    model = model_of(nodes, X, "y", {"w": randn(8, 8, 3, 3), "axes": np.array([2])})
+    session, theirs = plugin.session(model, device), stock(model)
+    run(session, {"x": randn(1, 8, 3, 3)})
+    runs, column = sailfin.stats()["runs"], {"x": randn(1, 8, 3, 1)}
+    assert_close(run(session, column), run(theirs, column))
+    assert sailfin.stats()["runs"] == runs + 1
+
+
+def test_an_error_in_a_run_names_its_block():
+    nodes = [node("Conv", f"x{i} w", f"y{i}", pads=[1] * 4, name=f"number {i}") for i in (1, 2)]
+    x1, x2 = randn(1, 8, 4, 4), randn(1, 8, 4, 4)
+    model = model_of(nodes, {"x1": x1, "x2": x2}, "y1 y2", {"w": randn(8, 8, 3, 3)})
+    session = plugin.session(model)
+    binding = session.io_binding()
+    binding.bind_cpu_input("x1", x1)
+    binding.bind_cpu_input("x2", x2)
+    binding.bind_output("y1")
+    binding.bind_output("y2", "cpu", 0, np.float32, x2.shape, x2.ctypes.data)
+    with pytest.raises(Exception, match=r'Conv node "number 2".*overlaps'):
+        session.run_with_iobinding(binding)
+
+
 @pytest.mark.parametrize("model", [NETWORK, MIXED, TWINS], ids=["ours", "mixed", "twins"])
 def test_concurrent_runs(device, model):
     session, theirs = plugin.session(model, device), stock(model)
