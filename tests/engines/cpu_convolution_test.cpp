@@ -114,6 +114,18 @@ TEST(CpuConvolution, NarrowGroups) {
         15);
 }
 
+TEST(CpuConvolution, SmallGroups) {
+  for (const std::int64_t width : {2, 4, 8}) {
+    // AVX2's vectors have no room for two groups of 8, nor NEON's for two of 4.
+    check(width == 2 ? "small_groups" : "",
+          {.types = mostly_f32,
+           .groups = {2, 7, 16, 41},
+           .group_channels = {width},
+           .group_filters = {width}},
+          8);
+  }
+}
+
 TEST(CpuConvolution, FewColumns) {
   check("few_columns",
         {.types = mostly_f32,
@@ -135,6 +147,19 @@ TEST(CpuConvolution, Depthwise) {
          .group_filters = {1},
          .windows = {1, 3, 3, 5},
          .positions = 600},
+        12);
+}
+
+TEST(CpuConvolution, DepthwiseWindowsThatSlide) {
+  check("depthwise",
+        {.types = mostly_f32,
+         .groups = {3, 16, 48, 70},
+         .group_channels = {1},
+         .group_filters = {1},
+         .windows = {3, 4, 7},
+         .strides = {1, 1, 1, 2},
+         .dilations = {1},
+         .positions = 1500},
         12);
 }
 

@@ -79,6 +79,14 @@ bool leads(const Layer& layer, int64_t tap, int64_t rank_in_phase) {
   return true;
 }
 
+bool slides(const Layer& layer, int64_t row_pixels) {
+  // Short windows on short rows share too few sources to gain.
+  constexpr int64_t least_row_products = 48;
+  const WindowAxis& row = layer.axes[2];
+  return layer.path == Path::depthwise && row.stride == 1 && row.dilation == 1 && row.window > 2 &&
+         row.window * row_pixels >= least_row_products;
+}
+
 template <class T>
 void fill_list(T** list, int64_t length, const Lattice& at, const Grid<T>& grid, T* outside) {
   std::array<Range, 4> inside;
@@ -107,6 +115,25 @@ void fill_list(T** list, int64_t length, const Lattice& at, const Grid<T>& grid,
     }
   }
   std::fill(list + pixels, list + length, list[pixels - 1]);
+}
+
+/// Like fill_list, but copies most of each row from the list before this one.
+template <class W>
+void slide_list(const W** list, const Phase<W>& phase, Lattice at, const Grid<const W>& grid,
+                const W* outside) {
+  const int64_t length = phase.row_pixels;
+  const int64_t newest = phase.slide > 0 ? length - 1 : 0;
+  const int64_t rows = phase.pixels / length;
+  at.first[3] += newest;
+  at.counts[3] = 1;
+  fill_list(list, rows, at, grid, outside);
+  for (int64_t row = rows; row-- > 0;) {
+    const W* const fresh = list[row];
+    const W** const kept = list + row * length + (phase.slide > 0 ? 0 : 1);
+    std::copy_n(kept - phase.pitch + phase.slide, length - 1, kept);
+    list[row * length + newest] = fresh;
+  }
+  std::fill(list + phase.pixels, list + phase.pitch, list[phase.pixels - 1]);
 }
 
 }  // namespace
@@ -173,6 +200,11 @@ std::span<const Phase<W>> Addresses<W>::list(std::byte* scratch, const Layer& la
     if (pixels == 0) continue;
     Phase<W>& phase = phases[phase_count++];
     phase = {pixels, pixels + most_rows, results, results, 0, tap_numbers, sources};
+    if (slides(layer, lattice.counts[3])) {
+      phase.slide = layer.backward ? -1 : 1;
+      phase.sliding_taps = layer.axes[2].window;
+      phase.row_pixels = lattice.counts[3];
+    }
     fill_list<W>(results, phase.pitch, lattice, result, nullptr);
     results += phase.pitch;
     if (output) {
@@ -182,7 +214,11 @@ std::span<const Phase<W>> Addresses<W>::list(std::byte* scratch, const Layer& la
     for (int64_t tap = 0; tap < layer.taps; ++tap) {
       const std::optional<Lattice> read = read_by(layer, lattice, tap);
       if (!read || (zones_ && meets_only_padding(layer, *zones_, number, tap))) continue;
-      fill_list(sources, phase.pitch, *read, source, zeros);
+      if (phase.slide != 0 && tap % phase.sliding_taps > 0) {
+        slide_list(sources, phase, *read, source, zeros);
+      } else {
+        fill_list(sources, phase.pitch, *read, source, zeros);
+      }
       sources += phase.pitch;
       *tap_numbers++ = layer.flipped ? layer.taps - 1 - tap : tap;
       if (leads(layer, tap, phase.taps) && phase.leaders.size() < 4)

@@ -1,6 +1,7 @@
 #include "engines/cpu/convolution/layer.hpp"
 
 #include <algorithm>
+#include <bit>
 
 #include "ops/weight_packing.hpp"
 
@@ -121,11 +122,17 @@ Layer::Layer(const Convolution& convolution, int64_t lanes)
     std::swap(filter.groups, filter.columns);
     std::swap(filter.group_step, filter.column_step);
   } else if (groups > 1 && columns < WeightPanels::least_columns && 2 * columns <= lanes) {
-    path = Path::narrow_groups;
-    const int64_t merged = lanes / columns;
-    groups = ceil_div(groups, merged);
-    columns *= merged;
-    depth *= merged;
+    if (columns == depth && std::has_single_bit(static_cast<std::uint64_t>(depth)) &&
+        convolution.direction != ConvDirection::wgrad) {
+      path = Path::depthwise;
+      columns *= std::exchange(groups, 1);
+    } else {
+      path = Path::narrow_groups;
+      const int64_t merged = lanes / columns;
+      groups = ceil_div(groups, merged);
+      columns *= merged;
+      depth *= merged;
+    }
   } else if (groups == 1 && depth <= most_stem_channels && !backward && !flipped &&
              row.window > 1 && row.dilation == 1 && row.stride <= row.window) {
     path = Path::stem;
@@ -160,7 +167,7 @@ void Layer::fold_row(int64_t pixels) {
 std::string_view Layer::path_name() const {
   constexpr auto names = std::to_array<std::string_view>(
       {"dense", "pointwise", "stem", "narrow_groups", "few_columns", "depthwise"});
-  return names.at(static_cast<std::size_t>(path));
+  return has_small_groups() ? "small_groups" : names.at(static_cast<std::size_t>(path));
 }
 
 Box Layer::source_of(const Box& box) const {

@@ -85,7 +85,9 @@ enum class Path : std::uint8_t {
   stem,           ///< Few channels: a whole row of the window counts as one tap's depth.
   narrow_groups,  ///< Several count as one that fills a vector, with block-diagonal weights.
   few_columns,    ///< Neighbouring pixels of a row count as one that fills a vector.
-  depthwise,      ///< One group, where each column meets only its own channel.
+  /// One group, where each column meets only its own channel. With a depth above 1, it meets that
+  /// many neighbours: see `has_small_groups`.
+  depthwise,
 };
 
 struct Layer {
@@ -93,6 +95,9 @@ struct Layer {
   Layer(const Convolution& convolution, int64_t lanes);
 
   [[nodiscard]] std::string_view path_name() const;
+
+  /// Groups with as many columns as depth, a power of two, lie side by side in a vector's lanes.
+  [[nodiscard]] bool has_small_groups() const { return path == Path::depthwise && depth > 1; }
 
   /// Whether windows along an axis of Four run from the source to the result.
   [[nodiscard]] bool spreads(std::size_t axis) const {

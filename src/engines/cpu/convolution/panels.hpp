@@ -25,13 +25,14 @@ struct WeightBlock {
 /// which the filter has them.
 struct BlockLayout {
   BlockLayout(const Layer& layer, int64_t depth, int64_t row_pitch)
-      : has_runs{layer.path != Path::narrow_groups && layer.path != Path::few_columns},
+      : has_runs{layer.path != Path::narrow_groups && layer.path != Path::few_columns &&
+                 !layer.has_small_groups()},
         taps_inner{has_runs && layer.path != Path::stem && layer.filter.tap_step == 1},
         pitch{row_pitch},
         tap_step{taps_inner ? pitch : depth * pitch},
         depth_step{taps_inner ? layer.taps * pitch : pitch} {}
 
-  bool has_runs;  ///< It holds no zeros that the filter lacks.
+  bool has_runs;  ///< It holds no zeros that the filter lacks, and its rows are the filter's.
   bool taps_inner;
   int64_t pitch;
   int64_t tap_step;
@@ -103,6 +104,24 @@ Panel<W> panel_in(const W* buffer, const BlockLayout& layout) {
   return panel;
 }
 
+/// Row k of a tap has, in lane j, the weight from channel j to column j ^ k.
+template <class W>
+void read_small_groups(const Layer& layer, const Elements<W>& weights, Range columns,
+                       const BlockLayout& layout, W* buffer) {
+  const int64_t width = layer.depth;
+  const Filter& filter = layer.filter;
+  const int64_t groups = (columns.end - columns.begin) / width;
+  for (int64_t tap = 0; tap < layer.taps; ++tap) {
+    for (int64_t k = 0; k < width; ++k) {
+      W* const row = buffer + tap * layout.tap_step + k * layout.depth_step;
+      for (int64_t j = 0; j < width; ++j) {
+        weights.get_all(filter.offset(columns.begin / width, j ^ k, j) + filter.tap_offset(tap),
+                        filter.group_step, row + j, width, groups);
+      }
+    }
+  }
+}
+
 template <class W>
 void read_weights(const Layer& layer, const Elements<W>& weights, const WeightBlock& block,
                   const BlockLayout& layout, W* buffer) {
@@ -113,6 +132,8 @@ void read_weights(const Layer& layer, const Elements<W>& weights, const WeightBl
                                });
   }
   std::fill_n(buffer, layer.taps * layout.tap_step, W{0});
+  if (layer.has_small_groups())
+    return read_small_groups(layer, weights, block.columns, layout, buffer);
   for_each_strand(layer, block, layout, [&](int64_t offset, int64_t at, int64_t count) {
     weights.get_all(offset, layer.filter.depth_step, buffer + at, layout.depth_step, count);
   });

@@ -12,6 +12,7 @@
 #define HWY_TARGET_INCLUDE "engines/cpu/convolution/pixels.cpp"
 #include "engines/cpu/each_target.hpp"
 // Once for each target:
+#include "engines/cpu/convolution/channel_tiles.hpp"
 #include "engines/cpu/convolution/panels.hpp"
 
 HWY_BEFORE_NAMESPACE();

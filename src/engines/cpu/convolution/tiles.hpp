@@ -252,46 +252,6 @@ HWY_NOINLINE void multiply_pixels(const Phase<W>& phase, const Pass<W>& pass,
   }
 }
 
-inline constexpr int channel_rows = 4;
-
-template <class W, int Vectors>
-HWY_INLINE void multiply_channel_tile(const Phase<W>& phase, const Pass<W>& pass, int64_t first,
-                                      int64_t column) {
-  const auto result = [&](int r) { return phase.results[first + r] + pass.column + column; };
-  Sums<W, channel_rows, Vectors> sums;
-  if (pass.start == nullptr) {
-    sums.load_rows(result);
-  } else {
-    sums.load_rows([&](int) { return pass.start + column; });
-  }
-  const W* const* list = phase.sources + first;
-  const int64_t channel = pass.depth.begin + column;
-  const int64_t later = std::min(first + int64_t{2} * channel_rows, phase.pixels);
-  prefetch_results<W, channel_rows, Vectors>(phase, pass, later, column);
-  for (const int64_t tap : phase.leaders)
-    prefetch_tile<W, channel_rows, Vectors>(phase.sources + tap * phase.pitch + later, channel);
-  for (int64_t tap = 0; tap < phase.taps; ++tap, list += phase.pitch) {
-    sums.add_lane_products(
-        [&](int r) { return list[r] + channel; },
-        pass.weights.data + phase.tap_numbers[tap] * pass.weights.tap_step + column);
-  }
-  store_results(sums, phase, pass, first, column);
-}
-
-/// Depthwise. Pixels are outermost, so that memory is read and written in order.
-template <class W>
-HWY_NOINLINE void multiply_channels(const Phase<W> phase, const Pass<W> pass) {
-  const int64_t columns = pass.vectors * lanes<W>;
-  for (int64_t first = 0; first < phase.pixels; first += channel_rows) {
-    int64_t column = 0;
-    for (; column + most_vectors * lanes<W> <= columns; column += most_vectors * lanes<W>)
-      multiply_channel_tile<W, most_vectors>(phase, pass, first, column);
-    for (; column + 2 * lanes<W> <= columns; column += 2 * lanes<W>)
-      multiply_channel_tile<W, 2>(phase, pass, first, column);
-    if (column < columns) multiply_channel_tile<W, 1>(phase, pass, first, column);
-  }
-}
-
 // ---- Wgrad. Each box's sums start from zero, which keeps long ones accurate. ----
 
 /// Sums of weights for some columns and some of the depth. Steps are in elements.
