@@ -85,9 +85,11 @@ def compare_on_cpu(
 
 def compare_on_gpu(name: str, batch: int) -> None:
     """Both read and write device memory, and the host waits for each run."""
-    module = network(name)
-    session = sailfin.onnxruntime.session(onnx_models.exported(module, torch.half), "cuda", False)
+    module = network(name).half().float()
     x = torch.randn(batch, 3, 224, 224).half()
+    with torch.no_grad():
+        exact = module(x.float()).numpy()
+    session = sailfin.onnxruntime.session(onnx_models.exported(module, torch.half), "cuda", False)
     memory = sailfin.onnxruntime.provider_device("cuda").memory_info(
         onnxruntime.OrtDeviceMemoryType.DEFAULT
     )
@@ -105,15 +107,16 @@ def compare_on_gpu(name: str, batch: int) -> None:
     x = x.to("cuda", memory_format=torch.channels_last)
     with torch.no_grad():
         replay = timing.captured(lambda: module(x), warm_ups=3)
-        expected = module(x).cpu().numpy()
+        their_result = module(x).cpu().numpy()
 
     def theirs() -> None:
         replay()
         torch.cuda.synchronize()
 
     times = in_turns([lambda: session.run_with_iobinding(binding), theirs], 9)
-    error = np.abs(binding.copy_outputs_to_cpu()[0] - expected).max() / np.abs(expected).max()
-    report(f"{name}, batch {batch}, error {error:.1e}", *times)
+    report(f"{name}, batch {batch}", *times)
+    for side, y in (("sailfin", binding.copy_outputs_to_cpu()[0]), ("peer", their_result)):
+        print(f"  {side} is {np.abs(y - exact).max() / np.abs(exact).max():.1e} from f32")
 
 
 def resident_megabytes() -> float:
