@@ -79,12 +79,17 @@ bool leads(const Layer& layer, int64_t tap, int64_t rank_in_phase) {
   return true;
 }
 
-bool slides(const Layer& layer, int64_t row_pixels) {
+template <class W>
+void slide_if_worthwhile(Phase<W>& phase, const Layer& layer, int64_t row_pixels) {
   // Short windows on short rows share too few sources to gain.
   constexpr int64_t least_row_products = 48;
   const WindowAxis& row = layer.axes[2];
-  return layer.path == Path::depthwise && row.stride == 1 && row.dilation == 1 && row.window > 2 &&
-         row.window * row_pixels >= least_row_products;
+  if (layer.path != Path::depthwise || row.stride != 1 || row.dilation != 1 || row.window <= 2 ||
+      row.window * row_pixels < least_row_products)
+    return;
+  phase.slide = layer.backward ? -1 : 1;
+  phase.sliding_taps = row.window;
+  phase.row_pixels = row_pixels;
 }
 
 template <class T>
@@ -200,11 +205,7 @@ std::span<const Phase<W>> Addresses<W>::list(std::byte* scratch, const Layer& la
     if (pixels == 0) continue;
     Phase<W>& phase = phases[phase_count++];
     phase = {pixels, pixels + most_rows, results, results, 0, tap_numbers, sources};
-    if (slides(layer, lattice.counts[3])) {
-      phase.slide = layer.backward ? -1 : 1;
-      phase.sliding_taps = layer.axes[2].window;
-      phase.row_pixels = lattice.counts[3];
-    }
+    slide_if_worthwhile(phase, layer, lattice.counts[3]);
     fill_list<W>(results, phase.pitch, lattice, result, nullptr);
     results += phase.pitch;
     if (output) {
