@@ -5,7 +5,7 @@ set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/sailfin)
 
 install(TARGETS sailfin sailfin_frontend EXPORT sailfin)
 install(DIRECTORY include/sailfin TYPE INCLUDE)
-install(FILES LICENSE TYPE DOC)
+install(FILES LICENSE NOTICE TYPE DOC)
 if(TARGET sailfin_cli)
   install(TARGETS sailfin_cli)
 endif()

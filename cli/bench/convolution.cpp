@@ -199,9 +199,12 @@ std::function<void()> planner(const Handle& handle, const Case& given, const Pla
 
 constexpr std::array gpu_types{DType::bf16};
 constexpr std::array passes{Pass::forward, Pass::dgrad, Pass::wgrad};
+/// Memory limits it, so a copy is a fair floor.
+constexpr auto quick_layers = std::to_array<std::string_view>({"mobilenet_112_s2"});
 
 }  // namespace
 
-constexpr Operation convolution_operation{"conv", fields, gpu_types, passes, {}, load, planner};
+constexpr Operation convolution_operation{"conv",       fields, gpu_types, passes,
+                                          quick_layers, load,   planner};
 
 }  // namespace sailfin::cli

@@ -413,7 +413,8 @@ typedef struct sailfin_binding {
 } sailfin_binding;
 
 /* Launches a plan. `stream` is a CUstream or a hipStream_t, or null for the default stream and on
- * the CPU. The workspace is aligned to 16 bytes. A call that is refused has written nothing. */
+ * the CPU. The workspace is aligned to 16 bytes. A call that is refused has written nothing,
+ * unless it is for an index that unpooling finds out of range. */
 SAILFIN_API sailfin_status sailfin_run(sailfin_descriptor plan, int64_t count,
                                        const sailfin_binding* bindings, void* workspace,
                                        size_t workspace_bytes, void* stream);

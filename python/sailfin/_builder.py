@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple, Self, Unpack
+from typing import Any, Literal, NamedTuple, Self, TypedDict, Unpack
 
 from sailfin import _core, _pooling
 from sailfin._arrays import Place, layout_of
@@ -57,6 +57,17 @@ class NormGradients(NamedTuple):
     dx: Tensor
     dscale: Tensor
     dbias: Tensor
+
+
+class ConvOptions(TypedDict, total=False):
+    """One integer stands for every spatial axis."""
+
+    stride: PerAxis
+    pad: PerAxis
+    pad_after: PerAxis
+    dilation: PerAxis
+    auto_pad: _pooling.AutoPad
+    groups: int
 
 
 class Geometry(NamedTuple):
@@ -219,9 +230,10 @@ class Graph:
             *_core.batch_norm_backward(self._graph, dy, x, parameters, training, epsilon)
         )
 
-    def conv(self, x: Tensor, w: Tensor, bias: Tensor | None = None, **geometry: Any) -> Tensor:
-        """It and its gradients take stride, pad, pad_after, dilation and groups."""
-        return _core.convolve(self._graph, "fprop", _geometry(w, **geometry), None, x, w, bias)[0]
+    def conv(
+        self, x: Tensor, w: Tensor, bias: Tensor | None = None, **options: Unpack[ConvOptions]
+    ) -> Tensor:
+        return self._convolve("fprop", options, x, w, bias=bias)
 
     def conv_transpose(
         self,
@@ -230,21 +242,45 @@ class Graph:
         bias: Tensor | None = None,
         *,
         output_padding: PerAxis = 0,
-        **geometry: Any,
+        **options: Unpack[ConvOptions],
     ) -> Tensor:
-        extra = per_axis("output_padding", output_padding, len(w.shape) - 2)
-        settings = _geometry(w, **geometry)._replace(output_padding=extra)
-        return _core.convolve(self._graph, "dgrad", settings, None, x, w, bias)[0]
+        return self._convolve("dgrad", options, x, w, bias=bias, output_padding=output_padding)
 
-    def conv_dgrad(self, dy: Tensor, w: Tensor, *, like: Tensor, **geometry: Any) -> Tensor:
+    def conv_dgrad(
+        self, dy: Tensor, w: Tensor, *, like: Tensor, **options: Unpack[ConvOptions]
+    ) -> Tensor:
         """`like` is x, which is not read."""
-        settings = _geometry(w, **geometry)
-        return _core.convolve(self._graph, "dgrad", settings, _packed(like), dy, w)[0]
+        return self._convolve("dgrad", options, dy, w, result=_packed(like))
 
-    def conv_wgrad(self, dy: Tensor, x: Tensor, *, like: Tensor, **geometry: Any) -> Tensor:
+    def conv_wgrad(
+        self, dy: Tensor, x: Tensor, *, like: Tensor, **options: Unpack[ConvOptions]
+    ) -> Tensor:
         """`like` is w, which is not read."""
-        settings = _geometry(x, **geometry)
-        return _core.convolve(self._graph, "wgrad", settings, _packed(like), dy, x)[0]
+        return self._convolve("wgrad", options, dy, x, result=_packed(like))
+
+    def _convolve(
+        self,
+        direction: str,
+        options: ConvOptions,
+        *inputs: Tensor,
+        bias: Tensor | None = None,
+        result: Layout | None = None,
+        output_padding: PerAxis | None = None,
+    ) -> Tensor:
+        if unknown := options.keys() - ConvOptions.__annotations__:
+            raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+        a, b = inputs
+        given: dict[str, Any] = {**options, "output_padding": output_padding}
+        lists = {
+            name: per_axis(name, given.get(name), len(b.shape) - 2)
+            for name in Geometry._fields
+            if name != "groups"
+        }
+        geometry = Geometry(groups=options.get("groups", 1), **lists)
+        auto_pad = options.get("auto_pad", "none")
+        return _core.convolve(
+            self._graph, direction, geometry, result, a, b, bias, auto_pad=auto_pad
+        )[0]
 
     def pool(
         self,
@@ -319,22 +355,3 @@ def _packed(tensor: Tensor) -> Layout:
 
 def _activation(given: Activation | Function) -> Activation:
     return given if isinstance(given, Activation) else Activation(given)
-
-
-def _geometry(
-    like: Tensor,
-    *,
-    stride: PerAxis = 1,
-    pad: PerAxis = 0,
-    pad_after: PerAxis | None = None,
-    dilation: PerAxis = 1,
-    groups: int = 1,
-) -> Geometry:
-    axes = len(like.shape) - 2
-    return Geometry(
-        per_axis("stride", stride, axes),
-        per_axis("pad", pad, axes),
-        per_axis("pad_after", pad_after, axes),
-        per_axis("dilation", dilation, axes),
-        groups,
-    )

@@ -15,6 +15,7 @@ from sailfin._library import handle
 
 PerAxis = int | Sequence[int]
 Mode = Literal["max", "average", "lp"]
+AutoPad = Literal["none", "valid", "same_upper", "same_lower"]
 IndexKind = Literal["compact", "pytorch", "onnx", "onnx_column_major"]
 
 
@@ -25,7 +26,7 @@ class Geometry(TypedDict, total=False):
     pad: PerAxis
     pad_after: PerAxis
     dilation: PerAxis
-    auto_pad: Literal["none", "valid", "same_upper", "same_lower"]
+    auto_pad: AutoPad
     ceil_mode: bool
     adaptive: PerAxis
 

@@ -50,6 +50,12 @@ Enum named(std::string_view what, std::string_view given, std::span<const std::s
   throw Error{Status::bad_argument, message};
 }
 
+inline AutoPad auto_pad_named(std::string_view given) {
+  constexpr auto names =
+      std::to_array<std::string_view>({"none", "valid", "same_upper", "same_lower"});
+  return named<AutoPad>("auto_pad", given, names);
+}
+
 inline nb::tuple to_tuple(const Dims& values) { return nb::tuple{nb::cast(values)}; }
 
 /// A layout is the tuple (type, shape, strides, alignment, on_host).

@@ -10,8 +10,6 @@ using namespace nb::literals;
 using MaybeTensor = std::optional<Tensor>;
 
 constexpr auto mode_names = std::to_array<std::string_view>({"max", "average", "lp"});
-constexpr auto auto_pad_names =
-    std::to_array<std::string_view>({"none", "valid", "same_upper", "same_lower"});
 constexpr auto index_kind_names =
     std::to_array<std::string_view>({"compact", "pytorch", "onnx", "onnx_column_major"});
 
@@ -30,8 +28,7 @@ Pooling to_pooling(nb::handle record) {
                   .pad = field<Dims>(record, "pad"),
                   .pad_after = field<Dims>(record, "pad_after"),
                   .dilation = field<Dims>(record, "dilation"),
-                  .auto_pad = named<AutoPad>("auto_pad", field<std::string>(record, "auto_pad"),
-                                             auto_pad_names),
+                  .auto_pad = auto_pad_named(field<std::string>(record, "auto_pad")),
                   .ceil_mode = field<bool>(record, "ceil_mode"),
                   .adaptive = field<Dims>(record, "adaptive"),
                   .count_pads = field<bool>(record, "count_pads"),

@@ -126,6 +126,25 @@ def test_convolution(device):
     check_layer(device, define, layer, (2, 4, 8, 9), (6, 2, 3, 3))
 
 
+@pytest.mark.parametrize(("auto_pad", "pads"), [("same_upper", (1, 2)), ("same_lower", (2, 1))])
+def test_convolution_pads_automatically(device, auto_pad, pads):
+    def define(graph, x, w, dy):
+        return (
+            graph.conv(x, w, auto_pad=auto_pad),
+            graph.conv_dgrad(dy, w, like=x, auto_pad=auto_pad),
+            graph.conv_wgrad(dy, x, like=w, auto_pad=auto_pad),
+        )
+
+    check_layer(device, define, lambda x, w: F.conv1d(F.pad(x, pads), w), (2, 3, 7), (5, 3, 4))
+
+
+def test_convolution_names_an_unknown_argument():
+    graph = Graph()
+    x, w = graph.input("x", shape=(1, 1, 4)), graph.input("w", shape=(1, 1, 3))
+    with pytest.raises(TypeError, match=r"^unexpected keyword argument 'padding'"):
+        graph.conv(x, w, padding=1)
+
+
 def test_transposed_convolution(device):
     x, w, bias = (torch.randn(each, device=device).double() for each in [(2, 4, 5), (4, 3, 3), 3])
     (y,) = evaluate(
