@@ -93,6 +93,13 @@ TEST_P(Emulator, CatchesMisusedMemoryWrappers) {
   expect_fault("read_only_of_shared", "shared memory as if it were global");
 }
 
+TEST_P(Emulator, CatchesMisusedTensorCores) {
+  if (GetParam() != 32) GTEST_SKIP() << "tensor cores need warps of 32";
+  expect_fault("matrix_rows<8, 256>", "not 16 aligned shared bytes");
+  expect_fault("matrix_rows<1024, 256>", "not 16 aligned shared bytes");
+  expect_fault("matrix_rows<0, 255>", "without a whole warp");
+}
+
 TEST_P(Emulator, CatchesDivergenceAndStaysUsable) {
   expect_fault("divergent_barrier", "waits while thread [0-9]+ waits at .*faults.cu");
   expect_fault("divergent_shuffle", "not every lane reaches the shuffle");

@@ -88,6 +88,20 @@ class Grid {
     return self.received;
   }
 
+  void gather_lanes(void* all, const void* own, std::size_t bytes, Site site) {
+    Group& warp = warps_[place_.thread / lanes_];
+    warp.offers.resize(lanes_ * bytes);
+    std::memcpy(&warp.offers[place_.thread % lanes_ * bytes], own, bytes);
+    warp.gatherers.push_back(all);
+    wait(warp, site);
+    if (!warp.was_whole) stop(site, "uses the tensor cores without a whole warp");
+  }
+
+  void check_matrix_row(const void* row, Site site) {
+    if (address_of(row) % sizeof(Chunk) != 0 || !is_shared(row, sizeof(Chunk)))
+      stop(site, "names a row of a matrix that is not 16 aligned shared bytes");
+  }
+
   void check_global_read(const void* from, std::size_t bytes, Site site) {
     if (address_of(from) % bytes != 0) stop(site, text("makes a misaligned {}-byte read", bytes));
     if (is_shared(from, 1)) stop(site, "reads shared memory as if it were global");
@@ -138,6 +152,9 @@ class Grid {
     std::size_t live = 0;
     std::vector<unsigned> waiting;
     Site site{};
+    std::vector<char> offers;
+    std::vector<void*> gatherers;
+    bool was_whole = false;
 
     [[nodiscard]] bool complete() const { return live > 0 && waiting.size() == live; }
   };
@@ -174,7 +191,10 @@ class Grid {
     if (fault_.empty() && block_.live > 0) fault_ = describe_deadlock();
   }
 
-  void exchange(const Group& warp) {
+  void exchange(Group& warp) {
+    for (void* all : warp.gatherers) std::memcpy(all, warp.offers.data(), warp.offers.size());
+    warp.was_whole = warp.gatherers.size() == lanes_;
+    warp.gatherers.clear();
     for (const unsigned index : warp.waiting) {
       Thread& thread = threads_[index];
       thread.partner_missing = thread.partner >= threads_.size() || !threads_[thread.partner].live;
@@ -261,6 +281,12 @@ void await_copy_groups(unsigned pending) { running->await_copy_groups(pending); 
 unsigned shuffle_xor(unsigned value, int mask, Site site) {
   return running->shuffle_xor(value, mask, site);
 }
+
+void gather_lanes(void* all, const void* own, Size bytes, Site site) {
+  running->gather_lanes(all, own, bytes, site);
+}
+
+void check_matrix_row(const void* row, Site site) { running->check_matrix_row(row, site); }
 
 void check_global_read(const void* from, Size bytes, Site site) {
   running->check_global_read(from, bytes, site);

@@ -143,6 +143,48 @@ inline u32 pair_greater_or_nan(u32 a, u32 b, bf16) {
 }
 #endif
 
+// ---- Tensor cores ----
+
+#if SF_HOST_LANES == 32
+namespace host {
+
+inline float widen_half(u16 bits, f16) { return widen_f16(bits); }
+inline float widen_half(u16 bits, bf16) { return bit_cast<float>(u32{bits} << 16); }
+
+}  // namespace host
+
+template <bool Transposed>
+void load_matrices(u32 (&words)[4], const void* row, host::Site site = host::caller()) {
+  host::check_matrix_row(row, site);
+  u16 matrices[4][8][8];
+  host::gather_lanes(matrices, row, sizeof matrices[0][0], site);
+  const u32 r = thread_index() % lanes / 4;
+  const u32 c = thread_index() % 4 * 2;
+  for (int i = 0; i < 4; ++i) {
+    const auto& m = matrices[i];
+    words[i] = Transposed ? m[c][r] | u32{m[c + 1][r]} << 16 : m[r][c] | u32{m[r][c + 1]} << 16;
+  }
+}
+
+template <class Half>
+void multiply_matrices(float (&sums)[4], const u32 (&left)[4], u32 right0, u32 right1, Half,
+                       host::Site site = host::caller()) {
+  const u32 words[6] = {left[0], left[1], left[2], left[3], right0, right1};
+  float own[6][2];
+  for (int i = 0; i < 12; ++i)
+    own[i / 2][i % 2] = host::widen_half(static_cast<u16>(words[i / 2] >> i % 2 * 16), Half{});
+  float all[8][4][6][2];  // Row, pair of columns, matrix, column.
+  host::gather_lanes(all, own, sizeof own, site);
+  const auto& left_row = all[thread_index() % lanes / 4];
+  for (int i = 0; i < 4; ++i) {
+    const auto& right_row = all[thread_index() % 4 * 2 + i % 2];
+    for (int k = 0; k < 16; ++k)
+      sums[i] +=
+          left_row[k / 2 % 4][k / 8 * 2 + i / 2][k % 2] * right_row[k / 2 % 4][4 + k / 8][k % 2];
+  }
+}
+#endif
+
 // ---- Arithmetic ----
 
 inline float magnitude(float x) { return __builtin_fabsf(x); }

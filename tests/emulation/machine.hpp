@@ -40,6 +40,9 @@ struct Chunk {
 const Place& place();
 void barrier(Site site);
 unsigned shuffle_xor(unsigned value, int mask, Site site);
+/// Copies every lane's bytes to each lane's `all`, in the order of the lanes.
+void gather_lanes(void* all, const void* own, Size bytes, Site site);
+void check_matrix_row(const void* row, Site site);
 void check_global_read(const void* from, Size bytes, Site site);
 void start_copy(void* shared, Chunk data, Site site);
 void end_copy_group();

@@ -33,6 +33,17 @@ SF_KERNEL(256) void copy_past_shared(ProbeArguments a) {
   start_copy(shared_words() + block_threads(), a.in);
 }
 
+#if SF_HOST_LANES == 32
+/// Lanes from Absent on leave first.
+template <int Offset, int Absent>
+SF_KERNEL(256)
+void matrix_rows(ProbeArguments) {
+  if (thread_index() >= Absent) return;
+  u32 words[4];
+  load_matrices<false>(words, shared_memory() + Offset);
+}
+#endif
+
 SF_KERNEL(256) void store_past_shared(ProbeArguments) { shared_words()[thread_index() + 1] = 0; }
 
 SF_KERNEL(256) void read_past_global(ProbeArguments a) {

@@ -230,6 +230,39 @@ SF_DEVICE u32 pair_greater_or_nan(u32 a, u32 b, bf16) {
 }
 #endif
 
+// ---- Tensor cores, from sm_80 on. The HIP form has none. Every lane must take part. ----
+
+#if __CUDA_ARCH__ >= 800
+/// Reads four 8x8 matrices of 16-bit values. Lane 8 * i + r names row r of matrix i: 16 aligned
+/// shared bytes. Lane l gets word l % 4 of row l / 4 of each matrix, or of its transpose.
+template <bool Transposed>
+SF_DEVICE void load_matrices(u32 (&words)[4], const void* row) {
+#define SF_LOAD_MATRICES(form)                                                            \
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4" form ".shared.b16 {%0, %1, %2, %3}, [%4];" \
+               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])           \
+               : "r"(shared_address(row))                                                 \
+               : "memory")
+  if constexpr (Transposed) SF_LOAD_MATRICES(".trans");
+  if constexpr (!Transposed) SF_LOAD_MATRICES("");
+#undef SF_LOAD_MATRICES
+}
+
+/// Adds a 16x16 matrix times the transpose of an 8x16 one. Both are made of 8x8 matrices as
+/// load_matrices gives them, the left one's going down first. Lane l has the sums in columns
+/// 2 * (l % 4) and the next, of row l / 4 and then of the row 8 below.
+#define SF_MULTIPLY_MATRICES(type)                                                               \
+  SF_DEVICE void multiply_matrices(float(&sums)[4], const u32(&left)[4], u32 right0, u32 right1, \
+                                   type) {                                                       \
+    asm("mma.sync.aligned.m16n8k16.row.col.f32." #type "." #type                                 \
+        ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                   \
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                             \
+        : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(right0), "r"(right1));     \
+  }
+SF_MULTIPLY_MATRICES(f16)
+SF_MULTIPLY_MATRICES(bf16)
+#undef SF_MULTIPLY_MATRICES
+#endif
+
 // ---- Arithmetic. The float forms are within a few units in the last place, subnormals included.
 // ----
 
