@@ -117,6 +117,7 @@ std::vector<Sample> samples() {
   const Convolution same{.pad = {1, 1}};
   const Convolution halving{.stride = {2, 2}, .pad = {1, 1}};
   const Convolution depthwise{.pad = {1, 1}, .groups = 16};
+  const Convolution four_groups{.pad = {1, 1}, .groups = 4};
   return {
       {"Global pooling",
        pooling(first(f16, {8, 64, 7, 7}), {.mode = PoolMode::average, .global = true}),
@@ -142,6 +143,10 @@ std::vector<Sample> samples() {
        "conv_depthwise"},
       {"Depthwise, channels-first", convolution(first(f32, image), {16, 1, 3, 3}, depthwise),
        "conv_depthwise"},
+      {"Narrow groups, channels-last", convolution(last(bf16, image), {16, 4, 3, 3}, four_groups),
+       "conv_groups", true},
+      {"Narrow groups, channels-first", convolution(first(f16, image), {16, 4, 3, 3}, four_groups),
+       "conv_groups", true},
       {"Hopper convolution", convolution(last(bf16, deep), square, halving), "conv_hopper", true},
       {"Hopper convolution, TF32", convolution(last(f32, deep), square, same, false), "conv_hopper",
        true, true},

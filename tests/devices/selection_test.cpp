@@ -76,6 +76,7 @@ TEST_P(Selection, EveryLaunchFitsTheDevice) {
   for (const impl::KernelRequest& request : gpu->requests()) {
     EXPECT_TRUE(is_hopper || !request.file.starts_with("hopper/")) << request.instantiation;
     EXPECT_TRUE(has_mma || request.file != "convolution/mma.cu") << request.instantiation;
+    EXPECT_TRUE(has_mma || !request.file.starts_with("groups/")) << request.instantiation;
   }
 }
 

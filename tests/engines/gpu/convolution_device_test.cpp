@@ -97,6 +97,37 @@ INSTANTIATE_TEST_SUITE_P(Convolution, GpuTiles,
                          ::testing::Values("64x16", "256x16", "64x32", "256x32", "64x64", "128x64",
                                            "128x128"));
 
+class GpuGroups : public GpuConvolution {
+ protected:
+  void SetUp() override {
+    SAILFIN_NEED_GPU();
+    if (Handle{Device::cuda()}.architecture() == "sm_75") GTEST_SKIP() << "it needs sm_80 or later";
+  }
+};
+
+TEST_F(GpuGroups, EveryWidthOfGroupAndBlock) {
+  const auto gpu = impl::open_cuda_device(0);
+  for (const std::uint64_t width : {1, 2, 4, 8, 16}) {
+    for (const std::uint64_t channels : {16, 32, 64}) {
+      ConvolutionSuite{forcing("conv_groups<" + std::to_string(channels)),
+                       narrow_group_knobs(static_cast<std::int64_t>(width)), 2, gpu->info(),
+                       width + 2 * channels}
+          .check(Handle{Device::cuda()}, *gpu);
+    }
+  }
+}
+
+TEST_F(GpuGroups, BlocksGoRoundTheirRings) {
+  for (const Layout layout : {Layout::channels_first, Layout::channels_last}) {
+    ConvolutionKnobs knobs = narrow_group_knobs(8);
+    knobs.layouts = {layout};
+    knobs.batches = {400};
+    knobs.groups = {25};
+    knobs.positions = 600;
+    check("conv_groups", knobs, 2);
+  }
+}
+
 TEST_F(GpuHopperConvolution, PointwisePlanes) {
   check("conv_hopper", planar_pointwise_knobs(), 15);
 }

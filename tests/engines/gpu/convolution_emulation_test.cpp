@@ -45,5 +45,31 @@ TEST_P(EmulatedConvolution, Tiled) {
 INSTANTIATE_TEST_SUITE_P(Lanes, EmulatedConvolution, ::testing::Values(32, 64),
                          ::testing::PrintToStringParamName());
 
+/// Tensor cores need warps of 32.
+class EmulatedGroups : public ::testing::TestWithParam<int> {
+ protected:
+  static void check(const std::string& kernel, const ConvolutionKnobs& knobs, int count) {
+    impl::GpuInfo info = h100_info();
+    // A block then takes enough pixels to go round its ring.
+    info.multiprocessors = 1;
+    const auto gpu = std::make_shared<EmulatedGpu>(32, info);
+    ConvolutionSuite{forcing(kernel), knobs, count, gpu->info(),
+                     static_cast<std::uint64_t>(GetParam())}
+        .check(handle_for(gpu), *gpu);
+  }
+};
+
+TEST_P(EmulatedGroups, AnyLayout) { check("conv_groups", narrow_group_knobs(GetParam()), 3); }
+
+TEST_P(EmulatedGroups, ManySmallImages) {
+  ConvolutionKnobs knobs = narrow_group_knobs(GetParam());
+  knobs.batches = {70};
+  knobs.positions = 50;
+  check("conv_groups<32", knobs, 1);
+}
+
+INSTANTIATE_TEST_SUITE_P(Width, EmulatedGroups, ::testing::Values(2, 4, 8, 16),
+                         ::testing::PrintToStringParamName());
+
 }  // namespace
 }  // namespace sailfin::testing

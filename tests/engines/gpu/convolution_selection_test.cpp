@@ -98,6 +98,27 @@ TEST(ChosenConvolution, TheWgradOfAnEmptyBatchTakesTheGeneralKernel) {
   }
 }
 
+TEST(ChosenConvolution, NarrowGroupsAreUsedWhereTheyLie) {
+  for (const auto layout : {TensorDesc::channels_last, TensorDesc::channels_first}) {
+    for (const auto& [side, width, stride] :
+         {std::array<std::int64_t, 3>{56, 4, 1}, {56, 8, 2}, {14, 16, 1}, {7, 2, 1}}) {
+      for (const auto direction :
+           {ConvDirection::fprop, ConvDirection::dgrad, ConvDirection::wgrad}) {
+        const ConvolutionCase problem{direction,
+                                      layout(DType::bf16, {256, 32 * width, side, side}),
+                                      layout(DType::bf16, {32 * width, width, 3, 3}),
+                                      {.stride = {stride, stride}, .pad = {1, 1}, .groups = 32}};
+        const Plan plan = plan_convolution(recorder(), problem);
+        EXPECT_THAT(plan.kernels().at(0).name, ::testing::StartsWith("conv_groups"));
+        // Partial sums, but no copy of a tensor.
+        EXPECT_LE(plan.workspace_bytes(),
+                  direction == ConvDirection::wgrad ? problem.x.bytes() - 1 : 0)
+            << describe(problem);
+      }
+    }
+  }
+}
+
 TEST(ChosenConvolution, Tf32OnlyWhenAllowed) {
   for (const auto direction : {ConvDirection::fprop, ConvDirection::dgrad, ConvDirection::wgrad}) {
     for (const std::int64_t channels : {3, 64}) {
@@ -119,6 +140,7 @@ TEST(CompiledConvolution, WithNvrtc) {
   expect_compiles("conv_hopper", dense_knobs(), 3);
   expect_compiles("conv_stem", stem_knobs(), 1);
   expect_compiles("conv_depthwise", depthwise_knobs(), 2);
+  expect_compiles("conv_groups", narrow_group_knobs(4), 3);
   expect_compiles("conv_hopper", in_types(planar_pointwise_knobs(), {DType::bf16}), 1);
   expect_compiles("conv_hopper", in_types(dense_knobs(), {DType::f32}), 1, true);
   expect_compiles("conv_mma", in_types(dense_knobs(), {DType::f16, DType::f32}), 1, true);

@@ -118,4 +118,17 @@ ConvolutionKnobs grouped_knobs() {
   return knobs;
 }
 
+ConvolutionKnobs narrow_group_knobs(std::int64_t width) {
+  return {.types = {DType::bf16, DType::f16},
+          .axes = {1, 2, 2, 2},
+          .batches = {1, 2, 5},
+          .groups = {32 / width, 48 / width, 88 / width},
+          .group_channels = {width},
+          .group_filters = {width},
+          .windows = {1, 2, 3, 3, 3, 3, 5},
+          .strides = {1, 1, 2},
+          .dilations = {1, 1, 1, 2},
+          .positions = 900};
+}
+
 }  // namespace sailfin::testing

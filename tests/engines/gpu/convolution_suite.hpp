@@ -33,6 +33,7 @@ ConvolutionKnobs stem_knobs();
 ConvolutionKnobs patch_knobs(std::int64_t side);
 ConvolutionKnobs dense_knobs();
 ConvolutionKnobs grouped_knobs();
+ConvolutionKnobs narrow_group_knobs(std::int64_t width);
 
 inline ConvolutionKnobs in_types(ConvolutionKnobs knobs, std::vector<DType> types) {
   knobs.types = std::move(types);

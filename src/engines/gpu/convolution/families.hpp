@@ -14,6 +14,7 @@ using ConvFamily = Refusal (*)(Steps& steps, ConvTask task, std::string_view var
 Refusal add_stem(Steps& steps, ConvTask task, std::string_view variant);
 Refusal add_patches(Steps& steps, ConvTask task, std::string_view variant);
 Refusal add_depthwise(Steps& steps, ConvTask task, std::string_view variant);
+Refusal add_groups(Steps& steps, ConvTask task, std::string_view variant);
 Refusal add_hopper(Steps& steps, ConvTask task, std::string_view variant);
 Refusal add_mma(Steps& steps, ConvTask task, std::string_view variant);
 Refusal add_tiled(Steps& steps, ConvTask task, std::string_view variant);

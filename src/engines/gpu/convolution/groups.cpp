@@ -1,0 +1,244 @@
+// Launches for kernels/groups/groups.cu.
+#include <algorithm>
+#include <limits>
+
+#include "engines/gpu/convolution/families.hpp"
+#include "engines/gpu/convolution/remap.hpp"
+#include "engines/gpu/kernels/groups/arguments.hpp"
+
+namespace sailfin::impl::gpu {
+namespace {
+
+using Access = sf::GroupsAccess;
+
+constexpr int64_t most_taps = 25;
+constexpr int64_t most_stride = 2;
+/// Steps and shares are multiples of this.
+constexpr int64_t warp_pixels = 32;
+
+std::optional<Access> access_for(const Operand& tensor) {
+  const std::optional<int64_t> step = tensor.flat_step();
+  if (step && tensor.channel_lanes() == 8) return Access::eight_channels;
+  if (step != 1 && step != 0) return std::nullopt;
+  return step == 1 && (tensor.granule({2, 3, 4}) | tensor.plane()) % 4 == 0 ? Access::four_pixels
+                                                                            : Access::one_pixel;
+}
+
+std::string access_name(const Operand& tensor) {
+  constexpr std::array names{"eight_channels", "four_pixels", "one_pixel"};
+  return text("sf::GroupsAccess::{}", names.at(static_cast<std::size_t>(*access_for(tensor))));
+}
+
+Refusal check(const GpuInfo& gpu, const ConvTask& task) {
+  if (task.groups == 1 || task.group_channels != task.group_filters ||
+      sf::groups_slice % task.group_channels != 0) {
+    return "it has no groups of 1, 2, 4, 8 or 16 channels and as many filters";
+  }
+  if (gpu.is_amd() || gpu.lanes != 32 || gpu.architecture == "sm_75")
+    return "it needs sm_80 or later";
+  if (size_of(task.type()) != 2 || task.spatial_rank > 2)
+    return "it has only 16-bit 1-D and 2-D forms";
+  if (task.wide.extents[1] % 8 != 0) return "the channels are not a multiple of 8";
+  if (task.taps() > most_taps || std::max(task.axes[1].stride, task.axes[2].stride) > most_stride)
+    return "the window or its stride is too large";
+  if (task.accumulate && task.is(ConvDirection::dgrad)) return "it does not add to dx";
+  if (!access_for(task.wide) || !access_for(task.narrow))
+    return "a tensor has neither packed planes nor aligned, evenly spaced pixels";
+  return task.small ? "" : "the tensors need 64-bit offsets";
+}
+
+/// Any direction as windows that slide over a source.
+struct Walk {
+  explicit Walk(const ConvTask& task)
+      : is_dgrad{task.is(ConvDirection::dgrad)},
+        source{is_dgrad ? task.narrow : task.wide},
+        result{is_dgrad ? task.wide : task.narrow},
+        weights{is_dgrad != task.flipped ? task.weights.reversed() : task.weights},
+        down{axis_of(task.axes[1], weights.strides[3])},
+        across{axis_of(task.axes[2], weights.strides[4])},
+        window_rows{task.axes[1].window},
+        window_columns{task.axes[2].window} {
+    // The ring holds whole rows, so a single one is better taken as a column.
+    if (down.sources == 1 && down.results.value == 1 && window_rows == 1 && down.pad == 0) {
+      std::swap(down, across);
+      std::swap(window_rows, window_columns);
+    }
+  }
+
+  [[nodiscard]] sf::GroupsAxis axis_of(const WindowAxis& axis, int64_t weight_step) const {
+    return {.results = divider(is_dgrad ? axis.input : axis.output),
+            .sources = narrowed(is_dgrad ? axis.output : axis.input),
+            .stride = narrowed(is_dgrad ? 1 : axis.stride),
+            .dilation = narrowed(axis.window > 1 ? axis.dilation : 1),
+            .pad = narrowed(is_dgrad ? axis.span() - 1 - axis.pad_before : axis.pad_before),
+            .spread_bits = is_dgrad ? bits_below(axis.stride) : 0,
+            .weight_step = narrowed(weight_step),
+            .ring_step = 0};
+  }
+
+  [[nodiscard]] int64_t pixels() const { return result.extents[0] * result.plane(); }
+
+  /// A bound on the source's pixels, in whole rows, that `count` consecutive results lie over.
+  [[nodiscard]] int64_t pixels_under(int64_t count) const {
+    const int64_t results = down.results.value;
+    const int64_t height = int64_t{down.sources} << down.spread_bits;
+    const int64_t span = (window_rows - 1) * down.dilation + 1;
+    const int64_t moves = ceil_div(count - 1, across.results.value);
+    const int64_t skipped_between_images = std::max<int64_t>(height - results * down.stride, 0);
+    const int64_t unread_at_ends =
+        std::max(-down.pad, 0) +
+        std::max<int64_t>(height + down.pad - (results - 1) * down.stride - span, 0);
+    const int64_t rows = moves * down.stride + span + unread_at_ends +
+                         ceil_div(moves, results) * skipped_between_images;
+    return ((rows >> down.spread_bits) + down.spread_bits) * across.sources;
+  }
+
+  bool is_dgrad;
+  Operand source;
+  Operand result;
+  Operand weights;
+  sf::GroupsAxis down;
+  sf::GroupsAxis across;
+  int64_t window_rows;
+  int64_t window_columns;
+};
+
+/// What follows from the number of channels that a block takes.
+struct Block {
+  Block(const GpuInfo& gpu, const ConvTask& task, const Walk& walk, int64_t block_channels)
+      : channels{block_channels},
+        chunk_pixels{sf::groups_chunk_elements / channels},
+        step_pixels{chunk_pixels / walk.down.stride / walk.across.stride},
+        ring_pixels{round_up(walk.pixels_under(step_pixels) + chunk_pixels, 8)} {
+    const int64_t pixel_bytes = sf::groups_pixel_bytes(narrowed(channels));
+    // At one end or the other, the weights or the warps' sums pass through the same memory.
+    const int64_t tap_bytes = task.is(ConvDirection::wgrad)
+                                  ? sf::groups_threads * 4 * size_of(DType::f32)
+                                  : sf::groups_slice * pixel_bytes;
+    shared_bytes = sf::groups_zero_bytes +
+                   std::max((ring_pixels + chunk_pixels) * pixel_bytes, task.taps() * tap_bytes);
+    constexpr int64_t reserved_bytes = 1024;
+    resident =
+        std::clamp<int64_t>(gpu.shared_bytes_per_multiprocessor / (shared_bytes + reserved_bytes),
+                            1, sf::groups_resident_blocks(narrowed(task.taps())));
+  }
+
+  int64_t channels;
+  int64_t chunk_pixels;
+  int64_t step_pixels;
+  int64_t ring_pixels;
+  int64_t shared_bytes = 0;
+  int64_t resident = 0;  ///< Blocks on a multiprocessor.
+};
+
+/// Relative. Planes are read in longer runs by fewer channels, and pixels by more.
+double cost_of(const Block& block, const Walk& walk) {
+  const int64_t channels = walk.source.extents[1];
+  double cost = static_cast<double>(round_up(channels, block.channels));
+  for (const Operand& tensor : {walk.source, walk.result}) {
+    const auto width = static_cast<double>(block.channels);
+    cost *= access_for(tensor) == Access::eight_channels ? 1 + 4 / width : 1 + width / 1024;
+  }
+  // A lone block leaves the memory idle while it waits at its barriers.
+  return block.resident == 1 ? 1.4 * cost : cost;
+}
+
+std::optional<Block> choose_block(Steps& steps, const ConvTask& task, const Walk& walk,
+                                  std::string_view variant) {
+  std::optional<Block> best;
+  for (const int64_t channels : {16, 32, 64}) {
+    const Block block{steps.gpu, task, walk, channels};
+    if (block.shared_bytes > steps.gpu.shared_bytes_per_block ||
+        !steps.considers(text("{}", channels), variant)) {
+      continue;
+    }
+    if (!best || cost_of(block, walk) < cost_of(*best, walk)) best = block;
+  }
+  return best;
+}
+
+/// Shares fill the device a whole number of times, and each costs about two steps to start.
+int64_t choose_share_pixels(const GpuInfo& gpu, const Walk& walk, const Block& block) {
+  constexpr int64_t most_waves = 4;
+  const int64_t channel_blocks = ceil_div(walk.source.extents[1], block.channels);
+  const int64_t places = gpu.multiprocessors * block.resident;
+  int64_t best = 0;
+  int64_t least = std::numeric_limits<int64_t>::max();
+  for (int64_t waves = 1; waves <= most_waves; ++waves) {
+    const int64_t shares = std::max<int64_t>(waves * places / channel_blocks, 1);
+    const int64_t pixels =
+        round_up(std::max(ceil_div(walk.pixels(), shares), block.step_pixels / 2), warp_pixels);
+    const int64_t cost =
+        ceil_div(shares * channel_blocks, places) * (pixels + 2 * block.step_pixels);
+    if (cost >= least) continue;
+    least = cost;
+    best = pixels;
+  }
+  return best;
+}
+
+sf::GroupsTensor layout_of(const Operand& tensor) {
+  return {.plane = divider(tensor.plane()),
+          .image_step = narrowed(tensor.strides[0]),
+          .channel_step = narrowed(tensor.strides[1]),
+          .pixel_step = narrowed(tensor.flat_step().value_or(0))};
+}
+
+sf::GroupsArguments arguments_for(const GpuInfo& gpu, const ConvTask& task, const Walk& walk,
+                                  const Block& block) {
+  sf::GroupsArguments a{};
+  a.source_layout = layout_of(walk.source);
+  a.result_layout = layout_of(walk.result);
+  a.down = walk.down;
+  a.across = walk.across;
+  a.channels = narrowed(walk.source.extents[1]);
+  a.width_bits = bits_below(task.group_channels);
+  a.filter_step = narrowed(walk.weights.strides[0]);
+  a.source_weight_step = narrowed(walk.weights.strides[walk.is_dgrad ? 0 : 1]);
+  a.result_weight_step = narrowed(walk.weights.strides[walk.is_dgrad ? 1 : 0]);
+  a.bias_step = task.bias ? narrowed(task.bias->strides[1]) : 0;
+  a.channel_blocks = divider(ceil_div(walk.source.extents[1], block.channels));
+  a.pixels = narrowed(walk.pixels());
+  a.share_pixels = narrowed(choose_share_pixels(gpu, walk, block));
+  a.step_pixels = narrowed(block.step_pixels);
+  a.ring_pixels = narrowed(block.ring_pixels);
+  a.across.ring_step = static_cast<sf::u32>(sf::groups_pixel_bytes(narrowed(block.channels)));
+  a.down.ring_step = a.across.ring_step * static_cast<sf::u32>(a.across.sources);
+  a.ring_bytes = a.across.ring_step * static_cast<sf::u32>(a.ring_pixels);
+  return a;
+}
+
+}  // namespace
+
+Refusal add_groups(Steps& steps, ConvTask task, std::string_view variant) {
+  if (const Refusal refusal = check(steps.gpu, task); !refusal.empty()) return refusal;
+  const Walk walk{task};
+  const std::optional<Block> block = choose_block(steps, task, walk, variant);
+  if (!block) return "a window's rows do not fit in shared memory";
+
+  const bool is_wgrad = task.is(ConvDirection::wgrad);
+  const sf::GroupsArguments a = arguments_for(steps.gpu, task, walk, *block);
+  const int64_t shares = ceil_div(walk.pixels(), int64_t{a.share_pixels});
+  const Partials partials{
+      is_wgrad ? steps.allocate(shares * walk.weights.elements() * size_of(DType::f32)) : Address{},
+      DType::f32, shares};
+  steps.recipe.variant = text("{}", block->channels);
+  steps.add("groups/groups.cu",
+            text("sf::groups_{}<sf::GroupsShape<{}, {}, {}, {}, {}, {}, {}>>",
+                 is_wgrad ? "weights" : "pixels", kernel_type(task.type()), block->channels,
+                 walk.window_rows, walk.window_columns, access_name(walk.source),
+                 access_name(walk.result), a.down.spread_bits + a.across.spread_bits > 0),
+            launch_shape(shares * a.channel_blocks.value, sf::groups_threads, block->shared_bytes),
+            a,
+            {walk.source.address, is_wgrad ? partials.address : walk.weights.address,
+             walk.result.address, task.bias ? task.bias->address : Address{}});
+  if (is_wgrad) {
+    add_scatter(
+        steps,
+        Remap{walk.weights}.then_axis(1, task.group_channels).then_plane().then_axis(0, a.channels),
+        partials, task.accumulate);
+  }
+  return {};
+}
+
+}  // namespace sailfin::impl::gpu

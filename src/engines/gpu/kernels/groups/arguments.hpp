@@ -1,0 +1,70 @@
+// What the host passes to the kernels for narrow groups. Pixels are numbered across rows and
+// images.
+#pragma once
+
+#include "scalars.hpp"
+
+namespace sf {
+
+constexpr int groups_threads = 256;
+/// Adjacent groups are multiplied as one slice of this many channels, with block-diagonal weights.
+constexpr int groups_slice = 16;
+/// A block moves this many elements at a time: a chunk.
+constexpr int groups_chunk_elements = 32 * groups_threads;
+/// Shared memory starts with zeros in every bank, which stand for the padding.
+constexpr int groups_zero_bytes = 128;
+
+/// In shared memory. It is an odd multiple of 16, so that any 8 pixels in a row use every bank.
+constexpr int groups_pixel_bytes(int channels) { return 2 * channels + 16; }
+
+/// How many blocks a multiprocessor has the registers for.
+constexpr int groups_resident_blocks(int taps) { return taps <= 9 ? 2 : 1; }
+
+/// How a tensor lies, and so what one access takes.
+enum class GroupsAccess { eight_channels, four_pixels, one_pixel };
+
+struct GroupsTensor {
+  Divider plane;
+  i32 image_step;
+  i32 channel_step;
+  i32 pixel_step;
+};
+
+/// Tap t of result o reads the source at (o * stride + t * dilation - pad) / 2^spread_bits, if that
+/// is whole. Only a strided dgrad spreads its source.
+struct GroupsAxis {
+  Divider results;
+  i32 sources;
+  i32 stride;
+  i32 dilation;
+  i32 pad;
+  i32 spread_bits;
+  i32 weight_step;
+  u32 ring_step;  ///< Bytes from one place of the source to the next.
+};
+
+struct GroupsArguments {
+  void* source;   ///< What the windows lie on: x, or in dgrad dy.
+  void* weights;  ///< In wgrad, packed partial sums: [share][filter][tap][channel].
+  void* result;   ///< It has a pixel for each window. Wgrad reads it: dy.
+  const void* bias;
+  GroupsTensor source_layout;
+  GroupsTensor result_layout;
+  GroupsAxis down;
+  GroupsAxis across;
+  i32 channels;
+  i32 width_bits;  ///< Log2 of a group's channels.
+  i32 filter_step;
+  i32 source_weight_step;  ///< For one of a group's channels in the source, as the next is in the
+                           ///< result.
+  i32 result_weight_step;
+  i32 bias_step;
+  Divider channel_blocks;
+  i32 pixels;  ///< Of the result, as are the next two.
+  i32 share_pixels;
+  i32 step_pixels;
+  i32 ring_pixels;
+  u32 ring_bytes;
+};
+
+}  // namespace sf
