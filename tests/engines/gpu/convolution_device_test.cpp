@@ -117,6 +117,11 @@ TEST_F(GpuGroups, EveryWidthOfGroupAndBlock) {
   }
 }
 
+TEST_F(GpuGroups, DepthwiseShortRows) {
+  for (const char* kernel : {"conv_depthwise<16", "conv_depthwise<pixels"})
+    check(kernel, short_row_depthwise_knobs(), 4);
+}
+
 TEST_F(GpuGroups, BlocksGoRoundTheirRings) {
   for (const Layout layout : {Layout::channels_first, Layout::channels_last}) {
     ConvolutionKnobs knobs = narrow_group_knobs(8);

@@ -28,6 +28,11 @@ TEST_P(EmulatedConvolution, DepthwisePlanes) {
   check("conv_depthwise<planes", planar_depthwise_knobs(GetParam() == 64 ? 2 : 4), 3);
 }
 
+TEST_P(EmulatedConvolution, DepthwiseShortRows) {
+  check(GetParam() == 32 ? "conv_depthwise<16" : "conv_depthwise<pixels",
+        short_row_depthwise_knobs(), 2);
+}
+
 TEST_P(EmulatedConvolution, Patches) {
   check("conv_patches", in_types(patch_knobs(GetParam() == 64 ? 3 : 4), {DType::f32}), 2);
 }

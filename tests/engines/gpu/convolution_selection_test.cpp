@@ -119,6 +119,19 @@ TEST(ChosenConvolution, NarrowGroupsAreUsedWhereTheyLie) {
   }
 }
 
+TEST(ChosenConvolution, DepthwisePlanesWithShortRowsAreNotCopied) {
+  for (const std::int64_t side : {4, 7, 10, 19}) {
+    const ConvolutionCase problem{.x = TensorDesc::channels_first(DType::f16, {8, 96, side, side}),
+                                  .w = {DType::f16, {96, 1, 3, 3}},
+                                  .convolution = {.pad = {1, 1}, .groups = 96}};
+    EXPECT_EQ(plan_convolution(recorder(), problem).workspace_bytes(), 0) << side;
+    EXPECT_GT(
+        plan_convolution(recorder(), problem, forcing("conv_depthwise<pixels")).workspace_bytes(),
+        0)
+        << side;
+  }
+}
+
 TEST(ChosenConvolution, Tf32OnlyWhenAllowed) {
   for (const auto direction : {ConvDirection::fprop, ConvDirection::dgrad, ConvDirection::wgrad}) {
     for (const std::int64_t channels : {3, 64}) {

@@ -71,6 +71,14 @@ ConvolutionKnobs planar_depthwise_knobs(std::int64_t width_multiple) {
   return knobs;
 }
 
+ConvolutionKnobs short_row_depthwise_knobs() {
+  ConvolutionKnobs knobs = in_types(depthwise_knobs(), {DType::bf16, DType::f16});
+  knobs.layouts = {Layout::channels_first};
+  knobs.batches = {1, 9};
+  knobs.positions = 170;
+  return knobs;
+}
+
 ConvolutionKnobs planar_pointwise_knobs() {
   ConvolutionKnobs knobs = dense_knobs();
   knobs.layouts = {Layout::channels_first};

@@ -28,6 +28,7 @@ class ConvolutionSuite {
 
 ConvolutionKnobs depthwise_knobs();
 ConvolutionKnobs planar_depthwise_knobs(std::int64_t width_multiple);
+ConvolutionKnobs short_row_depthwise_knobs();
 ConvolutionKnobs planar_pointwise_knobs();
 ConvolutionKnobs stem_knobs();
 ConvolutionKnobs patch_knobs(std::int64_t side);

@@ -20,6 +20,9 @@ struct Shape {
   int64_t run = 1;
 
   [[nodiscard]] bool is_planar() const { return lanes == 1; }
+  [[nodiscard]] bool must_copy(const Operand& tensor) const {
+    return !is_planar() && tensor.channel_lanes() < lanes;
+  }
 };
 
 Shape interleaved_shape(const ConvTask& task) {
@@ -30,7 +33,7 @@ Shape interleaved_shape(const ConvTask& task) {
       task.taps() <= 25 || (size_of(task.type()) == 2 && !task.is(ConvDirection::wgrad)) ? 2 : 1};
 }
 
-/// Threads of a warp read different short rows, so those are better copied first.
+/// Threads of a warp read different short rows, so those are better read another way.
 std::optional<Shape> planar_shape(const ConvTask& task) {
   const WindowAxis& across = task.axes[2];
   int64_t multiples = 4;
@@ -168,17 +171,24 @@ sf::DepthwiseArguments arguments_for(const GpuInfo& gpu, const ConvTask& task, c
 
 }  // namespace
 
-Refusal add_depthwise(Steps& steps, ConvTask task, std::string_view /*variant*/) {
+Refusal add_depthwise(Steps& steps, ConvTask task, std::string_view variant) {
   if (const Refusal refusal = check(task); !refusal.empty()) return refusal;
+  const ConvTask stated = task;
   if (task.is(ConvDirection::dgrad) && task.axes[1].stride == 1 && task.axes[2].stride == 1)
     turn_into_fprop(task);
   const bool is_wgrad = task.is(ConvDirection::wgrad);
   const Shape shape = planar_shape(task).value_or(interleaved_shape(task));
   if (task.groups % shape.lanes != 0) return "the channels are odd in number";
 
+  if ((shape.must_copy(task.wide) || shape.must_copy(task.narrow)) && !steps.after) {
+    // The kernels for narrow groups read whole planes, however short their rows are.
+    steps.considers("pixels", variant);
+    if (add_groups(steps, stated, variant).empty()) return {};
+  }
+
   const Operand result = task.result();
   for (Operand* tensor : {&task.wide, &task.narrow}) {
-    if (shape.is_planar() || tensor->channel_lanes() >= shape.lanes) continue;
+    if (!shape.must_copy(*tensor)) continue;
     const bool written = !is_wgrad && tensor == &task.result();
     *tensor = written ? allocate_interleaved(steps, *tensor) : add_interleaving(steps, *tensor);
   }

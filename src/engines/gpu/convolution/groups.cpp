@@ -24,9 +24,13 @@ std::optional<Access> access_for(const Operand& tensor) {
                                                                             : Access::one_pixel;
 }
 
-std::string access_name(const Operand& tensor) {
+std::string access_name(const ConvTask& task, const Operand& tensor) {
   constexpr std::array names{"eight_channels", "four_pixels", "one_pixel"};
-  return text("sf::GroupsAccess::{}", names.at(static_cast<std::size_t>(*access_for(tensor))));
+  Access access = *access_for(tensor);
+  // Wider accesses to the smaller tensor alone are not worth another compile.
+  if (access == Access::four_pixels && access_for(task.wide) == Access::one_pixel)
+    access = Access::one_pixel;
+  return text("sf::GroupsAccess::{}", names.at(static_cast<std::size_t>(access)));
 }
 
 Refusal check(const GpuInfo& gpu, const ConvTask& task) {
@@ -113,7 +117,7 @@ struct Block {
     const int64_t pixel_bytes = sf::groups_pixel_bytes(narrowed(channels));
     // At one end or the other, the weights or the warps' sums pass through the same memory.
     const int64_t tap_bytes = task.is(ConvDirection::wgrad)
-                                  ? sf::groups_threads * 4 * size_of(DType::f32)
+                                  ? size_of(DType::f32) * 4 * sf::groups_threads
                                   : sf::groups_slice * pixel_bytes;
     shared_bytes = sf::groups_zero_bytes +
                    std::max((ring_pixels + chunk_pixels) * pixel_bytes, task.taps() * tap_bytes);
@@ -226,8 +230,8 @@ Refusal add_groups(Steps& steps, ConvTask task, std::string_view variant) {
   steps.add("groups/groups.cu",
             text("sf::groups_{}<sf::GroupsShape<{}, {}, {}, {}, {}, {}, {}>>",
                  is_wgrad ? "weights" : "pixels", kernel_type(task.type()), block->channels,
-                 walk.window_rows, walk.window_columns, access_name(walk.source),
-                 access_name(walk.result), a.down.spread_bits + a.across.spread_bits > 0),
+                 walk.window_rows, walk.window_columns, access_name(task, walk.source),
+                 access_name(task, walk.result), a.down.spread_bits + a.across.spread_bits > 0),
             launch_shape(shares * a.channel_blocks.value, sf::groups_threads, block->shared_bytes),
             a,
             {walk.source.address, is_wgrad ? partials.address : walk.weights.address,

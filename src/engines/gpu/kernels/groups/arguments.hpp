@@ -1,5 +1,4 @@
-// What the host passes to the kernels for narrow groups. Pixels are numbered across rows and
-// images.
+// What the host passes to the kernels for narrow groups. Pixels are numbered over the batch.
 #pragma once
 
 #include "scalars.hpp"
@@ -38,7 +37,7 @@ struct GroupsAxis {
   i32 stride;
   i32 dilation;
   i32 pad;
-  i32 spread_bits;
+  i32 spread_bits;  ///< 0 or 1.
   i32 weight_step;
   u32 ring_step;  ///< Bytes from one place of the source to the next.
 };
@@ -55,8 +54,7 @@ struct GroupsArguments {
   i32 channels;
   i32 width_bits;  ///< Log2 of a group's channels.
   i32 filter_step;
-  i32 source_weight_step;  ///< For one of a group's channels in the source, as the next is in the
-                           ///< result.
+  i32 source_weight_step;  ///< For a channel within a group, as is the next.
   i32 result_weight_step;
   i32 bias_step;
   Divider channel_blocks;

@@ -59,8 +59,7 @@ class SourceRing {
     while (oldest - origin_ >= a_.ring_pixels) origin_ += a_.ring_pixels;
   }
 
-  /// Calls visit(tap, address) with an octet of what each tap of a result reads: zeros unless
-  /// wanted.
+  /// Calls visit(tap, address) with an octet of what each tap reads: zeros unless wanted.
   template <class Visit>
   SF_DEVICE void for_each_tap(int result, bool wanted, int octet, const Visit& visit) const {
     const int column = peel(result, a_.across.results);
@@ -87,8 +86,7 @@ class SourceRing {
 
   struct Place {
     u32 offset;
-    u32 outside;  ///< Bits that move an offset to the zeros just before the ring, in the same
-                  ///< banks.
+    u32 outside;  ///< Bits that move an offset to the zeros before the ring, in the same banks.
   };
 
   static SF_DEVICE int spread_bits(const GroupsAxis& axis) {
