@@ -16,6 +16,8 @@
 #include <thread>
 #include <utility>
 
+#include "runtime/seats.hpp"
+
 namespace sailfin::impl {
 namespace {
 
@@ -24,7 +26,15 @@ constexpr std::chrono::microseconds spin_time{200};
 /// While its job lasts. Those that fell asleep would start the next one late, and so end it
 /// unevenly.
 constexpr std::chrono::milliseconds spin_time_in_job{5};
-constexpr int max_workers = 1024;
+/// Where other programs fill the cores, moving does not help, so it must stay cheap.
+constexpr std::chrono::milliseconds time_between_moves{2};
+constexpr int max_workers = Seats::most_threads - 1;
+
+using Clock = std::chrono::steady_clock;
+
+/// The first is the latest caller's.
+constinit Seats seats;
+constinit std::atomic<int> worker_count = 0;
 
 int quota_cores() {
   std::int64_t quota = 0;
@@ -50,7 +60,7 @@ class alignas(cache_line_bytes) Worker {
  public:
   using Join = void (*)(void*, std::int64_t);
 
-  Worker() {
+  explicit Worker(int number) : seat_{static_cast<std::size_t>(number) + 1} {
     std::thread{[this] { serve(); }}.detach();
   }
 
@@ -79,9 +89,16 @@ class alignas(cache_line_bytes) Worker {
     for (;;) {
       await(State::offered);
       if (!advance(State::offered, State::working)) continue;
+      find_own_core(Clock::now());
       join_(job_, index_);
       announce(State::finished);
     }
+  }
+
+  void find_own_core(Clock::time_point now) {
+    if (now < next_move_) return seats.take(seat_);
+    if (seats.move_if_shared(seat_, static_cast<std::size_t>(worker_count.load()) + 1))
+      next_move_ = now + time_between_moves;
   }
 
   bool advance(State from, State to) { return state_.compare_exchange_strong(from, to); }
@@ -98,6 +115,7 @@ class alignas(cache_line_bytes) Worker {
   /// Spins again after every sleep: if an offer came and went meanwhile, the next is likely soon.
   void await(State wanted) {
     while (!spin_until(wanted)) {
+      if (wanted == State::offered) seats.leave(seat_);
       std::unique_lock lock{mutex_};
       ++sleepers_;
       if (state_ != wanted) changed_.wait(lock);
@@ -105,8 +123,7 @@ class alignas(cache_line_bytes) Worker {
     }
   }
 
-  [[nodiscard]] bool spin_until(State wanted) const {
-    using Clock = std::chrono::steady_clock;
+  [[nodiscard]] bool spin_until(State wanted) {
     const Clock::time_point start = Clock::now();
     for (Clock::time_point now = start, deadline = start + spin_time; now < deadline;
          now = Clock::now()) {
@@ -115,11 +132,14 @@ class alignas(cache_line_bytes) Worker {
         relax();
       }
       if (state_ >= State::working && now < start + spin_time_in_job) deadline = now + spin_time;
+      if (wanted == State::offered) find_own_core(now);
       std::this_thread::yield();
     }
     return false;
   }
 
+  std::size_t seat_;
+  Clock::time_point next_move_;
   std::atomic<State> state_ = State::free;
   std::atomic<int> sleepers_ = 0;
   int index_ = 0;
@@ -134,16 +154,16 @@ class Pool {
  public:
   /// Starts the worker if it is the next one. Null if it cannot be had now.
   Worker* worker(int index) {
-    if (index < size_.load(std::memory_order_acquire)) return slot(index);
+    if (index < worker_count.load(std::memory_order_acquire)) return slot(index);
     if (index >= max_workers || growing_.exchange(true)) return nullptr;
-    if (index == size_) start(index);
+    if (index == worker_count) start(index);
     growing_ = false;
-    return index < size_ ? slot(index) : nullptr;
+    return index < worker_count ? slot(index) : nullptr;
   }
 
   /// A forked child has none of the parent's threads.
   void forget_workers() {
-    size_ = 0;
+    worker_count = 0;
     growing_ = false;
   }
 
@@ -152,14 +172,13 @@ class Pool {
 
   void start(int index) {
     try {
-      slot(index) = std::make_unique<Worker>().release();
-      size_ = index + 1;
+      slot(index) = std::make_unique<Worker>(index).release();
+      worker_count = index + 1;
     } catch (const std::exception&) {
       return;  // Out of threads or memory: the callers do the work themselves.
     }
   }
 
-  std::atomic<int> size_ = 0;
   std::atomic<bool> growing_ = false;
   std::array<Worker*, max_workers> workers_{};
 };
@@ -186,6 +205,7 @@ int usable_cores() {
 void run_with_helpers(int helpers, void (*join)(void* job, std::int64_t worker), void* job) {
   // Callers that overlap share the machine instead of each adding threads of their own.
   const int candidates = survives_fork ? std::max(helpers, machine_cores - 1) : 0;
+  seats.take(0);
   Worker* hired = nullptr;
   for (int i = 0, count = 0; i < candidates && count < helpers; ++i) {
     Worker* worker = pool.worker(i);

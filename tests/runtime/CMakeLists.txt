@@ -18,7 +18,7 @@ set_target_properties(mock_nvidia PROPERTIES
   OUTPUT_NAME cuda SUFFIX .so.1 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/mocks)
 
 sailfin_test(runtime_test cuda_declarations_test.cpp cuda_mock_test.cpp find_library_test.cpp
-  jit_test.cpp kernel_cache_test.cpp)
+  jit_test.cpp kernel_cache_test.cpp seats_test.cpp)
 target_link_libraries(runtime_test PRIVATE sailfin_test_kernels)
 add_dependencies(runtime_test mock_nvidia)
 
