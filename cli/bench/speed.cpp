@@ -53,15 +53,8 @@ class Bench {
   void measure(const Prepared& prepared, SpeedResult& result) {
     if (!prepared.rotation) return;
     const Rotation& rotation = *prepared.rotation;
-    const auto buffers = [&](const Contender& contender) {
-      std::vector<Buffers> sets =
-          arena_.buffers(rotation, result.of->type, contender.scratch_bytes);
-      for (Buffers& set : sets)
-        set.scratch = contender.saves_nothing ? sets.front().scratch : set.scratch;
-      return sets;
-    };
     attempt(result.ours, [&] {
-      const std::vector<Buffers> sets = buffers(prepared.ours);
+      const std::vector<Buffers> sets = buffers(prepared, result, prepared.ours);
       const auto stages = static_cast<double>(prepared.ours.stages.size());
       result.floor_microseconds = stages * floor(rotation, sets);
       check(prepared, prepared.ours, sets.front(), result.ours);
@@ -78,14 +71,47 @@ class Bench {
       const Contender peer =
           job_.on_gpu() ? prepared.workload->plan(job_.handle, cudnn, result.pass)
                         : prepared.workload->plan_onednn(job_.handle.threads(), result.pass);
-      const std::vector<Buffers> sets = buffers(peer);
+      const std::vector<Buffers> sets = buffers(prepared, result, peer);
       check(prepared, peer, sets.front(), measurement);
       time(peer, sets, measurement);
       if (peer.rest) peer.rest();
+      if (!job_.on_gpu() && result.ours.microseconds) take_more_turns(prepared, peer, result);
     });
   }
 
  private:
+  std::vector<Buffers> buffers(const Prepared& prepared, const SpeedResult& result,
+                               const Contender& contender) {
+    std::vector<Buffers> sets =
+        arena_.buffers(*prepared.rotation, result.of->type, contender.scratch_bytes);
+    for (Buffers& set : sets)
+      set.scratch = contender.saves_nothing ? sets.front().scratch : set.scratch;
+    return sets;
+  }
+
+  /// Cores that others share change speed by half from one moment to the next, so short cases are
+  /// timed in alternation, and each side gets its median.
+  void take_more_turns(const Prepared& prepared, const Contender& peer, SpeedResult& result) {
+    constexpr int turns = 3;
+    constexpr double longest_round_us = 60'000;
+    const std::array contenders{&prepared.ours, &peer};
+    const std::array measurements{&result.ours, &*result.peer};
+    std::array<std::vector<double>, 2> times{
+        {{result.ours.microseconds.value_or(0)}, {result.peer->microseconds.value_or(0)}}};
+    const auto sets = static_cast<double>(prepared.rotation->sets);
+    if (std::min(times[0][0], times[1][0]) * sets > longest_round_us) return;
+    for (int turn = 1; turn < turns; ++turn) {
+      for (std::size_t side = 0; side < times.size(); ++side) {
+        const Contender& contender = *contenders[side];
+        Measurement again;
+        time(contender, buffers(prepared, result, contender), again);
+        if (contender.rest) contender.rest();
+        times[side].push_back(again.microseconds.value_or(0));
+        measurements[side]->microseconds = median(times[side]);
+      }
+    }
+  }
+
   double floor(const Rotation& rotation, std::span<const Buffers> sets) {
     if (!floors_.contains(rotation.copy_bytes)) {
       std::vector<Copy> copies;
