@@ -20,7 +20,10 @@ struct Run {
   int64_t lanes;
   int64_t pixel_step;  ///< In the tensor, as is lane_step.
   int64_t lane_step;
-  int64_t pitch;  ///< From pixel to pixel in the buffer: whole vectors.
+  int64_t pitch;          ///< From pixel to pixel in the buffer: whole vectors.
+  bool continues = true;  ///< What follows it in each plane will be wanted next.
+
+  [[nodiscard]] int64_t prefetch_distance() const { return continues ? pixels : 0; }
 };
 
 /// Transposing works on square blocks of this many values, which fill 16 bytes.
@@ -105,6 +108,7 @@ struct Staging {
   /// A few planes at a time: more would fight over cache sets where planes are a power of two
   /// apart.
   static void read_planar(const void* tensor, Run run, W* buffer) {
+    const int64_t ahead = run.prefetch_distance();
     for (int64_t lane = 0; lane < round_up(run.lanes, width); lane += side) {
       const T* planes[side];
       for (int64_t i = 0; i < side; ++i) {
@@ -116,7 +120,7 @@ struct Staging {
 #pragma GCC unroll 4
         for (int64_t i = 0; i < side; ++i) {
           rows[i] = load(d, planes[i] + pixel, count...);
-          prefetch(planes[i] + pixel, run.pixels);
+          prefetch(planes[i] + pixel, ahead);
         }
         transpose_blocks(d, rows);
 #pragma GCC unroll 4
@@ -129,6 +133,7 @@ struct Staging {
   }
 
   static void write_planar(const W* buffer, Run run, void* tensor) {
+    const int64_t ahead = run.prefetch_distance();
     for (int64_t lane = 0; lane < run.lanes; lane += side) {
       T* const planes = static_cast<T*>(tensor) + lane * run.lane_step;
       const int64_t present = run.lanes - lane;
@@ -143,7 +148,7 @@ struct Staging {
         for (int64_t i = 0; i < side; ++i) {
           if (i >= present) break;
           store(d, rows[i], planes + i * run.lane_step + pixel, count...);
-          prefetch(planes + i * run.lane_step + pixel, run.pixels);
+          prefetch(planes + i * run.lane_step + pixel, ahead);
         }
       };
       for_each_vector(run.pixels, move);

@@ -173,6 +173,18 @@ std::optional<Zones> Zones::of(const Layer& layer) {
   return zoned < 0.9 * whole ? std::optional{zones} : std::nullopt;
 }
 
+int64_t Zones::count_in(const Box& box) const {
+  int64_t count = 1;
+  for (std::size_t i = 0; i < bounds.size(); ++i) {
+    int64_t along = 0;
+    for (std::size_t zone = 0; zone < zones_per_axis; ++zone)
+      along += bounds[i][zone] < bounds[i][zone + 1] ? 1 : 0;
+    const int64_t size = box.size[i + 1];
+    count *= std::min(along, size < bounds[i].back() ? std::min<int64_t>(size, 2) : size);
+  }
+  return count;
+}
+
 template <class W>
 Addresses<W>::Addresses(ScratchLayout& layout, const Layer& layer, const Box& largest,
                         const std::optional<Zones>& zones)

@@ -30,6 +30,9 @@ struct Zones {
   /// Nothing unless that saves enough to pay for the shorter lists.
   static std::optional<Zones> of(const Layer& layer);
 
+  /// About the most that a box of this size meets.
+  [[nodiscard]] int64_t count_in(const Box& box) const;
+
   std::array<std::array<int64_t, 4>, max_convolution_axes> bounds{};
 };
 

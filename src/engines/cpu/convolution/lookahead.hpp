@@ -19,12 +19,17 @@ class Lookahead {
   void add(const std::byte* first, int64_t bytes, int64_t count, int64_t step) {
     constexpr int64_t line = ScratchLayout::line_bytes;
     if (step == bytes) bytes *= std::exchange(count, 1);
-    for (int64_t i = 0; i < count && end_ < most_lines; ++i) {
+    const std::byte** to = room_ + end_;
+    const std::byte** const full = room_ + most_lines;
+    for (int64_t i = 0; i < count && to < full; ++i) {
       const std::byte* const start = first + i * step;
       const auto skew = static_cast<int64_t>(reinterpret_cast<std::uintptr_t>(start) % line);
-      const int64_t lines = std::min(ceil_div(skew + bytes, line), most_lines - end_);
-      for (int64_t j = 0; j < lines; ++j) room_[end_++] = start + std::min(j * line, bytes - 1);
+      const int64_t reach = std::min(bytes, (full - to) * line - skew);
+      *to++ = start;
+#pragma GCC unroll 4
+      for (int64_t at = line - skew; at < reach; at += line) *to++ = start + at;
     }
+    end_ = to - room_;
   }
 
   void spread_over(int64_t steps) { each_ = ceil_div(end_, std::max<int64_t>(steps, 1)); }
@@ -44,6 +49,33 @@ class Lookahead {
     if (next_ == end_) return;
     const auto [lines, count] = take(each_);
     for (int64_t i = 0; i < count; ++i) request(lines[i]);
+  }
+
+  /// One step's lines, for a loop to request evenly: a burst would fill the core's few buffers for
+  /// misses, and stall it.
+  class Trickle {
+   public:
+    /// There are at most as many lines as turns.
+    Trickle(const std::byte* const* lines, int64_t count, int64_t turns)
+        : lines_{lines},
+          pace_{count == 0 ? 0
+                           : static_cast<std::uint32_t>(count << fraction_bits) /
+                                 static_cast<std::uint32_t>(turns)} {}
+
+    [[nodiscard]] bool is_empty() const { return pace_ == 0; }
+    void turn() { request(lines_[std::exchange(at_, at_ + pace_) >> fraction_bits]); }
+
+   private:
+    static constexpr int fraction_bits = 16;
+    const std::byte* const* lines_;
+    int64_t pace_;
+    int64_t at_ = 0;
+  };
+
+  Trickle step_over(int64_t turns) {
+    auto [lines, count] = take(each_);
+    for (; count > turns; --count) request(*lines++);
+    return {lines, count, turns};
   }
 
  private:

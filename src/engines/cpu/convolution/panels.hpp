@@ -48,8 +48,13 @@ void for_each_weight_run(const Layer& layer, const WeightBlock& block, const Blo
   const int64_t origin = filter.offset(block.group, block.columns.begin, block.depth.begin);
   const int64_t depth = block.depth.end - block.depth.begin;
   const auto run = [&](int64_t rows, int64_t step) {
-    return Run{rows, block.columns.end - block.columns.begin, step, filter.column_step,
-               layout.pitch};
+    // The weights beside a block may be another thread's.
+    return Run{.pixels = rows,
+               .lanes = block.columns.end - block.columns.begin,
+               .pixel_step = step,
+               .lane_step = filter.column_step,
+               .pitch = layout.pitch,
+               .continues = false};
   };
   if (layer.path == Path::stem) {
     const bool joined = filter.window_steps[2] == filter.depth * filter.depth_step;

@@ -8,13 +8,26 @@
 namespace sailfin::impl::cpu {
 namespace {
 
+// Sizes are for each vector of the widest tile, since CPUs with wider ones have larger caches. The
+// real size would not do: it differs between the cores of one CPU, and bits must not.
+
 /// A tile's weights are read again for every few pixels, from the second-level cache at worst.
 constexpr int64_t panel_bytes_per_vector = 36 << 10;
-constexpr int64_t kept_weight_bytes_per_vector = 128 << 10;
+constexpr int64_t kept_weight_bytes_per_vector = 144 << 10;
 /// A box's sources and results should stay in that cache too.
-constexpr int64_t box_bytes = 384 << 10;
+constexpr int64_t box_bytes_per_vector = 192 << 10;
 
-int64_t depth_block_for(const Layer& layer, const Registers& registers) {
+/// Whole pixels and filters stream from memory best, and sums are then stored only once. Packed
+/// weights are asked for a block ahead, and other sources are copied a block at a time.
+bool takes_whole_depth(const Layer& layer, const Registers& registers, bool has_packed_weights) {
+  const int64_t two_vectors = 2 * registers.lanes * registers.element_bytes;
+  return !has_packed_weights && layer.taps > 1 && layer.source.channel_step == 1 &&
+         size_of(layer.source.type) == registers.element_bytes &&
+         layer.taps * layer.depth * two_vectors <=
+             kept_weight_bytes_per_vector * registers.most_vectors;
+}
+
+int64_t depth_slice_for(const Layer& layer, const Registers& registers) {
   if (layer.path == Path::stem || layer.path == Path::depthwise) return layer.depth;
   const int64_t row_bytes =
       std::min(registers.most_vectors, ceil_div(layer.columns, registers.lanes)) * registers.lanes *
@@ -35,12 +48,16 @@ double cost_of(const PixelCut& cut, const Layer& layer, const Registers& registe
   const int64_t vectors = cut.unit_columns / registers.lanes;
   const double terms = real(layer.taps * layer.depth);
   const double weights = terms * real(vectors * cut.task_units);
-  const double pixels = real(box.pixels()) / real(phases) + 3;
-  const double narrowness = vectors == 1 ? 1.25 : vectors < registers.most_vectors ? 1.06 : 1;
+  // Each zone ends with a tile that is partly idle.
+  const int64_t zones = cut.zones ? cut.zones->count_in(box) : 1;
+  const int64_t rows = registers.rows_with(vectors);
+  const double pixels =
+      real(round_up(ceil_div(box.pixels(), phases), rows) + 1 + (zones - 1) * rows / 2);
+  const double narrowness = vectors == 1 ? 1.3 : vectors < registers.most_vectors ? 1.06 : 1;
   const double multiplying = weights * pixels / 2 * narrowness;
 
   const double vector_bytes = real(registers.lanes * registers.element_bytes);
-  const double loading_weights = weights * vector_bytes / (has_packed_weights ? 16 : 6);
+  const double loading_weights = weights * vector_bytes / (has_packed_weights ? 16 : 3);
   const int64_t channels = layer.path == Path::depthwise ? cut.task_units * cut.unit_columns
                            : layer.path == Path::stem
                                ? layer.source.channels
@@ -55,12 +72,17 @@ double cost_of(const PixelCut& cut, const Layer& layer, const Registers& registe
       source_bytes *
           real(layer.path == Path::depthwise ? channels : std::min(channels, cut.depth_block)) +
       result_bytes;
-  const double spilling = 1 + std::max(held / real(box_bytes) - 1, 0.0) / 16;
+  const double panel_bytes = real(layer.taps * cut.depth_block * vectors) * vector_bytes;
+  const auto excess = [&](double bytes, int64_t room_per_vector) {
+    return std::max(bytes / real(room_per_vector * registers.most_vectors) - 1, 0.0);
+  };
+  const double spilling = 1 + excess(held, box_bytes_per_vector) / 16 +
+                          excess(panel_bytes, kept_weight_bytes_per_vector) / 4;
   const double task = multiplying * spilling + source_bytes * real(channels + stretches * 32) / 12 +
-                      (pixels + 50) * real(layer.taps) + 1000;
+                      (pixels + 200 * real(zones)) * real(layer.taps) + 1000;
 
   // Threads never run quite evenly, and the more there are, the slower the slowest is.
-  const double turns = real(ceil_div(cut.tasks(), threads)) + 0.15 * std::log2(threads);
+  const double turns = real(ceil_div(cut.tasks(), threads)) + 0.07 * std::log2(threads);
   // A worker's own tasks are neighbours; those that it helps with are not.
   const double loads =
       cut.keeps_weights
@@ -73,7 +95,10 @@ double cost_of(const PixelCut& cut, const Layer& layer, const Registers& registe
 
 PixelCut::PixelCut(const Layer& layer, const Registers& registers, int threads,
                    bool has_packed_weights)
-    : depth_block{depth_block_for(layer, registers)} {
+    : zones{Zones::of(layer)},
+      depth_slice{depth_slice_for(layer, registers)},
+      depth_block{takes_whole_depth(layer, registers, has_packed_weights) ? layer.depth
+                                                                          : depth_slice} {
   Four multiples{1, 1, 1, 1};
   int64_t phases = 1;
   for (std::size_t i = 1; i < multiples.size() && layer.spreads(i); ++i) {

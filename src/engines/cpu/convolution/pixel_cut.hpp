@@ -1,8 +1,8 @@
-// How fprop and dgrad are cut into tasks. Only the blocks of the depth affect a result's bits, so
-// only they do not depend on the number of threads.
+// How fprop and dgrad are cut into tasks. Only the slices of the depth affect a result's bits, so
+// they depend on neither the number of threads nor the form of the weights.
 #pragma once
 
-#include "engines/cpu/convolution/layer.hpp"
+#include "engines/cpu/convolution/addresses.hpp"
 
 namespace sailfin::impl::cpu {
 
@@ -10,6 +10,11 @@ struct Registers {
   int64_t lanes;
   int64_t element_bytes;
   int64_t most_vectors;  ///< In a tile.
+
+  /// The pixels of a tile that is this wide.
+  [[nodiscard]] constexpr int64_t rows_with(int64_t vectors) const {
+    return std::min(6 * most_vectors / vectors, Addresses<float>::most_rows);
+  }
 };
 
 /// A task is a box of the result and a range of units. A unit is a tile's width of one group.
@@ -19,7 +24,9 @@ struct PixelCut {
   [[nodiscard]] int64_t tasks() const { return boxes.count() * ranges; }
 
   Boxes boxes;
-  int64_t depth_block;
+  std::optional<Zones> zones;
+  int64_t depth_slice;  ///< A sum takes every tap of one before the next.
+  int64_t depth_block;  ///< Of a pass over the box: one slice, or all.
   int64_t unit_columns = 0;
   int64_t group_units = 0;
   int64_t task_units = 0;

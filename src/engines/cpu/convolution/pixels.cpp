@@ -61,7 +61,7 @@ class PixelKernel {
 
     const Box box = cut_.boxes.largest();
     held_range_ = scratch_.add<int64_t>(1);
-    addresses_ = {scratch_, layer_, box, Zones::of(layer_)};
+    addresses_ = {scratch_, layer_, box, cut_.zones};
     lookahead_ = scratch_.add<const std::byte*>(Lookahead::most_lines);
     bias_ = scratch_.add<W>(room_for<W>(1, task_columns_));
     weights_ = scratch_.add<W>(packed_ ? 0 : panels * panel_room_);
@@ -180,6 +180,7 @@ class PixelKernel {
           if (finish_) finish_->column = channels.begin + column - columns.begin;
           multiply({weights,
                     {origin, origin + depth.end - k},
+                    k_.cut_.depth_slice,
                     first_column + column - columns.begin,
                     vectors,
                     k > 0 || accumulates ? nullptr : bias + (column - columns.begin),
@@ -281,7 +282,8 @@ class PixelKernel {
       int64_t steps = 0;
       for (const Phase<W>& phase : phases_)
         steps += ceil_div(phase.pixels, Addresses<W>::most_rows) * phase.taps;
-      lookahead_.spread_over(steps);
+      const int64_t slices = ceil_div(current.depth.end - current.depth.begin, k_.cut_.depth_slice);
+      lookahead_.spread_over(steps * slices);
     }
 
     void multiply(const Pass<W>& pass) {

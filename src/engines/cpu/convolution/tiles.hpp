@@ -137,7 +137,8 @@ struct Finish {
 template <class W>
 struct Pass {
   Panel<W> weights;
-  Range depth;     ///< As offsets from a source's address.
+  Range depth;  ///< As offsets from a source's address.
+  int64_t depth_slice;
   int64_t column;  ///< The first, as an offset from a result's address.
   int64_t vectors;
   const W* start;           ///< What every row starts from, or null for what it holds.
@@ -208,7 +209,6 @@ HWY_NOINLINE void multiply_pixels(const Phase<W>& phase, const Pass<W>& pass,
                                   Lookahead& lookahead) {
   constexpr int rows = pixel_rows(Vectors);
   const Panel<W> panel = pass.weights;
-  const Range depth = pass.depth;
   // Each of the first tiles asks for a part of one vector of the next panel, as slowly as can be.
   const int64_t rounds = ceil_div(phase.pixels, rows) / Vectors;
   const int64_t parts = !panel.next_offsets ? 0 : rounds >= 4 ? 4 : rounds >= 2 ? 2 : 1;
@@ -222,13 +222,13 @@ HWY_NOINLINE void multiply_pixels(const Phase<W>& phase, const Pass<W>& pass,
     }
     prefetch_results<W, rows, Vectors>(phase, pass, std::min(first + rows, phase.pixels), 0);
     const int64_t tile = first / rows;
-    const W* const* list = phase.sources + first;
-    for (int64_t tap = 0; tap < phase.taps; ++tap, list += phase.pitch) {
+    const auto add_tap = [&](int64_t tap, Range depth) HWY_ATTR __attribute__((always_inline)) {
       lookahead.step();
       const W* sources[rows];
       SAILFIN_UNROLL
-      for (int r = 0; r < rows; ++r) sources[r] = list[r];
-      const W* weights = panel.data + phase.tap_numbers[tap] * panel.tap_step;
+      for (int r = 0; r < rows; ++r) sources[r] = phase.sources[tap * phase.pitch + first + r];
+      const W* weights = panel.data + phase.tap_numbers[tap] * panel.tap_step +
+                         (depth.begin - pass.depth.begin) * panel.depth_step;
       const auto multiply = [&](const auto& meanwhile) HWY_ATTR __attribute__((always_inline)) {
 #pragma GCC unroll 2
         for (int64_t k = depth.begin; k < depth.end; ++k, weights += panel.depth_step) {
@@ -238,15 +238,16 @@ HWY_NOINLINE void multiply_pixels(const Phase<W>& phase, const Pass<W>& pass,
               [&](int v) { return weights + (v == 0 ? 0 : panel.vector_offsets[v]); });
         }
       };
-      if (tile >= parts * Vectors) {
-        multiply([] {});
-        continue;
-      }
+      if (tile >= parts * Vectors) return multiply([] {});
       const int64_t step = int64_t{ScratchLayout::line_bytes} >> (parts / 2);
       const std::byte* ahead = moved(reinterpret_cast<const std::byte*>(weights),
                                      (*panel.next_offsets)[tile % Vectors] * sizeof(W) +
                                          tile / Vectors * (depth.end - depth.begin) * step);
       multiply([&] { Lookahead::request(std::exchange(ahead, moved(ahead, step))); });
+    };
+    for (int64_t k = pass.depth.begin; k < pass.depth.end; k += pass.depth_slice) {
+      const Range depth{k, std::min(k + pass.depth_slice, pass.depth.end)};
+      for (int64_t tap = 0; tap < phase.taps; ++tap) add_tap(tap, depth);
     }
     store_results(sums, phase, pass, first, 0);
   }
@@ -265,8 +266,10 @@ struct Gradients {
   int64_t vectors;
 };
 
-/// A tile may read this far beyond the depth of a source.
+/// A tile may read this far beyond the depth of a source, unless that is a multiple of
+/// `even_depth`.
 inline constexpr int64_t spare_depth = 16;
+inline constexpr int64_t even_depth = 8;
 
 /// The results must be `pitch` apart.
 template <class W, int Rows, int Vectors>
@@ -275,15 +278,20 @@ HWY_NOINLINE void multiply_depths(const Phase<W>& phase, int64_t pitch, const Gr
   const int64_t pixels = phase.pixels;
   const int64_t channel = to.depth.begin + first;
   for (int64_t tap = 0; tap < phase.taps; ++tap) {
-    lookahead.step();
+    Lookahead::Trickle trickle = lookahead.step_over(pixels);
     const W* const* const list = phase.sources + tap * phase.pitch;
     const W* dy = phase.results[0] + to.column;
     Sums<W, Rows, Vectors> sums;
     sums.clear();
-    for (int64_t pixel = 0; pixel < pixels; ++pixel, dy += pitch) {
-      const W* const x = list[pixel] + channel;
-      sums.add_outer_product([&](int r) { return x[r]; }, [&](int v) { return dy + v * lanes<W>; });
-    }
+    const auto multiply = [&](const auto& meanwhile) HWY_ATTR __attribute__((always_inline)) {
+      for (int64_t pixel = 0; pixel < pixels; ++pixel, dy += pitch) {
+        meanwhile();
+        const W* const x = list[pixel] + channel;
+        sums.add_outer_product([&](int r) { return x[r]; },
+                               [&](int v) { return dy + v * lanes<W>; });
+      }
+    };
+    trickle.is_empty() ? multiply([] {}) : multiply([&] { trickle.turn(); });
     W* const row = to.data + phase.tap_numbers[tap] * to.tap_step + first * to.depth_step;
     SAILFIN_UNROLL
     for (int r = 0; r < Rows; ++r) {

@@ -10,8 +10,8 @@ namespace {
 /// Shares are added until this many threads have work. More get smaller blocks.
 constexpr int64_t usual_threads = 16;
 /// A tile's columns of dy stay in the first-level cache, and a block's sums in the second.
-constexpr int64_t tile_box_bytes = 24 << 10;
-constexpr int64_t largest_block_bytes = 256 << 10;
+constexpr int64_t tile_box_bytes = 28 << 10;
+constexpr int64_t largest_block_bytes = 320 << 10;
 
 void count_blocks(WeightCut& cut, const Layer& layer) {
   cut.counts = {ceil_div(layer.groups, cut.block_groups),
@@ -69,11 +69,9 @@ WeightCut::WeightCut(const Layer& layer, const Registers& registers, int threads
       static_cast<int64_t>(std::bit_floor(static_cast<std::uint64_t>(most_shares))), 1,
       wanted * uneven);
 
-  // With one task each, many threads would all wait for the slowest.
   const auto is_even = [&] {
     const int64_t tasks = blocks() * shares;
-    const bool too_few = threads > 4 && tasks <= threads && shares == 1;
-    return !too_few && 8 * tasks >= 7 * round_up(tasks, threads);
+    return 8 * tasks >= 7 * round_up(tasks, threads);
   };
   while (!is_even() && shrink(*this, layer)) {
   }

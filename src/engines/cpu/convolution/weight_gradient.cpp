@@ -1,5 +1,5 @@
-// Wgrad. A task copies one box of x and dy after another into buffers, and adds their products to
-// its block's sums. A second pass adds up the shares, in order.
+// Wgrad. A task takes one box of x and dy after another, in place or through buffers, and adds
+// their products to its block's sums. A second pass adds up the shares, in order.
 #include <vector>
 
 #include "engines/cpu/convolution/families.hpp"
@@ -30,12 +30,8 @@ class WeightKernel {
         layer_{conv, lanes<W>},
         cut_{layer_, {lanes<W>, sizeof(W), most_vectors}, threads.count()},
         is_depthwise_{layer_.path == Path::depthwise},
-        reads_x_directly_{is_depthwise_ && layer_.columns % lanes<W> == 0 &&
-                          layer_.source.is_buffer_of(wide_type<W>)},
-        reads_dy_directly_{layer_.columns % lanes<W> == 0 &&
-                           layer_.result.is_buffer_of(wide_type<W>) &&
-                           (is_depthwise_ || (conv.narrow().is_channels_last() &&
-                                              layer_.result.channels == cut_.unit_columns))},
+        reads_x_directly_{layer_.source.is_buffer_of(wide_type<W>) && x_suits_tiles()},
+        reads_dy_directly_{layer_.result.is_buffer_of(wide_type<W>) && dy_suits_tiles()},
         layout_{layer_, cut_.block_depth, spread_pitch<W>(cut_.block_columns)},
         bias_row_{layer_.taps * cut_.block_depth * layout_.pitch},
         group_step_{bias_row_ + layout_.pitch},
@@ -91,14 +87,42 @@ class WeightKernel {
       if (cut_.shares == 1) finish(run.ports, block, {0, cut_.block_depth}, sums);
     });
     if (cut_.shares == 1) return;
-    threads_.for_each(blocks * slices, [&](int64_t task) {
+    threads_.for_each(blocks * cut_.block_groups * slices, [&](int64_t task) {
       const int64_t first = task % slices * slice_depth;
-      finish(run.ports, cut_.block(layer_, task / slices), {first, first + slice_depth},
-             shared + task / slices * block_room_);
+      const int64_t group = task / slices % cut_.block_groups;
+      const int64_t number = task / slices / cut_.block_groups;
+      Block block = cut_.block(layer_, number);
+      block.groups.begin += group;
+      block.groups.end = std::min(block.groups.begin + 1, block.groups.end);
+      finish(run.ports, block, {first, first + slice_depth},
+             shared + number * block_room_ + group * group_step_);
     });
   }
 
  private:
+  /// Pixels that are a large power of two apart share a few sets of the cache. A copy spreads them,
+  /// which pays if they are read often enough.
+  static bool crowds_cache_sets(const Image& image, int64_t period_bytes) {
+    return image.steps[3] * size_of(wide_type<W>) % period_bytes == 0;
+  }
+
+  [[nodiscard]] bool x_suits_tiles() const {
+    if (is_depthwise_) return layer_.columns % lanes<W> == 0;
+    return (layer_.path == Path::dense || layer_.path == Path::pointwise) &&
+           (layer_.depth | cut_.block_depth) % even_depth == 0 &&
+           !crowds_cache_sets(layer_.source, layer_.taps == 1 ? 4096 : 1024);
+  }
+
+  [[nodiscard]] bool dy_suits_tiles() const {
+    if (layer_.columns % lanes<W> != 0) return false;
+    if (is_depthwise_) return true;
+    const bool is_read_seldom = layer_.taps * cut_.block_depth <= 128 &&
+                                layer_.path != Path::narrow_groups &&
+                                !crowds_cache_sets(layer_.result, 2048);
+    return conv_.narrow().is_channels_last() &&
+           (layer_.result.channels == cut_.unit_columns || is_read_seldom);
+  }
+
   /// What exists of a block's part of one group.
   [[nodiscard]] WeightBlock part_of(const Block& block, int64_t group) const {
     return {group,
