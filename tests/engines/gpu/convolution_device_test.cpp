@@ -191,5 +191,16 @@ TEST_F(GpuHopperConvolution, BlocksTakeSeveralTiles) {
   check("conv_hopper", knobs, 3);
 }
 
+TEST_F(GpuHopperConvolution, BlocksKeepFewWeightsForAllTiles) {
+  ConvolutionKnobs knobs = dense_knobs();
+  knobs.axes = {1, 2, 2};
+  knobs.batches = {400};
+  knobs.groups = {1, 1, 5};
+  knobs.group_channels = knobs.group_filters = {8, 24, 72};
+  knobs.windows = {1, 1, 2, 3};
+  knobs.positions = 300;
+  check("conv_hopper<128x", knobs, 4);
+}
+
 }  // namespace
 }  // namespace sailfin::testing

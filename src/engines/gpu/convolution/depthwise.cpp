@@ -51,6 +51,15 @@ std::optional<Shape> planar_shape(const ConvTask& task) {
   return Shape{1, across.stride > 1 ? 4 : 8, ahead, run};
 }
 
+/// Short or unaligned ones. The kernels for narrow groups read whole planes, whatever their rows,
+/// but pay more for each tap.
+bool has_awkward_rows(const ConvTask& task, const Shape& shape) {
+  if (!shape.is_planar()) return shape.must_copy(task.wide) || shape.must_copy(task.narrow);
+  const int64_t width = task.axes[2].input;
+  if (task.taps() <= 9) return shape.run < 4 || width < 56;
+  return width * shape.run < 56 || (shape.run == 1 && !task.is(ConvDirection::wgrad));
+}
+
 /// The two axes that the kernels walk.
 struct Walk {
   Walk(const ConvTask& task, const Shape& shape)
@@ -180,9 +189,8 @@ Refusal add_depthwise(Steps& steps, ConvTask task, std::string_view variant) {
   const Shape shape = planar_shape(task).value_or(interleaved_shape(task));
   if (task.groups % shape.lanes != 0) return "the channels are odd in number";
 
-  if ((shape.must_copy(task.wide) || shape.must_copy(task.narrow)) && !steps.after) {
-    // The kernels for narrow groups read whole planes, however short their rows are.
-    steps.considers("pixels", variant);
+  if (has_awkward_rows(task, shape) && !steps.after) {
+    steps.considers(shape.is_planar() ? "planes" : "pixels", variant);
     if (add_groups(steps, stated, variant).empty()) return {};
   }
 

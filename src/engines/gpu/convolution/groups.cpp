@@ -51,6 +51,13 @@ Refusal check(const GpuInfo& gpu, const ConvTask& task) {
   return task.small ? "" : "the tensors need 64-bit offsets";
 }
 
+/// Its dgrad goes by phase, and its wgrad has whole steps whatever the stride.
+bool hopper_is_faster(const GpuInfo& gpu, const ConvTask& task) {
+  return gpu.architecture == "sm_90a" && std::max(task.axes[1].stride, task.axes[2].stride) > 1 &&
+         !task.is(ConvDirection::fprop) && access_for(task.wide) == Access::eight_channels &&
+         access_for(task.narrow) == Access::eight_channels;
+}
+
 /// Any direction as windows that slide over a source.
 struct Walk {
   explicit Walk(const ConvTask& task)
@@ -136,12 +143,16 @@ struct Block {
 };
 
 /// Relative. Planes are read in longer runs by fewer channels, and pixels by more.
-double cost_of(const Block& block, const Walk& walk) {
+double cost_of(const GpuInfo& gpu, const Block& block, const Walk& walk) {
   const int64_t channels = walk.source.extents[1];
-  double cost = static_cast<double>(round_up(channels, block.channels));
+  // Every block reads its weights, or writes their sums.
+  const int64_t weights = gpu.multiprocessors * block.channels * sf::groups_slice *
+                          walk.window_rows * walk.window_columns;
+  double cost =
+      static_cast<double>(round_up(channels, block.channels) * walk.pixels() + weights / 4);
   for (const Operand& tensor : {walk.source, walk.result}) {
     const auto width = static_cast<double>(block.channels);
-    cost *= access_for(tensor) == Access::eight_channels ? 1 + 4 / width : 1 + width / 1024;
+    cost *= access_for(tensor) == Access::eight_channels ? 1 + 2 / width : 1 + width / 1024;
   }
   // A lone block leaves the memory idle while it waits at its barriers.
   return block.resident == 1 ? 1.4 * cost : cost;
@@ -156,7 +167,7 @@ std::optional<Block> choose_block(Steps& steps, const ConvTask& task, const Walk
         !steps.considers(text("{}", channels), variant)) {
       continue;
     }
-    if (!best || cost_of(block, walk) < cost_of(*best, walk)) best = block;
+    if (!best || cost_of(steps.gpu, block, walk) < cost_of(steps.gpu, *best, walk)) best = block;
   }
   return best;
 }
@@ -216,6 +227,8 @@ sf::GroupsArguments arguments_for(const GpuInfo& gpu, const ConvTask& task, cons
 
 Refusal add_groups(Steps& steps, ConvTask task, std::string_view variant) {
   if (const Refusal refusal = check(steps.gpu, task); !refusal.empty()) return refusal;
+  if (variant.empty() && hopper_is_faster(steps.gpu, task))
+    return "conv_hopper is faster for strided channels-last gradients";
   const Walk walk{task};
   const std::optional<Block> block = choose_block(steps, task, walk, variant);
   if (!block) return "a window's rows do not fit in shared memory";

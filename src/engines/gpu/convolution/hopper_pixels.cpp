@@ -16,6 +16,7 @@ constexpr int64_t most_moment_shares = 1024;
 struct Choice {
   Tile tile{};
   bool shifts = false;
+  bool keeps_weights = false;
   int64_t shares = 1;
   int64_t source_lines = 0;
   int64_t source_slots = 0;
@@ -42,8 +43,10 @@ class Planner {
     std::optional<Choice> best;
     for (const Tile& tile : tiles_for(steps_, task_, product_.columns, variant)) {
       for (const bool shifts : {false, true}) {
-        const auto choice = best_for(tile, shifts);
-        if (choice && (!best || choice->cycles < best->cycles)) best = choice;
+        for (const bool keeps_weights : {false, true}) {
+          const auto choice = best_for({tile, shifts, keeps_weights});
+          if (choice && (!best || choice->cycles < best->cycles)) best = choice;
+        }
       }
     }
     if (!best) return "no tile fits";
@@ -63,7 +66,8 @@ class Planner {
   /// Once the result is open.
   [[nodiscard]] sf::Drain drain_for(const Choice& c, const Stream& stream) const {
     const Operand& written = product_.written;
-    if (product_.writes_planes) {
+    if (product_.writes_elements) {
+      if (written.strides[4] != 1) return sf::Drain::unaligned_lines;
       const bool paired =
           size_of(written.type) == 2 &&
           (written.granule({4}) | written.extents[4] | stream.axes[2].extent) % 2 == 0;
@@ -85,6 +89,17 @@ class Planner {
     return across_ ? tile.column_blocks() * sf::slab_bytes : tile.columns * line_bytes();
   }
 
+  /// Loads of weights for one tile, over all of its phases.
+  [[nodiscard]] int64_t weight_loads() const {
+    int64_t loads = chunks();
+    for (const sf::PhaseAxis& axis : product_.problem.axes) {
+      int64_t taps = 0;
+      for (int64_t phase = 0; phase < axis.phases.value; ++phase) taps += axis.taps[phase].count;
+      loads *= taps;
+    }
+    return loads;
+  }
+
   /// Shares out the shared memory. Returns false if the rings would be too short.
   bool size_rings(Choice& c, int64_t taps_each) const {
     const int64_t source = round_up(c.source_lines * line_bytes(), 1024);
@@ -97,6 +112,16 @@ class Planner {
         ++slots;
     };
     grow(c.staging_slots, staging, 1);
+    if (c.keeps_weights) {
+      grow(c.weight_slots, weights, weight_loads());
+      grow(c.source_slots, source, 3);
+      grow(c.staging_slots, staging, 2);
+      grow(c.source_slots, source, 4);
+      grow(c.staging_slots, staging, pieces);
+      grow(c.source_slots, source, 8);
+      c.shared_bytes = steps_.gpu.shared_bytes_per_block - room;
+      return c.weight_slots == weight_loads() && c.source_slots >= 3 && c.staging_slots >= 2;
+    }
     // Both rings hold about as many steps, and a third step matters more than room to stage.
     for (int64_t steps = 2; steps <= 8; ++steps) {
       if (room < source + weights && c.source_slots >= 2) break;
@@ -111,7 +136,11 @@ class Planner {
     return c.source_slots >= (c.shifts ? 2 : 3) && c.weight_slots >= 3;
   }
 
-  [[nodiscard]] std::optional<Choice> best_for(const Tile& tile, bool shifts) const {
+  [[nodiscard]] std::optional<Choice> best_for(Choice c) const {
+    const Tile tile = c.tile;
+    const bool shifts = c.shifts;
+    if (c.keeps_weights && (weight_loads() == 0 || weight_loads() > sf::most_ring_slots))
+      return std::nullopt;
     const StreamAxis& row = stream_.axes[2];
     const Stream stream = shifts ? stream_.with_halo() : stream_;
     const int64_t row_phases = product_.problem.axes[2].phases.value;
@@ -120,12 +149,17 @@ class Planner {
                    !can_walk(stream, product_.source))) {
       return std::nullopt;
     }
-    Choice c{
-        .tile = tile, .shifts = shifts, .source_lines = tile.rows() + (shifts ? row.reach : 0)};
+    c.source_lines = tile.rows() + (shifts ? row.reach : 0);
     if (!size_rings(c, taps_each)) return std::nullopt;
+    // Blocks with other columns wait for the same pixels, so only a long ring keeps memory busy.
+    constexpr int64_t bytes_in_flight = 32 << 10;
+    if (c.keeps_weights && c.source_slots * c.source_lines * line_bytes() <
+                               bytes_in_flight * ceil_div(product_.columns, tile.columns)) {
+      return std::nullopt;
+    }
 
-    const int64_t tiles =
-        ceil_div(stream.pixels(), tile.rows()) * product_.column_tiles(tile.columns);
+    const int64_t column_tiles = product_.column_tiles(tile.columns);
+    const int64_t tiles = ceil_div(stream.pixels(), tile.rows()) * column_tiles;
     const int64_t steps = task_.taps() * chunks();
     const double reuse =
         shifts ? static_cast<double>(task_.axes[2].window) / static_cast<double>(row_phases) : 1;
@@ -134,12 +168,16 @@ class Planner {
     const double step =
         stalls *
         tile.cycles(quarters(), static_cast<double>(c.source_lines * line_bytes()) / reuse +
-                                    static_cast<double>(weight_bytes(tile)));
+                                    static_cast<double>(c.keeps_weights ? 0 : weight_bytes(tile)));
     const auto epilogue = static_cast<double>(
         product_.phases * (400 + ceil_div(tile.rows() * tile.columns * size_of(task_.type()), 96)));
     const double memory = memory_cycles(task_);
-    const int64_t processors = steps_.gpu.multiprocessors;
-    if (tiles > INT32_MAX - processors) return std::nullopt;
+    // A block that keeps its weights must keep its columns.
+    const int64_t processors = steps_.gpu.multiprocessors -
+                               (c.keeps_weights ? steps_.gpu.multiprocessors % column_tiles : 0);
+    if (tiles > INT32_MAX - processors || processors == 0 ||
+        (c.keeps_weights && tiles <= processors))
+      return std::nullopt;
     // Where memory is the limit, smaller tiles start sooner and end more evenly.
     const auto cycles_for = [&](double item, double busy) {
       return std::max(busy, memory + item / 2 + busy / 8);
@@ -149,7 +187,7 @@ class Planner {
     c.blocks = std::min(tiles, processors);
     c.cycles = cycles_for(sum + epilogue,
                           static_cast<double>(ceil_div(tiles, processors)) * (sum + epilogue));
-    if (tiles >= 2 * processors || steps > 1 << 20) return c;
+    if (c.keeps_weights || tiles >= 2 * processors || steps > 1 << 20) return c;
 
     const int64_t most_shares = std::min(steps / (product_.phases * taps_each),
                                          most_partial_bytes / product_.partial_bytes());
@@ -194,7 +232,7 @@ class Planner {
     product_.open_result(steps_, stream,
                          {.tile_columns = c.tile.columns,
                           .shares = c.shares,
-                          .planes = product_.problem.axes[2].phases.value == 1});
+                          .elements = product_.problem.axes[2].phases.value == 1});
     sf::PixelArguments a{};
     const auto epilogue = Epilogue::of(steps_, product_, granule_of(task_.type()));
     if (epilogue) a.epilogue = epilogue->arguments();
@@ -203,7 +241,7 @@ class Planner {
     const int64_t shares =
         (a.keeps_columns ? c.blocks : c.tiles) / column_tiles * c.tile.warpgroups;
     const bool can_take_moments =
-        !product_.problem.partial && !product_.writes_planes &&
+        !product_.problem.partial && !product_.writes_elements &&
         shares <= std::min<int64_t>(most_moment_shares, INT32_MAX / 3 / product_.problem.columns);
     const BoundChain* const moments =
         can_take_moments ? moments_after(steps_, product_.result) : nullptr;
@@ -217,6 +255,7 @@ class Planner {
     a.weight_slots = narrowed(c.weight_slots);
     a.staging_slots = narrowed(c.staging_slots);
     a.shifts = c.shifts;
+    a.keeps_weights = c.keeps_weights;
     a.drain = epilogue ? sf::Drain::lines : drain_for(c, stream);
 
     steps_.recipe.variant = c.tile.name();

@@ -41,9 +41,9 @@ StreamAxis walk_backward(const WindowAxis& axis, sf::PhaseAxis& phases) {
   return {ceil_div(axis.input, axis.stride), lowest, 1, reach};
 }
 
-/// Whether stores along its rows are worth more than a copy through the workspace.
-bool has_planes(const Operand& tensor) {
-  return tensor.strides[4] == 1 && tensor.reach() < INT32_MAX &&
+/// Whether stores along that axis are worth more than a copy through the workspace.
+bool has_runs_along(std::size_t axis, const Operand& tensor) {
+  return tensor.strides.at(axis) == 1 && tensor.reach() < INT32_MAX &&
          std::ranges::min(tensor.strides) >= 0;
 }
 
@@ -113,9 +113,10 @@ void PixelProduct::open_result(Steps& steps, const Stream& walked, const Writing
   sf::PixelProblem& p = problem;
   p.partial =
       writing.shares > 1 || (task.accumulate && !(writing.accumulates && result_has_granules()));
-  writes_planes = !p.partial && !result_has_granules() && writing.planes && has_planes(result);
+  writes_elements = !p.partial && !result_has_granules() && writing.elements &&
+                    (has_runs_along(4, result) || (has_runs_along(1, result) && !steps.after));
   p.share_step = task.batch() * result.plane() * pitch;
-  if (writes_planes || (!p.partial && result_has_granules())) {
+  if (writes_elements || (!p.partial && result_has_granules())) {
     written = result;
   } else {
     written = Operand::interleaved(p.partial ? sum_type(task.type()) : task.type(), result.extents,
@@ -123,7 +124,7 @@ void PixelProduct::open_result(Steps& steps, const Stream& walked, const Writing
     written.address = steps.allocate(writing.shares * p.share_step * size_of(written.type));
   }
 
-  const int64_t unit = writes_planes ? 1 : granule_of(task.type());
+  const int64_t unit = writes_elements ? 1 : granule_of(task.type());
   p.stream = walked.arguments();
   for (std::size_t i = 0; i < walked.axes.size(); ++i) {
     p.axes[i].extent = narrowed(written.extents.at(2 + i));

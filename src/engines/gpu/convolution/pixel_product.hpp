@@ -32,7 +32,7 @@ struct Writing {
   int64_t tile_columns;
   int64_t shares;
   bool accumulates = false;  ///< Whether it can add to a result that has granules.
-  bool planes = false;       ///< Whether it can write one that has not.
+  bool elements = false;     ///< Whether it can write one that has not.
 };
 
 class PixelProduct {
@@ -66,7 +66,7 @@ class PixelProduct {
   int64_t phases = 1;
   sf::PixelProblem problem{};
   Operand written{};
-  bool writes_planes = false;
+  bool writes_elements = false;
 };
 
 }  // namespace sailfin::impl::gpu

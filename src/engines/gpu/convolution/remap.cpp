@@ -31,11 +31,13 @@ int64_t lanes_for(const Remap& remap, DType type) {
   return multiples & -multiples;
 }
 
-bool has_whole_packs(const Remap& remap, int64_t lanes) {
-  int64_t multiples = remap.tensor.channel_lanes() | remap.tensor.extents[1] | remap.origin[1];
+/// How many of a pack's lanes move together in the tensor, or 0 if they are not neighbours there.
+int64_t piece_of(const Remap& remap, int64_t lanes) {
+  if (remap.tensor.strides[1] != 1 || remap.digits[0].moves != Five{0, 1}) return 0;
+  int64_t multiples =
+      lanes | remap.tensor.channel_lanes() | remap.tensor.extents[1] | remap.origin[1];
   for (std::size_t i = 1; i < remap.digits.size(); ++i) multiples |= remap.digits[i].moves[1];
-  return remap.tensor.strides[1] == 1 && remap.digits[0].moves == Five{0, 1} &&
-         multiples % lanes == 0;
+  return multiples & -multiples;
 }
 
 bool can_transpose(const Operand& tensor) {
@@ -100,8 +102,8 @@ Address add_gather(Steps& steps, const Remap& remap) {
   const int64_t lanes = lanes_for(remap, type);
   const Address packed = steps.allocate(remap.elements() * size_of(type));
   steps.add(file,
-            text("sf::remap_gather<{}, {}, {}, {}>", kernel_type(type), lanes, index_for(remap),
-                 remap.digits.size()),
+            text("sf::remap_gather<{}, {}, {}, {}, {}>", kernel_type(type), lanes,
+                 piece_of(remap, lanes), index_for(remap), remap.digits.size()),
             launch_shape(ceil_div(remap.elements() / lanes, sf::conv_threads), sf::conv_threads),
             arguments_for(remap), {packed, remap.tensor.address});
   return packed;
@@ -121,8 +123,8 @@ void add_scatter(Steps& steps, const Remap& remap, const Partials& partials, boo
                           bits_below(partials.copies / 2), largest_team_bits});
   steps.add(file,
             text("sf::remap_scatter<{}, {}, {}, {}, {}, {}>", kernel_type(partials.type),
-                 kernel_type(remap.tensor.type), lanes, has_whole_packs(remap, lanes),
-                 index_for(remap), remap.digits.size()),
+                 kernel_type(remap.tensor.type), lanes, piece_of(remap, lanes), index_for(remap),
+                 remap.digits.size()),
             launch_shape(ceil_div(packs, sf::conv_threads >> a.team_bits), sf::conv_threads,
                          sf::conv_threads * pack_bytes),
             a, {partials.address, remap.tensor.address, bias ? bias->address : Address{}});

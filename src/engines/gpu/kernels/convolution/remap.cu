@@ -6,8 +6,9 @@
 
 namespace sf {
 
-/// A place in the tensor, which may lie outside it.
-template <class Index, int Digits>
+/// A place in the tensor, which may lie outside it. If Adjacent, the array's innermost axis runs
+/// along channels that are neighbours in the tensor too.
+template <class Index, int Digits, bool Adjacent>
 class Coordinates {
  public:
   SF_DEVICE Coordinates(const RemapArguments& a, Index element) : a_{a} {
@@ -20,7 +21,8 @@ class Coordinates {
 
   SF_DEVICE void move(int digit, Index steps) {
     SF_UNROLL
-    for (int axis = 0; axis < conv_rank; ++axis) at_[axis] += steps * a_.digits[digit].moves[axis];
+    for (int axis = 0; axis < conv_rank; ++axis)
+      at_[axis] += steps * (Adjacent && digit == 0 ? axis == 1 : a_.digits[digit].moves[axis]);
   }
 
   SF_DEVICE bool inside() const {
@@ -36,7 +38,7 @@ class Coordinates {
     Index sum = 0;
     SF_UNROLL
     for (int axis = 0; axis < conv_rank; ++axis)
-      sum += at_[axis] * static_cast<Index>(a_.strides[axis]);
+      sum += at_[axis] * static_cast<Index>(Adjacent && axis == 1 ? 1 : a_.strides[axis]);
     return sum;
   }
 
@@ -47,25 +49,26 @@ class Coordinates {
   Array<Index, conv_rank> at_;
 };
 
-/// Fills the array, with zeros for what lies outside the tensor.
-template <class T, int Lanes, class Index, int Digits>
+/// Fills the array, with zeros for what lies outside the tensor. Unless Piece is 0, channels are
+/// adjacent, and each piece of that many is aligned in the tensor or lies outside it altogether.
+template <class T, int Lanes, int Piece, class Index, int Digits>
 SF_KERNEL(conv_threads)
 void remap_gather(const RemapArguments a) {
   await_earlier_kernels();
   const Index first = (static_cast<Index>(block_index()) * conv_threads + thread_index()) * Lanes;
   if (first >= static_cast<Index>(a.elements)) return;
-  Coordinates<Index, Digits> at{a, first};
-  Pack<T, Lanes> pack;
+  constexpr int width = most(Piece, 1);
+  Coordinates<Index, Digits, Piece != 0> at{a, first};
+  Array<Pack<T, width>, Lanes / width> pieces{};
   SF_UNROLL
-  for (int lane = 0; lane < Lanes; ++lane, at.move(0, 1)) {
-    pack[lane] = at.inside() ? read_only(static_cast<const T*>(a.tensor) + at.offset()) : T{};
+  for (int i = 0; i < Lanes / width; ++i, at.move(0, width)) {
+    if (at.inside()) pieces[i] = load_pack<width>(static_cast<const T*>(a.tensor) + at.offset());
   }
-  store_pack(static_cast<T*>(a.packed) + first, pack);
+  store_pack(static_cast<T*>(a.packed) + first, bit_cast<Pack<T, Lanes>>(pieces));
 }
 
 /// Adds up the array's copies in a fixed order, and writes the tensor. A team shares the copies.
-/// If Whole, each pack is an aligned pack of the tensor too, or lies outside it altogether.
-template <class Packed, class T, int Lanes, bool Whole, class Index, int Digits>
+template <class Packed, class T, int Lanes, int Piece, class Index, int Digits>
 SF_KERNEL(conv_threads)
 void remap_scatter(const RemapArguments a) {
   await_earlier_kernels();
@@ -73,11 +76,12 @@ void remap_scatter(const RemapArguments a) {
   const int member = static_cast<int>(thread_index()) / packs;
   const Index first =
       (static_cast<Index>(block_index()) * packs + (thread_index() & (packs - 1))) * Lanes;
-  Coordinates<Index, Digits> at{a, first};
-  Coordinates<Index, Digits> probe = at;
+  constexpr int width = most(Piece, 1);
+  Coordinates<Index, Digits, Piece != 0> at{a, first};
+  auto probe = at;
   bool wanted = false;
   SF_UNROLL
-  for (int lane = 0; lane < (Whole ? 1 : Lanes); ++lane, probe.move(0, 1)) wanted |= probe.inside();
+  for (int lane = 0; lane < Lanes; lane += width, probe.move(0, width)) wanted |= probe.inside();
   wanted &= first < static_cast<Index>(a.elements);
 
   Array<Wide<T>, Lanes> sums{};
@@ -91,10 +95,9 @@ void remap_scatter(const RemapArguments a) {
   sums = merge_team(AddLanes{}, sums, member, a.team_bits, packs);
   if (!wanted || member != 0) return;
 
-  constexpr int width = Whole ? Lanes : 1;
   SF_UNROLL
-  for (int lane = 0; lane < Lanes; lane += width, at.move(0, 1)) {
-    if (!Whole && !at.inside()) continue;
+  for (int lane = 0; lane < Lanes; lane += width, at.move(0, width)) {
+    if (width < Lanes && !at.inside()) continue;
     T* const to = static_cast<T*>(a.tensor) + at.offset();
     Array<Wide<T>, width> values;
     SF_UNROLL

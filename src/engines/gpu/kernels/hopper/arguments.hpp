@@ -24,6 +24,7 @@ struct alignas(64) TensorMap {
 enum class Drain : u8 {
   boxes,  ///< The product's rows are the result's pixels, so the copy engine can store them.
   lines,
+  unaligned_lines,  ///< Pixels are not whole granules, so each store takes one element.
   planes,
   paired_planes,  ///< Rows 2i and 2i + 1 share a word.
 };
@@ -44,6 +45,7 @@ struct PixelArguments {
   Drain drain;
   bool shifts;         ///< One load serves all taps along a row.
   bool keeps_columns;  ///< All of a block's tiles have the same.
+  bool keeps_weights;  ///< Their ring holds all that a tile reads, and is filled only once.
   void*
       moments;  ///< Partials, with a share for each warpgroup of each block, or else of each tile.
   EpilogueArguments epilogue;

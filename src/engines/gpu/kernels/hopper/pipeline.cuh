@@ -45,10 +45,11 @@ class Ring {
                  : "memory");
   }
 
-  SF_DEVICE void advance() {
+  /// The slots of a ring that `is_kept` stay filled.
+  SF_DEVICE void advance(bool is_kept = false) {
     if (++slot_ < slots_) return;
     slot_ = 0;
-    parity_ ^= 1;
+    parity_ ^= u32{!is_kept};
   }
 
  private:

@@ -136,6 +136,7 @@ class PixelProduct {
   SF_DEVICE void load() const {
     Ring sources = source_ring(true);
     Ring weights = weight_ring(true);
+    int unfilled = a_.weight_slots;
     for_each_phase([&](const Item& item, const Pass& phase) {
       if (phase.begin == phase.end) return;
       const StreamPlace corner = StreamPlace{p_.stream, item.first_row}.corner(p_.stream);
@@ -176,9 +177,10 @@ class PixelProduct {
         }
         sources.advance();
         SF_UNROLL_BY(1)
-        for (int shift = 0; shift < phase.shifts; ++shift, weight_tap += p_.axes[2].tap_step) {
-          load_weights(weights, item, chunk, weight_tap);
+        for (int shift = 0; shift < phase.shifts && unfilled > 0; ++shift) {
+          load_weights(weights, item, chunk, weight_tap + shift * p_.axes[2].tap_step);
           weights.advance();
+          unfilled -= int{a_.keeps_weights};
         }
         if (++tap[2] < counts[2]) continue;
         tap[2] = 0;
@@ -233,7 +235,7 @@ class PixelProduct {
         sources.await_filled();
         u32 pixels = sources.data() + first_line * source_line;
         SF_UNROLL_BY(1)
-        for (int left = phase.shifts; left > 0; --left, weights.advance()) {
+        for (int left = phase.shifts; left > 0; --left, weights.advance(a_.keeps_weights)) {
           weights.await_filled();
           multiply_step(sums, pixels, weights.data());
           await_multiplies<1>();

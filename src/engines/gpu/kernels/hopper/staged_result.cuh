@@ -54,6 +54,7 @@ class StagedResult {
     if constexpr (TakesMoments) moments_.start_slab(phase, first_row);
     if (a_.drain == Drain::boxes) return drain_boxes(item, first_row);
     if (TakesMoments || a_.drain == Drain::lines) return drain_lines(item, phase, first_row);
+    if (a_.drain == Drain::unaligned_lines) return drain_elements(item, phase, first_row);
     if (is_half<T> && a_.drain == Drain::paired_planes)
       return drain_planes<is_half<T>>(item, phase, first_row);
     drain_planes<false>(item, phase, first_row);
@@ -138,6 +139,37 @@ class StagedResult {
         for (int i = 0; i < batch; ++i) {
           uint4* const to = reinterpret_cast<uint4*>(result) + places[first + i];
           if ((places[first + i] != Phase::no_row) & exists) *to = packs[i];
+        }
+      }
+      __syncwarp();
+    });
+  }
+
+  SF_DEVICE void drain_elements(const Item& item, const Phase& phase, int first_row) {
+    constexpr int parts = (least(Columns, line_elements) + 31) / 32;
+    constexpr int batch = Scarce ? 4 : 8;
+    const u32 upper = phase.place_of(p_, first_row + lane_);
+    const u32 lower = phase.place_of(p_, first_row + 32 + lane_);
+    for_each_piece([&](int column) {
+      T* const result = static_cast<T*>(p_.result) + item.first_channel + column + lane_;
+      const int count = least(item.channels, Columns) - column - lane_;
+      const char* const lines = pointer_to(ring_.data()) + lane_ % granule<T> * sizeof(T);
+      SF_UNROLL_BY(1)
+      for (int first = 0; first < slab_lines; first += batch) {
+        Array<T, batch * parts> values;
+        SF_UNROLL
+        for (int i = 0; i < batch * parts; ++i) {
+          values[i] = *reinterpret_cast<const T*>(
+              lines + swizzled(first + i / parts, (i % parts * 32 + lane_) / granule<T>));
+        }
+        SF_UNROLL
+        for (int row = 0; row < batch; ++row) {
+          const u32 place = __shfl_sync(~0U, first < 32 ? upper : lower, first + row);
+          SF_UNROLL
+          for (int i = 0; i < parts; ++i) {
+            if ((place != Phase::no_row) & (32 * i < count))
+              (result + place)[32 * i] = values[row * parts + i];
+          }
         }
       }
       __syncwarp();
