@@ -209,6 +209,8 @@ HWY_NOINLINE void multiply_pixels(const Phase<W>& phase, const Pass<W>& pass,
                                   Lookahead& lookahead) {
   constexpr int rows = pixel_rows(Vectors);
   const Panel<W> panel = pass.weights;
+  const Range first_slice{pass.depth.begin,
+                          std::min(pass.depth.begin + pass.depth_slice, pass.depth.end)};
   // Each of the first tiles asks for a part of one vector of the next panel, as slowly as can be.
   const int64_t rounds = ceil_div(phase.pixels, rows) / Vectors;
   const int64_t parts = !panel.next_offsets ? 0 : rounds >= 4 ? 4 : rounds >= 2 ? 2 : 1;
@@ -222,32 +224,35 @@ HWY_NOINLINE void multiply_pixels(const Phase<W>& phase, const Pass<W>& pass,
     }
     prefetch_results<W, rows, Vectors>(phase, pass, std::min(first + rows, phase.pixels), 0);
     const int64_t tile = first / rows;
-    const auto add_tap = [&](int64_t tap, Range depth) HWY_ATTR __attribute__((always_inline)) {
-      lookahead.step();
-      const W* sources[rows];
-      SAILFIN_UNROLL
-      for (int r = 0; r < rows; ++r) sources[r] = phase.sources[tap * phase.pitch + first + r];
-      const W* weights = panel.data + phase.tap_numbers[tap] * panel.tap_step +
-                         (depth.begin - pass.depth.begin) * panel.depth_step;
-      const auto multiply = [&](const auto& meanwhile) HWY_ATTR __attribute__((always_inline)) {
+    const auto add_tap = [&](const W* const* list, const W* weights, Range depth) HWY_ATTR
+        __attribute__((always_inline)) {
+          lookahead.step();
+          const W* sources[rows];
+          SAILFIN_UNROLL
+          for (int r = 0; r < rows; ++r) sources[r] = list[r];
+          const auto multiply = [&](const auto& meanwhile) HWY_ATTR __attribute__((always_inline)) {
 #pragma GCC unroll 2
-        for (int64_t k = depth.begin; k < depth.end; ++k, weights += panel.depth_step) {
-          meanwhile();
-          sums.add_outer_product(
-              [&](int r) { return sources[r][k]; },
-              [&](int v) { return weights + (v == 0 ? 0 : panel.vector_offsets[v]); });
-        }
-      };
-      if (tile >= parts * Vectors) return multiply([] {});
-      const int64_t step = int64_t{ScratchLayout::line_bytes} >> (parts / 2);
-      const std::byte* ahead = moved(reinterpret_cast<const std::byte*>(weights),
-                                     (*panel.next_offsets)[tile % Vectors] * sizeof(W) +
-                                         tile / Vectors * (depth.end - depth.begin) * step);
-      multiply([&] { Lookahead::request(std::exchange(ahead, moved(ahead, step))); });
-    };
-    for (int64_t k = pass.depth.begin; k < pass.depth.end; k += pass.depth_slice) {
-      const Range depth{k, std::min(k + pass.depth_slice, pass.depth.end)};
-      for (int64_t tap = 0; tap < phase.taps; ++tap) add_tap(tap, depth);
+            for (int64_t k = depth.begin; k < depth.end; ++k, weights += panel.depth_step) {
+              meanwhile();
+              sums.add_outer_product(
+                  [&](int r) { return sources[r][k]; },
+                  [&](int v) { return weights + (v == 0 ? 0 : panel.vector_offsets[v]); });
+            }
+          };
+          if (tile >= parts * Vectors) return multiply([] {});
+          const int64_t step = int64_t{ScratchLayout::line_bytes} >> (parts / 2);
+          const std::byte* ahead = moved(reinterpret_cast<const std::byte*>(weights),
+                                         (*panel.next_offsets)[tile % Vectors] * sizeof(W) +
+                                             tile / Vectors * (depth.end - depth.begin) * step);
+          multiply([&] { Lookahead::request(std::exchange(ahead, moved(ahead, step))); });
+        };
+    const W* slice = panel.data;
+    for (Range depth = first_slice;; slice += pass.depth_slice * panel.depth_step) {
+      const W* const* list = phase.sources + first;
+      for (int64_t tap = 0; tap < phase.taps; ++tap, list += phase.pitch)
+        add_tap(list, slice + phase.tap_numbers[tap] * panel.tap_step, depth);
+      if (depth.end == pass.depth.end) break;
+      depth = {depth.end, std::min(depth.end + pass.depth_slice, pass.depth.end)};
     }
     store_results(sums, phase, pass, first, 0);
   }

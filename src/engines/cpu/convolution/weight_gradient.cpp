@@ -108,9 +108,11 @@ class WeightKernel {
 
   [[nodiscard]] bool x_suits_tiles() const {
     if (is_depthwise_) return layer_.columns % lanes<W> == 0;
+    // Only a wide tile has the work to hide a miss for every pixel.
+    const bool hides_misses = layer_.taps == 1 && most_vectors > 2;
     return (layer_.path == Path::dense || layer_.path == Path::pointwise) &&
            (layer_.depth | cut_.block_depth) % even_depth == 0 &&
-           !crowds_cache_sets(layer_.source, layer_.taps == 1 ? 4096 : 1024);
+           !crowds_cache_sets(layer_.source, hides_misses ? 4096 : 1024);
   }
 
   [[nodiscard]] bool dy_suits_tiles() const {
