@@ -191,6 +191,17 @@ TEST_F(GpuHopperConvolution, BlocksTakeSeveralTiles) {
   check("conv_hopper", knobs, 3);
 }
 
+TEST_F(GpuHopperConvolution, AddsToDxWithMoreTilesThanBlocks) {
+  for (const auto& [channels, window] : {std::pair{16, 3}, {320, 1}}) {
+    const ConvolutionCase problem{
+        ConvDirection::dgrad,
+        TensorDesc::channels_last(DType::f16, {16, channels, 57, 57}),
+        TensorDesc::channels_last(DType::f16, {16, channels, window, window}),
+        {.accumulate = true}};
+    expect_matches_reference(Handle{Device::cuda()}, problem, forcing("conv_hopper"));
+  }
+}
+
 TEST_F(GpuHopperConvolution, BlocksKeepFewWeightsForAllTiles) {
   ConvolutionKnobs knobs = dense_knobs();
   knobs.axes = {1, 2, 2};

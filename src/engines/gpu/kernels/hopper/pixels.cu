@@ -9,18 +9,21 @@
 
 namespace sf {
 
+/// Sums that are added to the result are partial too, but have only one share.
+SF_DEVICE bool splits_sums(const PixelArguments& a) { return a.problem.shares.value > 1; }
+
 /// What a block does of one tile's sum, in units of which a tile has as many as there are blocks.
 ///
-/// Blocks take whole tiles in turn, unless the sums are partial. Then each takes an equal run of
+/// Blocks take whole tiles in turn, unless the sums are split. Then each takes an equal run of
 /// all tiles' units, and the one that ends a tile also writes zeros for any shares that are left.
 struct Portion {
   static SF_DEVICE Portion first(const PixelArguments& a) {
-    return of_tile(a, a.problem.partial ? divide(start(a), a.blocks) : block());
+    return of_tile(a, splits_sums(a) ? divide(start(a), a.blocks) : block());
   }
 
   SF_DEVICE Portion next(const PixelArguments& a) const {
     if (end == blocks(a) && share + 1 < a.problem.shares.value) return {tile, share + 1, end, end};
-    return of_tile(a, tile + (a.problem.partial ? 1 : blocks(a)));
+    return of_tile(a, tile + (splits_sums(a) ? 1 : blocks(a)));
   }
 
   int tile;
@@ -35,7 +38,7 @@ struct Portion {
   static SF_DEVICE int start(const PixelArguments& a) { return block() * tiles(a); }
 
   static SF_DEVICE Portion of_tile(const PixelArguments& a, int tile) {
-    if (!a.problem.partial) return {tile, 0, 0, tile < tiles(a) ? blocks(a) : 0};
+    if (!splits_sums(a)) return {tile, 0, 0, tile < tiles(a) ? blocks(a) : 0};
     const int ahead = start(a) - tile * blocks(a);
     return {tile, block() - divide(tile * blocks(a), a.tiles), most(ahead, 0),
             least(ahead + tiles(a), blocks(a))};
@@ -100,8 +103,8 @@ class PixelProduct {
       const int across = taps[2].count;
       const int loads = taps[0].count * taps[1].count * (a.shifts ? least(across, 1) : across) *
                         static_cast<int>(a.chunks.value);
-      begin = a.problem.partial ? divide(loads * portion.begin, a.blocks) : 0;
-      end = a.problem.partial ? divide(loads * portion.end, a.blocks) : loads;
+      begin = splits_sums(a) ? divide(loads * portion.begin, a.blocks) : 0;
+      end = splits_sums(a) ? divide(loads * portion.end, a.blocks) : loads;
       shifts = a.shifts ? across : 1;
     }
 
