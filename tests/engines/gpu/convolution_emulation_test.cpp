@@ -73,6 +73,16 @@ TEST_P(EmulatedGroups, ManySmallImages) {
   check("conv_groups<32", knobs, 1);
 }
 
+TEST(EmulatedGroupRing, HasRoomForAShareThatStartsWithinASector) {
+  impl::GpuInfo info = h100_info();
+  info.multiprocessors = 16;
+  const ConvolutionCase problem{.x = TensorDesc::channels_last(DType::f16, {8, 64, 35, 35}),
+                                .w = TensorDesc::channels_last(DType::f16, {64, 4, 3, 3}),
+                                .convolution = {.pad = {1, 1}, .groups = 16}};
+  expect_matches_reference(handle_for(std::make_shared<EmulatedGpu>(32, info)), problem,
+                           forcing("conv_groups<64"));
+}
+
 INSTANTIATE_TEST_SUITE_P(Width, EmulatedGroups, ::testing::Values(2, 4, 8, 16),
                          ::testing::PrintToStringParamName());
 

@@ -109,12 +109,12 @@ TEST(ChosenConvolution, NarrowGroupsAreUsedWhereTheyLie) {
                                       layout(DType::bf16, {32 * width, width, 3, 3}),
                                       {.stride = {stride, stride}, .pad = {1, 1}, .groups = 32}};
         const Plan plan = plan_convolution(recorder(), problem);
-        const bool goes_by_phase =
-            problem.x.strides[1] == 1 && stride > 1 && direction != ConvDirection::fprop;
+        const bool is_long = side > 7 && direction != ConvDirection::wgrad;
+        const bool suits_hopper = problem.x.strides[1] == 1 && (stride > 1 || is_long);
         EXPECT_THAT(plan.kernels().at(0).name,
-                    ::testing::StartsWith(goes_by_phase ? "conv_hopper" : "conv_groups"));
+                    ::testing::StartsWith(suits_hopper ? "conv_hopper" : "conv_groups"));
         // Partial sums or merged weights, but no copy of a tensor.
-        const bool needs_room = goes_by_phase || direction == ConvDirection::wgrad;
+        const bool needs_room = suits_hopper || direction == ConvDirection::wgrad;
         EXPECT_LE(plan.workspace_bytes(), needs_room ? problem.x.bytes() - 1 : 0)
             << describe(problem);
       }

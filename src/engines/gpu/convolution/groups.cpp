@@ -51,11 +51,18 @@ Refusal check(const GpuInfo& gpu, const ConvTask& task) {
   return task.small ? "" : "the tensors need 64-bit offsets";
 }
 
-/// Its dgrad goes by phase, and its wgrad has whole steps whatever the stride.
+/// It starts more slowly, but then streams channels-last pixels faster. Its dgrad goes by phase,
+/// and its wgrad has whole steps whatever the stride.
 bool hopper_is_faster(const GpuInfo& gpu, const ConvTask& task) {
-  return gpu.architecture == "sm_90a" && std::max(task.axes[1].stride, task.axes[2].stride) > 1 &&
-         !task.is(ConvDirection::fprop) && access_for(task.wide) == Access::eight_channels &&
-         access_for(task.narrow) == Access::eight_channels;
+  if (gpu.architecture != "sm_90a" || access_for(task.wide) != Access::eight_channels ||
+      access_for(task.narrow) != Access::eight_channels) {
+    return false;
+  }
+  if (std::max(task.axes[1].stride, task.axes[2].stride) > 1 && !task.is(ConvDirection::fprop))
+    return true;
+  constexpr int64_t long_share = 128 << 10;
+  return !task.is(ConvDirection::wgrad) && task.taps() <= 9 && task.wide.extents[1] % 64 == 0 &&
+         task.wide.elements() / gpu.multiprocessors >= long_share;
 }
 
 /// Any direction as windows that slide over a source.
@@ -120,7 +127,8 @@ struct Block {
       : channels{block_channels},
         chunk_pixels{sf::groups_chunk_elements / channels},
         step_pixels{chunk_pixels / walk.down.stride / walk.across.stride},
-        ring_pixels{round_up(walk.pixels_under(step_pixels) + chunk_pixels, 8)} {
+        ring_pixels{round_up(
+            walk.pixels_under(step_pixels) + chunk_pixels + sf::groups_sector_pixels - 1, 8)} {
     const int64_t pixel_bytes = sf::groups_pixel_bytes(narrowed(channels));
     // At one end or the other, the weights or the warps' sums pass through the same memory.
     const int64_t tap_bytes = task.is(ConvDirection::wgrad)
@@ -228,7 +236,7 @@ sf::GroupsArguments arguments_for(const GpuInfo& gpu, const ConvTask& task, cons
 Refusal add_groups(Steps& steps, ConvTask task, std::string_view variant) {
   if (const Refusal refusal = check(steps.gpu, task); !refusal.empty()) return refusal;
   if (variant.empty() && hopper_is_faster(steps.gpu, task))
-    return "conv_hopper is faster for strided channels-last gradients";
+    return "conv_hopper is faster for these channels-last tensors";
   const Walk walk{task};
   const std::optional<Block> block = choose_block(steps, task, walk, variant);
   if (!block) return "a window's rows do not fit in shared memory";

@@ -10,6 +10,8 @@ constexpr int groups_threads = 256;
 constexpr int groups_slice = 16;
 /// A block moves this many elements at a time: a chunk.
 constexpr int groups_chunk_elements = 32 * groups_threads;
+/// A block starts to read at a multiple of this many pixels.
+constexpr int groups_sector_pixels = 16;
 /// Shared memory starts with zeros in every bank, which stand for the padding.
 constexpr int groups_zero_bytes = 128;
 

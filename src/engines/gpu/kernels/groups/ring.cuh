@@ -30,7 +30,7 @@ class SourceRing {
   SF_DEVICE SourceRing(const GroupsArguments& a, const Share<S::channels>& share)
       : a_{a},
         chunk_{a.source, a.source_layout, share.first_channel, a.channels},
-        origin_{first_read_by(share.begin) / sector_pixels * sector_pixels},
+        origin_{first_read_by(share.begin) / groups_sector_pixels * groups_sector_pixels},
         landed_{origin_},
         end_{end_read_by(share.end - 1)} {
     chunk_.fetch(landed_, end_);
@@ -82,8 +82,6 @@ class SourceRing {
   }
 
  private:
-  static constexpr int sector_pixels = 16;
-
   struct Place {
     u32 offset;
     u32 outside;  ///< Bits that move an offset to the zeros before the ring, in the same banks.
