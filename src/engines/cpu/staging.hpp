@@ -23,7 +23,11 @@ struct Run {
   int64_t pitch;          ///< From pixel to pixel in the buffer: whole vectors.
   bool continues = true;  ///< What follows it in each plane will be wanted next.
 
-  [[nodiscard]] int64_t prefetch_distance() const { return continues ? pixels : 0; }
+  /// While `count` planes from that lane on are moved: to what is wanted next, in elements.
+  [[nodiscard]] int64_t prefetch_distance(int64_t lane, int64_t count) const {
+    if (continues) return pixels;
+    return lane + count < lanes ? count * lane_step : 0;
+  }
 };
 
 /// Transposing works on square blocks of this many values, which fill 16 bytes.
@@ -108,8 +112,8 @@ struct Staging {
   /// A few planes at a time: more would fight over cache sets where planes are a power of two
   /// apart.
   static void read_planar(const void* tensor, Run run, W* buffer) {
-    const int64_t ahead = run.prefetch_distance();
     for (int64_t lane = 0; lane < round_up(run.lanes, width); lane += side) {
+      const int64_t ahead = run.prefetch_distance(lane, side);
       const T* planes[side];
       for (int64_t i = 0; i < side; ++i) {
         planes[i] =
@@ -133,8 +137,8 @@ struct Staging {
   }
 
   static void write_planar(const W* buffer, Run run, void* tensor) {
-    const int64_t ahead = run.prefetch_distance();
     for (int64_t lane = 0; lane < run.lanes; lane += side) {
+      const int64_t ahead = run.prefetch_distance(lane, side);
       T* const planes = static_cast<T*>(tensor) + lane * run.lane_step;
       const int64_t present = run.lanes - lane;
       const auto move = [&](int64_t pixel, auto... count) HWY_ATTR {

@@ -242,6 +242,26 @@ std::span<const Phase<W>> Addresses<W>::list(std::byte* scratch, const Layer& la
   return {phases, phase_count};
 }
 
+template <class W>
+Partners<W>::Partners(const Phase<W>& phase, const W* zeros, W** lists, int64_t* lengths)
+    : results{lists}, tap_step{phase.pixels}, counts{lengths} {
+  const int64_t pixels = phase.pixels;
+  W* const* const all = phase.results;
+  for (int64_t tap = 0; tap < phase.taps; ++tap, lists += pixels) {
+    const W** const sources = phase.sources + tap * phase.pitch;
+    int64_t kept = 0;
+    for (int64_t pixel = 0; pixel < pixels; ++pixel) {
+      const W* const source = sources[pixel];
+      sources[kept] = source;
+      lists[kept] = all[pixel];
+      kept += source != zeros ? 1 : 0;
+    }
+    lengths[tap] = kept;
+  }
+}
+
+template struct Partners<float>;
+template struct Partners<double>;
 template class Addresses<float>;
 template class Addresses<double>;
 

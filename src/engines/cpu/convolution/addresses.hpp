@@ -78,6 +78,22 @@ class Addresses {
   ScratchLayout::Part<const W*> sources_;
 };
 
+/// For wgrad: the results that go with each tap's sources.
+template <class W>
+struct Partners {
+  /// Every tap has all of a phase's.
+  explicit Partners(const Phase<W>& phase) : results{phase.results} {}
+  /// Takes the sources that are `zeros` out of the phase's lists. There must be room for a list as
+  /// long as those for each tap, and for its length.
+  Partners(const Phase<W>& phase, const W* zeros, W** lists, int64_t* lengths);
+
+  W* const* results;
+  int64_t tap_step = 0;
+  const int64_t* counts = nullptr;  ///< Null if none was taken out.
+};
+
+extern template struct Partners<float>;
+extern template struct Partners<double>;
 extern template class Addresses<float>;
 extern template class Addresses<double>;
 

@@ -276,22 +276,23 @@ struct Gradients {
 inline constexpr int64_t spare_depth = 16;
 inline constexpr int64_t even_depth = 8;
 
-/// The results must be `pitch` apart.
 template <class W, int Rows, int Vectors>
-HWY_NOINLINE void multiply_depths(const Phase<W>& phase, int64_t pitch, const Gradients<W>& to,
-                                  int64_t first, Lookahead& lookahead) {
-  const int64_t pixels = phase.pixels;
+HWY_NOINLINE void multiply_depths(const Phase<W>& phase, const Partners<W>& partners,
+                                  const Gradients<W>& to, int64_t first, Lookahead& lookahead) {
   const int64_t channel = to.depth.begin + first;
+  const int64_t column = to.column;
   for (int64_t tap = 0; tap < phase.taps; ++tap) {
+    const int64_t pixels = partners.counts != nullptr ? partners.counts[tap] : phase.pixels;
     Lookahead::Trickle trickle = lookahead.step_over(pixels);
     const W* const* const list = phase.sources + tap * phase.pitch;
-    const W* dy = phase.results[0] + to.column;
+    W* const* const results = partners.results + tap * partners.tap_step;
     Sums<W, Rows, Vectors> sums;
     sums.clear();
     const auto multiply = [&](const auto& meanwhile) HWY_ATTR __attribute__((always_inline)) {
-      for (int64_t pixel = 0; pixel < pixels; ++pixel, dy += pitch) {
+      for (int64_t pixel = 0; pixel < pixels; ++pixel) {
         meanwhile();
         const W* const x = list[pixel] + channel;
+        const W* const dy = results[pixel] + column;
         sums.add_outer_product([&](int r) { return x[r]; },
                                [&](int v) { return dy + v * lanes<W>; });
       }
@@ -306,7 +307,7 @@ HWY_NOINLINE void multiply_depths(const Phase<W>& phase, int64_t pitch, const Gr
 }
 
 template <class W>
-void multiply_weights(const Phase<W>& phase, int64_t pitch, const Gradients<W>& to,
+void multiply_weights(const Phase<W>& phase, const Partners<W>& partners, const Gradients<W>& to,
                       Lookahead& lookahead) {
   with_constant<most_vectors>(to.vectors, [&](auto vectors) {
     constexpr int tall = std::min(sum_registers / vectors, 16);
@@ -316,7 +317,7 @@ void multiply_weights(const Phase<W>& phase, int64_t pitch, const Gradients<W>& 
       const int64_t left = depth - first;
       const bool is_low = left <= low || (left > tall && left - low <= low);
       (is_low ? multiply_depths<W, low, vectors>
-              : multiply_depths<W, tall, vectors>)(phase, pitch, to, first, lookahead);
+              : multiply_depths<W, tall, vectors>)(phase, partners, to, first, lookahead);
       first += is_low ? low : tall;
     }
   });

@@ -44,10 +44,13 @@ WeightCut::WeightCut(const Layer& layer, const Registers& registers, int threads
       block_columns{round_up(layer.columns, unit_columns)},
       block_depth{layer.depth} {
   const bool is_depthwise = layer.path == Path::depthwise;
-  const int64_t pixels =
+  const int64_t all_pixels = Box{{}, layer.result.extents}.pixels();
+  int64_t pixels =
       is_depthwise
           ? 64
           : std::min<int64_t>(tile_box_bytes / (unit_columns * registers.element_bytes), 256);
+  // A second pass over the sums would cost more than the misses.
+  if (all_pixels <= 2 * pixels) pixels *= 2;
   boxes = {layer.result.extents, std::min(pixels, std::max<int64_t>((1 << 15) / layer.taps, 16))};
 
   const auto block_bytes = [&] {
@@ -60,7 +63,7 @@ WeightCut::WeightCut(const Layer& layer, const Registers& registers, int threads
   }
   // A share's sums cost about as much to clear and to add up as a few hundred pixels do to
   // multiply.
-  const int64_t most_shares = std::min(boxes.count(), Box{{}, layer.result.extents}.pixels() / 512);
+  const int64_t most_shares = std::min(boxes.count(), all_pixels / 512);
   const auto wanted = static_cast<int64_t>(
       std::bit_ceil(static_cast<std::uint64_t>(ceil_div(usual_threads, blocks()))));
   const int64_t uneven =

@@ -1,5 +1,6 @@
 // Wgrad. A task takes one box of x and dy after another, in place or through buffers, and adds
 // their products to its block's sums. A second pass adds up the shares, in order.
+#include <algorithm>
 #include <vector>
 
 #include "engines/cpu/convolution/families.hpp"
@@ -17,6 +18,13 @@ namespace {
 
 using enum Convolution::Port;
 
+/// Enough to pay for taking it out of the lists.
+bool has_much_padding(const Layer& layer) {
+  return layer.path == Path::dense && layer.depth * layer.columns >= 2048 &&
+         std::ranges::any_of(
+             layer.axes, [](const WindowAxis& axis) { return axis.pad_before > axis.input / 32; });
+}
+
 /// A block's sums have, for each group, a BlockLayout and then a row for the bias gradient.
 template <class W>
 class WeightKernel {
@@ -32,6 +40,7 @@ class WeightKernel {
         is_depthwise_{layer_.path == Path::depthwise},
         reads_x_directly_{layer_.source.is_buffer_of(wide_type<W>) && x_suits_tiles()},
         reads_dy_directly_{layer_.result.is_buffer_of(wide_type<W>) && dy_suits_tiles()},
+        skips_padding_{has_much_padding(layer_)},
         layout_{layer_, cut_.block_depth, spread_pitch<W>(cut_.block_columns)},
         bias_row_{layer_.taps * cut_.block_depth * layout_.pitch},
         group_step_{bias_row_ + layout_.pitch},
@@ -48,6 +57,8 @@ class WeightKernel {
                                         spare_depth)) {
     const Box box = cut_.boxes.largest();
     addresses_ = {scratch_, layer_, box};
+    partners_ = scratch_.add<W*>(skips_padding_ ? layer_.taps * box.pixels() : 0);
+    partner_counts_ = scratch_.add<int64_t>(skips_padding_ ? layer_.taps : 0);
     lookahead_ = scratch_.add<const std::byte*>(Lookahead::most_lines);
     x_ = scratch_.add<W>(reads_x_directly_
                              ? 0
@@ -82,7 +93,7 @@ class WeightKernel {
         Lookahead lookahead{lookahead_(scratch)};
         if (box + 1 < end) announce_inputs(run.ports, block, box + 1, lookahead);
         if (box + 1 == end && cut_.shares == 1) announce_result(run.ports, block, lookahead);
-        add_box(phase, block, sums, lookahead);
+        add_box(phase, partners_of(phase, scratch), block, sums, lookahead);
       }
       if (cut_.shares == 1) finish(run.ports, block, {0, cut_.block_depth}, sums);
     });
@@ -194,12 +205,17 @@ class WeightKernel {
     return addresses_.list(scratch, layer_, box, x, dy, zeros_.data())[0];
   }
 
-  void add_box(const Phase<W>& phase, const Block& block, W* sums, Lookahead& lookahead) const {
+  [[nodiscard]] Partners<W> partners_of(const Phase<W>& phase, std::byte* scratch) const {
+    if (!skips_padding_) return Partners<W>{phase};
+    return {phase, zeros_.data(), partners_(scratch), partner_counts_(scratch)};
+  }
+
+  void add_box(const Phase<W>& phase, const Partners<W>& partners, const Block& block, W* sums,
+               Lookahead& lookahead) const {
     const int64_t tiles =
         cut_.block_groups * ceil_div(cut_.block_columns, cut_.unit_columns) * layer_.taps;
     lookahead.spread_over(tiles *
                           ceil_div(cut_.block_depth * cut_.unit_columns, sum_registers * lanes<W>));
-    const int64_t dy_pitch = reads_dy_directly_ ? layer_.result.channels : dy_pitch_;
     for (int64_t i = 0; i < block.groups.end - block.groups.begin; ++i, sums += group_step_) {
       const WeightBlock part = part_of(block, block.groups.begin + i);
       const int64_t columns = part.columns.end - part.columns.begin;
@@ -214,7 +230,7 @@ class WeightKernel {
             layout_.depth_step,    depth,
             first_column + column, ceil_div(std::min(width, columns - column), lanes<W>)};
         is_depthwise_ ? multiply_taps(phase, gradients, lookahead)
-                      : multiply_weights(phase, dy_pitch, gradients, lookahead);
+                      : multiply_weights(phase, partners, gradients, lookahead);
       }
     }
   }
@@ -265,6 +281,7 @@ class WeightKernel {
   bool is_depthwise_;
   bool reads_x_directly_;
   bool reads_dy_directly_;
+  bool skips_padding_;
   BlockLayout layout_;
   int64_t bias_row_;
   int64_t group_step_;
@@ -275,6 +292,8 @@ class WeightKernel {
 
   ScratchLayout scratch_;
   Addresses<W> addresses_;
+  ScratchLayout::Part<W*> partners_;
+  ScratchLayout::Part<int64_t> partner_counts_;
   ScratchLayout::Part<const std::byte*> lookahead_;
   ScratchLayout::Part<W> x_, dy_, own_sums_;
 };
