@@ -99,15 +99,18 @@ class Bench {
     std::array<std::vector<double>, 2> times{
         {{result.ours.microseconds.value_or(0)}, {result.peer->microseconds.value_or(0)}}};
     const auto sets = static_cast<double>(prepared.rotation->sets);
-    if (std::min(times[0][0], times[1][0]) * sets > longest_round_us) return;
+    if (std::max(times[0][0], times[1][0]) * sets > longest_round_us) return;
     for (int turn = 1; turn < turns; ++turn) {
       for (std::size_t side = 0; side < times.size(); ++side) {
         const Contender& contender = *contenders[side];
-        Measurement again;
-        time(contender, buffers(prepared, result, contender), again);
-        if (contender.rest) contender.rest();
-        times[side].push_back(again.microseconds.value_or(0));
-        measurements[side]->microseconds = median(times[side]);
+        Measurement& measurement = *measurements[side];
+        attempt(measurement, [&] {
+          Measurement again;
+          time(contender, buffers(prepared, result, contender), again);
+          if (contender.rest) contender.rest();
+          times[side].push_back(again.microseconds.value_or(0));
+          measurement.microseconds = median(times[side]);
+        });
       }
     }
   }

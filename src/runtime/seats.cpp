@@ -6,6 +6,14 @@ namespace sailfin::impl {
 
 void Seats::leave(std::size_t thread) { cores_[thread].store(0, std::memory_order_relaxed); }
 
+bool Seats::is_shared(std::size_t thread, std::size_t threads) const {
+  const int own = core_of(thread);
+  for (std::size_t other = 0; own >= 0 && other < threads; ++other) {
+    if (other != thread && core_of(other) == own) return true;
+  }
+  return false;
+}
+
 #ifdef __linux__
 
 void Seats::take(std::size_t thread) {
@@ -15,16 +23,9 @@ void Seats::take(std::size_t thread) {
     cores_[thread].store(seat, std::memory_order_relaxed);
 }
 
-std::optional<int> Seats::move_if_shared(std::size_t thread, std::size_t threads) {
-  take(thread);
-  const auto core_of = [&](std::size_t i) { return cores_[i].load(std::memory_order_relaxed) - 1; };
-  const int own = core_of(thread);
-  bool is_shared = false;
-  for (std::size_t i = 0; i < threads; ++i) is_shared |= i != thread && core_of(i) == own;
+std::optional<int> Seats::move(std::size_t thread, std::size_t threads) {
   cpu_set_t allowed;
-  if (!is_shared || own < 0 || sched_getaffinity(0, sizeof allowed, &allowed) != 0)
-    return std::nullopt;
-
+  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return std::nullopt;
   cpu_set_t vacant = allowed;
   for (std::size_t i = 0; i < threads; ++i) {
     if (const int core = core_of(i); core >= 0) CPU_CLR(core, &vacant);
@@ -43,7 +44,7 @@ std::optional<int> Seats::move_if_shared(std::size_t thread, std::size_t threads
 
 void Seats::take(std::size_t /*thread*/) {}
 
-std::optional<int> Seats::move_if_shared(std::size_t /*thread*/, std::size_t /*threads*/) {
+std::optional<int> Seats::move(std::size_t /*thread*/, std::size_t /*threads*/) {
   return std::nullopt;
 }
 

@@ -17,11 +17,17 @@ class Seats {
   void take(std::size_t thread);
   void leave(std::size_t thread);
 
-  /// Takes a seat. If another of the first `threads` has the same core, moves to one that none has,
-  /// and returns that. The thread's affinity is afterwards what it was.
-  std::optional<int> move_if_shared(std::size_t thread, std::size_t threads);
+  /// Whether another of the first `threads` has this one's core.
+  [[nodiscard]] bool is_shared(std::size_t thread, std::size_t threads) const;
+  /// Moves to an allowed core that none of those has, if there is one, and returns it. The thread
+  /// is not pinned there.
+  std::optional<int> move(std::size_t thread, std::size_t threads);
 
  private:
+  [[nodiscard]] int core_of(std::size_t thread) const {
+    return cores_[thread].load(std::memory_order_relaxed) - 1;
+  }
+
   std::array<std::atomic<int>, most_threads> cores_{};  ///< Plus one, so that zero means none.
 };
 

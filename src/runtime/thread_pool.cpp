@@ -8,11 +8,13 @@
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
+#include <cstdlib>
 #include <exception>
 #include <fstream>
 #include <limits>
 #include <memory>
 #include <mutex>
+#include <string_view>
 #include <thread>
 #include <utility>
 
@@ -45,6 +47,11 @@ int quota_cores() {
   }
   if (quota <= 0 || period <= 0) return std::numeric_limits<int>::max();
   return static_cast<int>(std::min<std::int64_t>((quota + period - 1) / period, max_workers));
+}
+
+bool moves_are_allowed() {
+  const char* setting = std::getenv("SAILFIN_MOVE_THREADS");
+  return setting == nullptr || std::string_view{setting} != "0";
 }
 
 void relax() {
@@ -96,9 +103,11 @@ class alignas(cache_line_bytes) Worker {
   }
 
   void find_own_core(Clock::time_point now) {
-    if (now < next_move_) return seats.take(seat_);
-    if (seats.move_if_shared(seat_, static_cast<std::size_t>(worker_count.load()) + 1))
-      next_move_ = now + time_between_moves;
+    seats.take(seat_);
+    const auto threads = static_cast<std::size_t>(worker_count.load()) + 1;
+    if (!may_move_ || now < next_move_ || !seats.is_shared(seat_, threads)) return;
+    seats.move(seat_, threads);
+    next_move_ = now + time_between_moves;
   }
 
   bool advance(State from, State to) { return state_.compare_exchange_strong(from, to); }
@@ -139,6 +148,7 @@ class alignas(cache_line_bytes) Worker {
   }
 
   std::size_t seat_;
+  bool may_move_ = moves_are_allowed();
   Clock::time_point next_move_;
   std::atomic<State> state_ = State::free;
   std::atomic<int> sleepers_ = 0;

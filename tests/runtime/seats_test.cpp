@@ -21,7 +21,7 @@ class SeatsTest : public ::testing::Test {
   }
   void TearDown() override { sched_setaffinity(0, sizeof allowed, &allowed); }
 
-  /// Seats thread 0 on this core and keeps the caller there.
+  /// Seats threads 0 and 1 on this core and keeps the caller there.
   int occupy_this_core() {
     const int core = sched_getcpu();
     cpu_set_t one;
@@ -29,6 +29,7 @@ class SeatsTest : public ::testing::Test {
     CPU_SET(core, &one);
     sched_setaffinity(0, sizeof one, &one);
     seats->take(0);
+    seats->take(1);
     return core;
   }
 
@@ -37,30 +38,25 @@ class SeatsTest : public ::testing::Test {
 };
 
 TEST_F(SeatsTest, AThreadLeavesASharedCoreAndKeepsItsAffinity) {
-  std::optional<int> moved_to;
-  int shared = 0;
-  // The system may move the thread first.
-  for (int attempt = 0; attempt < 100 && !moved_to; ++attempt) {
-    shared = occupy_this_core();
-    sched_setaffinity(0, sizeof allowed, &allowed);
-    moved_to = seats->move_if_shared(1, 2);
-  }
-  EXPECT_NE(moved_to.value_or(shared), shared);
+  const int shared = occupy_this_core();
+  EXPECT_TRUE(seats->is_shared(1, 2));
+  sched_setaffinity(0, sizeof allowed, &allowed);
+  EXPECT_NE(seats->move(1, 2).value_or(shared), shared);
+  EXPECT_FALSE(seats->is_shared(1, 2));
   const cpu_set_t after = own_affinity();
   EXPECT_TRUE(CPU_EQUAL(&after, &allowed));
 }
 
 TEST_F(SeatsTest, AThreadStaysWithinItsAffinity) {
   const int core = occupy_this_core();
-  EXPECT_FALSE(seats->move_if_shared(1, 2));
+  EXPECT_FALSE(seats->move(1, 2));
   EXPECT_EQ(sched_getcpu(), core);
 }
 
 TEST_F(SeatsTest, ASleepersCoreIsFree) {
   occupy_this_core();
   seats->leave(0);
-  sched_setaffinity(0, sizeof allowed, &allowed);
-  EXPECT_FALSE(seats->move_if_shared(1, 2));
+  EXPECT_FALSE(seats->is_shared(1, 2));
 }
 
 }  // namespace
