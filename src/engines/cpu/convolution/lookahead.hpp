@@ -73,9 +73,10 @@ class Lookahead {
   };
 
   Trickle step_over(int64_t turns) {
-    auto [lines, count] = take(each_);
-    for (; count > turns; --count) request(*lines++);
-    return {lines, count, turns};
+    const auto [lines, count] = take(each_);
+    const int64_t excess = std::max<int64_t>(count - turns, 0);
+    for (int64_t i = 0; i < excess; ++i) request(lines[i]);
+    return {lines + excess, count - excess, turns};
   }
 
  private:

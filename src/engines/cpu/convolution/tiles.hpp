@@ -204,6 +204,31 @@ HWY_INLINE void store_results(Sums<W, Rows, Vectors>& sums, const Phase<W>& phas
 
 constexpr int pixel_rows(int vectors) { return std::min(sum_registers / vectors, 8); }
 
+/// Each of the first tiles also asks for one of `parts` of one vector of the next panel, as slowly
+/// as can be.
+template <class W, int Rows, int Vectors>
+HWY_INLINE void add_tap(Sums<W, Rows, Vectors>& sums, const W* const* list, const Panel<W>& panel,
+                        const W* weights, Range depth, int64_t tile, int64_t parts) {
+  const W* sources[Rows];
+  SAILFIN_UNROLL
+  for (int r = 0; r < Rows; ++r) sources[r] = list[r];
+  const auto multiply = [&](const auto& meanwhile) HWY_ATTR __attribute__((always_inline)) {
+#pragma GCC unroll 2
+    for (int64_t k = depth.begin; k < depth.end; ++k, weights += panel.depth_step) {
+      meanwhile();
+      sums.add_outer_product(
+          [&](int r) { return sources[r][k]; },
+          [&](int v) { return weights + (v == 0 ? 0 : panel.vector_offsets[v]); });
+    }
+  };
+  if (tile >= parts * Vectors || !panel.next_offsets) return multiply([] {});
+  const int64_t step = int64_t{ScratchLayout::line_bytes} >> (parts / 2);
+  const std::byte* ahead = moved(reinterpret_cast<const std::byte*>(weights),
+                                 (*panel.next_offsets)[tile % Vectors] * sizeof(W) +
+                                     tile / Vectors * (depth.end - depth.begin) * step);
+  multiply([&] { Lookahead::request(std::exchange(ahead, moved(ahead, step))); });
+}
+
 template <class W, int Vectors>
 HWY_NOINLINE void multiply_pixels(const Phase<W>& phase, const Pass<W>& pass,
                                   Lookahead& lookahead) {
@@ -211,7 +236,6 @@ HWY_NOINLINE void multiply_pixels(const Phase<W>& phase, const Pass<W>& pass,
   const Panel<W> panel = pass.weights;
   const Range first_slice{pass.depth.begin,
                           std::min(pass.depth.begin + pass.depth_slice, pass.depth.end)};
-  // Each of the first tiles asks for a part of one vector of the next panel, as slowly as can be.
   const int64_t rounds = ceil_div(phase.pixels, rows) / Vectors;
   const int64_t parts = !panel.next_offsets ? 0 : rounds >= 4 ? 4 : rounds >= 2 ? 2 : 1;
   for (int64_t first = 0; first < phase.pixels; first += rows) {
@@ -224,33 +248,14 @@ HWY_NOINLINE void multiply_pixels(const Phase<W>& phase, const Pass<W>& pass,
     }
     prefetch_results<W, rows, Vectors>(phase, pass, std::min(first + rows, phase.pixels), 0);
     const int64_t tile = first / rows;
-    const auto add_tap = [&](const W* const* list, const W* weights, Range depth) HWY_ATTR
-        __attribute__((always_inline)) {
-          lookahead.step();
-          const W* sources[rows];
-          SAILFIN_UNROLL
-          for (int r = 0; r < rows; ++r) sources[r] = list[r];
-          const auto multiply = [&](const auto& meanwhile) HWY_ATTR __attribute__((always_inline)) {
-#pragma GCC unroll 2
-            for (int64_t k = depth.begin; k < depth.end; ++k, weights += panel.depth_step) {
-              meanwhile();
-              sums.add_outer_product(
-                  [&](int r) { return sources[r][k]; },
-                  [&](int v) { return weights + (v == 0 ? 0 : panel.vector_offsets[v]); });
-            }
-          };
-          if (tile >= parts * Vectors) return multiply([] {});
-          const int64_t step = int64_t{ScratchLayout::line_bytes} >> (parts / 2);
-          const std::byte* ahead = moved(reinterpret_cast<const std::byte*>(weights),
-                                         (*panel.next_offsets)[tile % Vectors] * sizeof(W) +
-                                             tile / Vectors * (depth.end - depth.begin) * step);
-          multiply([&] { Lookahead::request(std::exchange(ahead, moved(ahead, step))); });
-        };
     const W* slice = panel.data;
     for (Range depth = first_slice;; slice += pass.depth_slice * panel.depth_step) {
       const W* const* list = phase.sources + first;
-      for (int64_t tap = 0; tap < phase.taps; ++tap, list += phase.pitch)
-        add_tap(list, slice + phase.tap_numbers[tap] * panel.tap_step, depth);
+      for (int64_t tap = 0; tap < phase.taps; ++tap, list += phase.pitch) {
+        lookahead.step();
+        add_tap(sums, list, panel, slice + phase.tap_numbers[tap] * panel.tap_step, depth, tile,
+                parts);
+      }
       if (depth.end == pass.depth.end) break;
       depth = {depth.end, std::min(depth.end + pass.depth_slice, pass.depth.end)};
     }

@@ -20,6 +20,7 @@ struct Shape {
   int64_t run = 1;
 
   [[nodiscard]] bool is_planar() const { return lanes == 1; }
+  [[nodiscard]] std::string name() const { return is_planar() ? text("planes{}", run) : "pixels"; }
   [[nodiscard]] bool must_copy(const Operand& tensor) const {
     return !is_planar() && tensor.channel_lanes() < lanes;
   }
@@ -190,7 +191,7 @@ Refusal add_depthwise(Steps& steps, ConvTask task, std::string_view variant) {
   if (task.groups % shape.lanes != 0) return "the channels are odd in number";
 
   if (has_awkward_rows(task, shape) && !steps.after) {
-    steps.considers(shape.is_planar() ? "planes" : "pixels", variant);
+    steps.considers(shape.name(), variant);
     if (add_groups(steps, stated, variant).empty()) return {};
   }
 
@@ -213,7 +214,7 @@ Refusal add_depthwise(Steps& steps, ConvTask task, std::string_view variant) {
   const Partials partials{
       is_wgrad ? steps.allocate(teams * weights.elements() * size_of(DType::f32)) : Address{},
       DType::f32, teams};
-  steps.recipe.variant = shape.is_planar() ? text("planes{}", shape.run) : "pixels";
+  steps.recipe.variant = shape.name();
   steps.add(
       "convolution/depthwise.cu",
       text("sf::depthwise_{}<sf::DepthwiseShape<{}, {}, {}, {}, {}, {}, {}, {}, {}, {}>{}>",

@@ -156,8 +156,8 @@ double cost_of(const GpuInfo& gpu, const Block& block, const Walk& walk) {
   // Every block reads its weights, or writes their sums.
   const int64_t weights = gpu.multiprocessors * block.channels * sf::groups_slice *
                           walk.window_rows * walk.window_columns;
-  double cost =
-      static_cast<double>(round_up(channels, block.channels) * walk.pixels() + weights / 4);
+  double cost = static_cast<double>(round_up(channels, block.channels) * walk.pixels()) +
+                static_cast<double>(weights) / 4;
   for (const Operand& tensor : {walk.source, walk.result}) {
     const auto width = static_cast<double>(block.channels);
     cost *= access_for(tensor) == Access::eight_channels ? 1 + 2 / width : 1 + width / 1024;
