@@ -87,8 +87,8 @@ Selection fastest(const Problem& problem, Engine wanted, std::vector<Selection> 
     workspace = std::max(workspace, each.candidate.workspace_bytes);
   }
   Gpu& gpu = *problem.device.gpu;
-  const Trial trial{gpu, problem.anchor, workspace};
   gpu.load(requests);  // In parallel.
+  const Trial trial{gpu, problem.anchor, workspace};
 
   std::vector<double> times;
   for (const Selection& each : all) {

@@ -5,8 +5,14 @@
 #include <random>
 
 namespace sailfin::impl {
+namespace {
 
-Trial::Trial(Gpu& gpu, const Operation& operation, int64_t workspace_bytes) : gpu_{gpu} {
+constinit std::mutex turns;
+
+}  // namespace
+
+Trial::Trial(Gpu& gpu, const Operation& operation, int64_t workspace_bytes)
+    : turn_{turns}, gpu_{gpu} {
   for (const std::optional<Tensor>& tensor : operation.ports()) {
     ports_.push_back(nullptr);
     if (!tensor) continue;
@@ -63,8 +69,9 @@ double Trial::microseconds(const Executable& executable) const {
            runs;
   };
   constexpr double round_microseconds = 2000;
+  // One stall, such as another thread's loading of a kernel, must not rule a candidate out.
   time(1);
-  const double once = time(1);
+  const double once = std::min(time(1), time(1));
   const int runs = static_cast<int>(std::min(round_microseconds / once, 100.0));
   return runs < 1 ? once : std::min({time(runs), time(runs), time(runs)});
 }

@@ -2,12 +2,14 @@
 #pragma once
 
 #include <memory>
+#include <mutex>
 #include <vector>
 
 #include "engines/engine.hpp"
 
 namespace sailfin::impl {
 
+/// Trials take turns within a process, or each would time the others' kernels too.
 class Trial {
  public:
   Trial(Gpu& gpu, const Operation& operation, int64_t workspace_bytes);
@@ -19,6 +21,7 @@ class Trial {
   std::byte* allocate(std::size_t bytes, bool on_host);
   void fill(std::byte* data, std::size_t bytes, bool with_reals) const;
 
+  std::scoped_lock<std::mutex> turn_;
   Gpu& gpu_;
   std::vector<std::shared_ptr<void>> owned_;
   std::vector<void*> ports_;

@@ -1,10 +1,14 @@
-// Autotuning on a real device. Which kernel wins is not tested, since that is a matter of timing.
+// Autotuning, mostly on a real device. Which kernel wins is not tested, since that is a matter of
+// timing.
 #include <gmock/gmock.h>
 
 #include <fstream>
+#include <set>
 #include <sstream>
+#include <thread>
 
 #include "api/graph_descriptors.hpp"
+#include "emulation/recording_gpu.hpp"
 #include "plan/autotune.hpp"
 #include "runtime/cuda/cuda.hpp"
 #include "runtime/cuda/cudnn.hpp"
@@ -20,22 +24,71 @@ using ::testing::HasSubstr;
 const TensorDesc x = TensorDesc::channels_last(DType::f16, {4, 64, 20, 20});
 const TensorDesc w = TensorDesc::channels_last(DType::f16, {128, 64, 3, 3});
 
+impl::Selection tune_on(std::shared_ptr<impl::Gpu> gpu, const std::string& name,
+                        const impl::PlanOptions& options, const impl::KernelCache& records) {
+  Graph graph;
+  Graph::Node node = detail::convolution_node(graph, ConvDirection::fprop, {.name = name});
+  node.read(SAILFIN_CONVOLUTION_X, graph.input("x", x));
+  node.read(SAILFIN_CONVOLUTION_W, graph.input("w", w));
+  node.write(SAILFIN_CONVOLUTION_Y, "y", std::nullopt);
+  node.add();
+  const auto& operation =
+      static_cast<const impl::OperationDescriptor&>(*node.get()->target).operation();
+  const impl::Device device{.kind = DeviceKind::cuda, .gpu = std::move(gpu)};
+  return impl::autotune_kernel({*operation, device, options.allowances()}, options, records);
+}
+
+/// Runs nothing, but counts the waits for its stream that would also cover another thread's
+/// kernels.
+class SharedStream : public RecordingGpu {
+ public:
+  void launch(impl::GpuKernel, impl::LaunchShape, std::span<const std::byte>, void*) override {
+    {
+      const std::scoped_lock lock{mutex_};
+      launchers_.insert(std::this_thread::get_id());
+    }
+    std::this_thread::sleep_for(std::chrono::microseconds{100});
+  }
+  void synchronize(void*) override {
+    const std::scoped_lock lock{mutex_};
+    ++(launchers_.size() > 1 ? mixed_waits : own_waits);
+    launchers_.clear();
+  }
+  void* allocate(std::size_t bytes) override { return new std::byte[bytes]; }
+  void free(void* data) override { delete[] static_cast<std::byte*>(data); }
+  void copy(void*, const void*, std::size_t, void*) override {}
+
+  int own_waits = 0;
+  int mixed_waits = 0;
+
+ private:
+  std::mutex mutex_;
+  std::set<std::thread::id> launchers_;
+};
+
+TEST(Autotune, ThreadsTakeTurns) {
+  const auto gpu = std::make_shared<SharedStream>();
+  {
+    std::vector<std::jthread> threads;
+    for (int i = 0; i < 4; ++i) {
+      threads.emplace_back([&] {
+        const TemporaryFolder folder;
+        tune_on(gpu, "", {.engine = Engine::gpu, .kernel_prefix = "conv_tiled"},
+                impl::KernelCache{folder.path()});
+      });
+    }
+  }
+  EXPECT_GT(gpu->own_waits, 0);
+  EXPECT_EQ(gpu->mixed_waits, 0);
+}
+
 class GpuAutotune : public ::testing::Test {
  protected:
   void SetUp() override { SAILFIN_NEED_GPU(); }
 
   [[nodiscard]] impl::Selection tune(const std::string& name,
                                      impl::PlanOptions options = {}) const {
-    Graph graph;
-    Graph::Node node = detail::convolution_node(graph, ConvDirection::fprop, {.name = name});
-    node.read(SAILFIN_CONVOLUTION_X, graph.input("x", x));
-    node.read(SAILFIN_CONVOLUTION_W, graph.input("w", w));
-    node.write(SAILFIN_CONVOLUTION_Y, "y", std::nullopt);
-    node.add();
-    const auto& operation =
-        static_cast<const impl::OperationDescriptor&>(*node.get()->target).operation();
-    const impl::Device device{.kind = DeviceKind::cuda, .gpu = impl::open_cuda_device(0)};
-    return impl::autotune_kernel({*operation, device, options.allowances()}, options, records);
+    return tune_on(impl::open_cuda_device(0), name, options, records);
   }
 
   [[nodiscard]] std::filesystem::path only_record() const {
