@@ -116,6 +116,8 @@ Outcome run(const Handle& handle, const ConvolutionCase& problem, const PlanOpti
       outcome.before[port] = random_values(random, tensor, problem.exact);
     const bool is_weights = port == weights_port;
     tensors.emplace_back(handle, is_weights ? problem.w : desc_of(tensor), outcome.before[port]);
+    // A broadcast input holds only one of the values that share a place.
+    if (!conv.writes(port)) outcome.before[port] = tensors.back().values();
     bindings.emplace_back(is_weights ? stated.weights_uid.value_or(tensor.uid) : tensor.uid,
                           tensors.back().data());
   }

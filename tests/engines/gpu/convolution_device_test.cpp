@@ -39,6 +39,23 @@ TEST_F(GpuConvolution, DepthwisePlanes) {
     check("conv_depthwise<planes" + std::to_string(run), planar_depthwise_knobs(run), 8);
 }
 
+TEST_F(GpuConvolution, StagedDepthwisePlanes) {
+  check("conv_depthwise<staged", staged_depthwise_knobs(), 15);
+}
+
+TEST_F(GpuConvolution, GroupsInPlanes) { check("conv_planes", planar_group_knobs(), 30); }
+
+TEST_F(GpuConvolution, BlocksInPlanesTakeSeveralTurns) {
+  ConvolutionKnobs knobs = staged_depthwise_knobs();
+  knobs.batches = {200};
+  knobs.groups = {250};
+  check("conv_depthwise<staged", knobs, 2);
+  knobs.groups = {211};
+  knobs.positions = 100;
+  knobs.group_channels = knobs.group_filters = {2};
+  check("conv_planes", knobs, 2);
+}
+
 TEST_F(GpuConvolution, Tiled) {
   for (const auto& knobs : {ConvolutionKnobs{}, dense_knobs(), grouped_knobs()})
     check("conv_tiled", in_types(knobs, ConvolutionKnobs{}.types), 8);
@@ -105,17 +122,25 @@ class GpuGroups : public GpuConvolution {
   }
 };
 
-TEST_F(GpuGroups, EveryWidthOfGroupAndBlock) {
+class GpuGroupWidths : public GpuGroups, public ::testing::WithParamInterface<int> {};
+
+TEST_P(GpuGroupWidths, EveryBlock) {
   const auto gpu = impl::open_cuda_device(0);
-  for (const std::uint64_t width : {1, 2, 4, 8, 16}) {
-    for (const std::uint64_t channels : {16, 32, 64}) {
-      ConvolutionSuite{forcing("conv_groups<" + std::to_string(channels)),
-                       narrow_group_knobs(static_cast<std::int64_t>(width)), 2, gpu->info(),
-                       width + 2 * channels}
+  const int parts = GetParam();
+  for (const int block : {16, 32, 64}) {
+    if (block != 32 && block % parts != 0) continue;
+    std::vector all_knobs{narrow_group_knobs(parts)};
+    if (parts % 2 == 0) all_knobs.push_back(in_types(narrow_group_knobs(parts / 2), {DType::f32}));
+    for (const ConvolutionKnobs& knobs : all_knobs) {
+      ConvolutionSuite{forcing("conv_groups<" + std::to_string(block), true), knobs, 2, gpu->info(),
+                       static_cast<std::uint64_t>(parts + (2 * block))}
           .check(Handle{Device::cuda()}, *gpu);
     }
   }
 }
+
+INSTANTIATE_TEST_SUITE_P(Parts, GpuGroupWidths, ::testing::Values(1, 2, 3, 4, 6, 8, 12, 16, 24, 32),
+                         ::testing::PrintToStringParamName());
 
 TEST_F(GpuGroups, DepthwiseShortRows) {
   for (const char* kernel : {"conv_depthwise<16", "conv_depthwise<pixels"})
@@ -127,9 +152,11 @@ TEST_F(GpuGroups, BlocksGoRoundTheirRings) {
     ConvolutionKnobs knobs = narrow_group_knobs(8);
     knobs.layouts = {layout};
     knobs.batches = {400};
-    knobs.groups = {25};
+    knobs.groups = {26};
     knobs.positions = 600;
     check("conv_groups", knobs, 2);
+    knobs.group_channels = knobs.group_filters = {12};
+    check("conv_groups", in_types(knobs, {DType::bf16, DType::f32}), 2, true);
   }
 }
 

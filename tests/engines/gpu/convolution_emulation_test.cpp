@@ -1,4 +1,5 @@
 // The portable convolution kernels, run on the CPU.
+#include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
 #include "emulation/emulated_gpu.hpp"
@@ -33,6 +34,12 @@ TEST_P(EmulatedConvolution, DepthwiseShortRows) {
         short_row_depthwise_knobs(), 2);
 }
 
+TEST_P(EmulatedConvolution, StagedDepthwisePlanes) {
+  check("conv_depthwise<staged", staged_depthwise_knobs(), 4);
+}
+
+TEST_P(EmulatedConvolution, GroupsInPlanes) { check("conv_planes", planar_group_knobs(), 5); }
+
 TEST_P(EmulatedConvolution, Patches) {
   check("conv_patches", in_types(patch_knobs(GetParam() == 64 ? 3 : 4), {DType::f32}), 2);
 }
@@ -58,13 +65,17 @@ class EmulatedGroups : public ::testing::TestWithParam<int> {
     // A block then takes enough pixels to go round its ring.
     info.multiprocessors = 1;
     const auto gpu = std::make_shared<EmulatedGpu>(32, info);
-    ConvolutionSuite{forcing(kernel), knobs, count, gpu->info(),
+    ConvolutionSuite{forcing(kernel, true), knobs, count, gpu->info(),
                      static_cast<std::uint64_t>(GetParam())}
         .check(handle_for(gpu), *gpu);
   }
 };
 
-TEST_P(EmulatedGroups, AnyLayout) { check("conv_groups", narrow_group_knobs(GetParam()), 3); }
+TEST_P(EmulatedGroups, AnyLayout) { check("conv_groups", narrow_group_knobs(GetParam()), 2); }
+
+TEST_P(EmulatedGroups, Tf32) {
+  check("conv_groups", in_types(narrow_group_knobs(GetParam() / 2), {DType::f32}), 2);
+}
 
 TEST_P(EmulatedGroups, ManySmallImages) {
   ConvolutionKnobs knobs = narrow_group_knobs(GetParam());
@@ -83,7 +94,22 @@ TEST(EmulatedGroupRing, HasRoomForAShareThatStartsWithinASector) {
                            forcing("conv_groups<64"));
 }
 
-INSTANTIATE_TEST_SUITE_P(Width, EmulatedGroups, ::testing::Values(2, 4, 8, 16),
+TEST(EmulatedGroupParts, KeepMoreBitsThanTf32) {
+  const Handle handle = handle_for(std::make_shared<EmulatedGpu>(32, h100_info()));
+  for (const auto direction : {ConvDirection::fprop, ConvDirection::wgrad}) {
+    const ConvolutionCase problem{.direction = direction,
+                                  .x = {DType::f32, {2, 16, 6, 6}},
+                                  .w = {DType::f32, {16, 4, 3, 3}},
+                                  .convolution = {.pad = {1, 1}, .groups = 4},
+                                  .exact = false};
+    // Sums reach about 8, where TF32 would be out by 1e-3 and one bf16 part by 3e-2.
+    EXPECT_THAT(convolution_results(handle, problem, forcing("conv_groups", true)),
+                ::testing::Pointwise(::testing::DoubleNear(5e-4),
+                                     convolution_results(Handle{Device::cpu()}, problem)));
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Width, EmulatedGroups, ::testing::Values(2, 6, 16, 24, 32),
                          ::testing::PrintToStringParamName());
 
 }  // namespace

@@ -122,16 +122,66 @@ TEST(ChosenConvolution, NarrowGroupsAreUsedWhereTheyLie) {
   }
 }
 
+TEST(ChosenConvolution, GroupsInPlanesAreNotCopied) {
+  struct Layer {
+    DType type;
+    bool tf32;
+    std::int64_t width;
+    const char* kernel;
+  };
+  for (const auto& [type, tf32, width, kernel] : {Layer{DType::f16, false, 3, "conv_groups"},
+                                                  {DType::f16, false, 24, "conv_groups"},
+                                                  {DType::f16, false, 32, "conv_groups"},
+                                                  {DType::f32, true, 4, "conv_groups"},
+                                                  {DType::f32, true, 16, "conv_groups"},
+                                                  {DType::f32, false, 4, "conv_planes"},
+                                                  {DType::f32, false, 14, "conv_planes"},
+                                                  {DType::f32, false, 24, "conv_planes"}}) {
+    for (const auto direction :
+         {ConvDirection::fprop, ConvDirection::dgrad, ConvDirection::wgrad}) {
+      const ConvolutionCase problem{direction,
+                                    TensorDesc::channels_first(type, {128, 16 * width, 28, 28}),
+                                    {type, {16 * width, width, 3, 3}},
+                                    {.pad = {1, 1}, .groups = 16}};
+      const Plan plan = plan_convolution(recorder(), problem, {.allow_tf32 = tf32});
+      EXPECT_THAT(plan.kernels().at(0).name, ::testing::StartsWith(kernel)) << describe(problem);
+      EXPECT_EQ(plan.kernels().at(0).guarantees.tf32, tf32);
+      EXPECT_LE(plan.workspace_bytes(),
+                direction == ConvDirection::wgrad ? problem.x.bytes() / 2 : 0)
+          << describe(problem);
+    }
+  }
+}
+
 TEST(ChosenConvolution, DepthwisePlanesWithShortRowsAreNotCopied) {
-  for (const std::int64_t side : {4, 7, 10, 19}) {
-    const ConvolutionCase problem{.x = TensorDesc::channels_first(DType::f16, {8, 96, side, side}),
-                                  .w = {DType::f16, {96, 1, 3, 3}},
-                                  .convolution = {.pad = {1, 1}, .groups = 96}};
-    EXPECT_EQ(plan_convolution(recorder(), problem).workspace_bytes(), 0) << side;
-    EXPECT_GT(
-        plan_convolution(recorder(), problem, forcing("conv_depthwise<pixels")).workspace_bytes(),
-        0)
-        << side;
+  for (const DType type : {DType::f16, DType::f32}) {
+    for (const std::int64_t window : {3, 7}) {
+      for (const std::int64_t side : {2, 4, 7, 10, 19}) {
+        const ConvolutionCase problem{
+            .x = TensorDesc::channels_first(type, {8, 96, side, side}),
+            .w = {type, {96, 1, window, window}},
+            .convolution = {.pad = {window / 2, window / 2}, .groups = 96}};
+        const Plan plan = plan_convolution(recorder(), problem, {.allow_tf32 = true});
+        EXPECT_EQ(plan.workspace_bytes(), 0) << describe(problem);
+        EXPECT_FALSE(plan.kernels().at(0).guarantees.tf32) << describe(problem);
+        EXPECT_GT(plan_convolution(recorder(), problem, forcing("conv_depthwise<pixels"))
+                      .workspace_bytes(),
+                  0)
+            << describe(problem);
+      }
+    }
+  }
+}
+
+TEST(ChosenConvolution, AStageTakesOnlyTheImagesThatFit) {
+  for (std::int64_t pad = 0; pad < 50; ++pad) {
+    const ConvolutionCase problem{ConvDirection::dgrad,
+                                  {DType::f32, {32, 8, 4, 4}},
+                                  {DType::f32, {8, 1, 3, 3}},
+                                  {.pad = {pad, pad}, .groups = 8}};
+    const Plan plan = plan_convolution(recorder(), problem, {.allow_tf32 = true});
+    EXPECT_THAT(plan.kernels().at(0).name, ::testing::StartsWith("conv_depthwise")) << pad;
+    EXPECT_FALSE(plan.kernels().at(0).guarantees.tf32) << pad;
   }
 }
 
@@ -156,7 +206,10 @@ TEST(CompiledConvolution, WithNvrtc) {
   expect_compiles("conv_hopper", dense_knobs(), 3);
   expect_compiles("conv_stem", stem_knobs(), 1);
   expect_compiles("conv_depthwise", depthwise_knobs(), 2);
+  expect_compiles("conv_depthwise<staged", staged_depthwise_knobs(), 1);
+  expect_compiles("conv_planes", planar_group_knobs(), 2);
   expect_compiles("conv_groups", narrow_group_knobs(4), 3);
+  expect_compiles("conv_groups", in_types(narrow_group_knobs(4), {DType::f32}), 1, true);
   expect_compiles("conv_hopper", in_types(planar_pointwise_knobs(), {DType::bf16}), 1);
   expect_compiles("conv_hopper", in_types(dense_knobs(), {DType::f32}), 1, true);
   expect_compiles("conv_mma", in_types(dense_knobs(), {DType::f16, DType::f32}), 1, true);
@@ -167,7 +220,8 @@ TEST(CompiledConvolution, WithHiprtc) {
   if (const auto why = hiprtc_missing()) GTEST_SKIP() << *why;
   impl::GpuInfo info = h100_info();
   info.architecture = "gfx942";
-  for (const char* kernel : {"conv_depthwise", "conv_tiled", "conv_general"}) {
+  for (const char* kernel :
+       {"conv_depthwise", "conv_depthwise<staged", "conv_planes", "conv_tiled", "conv_general"}) {
     const ConvolutionSuite suite{forcing(kernel), depthwise_knobs(), 1, info};
     EXPECT_FALSE(compile_with_hiprtc(suite.kernels(), "gfx942").empty());
   }

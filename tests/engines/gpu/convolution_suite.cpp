@@ -2,6 +2,8 @@
 
 #include <gtest/gtest.h>
 
+#include <numeric>
+
 #include "emulation/recording_gpu.hpp"
 #include "support/gpu_handles.hpp"
 
@@ -79,6 +81,13 @@ ConvolutionKnobs short_row_depthwise_knobs() {
   return knobs;
 }
 
+ConvolutionKnobs staged_depthwise_knobs() {
+  ConvolutionKnobs knobs = in_types(short_row_depthwise_knobs(), depthwise_knobs().types);
+  knobs.batches = {1, 9, 70};
+  knobs.groups = {8, 11, 37, 130};
+  return knobs;
+}
+
 ConvolutionKnobs planar_pointwise_knobs() {
   ConvolutionKnobs knobs = dense_knobs();
   knobs.layouts = {Layout::channels_first};
@@ -126,11 +135,22 @@ ConvolutionKnobs grouped_knobs() {
   return knobs;
 }
 
+ConvolutionKnobs planar_group_knobs() {
+  return {.types = {DType::bf16, DType::f16, DType::f32, DType::f32},
+          .layouts = {Layout::channels_first, Layout::channels_first, Layout::mixed},
+          .batches = {1, 2, 5},
+          .groups = {2, 3, 8, 13},
+          .group_channels = {1, 1, 2, 3, 4, 8, 14, 24},
+          .group_filters = {1, 1, 2, 3, 4, 8, 14, 24},
+          .positions = 300};
+}
+
 ConvolutionKnobs narrow_group_knobs(std::int64_t width) {
+  const std::int64_t unit = 8 / std::gcd(width, 8);
   return {.types = {DType::bf16, DType::f16},
           .axes = {1, 2, 2, 2},
           .batches = {1, 2, 5},
-          .groups = {32 / width, 48 / width, 88 / width},
+          .groups = {2 * unit, 3 * unit, std::max<std::int64_t>(88 / unit / width, 5) * unit},
           .group_channels = {width},
           .group_filters = {width},
           .windows = {1, 2, 3, 3, 3, 3, 5},

@@ -29,11 +29,13 @@ class ConvolutionSuite {
 ConvolutionKnobs depthwise_knobs();
 ConvolutionKnobs planar_depthwise_knobs(std::int64_t width_multiple);
 ConvolutionKnobs short_row_depthwise_knobs();
+ConvolutionKnobs staged_depthwise_knobs();
 ConvolutionKnobs planar_pointwise_knobs();
 ConvolutionKnobs stem_knobs();
 ConvolutionKnobs patch_knobs(std::int64_t side);
 ConvolutionKnobs dense_knobs();
 ConvolutionKnobs grouped_knobs();
+ConvolutionKnobs planar_group_knobs();
 ConvolutionKnobs narrow_group_knobs(std::int64_t width);
 
 inline ConvolutionKnobs in_types(ConvolutionKnobs knobs, std::vector<DType> types) {

@@ -1,8 +1,8 @@
 // Launches for kernels/convolution/depthwise.cu.
 #include <algorithm>
 #include <cstddef>
-#include <limits>
 
+#include "engines/gpu/convolution/depthwise_strips.hpp"
 #include "engines/gpu/convolution/epilogue.hpp"
 #include "engines/gpu/convolution/families.hpp"
 
@@ -12,19 +12,7 @@ namespace {
 constexpr int64_t most_taps = 49;
 constexpr int64_t most_stride = 2;
 
-/// What one thread holds. Its weights and sums must fit its registers.
-struct Shape {
-  int64_t lanes;
-  int64_t columns;
-  int64_t ahead;
-  int64_t run = 1;
-
-  [[nodiscard]] bool is_planar() const { return lanes == 1; }
-  [[nodiscard]] std::string name() const { return is_planar() ? text("planes{}", run) : "pixels"; }
-  [[nodiscard]] bool must_copy(const Operand& tensor) const {
-    return !is_planar() && tensor.channel_lanes() < lanes;
-  }
-};
+using Shape = DepthwiseShape;
 
 Shape interleaved_shape(const ConvTask& task) {
   if (task.spatial_rank == 1) return {2, 1, 8};
@@ -34,7 +22,8 @@ Shape interleaved_shape(const ConvTask& task) {
       task.taps() <= 25 || (size_of(task.type()) == 2 && !task.is(ConvDirection::wgrad)) ? 2 : 1};
 }
 
-/// Threads of a warp read different short rows, so those are better read another way.
+int64_t planar_columns(const ConvTask& task) { return task.axes[2].stride > 1 ? 4 : 8; }
+
 std::optional<Shape> planar_shape(const ConvTask& task) {
   const WindowAxis& across = task.axes[2];
   int64_t multiples = 4;
@@ -43,63 +32,52 @@ std::optional<Shape> planar_shape(const ConvTask& task) {
     multiples |= tensor.granule({4}) | tensor.extents[4];
   }
   const int64_t run = multiples & -multiples;
-  if (across.input * run < 28 || across.pad_before < 0 || across.pad_before >= across.window)
-    return std::nullopt;
+  if (across.pad_before < 0 || across.pad_before >= across.window) return std::nullopt;
   const bool is_light = size_of(task.type()) == 2 && run > 1;
   const int64_t ahead = task.taps() <= 9                             ? (is_light ? 4 : 2)
                         : is_light && !task.is(ConvDirection::wgrad) ? 2
                                                                      : 1;
-  return Shape{1, across.stride > 1 ? 4 : 8, ahead, run};
+  return Shape{1, planar_columns(task), ahead, run};
 }
 
-/// Short or unaligned ones. The kernels for narrow groups read whole planes, whatever their rows,
-/// but pay more for each tap.
+/// The kernels for narrow groups pay for each tap, and multiply zeros in a strided dgrad.
+bool suits_groups(const ConvTask& task) {
+  const bool spreads = task.is(ConvDirection::dgrad) && task.axes[2].stride > 1;
+  return task.type() != DType::f32 && task.taps() <= 9 && !spreads;
+}
+
+/// Short or unaligned ones. The kernels for narrow groups read whole planes, whatever their rows.
 bool has_awkward_rows(const ConvTask& task, const Shape& shape) {
+  if (task.type() == DType::f32) return false;
+  if (shape.staged) return suits_groups(task);
   if (!shape.is_planar()) return shape.must_copy(task.wide) || shape.must_copy(task.narrow);
   const int64_t width = task.axes[2].input;
   if (task.taps() <= 9) return shape.run < 4 || width < 56;
   return width * shape.run < 56 || (shape.run == 1 && !task.is(ConvDirection::wgrad));
 }
 
-/// The two axes that the kernels walk.
-struct Walk {
-  Walk(const ConvTask& task, const Shape& shape)
-      : down{task.axes[1]}, across{task.axes[2]}, images{task.batch()} {
-    if (task.spatial_rank > 1) return;
-    if (shape.is_planar()) {
-      down = {.input = images, .output = images};
-      down_axis = 0;
-      images = 1;
-    } else {
-      std::swap(down, across);
-      std::swap(down_axis, across_axis);
-    }
-  }
-
-  [[nodiscard]] sf::DepthwiseImage image_of(const Operand& tensor) const {
-    return {tensor.strides[0],
-            narrowed(tensor.strides[1]),
-            narrowed(tensor.strides[down_axis]),
-            narrowed(tensor.strides[across_axis]),
-            narrowed(tensor.extents[down_axis]),
-            narrowed(tensor.extents[across_axis])};
-  }
-
-  WindowAxis down;
-  WindowAxis across;
-  int64_t images;
-  std::size_t down_axis = 3;
-  std::size_t across_axis = 4;
-};
-
-int64_t resident_threads_for(const GpuInfo& gpu, const ConvTask& task, const Shape& shape,
-                             const WindowAxis& down, const WindowAxis& across) {
-  const int64_t loaded = (shape.columns * across.stride + across.window) * shape.lanes;
-  const int64_t registers =
-      56 + (task.taps() + ceil_div(down.window, down.stride) * shape.columns) * shape.lanes +
-      loaded * (4 + shape.ahead * down.stride * size_of(task.type())) / 4;
-  const int64_t blocks = std::clamp<int64_t>(65536 / sf::depthwise_threads / registers, 2, 8);
-  return gpu.multiprocessors * blocks * sf::depthwise_threads;
+/// The shapes that can run the task, the fastest first.
+InlineVector<Shape, 3> shapes_for(const GpuInfo& gpu, const ConvTask& task) {
+  const Shape interleaved = interleaved_shape(task);
+  const bool fits_pixels = task.groups % interleaved.lanes == 0;
+  if (fits_pixels && !interleaved.must_copy(task.wide) && !interleaved.must_copy(task.narrow))
+    return {interleaved};
+  InlineVector<Shape, 3> shapes;
+  const std::optional<Shape> planar = planar_shape(task);
+  const bool can_stage = can_stage_planes(gpu, task);
+  // Threads of a warp read different rows, which is slow unless those are long or in whole fours.
+  const int64_t least_run =
+      can_stage && (task.type() == DType::f32 || (!suits_groups(task) && task.axes[2].input < 28))
+          ? 4
+          : 1;
+  const bool has_good_rows =
+      planar && planar->run >= least_run && task.axes[2].input * planar->run >= 28;
+  if (has_good_rows) shapes.push_back(*planar);
+  if (can_stage)
+    shapes.push_back({.lanes = 1, .columns = planar_columns(task), .ahead = 1, .staged = true});
+  if (fits_pixels) shapes.push_back(interleaved);
+  if (planar && !has_good_rows) shapes.push_back(*planar);
+  return shapes;
 }
 
 /// Dgrad with a stride of 1 is fprop from dy, with the weights reversed.
@@ -130,71 +108,8 @@ Refusal check(const ConvTask& task) {
   return task.small ? "" : "the tensors need 64-bit offsets";
 }
 
-/// Strips are cut shorter while that fills the device better than it repeats rows.
-void cut_strips(sf::DepthwiseArguments& a, int64_t batch, int64_t steps, int64_t repeated,
-                int64_t most_workers) {
-  constexpr int64_t start_cost = 3;
-  int64_t least = std::numeric_limits<int64_t>::max();
-  for (int64_t pieces = 1; pieces <= steps; pieces += 1 + pieces / 8) {
-    const int64_t rows = ceil_div(steps, pieces);
-    const int64_t strips = batch * a.column_strips.value * ceil_div(steps, rows);
-    const int64_t turns = ceil_div(strips, most_workers);
-    const int64_t cost = turns * (rows + repeated + start_cost);
-    if (cost >= least) continue;
-    least = cost;
-    a.row_strips = divider(ceil_div(steps, rows));
-    a.strip_rows = static_cast<int>(rows);
-    a.strips = static_cast<int>(strips);
-    a.workers.value = ceil_div(strips, turns);
-  }
-}
-
-sf::DepthwiseArguments arguments_for(const GpuInfo& gpu, const ConvTask& task, const Shape& shape,
-                                     const Walk& walk) {
-  const sf::DepthwiseImage window = walk.image_of(task.unflipped_weights());
-  sf::DepthwiseArguments a{};
-  a.wide_image = walk.image_of(task.wide);
-  a.narrow_image = walk.image_of(task.narrow);
-  a.weight_steps[0] = static_cast<int>(window.image_step);
-  a.weight_steps[1] = window.row_step;
-  a.weight_steps[2] = window.column_step;
-  a.bias_step = task.bias ? static_cast<int>(task.bias->strides[1]) : 0;
-  a.pad_top = static_cast<int>(walk.down.pad_before);
-  a.pad_left = static_cast<int>(walk.across.pad_before);
-  a.packs = divider(task.groups / shape.lanes);
-  const auto steps_along = [&](const WindowAxis& axis, bool padded) {
-    if (!task.is(ConvDirection::dgrad)) return axis.output;
-    return ceil_div(axis.input + (padded ? axis.pad_before : 0), axis.stride);
-  };
-  a.column_strips = divider(ceil_div(steps_along(walk.across, !shape.is_planar()), shape.columns));
-
-  const int64_t workers = std::max<int64_t>(
-      resident_threads_for(gpu, task, shape, walk.down, walk.across) / a.packs.value, 1);
-  if (shape.is_planar() && task.is(ConvDirection::wgrad))
-    a.team_bits = std::min(bits_below(workers), 3);
-  const int64_t team = int64_t{1} << a.team_bits;
-  cut_strips(a, walk.images, steps_along(walk.down, true),
-             (walk.down.window - 1) / walk.down.stride, workers / team * team);
-  a.workers = divider(round_up(a.workers.value, team));
-  return a;
-}
-
-}  // namespace
-
-Refusal add_depthwise(Steps& steps, ConvTask task, std::string_view variant) {
-  if (const Refusal refusal = check(task); !refusal.empty()) return refusal;
-  const ConvTask stated = task;
-  if (task.is(ConvDirection::dgrad) && task.axes[1].stride == 1 && task.axes[2].stride == 1)
-    turn_into_fprop(task);
+void add_launches(Steps& steps, ConvTask task, const Shape& shape) {
   const bool is_wgrad = task.is(ConvDirection::wgrad);
-  const Shape shape = planar_shape(task).value_or(interleaved_shape(task));
-  if (task.groups % shape.lanes != 0) return "the channels are odd in number";
-
-  if (has_awkward_rows(task, shape) && !steps.after) {
-    steps.considers(shape.name(), variant);
-    if (add_groups(steps, stated, variant).empty()) return {};
-  }
-
   const Operand result = task.result();
   for (Operand* tensor : {&task.wide, &task.narrow}) {
     if (!shape.must_copy(*tensor)) continue;
@@ -202,8 +117,8 @@ Refusal add_depthwise(Steps& steps, ConvTask task, std::string_view variant) {
     *tensor = written ? allocate_interleaved(steps, *tensor) : add_interleaving(steps, *tensor);
   }
 
-  const Walk walk{task, shape};
-  sf::DepthwiseArguments a = arguments_for(steps.gpu, task, shape, walk);
+  const DepthwiseWalk walk{task, shape};
+  auto [a, launch] = cut_strips(steps.gpu, task, shape, walk);
   // Larger windows leave no registers for a chain.
   const auto epilogue = shape.is_planar() || task.taps() > 25
                             ? std::nullopt
@@ -217,16 +132,15 @@ Refusal add_depthwise(Steps& steps, ConvTask task, std::string_view variant) {
   steps.recipe.variant = shape.name();
   steps.add(
       "convolution/depthwise.cu",
-      text("sf::depthwise_{}<sf::DepthwiseShape<{}, {}, {}, {}, {}, {}, {}, {}, {}, {}>{}>",
+      text("sf::depthwise_{}<sf::DepthwiseShape<{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}>{}>",
            is_wgrad                        ? "wgrad"
            : task.is(ConvDirection::dgrad) ? "dgrad"
                                            : "fprop",
            kernel_type(task.type()), shape.lanes, walk.down.window, walk.across.window,
            walk.down.stride, walk.across.stride, shape.columns, shape.ahead, shape.run,
-           shape.is_planar() ? a.pad_left : 0, is_wgrad ? "" : ", " + Epilogue::type_of(epilogue)),
-      launch_shape(ceil_div(a.workers.value * a.packs.value, sf::depthwise_threads),
-                   sf::depthwise_threads),
-      a,
+           shape.reads_runs() ? a.pad_left : 0, shape.staged,
+           is_wgrad ? "" : ", " + Epilogue::type_of(epilogue)),
+      launch, a,
       {task.wide.address, is_wgrad ? partials.address : weights.address, task.narrow.address,
        task.bias ? task.bias->address : Address{}});
   if (epilogue) epilogue->bind(steps, offsetof(sf::DepthwiseArguments, epilogue));
@@ -236,6 +150,35 @@ Refusal add_depthwise(Steps& steps, ConvTask task, std::string_view variant) {
   } else if (result.address != task.result().address) {
     add_deinterleaving(steps, task.result(), result);
   }
+}
+
+/// Adds the kernels of a family for groups, if one runs the task faster than the best shape.
+bool add_as_groups(Steps& steps, const ConvTask& task, const Shape& best,
+                   std::string_view variant) {
+  if (steps.after) return false;
+  if ((!variant.empty() || has_awkward_rows(task, best)) &&
+      add_groups(steps, task, variant).empty())
+    return true;
+  const bool would_copy_planes = task.has_planes() && !best.is_planar();
+  return would_copy_planes && task.taps() <= 9 && add_planes(steps, task, variant).empty();
+}
+
+}  // namespace
+
+Refusal add_depthwise(Steps& steps, ConvTask task, std::string_view variant) {
+  if (const Refusal refusal = check(task); !refusal.empty()) return refusal;
+  const ConvTask stated = task;
+  if (task.is(ConvDirection::dgrad) && task.axes[1].stride == 1 && task.axes[2].stride == 1)
+    turn_into_fprop(task);
+  const auto shapes = shapes_for(steps.gpu, task);
+  if (shapes.empty()) return "the channels are odd in number";
+  std::optional<Shape> chosen;
+  for (const Shape& shape : shapes) {
+    if (steps.considers(shape.name(), variant) && !chosen) chosen = shape;
+  }
+  if (add_as_groups(steps, stated, shapes[0], variant)) return {};
+  if (!chosen) return "it has no such variant for these tensors";
+  add_launches(steps, task, *chosen);
   return {};
 }
 

@@ -15,6 +15,7 @@ Refusal add_stem(Steps& steps, ConvTask task, std::string_view variant);
 Refusal add_patches(Steps& steps, ConvTask task, std::string_view variant);
 Refusal add_depthwise(Steps& steps, ConvTask task, std::string_view variant);
 Refusal add_groups(Steps& steps, ConvTask task, std::string_view variant);
+Refusal add_planes(Steps& steps, ConvTask task, std::string_view variant);
 Refusal add_hopper(Steps& steps, ConvTask task, std::string_view variant);
 Refusal add_mma(Steps& steps, ConvTask task, std::string_view variant);
 Refusal add_tiled(Steps& steps, ConvTask task, std::string_view variant);

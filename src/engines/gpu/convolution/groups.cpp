@@ -1,6 +1,7 @@
 // Launches for kernels/groups/groups.cu.
 #include <algorithm>
 #include <limits>
+#include <numeric>
 
 #include "engines/gpu/convolution/families.hpp"
 #include "engines/gpu/convolution/remap.hpp"
@@ -12,20 +13,34 @@ namespace {
 using Access = sf::GroupsAccess;
 
 constexpr int64_t most_taps = 25;
+constexpr int64_t most_taps_in_two_slices = 12;
 constexpr int64_t most_stride = 2;
 /// Steps and shares are multiples of this.
 constexpr int64_t warp_pixels = 32;
 
+constexpr int64_t octet_parts = 8;
+
+int64_t channel_parts(DType type) { return size_of(type) / 2; }
+
+/// The fewest parts that are both whole groups and whole octets.
+int64_t unit_parts(const ConvTask& task) {
+  return std::lcm(task.group_channels * channel_parts(task.type()), octet_parts);
+}
+
+/// In slices.
+int64_t span_of(const ConvTask& task) { return ceil_div(unit_parts(task), sf::groups_slice); }
+
 std::optional<Access> access_for(const Operand& tensor) {
   const std::optional<int64_t> step = tensor.flat_step();
-  if (step && tensor.channel_lanes() == 8) return Access::eight_channels;
+  if (step && tensor.channel_lanes() * channel_parts(tensor.type) == octet_parts)
+    return Access::octet;
   if (step != 1 && step != 0) return std::nullopt;
   return step == 1 && (tensor.granule({2, 3, 4}) | tensor.plane()) % 4 == 0 ? Access::four_pixels
                                                                             : Access::one_pixel;
 }
 
 std::string access_name(const ConvTask& task, const Operand& tensor) {
-  constexpr std::array names{"eight_channels", "four_pixels", "one_pixel"};
+  constexpr std::array names{"octet", "four_pixels", "one_pixel"};
   Access access = *access_for(tensor);
   // Wider accesses to the smaller tensor alone are not worth another compile.
   if (access == Access::four_pixels && access_for(task.wide) == Access::one_pixel)
@@ -34,16 +49,16 @@ std::string access_name(const ConvTask& task, const Operand& tensor) {
 }
 
 Refusal check(const GpuInfo& gpu, const ConvTask& task) {
-  if (task.groups == 1 || task.group_channels != task.group_filters ||
-      sf::groups_slice % task.group_channels != 0) {
-    return "it has no groups of 1, 2, 4, 8 or 16 channels and as many filters";
-  }
+  if (task.type() == DType::f64 || task.spatial_rank > 2) return "it has no f64 or 3-D form";
+  if (task.type() == DType::f32 && !task.allows_tf32) return "TF32 is not allowed";
+  if (task.groups == 1 || task.group_channels != task.group_filters || span_of(task) > 2)
+    return "it needs several groups that divide 48 or 64 bytes, with as many filters as channels";
   if (gpu.is_amd() || gpu.lanes != 32 || gpu.architecture == "sm_75")
     return "it needs sm_80 or later";
-  if (size_of(task.type()) != 2 || task.spatial_rank > 2)
-    return "it has only 16-bit 1-D and 2-D forms";
-  if (task.wide.extents[1] % 8 != 0) return "the channels are not a multiple of 8";
-  if (task.taps() > most_taps || std::max(task.axes[1].stride, task.axes[2].stride) > most_stride)
+  if (task.wide.extents[1] * channel_parts(task.type()) % octet_parts != 0)
+    return "the channels are not a multiple of 16 bytes";
+  if (task.taps() > (span_of(task) == 1 ? most_taps : most_taps_in_two_slices) ||
+      std::max(task.axes[1].stride, task.axes[2].stride) > most_stride)
     return "the window or its stride is too large";
   if (task.accumulate && task.is(ConvDirection::dgrad)) return "it does not add to dx";
   if (!access_for(task.wide) || !access_for(task.narrow))
@@ -52,12 +67,14 @@ Refusal check(const GpuInfo& gpu, const ConvTask& task) {
 }
 
 /// It starts more slowly, but then streams channels-last pixels faster. Its dgrad goes by phase,
-/// and its wgrad has whole steps whatever the stride.
+/// and its wgrad has whole steps whatever the stride, but no TF32 form.
 bool hopper_is_faster(const GpuInfo& gpu, const ConvTask& task) {
-  if (gpu.architecture != "sm_90a" || access_for(task.wide) != Access::eight_channels ||
-      access_for(task.narrow) != Access::eight_channels) {
+  if (gpu.architecture != "sm_90a" || access_for(task.wide) != Access::octet ||
+      access_for(task.narrow) != Access::octet) {
     return false;
   }
+  if (task.type() == DType::f32) return !task.is(ConvDirection::wgrad);
+  if (span_of(task) == 2) return true;
   if (std::max(task.axes[1].stride, task.axes[2].stride) > 1 && !task.is(ConvDirection::fprop))
     return true;
   constexpr int64_t long_share = 128 << 10;
@@ -121,27 +138,37 @@ struct Walk {
   int64_t window_columns;
 };
 
-/// What follows from the number of channels that a block takes.
+/// On one multiprocessor.
+int64_t blocks_in_registers(const ConvTask& task) {
+  const bool has_loose_halves =
+      channel_parts(task.type()) == 1 &&
+      (access_for(task.wide) == Access::one_pixel || access_for(task.narrow) == Access::one_pixel);
+  return task.taps() > 9 || (span_of(task) == 2 && has_loose_halves) ? 1 : 2;
+}
+
+/// What follows from the number of parts that a block has room for.
 struct Block {
-  Block(const GpuInfo& gpu, const ConvTask& task, const Walk& walk, int64_t block_channels)
-      : channels{block_channels},
-        chunk_pixels{sf::groups_chunk_elements / channels},
+  Block(const GpuInfo& gpu, const ConvTask& task, const Walk& walk, int64_t block_parts)
+      : parts{block_parts},
+        channels{parts / unit_parts(task) * unit_parts(task) / channel_parts(task.type())},
+        chunk_pixels{sf::groups_chunk_parts / parts},
         step_pixels{chunk_pixels / walk.down.stride / walk.across.stride},
         ring_pixels{round_up(
             walk.pixels_under(step_pixels) + chunk_pixels + sf::groups_sector_pixels - 1, 8)} {
-    const int64_t pixel_bytes = sf::groups_pixel_bytes(narrowed(channels));
+    const int64_t pixel_bytes = sf::groups_pixel_bytes(narrowed(parts));
     // At one end or the other, the weights or the warps' sums pass through the same memory.
     const int64_t tap_bytes = task.is(ConvDirection::wgrad)
-                                  ? size_of(DType::f32) * 4 * sf::groups_threads
+                                  ? size_of(DType::f32) * 4 * sf::groups_threads * span_of(task)
                                   : sf::groups_slice * pixel_bytes;
     shared_bytes = sf::groups_zero_bytes +
                    std::max((ring_pixels + chunk_pixels) * pixel_bytes, task.taps() * tap_bytes);
     constexpr int64_t reserved_bytes = 1024;
     resident =
         std::clamp<int64_t>(gpu.shared_bytes_per_multiprocessor / (shared_bytes + reserved_bytes),
-                            1, sf::groups_resident_blocks(narrowed(task.taps())));
+                            1, blocks_in_registers(task));
   }
 
+  int64_t parts;
   int64_t channels;
   int64_t chunk_pixels;
   int64_t step_pixels;
@@ -159,8 +186,8 @@ double cost_of(const GpuInfo& gpu, const Block& block, const Walk& walk) {
   double cost = static_cast<double>(round_up(channels, block.channels) * walk.pixels()) +
                 static_cast<double>(weights) / 4;
   for (const Operand& tensor : {walk.source, walk.result}) {
-    const auto width = static_cast<double>(block.channels);
-    cost *= access_for(tensor) == Access::eight_channels ? 1 + 2 / width : 1 + width / 1024;
+    const auto width = static_cast<double>(block.parts);
+    cost *= access_for(tensor) == Access::octet ? 1 + 2 / width : 1 + width / 1024;
   }
   // A lone block leaves the memory idle while it waits at its barriers.
   return block.resident == 1 ? 1.4 * cost : cost;
@@ -169,10 +196,12 @@ double cost_of(const GpuInfo& gpu, const Block& block, const Walk& walk) {
 std::optional<Block> choose_block(Steps& steps, const ConvTask& task, const Walk& walk,
                                   std::string_view variant) {
   std::optional<Block> best;
-  for (const int64_t channels : {16, 32, 64}) {
-    const Block block{steps.gpu, task, walk, channels};
+  for (const int64_t parts : {16, 32, 64}) {
+    // Three octets leave a gap in their span, so no other can follow it.
+    if (parts / sf::groups_slice != 2 && parts % unit_parts(task) != 0) continue;
+    const Block block{steps.gpu, task, walk, parts};
     if (block.shared_bytes > steps.gpu.shared_bytes_per_block ||
-        !steps.considers(text("{}", channels), variant)) {
+        !steps.considers(text("{}", parts), variant)) {
       continue;
     }
     if (!best || cost_of(steps.gpu, block, walk) < cost_of(steps.gpu, *best, walk)) best = block;
@@ -215,7 +244,8 @@ sf::GroupsArguments arguments_for(const GpuInfo& gpu, const ConvTask& task, cons
   a.down = walk.down;
   a.across = walk.across;
   a.channels = narrowed(walk.source.extents[1]);
-  a.width_bits = bits_below(task.group_channels);
+  a.block_channels = narrowed(block.channels);
+  a.width = divider(task.group_channels);
   a.filter_step = narrowed(walk.weights.strides[0]);
   a.source_weight_step = narrowed(walk.weights.strides[walk.is_dgrad ? 0 : 1]);
   a.result_weight_step = narrowed(walk.weights.strides[walk.is_dgrad ? 1 : 0]);
@@ -225,7 +255,7 @@ sf::GroupsArguments arguments_for(const GpuInfo& gpu, const ConvTask& task, cons
   a.share_pixels = narrowed(choose_share_pixels(gpu, walk, block));
   a.step_pixels = narrowed(block.step_pixels);
   a.ring_pixels = narrowed(block.ring_pixels);
-  a.across.ring_step = static_cast<sf::u32>(sf::groups_pixel_bytes(narrowed(block.channels)));
+  a.across.ring_step = static_cast<sf::u32>(sf::groups_pixel_bytes(narrowed(block.parts)));
   a.down.ring_step = a.across.ring_step * static_cast<sf::u32>(a.across.sources);
   a.ring_bytes = a.across.ring_step * static_cast<sf::u32>(a.ring_pixels);
   return a;
@@ -235,7 +265,7 @@ sf::GroupsArguments arguments_for(const GpuInfo& gpu, const ConvTask& task, cons
 
 Refusal add_groups(Steps& steps, ConvTask task, std::string_view variant) {
   if (const Refusal refusal = check(steps.gpu, task); !refusal.empty()) return refusal;
-  if (variant.empty() && hopper_is_faster(steps.gpu, task))
+  if (steps.may_defer && hopper_is_faster(steps.gpu, task))
     return "conv_hopper is faster for these channels-last tensors";
   const Walk walk{task};
   const std::optional<Block> block = choose_block(steps, task, walk, variant);
@@ -247,12 +277,14 @@ Refusal add_groups(Steps& steps, ConvTask task, std::string_view variant) {
   const Partials partials{
       is_wgrad ? steps.allocate(shares * walk.weights.elements() * size_of(DType::f32)) : Address{},
       DType::f32, shares};
-  steps.recipe.variant = text("{}", block->channels);
+  steps.recipe.variant = text("{}", block->parts);
+  steps.rounds_to_tf32 = task.type() == DType::f32;
   steps.add("groups/groups.cu",
-            text("sf::groups_{}<sf::GroupsShape<{}, {}, {}, {}, {}, {}, {}>>",
-                 is_wgrad ? "weights" : "pixels", kernel_type(task.type()), block->channels,
-                 walk.window_rows, walk.window_columns, access_name(task, walk.source),
-                 access_name(task, walk.result), a.down.spread_bits + a.across.spread_bits > 0),
+            text("sf::groups_{}<sf::GroupsShape<{}, {}, {}, {}, {}, {}, {}, {}, {}>>",
+                 is_wgrad ? "weights" : "pixels", kernel_type(task.type()), block->parts,
+                 span_of(task), walk.window_rows, walk.window_columns,
+                 access_name(task, walk.source), access_name(task, walk.result),
+                 a.down.spread_bits + a.across.spread_bits > 0, blocks_in_registers(task)),
             launch_shape(shares * a.channel_blocks.value, sf::groups_threads, block->shared_bytes),
             a,
             {walk.source.address, is_wgrad ? partials.address : walk.weights.address,

@@ -17,6 +17,7 @@ Offer offer_variant(const Problem& problem, ConvFamily family, std::string_view 
   if (task.is(ConvDirection::wgrad)) std::swap(bias_gradient, task.bias);
 
   Steps steps{problem.device.gpu->info()};
+  steps.may_defer = problem.allowed.kernel_prefix.empty() && !problem.allowed.every_variant;
   if (const Chain* after = problem.after) {
     if (task.accumulate || after->compute != DType::f32) return refuse("it takes only f32 chains");
     BoundChain bound = chain_after(problem);

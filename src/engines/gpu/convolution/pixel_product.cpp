@@ -109,6 +109,20 @@ bool PixelProduct::result_has_granules() const {
   return has_granules(result) && result.extents[1] == pitch;
 }
 
+void PixelProduct::describe_result(const Stream& walked, const Operand& tensor, int64_t unit) {
+  sf::PixelProblem& p = problem;
+  p.stream = walked.arguments();
+  for (std::size_t i = 0; i < walked.axes.size(); ++i) {
+    p.axes[i].extent = narrowed(tensor.extents.at(2 + i));
+    p.axes[i].step = narrowed(tensor.strides.at(2 + i) / unit);
+  }
+  p.images = narrowed(task.batch());
+  p.image_step = narrowed(tensor.strides[0] / unit);
+  p.bias_step = task.bias ? narrowed(task.bias->strides[1]) : 0;
+  p.phases = narrowed(phases);
+  p.group_depth = narrowed(depth);
+}
+
 void PixelProduct::open_result(Steps& steps, const Stream& walked, const Writing& writing) {
   sf::PixelProblem& p = problem;
   p.partial =
@@ -124,20 +138,10 @@ void PixelProduct::open_result(Steps& steps, const Stream& walked, const Writing
     written.address = steps.allocate(writing.shares * p.share_step * size_of(written.type));
   }
 
-  const int64_t unit = writes_elements ? 1 : granule_of(task.type());
-  p.stream = walked.arguments();
-  for (std::size_t i = 0; i < walked.axes.size(); ++i) {
-    p.axes[i].extent = narrowed(written.extents.at(2 + i));
-    p.axes[i].step = narrowed(written.strides.at(2 + i) / unit);
-  }
-  p.images = narrowed(task.batch());
-  p.image_step = narrowed(written.strides[0] / unit);
-  p.bias_step = task.bias ? narrowed(task.bias->strides[1]) : 0;
+  describe_result(walked, written, writes_elements ? 1 : granule_of(task.type()));
   p.column_tiles = divider(ceil_div(columns, writing.tile_columns));
   p.groups = divider(task.groups);
   p.shares = divider(writing.shares);
-  p.phases = narrowed(phases);
-  p.group_depth = narrowed(depth);
   p.group_columns = narrowed(columns);
   p.columns = narrowed(result.extents[1]);
 }

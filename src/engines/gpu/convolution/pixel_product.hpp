@@ -46,6 +46,8 @@ class PixelProduct {
   [[nodiscard]] int64_t partial_bytes() const;
   [[nodiscard]] bool result_has_granules() const;
 
+  /// Places the walked pixels in a tensor, in units of so many elements.
+  void describe_result(const Stream& walked, const Operand& tensor, int64_t unit);
   /// Completes `problem` for the result itself, or for a stand-in in the workspace.
   void open_result(Steps& steps, const Stream& walked, const Writing& writing);
   /// Makes places in the open result count pixels, as an epilogue does.

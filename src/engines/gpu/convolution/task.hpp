@@ -54,6 +54,10 @@ struct ConvTask {
   [[nodiscard]] DType type() const { return wide.type; }
   [[nodiscard]] int64_t batch() const { return wide.extents[0]; }
   [[nodiscard]] int64_t taps() const { return axes[0].window * axes[1].window * axes[2].window; }
+  /// Whether the wide tensor's channels are apart, and so the narrow one's unless it has one pixel.
+  [[nodiscard]] bool has_planes() const {
+    return wide.channel_lanes() == 0 && (narrow.channel_lanes() == 0 || narrow.plane() == 1);
+  }
   /// The weights as a cross-correlation reads them.
   [[nodiscard]] Operand unflipped_weights() const { return flipped ? weights.reversed() : weights; }
 
@@ -104,6 +108,8 @@ class Steps {
   Recipe recipe;
   std::vector<std::string> variants;
   bool rounds_to_tf32 = false;
+  /// Whether a family may refuse a task because a later one is faster.
+  bool may_defer = false;
 
   /// A chain that the result must go through, in place of being stored.
   struct After {
@@ -113,6 +119,8 @@ class Steps {
   std::optional<After> after;
   bool has_run_chain = false;
 };
+
+inline constexpr int64_t registers_per_multiprocessor = 65536;
 
 inline int narrowed(int64_t value) { return static_cast<int>(value); }
 

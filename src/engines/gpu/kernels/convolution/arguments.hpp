@@ -115,6 +115,8 @@ struct DepthwiseImage {
   i32 column_step;
   i32 rows;
   i32 columns;
+  i32 staged_offset;  ///< Bytes into shared memory.
+  i32 staged_step;    ///< Elements from one image to the next there.
 };
 
 struct DepthwiseArguments {
@@ -135,6 +137,9 @@ struct DepthwiseArguments {
   i32 strips;       ///< Over the whole batch.
   Divider workers;  ///< Threads for each pack.
   i32 team_bits;    ///< In wgrad, neighbouring workers add their sums together.
+  i32 images;       ///< For staged planes, as are the next two.
+  i32 staged_images;
+  Divider channel_blocks;
   EpilogueArguments epilogue;
 };
 

@@ -4,20 +4,22 @@
 // Step i covers the wide rows from i * row stride, counted from the top of the padding, and meets
 // the narrow rows i, i - 1 and so on.
 #include "chain/program.cuh"
-#include "convolution/arguments.hpp"
+#include "convolution/depthwise_workers.cuh"
 #include "team.cuh"
 
 namespace sf {
 
 /// Columns counts narrow ones. Rows are loaded Ahead steps at a time. One access takes Lanes
 /// channels, or in planes a Run of columns; to align those, the left Pad is then a constant.
+/// Staged planes pass through shared memory.
 template <class Element, int Lanes, int WindowRows, int WindowColumns, int RowStride,
-          int ColumnStride, int Columns, int Ahead, int Run, int Pad>
+          int ColumnStride, int Columns, int Ahead, int Run, int Pad, bool Staged>
 struct DepthwiseShape {
   using T = Element;
   using Sums = Array<Wide<T>, Lanes>;
   static constexpr int lanes = Lanes;
   static constexpr bool planar = Lanes == 1;
+  static constexpr bool staged = Staged;
   static constexpr int run = Run;
   static constexpr int pad = Pad;
   static constexpr int window_rows = WindowRows;
@@ -38,40 +40,6 @@ SF_DEVICE void add_product(Array<W, Lanes>& sums, const Array<W, Lanes>& a,
   for (int i = 0; i < Lanes; ++i) sums[i] = multiply_add(a[i], b[i], sums[i]);
 }
 
-struct Strip {
-  SF_DEVICE Strip(const DepthwiseArguments& a, int number) : image{number} {
-    column = peel(image, a.column_strips);
-    first_row = peel(image, a.row_strips) * a.strip_rows;
-  }
-
-  int image;
-  int column;
-  int first_row;
-};
-
-/// Neighbouring threads read neighbouring memory: other channels, or in planes other strips.
-template <class S>
-struct Worker {
-  SF_DEVICE explicit Worker(const DepthwiseArguments& a) {
-    int outer =
-        static_cast<int>(block_index()) * depthwise_threads + static_cast<int>(thread_index());
-    const int inner = peel(outer, S::planar ? a.workers : a.packs);
-    channel = (S::planar ? outer : inner) * S::lanes;
-    number = S::planar ? inner : outer;
-    exists = outer < (S::planar ? a.packs : a.workers).value;
-  }
-
-  template <class Visit>
-  SF_DEVICE void for_each_strip(const DepthwiseArguments& a, const Visit& visit) const {
-    for (int i = exists ? number : a.strips; i < a.strips; i += static_cast<int>(a.workers.value))
-      visit(Strip{a, i});
-  }
-
-  int channel;
-  int number;
-  bool exists;
-};
-
 /// Some adjacent columns of an image, with zeros outside it. The first is Lead before a whole run.
 template <class S, int Count, int Lead = 0>
 class Band {
@@ -85,12 +53,16 @@ class Band {
   using Loaded = Words<T, width>;
   using Row = Array<Loaded, accesses>;
 
-  SF_DEVICE Band(void* data, const DepthwiseImage& image, int number, int channel, int left)
+  SF_DEVICE Band(void* start, const DepthwiseImage& image, int number, int left)
       : image_{image},
         number_{number},
         left_{left - skipped},
-        origin_{static_cast<T*>(data) + number * image.image_step + channel * image.channel_step +
-                i64{left_} * image.column_step} {}
+        origin_{static_cast<T*>(start) + i64{left_} * (S::planar ? 1 : image.column_step)} {}
+
+  /// Small planes have many steps that lie wholly in the padding, and these are worth a branch.
+  SF_DEVICE bool can_skip(int first_row, int rows) const {
+    return S::staged && !within(first_row + rows - 1, image_.rows + rows - 1);
+  }
 
   SF_DEVICE Row load(int row, bool wanted) const {
     wanted &= within(row, image_.rows);
@@ -99,7 +71,7 @@ class Band {
     SF_UNROLL
     for (int i = 0; i < accesses; ++i) {
       const auto* const from = reinterpret_cast<const Loaded*>(start + offset_of(i));
-      if (wanted & has(i)) packs[i] = read_only(from);
+      if (wanted & has(i)) packs[i] = S::staged ? *from : read_only(from);
     }
     return packs;
   }
@@ -217,6 +189,20 @@ SF_DEVICE auto load_wide_rows(const WideBand<S>& band, int first_row, bool wante
   return rows;
 }
 
+/// Calls visit(r, s, q, value) with what tap (r, s) of narrow column q reads in a step's rows.
+template <class S, class Rows, class Visit>
+SF_DEVICE void for_each_product(const Rows& rows, const Visit& visit) {
+  SF_UNROLL
+  for (int r = 0; r < S::window_rows; ++r) {
+    const auto values = WideBand<S>::widened(rows[r % S::row_stride]);
+    SF_UNROLL
+    for (int q = 0; q < S::columns; ++q) {
+      SF_UNROLL
+      for (int s = 0; s < S::window_columns; ++s) visit(r, s, q, values[q * S::column_stride + s]);
+    }
+  }
+}
+
 /// Also dgrad with a stride of 1, which is the same sum with the weights reversed.
 template <class S, class After>
 SF_KERNEL(depthwise_threads)
@@ -224,16 +210,15 @@ void depthwise_fprop(const DepthwiseArguments a) {
   await_earlier_kernels();
   const Worker<S> worker{a};
   const int channel = worker.channel;
-  if (!worker.exists) return;
   const auto weights = load_weights<S>(a, channel);
   const auto bias = load_bias<S>(a, channel);
   const auto output = output_for<After, S::lanes>(a.epilogue, channel);
 
-  worker.for_each_strip(a, [&](const Strip& strip) {
+  worker.template for_each_strip<Direction::fprop>(a, [&](const Strip& strip) {
     const int left = strip.column * S::columns;
-    const WideBand<S> x{a.wide, a.wide_image, strip.image, channel,
+    const WideBand<S> x{strip.wide, a.wide_image, strip.image,
                         left * S::column_stride - a.pad_left};
-    const Band<S, S::columns> y{a.narrow, a.narrow_image, strip.image, channel, left};
+    const Band<S, S::columns> y{strip.narrow, a.narrow_image, strip.image, left};
     const int end = least(strip.first_row + a.strip_rows, a.narrow_image.rows) + S::open_rows - 1;
 
     Array<Array<typename S::Sums, S::columns>, S::open_rows> sums{};
@@ -246,17 +231,10 @@ void depthwise_fprop(const DepthwiseArguments a) {
         SF_UNROLL
         for (int q = 0; q < S::columns; ++q) sums[j][q] = j > 0 ? sums[most(j - 1, 0)][q] : bias;
       }
-      SF_UNROLL
-      for (int r = 0; r < S::window_rows; ++r) {
-        const auto values = x.widened(rows[r % S::row_stride]);
-        SF_UNROLL
-        for (int s = 0; s < S::window_columns; ++s) {
-          SF_UNROLL
-          for (int q = 0; q < S::columns; ++q) {
-            add_product(sums[r / S::row_stride][q], values[q * S::column_stride + s],
-                        weights[r][s]);
-          }
-        }
+      if (!x.can_skip(step * S::row_stride - a.pad_top, S::row_stride)) {
+        for_each_product<S>(rows, [&](int r, int s, int q, const auto& value) {
+          add_product(sums[r / S::row_stride][q], value, weights[r][s]);
+        });
       }
       const int finished = step - (S::open_rows - 1);
       y.store(finished, finished >= strip.first_row && step < end, sums[S::open_rows - 1], output);
@@ -275,15 +253,14 @@ void depthwise_dgrad(const DepthwiseArguments a) {
   constexpr int written = S::columns * S::column_stride;
   const Worker<S> worker{a};
   const int channel = worker.channel;
-  if (!worker.exists) return;
   const auto weights = load_weights<S>(a, channel);
   const auto bias = load_bias<S>(a, channel);
   const auto output = output_for<After, S::lanes>(a.epilogue, channel);
 
-  worker.for_each_strip(a, [&](const Strip& strip) {
-    const Band<S, written> dx{a.wide, a.wide_image, strip.image, channel,
+  worker.template for_each_strip<Direction::dgrad>(a, [&](const Strip& strip) {
+    const Band<S, written> dx{strip.wide, a.wide_image, strip.image,
                               strip.column * written - (a.pad_left - S::pad)};
-    const Band<S, read, before> dy{a.narrow, a.narrow_image, strip.image, channel,
+    const Band<S, read, before> dy{strip.narrow, a.narrow_image, strip.image,
                                    strip.column * S::columns - before};
 
     Array<Array<typename S::Sums, read>, S::open_rows> recent{};
@@ -327,11 +304,11 @@ void depthwise_wgrad(const DepthwiseArguments a) {
   const int channel = worker.channel;
   typename S::Weights sums{};
 
-  worker.for_each_strip(a, [&](const Strip& strip) {
+  worker.template for_each_strip<Direction::wgrad>(a, [&](const Strip& strip) {
     const int left = strip.column * S::columns;
-    const WideBand<S> x{a.wide, a.wide_image, strip.image, channel,
+    const WideBand<S> x{strip.wide, a.wide_image, strip.image,
                         left * S::column_stride - a.pad_left};
-    const Band<S, S::columns> dy{a.narrow, a.narrow_image, strip.image, channel, left};
+    const Band<S, S::columns> dy{strip.narrow, a.narrow_image, strip.image, left};
     const int last = least(strip.first_row + a.strip_rows, a.narrow_image.rows) - 1;
 
     struct Loaded {
@@ -343,24 +320,16 @@ void depthwise_wgrad(const DepthwiseArguments a) {
                     dy.load(step, step <= last)};
     };
     Array<Array<typename S::Sums, S::columns>, S::open_rows> recent{};
-    for_each_step<S::ahead>(strip.first_row, last + S::open_rows, load,
-                            [&](int, const Loaded& rows) {
-                              SF_UNROLL
-                              for (int j = S::open_rows - 1; j > 0; --j) recent[j] = recent[j - 1];
-                              recent[0] = dy.widened(rows.narrow);
-                              SF_UNROLL
-                              for (int r = 0; r < S::window_rows; ++r) {
-                                const auto values = x.widened(rows.wide[r % S::row_stride]);
-                                SF_UNROLL
-                                for (int q = 0; q < S::columns; ++q) {
-                                  SF_UNROLL
-                                  for (int s = 0; s < S::window_columns; ++s) {
-                                    add_product(sums[r][s], values[q * S::column_stride + s],
-                                                recent[r / S::row_stride][q]);
-                                  }
-                                }
-                              }
-                            });
+    const auto use = [&](int step, const Loaded& rows) {
+      SF_UNROLL
+      for (int j = S::open_rows - 1; j > 0; --j) recent[j] = recent[j - 1];
+      recent[0] = dy.widened(rows.narrow);
+      if (x.can_skip(step * S::row_stride - a.pad_top, S::row_stride)) return;
+      for_each_product<S>(rows.wide, [&](int r, int s, int q, const auto& value) {
+        add_product(sums[r][s], value, recent[r / S::row_stride][q]);
+      });
+    };
+    for_each_step<S::ahead>(strip.first_row, last + S::open_rows, load, use);
   });
 
   using W = Wide<typename S::T>;

@@ -1,4 +1,6 @@
 // What the host passes to the kernels for narrow groups. Pixels are numbered over the batch.
+// The kernels multiply parts of 16 bits. A 16-bit channel is one part, and an f32 one is two bf16
+// parts whose sum keeps more of it than TF32 does.
 #pragma once
 
 #include "scalars.hpp"
@@ -6,23 +8,21 @@
 namespace sf {
 
 constexpr int groups_threads = 256;
-/// Adjacent groups are multiplied as one slice of this many channels, with block-diagonal weights.
+/// Adjacent groups are multiplied as one span of one or two slices, with block-diagonal weights. A
+/// slice has this many parts.
 constexpr int groups_slice = 16;
-/// A block moves this many elements at a time: a chunk.
-constexpr int groups_chunk_elements = 32 * groups_threads;
+/// A block moves this many parts at a time: a chunk.
+constexpr int groups_chunk_parts = 32 * groups_threads;
 /// A block starts to read at a multiple of this many pixels.
 constexpr int groups_sector_pixels = 16;
 /// Shared memory starts with zeros in every bank, which stand for the padding.
 constexpr int groups_zero_bytes = 128;
 
 /// In shared memory. It is an odd multiple of 16, so that any 8 pixels in a row use every bank.
-constexpr int groups_pixel_bytes(int channels) { return 2 * channels + 16; }
-
-/// How many blocks a multiprocessor has the registers for.
-constexpr int groups_resident_blocks(int taps) { return taps <= 9 ? 2 : 1; }
+constexpr int groups_pixel_bytes(int parts) { return 2 * parts + 16; }
 
 /// How a tensor lies, and so what one access takes.
-enum class GroupsAccess { eight_channels, four_pixels, one_pixel };
+enum class GroupsAccess { octet, four_pixels, one_pixel };
 
 struct GroupsTensor {
   Divider plane;
@@ -54,7 +54,8 @@ struct GroupsArguments {
   GroupsAxis down;
   GroupsAxis across;
   i32 channels;
-  i32 width_bits;  ///< Log2 of a group's channels.
+  i32 block_channels;
+  Divider width;  ///< A group's channels.
   i32 filter_step;
   i32 source_weight_step;  ///< For a channel within a group, as is the next.
   i32 result_weight_step;

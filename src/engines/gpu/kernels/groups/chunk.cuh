@@ -7,33 +7,45 @@
 
 namespace sf {
 
-/// Eight 16-bit channels of one pixel.
+/// Eight parts of one pixel.
 using Octet = Pack<u32, 4>;
 
-/// One thread's part of a chunk: the same eight channels of four pixels.
-template <int Channels, GroupsAccess Access>
+// Selectors that take the same half of two words.
+constexpr u32 low_halves = 0x5410;
+constexpr u32 high_halves = 0x7632;
+
+/// The bits of an f32 value as two bf16 parts, the larger in the high half.
+SF_DEVICE u32 split_in_two(u32 bits) {
+  const float rest = bit_cast<float>(bits) - bit_cast<float>(bits & 0xFFFF0000U);
+  return permute_bytes(bit_cast<u32>(rest), bits, high_halves);
+}
+
+/// One thread's part of a chunk: the same octet of four pixels.
+template <class T, int Parts, GroupsAccess Access>
 class Chunk {
-  static constexpr int octets = Channels / 8;
-  static constexpr int pixel_bytes = groups_pixel_bytes(Channels);
-  static constexpr bool interleaved = Access == GroupsAccess::eight_channels;
+  static constexpr int octets = Parts / 8;
+  static constexpr int octet_channels = sizeof(Octet) / sizeof(T);
+  static constexpr bool is_split = sizeof(T) == 4;
+  static constexpr int pixel_bytes = groups_pixel_bytes(Parts);
+  static constexpr bool interleaved = Access == GroupsAccess::octet;
   static constexpr int run = Access == GroupsAccess::four_pixels ? 4 : 1;
   static constexpr int pieces = 4 / run;
 
  public:
-  static constexpr int pixels = groups_chunk_elements / Channels;
+  static constexpr int pixels = groups_chunk_parts / Parts;
 
-  SF_DEVICE Chunk(void* data, const GroupsTensor& layout, int first_channel, int channels)
+  SF_DEVICE Chunk(void* data, const GroupsTensor& layout, int first_channel, int end_channel)
       : layout_{layout},
-        data_{static_cast<u16*>(data)},
-        channel_offset_{(first_channel + 8 * octet()) * layout.channel_step},
-        exists_{first_channel + 8 * octet() < channels} {}
+        data_{static_cast<Bits*>(data)},
+        channel_offset_{(first_channel + octet_channels * octet()) * layout.channel_step},
+        exists_{first_channel + octet_channels * octet() < end_channel} {}
 
   /// Starts to read the tensor from pixel `first`, with zeros from `end` on.
   SF_DEVICE void fetch(int first, int end) {
     SF_UNROLL
     for (int i = 0; i < pieces; ++i) {
       const int pixel = first + pixel_of(i);
-      const u16* from = address_of(pixel);
+      const Bits* from = address_of(pixel);
       fetched_[i] = {};
       if (!exists_ || pixel >= end) continue;
       SF_UNROLL
@@ -55,6 +67,7 @@ class Chunk {
   }
 
   /// Writes the pixels from `first` to before `end`, which `stage` starts with, to the tensor.
+  /// There, f32 values are whole.
   SF_DEVICE void store(const char* stage, int first, int end) const {
     SF_UNROLL
     for (int i = 0; i < pieces; ++i) {
@@ -65,7 +78,7 @@ class Chunk {
       SF_UNROLL
       for (int j = 0; j < run; ++j)
         staged[j] = *reinterpret_cast<const Octet*>(from + (j ^ turn()) * pixel_bytes);
-      u16* to = address_of(pixel);
+      Bits* to = address_of(pixel);
       SF_UNROLL
       for (int c = 0; c < accesses; ++c, to += layout_.channel_step)
         *reinterpret_cast<Moved*>(to) = from_octets(staged, c);
@@ -73,14 +86,11 @@ class Chunk {
   }
 
  private:
-  using Moved = Choose<interleaved, Octet, Choose<run == 4, Pack<u32, 2>, u16>>;
-  static constexpr int accesses = interleaved ? 1 : 8;
+  using Bits = Choose<is_split, u32, u16>;
+  using Moved = Choose<interleaved, Octet, Choose<run == 4, Words<T, 4>, Bits>>;
+  static constexpr int accesses = interleaved ? 1 : octet_channels;
   /// In whole words: the compiler would pack halves as they arrive, and so wait for them.
   using Piece = Array<Choose<sizeof(Moved) == 2, u32, Moved>, accesses>;
-
-  // Selectors that take the same half of two words.
-  static constexpr u32 low_halves = 0x5410;
-  static constexpr u32 high_halves = 0x7632;
 
   static SF_DEVICE int octet() {
     return static_cast<int>(interleaved ? thread_index() % octets : thread_index() / (pixels / 4));
@@ -99,8 +109,27 @@ class Chunk {
   /// A thread's j-th pixel of a run is j ^ turn, so that eight threads in a row share no bank.
   static SF_DEVICE int turn() { return static_cast<int>(thread_index() / 2 % run); }
 
+  /// The word whose number is j ^ turn.
+  static SF_DEVICE u32 turned(const Pack<u32, 4>& words, int j) {
+    const u32 near = turn() % 2 == 0 ? words[j] : words[j ^ 1];
+    const u32 far = turn() % 2 == 0 ? words[j ^ 2] : words[j ^ 3];
+    return turn() < 2 ? near : far;
+  }
+
   static SF_DEVICE Octet to_octet(const Piece& piece, int j) {
-    if constexpr (interleaved) {
+    if constexpr (is_split) {
+      Octet octet;
+      SF_UNROLL
+      for (int c = 0; c < octet_channels; ++c) {
+        if constexpr (interleaved)
+          octet[c] = split_in_two(piece[0][c]);
+        else if constexpr (run == 1)
+          octet[c] = split_in_two(piece[c]);
+        else
+          octet[c] = split_in_two(turned(piece[c], j));
+      }
+      return octet;
+    } else if constexpr (interleaved) {
       return piece[0];
     } else {
       const auto word = [&](int c) -> u32 {
@@ -120,6 +149,11 @@ class Chunk {
   static SF_DEVICE Moved from_octets(const Array<Octet, run>& staged, int c) {
     if constexpr (interleaved) {
       return staged[0];
+    } else if constexpr (is_split && run == 1) {
+      return staged[0][c];
+    } else if constexpr (is_split) {
+      const Moved words{{staged[0][c], staged[1][c], staged[2][c], staged[3][c]}};
+      return {{turned(words, 0), turned(words, 1), turned(words, 2), turned(words, 3)}};
     } else if constexpr (run == 1) {
       return static_cast<u16>(staged[0][c / 2] >> c % 2 * 16);
     } else {
@@ -132,14 +166,14 @@ class Chunk {
   }
 
   /// Unsigned, as a pixel beyond the tensor may overflow.
-  SF_DEVICE u16* address_of(int pixel) const {
+  SF_DEVICE Bits* address_of(int pixel) const {
     const auto in_plane = static_cast<u32>(peel(pixel, layout_.plane));
     return data_ + static_cast<int>(static_cast<u32>(pixel) * layout_.image_step +
                                     in_plane * layout_.pixel_step + channel_offset_);
   }
 
   const GroupsTensor& layout_;
-  u16* data_;
+  Bits* data_;
   int channel_offset_;
   bool exists_;
   Array<Piece, pieces> fetched_;

@@ -1,25 +1,32 @@
-// Convolution in narrow groups, for 16-bit tensors in either layout. A block keeps some channels
-// and walks along the pixels in steps, multiplying one step while it reads the next.
+// Convolution in narrow groups on tensor cores, for tensors in either layout. A block keeps some
+// channels and walks along the pixels in steps, multiplying one step while it reads the next.
 #include "groups/ring.cuh"
 
 namespace sf {
 
-template <class Element, int Channels, int WindowRows, int WindowColumns, GroupsAccess Source,
-          GroupsAccess Result, bool Spread>
+/// A block takes Parts of each pixel, and no group crosses a Span of slices. A multiprocessor
+/// has the registers for Resident blocks.
+template <class Element, int Parts, int Span, int WindowRows, int WindowColumns,
+          GroupsAccess Source, GroupsAccess Result, bool Spread, int Resident>
 struct GroupsShape {
   using T = Element;
-  static constexpr int channels = Channels;
+  using Part = Choose<sizeof(T) == 4, bf16, T>;
+  static constexpr int parts = Parts;
+  static constexpr int span = Span;
   static constexpr int window_rows = WindowRows;
   static constexpr int window_columns = WindowColumns;
   static constexpr GroupsAccess source_access = Source;
   static constexpr GroupsAccess result_access = Result;
   static constexpr bool spread = Spread;
 
+  static constexpr int channel_parts = sizeof(T) / sizeof(Part);
   static constexpr int taps = WindowRows * WindowColumns;
-  static constexpr int slices = Channels / groups_slice;
-  static constexpr int pixel_bytes = groups_pixel_bytes(Channels);
+  static constexpr int slices = Parts / groups_slice;
+  static constexpr int pixel_bytes = groups_pixel_bytes(Parts);
   /// A bound on threads that limits registers as a bound on blocks would.
-  static constexpr int resident_threads = groups_resident_blocks(taps) * groups_threads;
+  static constexpr int resident_threads = Resident * groups_threads;
+
+  static SF_DEVICE int span_start(int slice) { return slice / Span * Span; }
 };
 
 constexpr int groups_warps = groups_threads / lanes;
@@ -31,7 +38,7 @@ using MatrixSums = Array<float, 4>;
 SF_DEVICE int own_lane() { return static_cast<int>(thread_index() % lanes); }
 SF_DEVICE int own_warp() { return static_cast<int>(thread_index() / lanes); }
 
-/// One slice of 16 shared pixels. Its matrices go along the channels first.
+/// One slice of 16 shared pixels. Its matrices go along the parts first.
 template <class S, bool Transposed>
 SF_DEVICE Matrices load_slice(const char* pixels, int slice) {
   const int pixel = own_lane() / 16 * 8 + own_lane() % 8;
@@ -41,29 +48,41 @@ SF_DEVICE Matrices load_slice(const char* pixels, int slice) {
   return matrices;
 }
 
-/// A slice's block-diagonal weights, with a row for each channel of the result. They pass through
-/// `scratch`, because the lanes that need a weight are not neighbours.
+template <class T>
+SF_DEVICE u16 load_part(const T* from, int part) {
+  if constexpr (sizeof(T) == 2)
+    return read_only(from).bits;
+  else
+    return static_cast<u16>(split_in_two(bit_cast<u32>(read_only(from))) >> part % 2 * 16);
+}
+
+/// The block-diagonal weights between a slice of the result, a row for each part, and the k-th
+/// slice of its span in the source. They pass through `scratch`, because the lanes that need a
+/// weight are not neighbours.
 template <class S>
-SF_DEVICE Array<Matrices, S::taps> load_weights(const GroupsArguments& a, int first_channel,
-                                                int slice, char* scratch) {
+SF_DEVICE Array<Matrices, S::taps> load_weights(const GroupsArguments& a, const Share& share,
+                                                int slice, int k, char* scratch) {
   static_assert(groups_threads == groups_slice * groups_slice);
   const int row = static_cast<int>(thread_index() / groups_slice);
   const int column = static_cast<int>(thread_index() % groups_slice);
-  const int group = row >> a.width_bits << a.width_bits;
   SF_UNROLL
   for (int i = 0; i < S::slices; ++i) {
-    const int filter = first_channel + i * groups_slice + group;
-    const bool wanted = (row ^ column) >> a.width_bits == 0 && filter < a.channels;
-    const u16* const window = static_cast<const u16*>(a.weights) + i64{filter} * a.filter_step +
-                              (row - group) * a.result_weight_step +
-                              i64{column - group} * a.source_weight_step;
+    int group = (i * groups_slice + row) / S::channel_parts;
+    int source_group = ((S::span_start(i) + k) * groups_slice + column) / S::channel_parts;
+    const int result = peel(group, a.width);
+    const int source = peel(source_group, a.width);
+    const int filter = share.first_channel + group * static_cast<int>(a.width.value);
+    const bool wanted = group == source_group && filter < share.end_channel;
+    const auto* const window = static_cast<const typename S::T*>(a.weights) +
+                               i64{filter} * a.filter_step + result * a.result_weight_step +
+                               source * a.source_weight_step;
     SF_UNROLL
     for (int tap = 0; tap < S::taps; ++tap) {
       const int offset = tap / S::window_columns * a.down.weight_step +
                          tap % S::window_columns * a.across.weight_step;
       auto* const to =
           reinterpret_cast<u16*>(scratch + (tap * groups_slice + row) * S::pixel_bytes);
-      to[i * groups_slice + column] = wanted ? read_only(window + offset) : u16{};
+      to[i * groups_slice + column] = wanted ? load_part(window + offset, row) : u16{};
     }
   }
   barrier();
@@ -75,33 +94,44 @@ SF_DEVICE Array<Matrices, S::taps> load_weights(const GroupsArguments& a, int fi
   return weights;
 }
 
-/// What the sums of an octet of channels start from.
+/// What the sums of an octet start from.
 template <class S>
-SF_DEVICE MatrixSums load_bias(const GroupsArguments& a, int first_channel) {
-  if (a.bias == nullptr || first_channel >= a.channels) return {};
-  const auto* const from = static_cast<const typename S::T*>(a.bias) +
-                           (first_channel + own_lane() % 4 * 2) * a.bias_step;
+SF_DEVICE MatrixSums load_bias(const GroupsArguments& a, const Share& share, int octet) {
+  const int channel = share.first_channel + (8 * octet + own_lane() % 4 * 2) / S::channel_parts;
+  if (a.bias == nullptr || channel >= share.end_channel) return {};
+  const auto* const from = static_cast<const typename S::T*>(a.bias) + channel * a.bias_step;
   const float even = widen(read_only(from));
-  const float odd = widen(read_only(from + a.bias_step));
+  const float odd = S::channel_parts == 1 ? widen(read_only(from + a.bias_step)) : 0.0F;
   return {{even, odd, even, odd}};
 }
 
+/// One word of the result, from the sums of two neighbouring parts.
+template <class T>
+SF_DEVICE u32 finish_word(float even, float odd) {
+  if constexpr (sizeof(T) == 2)
+    return round_pair(even, odd, T{});
+  else
+    return bit_cast<u32>(even + odd);
+}
+
 /// Fprop, and dgrad, which is the same sum with the weights reversed and transposed. A warp
-/// multiplies 16 pixels of one slice at a time.
+/// makes 16 pixels of one slice at a time.
 template <class S>
 SF_KERNEL(S::resident_threads)
 void groups_pixels(const GroupsArguments a) {
-  using T = typename S::T;
+  using Part = typename S::Part;
   await_earlier_kernels();
-  const Share<S::channels> share{a};
+  const Share share{a};
   SourceRing<S> ring{a, share};
-  const Chunk<S::channels, S::result_access> result{a.result, a.result_layout, share.first_channel,
-                                                    a.channels};
+  const Chunk<typename S::T, S::parts, S::result_access> result{
+      a.result, a.result_layout, share.first_channel, share.end_channel};
   char* const stage = ring.memory_after();
   const int slice = own_warp() % S::slices;
-  const int channel = share.first_channel + slice * groups_slice;
-  const Array<MatrixSums, 2> bias{{load_bias<S>(a, channel), load_bias<S>(a, channel + 8)}};
-  const auto weights = load_weights<S>(a, share.first_channel, slice, ring.memory());
+  const Array<MatrixSums, 2> bias{
+      {load_bias<S>(a, share, 2 * slice), load_bias<S>(a, share, 2 * slice + 1)}};
+  Array<Array<Matrices, S::taps>, S::span> weights;
+  SF_UNROLL
+  for (int k = 0; k < S::span; ++k) weights[k] = load_weights<S>(a, share, slice, k, ring.memory());
 
   for (int first = share.begin; first < share.end; first += a.step_pixels) {
     const int end = least(first + a.step_pixels, share.end);
@@ -112,19 +142,21 @@ void groups_pixels(const GroupsArguments a) {
          at += groups_warps / S::slices * 16) {
       Array<MatrixSums, 2> sums = bias;
       const int pixel = first + at + own_lane() % 16;
-      ring.for_each_tap(
-          pixel, pixel < end, 2 * slice + own_lane() / 16, [&](int tap, const char* row) {
-            Matrices source;
-            load_matrices<false>(source.values, row);
-            multiply_matrices(sums[0].values, source.values, weights[tap][0], weights[tap][1], T{});
-            multiply_matrices(sums[1].values, source.values, weights[tap][2], weights[tap][3], T{});
-          });
+      const auto add_tap = [&](int tap, int k, const char* row) {
+        const Matrices& w = weights[k][tap];
+        Matrices source;
+        load_matrices<false>(source.values, row);
+        multiply_matrices(sums[0].values, source.values, w[0], w[1], Part{});
+        multiply_matrices(sums[1].values, source.values, w[2], w[3], Part{});
+      };
+      const int octet = 2 * S::span_start(slice) + own_lane() / 16;
+      ring.template for_each_tap<S::span>(pixel, pixel < end, octet, add_tap);
       char* const to =
           stage + (at + own_lane() / 4) * S::pixel_bytes + 32 * slice + own_lane() % 4 * 4;
       SF_UNROLL
       for (int i = 0; i < 4; ++i) {
         *reinterpret_cast<u32*>(to + i % 2 * 8 * S::pixel_bytes + i / 2 * 16) =
-            round_pair(sums[i / 2][i % 2 * 2], sums[i / 2][i % 2 * 2 + 1], T{});
+            finish_word<typename S::T>(sums[i / 2][i % 2 * 2], sums[i / 2][i % 2 * 2 + 1]);
       }
     }
     barrier();
@@ -132,54 +164,69 @@ void groups_pixels(const GroupsArguments a) {
   }
 }
 
-/// Adds up the warps that share an octet, and writes the sums that lie within a group.
 template <class S>
-SF_DEVICE void store_weight_sums(const GroupsArguments& a, const Share<S::channels>& share,
-                                 const Array<MatrixSums, S::taps>& sums) {
-  constexpr int octets = S::channels / 8;
-  constexpr int copy_sums = S::channels * S::taps * groups_slice;
-  auto* const copies = reinterpret_cast<float*>(shared_memory());  // [copy][filter][tap][channel]
+using WeightSums = Array<Array<MatrixSums, S::taps>, S::span>;
+
+/// Adds up the warps that share an octet and the parts of a channel, and writes the sums that lie
+/// within a group.
+template <class S>
+SF_DEVICE void store_weight_sums(const GroupsArguments& a, const Share& share,
+                                 const WeightSums<S>& sums) {
+  constexpr int octets = S::parts / 8;
+  constexpr int line = S::span * groups_slice;
+  constexpr int copy_sums = S::parts * S::taps * line;
+  auto* const copies = reinterpret_cast<float*>(shared_memory());  // [copy][dy's part][tap][x's]
   const int octet = own_warp() % octets;
-  float* const own = copies + own_warp() / octets * copy_sums + octet % 2 * 8 + own_lane() % 4 * 2;
+  float* const own =
+      copies + own_warp() / octets * copy_sums + octet * 8 % line + own_lane() % 4 * 2;
   SF_UNROLL
-  for (int i = 0; i < 2 * S::taps; ++i) {
-    const int filter = octet / 2 * groups_slice + i % 2 * 8 + own_lane() / 4;
-    *reinterpret_cast<Pack<float, 2>*>(own + (filter * S::taps + i / 2) * groups_slice) = {
-        {sums[i / 2][i % 2 * 2], sums[i / 2][i % 2 * 2 + 1]}};
+  for (int i = 0; i < 2 * S::span * S::taps; ++i) {
+    const int eighth = i % (2 * S::span);
+    const int tap = i / (2 * S::span);
+    const int part = S::span_start(octet / 2) * groups_slice + eighth * 8 + own_lane() / 4;
+    const MatrixSums& four = sums[eighth / 2][tap];
+    *reinterpret_cast<Pack<float, 2>*>(own + (part * S::taps + tap) *
+                                                 line) = {{four[i % 2 * 2], four[i % 2 * 2 + 1]}};
   }
   barrier();
 
-  const int filter_sums = S::taps << a.width_bits;
+  const auto width = static_cast<int>(a.width.value);
   float* const to = static_cast<float*>(a.weights) +
-                    (i64{share.number} * a.channels + share.first_channel) * filter_sums;
-  const int count = least(S::channels, a.channels - share.first_channel) * filter_sums;
+                    (i64{share.number} * a.channels + share.first_channel) * S::taps * width;
+  const int count = (share.end_channel - share.first_channel) * S::taps * width;
   SF_UNROLL_BY(1)
   for (int i = static_cast<int>(thread_index()); i < count; i += groups_threads) {
-    const int line = i >> a.width_bits;
-    const int group = line / S::taps % groups_slice >> a.width_bits;
-    const float* const from = copies + line * groups_slice + i + ((group - line) << a.width_bits);
+    int rest = i;
+    const int in_group = peel(rest, a.width);
+    const int filter = rest / S::taps;
+    const int channel = divide(filter, a.width) * width + in_group;
+    const float* const from = copies +
+                              (filter * S::channel_parts * S::taps + rest % S::taps) * line +
+                              channel * S::channel_parts % line;
+    constexpr int pairs = S::channel_parts * S::channel_parts;
     float sum = 0;
     SF_UNROLL
-    for (int copy = 0; copy < groups_warps / octets; ++copy) sum += from[copy * copy_sums];
+    for (int j = 0; j < groups_warps / octets * pairs; ++j)
+      sum += from[j / pairs * copy_sums + j % pairs / 2 * S::taps * line + j % pairs % 2];
     to[i] = sum;
   }
 }
 
 /// Wgrad, as far as one copy of the sums for each share. A warp multiplies 32 pixels at a time: a
-/// slice of dy by one octet of x.
+/// span of dy by one octet of x.
 template <class S>
 SF_KERNEL(S::resident_threads)
 void groups_weights(const GroupsArguments a) {
-  using T = typename S::T;
-  constexpr int octets = S::channels / 8;
+  using Part = typename S::Part;
+  constexpr int octets = S::parts / 8;
   await_earlier_kernels();
-  const Share<S::channels> share{a};
+  const Share share{a};
   SourceRing<S> ring{a, share};
-  Chunk<S::channels, S::result_access> dy{a.result, a.result_layout, share.first_channel,
-                                          a.channels};
+  Chunk<typename S::T, S::parts, S::result_access> dy{a.result, a.result_layout,
+                                                      share.first_channel, share.end_channel};
   char* const stage = ring.memory_after();
   const int octet = own_warp() % octets;
-  Array<MatrixSums, S::taps> sums{};
+  WeightSums<S> sums{};
 
   for (int first = share.begin; first < share.end; first += a.step_pixels) {
     const int end = least(first + a.step_pixels, share.end);
@@ -190,14 +237,21 @@ void groups_weights(const GroupsArguments a) {
     barrier();
     SF_UNROLL_BY(1)
     for (int at = own_warp() / octets * 32; first + at < end; at += groups_warps / octets * 32) {
-      const Matrices early = load_slice<S, true>(stage + at * S::pixel_bytes, octet / 2);
-      const Matrices late = load_slice<S, true>(stage + (at + 16) * S::pixel_bytes, octet / 2);
+      Array<Matrices, 2 * S::span> halves;
+      SF_UNROLL
+      for (int i = 0; i < 2 * S::span; ++i) {
+        halves[i] = load_slice<S, true>(stage + (at + i % 2 * 16) * S::pixel_bytes,
+                                        S::span_start(octet / 2) + i / 2);
+      }
       const int pixel = first + at + own_lane();
-      ring.for_each_tap(pixel, pixel < end, octet, [&](int tap, const char* row) {
+      ring.template for_each_tap<1>(pixel, pixel < end, octet, [&](int tap, int, const char* row) {
         Matrices x;
         load_matrices<true>(x.values, row);
-        multiply_matrices(sums[tap].values, early.values, x[0], x[1], T{});
-        multiply_matrices(sums[tap].values, late.values, x[2], x[3], T{});
+        SF_UNROLL
+        for (int i = 0; i < 2 * S::span; ++i) {
+          multiply_matrices(sums[i / 2][tap].values, halves[i].values, x[i % 2 * 2],
+                            x[i % 2 * 2 + 1], Part{});
+        }
       });
     }
     barrier();

@@ -7,29 +7,30 @@
 namespace sf {
 
 /// A block's channels, and its range of the result's pixels.
-template <int Channels>
 struct Share {
   SF_DEVICE explicit Share(const GroupsArguments& a) : number{static_cast<int>(block_index())} {
-    first_channel = peel(number, a.channel_blocks) * Channels;
+    first_channel = peel(number, a.channel_blocks) * a.block_channels;
+    end_channel = least(first_channel + a.block_channels, a.channels);
     begin = number * a.share_pixels;
     end = least(begin + a.share_pixels, a.pixels);
   }
 
   int number;
   int first_channel;
+  int end_channel;
   int begin;
   int end;
 };
 
 template <class S>
 class SourceRing {
-  using Source = Chunk<S::channels, S::source_access>;
+  using Source = Chunk<typename S::T, S::parts, S::source_access>;
 
  public:
   /// Starts the first read, but leaves the ring's memory free until the first advance.
-  SF_DEVICE SourceRing(const GroupsArguments& a, const Share<S::channels>& share)
+  SF_DEVICE SourceRing(const GroupsArguments& a, const Share& share)
       : a_{a},
-        chunk_{a.source, a.source_layout, share.first_channel, a.channels},
+        chunk_{a.source, a.source_layout, share.first_channel, share.end_channel},
         origin_{first_read_by(share.begin) / groups_sector_pixels * groups_sector_pixels},
         landed_{origin_},
         end_{end_read_by(share.end - 1)} {
@@ -59,8 +60,9 @@ class SourceRing {
     while (oldest - origin_ >= a_.ring_pixels) origin_ += a_.ring_pixels;
   }
 
-  /// Calls visit(tap, address) with an octet of what each tap reads: zeros unless wanted.
-  template <class Visit>
+  /// Calls visit(tap, k, address) with an octet of what each tap reads, and the same octet of the
+  /// following slices: zeros unless wanted.
+  template <int Slices, class Visit>
   SF_DEVICE void for_each_tap(int result, bool wanted, int octet, const Visit& visit) const {
     const int column = peel(result, a_.across.results);
     const int row = peel(result, a_.down.results);
@@ -74,9 +76,12 @@ class SourceRing {
       SF_UNROLL
       for (int s = 0; s < S::window_columns; ++s) {
         const u32 unwrapped = image + line.offset + columns[s].offset;
-        const u32 offset =
-            least(unwrapped, unwrapped - a_.ring_bytes) | line.outside | columns[s].outside;
-        visit(r * S::window_columns + s, memory() + static_cast<int>(offset));
+        const u32 wrapped = least(unwrapped, unwrapped - a_.ring_bytes);
+        SF_UNROLL
+        for (int k = 0; k < Slices; ++k) {
+          const u32 offset = (wrapped + 32 * k) | line.outside | columns[s].outside;
+          visit(r * S::window_columns + s, k, memory() + static_cast<int>(offset));
+        }
       }
     }
   }

@@ -1,0 +1,220 @@
+#include "engines/gpu/convolution/depthwise_strips.hpp"
+
+#include <algorithm>
+#include <limits>
+
+namespace sailfin::impl::gpu {
+namespace {
+
+/// What a strip costs to start, in steps.
+constexpr int64_t start_cost = 3;
+/// A team lies within one warp.
+constexpr int most_team_bits = 5;
+constexpr int64_t chunk_bytes = 16;
+
+/// Elements between the images of a stage. Modulo 16 bytes it is the tensor's own step, and a
+/// quarter of the banks lie between the members of a team.
+int64_t staged_step(const Operand& tensor, int64_t channels) {
+  constexpr int64_t all_banks = 128;
+  constexpr int64_t quarter = all_banks / 4;
+  const int64_t size = size_of(tensor.type);
+  const int64_t bytes =
+      round_up((channels * tensor.plane() * size) + all_banks - quarter, all_banks) - all_banks +
+      quarter;
+  return (bytes + (tensor.strides[0] * size & (chunk_bytes - 1))) / size;
+}
+
+int64_t staged_bytes(const Operand& tensor, int64_t channels, int64_t images) {
+  return round_up(images * staged_step(tensor, channels) * size_of(tensor.type), chunk_bytes) +
+         chunk_bytes;
+}
+
+int64_t staged_bytes(const ConvTask& task, int team_bits, int64_t images) {
+  const int64_t channels = sf::depthwise_threads >> team_bits;
+  return staged_bytes(task.wide, channels, images) + staged_bytes(task.narrow, channels, images);
+}
+
+class Cutter {
+ public:
+  Cutter(const GpuInfo& gpu, const ConvTask& task, const DepthwiseShape& shape,
+         const DepthwiseWalk& walk)
+      : gpu_{gpu},
+        task_{task},
+        shape_{shape},
+        walk_{walk},
+        steps_{steps_along(walk.down, true)},
+        repeated_{(walk.down.window - 1) / walk.down.stride} {
+    const sf::DepthwiseImage window = walk.image_of(task.unflipped_weights());
+    a_.wide_image = walk.image_of(task.wide);
+    a_.narrow_image = walk.image_of(task.narrow);
+    a_.weight_steps[0] = narrowed(window.image_step);
+    a_.weight_steps[1] = window.row_step;
+    a_.weight_steps[2] = window.column_step;
+    a_.bias_step = task.bias ? narrowed(task.bias->strides[1]) : 0;
+    a_.pad_top = narrowed(walk.down.pad_before);
+    a_.pad_left = narrowed(walk.across.pad_before);
+    a_.packs = divider(task.groups / shape.lanes);
+    a_.column_strips =
+        divider(ceil_div(steps_along(walk.across, !shape.reads_runs()), shape.columns));
+  }
+
+  /// Strips are cut shorter while that fills the device better than it repeats rows.
+  DepthwiseStrips cut_direct() {
+    int64_t most_workers = std::max<int64_t>(
+        gpu_.multiprocessors * blocks_in_registers() * sf::depthwise_threads / a_.packs.value, 1);
+    if (shape_.is_planar() && task_.is(ConvDirection::wgrad))
+      a_.team_bits = std::min(bits_below(most_workers), 3);
+    const int64_t team = int64_t{1} << a_.team_bits;
+    most_workers -= most_workers % team;
+    int64_t least = std::numeric_limits<int64_t>::max();
+    for (int64_t pieces = 1; pieces <= steps_; pieces += 1 + pieces / 8) {
+      const int64_t rows = ceil_div(steps_, pieces);
+      const int64_t strips = walk_.images * image_strips(rows);
+      const int64_t turns = ceil_div(strips, most_workers);
+      const int64_t cost = turns * (rows + repeated_ + start_cost);
+      if (cost >= least) continue;
+      least = cost;
+      take_rows(rows);
+      a_.strips = narrowed(strips);
+      a_.workers = divider(round_up(ceil_div(strips, turns), team));
+    }
+    return {a_, launch_shape(ceil_div(a_.workers.value * a_.packs.value, sf::depthwise_threads),
+                             sf::depthwise_threads)};
+  }
+
+  /// The same for staged planes, where longer strips also leave room for fewer blocks.
+  DepthwiseStrips cut_staged() {
+    Stage best;
+    for (int64_t pieces = 1; pieces <= std::min<int64_t>(steps_, 1 << most_team_bits);
+         pieces += 1 + pieces / 8) {
+      for (int team_bits = 0; team_bits <= most_team_bits; ++team_bits) {
+        const Stage stage = stage_for(ceil_div(steps_, pieces), team_bits);
+        if (stage.cost < best.cost) best = stage;
+      }
+    }
+    const int64_t channels = sf::depthwise_threads >> best.team_bits;
+    take_rows(best.rows);
+    a_.team_bits = best.team_bits;
+    a_.workers = divider(best.shares << best.team_bits);
+    a_.images = narrowed(walk_.images);
+    a_.staged_images = narrowed(best.images);
+    a_.channel_blocks = divider(ceil_div(task_.groups, channels));
+    a_.wide_image.staged_step = narrowed(staged_step(task_.wide, channels));
+    a_.narrow_image.staged_step = narrowed(staged_step(task_.narrow, channels));
+    a_.narrow_image.staged_offset = narrowed(staged_bytes(task_.wide, channels, best.images));
+    return {a_, launch_shape(best.shares * a_.channel_blocks.value, sf::depthwise_threads,
+                             staged_bytes(task_, best.team_bits, best.images))};
+  }
+
+ private:
+  struct Stage {
+    int64_t rows = 0;
+    int team_bits = 0;
+    int64_t images = 0;
+    int64_t shares = 0;  ///< Blocks with the same channels.
+    int64_t cost = std::numeric_limits<int64_t>::max();
+  };
+
+  [[nodiscard]] Stage stage_for(int64_t rows, int team_bits) const {
+    const int64_t team = int64_t{1} << team_bits;
+    const int64_t room = gpu_.shared_bytes_per_block / staged_bytes(task_, team_bits, 1);
+    if (room == 0) return {};
+    const int64_t images =
+        std::clamp<int64_t>(team / image_strips(rows), 1, std::min(walk_.images, room));
+    const int64_t bytes = staged_bytes(task_, team_bits, images);
+    constexpr int64_t reserved_bytes = 1024;
+    const int64_t resident = std::clamp<int64_t>(
+        gpu_.shared_bytes_per_multiprocessor / (bytes + reserved_bytes), 1, blocks_in_registers());
+    const int64_t channel_blocks = ceil_div(task_.groups, sf::depthwise_threads >> team_bits);
+    const int64_t stages = ceil_div(walk_.images, images);
+    const int64_t turns =
+        ceil_div(stages, std::max<int64_t>(gpu_.multiprocessors * resident / channel_blocks, 1));
+    const int64_t shares = ceil_div(stages, turns);
+    const int64_t blocks = ceil_div(shares * channel_blocks, gpu_.multiprocessors);
+    // In cycles. Blocks on a multiprocessor take turns to multiply, but wait at the same time.
+    const int64_t step = shape_.columns * (task_.taps() + 8);
+    const int64_t work =
+        ceil_div(images * image_strips(rows), team) * (rows + repeated_ / 2 + 1) * step +
+        images * 60;
+    const int64_t wait = 2500 + bytes / 32;
+    const int64_t weights = task_.taps() * (sf::depthwise_threads >> team_bits);
+    return {rows, team_bits, images, shares,
+            turns * (blocks * work + ceil_div(blocks, resident) * wait) + blocks * weights};
+  }
+
+  [[nodiscard]] int64_t steps_along(const WindowAxis& axis, bool padded) const {
+    if (!task_.is(ConvDirection::dgrad)) return axis.output;
+    return ceil_div(axis.input + (padded ? axis.pad_before : 0), axis.stride);
+  }
+
+  [[nodiscard]] int64_t image_strips(int64_t rows) const {
+    return a_.column_strips.value * ceil_div(steps_, rows);
+  }
+
+  void take_rows(int64_t rows) {
+    a_.row_strips = divider(ceil_div(steps_, rows));
+    a_.strip_rows = narrowed(rows);
+  }
+
+  /// On one multiprocessor.
+  [[nodiscard]] int64_t blocks_in_registers() const {
+    const WindowAxis& down = walk_.down;
+    const WindowAxis& across = walk_.across;
+    const int64_t loaded = (shape_.columns * across.stride + across.window) * shape_.lanes;
+    const int64_t registers =
+        56 + (task_.taps() + ceil_div(down.window, down.stride) * shape_.columns) * shape_.lanes +
+        loaded * (4 + shape_.ahead * down.stride * size_of(task_.type())) / 4;
+    return std::clamp<int64_t>(registers_per_multiprocessor / sf::depthwise_threads / registers, 2,
+                               8);
+  }
+
+  const GpuInfo& gpu_;
+  const ConvTask& task_;
+  const DepthwiseShape& shape_;
+  const DepthwiseWalk& walk_;
+  int64_t steps_;     ///< Down a whole image.
+  int64_t repeated_;  ///< Steps that each strip shares with the one above.
+  sf::DepthwiseArguments a_{};
+};
+
+}  // namespace
+
+DepthwiseWalk::DepthwiseWalk(const ConvTask& task, const DepthwiseShape& shape)
+    : down{task.axes[1]}, across{task.axes[2]}, images{task.batch()} {
+  if (task.spatial_rank > 1 || shape.staged) return;
+  if (shape.is_planar()) {
+    down = {.input = images, .output = images};
+    down_axis = 0;
+    images = 1;
+  } else {
+    std::swap(down, across);
+    std::swap(down_axis, across_axis);
+  }
+}
+
+sf::DepthwiseImage DepthwiseWalk::image_of(const Operand& tensor) const {
+  return {.image_step = tensor.strides[0],
+          .channel_step = narrowed(tensor.strides[1]),
+          .row_step = narrowed(tensor.strides[down_axis]),
+          .column_step = narrowed(tensor.strides[across_axis]),
+          .rows = narrowed(tensor.extents[down_axis]),
+          .columns = narrowed(tensor.extents[across_axis]),
+          .staged_offset = 0,
+          .staged_step = 0};
+}
+
+bool can_stage_planes(const GpuInfo& gpu, const ConvTask& task) {
+  const auto is_packed = [](const Operand& tensor) {
+    return tensor.strides[1] == tensor.plane() && (tensor.plane() == 1 || tensor.flat_step() == 1);
+  };
+  return is_packed(task.wide) && is_packed(task.narrow) &&
+         staged_bytes(task, most_team_bits, 1) <= gpu.shared_bytes_per_block / 2;
+}
+
+DepthwiseStrips cut_strips(const GpuInfo& gpu, const ConvTask& task, const DepthwiseShape& shape,
+                           const DepthwiseWalk& walk) {
+  Cutter cutter{gpu, task, shape, walk};
+  return shape.staged ? cutter.cut_staged() : cutter.cut_direct();
+}
+
+}  // namespace sailfin::impl::gpu
