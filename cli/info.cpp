@@ -51,8 +51,12 @@ std::string device_text(Device device) {
 
 void print_info() {
   fmt::print("sailfin {}\n\nDevices\n", version());
-  for (const Device device : devices()) {
-    fmt::print("  {:<12} {}\n", device_text(device), describe(device));
+  // Those that cannot be used too, with the reason.
+  for (const DeviceKind kind : {DeviceKind::cpu, DeviceKind::cuda, DeviceKind::hip}) {
+    std::int64_t count = 0;
+    detail::check(sailfin_device_count(static_cast<std::int32_t>(kind), &count));
+    for (Device device{kind}; device.index < count; ++device.index)
+      fmt::print("  {:<12} {}\n", device_text(device), describe(device));
   }
   fmt::print("\nLibraries\n");
   for (const LibraryStatus& library : libraries()) {

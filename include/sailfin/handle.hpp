@@ -26,17 +26,6 @@ struct Device {
   bool operator==(const Device&) const = default;
 };
 
-/// The CPU, then each GPU.
-inline std::vector<Device> devices() {
-  std::vector<Device> found;
-  for (const DeviceKind kind : {DeviceKind::cpu, DeviceKind::cuda, DeviceKind::hip}) {
-    std::int64_t count = 0;
-    detail::check(sailfin_device_count(static_cast<std::int32_t>(kind), &count));
-    for (int index = 0; index < count; ++index) found.push_back({kind, index});
-  }
-  return found;
-}
-
 /// For the CPU only.
 struct HandleOptions {
   int threads = 0;  ///< Zero means one per core.
@@ -83,11 +72,16 @@ class Handle {
     return descriptor_.text(SAILFIN_HANDLE_ARCHITECTURE);
   }
   [[nodiscard]] int threads() const { return descriptor_.integer<int>(SAILFIN_HANDLE_THREADS); }
+  /// After cudaDeviceReset, it and its plans throw, and new ones work.
+  [[nodiscard]] bool was_reset() const {
+    return descriptor_.integer<bool>(SAILFIN_HANDLE_WAS_RESET);
+  }
 
   /// Either side may be host or device memory.
   void copy(void* to, const void* from, std::size_t bytes, Stream stream = nullptr) const {
     detail::check(sailfin_copy(descriptor_.get(), to, from, bytes, stream));
   }
+  /// Throws if unpooling met an index out of range in that stream.
   void synchronize(Stream stream = nullptr) const {
     detail::check(sailfin_synchronize(descriptor_.get(), stream));
   }
@@ -99,6 +93,23 @@ class Handle {
 
   detail::Descriptor descriptor_;
 };
+
+/// The CPU, then each GPU that can be used. Asking for a handle to any other says why not.
+inline std::vector<Device> devices() {
+  std::vector<Device> found{Device::cpu()};
+  for (const DeviceKind kind : {DeviceKind::cuda, DeviceKind::hip}) {
+    std::int64_t count = 0;
+    detail::check(sailfin_device_count(static_cast<std::int32_t>(kind), &count));
+    for (int index = 0; index < count; ++index) {
+      try {
+        found.push_back(Handle{{kind, index}}.device());
+      } catch (const Error& error) {
+        if (error.status() == Status::allocation_failed) throw;
+      }
+    }
+  }
+  return found;
+}
 
 /// Scratch memory on the plan's device, aligned to 16 bytes. Each concurrent run needs its own.
 struct Workspace {

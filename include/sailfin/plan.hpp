@@ -66,6 +66,11 @@ class Plan {
     return descriptor_.integer<std::size_t>(SAILFIN_PLAN_WORKSPACE_BYTES);
   }
 
+  /// About how much host memory it keeps alive, for those who bound a cache of plans.
+  [[nodiscard]] std::size_t host_bytes() const {
+    return descriptor_.integer<std::size_t>(SAILFIN_PLAN_HOST_BYTES);
+  }
+
   /// In the order that they run. An empty problem has none.
   [[nodiscard]] std::vector<KernelInfo> kernels() const {
     std::vector<KernelInfo> kernels;

@@ -13,7 +13,7 @@
 #include <stdint.h>
 
 #define SAILFIN_VERSION_MAJOR 0
-#define SAILFIN_VERSION_MINOR 1
+#define SAILFIN_VERSION_MINOR 2
 #define SAILFIN_VERSION_PATCH 0
 
 #define SAILFIN_API __attribute__((visibility("default")))
@@ -173,6 +173,8 @@ enum {
   SAILFIN_HANDLE_TARGET_MULTIPROCESSORS = 105, /* default: those of a well-known model */
   SAILFIN_HANDLE_DEVICE_NAME = 110,            /* get; text */
   SAILFIN_HANDLE_ARCHITECTURE = 111,           /* get; text, such as "AVX2" or "sm_90a" */
+  /* Get; flag: cudaDeviceReset has ended its context. It and its plans fail, and new ones work. */
+  SAILFIN_HANDLE_WAS_RESET = 112,
 
   /* An operation's output may be given as a uid alone. The finalized operation then returns it
    * complete, laid out like its input. */
@@ -215,6 +217,7 @@ enum {
   SAILFIN_PLAN_WORKSPACE_BYTES = 410, /* get */
   SAILFIN_PLAN_KERNELS = 411,         /* get; descriptor[], in the order that they run */
   SAILFIN_PLAN_EXPLANATION = 412,     /* get; text: every candidate, and why it won or lost */
+  SAILFIN_PLAN_HOST_BYTES = 413,      /* get; about how much host memory it keeps alive */
 
   SAILFIN_KERNEL_ENGINE = 500,
   SAILFIN_KERNEL_NAME = 501,         /* text */
@@ -290,7 +293,7 @@ enum {
   SAILFIN_UNPOOLING_DX = 1304,
   SAILFIN_UNPOOLING_OUTPUT_EXTENTS = 1310, /* []; spatial */
   SAILFIN_UNPOOLING_INDEX_KIND = 1311,     /* SAILFIN_INDEX_PYTORCH (the default) or _ONNX */
-  /* Flag: the CPU skips an index that is out of range, as a GPU always does, and does not fail. */
+  /* Flag: an index that is out of range is skipped, and is no error. */
   SAILFIN_UNPOOLING_SKIP_BAD_INDICES = 1312,
 
   /* Convolution, over 1 to 3 spatial axes: X is [N, C, ...], W is [K, C / groups, window...] and Y
@@ -414,7 +417,8 @@ typedef struct sailfin_binding {
 
 /* Launches a plan. `stream` is a CUstream or a hipStream_t, or null for the default stream and on
  * the CPU. The workspace is aligned to 16 bytes. A call that is refused has written nothing,
- * unless it is for an index that unpooling finds out of range. */
+ * unless it is for an index that unpooling finds out of range. A GPU finds one after the launch, so
+ * a later run in that stream reports it, or at the latest sailfin_synchronize. */
 SAILFIN_API sailfin_status sailfin_run(sailfin_descriptor plan, int64_t count,
                                        const sailfin_binding* bindings, void* workspace,
                                        size_t workspace_bytes, void* stream);
@@ -445,6 +449,8 @@ SAILFIN_API sailfin_status sailfin_free(sailfin_descriptor handle, void* data);
 /* Either side may be host or device memory. The copy is ordered on `stream`. */
 SAILFIN_API sailfin_status sailfin_copy(sailfin_descriptor handle, void* to, const void* from,
                                         size_t bytes, void* stream);
+/* Waits, then fails if unpooling met an index out of range in `stream`, or in a replayed CUDA
+ * graph. The default stream answers for every stream. */
 SAILFIN_API sailfin_status sailfin_synchronize(sailfin_descriptor handle, void* stream);
 
 /* Null on the CPU. Its work is ordered with the default stream's, and finishes even if it is
@@ -456,7 +462,8 @@ SAILFIN_API sailfin_status sailfin_stream_destroy(sailfin_descriptor handle, voi
 
 SAILFIN_API const char* sailfin_version(void);
 
-/* Zero where the driver is missing; finalizing a handle for such a device says why. */
+/* The driver's count, or zero where that is missing. Finalizing a handle for a device that cannot
+ * be used, such as one that is too old, says why. */
 SAILFIN_API sailfin_status sailfin_device_count(int32_t device_kind, int64_t* count);
 
 enum {

@@ -16,7 +16,7 @@ struct Unpooling {
   Dims pad_after{};                        ///< Default: pad.
   Dims output{};                           ///< The output's spatial extents.
   IndexKind indices = IndexKind::pytorch;  ///< Or onnx.
-  /// An index out of range makes a run on the CPU fail, unless this is set. A GPU always skips it.
+  /// Without it, an index out of range is an error: on a GPU, by the next call that waits.
   bool skip_bad_indices = false;
   std::string name{};
 };

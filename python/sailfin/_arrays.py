@@ -113,6 +113,7 @@ class Call:
     def __init__(self, place: Place, stream: int | None) -> None:
         if stream is not None and (place.kind == "cpu" or stream < 0):
             raise Error(Status.BAD_ARGUMENT, f"stream {stream} is not a stream of {place}")
+        self.device = handle(*place)
         self._place = place
         self._waits = stream is None
         self._stream = stream or _DEFAULT_STREAMS[place.kind]
@@ -131,7 +132,6 @@ class Call:
         as_numpy: bool,
     ) -> list[Any]:
         """Allocates the outputs that `out` does not supply, and returns them all."""
-        device = handle(*self._place)
         results = [array for array, _ in out]
         addresses = [view.address for view in inputs] + [view.address for _, view in out]
         for layout in list(program.outputs.values())[len(out) :]:
@@ -140,11 +140,11 @@ class Call:
             # NumPy has no bf16.
             results.append(np.from_dlpack(array) if as_numpy and layout.type != "bf16" else array)
         bindings = list(zip([*program.input_uids, *program.outputs], addresses, strict=True))
-        workspace = _core.Buffer(device, program.plan.workspace_bytes)
+        workspace = _core.Buffer(self.device, program.plan.workspace_bytes)
         program.plan.run(bindings, workspace.address, self._stream)
         waits = self._waits or workspace.address
         if waits:
-            device.synchronize(self._stream)
+            self.device.synchronize(self._stream)
         for result in results:
             if isinstance(result, Array):
                 result._busy_stream = None if waits else self._stream

@@ -3,16 +3,14 @@
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any, Literal, Self
 
 import numpy as np
 
 from sailfin import _core
-from sailfin._arrays import Call, Place, place_of
+from sailfin._arrays import Call, place_of
 from sailfin._errors import Error, Status
-from sailfin._graph import Dims, Engine, Layout, Program, build
-from sailfin._library import handle
+from sailfin._graph import Dims, Engine, Layout, Program, build, cached
 
 _HOST_SEED = Layout("i64", (2,), alignment=8, on_host=True)
 
@@ -54,8 +52,7 @@ def dropout(
         raise Error(Status.BAD_ARGUMENT, "offset goes only with an integer seed")
     if mask_kind not in ("bits", "bytes"):
         raise Error(Status.BAD_ARGUMENT, f"mask_kind is {mask_kind!r}; expected bits or bytes")
-    place = place_of("x", x)
-    call = Call(place, stream)
+    call = Call(place_of("x", x), stream)
     view = call.view("x", x)
     if seed is None:
         source = call.view("mask", mask)
@@ -66,7 +63,7 @@ def dropout(
 
     targets = [] if out is None else [(out, call.view("out", out, writable=True))]
     program = _plan(
-        place,
+        call.device,
         engine,
         Layout(*view.layout),
         Layout(*source.layout) if seed is None else _HOST_SEED,
@@ -93,9 +90,9 @@ def _word(name: str, value: Any) -> int:
     return int(value)
 
 
-@lru_cache(maxsize=256)
-def _plan(place: Place, engine: str, x: Layout, source: Layout, *settings: Any) -> Program:
+@cached
+def _plan(device: _core.Handle, engine: str, x: Layout, source: Layout, *settings: Any) -> Program:
     def define(graph: _core.Graph, x: _core.Tensor, source: _core.Tensor) -> list[_core.Tensor]:
         return _core.dropout(graph, x, source, *settings)
 
-    return build(handle(*place), define, {"x": x, "source": source}, engine)
+    return build(device, define, {"x": x, "source": source}, engine)

@@ -1,12 +1,16 @@
 """From the layouts of an operation's inputs to its plan."""
 
 from collections.abc import Callable, Mapping
-from typing import Literal, NamedTuple
+from functools import cache
+from typing import Any, Literal, NamedTuple
 
 from sailfin import _core
 
 Dims = tuple[int, ...]
 Engine = Literal["automatic", "reference", "cpu", "gpu", "cudnn"]
+
+CACHE_BYTES = 4 << 20
+_ENTRY_BYTES = 2048  # The Python objects of a key and its Program.
 
 # Adds operations to a graph, given its inputs by name, and returns the outputs.
 Definition = Callable[..., list[_core.Tensor]]
@@ -34,6 +38,24 @@ class Program(NamedTuple):
     plan: _core.Plan
     input_uids: list[int]
     outputs: dict[int, Layout]
+
+
+def cached(planner: Callable[..., Program]) -> Callable[..., Program]:
+    """Remembers up to CACHE_BYTES of plans, and then starts afresh: planning takes microseconds."""
+    held = 0
+
+    @cache
+    def find(*key: Any) -> Program:
+        nonlocal held
+        program = planner(*key)
+        size = program.plan.host_bytes + _ENTRY_BYTES
+        held += size
+        if held > CACHE_BYTES:
+            find.cache_clear()
+            held = size
+        return program
+
+    return find
 
 
 def output_layouts(define: Definition, inputs: Mapping[str, Layout]) -> list[Layout]:

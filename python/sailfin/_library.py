@@ -2,13 +2,13 @@
 
 import os
 import sys
-from functools import cache
 from typing import NamedTuple
 
 from sailfin import _core
 from sailfin._errors import Error
 
 _fallbacks = 0
+_handles: dict[tuple[str, int], _core.Handle] = {}
 
 
 class Device(NamedTuple):
@@ -18,13 +18,16 @@ class Device(NamedTuple):
     architecture: str
 
 
-@cache
 def handle(kind: str, ordinal: int) -> _core.Handle:
-    return _core.Handle(kind, ordinal)
+    """The same one each time, until the device is reset."""
+    found = _handles.get((kind, ordinal))
+    if found is None or found.was_reset:
+        found = _handles[kind, ordinal] = _core.Handle(kind, ordinal)
+    return found
 
 
 def devices() -> list[Device]:
-    """The CPU, then each GPU."""
+    """The CPU, then each GPU that can be used."""
     return [
         Device(*place, handle(*place).device_name, handle(*place).architecture)
         for place in _core.devices()

@@ -2,15 +2,14 @@
 
 import operator
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any, Literal, NamedTuple, TypedDict, Unpack
 
 import numpy as np
 
 from sailfin import _core
-from sailfin._arrays import Call, Place, layout_of, place_of
+from sailfin._arrays import Call, layout_of, place_of
 from sailfin._errors import Error, Status
-from sailfin._graph import Dims, Engine, Layout, Program, build
+from sailfin._graph import Dims, Engine, Layout, Program, build, cached
 from sailfin._library import handle
 
 PerAxis = int | Sequence[int]
@@ -89,7 +88,7 @@ class PoolingPlan:
             window,
             geometry,
         )
-        self._program = _plan_forward(self._place, engine, self._pooling, self._x)
+        self._program = _plan_forward(handle(*self._place), engine, self._pooling, self._x)
 
     @property
     def output_shape(self) -> Dims:
@@ -114,7 +113,7 @@ class PoolingPlan:
             raise Error(Status.BAD_ARGUMENT, message)
         targets = _targets(call, out, len(self._program.outputs))
         layouts = [Layout(*target.layout) for _, target in targets]
-        program = _plan_forward(self._place, self._engine, self._pooling, layout, *layouts)
+        program = _plan_forward(call.device, self._engine, self._pooling, layout, *layouts)
         results = call.run(program, [view], targets, as_numpy=isinstance(x, np.ndarray))
         return tuple(results) if self._pooling.indices else results[0]
 
@@ -142,7 +141,7 @@ class PoolingPlan:
             raise Error(Status.BAD_ARGUMENT, message)
         pooling = self._pooling._replace(indices=None) if indices is None else self._pooling
         inputs = tuple((name, Layout(*view.layout)) for name, view in views.items())
-        program = _plan_backward(self._place, self._engine, pooling, dx, inputs)
+        program = _plan_backward(call.device, self._engine, pooling, dx, inputs)
         return call.run(program, views.values(), targets, as_numpy=isinstance(dy, np.ndarray))[0]
 
 
@@ -213,19 +212,25 @@ def _targets(call: Call, out: Any, count: int) -> list[tuple[Any, _core.View]]:
     return [(array, call.view("out", array, writable=True)) for array in arrays]
 
 
-@lru_cache(maxsize=256)
-def _plan_forward(place: Place, engine: str, pooling: Pooling, x: Layout, *out: Layout) -> Program:
+@cached
+def _plan_forward(
+    device: _core.Handle, engine: str, pooling: Pooling, x: Layout, *out: Layout
+) -> Program:
     def define(graph: _core.Graph, x: _core.Tensor) -> list[_core.Tensor]:
         return _core.pool(graph, pooling, x, *out)
 
-    return build(handle(*place), define, {"x": x}, engine)
+    return build(device, define, {"x": x}, engine)
 
 
-@lru_cache(maxsize=256)
+@cached
 def _plan_backward(
-    place: Place, engine: str, pooling: Pooling, dx: Layout, inputs: tuple[tuple[str, Layout], ...]
+    device: _core.Handle,
+    engine: str,
+    pooling: Pooling,
+    dx: Layout,
+    inputs: tuple[tuple[str, Layout], ...],
 ) -> Program:
     def define(graph: _core.Graph, **tensors: _core.Tensor) -> list[_core.Tensor]:
         return _core.pool_backward(graph, pooling, dx, **tensors)
 
-    return build(handle(*place), define, dict(inputs), engine)
+    return build(device, define, dict(inputs), engine)

@@ -75,6 +75,7 @@ void bind_graph(nb::module_& core) {
 
   nb::class_<Plan>(core, "Plan")
       .def_prop_ro("workspace_bytes", &Plan::workspace_bytes)
+      .def_prop_ro("host_bytes", &Plan::host_bytes)
       .def_prop_ro("kernels", kernel_names)
       .def("explain", &Plan::explain)
       .def("run", run);

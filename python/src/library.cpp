@@ -54,6 +54,7 @@ void bind_library(nb::module_& core) {
       .def_prop_ro("device_name", &Handle::device_name)
       .def_prop_ro("architecture", &Handle::architecture)
       .def_prop_ro("threads", &Handle::threads)
+      .def_prop_ro("was_reset", &Handle::was_reset)
       .def(
           "copy",
           [](const Handle& self, const Buffer& to, const Buffer& from, std::uintptr_t stream) {

@@ -94,6 +94,8 @@ Reply HandleDescriptor::report(sailfin_attribute id) const {
       return integer_reply(device_.threads ? device_.threads->count() : 0);
     case SAILFIN_HANDLE_DEVICE_NAME:
       return device_.gpu ? device_.gpu->info().name : processor_name();
+    case SAILFIN_HANDLE_WAS_RESET:
+      return integer_reply(device_.gpu && device_.gpu->was_reset());
     case SAILFIN_HANDLE_ARCHITECTURE:
       return find_engine(device_.gpu ? Engine::gpu : Engine::cpu).architecture(device_);
     default:

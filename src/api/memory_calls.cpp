@@ -59,7 +59,7 @@ sailfin_status sailfin_copy(sailfin_descriptor handle, void* to, const void* fro
 
 sailfin_status sailfin_synchronize(sailfin_descriptor handle, void* stream) {
   return guard(__func__, nullptr, [&] {
-    if (Gpu* gpu = gpu_of(handle)) gpu->synchronize(stream);
+    if (Gpu* gpu = gpu_of(handle)) gpu->bad_indices().wait_and_report(stream);
   });
 }
 

@@ -89,6 +89,7 @@ void PlanDescriptor::freeze() {
   plan_ = std::make_unique<Plan>(static_cast<const GraphDescriptor&>(*graph_).graph(),
                                  static_cast<const HandleDescriptor&>(*handle_).device(),
                                  std::move(options));
+  graph_.reset();  // Its operations' descriptors are as large as the graph itself.
 }
 
 Reply PlanDescriptor::report(sailfin_attribute id) const {
@@ -96,9 +97,11 @@ Reply PlanDescriptor::report(sailfin_attribute id) const {
     case SAILFIN_PLAN_HANDLE:
       return std::vector{handle_};
     case SAILFIN_PLAN_GRAPH:
-      return std::vector{graph_};
+      return std::vector{GraphDescriptor::finalized(plan_->graph())};
     case SAILFIN_PLAN_WORKSPACE_BYTES:
       return integer_reply(plan_->workspace_bytes());
+    case SAILFIN_PLAN_HOST_BYTES:
+      return integer_reply(sizeof *this + plan_->host_bytes());
     case SAILFIN_PLAN_EXPLANATION:
       return plan_->explain();
     case SAILFIN_PLAN_KERNELS: {

@@ -20,7 +20,7 @@ class PlanDescriptor final : public Descriptor {
   [[nodiscard]] Reply report(sailfin_attribute id) const override;
 
   Link handle_;
-  Link graph_;
+  Link graph_;  ///< Until it is finalized.
   std::unique_ptr<const Plan> plan_;
 };
 

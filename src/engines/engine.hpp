@@ -61,6 +61,7 @@ struct Candidate {
   std::string variant{};  ///< Follows the family's name in the kernel's identity.
   int64_t workspace_bytes = 0;
   Guarantees guarantees{};
+  std::size_t host_bytes = 512;  ///< About what its Executable holds.
   std::vector<KernelRequest> gpu_kernels{};
   /// Called once if this candidate is chosen, with gpu_kernels loaded.
   std::function<Executable(std::span<const GpuKernel>)> build{};

@@ -7,6 +7,7 @@
 #include "ops/graph_json.hpp"
 #include "plan/autotune.hpp"
 #include "plan/casts.hpp"
+#include "plan/host_bytes.hpp"
 #include "runtime/counters.hpp"
 #include "runtime/log.hpp"
 
@@ -117,6 +118,7 @@ void Plan::build_steps(std::span<Candidate> candidates) {
   for (std::size_t i = 0; i < steps_.size(); ++i) {
     const std::size_t count = candidates[i].gpu_kernels.size();
     steps_[i].executable = candidates[i].build(remaining.first(count));
+    executable_bytes_ += candidates[i].host_bytes;
     remaining = remaining.subspan(count);
   }
 }
@@ -140,6 +142,7 @@ void Plan::run(std::span<const sailfin_binding> bindings, void* workspace,
   std::pmr::vector<std::size_t> room(addresses.size(), &arena);
   bindings_.resolve(bindings, addresses, room);
   for (const Step& step : steps_) check_step(step, addresses, stream);
+  if (device_.gpu) device_.gpu->bad_indices().report_if_found(stream);
 
   void* scratch =
       workspace_bytes_ > 0 ? static_cast<char*>(workspace) + bindings_.virtual_bytes() : nullptr;
@@ -172,6 +175,17 @@ void Plan::check_step(const Step& step, std::span<void* const> addresses, void* 
     }
   }
   if (const auto check_data = operation.spec().check_data) check_data(operation, readable);
+}
+
+std::size_t Plan::host_bytes() const {
+  std::size_t bytes = sizeof *this + executable_bytes_ + impl::host_bytes(*graph_) +
+                      impl::host_bytes(lowered_) + impl::host_bytes(stages_) +
+                      impl::host_bytes(steps_) + impl::host_bytes(kernels_) +
+                      lowered_.values.size() * sizeof(Lifetime);
+  for (const Stage& stage : stages_) bytes += impl::host_bytes(stage);
+  for (const std::vector<Use>& uses : uses_) bytes += impl::host_bytes(uses);
+  for (const Step& step : steps_) bytes += step.explanation.size();
+  return bytes;
 }
 
 std::string Plan::explain() const {

@@ -25,6 +25,9 @@ class Plan {
            void* stream) const;
 
   [[nodiscard]] int64_t workspace_bytes() const { return workspace_bytes_; }
+  /// An estimate, with the graph and without the device, which plans share.
+  [[nodiscard]] std::size_t host_bytes() const;
+  [[nodiscard]] const std::shared_ptr<const Graph>& graph() const { return graph_; }
   [[nodiscard]] std::span<const KernelInfo> kernels() const { return kernels_; }
   [[nodiscard]] std::string explain() const;
 
@@ -52,6 +55,7 @@ class Plan {
   std::vector<Step> steps_;
   std::vector<KernelInfo> kernels_;
   int64_t workspace_bytes_ = 0;
+  std::size_t executable_bytes_ = 0;
 };
 
 }  // namespace sailfin::impl

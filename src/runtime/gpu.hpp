@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "runtime/bad_indices.hpp"
 #include "runtime/tensor_map.hpp"
 
 namespace sailfin::impl {
@@ -82,6 +83,17 @@ class Gpu {
   virtual void synchronize(void* stream) = 0;
   virtual void* create_stream() = 0;
   virtual void destroy_stream(void* stream) = 0;
+
+  /// Lets kernels write these whole pages from now on, and returns their address for them.
+  virtual void* map_host_memory(void* pages, std::size_t /*bytes*/) { return pages; }
+
+  /// Whether the host program has ended its context. If so, every call that needs that fails.
+  [[nodiscard]] virtual bool was_reset() const { return false; }
+
+  [[nodiscard]] BadIndices& bad_indices() { return bad_indices_; }
+
+ private:
+  BadIndices bad_indices_{*this};
 };
 
 }  // namespace sailfin::impl

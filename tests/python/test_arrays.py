@@ -11,7 +11,8 @@ import torch
 import torch.nn.functional as F
 
 import sailfin
-from sailfin import Status
+from sailfin import Status, _core, _graph
+from sailfin._library import handle
 from support import channels_last, refused, run_python
 
 
@@ -231,6 +232,23 @@ def test_the_gil_is_released_while_running():
         if sum(np.isnan(first_and_last.tolist())) == 1:
             seen_half_written.set()
     assert seen_half_written.is_set()
+
+
+def test_plans_are_remembered_up_to_a_number_of_bytes():
+    made = []
+
+    @_graph.cached
+    def plan(width):
+        made.append(width)
+        x = _graph.Layout("f32", (1, 1, width))
+        return _graph.build(handle("cpu", 0), lambda graph, x: [_core.add(graph, x, x)], {"x": x})
+
+    assert plan(1) is plan(1)
+    for width in range(2, 2 + _graph.CACHE_BYTES // plan(1).plan.host_bytes):
+        plan(width)
+    assert plan(width) is plan(width)
+    plan(1)
+    assert made == [*range(1, width + 1), 1]
 
 
 def test_devices_versions_and_stats():

@@ -1,8 +1,10 @@
 // Running out of host memory, and not using it up.
 #include <gmock/gmock.h>
 
+#include "emulation/recording_gpu.hpp"
 #include "reliability/counted_heap.hpp"
 #include "reliability/small_network.hpp"
+#include "support/gpu_handles.hpp"
 
 namespace sailfin::testing {
 namespace {
@@ -48,6 +50,60 @@ TEST(OutOfMemory, TheSameDescriptorCanBeFinalizedAgain) {
   EXPECT_GT(successes, 5);
   const Graph step{folding.descriptors(SAILFIN_FOLDING_STEP).at(0)};
   EXPECT_TRUE(network.is_computed_by(step.build(Handle{})));
+}
+
+/// Blocks of convolution, batch norm and ReLU, with weights of another type, as a model has.
+Graph blocks(int count, DType type, std::int64_t channels) {
+  Graph graph;
+  Tensor x = graph.input("x", TensorDesc::channels_last(type, {8, channels, 14, 14}));
+  for (int i = 0; i < count; ++i) {
+    const TensorDesc weights = TensorDesc::channels_last(DType::f32, {channels, channels, 3, 3});
+    const Tensor w =
+        cast(graph, graph.input("w", weights), {type, weights.extents, weights.strides});
+    const NormParameters parameters{.scale = graph.input("scale", {DType::f32, {channels}})};
+    const Tensor sums = graph.output(conv_fprop(graph, x, w, {.pad = {1, 1}}));
+    x = activate(graph, batch_norm(graph, sums, parameters, {.training = true}).y,
+                 {Function::relu});
+  }
+  graph.output(x);
+  return graph;
+}
+
+TEST(Memory, APlanKnowsAboutWhatItHolds) {
+  const TensorDesc image = TensorDesc::channels_last(DType::bf16, {8, 4096, 28, 28});
+  const auto convolution = [&](const Handle& handle, ConvDirection direction) {
+    const TensorDesc w = TensorDesc::channels_last(DType::bf16, {64, 4096, 3, 3});
+    return ConvolutionPlan{handle, image, w, {.stride = {2, 2}}}.plan(direction);
+  };
+  const std::vector<std::function<Plan(const Handle&)>> makers{
+      [&](const Handle& on) { return PoolingPlan{on, image, {.window = {3, 3}}}.forward_plan(); },
+      [&](const Handle& on) { return PoolingPlan{on, image, {.window = {3, 3}}}.backward_plan(); },
+      [&](const Handle& on) { return UnpoolingPlan{on, image, {.window = {2, 2}}}.forward_plan(); },
+      [&](const Handle& on) {
+        const TensorDesc samples{DType::f32, {8, 4096, 2}};
+        return FractionalPoolingPlan{on, image, samples, {{25, 25}, {2, 2}}}.forward_plan();
+      },
+      [&](const Handle& on) {
+        return DropoutPlan{on, image, {.source = NoiseKind::seed}}.forward_plan();
+      },
+      [&](const Handle& on) { return convolution(on, ConvDirection::fprop); },
+      [&](const Handle& on) { return convolution(on, ConvDirection::dgrad); },
+      [&](const Handle& on) { return convolution(on, ConvDirection::wgrad); },
+      [](const Handle& on) { return SmallNetwork{5, 5}.graph.build(on); },
+      [](const Handle& on) { return blocks(1, DType::f32, 8).build(on); },
+      [](const Handle& on) { return blocks(53, DType::bf16, 256).build(on); },
+      [](const Handle& on) { return blocks(53, DType::bf16, 256).build(on, {.unfused = true}); }};
+  for (const Handle& handle : {Handle{}, handle_for(std::make_shared<RecordingGpu>())}) {
+    for (std::size_t i = 0; i < makers.size(); ++i) {
+      std::optional plan{makers[i](handle)};
+      const auto estimate = static_cast<double>(plan->host_bytes());
+      const std::int64_t with_plan = heap_bytes_held();
+      plan.reset();
+      const auto held = static_cast<double>(with_plan - heap_bytes_held());
+      EXPECT_GT(estimate, held / 2) << "plan " << i << " on " << handle.device_name();
+      EXPECT_LT(estimate, held * 2) << "plan " << i << " on " << handle.device_name();
+    }
+  }
 }
 
 TEST(Memory, StaysFlatOverAHundredThousandNewShapes) {

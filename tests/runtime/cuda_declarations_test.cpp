@@ -30,6 +30,7 @@ TEST(CudaDeclarations, DriverFunctions) {
     EXPECT_DECLARES(api.device_attribute, cuDeviceGetAttribute);
     EXPECT_DECLARES(api.retain_primary_context, cuDevicePrimaryCtxRetain);
     EXPECT_DECLARES(api.current_context, cuCtxGetCurrent);
+    EXPECT_DECLARES(api.context_id, cuCtxGetId);
     EXPECT_DECLARES(api.push_context, cuCtxPushCurrent);
     EXPECT_DECLARES(api.pop_context, cuCtxPopCurrent);
     EXPECT_DECLARES(api.load_module, cuModuleLoadData);
@@ -46,6 +47,8 @@ TEST(CudaDeclarations, DriverFunctions) {
     EXPECT_DECLARES(api.allocate, cuMemAlloc);
     EXPECT_DECLARES(api.free, cuMemFree);
     EXPECT_DECLARES(api.copy, cuMemcpyAsync);
+    EXPECT_DECLARES(api.register_host, cuMemHostRegister);
+    EXPECT_DECLARES(api.host_address, cuMemHostGetDevicePointer);
     EXPECT_DECLARES(api.encode_boxes, cuTensorMapEncodeTiled);
     EXPECT_DECLARES(api.encode_pixels, cuTensorMapEncodeIm2col);
     EXPECT_EQ(unchecked_bytes, 0) << "a function is missing from this test";
@@ -98,6 +101,9 @@ TEST(CudaDeclarations, Constants) {
   EXPECT_CONSTANT(Result::success, CUDA_SUCCESS);
   EXPECT_CONSTANT(Result::out_of_memory, CUDA_ERROR_OUT_OF_MEMORY);
   EXPECT_CONSTANT(Result::invalid_image, CUDA_ERROR_INVALID_IMAGE);
+  EXPECT_CONSTANT(Result::invalid_context, CUDA_ERROR_INVALID_CONTEXT);
+  EXPECT_CONSTANT(Result::context_is_destroyed, CUDA_ERROR_CONTEXT_IS_DESTROYED);
+  EXPECT_CONSTANT(register_for_device, CU_MEMHOSTREGISTER_DEVICEMAP);
   EXPECT_CONSTANT(Result::no_binary_for_gpu, CUDA_ERROR_NO_BINARY_FOR_GPU);
   EXPECT_CONSTANT(Result::unsupported_ptx_version, CUDA_ERROR_UNSUPPORTED_PTX_VERSION);
   EXPECT_CONSTANT(Result::invalid_source, CUDA_ERROR_INVALID_SOURCE);

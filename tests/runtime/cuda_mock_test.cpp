@@ -113,8 +113,96 @@ TEST_F(MockedCuda, RefusesADeviceThatIsTooOldOrTooNew) {
   with_mock([](MockNvidia& mock) {
     mock.capability = 70;
     EXPECT_THAT(open_first, fails_with(Status::architecture_mismatch, "sm_70.*sm_75 or newer"));
-    mock.capability = 120;
-    EXPECT_THAT(load_kernel, fails_with(Status::architecture_mismatch, "NVRTC 13.1.*sm_120"));
+    mock.capability = 131;
+    EXPECT_THAT(load_kernel, fails_with(Status::architecture_mismatch, "NVRTC 13.1.*sm_131"));
+  });
+}
+
+TEST_F(MockedCuda, ListsOnlyTheDevicesThatCanBeUsed) {
+  for (const int old : {0, 1}) {
+    with_mock([&](MockNvidia& mock) {
+      mock.old_device = old;
+      EXPECT_THAT(devices(),
+                  ::testing::ElementsAre(sailfin::Device::cpu(), sailfin::Device::cuda(1 - old)));
+      EXPECT_THAT([&] { Handle{sailfin::Device::cuda(old)}; },
+                  fails_with(Status::architecture_mismatch, "sm_61.*sm_75 or newer"));
+      EXPECT_EQ(mock.retains, 0);
+    });
+  }
+}
+
+TEST_F(MockedCuda, ADeviceThatTheCompilerDoesNotKnowGetsItsFamilysCode) {
+  for (const auto& [capability, target] :
+       {std::pair{103, "=sm_100 "}, {121, "=sm_120 "}, {129, "=sm_120 "}, {101, "=sm_101 "}}) {
+    with_mock([&](MockNvidia& mock) {
+      mock.capability = capability;
+      load_kernel();
+      EXPECT_THAT(mock.options, HasSubstr(target));
+    });
+  }
+}
+
+TEST_F(MockedCuda, AResetEndsOldHandlesAndLeavesNewOnesWorking) {
+  with_mock([](MockNvidia& mock) {
+    const TensorDesc x{DType::f32, {1, 1, 8}};
+    const PoolingPlan::Forward data{reinterpret_cast<void*>(4096), reinterpret_cast<void*>(8192)};
+    const Handle old{sailfin::Device::cuda()};
+    const PoolingPlan stale{old, x, {.window = {2}}};
+    std::optional<Buffer> memory{std::in_place, old, 16};
+    const int modules = mock.modules;
+    const std::int64_t compiles = counters::compiles;
+    EXPECT_FALSE(old.was_reset());
+
+    mock.reset();
+    const auto expect_ended = [&] {
+      const auto ended = fails_with(Status::not_initialized, "reset.*make a new handle");
+      EXPECT_TRUE(old.was_reset());
+      EXPECT_THAT([&] { stale.forward(data); }, ended);
+      EXPECT_THAT([&] { old.synchronize(); }, ended);
+      EXPECT_THAT([&] { Buffer(old, 16); }, ended);
+    };
+    expect_ended();
+    const Handle fresh{sailfin::Device::cuda()};
+    const PoolingPlan plan{fresh, x, {.window = {2}}};
+    expect_ended();
+    memory.reset();  // Its address may be another allocation's by now.
+    EXPECT_EQ(mock.frees, 0);
+    EXPECT_EQ(mock.launches, 0);
+
+    plan.forward(data);
+    EXPECT_FALSE(fresh.was_reset());
+    EXPECT_EQ(mock.launches, 1);
+    EXPECT_EQ(mock.modules, 2 * modules);
+    EXPECT_EQ(counters::compiles, compiles);
+  });
+}
+
+TEST_F(MockedCuda, CorrectsOnlyTheSmallTensorMapsOfDriversUpTo131) {
+  for (const int version : {12080, 13010, 13020, 14000}) {
+    with_mock([&](MockNvidia& mock) {
+      mock.driver_version = version;
+      for (const auto& [rows, pixels] : {std::pair{1023U, 0U}, {1023, 8}, {1024, 0}, {1024, 8}}) {
+        const TensorMapSpec spec{
+            .rank = 2, .extents = {64, rows}, .stride_bytes = {128}, .box = {64}, .pixels = pixels};
+        std::array<std::uint64_t, tensor_map_bytes / 8> map{};
+        open_cuda_device(0)->encode_tensor_map(spec, nullptr, map.data());
+        EXPECT_EQ(~map[1], version <= 13010 && rows < 1024 ? 1U << 21U : 0) << version;
+      }
+    });
+  }
+}
+
+TEST_F(MockedCuda, PreparesForBadIndicesDuringACapture) {
+  with_mock([](MockNvidia& mock) {
+    mock.capturing = true;
+    BadIndices& bad = open_cuda_device(0)->bad_indices();
+    bad.prepare();
+    *static_cast<std::int64_t*>(bad.slot_for(&mock)) = 7;
+    EXPECT_NO_THROW(bad.report_if_found(&mock));
+    mock.capturing = false;
+    int replays_here = 0;
+    EXPECT_THAT([&] { Handle{sailfin::Device::cuda()}.synchronize(&replays_here); },
+                fails_with(Status::bad_argument, "index 7"));
   });
 }
 
@@ -236,6 +324,21 @@ TEST_F(MockedCuda, SurvivesRunningOutOfMemory) {
                 fails_with(Status::allocation_failed, "5000000 bytes on Mock GPU"));
     EXPECT_NE(gpu.allocate(16), nullptr);
     EXPECT_EQ(gpu.allocate(0), nullptr);
+  });
+}
+
+TEST_F(MockedCuda, ALoadThatRunsOutOfMemoryKeepsTheCachedKernelAndSucceedsLater) {
+  with_mock([](MockNvidia&) { load_kernel(); });
+  with_mock([&](MockNvidia& mock) {
+    remove_nvrtc();
+    for (auto* step : {&mock.module_result, &mock.function_result, &mock.attribute_result}) {
+      *step = cuda::Result::out_of_memory;
+      EXPECT_THAT(load_kernel, fails_with(Status::allocation_failed, "loading"));
+      EXPECT_EQ(mock.modules, 0);
+      EXPECT_EQ(kernel_cache_usage().entries, 1);
+      *step = cuda::Result::success;
+    }
+    EXPECT_NO_THROW(load_kernel());
   });
 }
 

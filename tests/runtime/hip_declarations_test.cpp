@@ -41,6 +41,8 @@ TEST(HipDeclarations, RuntimeFunctions) {
     EXPECT_DECLARES(api.allocate, hipMalloc);
     EXPECT_DECLARES(api.free, hipFree);
     EXPECT_DECLARES(api.copy, hipMemcpyAsync);
+    EXPECT_DECLARES(api.register_host, hipHostRegister);
+    EXPECT_DECLARES(api.host_address, hipHostGetDevicePointer);
     EXPECT_EQ(unchecked_bytes, 0) << "a function is missing from this test";
   });
 }
@@ -86,6 +88,7 @@ TEST(HipDeclarations, Constants) {
 
   EXPECT_CONSTANT(CaptureMode::relaxed, hipStreamCaptureModeRelaxed);
   EXPECT_CONSTANT(CaptureStatus::none, hipStreamCaptureStatusNone);
+  EXPECT_CONSTANT(register_for_device, hipHostRegisterMapped);
   EXPECT_CONSTANT(CopyKind::by_address, hipMemcpyDefault);
   EXPECT_CONSTANT(LaunchKey::arguments, std::uintptr_t(HIP_LAUNCH_PARAM_BUFFER_POINTER));
   EXPECT_CONSTANT(LaunchKey::argument_bytes, std::uintptr_t(HIP_LAUNCH_PARAM_BUFFER_SIZE));

@@ -99,6 +99,12 @@ Result hipFree(void* data) {
   std::free(data);
   return ok;
 }
+Result hipHostRegister(void*, std::size_t, unsigned) {
+  return mock.capturing && capture_mode != CaptureMode::relaxed ? failure(Result{900}) : ok;
+}
+Result hipHostGetDevicePointer(void** address, void* host, unsigned) {
+  return answer(address, host);
+}
 Result hipMemcpyAsync(void* to, const void* from, std::size_t bytes, CopyKind, Stream) {
   std::memcpy(to, from, bytes);
   return ok;

@@ -15,10 +15,10 @@ using namespace sailfin::testing;
 namespace {
 
 constexpr Result ok = Result::success;
-constexpr Result invalid_context{201};
+constexpr Result invalid_context = Result::invalid_context;
 constexpr Result capture_unsupported{900};
 constexpr Nvrtc::Result compiled = Nvrtc::Result::success;
-constexpr std::array known_architectures{75, 80, 89, 90};
+constexpr std::array known_architectures{75, 80, 89, 90, 100, 101, 120};
 
 MockNvidia mock;
 std::array<char, 8> primary_contexts;
@@ -34,7 +34,8 @@ Status answer(T* to, std::type_identity_t<T> value, Status status = ok) {
   return status;
 }
 
-int attribute(DeviceAttribute which) {
+int attribute(DeviceAttribute which, Ordinal device) {
+  const int capability = device == mock.old_device ? 61 : mock.capability;
   switch (which) {
     case DeviceAttribute::warp_size:
       return 32;
@@ -43,9 +44,9 @@ int attribute(DeviceAttribute which) {
     case DeviceAttribute::threads_per_multiprocessor:
       return 1536;
     case DeviceAttribute::capability_major:
-      return mock.capability / 10;
+      return capability / 10;
     case DeviceAttribute::capability_minor:
-      return mock.capability % 10;
+      return capability % 10;
     case DeviceAttribute::shared_bytes_per_multiprocessor:
       return 102400;
     case DeviceAttribute::shared_bytes_per_block:
@@ -74,16 +75,20 @@ Result cuDeviceGetName(char* name, int size, Ordinal) {
   std::strncpy(name, "Mock GPU", static_cast<std::size_t>(size));
   return ok;
 }
-Result cuDeviceGetAttribute(int* value, DeviceAttribute which, Ordinal) {
-  return answer(value, attribute(which));
+Result cuDeviceGetAttribute(int* value, DeviceAttribute which, Ordinal device) {
+  return answer(value, attribute(which, device));
 }
 
 Result cuDevicePrimaryCtxRetain(Context* context, Ordinal device) {
   ++mock.retains;
+  mock.is_destroyed = false;
   return answer(context, &primary_contexts.at(static_cast<std::size_t>(device)),
                 mock.retain_result);
 }
 Result cuCtxGetCurrent(Context* context) { return answer(context, current()); }
+Result cuCtxGetId(Context, unsigned long long* id) {
+  return mock.is_destroyed ? Result::context_is_destroyed : answer(id, mock.context_id);
+}
 Result cuCtxPushCurrent_v2(Context context) {
   ++mock.pushes;
   context_stack.push_back(context);
@@ -99,6 +104,7 @@ Result cuCtxPopCurrent_v2(Context* context) {
 Result cuModuleLoadData(Module* module, const void* image) {
   if (mock.capturing && capture_mode != CaptureMode::relaxed) return capture_unsupported;
   if (*static_cast<const char*>(image) > mock.driver_version / 1000) return Result::invalid_image;
+  if (mock.module_result != ok) return mock.module_result;
   ++mock.modules;
   return answer(module, current(), needs_context());
 }
@@ -113,9 +119,10 @@ Result cuFuncGetAttribute(int* value, FunctionAttribute, Function) {
   return answer(value, mock_static_shared_bytes);
 }
 Result cuFuncSetAttribute(Function, FunctionAttribute, int value) {
-  return answer(&mock.dynamic_shared_limit, value);
+  return answer(&mock.dynamic_shared_limit, value, mock.attribute_result);
 }
 Result cuLaunchKernelEx(const LaunchConfig* config, Function function, void** parameters, void**) {
+  ++mock.launches;
   mock.launch = {
       current(),
       config->stream,
@@ -139,10 +146,24 @@ Result cuStreamDestroy_v2(Stream) { return needs_context(); }
 Result cuMemAlloc_v2(Address* address, std::size_t bytes) {
   return answer(address, 4096, bytes > 1 << 20 ? Result::out_of_memory : needs_context());
 }
-Result cuMemFree_v2(Address) { return needs_context(); }
-// The mock has no copy engine.
-Result cuTensorMapEncodeTiled() { return Result::invalid_image; }
-Result cuTensorMapEncodeIm2col() { return Result::invalid_image; }
+Result cuMemFree_v2(Address) {
+  ++mock.frees;
+  return needs_context();
+}
+Result cuMemHostRegister_v2(void*, std::size_t, unsigned) {
+  if (mock.capturing && capture_mode != CaptureMode::relaxed) return capture_unsupported;
+  return needs_context();
+}
+Result cuMemHostGetDevicePointer_v2(Address* address, void* host, unsigned) {
+  return answer(address, reinterpret_cast<Address>(host), needs_context());
+}
+
+/// A map has every bit set.
+Result cuTensorMapEncodeTiled(void* map) {
+  std::memset(map, 0xFF, sailfin::impl::tensor_map_bytes);
+  return ok;
+}
+Result cuTensorMapEncodeIm2col(void* map) { return cuTensorMapEncodeTiled(map); }
 
 Result cuMemcpyAsync(Address, Address, std::size_t, Stream) { return needs_context(); }
 

@@ -16,13 +16,25 @@ struct MockNvidia {
   int nvrtc_major = 13;
   int capability = 90;
   int devices = 2;
+  int old_device = -1;  ///< This one is sm_61.
   impl::cuda::Result init_result{};
   impl::cuda::Result retain_result{};
+  impl::cuda::Result module_result{};
   impl::cuda::Result function_result{};
+  impl::cuda::Result attribute_result{};
   impl::cuda::Result launch_result{};
   bool capturing = false;  ///< Loading a module then fails, unless the thread's mode is relaxed.
+  /// As cudaDeviceReset does: a context keeps its address, and has a new id once it is retained.
+  void reset() {
+    is_destroyed = true;
+    ++context_id;
+  }
+  bool is_destroyed = false;
+  unsigned long long context_id = 1;
 
   // What it saw.
+  int frees = 0;
+  int launches = 0;
   int retains = 0;
   int pushes = 0;
   int modules = 0;

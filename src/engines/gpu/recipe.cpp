@@ -24,7 +24,9 @@ void launch(Gpu& gpu, GpuKernel kernel, const Launch& launch, const RunArguments
   alignas(tensor_map_alignment) std::array<std::byte, max_argument_bytes> arguments;
   std::memcpy(arguments.data(), launch.arguments.data(), launch.arguments.size());
   for (std::size_t i = 0; i < launch.addresses.size(); ++i) {
-    const void* pointer = resolve(launch.addresses[i], run);
+    const void* pointer = launch.addresses[i].port == Address::bad_index
+                              ? gpu.bad_indices().slot_for(run.stream)
+                              : resolve(launch.addresses[i], run);
     std::memcpy(&arguments[i * sizeof pointer], static_cast<const void*>(&pointer), sizeof pointer);
   }
   if (const auto& [address, offset, bytes] = launch.host_value; bytes > 0) {
@@ -42,15 +44,30 @@ void launch(Gpu& gpu, GpuKernel kernel, const Launch& launch, const RunArguments
   gpu.launch(kernel, shape, std::span{arguments}.first(launch.arguments.size()), run.stream);
 }
 
+bool reports_bad_indices(const Launch& launch) {
+  return std::ranges::count(launch.addresses, Address::bad_index, &Address::port) > 0;
+}
+
+std::size_t host_bytes(const std::vector<Launch>& launches) {
+  std::size_t bytes = launches.capacity() * sizeof(Launch);
+  for (const Launch& each : launches) {
+    bytes += each.arguments.capacity() + each.maps.capacity() * sizeof(MapSlot) +
+             each.pointers.capacity() * sizeof(PointerSlot);
+  }
+  return bytes;
+}
+
 }  // namespace
 
 Candidate candidate_for(Recipe recipe, const Device& device, Guarantees guarantees) {
   Candidate candidate{std::move(recipe.variant), recipe.workspace_bytes, std::move(guarantees)};
+  candidate.host_bytes = host_bytes(recipe.launches);
   for (Launch& each : recipe.launches) {
     candidate.gpu_kernels.push_back({kernel_sources(), each.file, std::move(each.instantiation)});
   }
   candidate.build = [gpu = device.gpu.get(), launches = std::move(recipe.launches)](
                         std::span<const GpuKernel> loaded) mutable -> Executable {
+    if (std::ranges::any_of(launches, reports_bad_indices)) gpu->bad_indices().prepare();
     return [gpu, launches = std::move(launches),
             kernels = std::vector(loaded.begin(), loaded.end())](const RunArguments& run) {
       for (std::size_t i = 0; i < launches.size(); ++i)

@@ -22,6 +22,7 @@ inline constexpr std::size_t max_argument_bytes = 4096;
 struct Address {
   static constexpr int nowhere = -1;
   static constexpr int workspace = -2;
+  static constexpr int bad_index = -3;  ///< The stream's slot of BadIndices.
 
   int port = nowhere;
   int64_t offset = 0;  ///< In bytes.

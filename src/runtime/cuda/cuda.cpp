@@ -2,6 +2,7 @@
 
 #include <map>
 #include <mutex>
+#include <vector>
 
 #include "core/error.hpp"
 #include "runtime/cuda/cuda_gpu.hpp"
@@ -33,6 +34,7 @@ struct Devices {
   int count = start_driver();
   std::mutex mutex;
   std::map<int, std::shared_ptr<Gpu>> opened;
+  std::vector<std::shared_ptr<Gpu>> reset;  ///< Kept, since others know a Gpu by its address.
 };
 
 Devices& devices() {
@@ -63,6 +65,7 @@ std::shared_ptr<Gpu> open_cuda_device(int index) {
   }
   const std::scoped_lock lock{all.mutex};
   std::shared_ptr<Gpu>& gpu = all.opened[index];
+  if (gpu && gpu->was_reset()) all.reset.push_back(std::move(gpu));
   if (!gpu) {
     const cuda::Driver& driver = cuda::driver();
     cuda::Ordinal device = 0;

@@ -18,7 +18,7 @@ Jit& cuda_jit();
 
 // These throw Error with the reason.
 
-/// Cheap. A device has one Gpu in a process, which is never destroyed.
+/// Cheap. A device has one Gpu in a process, and a new one after each reset. None is destroyed.
 std::shared_ptr<Gpu> open_cuda_device(int index);
 
 /// The newest CUDA that the driver supports, such as "13.0".

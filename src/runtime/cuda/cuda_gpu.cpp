@@ -2,7 +2,6 @@
 
 #include <array>
 #include <bit>
-#include <utility>
 
 #include "core/error.hpp"
 
@@ -78,8 +77,16 @@ bool can_start_early(const Driver& driver, Ordinal device) {
   int major = 0;
   driver.must(Status::not_initialized, driver.device_attribute, &major,
               DeviceAttribute::capability_major, device);
-  const Version version = driver.version();
-  return major >= 9 && std::pair{version.major, version.minor} >= std::pair{12, 3};
+  return major >= 9 && driver.version() >= Version{12, 3};
+}
+
+Result allow_shared_bytes(const Driver& driver, Function function, std::int64_t bytes) {
+  int static_bytes = 0;
+  const Result result =
+      driver.function_attribute(&static_bytes, FunctionAttribute::static_shared_bytes, function);
+  if (result != Result::success) return result;
+  return driver.set_function_attribute(function, FunctionAttribute::most_dynamic_shared_bytes,
+                                       static_cast<int>(bytes) - static_bytes);
 }
 
 bool refuses_image(Result result) {
@@ -92,13 +99,31 @@ bool refuses_image(Result result) {
 CudaGpu::CudaGpu(Ordinal device, Jit& jit)
     : JitGpu{describe(driver(), device), jit},
       device_{device},
-      can_start_early_{can_start_early(driver(), device)} {}
+      can_start_early_{can_start_early(driver(), device)},
+      miswrites_small_maps_{driver().version() <= Version{13, 1}} {}
+
+bool CudaGpu::was_reset() const {
+  Context context = context_.load(std::memory_order_acquire);
+  if (context == nullptr) return false;
+  unsigned long long id = 0;
+  const Result result = driver_.context_id(context, &id);
+  if (result == Result::success) return id != context_id_.load(std::memory_order_relaxed);
+  return result == Result::context_is_destroyed || result == Result::invalid_context;
+}
 
 Context CudaGpu::primary_context() {
+  if (was_reset()) {
+    fail(Status::not_initialized,
+         "{} has been reset since this handle was made; make a new handle, and new plans",
+         info().name);
+  }
   Context context = context_.load(std::memory_order_acquire);
   if (context != nullptr) return context;
   // Racing threads receive the same context, and it is never released.
   driver_.must(Status::not_initialized, driver_.retain_primary_context, &context, device_);
+  unsigned long long id = 0;
+  driver_.must(Status::not_initialized, driver_.context_id, context, &id);
+  context_id_.store(id, std::memory_order_relaxed);
   context_.store(context, std::memory_order_release);
   return context;
 }
@@ -113,6 +138,8 @@ GpuKernel CudaGpu::install(const CompiledKernel& binary) {
   // The driver loads lazily. Asking for the function loads it now, not at its first launch.
   if (result == Result::success) {
     result = driver_.module_function(&function, module, binary.symbol.c_str());
+    if (result == Result::success)
+      result = allow_shared_bytes(driver_, function, info().shared_bytes_per_block);
     if (result != Result::success) driver_.unload_module(module);
   }
   if (result != Result::success) {
@@ -120,13 +147,6 @@ GpuKernel CudaGpu::install(const CompiledKernel& binary) {
                   refuses_image(result) ? Status::architecture_mismatch : Status::execution_failed,
                   text("loading {} from {} on {}", binary.symbol, binary.compiler, info().name));
   }
-
-  int static_bytes = 0;
-  driver_.must(Status::execution_failed, driver_.function_attribute, &static_bytes,
-               FunctionAttribute::static_shared_bytes, function);
-  driver_.must(Status::execution_failed, driver_.set_function_attribute, function,
-               FunctionAttribute::most_dynamic_shared_bytes,
-               static_cast<int>(info().shared_bytes_per_block) - static_bytes);
   return {function};
 }
 
@@ -160,11 +180,15 @@ void CudaGpu::encode_tensor_map(const TensorMapSpec& spec, void* tensor, void* m
                                                            : MapSwizzle::of_64_bytes,
                  MapPromotion::to_128_bytes, MapFill::zeros);
   };
-  if (spec.pixels == 0) return encode(driver_.encode_boxes, spec.box.data());
-  encode(driver_.encode_pixels, spec.lower_corner.data(), spec.upper_corner.data(), spec.box[0],
-         spec.pixels);
+  if (spec.pixels == 0) {
+    encode(driver_.encode_boxes, spec.box.data());
+  } else {
+    encode(driver_.encode_pixels, spec.lower_corner.data(), spec.upper_corner.data(), spec.box[0],
+           spec.pixels);
+  }
+  if (!miswrites_small_maps_) return;
 
-  // Drivers up to 13.1 set a bit that is wrong for a small tensor.
+  // Those drivers set a bit that is wrong for a small tensor. A later one's map is its own affair.
   constexpr std::uint64_t small_bytes = 128 << 10;
   std::uint64_t bytes = spec.element_bytes() * spec.extents[0];
   for (unsigned i = 1; i < spec.rank; ++i)
@@ -228,6 +252,15 @@ void* CudaGpu::create_stream() {
 void CudaGpu::destroy_stream(void* stream) {
   const CurrentContext current{driver_, primary_context()};
   driver_.must(Status::execution_failed, driver_.destroy_stream, stream);
+}
+
+void* CudaGpu::map_host_memory(void* pages, std::size_t bytes) {
+  const CurrentContext current{driver_, primary_context()};
+  const RelaxedCapture relaxed{driver_};
+  driver_.must(Status::execution_failed, driver_.register_host, pages, bytes, register_for_device);
+  Address address = 0;
+  driver_.must(Status::execution_failed, driver_.host_address, &address, pages, 0U);
+  return std::bit_cast<void*>(address);
 }
 
 }  // namespace sailfin::impl::cuda

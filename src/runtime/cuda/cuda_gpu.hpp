@@ -1,4 +1,5 @@
 // A Gpu over the CUDA driver, in the device's primary context, which the CUDA runtime shares.
+// A reset of the device takes its kernels, memory and streams, so it serves only until then.
 #pragma once
 
 #include <atomic>
@@ -24,17 +25,23 @@ class CudaGpu final : public JitGpu {
   void synchronize(void* stream) override;
   void* create_stream() override;
   void destroy_stream(void* stream) override;
+  void* map_host_memory(void* pages, std::size_t bytes) override;
+  [[nodiscard]] bool was_reset() const override;
 
  private:
   GpuKernel install(const CompiledKernel& binary) override;
 
-  /// Retained at first use, because creating it takes a large part of a second.
+  /// Retained at first use, because creating it takes a large part of a second. Throws after a
+  /// reset.
   Context primary_context();
 
   const Driver& driver_ = driver();
   Ordinal device_;
   bool can_start_early_;
+  bool miswrites_small_maps_;
   std::atomic<Context> context_{nullptr};
+  /// A reset changes this, and not the context's address.
+  std::atomic<unsigned long long> context_id_{0};
 };
 
 }  // namespace sailfin::impl::cuda

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <array>
+#include <compare>
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -23,9 +24,11 @@ enum class Result : unsigned {
   success = 0,
   out_of_memory = 2,
   invalid_image = 200,
+  invalid_context = 201,
   no_binary_for_gpu = 209,
   unsupported_ptx_version = 222,
   invalid_source = 300,
+  context_is_destroyed = 709,
   stream_capture_implicit = 906,
 };
 
@@ -68,7 +71,11 @@ struct LaunchConfig {
 struct Version {
   int major = 0;
   int minor = 0;
+
+  auto operator<=>(const Version&) const = default;
 };
+
+constexpr unsigned register_for_device = 2;
 
 constexpr int oldest_major_version = 12;
 
@@ -89,6 +96,7 @@ struct Driver {
 
   Call<Context*, Ordinal> retain_primary_context{library, "cuDevicePrimaryCtxRetain"};
   Call<Context*> current_context{library, "cuCtxGetCurrent"};
+  Call<Context, unsigned long long*> context_id{library, "cuCtxGetId"};
   Call<Context> push_context{library, "cuCtxPushCurrent_v2"};
   Call<Context*> pop_context{library, "cuCtxPopCurrent_v2"};
 
@@ -108,6 +116,8 @@ struct Driver {
   Call<Address*, std::size_t> allocate{library, "cuMemAlloc_v2"};
   Call<Address> free{library, "cuMemFree_v2"};
   Call<Address, Address, std::size_t, Stream> copy{library, "cuMemcpyAsync"};
+  Call<void*, std::size_t, unsigned> register_host{library, "cuMemHostRegister_v2"};
+  Call<Address*, void*, unsigned> host_address{library, "cuMemHostGetDevicePointer_v2"};
 
   template <class... Shape>
   using Encode = Call<void*, MapType, unsigned, void*, const std::uint64_t*, const std::uint64_t*,

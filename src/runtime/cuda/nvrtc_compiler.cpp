@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <utility>
 
 #include "core/error.hpp"
 #include "runtime/cuda/nvrtc.hpp"
@@ -24,6 +23,12 @@ bool knows_architecture(const Nvrtc& api, const std::string& architecture) {
   });
 }
 
+/// Such as sm_100 for sm_103. A GPU runs the code of its family's first member.
+std::string family_of(std::string architecture) {
+  architecture.back() = '0';
+  return architecture;
+}
+
 }  // namespace
 
 std::string NvrtcCompiler::options() const {
@@ -37,19 +42,20 @@ CompiledKernel NvrtcCompiler::compile(const KernelRequest& request,
   const Nvrtc& api = nvrtc();
   const Version version = api.version();
   const std::string name = text("NVRTC {}.{}", version.major, version.minor);
-  if (!knows_architecture(api, architecture)) {
+  const std::string target =
+      knows_architecture(api, architecture) ? architecture : family_of(architecture);
+  if (!knows_architecture(api, target)) {
     fail(Status::architecture_mismatch,
          "{} ({}) cannot compile for {}; a GPU newer than the compiler needs a newer NVRTC", name,
          api.library.path(), architecture);
   }
 
   std::vector<std::string> options{code_options.begin(), code_options.end()};
-  options.insert(options.end(), {"--gpu-architecture=" + architecture, "--ptxas-options=-v"});
+  options.insert(options.end(), {"--gpu-architecture=" + target, "--ptxas-options=-v"});
   // Its own cache would repeat ours, and start the driver.
-  if (std::pair{version.major, version.minor} >= std::pair{12, 9})
-    options.emplace_back("--no-cache");
+  if (version >= Version{12, 9}) options.emplace_back("--no-cache");
 
-  CompiledKernel kernel = RtcProgram{api, request}.compile(options, architecture, name);
+  CompiledKernel kernel = RtcProgram{api, request}.compile(options, target, name);
   const std::string heading = "properties for " + kernel.symbol;
   kernel.stack_bytes = reported_number(kernel.log, heading, "\n");
   kernel.spill_bytes = reported_number(kernel.log, heading, "stack frame,");

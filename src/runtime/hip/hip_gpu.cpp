@@ -26,6 +26,21 @@ class CurrentDevice {
   int earlier_ = 0;
 };
 
+/// For a scope, lets this thread make calls that would otherwise spoil a capture in any thread.
+class RelaxedCapture {
+ public:
+  explicit RelaxedCapture(const Runtime& api) : api_{api} {
+    api.must(Status::execution_failed, api.exchange_capture_mode, &mode_);
+  }
+  RelaxedCapture(const RelaxedCapture&) = delete;
+  RelaxedCapture& operator=(const RelaxedCapture&) = delete;
+  ~RelaxedCapture() { api_.exchange_capture_mode(&mode_); }
+
+ private:
+  const Runtime& api_;
+  CaptureMode mode_ = CaptureMode::relaxed;
+};
+
 GpuInfo describe(const Runtime& api, int device) {
   DeviceProperties properties{};
   api.must(Status::not_initialized, api.device_properties, &properties, device);
@@ -59,9 +74,7 @@ void HipGpu::call(const Runtime::Call<Parameters...>& function, Arguments... arg
 
 GpuKernel HipGpu::install(const CompiledKernel& binary) {
   const CurrentDevice current{api_, device_};
-  // Loading would otherwise spoil a capture in any thread.
-  CaptureMode mode = CaptureMode::relaxed;
-  api_.must(Status::execution_failed, api_.exchange_capture_mode, &mode);
+  const RelaxedCapture relaxed{api_};
   Module module = nullptr;
   Function function = nullptr;
   Result result = api_.load_module(&module, binary.image.data());
@@ -69,7 +82,6 @@ GpuKernel HipGpu::install(const CompiledKernel& binary) {
     result = api_.module_function(&function, module, binary.symbol.c_str());
     if (result != Result::success) api_.unload_module(module);
   }
-  api_.exchange_capture_mode(&mode);
   if (result == Result::success) return {function};
   const bool is_refused = result == Result::invalid_image || result == Result::no_binary_for_gpu;
   api_.raise(result, is_refused ? Status::architecture_mismatch : Status::execution_failed,
@@ -142,5 +154,13 @@ void* HipGpu::create_stream() {
 }
 
 void HipGpu::destroy_stream(void* stream) { call(api_.destroy_stream, stream); }
+
+void* HipGpu::map_host_memory(void* pages, std::size_t bytes) {
+  const RelaxedCapture relaxed{api_};
+  call(api_.register_host, pages, bytes, register_for_device);
+  void* address = nullptr;
+  call(api_.host_address, &address, pages, 0U);
+  return address;
+}
 
 }  // namespace sailfin::impl::hip

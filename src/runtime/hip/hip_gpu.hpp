@@ -21,6 +21,7 @@ class HipGpu final : public JitGpu {
   void synchronize(void* stream) override;
   void* create_stream() override;
   void destroy_stream(void* stream) override;
+  void* map_host_memory(void* pages, std::size_t bytes) override;
 
  private:
   GpuKernel install(const CompiledKernel& binary) override;

@@ -35,6 +35,8 @@ enum class CaptureMode : unsigned { relaxed = 2 };
 enum class CaptureStatus : unsigned { none = 0 };
 enum class CopyKind : unsigned { by_address = 4 };
 
+constexpr unsigned register_for_device = 2;
+
 /// Among a launch's extra parameters.
 enum class LaunchKey : std::uintptr_t { arguments = 1, argument_bytes = 2, end = 3 };
 
@@ -79,6 +81,8 @@ struct Runtime {
   Call<void**, std::size_t> allocate{library, "hipMalloc"};
   Call<void*> free{library, "hipFree"};
   Call<void*, const void*, std::size_t, CopyKind, Stream> copy{library, "hipMemcpyAsync"};
+  Call<void*, std::size_t, unsigned> register_host{library, "hipHostRegister"};
+  Call<void**, void*, unsigned> host_address{library, "hipHostGetDevicePointer"};
 
   /// Throws Error with the runtime's words. Its status is `status` unless memory ran out.
   [[noreturn]] void raise(Result result, Status status, const std::string& action) const;

@@ -3,6 +3,7 @@
 
 #include "engines/gpu/indexed_suite.hpp"
 #include "runtime/cuda/cuda.hpp"
+#include "support/captured_graph.hpp"
 
 namespace sailfin::testing {
 namespace {
@@ -10,6 +11,32 @@ namespace {
 TEST(GpuIndexed, MatchesTheReference) {
   SAILFIN_NEED_GPU();
   IndexedSuite{1, 40}.check(Handle{Device::cuda()}, *impl::open_cuda_device(0));
+}
+
+TEST(GpuIndexed, ReportsABadIndexToItsOwnStream) {
+  SAILFIN_NEED_GPU();
+  const Handle gpu{Device::cuda()};
+  const OwnedStream own{gpu};
+  const OwnedStream other{gpu};
+  expect_bad_indices_reported(gpu, *impl::open_cuda_device(0), own.get(), other.get());
+}
+
+TEST(GpuIndexed, AReplayReportsABadIndexAfterItsPlanHasGone) {
+  SAILFIN_NEED_GPU();
+  const Handle gpu{Device::cuda()};
+  const TensorDesc desc{DType::f32, {1, 1, 2}};
+  const LastIndex bad{gpu, desc, {.window = {2}}, 4};
+  const CapturedGraph graph{[&](Stream stream) {
+    const UnpoolingPlan plan{gpu, desc, {.window = {2}}};
+    plan.forward({bad.x.data(), bad.indices.data(), bad.y.data()}, bad.workspace, stream);
+  }};
+  const OwnedStream unrelated{gpu};
+  EXPECT_NO_THROW(gpu.synchronize());
+  for (int replay = 0; replay < 2; ++replay) {
+    graph.replay();
+    EXPECT_THAT([&] { gpu.synchronize(unrelated.get()); },
+                fails_with(Status::bad_argument, "index 4"));
+  }
 }
 
 /// Pools, then unpools, then sends both gradients back: y, the unpooled y and both dx. Only the

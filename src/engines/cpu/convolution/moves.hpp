@@ -26,6 +26,7 @@ Offer offer_in_wide_type(const Problem& problem, const More&... more) {
     return propose({.variant = std::string{kernel.variant()},
                     .workspace_bytes = kernel.workspace_bytes(),
                     .guarantees = widened_guarantees(conv.type()),
+                    .host_bytes = kernel.host_bytes(),
                     .build = [kernel](auto) -> Executable { return kernel; }});
   };
   if (conv.type() != DType::f64)

@@ -73,6 +73,7 @@ class PixelKernel {
   }
 
   [[nodiscard]] std::string_view variant() const { return layer_.path_name(); }
+  [[nodiscard]] std::size_t host_bytes() const { return sizeof *this + zeros_.size() * sizeof(W); }
   [[nodiscard]] int64_t workspace_bytes() const {
     return threads_.count() * scratch_.bytes() + ScratchLayout::line_bytes;
   }

@@ -68,6 +68,7 @@ class WeightKernel {
   }
 
   [[nodiscard]] std::string_view variant() const { return layer_.path_name(); }
+  [[nodiscard]] std::size_t host_bytes() const { return sizeof *this + zeros_.size() * sizeof(W); }
   [[nodiscard]] int64_t workspace_bytes() const {
     const int64_t shared = cut_.shares == 1 ? 0 : cut_.shares * cut_.blocks() * block_room_;
     return threads_.count() * scratch_.bytes() + shared * size_of(wide_type<W>) +

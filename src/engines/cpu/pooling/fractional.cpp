@@ -355,7 +355,10 @@ Offer offer_fractional_pooling(const Problem& problem) {
     return std::bind_front(runners.at(static_cast<std::size_t>(pooling.type())),
                            Kernel{pooling, *threads});
   };
-  return propose({.guarantees = widened_guarantees(pooling.type()), .build = build});
+  const auto taps = static_cast<std::size_t>(count_taps(pooling.axes));
+  return propose({.guarantees = widened_guarantees(pooling.type()),
+                  .host_bytes = sizeof(Kernel) + taps * sizeof(Tap),
+                  .build = build});
 }
 
 }  // namespace sailfin::impl::cpu

@@ -10,6 +10,8 @@ namespace sailfin::impl::cpu {
 namespace {
 
 constexpr int64_t most_workspace_bytes = 8 << 20;
+/// About what an operation and its kernel hold.
+constexpr std::size_t pass_host_bytes = 3 << 10;
 
 /// Both passes over some images and channels.
 struct Part {
@@ -46,13 +48,15 @@ Part plan_part(const Problem& problem, int64_t images, int64_t channels) {
   return part;
 }
 
+/// Its kernels refer to the operations.
 Executable build(const Part& part) {
-  return [part, find = part.find.candidates[0].build({}),
+  return [operations = std::pair{part.forward, part.backward}, offset = part.indices_offset,
+          find = part.find.candidates[0].build({}),
           follow = part.follow.candidates[0].build({})](const RunArguments& run) {
     std::array<void*, 5> ports{};
     std::ranges::copy(run.ports, ports.begin());
     ports[Pooling::y] = run.workspace;
-    ports[Pooling::indices] = static_cast<std::byte*>(run.workspace) + part.indices_offset;
+    ports[Pooling::indices] = static_cast<std::byte*>(run.workspace) + offset;
     find({ports, nullptr, nullptr});
     follow({ports, nullptr, nullptr});
   };
@@ -99,6 +103,7 @@ Offer offer_recompute(const Problem& problem) {
   };
   return propose({.workspace_bytes = whole.workspace_bytes,
                   .guarantees = widened_guarantees(pooling.type()),
+                  .host_bytes = 4 * pass_host_bytes,
                   .build = build_all});
 }
 

@@ -138,7 +138,8 @@ class Planner {
          {{unpooling_->wide_port()},
           {unpooling_->narrow_port()},
           {Unpooling::indices},
-          {recipe_.workspace_bytes > 0 ? Address::workspace : Address::nowhere}}});
+          {recipe_.workspace_bytes > 0 ? Address::workspace : Address::nowhere},
+          {unpooling_->skips_bad_indices ? Address::nowhere : Address::bad_index}}});
   }
 
   const Unpooling* unpooling_;

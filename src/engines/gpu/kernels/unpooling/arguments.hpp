@@ -35,6 +35,7 @@ struct UnpoolArguments {
   void* narrow;  ///< x or dx.
   const i64* indices;
   UnpoolSources* sources;  ///< For each tile; null if every tile reads its whole group.
+  i64* bad_index;          ///< On the host, for any index out of range; null if those are skipped.
   UnpoolPlanes wide_planes;
   UnpoolPlanes narrow_planes;
   UnpoolPlanes index_planes;

@@ -87,6 +87,7 @@ struct UnpoolGeometry {
 
   static SF_DEVICE Place target(const UnpoolArguments& a, Place source, i64 index) {
     const bool is_valid = within(index, a.index_limit);
+    if (source.exists && !is_valid && a.bad_index != nullptr) *a.bad_index = index;
     Place at =
         locate(a, a.wide_plane, is_valid ? static_cast<Index>(index) : 0, source.n, source.c);
     at.exists = is_valid;
