@@ -97,9 +97,9 @@ class DropoutWorkload : public Workload {
         handle, x_, dropout, {.passes = Passes::forward, .plan = planning.forward}};
     const std::size_t saved = forward.saved() ? forward.saved()->bytes() : 0;
     const auto run_forward = [forward, saved](const Buffers& at, Stream stream) {
-      forward.forward(
-          {at.inputs[x], at.outputs[y], {at.inputs[seed], sizeof(Seed)}, {at.scratch, saved}}, {},
-          stream);
+      const NoiseMemory mask = saved > 0 ? NoiseMemory{at.scratch, saved} : NoiseMemory{};
+      forward.forward({at.inputs[x], at.outputs[y], {at.inputs[seed], sizeof(Seed)}, mask}, {},
+                      stream);
     };
     Contender contender{{{kernel_names(forward.forward_plan()), run_forward}}, saved};
     if (pass == Pass::forward) return contender;

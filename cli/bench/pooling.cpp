@@ -112,8 +112,8 @@ class PoolingWorkload : public Workload {
         padded(forward.indices().value_or(TensorDesc{.extents = {0}}).bytes());
     std::size_t room = forward.workspace_bytes();
     const auto run_forward = [forward, saved, room](const Buffers& at, Stream stream) {
-      forward.forward({at.inputs[x], at.outputs[y], at.scratch}, {at.scratch + saved, room},
-                      stream);
+      void* const indices = forward.indices() ? at.scratch : nullptr;
+      forward.forward({at.inputs[x], at.outputs[y], indices}, {at.scratch + saved, room}, stream);
     };
     Contender contender{{{kernel_names(forward.forward_plan()), run_forward}}, saved + room};
     if (pass == Pass::forward) return contender;
@@ -121,7 +121,8 @@ class PoolingWorkload : public Workload {
     const PoolingPlan backward{handle, x_, pooling, {Passes::backward, layouts, planning.backward}};
     room = std::max(room, backward.workspace_bytes());
     const auto run_backward = [backward, saved, room](const Buffers& at, Stream stream) {
-      backward.backward({at.inputs[x], at.outputs[y], at.scratch, at.inputs[dy], at.outputs[dx]},
+      const void* const indices = backward.indices() ? at.scratch : nullptr;
+      backward.backward({at.inputs[x], at.outputs[y], indices, at.inputs[dy], at.outputs[dx]},
                         {at.scratch + saved, room}, stream);
     };
     contender.stages.push_back({kernel_names(backward.backward_plan()), run_backward});

@@ -153,7 +153,7 @@ class ConvolutionPlan {
   struct Fprop {
     const void* x = nullptr;
     const void* w = nullptr;
-    const void* bias = nullptr;
+    const void* bias = nullptr;  ///< With Options::bias.
     void* y = nullptr;
   };
   struct Dgrad {
@@ -165,7 +165,7 @@ class ConvolutionPlan {
     const void* dy = nullptr;
     const void* x = nullptr;
     void* dw = nullptr;
-    void* dbias = nullptr;
+    void* dbias = nullptr;  ///< With Options::bias.
   };
 
   ConvolutionPlan(const Handle& handle, const TensorDesc& x, const TensorDesc& w,
@@ -176,10 +176,10 @@ class ConvolutionPlan {
                   const Convolution& conv, const Options& options)
       : dx_{options.layouts.dx ? *options.layouts.dx : x.packed()},
         dw_{options.layouts.dw ? *options.layouts.dw : w.packed()} {
-    const auto add = [&](ConvDirection direction, const Graph& graph, const Tensors& tensors) {
+    const auto add = [&](ConvDirection direction, const Graph& graph, const Ports& ports) {
       if (std::ranges::count(options.directions, direction) == 0) return;
-      passes_.at(static_cast<std::size_t>(direction))
-          .emplace(graph.build(handle, options.plan), tensors);
+      passes_.at(static_cast<std::size_t>(direction)) =
+          detail::Pass<4>{graph.build(handle, options.plan), ports};
     };
     Graph forward;
     const Tensor input = forward.input("x", x);
@@ -192,7 +192,8 @@ class ConvolutionPlan {
     const Tensor y =
         forward.output(conv_fprop(forward, input, weights, conv, bias, options.layouts.y));
     y_ = y.desc();
-    add(ConvDirection::fprop, forward, {input, weights, bias, y});
+    add(ConvDirection::fprop, forward,
+        {input, weights, {bias, "convolution: bias", bias_option}, y});
 
     for (const ConvDirection direction : options.directions) {
       if (direction == ConvDirection::fprop) continue;
@@ -205,7 +206,8 @@ class ConvolutionPlan {
         const Tensor saved = graph.input("x", x);
         const auto [dw, dbias] = conv_wgrad(graph, dy, saved, dw_, conv, options.bias);
         if (dbias) graph.output(*dbias);
-        add(direction, graph, {dy, saved, graph.output(dw), dbias});
+        add(direction, graph,
+            {dy, saved, graph.output(dw), {dbias, "convolution: dbias", bias_option}});
       }
     }
   }
@@ -237,7 +239,8 @@ class ConvolutionPlan {
   [[nodiscard]] const Plan& plan(ConvDirection direction) const { return pass(direction).plan; }
 
  private:
-  using Tensors = std::array<std::optional<Tensor>, 4>;
+  using Ports = std::array<detail::Port, 4>;
+  static constexpr const char* bias_option = "ConvolutionPlan::Options::bias";
 
   [[nodiscard]] const detail::Pass<4>& pass(ConvDirection direction) const {
     const auto index = static_cast<std::size_t>(direction);

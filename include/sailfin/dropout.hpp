@@ -161,7 +161,7 @@ class DropoutPlan : public detail::TwoPasses<4, 3> {
     const void* x = nullptr;
     void* y = nullptr;
     NoiseMemory source{};
-    NoiseMemory saved{};
+    NoiseMemory saved{};  ///< With Dropout::save.
   };
   struct Backward {
     const void* dy = nullptr;
@@ -187,7 +187,8 @@ class DropoutPlan : public detail::TwoPasses<4, 3> {
     source_bytes_ = source_.bytes();
     saved_bytes_ = saved_ ? saved_->bytes() : source_bytes_;
     if (options.passes != Passes::backward) {
-      set_forward(graph.build(handle, options.plan), {input, y, source, saved});
+      set_forward(graph.build(handle, options.plan),
+                  {input, y, source, {saved, "dropout: saved", "Dropout::save"}});
     }
     if (options.passes != Passes::forward) plan_backward(handle, options);
   }

@@ -70,7 +70,7 @@ class FractionalPoolingPlan : public detail::TwoPasses<4, 4> {
     const void* x = nullptr;
     const void* samples = nullptr;
     void* y = nullptr;
-    void* indices = nullptr;
+    void* indices = nullptr;  ///< With FractionalPooling::indices.
   };
   struct Backward {
     const void* samples = nullptr;
@@ -88,7 +88,11 @@ class FractionalPoolingPlan : public detail::TwoPasses<4, 4> {
     y_ = graph.output(y).desc();
     if (indices) indices_ = graph.output(*indices).desc();
     if (options.passes != Passes::backward) {
-      set_forward(graph.build(handle, options.plan), {input, drawn, y, indices});
+      set_forward(graph.build(handle, options.plan),
+                  {input,
+                   drawn,
+                   y,
+                   {indices, "fractional_pooling: indices", "FractionalPooling::indices"}});
     }
     if (options.passes != Passes::forward) plan_backward(handle, x, samples, pooling, options);
   }

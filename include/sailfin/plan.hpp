@@ -99,28 +99,39 @@ enum class Passes : std::uint8_t { both, forward, backward };
 
 namespace detail {
 
+/// A tensor of an operation's own plan. One that may be absent names the option that adds it.
+struct Port {
+  Port() = default;
+  Port(const Tensor& given) : tensor{given} {}
+  Port(std::optional<Tensor> given, const char* name = "", const char* option = "")
+      : tensor{std::move(given)}, label{name}, needs{option} {}
+
+  std::optional<Tensor> tensor;
+  const char* label = "";
+  const char* needs = "";
+};
+
 /// A plan for one operation, whose pointers arrive in a fixed order.
 template <std::size_t Ports>
 struct Pass {
-  /// A pointer in the place of an absent tensor is ignored.
-  Pass(Plan built, const std::array<std::optional<Tensor>, Ports>& tensors)
-      : plan{std::move(built)} {
-    for (std::size_t i = 0; i < Ports; ++i) {
-      if (const auto& tensor = tensors[i]) uids[i] = tensor->uid();
-    }
-  }
-
+  /// A pointer in the place of an absent tensor is refused, since it would be dropped.
   void run(const std::array<const void*, Ports>& data, Workspace workspace, Stream stream) const {
     std::array<Binding, Ports> bindings{};
     std::size_t count = 0;
     for (std::size_t i = 0; i < Ports; ++i) {
-      if (const auto& uid = uids[i]) bindings[count++] = {*uid, data[i]};
+      const auto& [tensor, label, needs] = ports[i];
+      if (tensor) {
+        bindings[count++] = {*tensor, data[i]};
+      } else if (data[i] != nullptr) {
+        throw Error{Status::bad_argument,
+                    std::string{label} + " is given, but the plan was made without " + needs};
+      }
     }
     plan.run(std::span{bindings}.first(count), workspace, stream);
   }
 
   Plan plan;
-  std::array<std::optional<std::int64_t>, Ports> uids{};
+  std::array<Port, Ports> ports;
 };
 
 template <std::size_t Ports>
@@ -144,11 +155,11 @@ class TwoPasses {
   [[nodiscard]] const Plan& backward_plan() const { return backward_pass().plan; }
 
  protected:
-  void set_forward(Plan plan, const std::array<std::optional<Tensor>, ForwardPorts>& tensors) {
-    forward_.emplace(std::move(plan), tensors);
+  void set_forward(Plan plan, std::array<Port, ForwardPorts> ports) {
+    forward_ = Pass<ForwardPorts>{std::move(plan), std::move(ports)};
   }
-  void set_backward(Plan plan, const std::array<std::optional<Tensor>, BackwardPorts>& tensors) {
-    backward_.emplace(std::move(plan), tensors);
+  void set_backward(Plan plan, std::array<Port, BackwardPorts> ports) {
+    backward_ = Pass<BackwardPorts>{std::move(plan), std::move(ports)};
   }
   [[nodiscard]] const auto& forward_pass() const { return planned(forward_, "forward"); }
   [[nodiscard]] const auto& backward_pass() const { return planned(backward_, "backward"); }

@@ -107,9 +107,9 @@ class PoolingPlan : public detail::TwoPasses<3, 5> {
   struct Forward {
     const void* x = nullptr;
     void* y = nullptr;
-    void* indices = nullptr;
+    void* indices = nullptr;  ///< With Pooling::indices.
   };
-  /// Pointers that the problem has no use for are ignored. The cuDNN engine's max reads x and y.
+  /// x and y may be given where they are not needed. The cuDNN engine's max reads both.
   struct Backward {
     const void* x = nullptr;
     const void* y = nullptr;
@@ -129,7 +129,7 @@ class PoolingPlan : public detail::TwoPasses<3, 5> {
     y_ = graph.output(y).desc();
     if (indices) indices_ = graph.output(*indices).desc();
     if (options.passes != Passes::backward) {
-      set_forward(graph.build(handle, options.plan), {input, y, indices});
+      set_forward(graph.build(handle, options.plan), {input, y, indices_port(indices)});
     }
     if (options.passes != Passes::forward && x.type <= DType::f64) {
       plan_backward(handle, x, pooling, options);
@@ -140,7 +140,9 @@ class PoolingPlan : public detail::TwoPasses<3, 5> {
     forward_pass().run({data.x, data.y, data.indices}, workspace, stream);
   }
   void backward(const Backward& data, Workspace workspace = {}, Stream stream = nullptr) const {
-    backward_pass().run({data.x, data.y, data.indices, data.dy, data.dx}, workspace, stream);
+    backward_pass().run({reads_x_ ? data.x : nullptr, reads_y_ ? data.y : nullptr,
+                         is_max_ ? data.indices : nullptr, data.dy, data.dx},
+                        workspace, stream);
   }
 
   [[nodiscard]] const TensorDesc& y() const { return y_; }
@@ -148,25 +150,34 @@ class PoolingPlan : public detail::TwoPasses<3, 5> {
   [[nodiscard]] const std::optional<TensorDesc>& dx() const { return dx_; }
 
  private:
+  static detail::Port indices_port(const std::optional<Tensor>& indices) {
+    return {indices, "pooling: indices", "Pooling::indices"};
+  }
+
   void plan_backward(const Handle& handle, const TensorDesc& x, const Pooling& pooling,
                      const Options& options) {
-    const bool reads_x = pooling.mode != PoolMode::average && !indices_;
-    const bool reads_y =
-        pooling.mode == PoolMode::lp || (reads_x && options.plan.engine == Engine::cudnn);
+    is_max_ = pooling.mode == PoolMode::max;
+    reads_x_ = pooling.mode != PoolMode::average && !indices_;
+    reads_y_ = pooling.mode == PoolMode::lp || (reads_x_ && options.plan.engine == Engine::cudnn);
     Graph graph;
     PoolingSaved saved;
-    if (reads_x) saved.x = graph.input("x", x);
-    if (reads_y) saved.y = graph.input("y", y_);
+    if (reads_x_) saved.x = graph.input("x", x);
+    if (reads_y_) saved.y = graph.input("y", y_);
     if (indices_) saved.indices = graph.input("indices", *indices_);
     const Tensor dy = graph.input("dy", options.layouts.dy.value_or(y_));
     dx_ = options.layouts.dx ? *options.layouts.dx : x.packed();
     const Tensor dx = graph.output(pool_backward(graph, dy, saved, pooling, dx_));
-    set_backward(graph.build(handle, options.plan), {saved.x, saved.y, saved.indices, dy, dx});
+    set_backward(graph.build(handle, options.plan),
+                 {{{saved.x}, {saved.y}, indices_port(saved.indices), dy, dx}});
   }
 
   TensorDesc y_;
   std::optional<TensorDesc> indices_;
   std::optional<TensorDesc> dx_;
+  // What decides dx.
+  bool is_max_ = false;
+  bool reads_x_ = false;
+  bool reads_y_ = false;
 };
 
 }  // namespace sailfin

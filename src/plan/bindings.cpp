@@ -26,9 +26,11 @@ void Bindings::resolve(std::span<const sailfin_binding> bindings, std::span<void
   const auto edges = graph_.edges();
   for (const auto& [uid, data] : bindings) {
     const auto edge = graph_.find_edge(uid);
-    if (!edge) reject("uid {} is bound, but the graph has no such tensor", uid);
+    if (!edge) reject("uid {} is bound, but no operation of the graph has such a tensor", uid);
     const Tensor& tensor = *edges[*edge].tensor;
-    if (edges[*edge].is_virtual) reject("{} is virtual, so it cannot be bound", tensor.describe());
+    if (edges[*edge].is_virtual)
+      reject("{} is virtual, so it cannot be bound; make it an output of the graph",
+             tensor.describe());
     if (addresses[*edge] != nullptr && addresses[*edge] != data) {
       reject("{} is bound twice", tensor.describe());
     }

@@ -100,7 +100,8 @@ void expect_edges(const Handle& handle, Engine engine) {
     const TestTensor x{handle, desc, values_of(input)};
     const TestTensor y{handle, plan.y()};
     const TestTensor indices{handle, plan.indices().value_or(TensorDesc{DType::i64, {0}})};
-    plan.forward({x.data(), y.data(), indices.data()}, Buffer{handle, plan.workspace_bytes()});
+    plan.forward({x.data(), y.data(), plan.indices() ? indices.data() : nullptr},
+                 Buffer{handle, plan.workspace_bytes()});
     const Values expected = values_of(edge["outputs"][0]);
     EXPECT_EQ(plan.y().extents, edge["outputs"][0]["shape"].get<Dims>());
     expect_close(y.values(), expected, [&](std::size_t i) {

@@ -56,7 +56,10 @@ std::array<Values, 4> run(const Handle& handle, DropoutCase problem, Engine engi
   const TestTensor& written = problem.in_place ? x : y;
   const TestTensor saved{handle, plan.saved().value_or(TensorDesc{DType::u8, {0}})};
   constexpr auto enough = std::numeric_limits<std::size_t>::max();
-  plan.forward({x.data(), written.data(), {source.data(), enough}, {saved.data(), enough}});
+  plan.forward({x.data(),
+                written.data(),
+                {source.data(), enough},
+                {plan.saved() ? saved.data() : nullptr, enough}});
 
   const TensorDesc dy_desc = problem.options.layouts.dy.value_or(plan.y());
   const TestTensor dy{handle, dy_desc, random_values(random, dy_desc)};

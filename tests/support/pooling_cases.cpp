@@ -64,7 +64,7 @@ class Runner {
     const TestTensor x{handle_, problem_.x, x_values};
     const TestTensor y{handle_, plan_.y()};
     const TestTensor indices{handle_, indices_desc()};
-    plan_.forward({x.data(), y.data(), indices.data()}, workspace());
+    plan_.forward({x.data(), y.data(), plan_.indices() ? indices.data() : nullptr}, workspace());
     static_cast<void>(workspace_.values());
     return {y.values(), indices.values()};
   }
@@ -76,7 +76,9 @@ class Runner {
     const TestTensor indices{handle_, indices_desc(), saved.indices};
     const TestTensor dy{handle_, problem_.layouts.dy.value_or(plan_.y()), dy_values};
     const TestTensor dx{handle_, plan_.dx().value_or(TensorDesc{})};
-    plan_.backward({x.data(), y.data(), indices.data(), dy.data(), dx.data()}, workspace());
+    plan_.backward(
+        {x.data(), y.data(), plan_.indices() ? indices.data() : nullptr, dy.data(), dx.data()},
+        workspace());
     static_cast<void>(workspace_.values());
     return dx.values();
   }
