@@ -26,6 +26,10 @@ double from_half(std::uint16_t bits) {
   return (bits >> 15) != 0 ? -magnitude : magnitude;
 }
 
+Dims extents_for(const Dims& shape) {
+  return shape.size() > most_axes ? Dims{count_of(shape)} : shape;
+}
+
 bool is_row_major(const TensorDesc& desc) {
   const Dims packed = TensorDesc::channels_first(desc.type, desc.extents).strides;
   for (std::size_t axis = 0; axis < packed.size(); ++axis) {
@@ -45,8 +49,10 @@ void Builder::add(const Node& node, Lower lower) {
   }
 }
 
-Tensor Builder::finish(const std::string& name, bool is_aligned) {
-  Tensor value = values_.at(name);
+Result Builder::finish(const std::string& name, bool is_aligned) {
+  const Dims& shape = values_.at(name).shape;
+  if (count_of(shape) == 0) return {std::nullopt, shape};
+  Tensor value = values_.at(name).tensor;
   const TensorDesc desc = value.desc();
   const auto is_it = [&](const auto& source) { return source.tensor.uid() == value.uid(); };
   const bool is_bound = std::ranges::any_of(sources.given, is_it) ||
@@ -54,7 +60,7 @@ Tensor Builder::finish(const std::string& name, bool is_aligned) {
   if (desc.type <= DType::f64 && (is_bound || !is_row_major(desc) || !is_aligned))
     value = cast(graph, value, {desc.type, desc.extents, {}, is_aligned ? 16 : size_of(desc.type)});
   output_uids_.push_back(value.uid());
-  return graph.output(value);
+  return {graph.output(value).uid(), shape};
 }
 
 std::size_t Builder::argument_of(std::size_t i) const {
@@ -65,17 +71,22 @@ std::size_t Builder::argument_of(std::size_t i) const {
 
 Tensor Builder::bind(std::size_t argument, TensorDesc desc) {
   if (!arguments_[argument].is_aligned) desc.alignment = size_of(desc.type);
-  sources.given.push_back({graph.input(names_[argument], desc), argument});
+  sources.given.push_back({graph.input(shortened(names_[argument]), desc), argument});
   return sources.given.back().tensor;
 }
 
-Tensor Builder::input(std::size_t i) {
+Dims Builder::shape(std::size_t i) const {
   if (!node_->reads(i)) reject("input {} is missing", i);
+  const auto found = values_.find(node_->inputs[i].name);
+  return found != values_.end() ? found->second.shape : arguments_[argument_of(i)].extents;
+}
+
+Tensor Builder::input(std::size_t i) {
+  const Dims given = shape(i);
   const std::string& name = node_->inputs[i].name;
-  if (const auto found = values_.find(name); found != values_.end()) return found->second;
-  const std::size_t argument = argument_of(i);
-  Tensor tensor = bind(argument, {arguments_[argument].type, arguments_[argument].extents});
-  values_.emplace(name, tensor);
+  if (const auto found = values_.find(name); found != values_.end()) return found->second.tensor;
+  Tensor tensor = input_as(i, extents_for(given));
+  values_.emplace(name, Value{tensor, given});
   return tensor;
 }
 
@@ -83,8 +94,9 @@ std::optional<Tensor> Builder::optional_input(std::size_t i) {
   return node_->reads(i) ? std::optional{input(i)} : std::nullopt;
 }
 
-void Builder::set_output(std::size_t i, const Tensor& tensor) {
-  if (node_->writes(i)) values_.emplace(node_->outputs[i].name, tensor);
+void Builder::set_output(std::size_t i, const Tensor& tensor, const Dims& shape) {
+  if (node_->writes(i))
+    values_.emplace(node_->outputs[i].name, Value{reshaped(tensor, shape), shape});
 }
 
 Tensor Builder::input_as(std::size_t i, const Dims& extents) {
@@ -137,14 +149,22 @@ Tensor Builder::number(double value, DType like, const Dims& extents) {
   return sources.numbers.back().tensor;
 }
 
+Tensor Builder::filled(double value, DType type, const Dims& shape) {
+  const TensorDesc desc{type, extents_for(shape)};
+  if (desc.elements() > 0) return cast(graph, number(value, type, desc.extents), desc);
+  sources.numbers.push_back({graph.input("empty", desc), value});
+  return sources.numbers.back().tensor;
+}
+
 Tensor Builder::noise() {
   Tensor seed = graph.input("seed", {DType::i64, {2}, {}, alignof(Seed), true});
   sources.noises.push_back({seed.uid(), node_});
   return seed;
 }
 
-Tensor Builder::reshaped(const Tensor& x, const Dims& extents) {
+Tensor Builder::reshaped(const Tensor& x, const Dims& shape) {
   const TensorDesc desc = x.desc();
+  const Dims extents = extents_for(shape);
   return desc.extents == extents ? x : reshape(graph, x, {desc.type, extents});
 }
 

@@ -8,6 +8,13 @@
 
 namespace sailfin::onnx {
 
+inline std::int64_t count_of(std::span<const std::int64_t> extents) {
+  return TensorDesc{.extents = {extents.begin(), extents.end()}}.elements();
+}
+
+/// A value with more axes than the library's tensors have is held as a tensor of one axis.
+inline constexpr std::size_t most_axes = 8;
+
 /// What a graph may depend on in one of a region's inputs.
 struct Argument {
   DType type = DType::f32;
@@ -38,6 +45,12 @@ struct Sources {
   std::vector<Noise> noises;
 };
 
+/// One of a region's outputs.
+struct Result {
+  std::optional<std::int64_t> uid;  ///< None if it is empty, so that nothing need write it.
+  Dims shape;
+};
+
 /// Its functions number the inputs and outputs of the node that is being added.
 class Builder {
  public:
@@ -49,12 +62,17 @@ class Builder {
 
   /// Errors name the node.
   void add(const Node& node, Lower lower);
-  /// The value of that name as a row-major output of the graph.
-  Tensor finish(const std::string& name, bool is_aligned);
+  /// Makes the value of that name a row-major output of the graph.
+  Result finish(const std::string& name, bool is_aligned);
 
+  [[nodiscard]] Dims shape(std::size_t i) const;
   Tensor input(std::size_t i);
   std::optional<Tensor> optional_input(std::size_t i);
-  void set_output(std::size_t i, const Tensor& tensor);
+  void set_output(std::size_t i, const Tensor& tensor) {
+    set_output(i, tensor, tensor.desc().extents);
+  }
+  /// Reshapes it first.
+  void set_output(std::size_t i, const Tensor& tensor, const Dims& shape);
 
   // These four take inputs that come from outside the region.
   Tensor input_as(std::size_t i, const Dims& extents);
@@ -64,10 +82,12 @@ class Builder {
 
   /// A tensor whose elements are all that value, in f32 or, if `like` is that, f64.
   Tensor number(double value, DType like, const Dims& extents = {});
+  /// Likewise, but packed and of that very type, which may be an integer one if it is empty.
+  Tensor filled(double value, DType type, const Dims& shape);
   /// A Seed that differs from run to run.
   Tensor noise();
 
-  Tensor reshaped(const Tensor& x, const Dims& extents);
+  Tensor reshaped(const Tensor& x, const Dims& shape);
   Tensor converted(const Tensor& x, DType type);
   Tensor scaled(const Tensor& x, double factor);
 
@@ -75,12 +95,17 @@ class Builder {
   Sources sources;
 
  private:
+  struct Value {
+    Tensor tensor;
+    Dims shape;
+  };
+
   [[nodiscard]] std::size_t argument_of(std::size_t i) const;
   Tensor bind(std::size_t argument, TensorDesc desc);
 
   std::span<const std::string> names_;
   std::span<const Argument> arguments_;
-  std::map<std::string, Tensor, std::less<>> values_;
+  std::map<std::string, Value, std::less<>> values_;
   std::vector<std::int64_t> output_uids_;
   const Node* node_ = nullptr;
 };

@@ -17,7 +17,7 @@ Port read_port(Ort::ConstValueInfo value) {
   if (const Ort::ConstTypeInfo info{known}; info.GetONNXType() == ONNX_TYPE_TENSOR) {
     const auto tensor = info.GetTensorTypeAndShapeInfo();
     port.type = type_of(tensor.GetElementType());
-    if (tensor.HasShape()) port.rank = tensor.GetDimensionsCount();
+    if (tensor.HasShape()) port.shape = tensor.GetShape();
   }
   return port;
 }
@@ -88,7 +88,11 @@ Node read_node(Ort::ConstNode node) {
     read.type = domain + "." + read.type;
   std::ranges::transform(all_inputs(node), std::back_inserter(read.inputs), read_port);
   std::ranges::transform(node.GetOutputs(), std::back_inserter(read.outputs), read_port);
+  for (std::vector<Port>* ports : {&read.inputs, &read.outputs}) {
+    while (!ports->empty() && ports->back().name.empty()) ports->pop_back();
+  }
   if (read.name.empty() && !read.outputs.empty()) read.name = read.outputs[0].name;
+  read.name = shortened(std::move(read.name));
   if (find_operator(read) == nullptr) return read;
   for (const Ort::ConstOpAttr& attribute : node.GetAttributes()) {
     if (auto value = read_attribute(attribute))
@@ -141,7 +145,7 @@ Outline read_outline(Ort::ConstGraph graph, Ort::ConstNode fused) {
   for (const Ort::ConstNode& node : sorted_nodes(graph)) {
     outline.nodes.push_back(read_node(node));
     const std::vector<Ort::ConstValueInfo> values = node.GetInputs();
-    for (std::size_t i = 0; i < values.size(); ++i) {
+    for (std::size_t i = 0; i < outline.nodes.back().inputs.size(); ++i) {
       const Port& port = outline.nodes.back().inputs[i];
       const auto found = std::ranges::find(outline.input_names, port.name);
       if (found == outline.input_names.end()) continue;

@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <map>
@@ -21,11 +22,19 @@ template <class... Arguments>
   throw Error{Status::bad_argument, fmt::format(format, std::forward<Arguments>(arguments)...)};
 }
 
+/// Within the library's limit, and cut between two UTF-8 characters.
+inline std::string shortened(std::string name) {
+  std::size_t size = std::min<std::size_t>(name.size(), 1024);
+  while (size > 0 && (name[size] & 0xC0) == 0x80) --size;
+  name.resize(size);
+  return name;
+}
+
 /// An input or output, as the model declares it.
 struct Port {
   std::string name{};           ///< Empty if it is left out.
   std::optional<DType> type{};  ///< None if sailfin has no such type. A bool is a u8.
-  std::optional<std::size_t> rank{};
+  std::optional<Dims> shape{};  ///< An extent that is not known is negative.
 };
 
 struct Node {
@@ -34,6 +43,7 @@ struct Node {
   std::string type;
   std::string name;  ///< Its first output's, if it has none.
   int version = 0;   ///< The opset in which its operator last changed.
+  // Neither list ends with a port that is left out.
   std::vector<Port> inputs{};
   std::vector<Port> outputs{};
   std::map<std::string, Attribute, std::less<>> attributes{};

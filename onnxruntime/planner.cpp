@@ -94,11 +94,12 @@ Program Planner::make_program(const Key& key) {
 
   Builder builder{outline.input_names, arguments_};
   for (const Node& node : outline.nodes) builder.add(node, find_operator(node)->lower);
-  std::vector<std::pair<std::int64_t, Dims>> outputs;
-  for (const std::string& name : outline.output_names) {
-    const Tensor output = builder.finish(name, key.outputs_are_aligned);
-    outputs.emplace_back(output.uid(), output.desc().extents);
-  }
+  Program program{key, {}};
+  for (const std::string& name : outline.output_names)
+    program.outputs.push_back(builder.finish(name, key.outputs_are_aligned));
+  if (std::ranges::none_of(program.outputs,
+                           [](const Result& each) { return each.uid.has_value(); }))
+    return program;
 
   const Sources& sources = builder.sources;
   const std::set<std::int64_t> used = input_uids(builder.graph);
@@ -109,20 +110,23 @@ Program Planner::make_program(const Key& key) {
   }
   const Folded folded = fold(builder.graph, constants, target_.handle.device().kind);
 
-  const std::set<std::int64_t> read = input_uids(folded.step);
-  Program program{.key = key,
-                  .plan = folded.step.build(target_.handle, target_.options),
-                  .inputs = given_among(read, sources),
-                  .outputs = std::move(outputs),
-                  .numbers = store_numbers(sources, target_),
-                  .setup = folded.setup ? setup_for(*folded.setup, sources) : nullptr};
+  // Folding gives out again the uids of inputs that no operation reads.
+  std::set<std::int64_t> read = input_uids(folded.step);
+  std::erase_if(read, [&](std::int64_t uid) { return !used.contains(uid); });
+  program.workspace_bytes =
+      program.plan.emplace(folded.step.build(target_.handle, target_.options)).workspace_bytes();
+  program.inputs = given_among(read, sources);
+  program.numbers = store_numbers(sources, target_);
   if (folded.setup) {
+    program.setup = setup_for(*folded.setup, sources);
     for (const Tensor& output : folded.setup->outputs()) program.folded.push_back(output.uid());
   }
   std::erase_if(program.numbers.bindings,
                 [&](const Binding& each) { return !read.contains(each.uid); });
-  for (const auto& [uid, node] : sources.noises)
-    program.seeds.emplace_back(uid, static_cast<std::size_t>(node - outline.nodes.data()));
+  for (const auto& [uid, node] : sources.noises) {
+    if (read.contains(uid))
+      program.seeds.emplace_back(uid, static_cast<std::size_t>(node - outline.nodes.data()));
+  }
   return program;
 }
 

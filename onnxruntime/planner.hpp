@@ -39,10 +39,10 @@ struct Setup {
 
 struct Program {
   Key key;
-  Plan plan;
-  std::size_t workspace_bytes = plan.workspace_bytes();
+  std::vector<Result> outputs;
+  std::optional<Plan> plan{};  ///< None if every output is empty.
+  std::size_t workspace_bytes = 0;
   InputUids inputs{};
-  std::vector<std::pair<std::int64_t, Dims>> outputs{};
   std::vector<std::pair<std::int64_t, std::size_t>> seeds{};  ///< A uid, and its node's number.
   Store numbers{};
   std::shared_ptr<const Setup> setup{};  ///< Programs whose setups are equal have the same one.

@@ -43,12 +43,14 @@ void Region::run(const Call& call) {
   if (!key.outputs_are_aligned) prepared = prepare(call, key);
 
   const Program& program = *prepared.program;
+  if (!program.plan) return;
   std::vector<Binding> bindings = program.numbers.bindings;
   for (std::size_t i = 0; i < program.folded.size(); ++i)
     bindings.emplace_back(program.folded[i], (*prepared.constants)[i].data());
   for (const auto& [uid, input] : program.inputs) bindings.emplace_back(uid, call.data(input));
-  for (std::size_t i = 0; i < outputs.size(); ++i)
-    bindings.emplace_back(program.outputs[i].first, outputs[i]);
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    if (const auto& uid = program.outputs[i].uid) bindings.emplace_back(*uid, outputs[i]);
+  }
   std::vector<Seed> seeds(program.seeds.size());
   for (std::size_t i = 0; i < seeds.size(); ++i) {
     const auto [uid, node] = program.seeds[i];
@@ -56,7 +58,7 @@ void Region::run(const Call& call) {
     seeds[i] = {generator.seed, generator.calls++};
     bindings.emplace_back(uid, &seeds[i]);
   }
-  launch(program.plan, bindings, program.workspace_bytes);
+  launch(*program.plan, bindings, program.workspace_bytes);
 }
 
 void Region::launch(const Plan& plan, std::span<const Binding> bindings,

@@ -2,35 +2,33 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <utility>
 
 namespace sailfin::onnx {
 namespace {
 
-constexpr std::size_t none = SIZE_MAX;
-constexpr std::size_t volume_rank = 5;
-
 constexpr auto operators = std::to_array<Operator>({
     {"Add", lower_arithmetic, 7, 14},
-    {"AveragePool", lower_pool, 7, 22, none, volume_rank},
+    {"AveragePool", lower_pool, 7, 22},
     {"BatchNormalization", lower_batch_norm, 7, 15},
     {"Cast", lower_cast, 6, 28},
     {"Clip", lower_activation, 6, 13, 1},
     {"Concat", lower_concat, 4, 13},
-    {"Conv", lower_conv, 1, 22, none, volume_rank},
-    {"ConvTranspose", lower_conv, 1, 22, none, volume_rank},
+    {"Conv", lower_conv, 1, 22},
+    {"ConvTranspose", lower_conv, 1, 22},
     {"Dropout", lower_dropout, 7, 22, 1},
     {"Flatten", lower_flatten, 1, 25},
     {"Gelu", lower_activation, 1, 20},
     {"Gemm", lower_gemm, 7, 13},
-    {"GlobalAveragePool", lower_pool, 1, 22, none, volume_rank},
-    {"GlobalLpPool", lower_pool, 2, 22, none, volume_rank},
-    {"GlobalMaxPool", lower_pool, 1, 22, none, volume_rank},
+    {"GlobalAveragePool", lower_pool, 1, 22},
+    {"GlobalLpPool", lower_pool, 2, 22},
+    {"GlobalMaxPool", lower_pool, 1, 22},
     {"HardSwish", lower_activation, 1, 22},
     {"Identity", lower_cast, 1, 25},
     {"LeakyRelu", lower_activation, 6, 16},
-    {"LpPool", lower_pool, 2, 22, none, volume_rank},
-    {"MaxPool", lower_pool, 1, 22, none, volume_rank},
+    {"LpPool", lower_pool, 2, 22},
+    {"MaxPool", lower_pool, 1, 22},
     {"MaxUnpool", lower_unpool, 1, 22, 2},
     {"Mul", lower_arithmetic, 7, 14},
     {"ReduceMean", lower_mean, 1, 18, 1},
@@ -60,15 +58,18 @@ std::string refusal(const Node& node) {
   if (!node.reads(0) || node.outputs.empty()) return "it has no input or no output";
   for (const auto* ports : {&node.inputs, &node.outputs}) {
     for (const Port& port : *ports) {
-      if (port.name.empty()) continue;
-      if (!port.type) return fmt::format("sailfin does not have the type of \"{}\"", port.name);
-      if (port.rank > known->most_rank)
-        return fmt::format("\"{}\" has more than {} axes", port.name, known->most_rank);
+      if (!port.name.empty() && !port.type)
+        return fmt::format("sailfin does not have the type of \"{}\"", port.name);
     }
   }
   const bool is_floating = node.inputs[0].type <= DType::f64 && node.outputs[0].type <= DType::f64;
   if (!is_floating && node.type != "MaxPool") return "sailfin runs it on floating-point types only";
-  return {};
+  const double epsilon = node.real("epsilon", 0);
+  if (epsilon < 0 || !std::isfinite(epsilon)) return fmt::format("epsilon is {}", epsilon);
+  if (const double alpha = node.real("alpha", 0); node.type == "LeakyRelu" && !std::isfinite(alpha))
+    return fmt::format("alpha is {}", alpha);
+  if (const std::int64_t p = node.integer("p", 2); p < 1) return fmt::format("p is {}", p);
+  return known->lower == lower_pool || known->lower == lower_conv ? window_refusal(node) : "";
 }
 
 bool is_light(const Node& node) {

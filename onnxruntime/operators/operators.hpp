@@ -18,7 +18,6 @@ struct Operator {
   int oldest_version;                       ///< The one that opset 7 has.
   int newest_version;                       ///< A later one may mean something else.
   std::size_t first_read_value = SIZE_MAX;  ///< Inputs from this one on are Reading::values.
-  std::size_t most_rank = 8;
 };
 
 /// Null if there is none.
@@ -35,8 +34,9 @@ Reading reading(const Node& node, std::size_t input);
 /// An axis that may count from the end, checked against a rank.
 std::size_t axis_from(std::int64_t axis, std::size_t rank);
 
-inline std::int64_t count_of(std::span<const std::int64_t> extents) {
-  return TensorDesc{.extents = {extents.begin(), extents.end()}}.elements();
+/// Three axes: all before that one, itself, and all after it.
+inline Dims around(std::span<const std::int64_t> shape, std::size_t axis) {
+  return {count_of(shape.first(axis)), shape[axis], count_of(shape.subspan(axis + 1))};
 }
 
 /// For an integer result. No operation copies one, so it is made to suit any caller's memory.
@@ -45,6 +45,9 @@ inline TensorDesc uncopied(DType type, const Dims& extents) {
 }
 
 // windows.cpp
+std::string window_refusal(const Node& node);
+/// The number of its spatial axes, if anything in the model says.
+std::optional<std::size_t> spatial_axes(const Node& node);
 void lower_pool(Builder& builder, const Node& node);
 void lower_unpool(Builder& builder, const Node& node);
 void lower_conv(Builder& builder, const Node& node);

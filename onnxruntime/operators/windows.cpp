@@ -4,25 +4,29 @@
 
 #include "operators/operators.hpp"
 #include "sailfin/convolution.hpp"
+#include "sailfin/pointwise.hpp"
 #include "sailfin/pooling.hpp"
 #include "sailfin/unpooling.hpp"
 
 namespace sailfin::onnx {
 namespace {
 
+using Wide = __int128_t;
+
+constexpr std::size_t most_spatial_axes = 3;
 constexpr auto auto_pad_names =
     std::to_array<std::string_view>({"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"});
 
 /// The attributes that they share, checked against the input's rank.
 struct Window {
-  Window(const Node& node, const Tensor& x) : node_{&node} {
-    const Dims shape = x.desc().extents;
+  Window(const Node& node, const Dims& shape) : node_{&node} {
     if (shape.size() < 3) reject("its input has shape {}; expected N, C and spatial axes", shape);
     axes = shape.size() - 2;
     extents = list("kernel_shape", axes, 1);
     stride = list("strides", axes, 1);
     if (stride.empty()) stride.assign(axes, 1);
     dilation = list("dilations", axes, 1);
+    if (dilation.empty()) dilation.assign(axes, 1);
 
     const std::string name = node.find<std::string>("auto_pad").value_or("");
     const auto* found = std::ranges::find(auto_pad_names, name.empty() ? "NOTSET" : name);
@@ -30,9 +34,13 @@ struct Window {
       reject("auto_pad is \"{}\"; expected {}", name, fmt::join(auto_pad_names, ", "));
     auto_pad = static_cast<AutoPad>(found - auto_pad_names.begin());
 
-    const Dims pads = list("pads", 2 * axes, 0);
-    if (std::ranges::count(pads, 0) == std::ssize(pads)) return;
-    if (auto_pad != AutoPad::none) reject("it has both pads {} and auto_pad {}", pads, name);
+    Dims pads = list("pads", 2 * axes, 0);
+    if (auto_pad != AutoPad::none && std::ranges::count(pads, 0) < std::ssize(pads)) {
+      // ONNX Runtime's pools ignore them, and its convolutions refuse them.
+      if (node.type.starts_with("Conv")) reject("it has both pads {} and auto_pad {}", pads, name);
+      pads.clear();
+    }
+    pads.resize(2 * axes);
     pad.assign(pads.begin(), pads.begin() + std::ssize(pads) / 2);
     pad_after.assign(pads.begin() + std::ssize(pads) / 2, pads.end());
   }
@@ -49,6 +57,17 @@ struct Window {
              least == 0 ? "non-negative" : "positive");
     }
     return values;
+  }
+
+  [[nodiscard]] bool is_same() const {
+    return auto_pad == AutoPad::same_upper || auto_pad == AutoPad::same_lower;
+  }
+  [[nodiscard]] Wide span(std::size_t axis) const {
+    return Wide{extents[axis] - 1} * dilation[axis] + 1;
+  }
+  /// How far it can slide over an input of that extent; negative if it overhangs.
+  [[nodiscard]] Wide room(std::size_t axis, std::int64_t input) const {
+    return is_same() ? input - 1 : Wide{input} + pad[axis] + pad_after[axis] - span(axis);
   }
 
   std::size_t axes = 0;
@@ -71,9 +90,45 @@ Dims spatial_part(Dims shape, std::size_t axes) {
   return shape;
 }
 
-Dims unpooled_shape(const Builder& builder, const Node& node, const Tensor& x) {
-  const Window window{node, x};
-  const Dims given = x.desc().extents;
+std::int64_t narrowed(Wide extent) {
+  if (extent > INT64_MAX) reject("its output's size overflows 64 bits");
+  return static_cast<std::int64_t>(std::max<Wide>(extent, -1));
+}
+
+/// ONNX Runtime divides toward zero, so a window that overhangs by less than its stride gives one
+/// output, and by less than two strides none.
+Dims pooled_shape(const Window& window, Dims shape, bool ceil_mode) {
+  for (std::size_t axis = 0; axis < window.axes; ++axis) {
+    std::int64_t& extent = shape[axis + 2];
+    const Wide room = window.room(axis, extent);
+    const std::int64_t stride = window.stride[axis];
+    Wide count = room / stride + 1;
+    if (window.is_same()) {
+      count = (room + stride) / stride;
+    } else if (ceil_mode) {
+      if (room % stride > 0) ++count;
+      if ((count - 1) * stride >= Wide{extent} + window.pad[axis]) --count;
+    }
+    extent = narrowed(count);
+  }
+  return shape;
+}
+
+/// The library has no window that overhangs the padded input, so such a one loses those taps.
+void cut_overhang(Window& window, const Dims& shape) {
+  for (std::size_t axis = 0; axis < window.axes; ++axis) {
+    const Wide room = window.room(axis, shape[axis + 2]);
+    if (room >= 0 || -room >= window.stride[axis]) continue;
+    const std::int64_t padded = narrowed(room + window.span(axis));
+    if (padded == 0) continue;
+    window.extents[axis] = (padded - 1) / window.dilation[axis] + 1;
+    window.stride[axis] = padded;
+  }
+}
+
+Dims unpooled_shape(const Builder& builder, const Node& node) {
+  const Dims given = builder.shape(0);
+  const Window window{node, given};
   if (node.reads(2)) {
     Dims shape = builder.integers(2);
     if (shape.size() != given.size() || shape[0] != given[0] || shape[1] != given[1])
@@ -83,30 +138,97 @@ Dims unpooled_shape(const Builder& builder, const Node& node, const Tensor& x) {
   if (window.extents.empty()) reject("kernel_shape is missing");
   Dims shape = given;
   for (std::size_t axis = 0; axis < window.axes; ++axis) {
-    __int128_t extent =
-        __int128_t{given[axis + 2] - 1} * window.stride[axis] + window.extents[axis];
-    if (!window.pad.empty()) extent -= __int128_t{window.pad[axis]} + window.pad_after[axis];
-    if (extent < 1 || extent > INT64_MAX) reject("its window leaves no output from {}", given);
-    shape[axis + 2] = static_cast<std::int64_t>(extent);
+    shape[axis + 2] = narrowed(Wide{given[axis + 2] - 1} * window.stride[axis] +
+                               window.extents[axis] - window.pad[axis] - window.pad_after[axis]);
+    if (shape[axis + 2] < 0) reject("its window leaves no output from {}", given);
   }
   return shape;
 }
 
+/// With SAME, ONNX Runtime stops at the last window's end, though that is short of the stride.
+Dims transposed_extents(const Window& window, const Dims& shape, const Dims& output_padding) {
+  Dims extents;
+  for (std::size_t axis = 0; axis < window.axes; ++axis) {
+    const Wide strided = Wide{shape[axis + 2]} * window.stride[axis];
+    const Wide whole = strided - window.stride[axis] + window.span(axis) +
+                       (output_padding.empty() ? 0 : output_padding[axis]);
+    extents.push_back(narrowed(window.is_same()
+                                   ? std::min(whole, strided)
+                                   : whole - window.pad[axis] - window.pad_after[axis]));
+  }
+  return extents;
+}
+
+/// A convolution with no products to add.
+Tensor bias_alone(Builder& builder, const Node& node, const Dims& shape) {
+  if (*std::min_element(shape.begin() + 2, shape.end()) < 1)
+    reject("its window leaves no output from {}", builder.shape(0));
+  Tensor zeros = builder.filled(0, builder.input(0).desc().type, shape);
+  if (!node.reads(2)) return zeros;
+  if (builder.shape(2) != Dims{shape[1]})
+    reject("its bias has shape {}, but its output has {} channels", builder.shape(2), shape[1]);
+  Dims column(shape.size(), 1);
+  column[1] = shape[1];
+  return add(builder.graph, zeros, builder.reshaped(builder.input(2), column));
+}
+
 }  // namespace
+
+std::optional<std::size_t> spatial_axes(const Node& node) {
+  for (const Port& port : std::span{node.inputs}.first(node.reads(1) ? 2 : 1)) {
+    if (port.shape && port.shape->size() > 2) return port.shape->size() - 2;
+  }
+  for (const std::string_view list : {"kernel_shape", "strides", "dilations", "pads"}) {
+    if (const std::size_t count = node.list(list).size(); count > 0)
+      return list == "pads" ? count / 2 : count;
+  }
+  return std::nullopt;
+}
+
+std::string window_refusal(const Node& node) try {
+  const std::size_t axes = spatial_axes(node).value_or(0);
+  if (axes > most_spatial_axes) return "it has more than 3 spatial axes";
+  const Dims shape = node.inputs[0].shape.value_or(Dims(axes + 2, -1));
+  const Window window{node, shape};
+  const Dims extra = window.list("output_padding", axes, 0);
+  const bool is_floored = node.type.ends_with("Pool") && !node.flag("ceil_mode");
+  for (std::size_t axis = 0; axis < window.axes; ++axis) {
+    if (!extra.empty() && extra[axis] >= std::max(window.stride[axis], window.dilation[axis]))
+      return "its output_padding is below neither its stride nor its dilation";
+    if (is_floored && !window.extents.empty() && shape[axis + 2] > 0 &&
+        window.room(axis, shape[axis + 2]) < 0)
+      return "its window is larger than its padded input, so ONNX gives it no output";
+  }
+  return {};
+} catch (const Error&) {
+  return {};  // It is malformed, which its first run says.
+}
 
 void lower_pool(Builder& builder, const Node& node) {
   const Tensor x = builder.input(0);
-  const Window window{node, x};
+  const DType type = x.desc().type;
+  const Dims given = builder.shape(0);
+  Window window{node, given};
   Pooling pooling{.global = node.type.starts_with("Global"), .name = node.name};
-  if (!pooling.global) {
+  Dims shape = given;
+  if (pooling.global) {
+    std::fill(shape.begin() + 2, shape.end(), 1);
+  } else {
     if (window.extents.empty()) reject("kernel_shape is missing");
+    pooling.ceil_mode = node.flag("ceil_mode");
+    shape = pooled_shape(window, given, pooling.ceil_mode);
+    cut_overhang(window, given);
     pooling.window = window.extents;
     pooling.stride = window.stride;
     pooling.pad = window.pad;
     pooling.pad_after = window.pad_after;
     pooling.dilation = window.dilation;
     pooling.auto_pad = window.auto_pad;
-    pooling.ceil_mode = node.flag("ceil_mode");
+  }
+  if (std::ranges::min(shape) == 0) {
+    builder.set_output(0, builder.filled(0, type, shape), shape);
+    if (node.writes(1)) builder.set_output(1, builder.filled(0, DType::i64, shape), shape);
+    return;
   }
   if (node.type.ends_with("AveragePool")) {
     pooling.mode = PoolMode::average;
@@ -119,11 +241,9 @@ void lower_pool(Builder& builder, const Node& node) {
   }
 
   PoolingLayouts layouts;
-  if (const DType type = x.desc().type; pooling.indices || type > DType::f64) {
-    Graph trial;
-    const Dims extents = pool(trial, trial.input("x", x.desc()), pooling).y.desc().extents;
-    if (pooling.indices) layouts.indices = uncopied(DType::i64, extents);
-    if (type > DType::f64) layouts.y = uncopied(type, extents);
+  if (std::ranges::min(shape) > 0) {
+    if (pooling.indices) layouts.indices = uncopied(DType::i64, shape);
+    if (type > DType::f64) layouts.y = uncopied(type, shape);
   }
   const auto [y, indices] = pool(builder.graph, x, pooling, layouts);
   builder.set_output(0, y);
@@ -133,30 +253,34 @@ void lower_pool(Builder& builder, const Node& node) {
 void lower_unpool(Builder& builder, const Node& node) {
   Tensor x = builder.input(0);
   Tensor indices = builder.input(1);
-  const Dims given = x.desc().extents;
-  const Dims shape = unpooled_shape(builder, node, x);
+  const Dims given = builder.shape(0);
+  const Dims shape = unpooled_shape(builder, node);
+  if (builder.shape(1) != given)
+    reject("its input has shape {}, but its indices have shape {}", given, builder.shape(1));
+  if (count_of(given) == 0)
+    return builder.set_output(0, builder.filled(0, x.desc().type, shape), shape);
   Dims output{shape.begin() + 2, shape.end()};
   // An index counts through all axes, so any number of them can be taken as one.
-  if (output.size() > 3 && indices.desc().extents == given) {
-    const Dims row{given[0], given[1], count_of(std::span{given}.subspan(2))};
-    x = builder.reshaped(x, row);
-    indices = builder.input_as(1, row);
+  if (output.size() > most_spatial_axes) {
+    x = builder.reshaped(x, around(given, 1));
+    indices = builder.input_as(1, around(given, 1));
     output = {count_of(output)};
   }
-  const Unpooling unpooling{
-      .output = output, .indices = IndexKind::onnx, .skip_bad_indices = true, .name = node.name};
-  builder.set_output(0, builder.reshaped(unpool(builder.graph, x, indices, unpooling), shape));
+  const Unpooling unpooling{.output = output, .indices = IndexKind::onnx, .name = node.name};
+  builder.set_output(0, unpool(builder.graph, x, indices, unpooling), shape);
 }
 
 void lower_conv(Builder& builder, const Node& node) {
   const Tensor x = builder.input(0);
   const Tensor w = builder.input(1);
-  const Window window{node, x};
-  const Dims shape = w.desc().extents;
-  if (shape.size() != window.axes + 2)
-    reject("its input has shape {}, but its weights have shape {}", x.desc().extents, shape);
-  if (!window.extents.empty() && spatial_part(shape, window.axes) != window.extents)
-    reject("kernel_shape is {}, but its weights have shape {}", window.extents, shape);
+  const Dims given = builder.shape(0);
+  const Dims filters = builder.shape(1);
+  Window window{node, given};
+  if (filters.size() != given.size())
+    reject("its input has shape {}, but its weights have shape {}", given, filters);
+  if (!window.extents.empty() && spatial_part(filters, window.axes) != window.extents)
+    reject("kernel_shape is {}, but its weights have shape {}", window.extents, filters);
+  window.extents = spatial_part(filters, window.axes);
   Convolution conv{.stride = window.stride,
                    .pad = window.pad,
                    .pad_after = window.pad_after,
@@ -165,13 +289,33 @@ void lower_conv(Builder& builder, const Node& node) {
                    .groups = node.integer("group", 1),
                    .name = node.name};
   const std::optional<Tensor> bias = builder.optional_input(2);
-  if (node.type == "Conv")
-    return builder.set_output(0, conv_fprop(builder.graph, x, w, conv, bias));
+  const std::int64_t grouped = narrowed(Wide{filters[1]} * conv.groups);
+  // The library takes an empty batch, but no other empty axis.
+  const bool has_no_products =
+      conv.groups > 0 && count_of(window.extents) > 0 &&
+      (count_of(filters) == 0 || count_of(std::span{given}.subspan(1)) == 0);
 
-  const Transposition transposition{window.list("output_padding", window.axes, 0),
-                                    spatial_part(node.list("output_shape"), window.axes)};
-  if (!transposition.output_extents.empty()) conv.pad = conv.pad_after = {};
-  builder.set_output(0, conv_transpose(builder.graph, x, w, conv, transposition, bias));
+  if (node.type == "Conv") {
+    if (!has_no_products || given[1] != grouped)
+      return builder.set_output(0, conv_fprop(builder.graph, x, w, conv, bias));
+    Dims shape = pooled_shape(window, given, false);
+    shape[1] = filters[0];
+    return builder.set_output(0, bias_alone(builder, node, shape));
+  }
+
+  Transposition transposition{window.list("output_padding", window.axes, 0),
+                              spatial_part(node.list("output_shape"), window.axes)};
+  Dims extents = transposition.output_extents;
+  if (extents.empty()) {
+    extents = transposed_extents(window, given, transposition.output_padding);
+    if (window.is_same()) transposition.output_extents = extents;
+  } else {
+    conv.pad = conv.pad_after = {};
+  }
+  if (!has_no_products || given[1] != filters[0])
+    return builder.set_output(0, conv_transpose(builder.graph, x, w, conv, transposition, bias));
+  extents.insert(extents.begin(), {given[0], grouped});
+  builder.set_output(0, bias_alone(builder, node, extents));
 }
 
 }  // namespace sailfin::onnx

@@ -24,10 +24,12 @@ def node(op, inputs, outputs="y", **attributes):
     return helper.make_node(op, inputs, outputs, **attributes)
 
 
-def model_of(nodes, inputs, outputs="y", constants=None, opset=22):
-    """Inputs have the types of those arrays, and any shape."""
+def model_of(nodes, inputs, outputs="y", constants=None, opset=22, static=False):
+    """Inputs have the types of those arrays, and unless `static` any shape."""
     declared = [
-        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), None)
+        helper.make_tensor_value_info(
+            name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape if static else None
+        )
         for name, array in inputs.items()
     ]
     graph = helper.make_graph(
@@ -58,8 +60,8 @@ def run(session, inputs):
 
 
 def stock(model):
-    options = ort.SessionOptions()
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options = unoptimized()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
     return ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 

@@ -112,7 +112,7 @@ def test_an_edge(device, case):
     inputs = {entry["name"]: array_of(entry) for entry in case["inputs"]}
     outputs = " ".join(entry["name"] for entry in case.get("outputs", [])) or "Y"
     only = node(case["op"], " ".join(inputs), outputs, **case["attributes"])
-    model = model_of(only, inputs, outputs)
+    model = model_of(only, inputs, outputs, static="error" in case)
     if "error" in case:
         with pytest.raises(Exception, match=case["error"]):
             run(ours(model, device), inputs)
@@ -206,3 +206,110 @@ def test_dropout_follows_its_seed_and_moves_on(device):
     assert (mask != second).mean() > 0.3
     assert all((a[1] == b).all() for a, b in zip(two_runs(7), (mask, second), strict=True))
     assert (mask != two_runs(8)[0][1]).mean() > 0.3
+
+
+def ran(device, nodes, inputs, outputs="y", opset=21, **constants):
+    return run(ours(model_of(nodes, inputs, outputs, constants, opset), device), inputs)
+
+
+def blank_ports(opset):
+    """Pairs of a node with blank optional ports and the same without them, and their constants."""
+    row, window = randn(4), {"kernel_shape": [2, 2]}
+    norm = {"a": row, "v": row * row}
+    blank_statistics = "y _ _ _ _" if opset < 14 else "y"  # Later, inference refuses them.
+    ports = [
+        (7, "BatchNormalization", "x a a a v", blank_statistics, {}, norm),
+        (7, "Conv", "x w _", "y", {}, {"w": randn(3, 4, 2, 2)}),
+        (7, "ConvTranspose", "x w _", "y", {}, {"w": randn(4, 3, 2, 2)}),
+        (7, "Dropout", "x _ _" if opset >= 12 else "x", "y _", {}, {}),
+        (8, "MaxPool", "x", "y _", window, {}),
+        (9, "MaxUnpool", "x i _", "y", window, {"i": np.arange(240).reshape(2, 4, 5, 6)}),
+        (11, "Clip", "x _ _", "y", {}, {}),
+        (11, "Gemm", "m m _", "y", {}, {"m": randn(3, 3)}),
+        (18, "ReduceMean", "x _", "y", {}, {}),
+    ]
+    for since, op, inputs, outputs, attributes, constants in ports:
+        if opset >= since:
+            plain = node(op, inputs.rstrip(" _"), **attributes)
+            yield node(op, inputs, outputs, **attributes), plain, constants
+
+
+@pytest.mark.parametrize("opset", range(7, 25))
+def test_a_blank_port_is_one_that_is_left_out(device, opset):
+    inputs = {"x": randn(2, 4, 5, 6)}
+    for blank, plain, constants in blank_ports(opset):
+        expected = run(stock(model_of(plain, inputs, "y", constants, opset)), inputs)
+        assert_close(ran(device, blank, inputs, opset=opset, **constants), expected)
+
+
+@pytest.mark.parametrize(
+    ("opset", "outputs", "attributes", "expected"),
+    [
+        (9, "y _ _ _ _", {}, {"y": [1, 3]}),
+        (9, "y _ _ mean _", {}, {"y": [-1, 1], "mean": [5]}),
+        (9, "y _ _ _ inverse_std", {}, {"y": [-1, 1], "inverse_std": [0.5]}),
+        (15, "y _ _", {"training_mode": 1}, {"y": [-1, 1]}),
+        (15, "y next _", {"training_mode": 1}, {"y": [-1, 1], "next": [1.4]}),
+    ],
+)
+def test_batch_norm_with_some_statistics_blank(device, opset, outputs, attributes, expected):
+    one = np.ones(1, np.float32)
+    norm = node("BatchNormalization", "x m b m v", outputs, epsilon=1e-9, **attributes)
+    inputs = {"x": np.float32([[3], [7]])}
+    results = ran(device, norm, inputs, " ".join(expected), opset, m=one, b=one * 0, v=one * 4)
+    assert_close([each.ravel() for each in results], list(map(np.float32, expected.values())))
+
+
+LIKE_STOCK = {
+    "no filters": (node("Conv", "x w"), {"x": randn(2, 3, 6), "w": randn(0, 3, 3)}),
+    "no channels": (
+        node("Conv", "x w b"),
+        {"x": randn(2, 0, 6), "w": randn(2, 0, 1), "b": randn(2)},
+    ),
+    "no channels to norm": (
+        node("BatchNormalization", "x a a a a"),
+        {"x": randn(2, 0, 3), "a": randn(0)},
+    ),
+    "pads with auto_pad": (
+        node("MaxPool", "x", kernel_shape=[3], pads=[1, 0], auto_pad="SAME_UPPER"),
+        {"x": randn(1, 2, 5)},
+    ),
+    "a window below the stride": (
+        node("ConvTranspose", "x w", strides=[2, 3], auto_pad="SAME_UPPER"),
+        {"x": randn(1, 2, 4, 5), "w": randn(2, 3, 1, 1)},
+    ),
+    "a window that overhangs": (
+        node("AveragePool", "x", kernel_shape=[3, 3], strides=[2, 2], count_include_pad=1),
+        {"x": randn(1, 2, 2, 6)},
+    ),
+    "no room for a window": (node("MaxPool", "x", kernel_shape=[3]), {"x": randn(1, 2, 2)}),
+    "the mean of nothing": (node("ReduceMean", "x"), {"x": randn(2, 0)}),
+    "no bounds": (node("Clip", "x"), {"x": np.float32([-np.inf, 1, np.inf])}),
+    "ten axes": (node("Mul", "x z"), {"x": randn(*[2, 1] * 5), "z": randn(*[1, 2] * 5)}),
+    "a thousand parts": (node("Concat", "x " * 1000, axis=0), {"x": randn(2, 3)}),
+    "long names": (
+        node("Relu", "x" + "é" * 3000, "y", name="é" * 3000),
+        {"x" + "é" * 3000: randn(3)},
+    ),
+}
+
+
+@pytest.mark.parametrize("case", LIKE_STOCK)
+def test_an_odd_node_runs_as_in_onnx_runtime(device, case):
+    only, inputs = LIKE_STOCK[case]
+    assert_close(ran(device, only, inputs), run(stock(model_of(only, inputs, opset=21)), inputs))
+
+
+def test_a_free_extent_beside_an_empty_batch(device):
+    inputs = {"x": randn(0, 3, 4), "s": np.array([0, -1])}
+    assert ran(device, node("Reshape", "x s", allowzero=1), inputs)[0].shape == (0, 12)
+
+
+@pytest.mark.parametrize("index", [-1, 4, 2**40])
+def test_an_index_outside_the_output_is_an_error(device, index):
+    good = {"x": np.float32([[[5, 7]]]), "i": np.array([[[0, 3]]])}
+    unpool = node("MaxUnpool", "x i", kernel_shape=[2], strides=[2], name="culprit")
+    session = ours(model_of(unpool, good), device)
+    with pytest.raises(Exception, match=r'INVALID_ARGUMENT.*MaxUnpool node "culprit".*ind[ei]'):
+        run(session, good | {"i": np.array([[[0, index]]])})
+    assert run(session, good)[0].tolist() == [[[5, 0, 0, 7]]]
