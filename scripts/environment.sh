@@ -48,6 +48,9 @@ make_python_environment() {
   local wheels=(expecttest 'onnx>=1.21,<1.25' 'onnxruntime>=1.24,<1.33')
   "$environment/bin/python" -m pip install --quiet --root-user-action=ignore "${wheels[@]}" ||
     say "cannot install ${wheels[*]}; tests that need them will be skipped"
+  # Only for its ONNX model.
+  "$environment/bin/python" -m pip install --quiet --root-user-action=ignore --no-deps \
+    'silero-vad>=6,<7' || say "cannot install silero-vad; the test that needs it will be skipped"
 }
 
 # optional_library <folder in .env> <conda-forge package or option>...
