@@ -47,8 +47,8 @@ struct Sources {
 
 /// One of a region's outputs.
 struct Result {
-  std::optional<std::int64_t> uid;  ///< None if it is empty, so that nothing need write it.
-  Dims shape;
+  std::optional<std::int64_t> uid{};  ///< None if it is empty, so that nothing need write it.
+  Dims shape{};
 };
 
 /// Its functions number the inputs and outputs of the node that is being added.

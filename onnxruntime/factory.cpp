@@ -1,6 +1,7 @@
 // The plugin's entry points, and the factory that lists devices and makes providers.
 #include <algorithm>
 #include <list>
+#include <sstream>
 
 #include "provider.hpp"
 
@@ -9,7 +10,7 @@ namespace {
 
 class Factory : public OrtEpFactory {
  public:
-  Factory();
+  explicit Factory(Version version);
 
  private:
   struct Listed {
@@ -32,6 +33,7 @@ class Factory : public OrtEpFactory {
                        const OrtSessionOptions* options, const OrtLogger* logger);
   Gpu* gpu_at(const OrtMemoryDevice* place);
 
+  Version version_;
   std::list<Listed> gpus_;
 };
 
@@ -41,14 +43,9 @@ Factory::Listed::Listed(Device device) : gpu{device} {
                                                          gpu.vendor_name(), nullptr, &hardware));
 }
 
-Factory::Factory() : OrtEpFactory{} {
+Factory::Factory(Version version) : OrtEpFactory{}, version_{version} {
   for (const Device device : devices()) {
-    try {
-      if (device.kind != DeviceKind::cpu) gpus_.emplace_back(device);
-    } catch (const Error& error) {
-      if (error.status() != Status::architecture_mismatch)
-        throw;  // One that is too old is left out.
-    }
+    if (device.kind != DeviceKind::cpu) gpus_.emplace_back(device);
   }
 
   ort_version_supported = api_version;
@@ -113,7 +110,7 @@ std::size_t Factory::list_devices(std::span<const OrtHardwareDevice* const> foun
   if (cpu != found.end() && !listed.empty()) listed[count++] = describe(*cpu, Device::cpu());
   for (Listed& each : gpus_) {
     if (count == listed.size()) break;
-    listed[count] = describe(each.hardware, each.gpu.handle.device());
+    listed[count] = describe(each.hardware, each.gpu.handle().device());
     Ort::ThrowOnError(
         Ort::GetEpApi().EpDevice_AddAllocatorInfo(listed[count++], each.gpu.memory()));
   }
@@ -124,14 +121,22 @@ OrtEp* Factory::make_provider(std::span<const OrtHardwareDevice* const> chosen,
                               const OrtSessionOptions* options, const OrtLogger* logger) {
   if (chosen.size() != 1) reject("a sailfin session takes one device, not {}", chosen.size());
   const auto found = std::ranges::find(gpus_, chosen[0], &Listed::hardware);
-  return new Provider{found == gpus_.end() ? nullptr : &found->gpu,
-                      Ort::ConstSessionOptions{options}, logger};
+  Gpu* gpu = found == gpus_.end() ? nullptr : &found->gpu;
+  if (gpu != nullptr) gpu->prepare_session();
+  return new Provider{gpu, Ort::ConstSessionOptions{options}, logger, version_};
 }
 
 Gpu* Factory::gpu_at(const OrtMemoryDevice* place) {
   const auto found =
       std::ranges::find_if(gpus_, [&](const Listed& each) { return each.gpu.owns(place); });
   return found == gpus_.end() ? nullptr : &found->gpu;
+}
+
+Version version_from(const char* text) {
+  std::istringstream words{text};
+  Version version{};
+  for (int& part : version) (words >> part).ignore();
+  return version;
 }
 
 }  // namespace
@@ -151,7 +156,7 @@ extern "C" SAILFIN_API OrtStatus* CreateEpFactories(const char* /*registered_nam
   Ort::InitApi(api);
   return guard([&] {
     *count = std::min<std::size_t>(room, 1);
-    if (room > 0) factories[0] = new Factory;
+    if (room > 0) factories[0] = new Factory{version_from(base->GetVersionString())};
   });
 }
 
@@ -160,3 +165,8 @@ extern "C" SAILFIN_API OrtStatus* ReleaseEpFactory(OrtEpFactory* factory) {
   return nullptr;
 }
 // NOLINTEND(readability-identifier-naming)
+
+/// For the Python package. ONNX Runtime's own error names no node, and it drops a provider's.
+extern "C" SAILFIN_API const char* sailfin_onnxruntime_refusals() {
+  return Provider::latest_refusals().c_str();
+}

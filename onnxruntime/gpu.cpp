@@ -3,7 +3,11 @@
 #include <algorithm>
 #include <bit>
 #include <climits>
+#include <tuple>
 #include <utility>
+
+#include "node.hpp"
+#include "sailfin/pointwise.hpp"
 
 namespace sailfin::onnx {
 namespace {
@@ -25,23 +29,12 @@ bool is_host(const OrtMemoryDevice* place) {
   return Ort::GetEpApi().MemoryDevice_GetDeviceType(place) == OrtMemoryInfoDeviceType_CPU;
 }
 
-/// One of ONNX Runtime's tables of functions, on the heap until it is released.
-template <class Table, class Self>
-class Implements : public Table {
-  friend Self;
-
-  Implements() : Table{} {
-    this->ort_version_supported = api_version;
-    this->Release = [](Table* self) noexcept { delete static_cast<Self*>(self); };
-  }
-};
-
 struct Notification : Implements<OrtSyncNotificationImpl, Notification> {
   explicit Notification(Gpu& owner) : gpu{&owner}, stream{owner.stream()} {
     Activate = [](OrtSyncNotificationImpl*) noexcept -> OrtStatus* { return nullptr; };
     WaitOnHost = [](OrtSyncNotificationImpl* self) noexcept {
       Gpu& gpu = *static_cast<Notification*>(self)->gpu;
-      return guard([&] { gpu.handle.synchronize(gpu.stream()); });
+      return guard([&] { gpu.wait(); });
     };
     WaitOnDevice = [](OrtSyncNotificationImpl* self, OrtSyncStream* consumer) noexcept {
       Stream other = consumer == nullptr ? nullptr : Ort::GetApi().SyncStream_GetHandle(consumer);
@@ -64,8 +57,7 @@ struct SyncStream : Implements<OrtSyncStreamImpl, SyncStream> {
       });
     };
     Flush = [](OrtSyncStreamImpl* self) noexcept {
-      const auto& own = *static_cast<SyncStream*>(self);
-      return guard([&] { own.gpu->handle.synchronize(own.stream); });
+      return guard([&] { static_cast<SyncStream*>(self)->gpu->wait(); });
     };
     OnSessionRunEnd = [](OrtSyncStreamImpl*) noexcept -> OrtStatus* { return nullptr; };
   }
@@ -87,10 +79,9 @@ struct Transfer : Implements<OrtDataTransferImpl, Transfer> {
         for (std::size_t i = 0; i < count; ++i) {
           Gpu* gpu = static_cast<Transfer*>(self)->gpu_between(place_of(from[i]), place_of(to[i]));
           if (gpu == nullptr) throw Error{Status::not_supported, "no copy joins those two devices"};
-          const bool is_on_our_stream =
-              streams != nullptr && streams[i] != nullptr &&
-              Ort::GetApi().SyncStream_GetHandle(streams[i]) == gpu->stream();
-          gpu->copy(to[i], from[i], !is_on_our_stream);
+          const bool has_stream = streams != nullptr && streams[i] != nullptr;
+          gpu->copy(to[i], from[i],
+                    has_stream ? Ort::GetApi().SyncStream_GetHandle(streams[i]) : nullptr);
         }
       });
     };
@@ -114,7 +105,7 @@ struct CopyKernel : Implements<OrtKernelImpl, CopyKernel> {
         const Ort::ConstValue from = context.GetInput(0);
         const Ort::UnownedValue to =
             context.GetOutput(0, from.GetTensorTypeAndShapeInfo().GetShape());
-        static_cast<CopyKernel*>(self)->gpu->copy(to, from, false);
+        static_cast<CopyKernel*>(self)->gpu->copy(to, from, context.GetGPUComputeStream());
       });
     };
   }
@@ -126,7 +117,7 @@ struct CopyKernel : Implements<OrtKernelImpl, CopyKernel> {
 
 Gpu::Gpu(Device device)
     : OrtAllocator{},
-      handle{device},
+      handle_{device},
       vendor_id_{device.kind == DeviceKind::hip ? amd : nvidia},
       index_{static_cast<std::uint32_t>(device.index)},
       memory_{
@@ -154,9 +145,45 @@ bool Gpu::owns(const OrtMemoryDevice* place) const {
          api.MemoryDevice_GetDeviceId(place) == index_;
 }
 
+void Gpu::prepare_session() {
+  const Device device = handle_.device();
+  try {
+    if (handle_.was_reset()) {
+      const std::scoped_lock lock{checking_mutex_, mutex_};
+      // The driver will give out their addresses again.
+      if (!lent_.empty()) reject("it was reset, and sessions or tensors from before still exist");
+      idle_.clear();
+      stream_.reset();
+      checking_stream_.reset();
+      handle_ = Handle{device};
+    }
+    // Only a compile shows whether there is a compiler for it, or else a precompiled cache.
+    Graph graph;
+    graph.output(activate(graph, graph.input("x", {DType::f32, {1}}), {Function::relu}));
+    std::ignore = graph.build(handle_);
+  } catch (const Error& error) {
+    throw Error{error.status(), fmt::format("sailfin cannot use {}:{}: {}", name(device.kind),
+                                            device.index, error.what())};
+  }
+}
+
 Stream Gpu::stream() {
-  std::call_once(has_stream_, [this] { stream_.emplace(handle); });
-  return stream_ ? stream_->get() : nullptr;
+  const std::lock_guard lock{mutex_};
+  return stream_ ? stream_->get() : stream_.emplace(handle_).get();
+}
+
+void Gpu::wait_for_all() {
+  std::ignore = allocate(1);  // Freeing memory waits for every stream.
+  wait();
+}
+
+void Gpu::run_checked(const Plan& plan, std::span<const Binding> bindings, Workspace workspace) {
+  wait();
+  const std::lock_guard lock{checking_mutex_};
+  Stream alone =
+      checking_stream_ ? checking_stream_->get() : checking_stream_.emplace(handle_).get();
+  plan.run(bindings, workspace, alone);
+  handle_.synchronize(alone);
 }
 
 void* Gpu::take(std::size_t bytes) {
@@ -172,9 +199,9 @@ void* Gpu::take(std::size_t bytes) {
   return data;
 }
 
-Buffer Gpu::allocate(std::size_t bytes) try { return {handle, bytes}; } catch (const Error&) {
+Buffer Gpu::allocate(std::size_t bytes) try { return {handle_, bytes}; } catch (const Error&) {
   free_idle_memory();
-  return {handle, bytes};
+  return {handle_, bytes};
 }
 
 void Gpu::give_back(void* data) {
@@ -190,12 +217,14 @@ void Gpu::free_idle_memory() {
   idle_.clear();
 }
 
-void Gpu::copy(OrtValue* to, const OrtValue* from, bool wait) {
+void Gpu::copy(OrtValue* to, const OrtValue* from, Stream given) {
   const Ort::ConstValue source{from};
-  handle.copy(memory_of(Ort::ConstValue{to}), memory_of(source), source.GetTensorSizeInBytes(),
-              stream());
+  in_order(given, [&] {
+    handle_.copy(memory_of(Ort::ConstValue{to}), memory_of(source), source.GetTensorSizeInBytes(),
+                 stream());
+  });
   // ONNX Runtime reuses host memory as soon as this returns.
-  if (wait || is_host(place_of(to)) || is_host(place_of(from))) handle.synchronize(stream());
+  if (given == nullptr || is_host(place_of(to)) || is_host(place_of(from))) wait();
 }
 
 OrtSyncStreamImpl* Gpu::new_stream() { return new SyncStream{*this}; }
@@ -204,12 +233,11 @@ OrtDataTransferImpl* Gpu::new_transfer(std::vector<Gpu*> gpus) {
   return new Transfer{std::move(gpus)};
 }
 
-Ort::KernelRegistry Gpu::copy_kernels() {
+void Gpu::add_copy_kernels(Ort::KernelRegistry& registry) {
   const auto create = [](void* gpu, const OrtKernelInfo*, OrtKernelImpl** kernel) noexcept {
     return guard(
         [&] { *kernel = std::make_unique<CopyKernel>(*static_cast<Gpu*>(gpu)).release(); });
   };
-  Ort::KernelRegistry registry;
   for (const bool to_host : {false, true}) {
     Ort::KernelDefBuilder kernel;
     kernel.SetOperatorType(to_host ? "MemcpyToHost" : "MemcpyFromHost")
@@ -223,7 +251,6 @@ Ort::KernelRegistry Gpu::copy_kernels() {
     }
     Ort::ThrowOnError(registry.AddKernel(kernel.Build(), create, this));
   }
-  return registry;
 }
 
 }  // namespace sailfin::onnx

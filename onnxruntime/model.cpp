@@ -8,13 +8,10 @@
 namespace sailfin::onnx {
 namespace {
 
-Port read_port(Ort::ConstValueInfo value) {
-  if (value == nullptr) return {};
-  Port port{value.GetName()};
-  const OrtTypeInfo* known = nullptr;
-  const Ort::Status status{Ort::GetApi().GetValueInfoTypeInfo(value, &known)};
-  if (!status.IsOK() || known == nullptr) return port;
-  if (const Ort::ConstTypeInfo info{known}; info.GetONNXType() == ONNX_TYPE_TENSOR) {
+Port port_of(std::string name, const OrtTypeInfo* known) {
+  Port port{std::move(name)};
+  if (const Ort::ConstTypeInfo info{known};
+      known != nullptr && info.GetONNXType() == ONNX_TYPE_TENSOR) {
     const auto tensor = info.GetTensorTypeAndShapeInfo();
     port.type = type_of(tensor.GetElementType());
     if (tensor.HasShape()) port.shape = tensor.GetShape();
@@ -22,32 +19,67 @@ Port read_port(Ort::ConstValueInfo value) {
   return port;
 }
 
-template <class T>
-T read_value(Ort::ConstOpAttr attribute) {
-  T value{};
-  if constexpr (std::is_same_v<T, Dims>) {
-    Ort::ThrowOnError(attribute.GetValueArray(value));
-  } else {
-    Ort::ThrowOnError(attribute.GetValue(value));
-  }
-  return value;
+Port read_port(Ort::ConstValueInfo value) {
+  if (value == nullptr) return {};
+  const OrtTypeInfo* known = nullptr;
+  const Ort::Status status{Ort::GetApi().GetValueInfoTypeInfo(value, &known)};
+  return port_of(value.GetName(), status.IsOK() ? known : nullptr);
 }
 
-std::optional<Node::Attribute> read_attribute(Ort::ConstOpAttr attribute) {
-  OrtOpAttrType type = ORT_OP_ATTR_UNDEFINED;
-  if (!Ort::Status{Ort::GetApi().OpAttr_GetType(attribute, &type)}.IsOK()) return std::nullopt;
-  switch (type) {
-    case ORT_OP_ATTR_INT:
-      return read_value<std::int64_t>(attribute);
-    case ORT_OP_ATTR_INTS:
-      return read_value<Dims>(attribute);
-    case ORT_OP_ATTR_FLOAT:
-      return read_value<float>(attribute);
-    case ORT_OP_ATTR_STRING:
-      return read_value<std::string>(attribute);
-    default:
-      return std::nullopt;
+/// `read(name, value)` fills a value of the attribute's type, and says whether the node has it.
+void read_attributes(Node& node, const auto& read) {
+  const auto read_all = [&](const auto& names, auto value) {
+    for (const char* name : names) {
+      if (read(name, value)) node.attributes.emplace(name, value);
+    }
+  };
+  read_all(integer_attributes, std::int64_t{});
+  read_all(real_attributes, float{});
+  read_all(text_attributes, std::string{});
+  read_all(list_attributes, Dims{});
+}
+
+void tidy(Node& node) {
+  for (std::vector<Port>* ports : {&node.inputs, &node.outputs}) {
+    while (!ports->empty() && ports->back().name.empty()) ports->pop_back();
   }
+  if (node.name.empty() && !node.outputs.empty()) node.name = node.outputs[0].name;
+  node.name = shortened(std::move(node.name));
+}
+
+/// Notes how the node takes that input of its own, which is the outline's too.
+void note_reading(Outline::Input& input, const Node& node, std::size_t i, bool is_constant) {
+  input.type = node.inputs[i].type.value_or(DType::f32);
+  input.is_constant = is_constant;
+  input.is_read_on_host |= reading(node, i) == Reading::values;
+}
+
+bool read_attribute(Ort::ConstOpAttr attribute, Dims& value) {
+  return attribute.GetValueArray(value).IsOK();
+}
+bool read_attribute(Ort::ConstOpAttr attribute, auto& value) {
+  return attribute.GetValue(value).IsOK();
+}
+
+bool read_attribute(Ort::ConstKernelInfo kernel, const char* name, std::int64_t& value) {
+  return Ort::Status{Ort::GetApi().KernelInfoGetAttribute_int64(kernel, name, &value)}.IsOK();
+}
+bool read_attribute(Ort::ConstKernelInfo kernel, const char* name, float& value) {
+  return Ort::Status{Ort::GetApi().KernelInfoGetAttribute_float(kernel, name, &value)}.IsOK();
+}
+bool read_attribute(Ort::ConstKernelInfo kernel, const char* name, std::string& value) {
+  std::size_t size = 0;
+  const Ort::Status status{
+      Ort::GetApi().KernelInfoGetAttribute_string(kernel, name, nullptr, &size)};
+  if (status.IsOK()) value = kernel.GetAttribute<std::string>(name);
+  return status.IsOK();
+}
+bool read_attribute(Ort::ConstKernelInfo kernel, const char* name, Dims& value) {
+  std::size_t size = 0;
+  const Ort::Status status{
+      Ort::GetApi().KernelInfoGetAttributeArray_int64(kernel, name, nullptr, &size)};
+  if (status.IsOK()) value = kernel.GetAttributes<std::int64_t>(name);
+  return status.IsOK();
 }
 
 std::vector<Ort::ConstValueInfo> all_inputs(Ort::ConstNode node) {
@@ -88,16 +120,15 @@ Node read_node(Ort::ConstNode node) {
     read.type = domain + "." + read.type;
   std::ranges::transform(all_inputs(node), std::back_inserter(read.inputs), read_port);
   std::ranges::transform(node.GetOutputs(), std::back_inserter(read.outputs), read_port);
-  for (std::vector<Port>* ports : {&read.inputs, &read.outputs}) {
-    while (!ports->empty() && ports->back().name.empty()) ports->pop_back();
-  }
-  if (read.name.empty() && !read.outputs.empty()) read.name = read.outputs[0].name;
-  read.name = shortened(std::move(read.name));
+  tidy(read);
   if (find_operator(read) == nullptr) return read;
-  for (const Ort::ConstOpAttr& attribute : node.GetAttributes()) {
-    if (auto value = read_attribute(attribute))
-      read.attributes.emplace(attribute.GetName(), std::move(*value));
-  }
+  std::map<std::string, Ort::ConstOpAttr, std::less<>> attributes;
+  for (const Ort::ConstOpAttr& each : node.GetAttributes())
+    attributes.emplace(each.GetName(), each);
+  read_attributes(read, [&](std::string_view name, auto& value) {
+    const auto found = attributes.find(name);
+    return found != attributes.end() && read_attribute(found->second, value);
+  });
   return read;
 }
 
@@ -143,19 +174,41 @@ Outline read_outline(Ort::ConstGraph graph, Ort::ConstNode fused) {
   outline.inputs.resize(outline.input_names.size());
 
   for (const Ort::ConstNode& node : sorted_nodes(graph)) {
-    outline.nodes.push_back(read_node(node));
+    const Node& read = outline.nodes.emplace_back(read_node(node));
     const std::vector<Ort::ConstValueInfo> values = node.GetInputs();
-    for (std::size_t i = 0; i < outline.nodes.back().inputs.size(); ++i) {
-      const Port& port = outline.nodes.back().inputs[i];
-      const auto found = std::ranges::find(outline.input_names, port.name);
+    for (std::size_t i = 0; i < read.inputs.size(); ++i) {
+      const auto found = std::ranges::find(outline.input_names, read.inputs[i].name);
       if (found == outline.input_names.end()) continue;
-      Outline::Input& input =
-          outline.inputs[static_cast<std::size_t>(found - outline.input_names.begin())];
-      input.type = port.type.value_or(DType::f32);
-      input.is_constant = values[i].IsConstantInitializer();
-      input.is_read_on_host |= reading(outline.nodes.back(), i) == Reading::values;
+      note_reading(outline.inputs[static_cast<std::size_t>(found - outline.input_names.begin())],
+                   read, i, values[i].IsConstantInitializer());
     }
   }
+  return outline;
+}
+
+Outline read_outline(Ort::ConstKernelInfo kernel) {
+  Node node{kernel.GetOperatorType(), kernel.GetNodeName(), kernel.GetOperatorSinceVersion()};
+  for (std::size_t i = 0; i < kernel.GetInputCount(); ++i) {
+    const std::string name = kernel.GetInputName(i);
+    node.inputs.push_back(name.empty() ? Port{} : port_of(name, kernel.GetInputTypeInfo(i)));
+  }
+  for (std::size_t i = 0; i < kernel.GetOutputCount(); ++i) {
+    const std::string name = kernel.GetOutputName(i);
+    node.outputs.push_back(name.empty() ? Port{} : port_of(name, kernel.GetOutputTypeInfo(i)));
+  }
+  tidy(node);
+  read_attributes(
+      node, [&](const char* name, auto& value) { return read_attribute(kernel, name, value); });
+
+  Outline outline;
+  for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+    int is_constant = 1;
+    if (node.reads(i)) kernel.GetTensorConstantInput(i, &is_constant);
+    outline.input_names.push_back(node.inputs[i].name);
+    note_reading(outline.inputs.emplace_back(), node, i, is_constant != 0);
+  }
+  for (const Port& port : node.outputs) outline.output_names.push_back(port.name);
+  outline.nodes.push_back(std::move(node));
   return outline;
 }
 

@@ -17,5 +17,7 @@ std::vector<Ort::ConstNode> sorted_nodes(Ort::ConstGraph graph);
 
 /// `fused` is the node that stands for the graph.
 Outline read_outline(Ort::ConstGraph graph, Ort::ConstNode fused);
+/// Of a kernel's one node. A port that is left out keeps its place.
+Outline read_outline(Ort::ConstKernelInfo kernel);
 
 }  // namespace sailfin::onnx

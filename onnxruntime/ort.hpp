@@ -4,6 +4,7 @@
 #define ORT_API_MANUAL_INIT
 #include <onnxruntime_cxx_api.h>
 
+#include <array>
 #include <exception>
 #include <string>
 
@@ -15,6 +16,9 @@ inline constexpr const char* provider_name = "SailfinExecutionProvider";
 
 /// The oldest release that can load the plugin, whichever headers built it.
 inline constexpr std::uint32_t api_version = 24;
+
+/// Of the ONNX Runtime that has loaded the plugin: major, minor and patch.
+using Version = std::array<int, 3>;
 
 /// No exception may reach ONNX Runtime.
 template <class Work>
@@ -29,6 +33,17 @@ OrtStatus* guard(const Work& work) noexcept {
     return Ort::GetApi().CreateStatus(ORT_FAIL, error.what());
   }
 }
+
+/// One of ONNX Runtime's tables of functions, on the heap until it is released.
+template <class Table, class Self>
+class Implements : public Table {
+  friend Self;
+
+  Implements() : Table{} {
+    this->ort_version_supported = api_version;
+    this->Release = [](Table* self) noexcept { delete static_cast<Self*>(self); };
+  }
+};
 
 /// ONNX Runtime makes a tensor even when its allocator has failed.
 inline void* memory_of(Ort::ConstValue tensor) {

@@ -13,6 +13,7 @@ struct Outline {
   };
 
   std::vector<Node> nodes;
+  // A blank name is a port of a single node's that is left out.
   std::vector<std::string> input_names;
   std::vector<Input> inputs;
   std::vector<std::string> output_names;

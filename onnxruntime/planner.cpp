@@ -67,22 +67,13 @@ std::string canonical_text(const Graph& graph) {
 
 }  // namespace
 
-Key::Key(std::vector<Argument> varying_inputs) : varying{std::move(varying_inputs)} {
-  for (const Argument& argument : varying) {
-    for (const std::int64_t extent : argument.extents)
-      hash = hash * 1'000'003 + static_cast<std::size_t>(extent);
-  }
-}
-
-std::shared_ptr<const Program> Planner::program_for(const Key& key) {
+std::shared_ptr<const Program> Planner::program_for(const Key& key, ProgramCache& cache) {
+  if (auto known = cache.find(*this, key)) return known;
+  // Runs of known shapes go on meanwhile.
   const std::lock_guard lock{mutex_};
-  for (const auto& [hash, entry] : programs_) {
-    if (hash != key.hash) continue;
-    if (auto known = entry.lock(); known && known->key == key) return known;
-  }
+  if (auto known = cache.find(*this, key)) return known;
   auto made = std::make_shared<const Program>(make_program(key));
-  std::erase_if(programs_, [](const auto& entry) { return entry.second.expired(); });
-  programs_.emplace_back(key.hash, made);
+  cache.add(*this, made);
   return made;
 }
 
@@ -96,7 +87,8 @@ Program Planner::make_program(const Key& key) {
   for (const Node& node : outline.nodes) builder.add(node, find_operator(node)->lower);
   Program program{key, {}};
   for (const std::string& name : outline.output_names)
-    program.outputs.push_back(builder.finish(name, key.outputs_are_aligned));
+    program.outputs.push_back(name.empty() ? Result{}
+                                           : builder.finish(name, key.outputs_are_aligned));
   if (std::ranges::none_of(program.outputs,
                            [](const Result& each) { return each.uid.has_value(); }))
     return program;
@@ -141,18 +133,15 @@ std::shared_ptr<const Setup> Planner::setup_for(const Graph& graph, const Source
   return made;
 }
 
-std::shared_ptr<Planner> Planners::find(const std::shared_ptr<const Outline>& outline,
-                                        const std::vector<Argument>& arguments) {
+Planner& Planners::find(const std::shared_ptr<const Outline>& outline,
+                        const std::vector<Argument>& arguments) {
   std::string signature = outline->signature();
   for (const auto& [type, extents, is_aligned, bytes] : arguments) {
     signature += fmt::format("{} {} {} {}\n", name(type), extents, is_aligned, bytes.size());
     signature += bytes;
   }
   const std::lock_guard lock{mutex_};
-  std::weak_ptr<Planner>& entry = planners_[signature];
-  std::shared_ptr<Planner> planner = entry.lock();
-  if (!planner) entry = planner = std::make_shared<Planner>(outline, arguments, target_);
-  return planner;
+  return planners_.try_emplace(std::move(signature), outline, arguments, target).first->second;
 }
 
 }  // namespace sailfin::onnx

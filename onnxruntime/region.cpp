@@ -19,8 +19,9 @@ bool is_aligned(const void* data) { return std::bit_cast<std::uintptr_t>(data) %
 Region::Region(Outline outline, Planners& planners)
     : outline_{std::make_shared<const Outline>(std::move(outline))},
       planners_{planners},
-      target_{planners.target()} {
+      target_{planners.target} {
   for (std::size_t i = 0; i < outline_->nodes.size(); ++i) {
+    has_indices_ |= outline_->nodes[i].type == "MaxUnpool";
     if (outline_->nodes[i].type != "Dropout") continue;
     const auto seed = outline_->nodes[i].find<std::int64_t>("seed");
     generators_[i].seed = seed ? static_cast<std::uint64_t>(*seed) : std::random_device{}();
@@ -28,6 +29,10 @@ Region::Region(Outline outline, Planners& planners)
 }
 
 void Region::run(const Call& call) {
+  target_.in_order(call.stream(), [&] { run_in_order(call); });
+}
+
+void Region::run_in_order(const Call& call) {
   std::vector<Argument> varying;
   for (std::size_t i = 0; i < outline_->inputs.size(); ++i) {
     if (!outline_->inputs[i].is_constant) varying.push_back(argument_of(call, i));
@@ -37,8 +42,10 @@ void Region::run(const Call& call) {
 
   std::vector<void*> outputs;
   outputs.reserve(prepared.program->outputs.size());
-  for (const auto& [uid, extents] : prepared.program->outputs)
-    outputs.push_back(call.allocate(outputs.size(), extents));
+  for (const auto& [uid, shape] : prepared.program->outputs) {
+    const std::size_t i = outputs.size();
+    outputs.push_back(outline_->output_names[i].empty() ? nullptr : call.allocate(i, shape));
+  }
   key.outputs_are_aligned = std::ranges::all_of(outputs, is_aligned);
   if (!key.outputs_are_aligned) prepared = prepare(call, key);
 
@@ -63,7 +70,7 @@ void Region::run(const Call& call) {
 
 void Region::launch(const Plan& plan, std::span<const Binding> bindings,
                     std::size_t workspace_bytes) try {
-  target_.run(plan, bindings, workspace_bytes);
+  target_.run(plan, bindings, workspace_bytes, has_indices_);
 } catch (const Error& error) {
   throw Error{error.status(), fmt::format("the block that starts at {}, with tensors named as in "
                                           "the first block like it: {}",
@@ -83,61 +90,53 @@ Argument Region::argument_of(const Call& call, std::size_t input) const {
 std::vector<Argument> Region::constant_arguments(const Call& call) const {
   std::vector<Argument> arguments(outline_->inputs.size());
   for (std::size_t i = 0; i < arguments.size(); ++i) {
-    if (outline_->inputs[i].is_constant) arguments[i] = argument_of(call, i);
+    if (outline_->inputs[i].is_constant && !outline_->input_names[i].empty())
+      arguments[i] = argument_of(call, i);
   }
   return arguments;
 }
 
 Region::Prepared Region::prepare(const Call& call, const Key& key) {
-  const auto find = [&]() -> std::optional<Prepared> {
-    const std::lock_guard lock{prepared_mutex_};
-    const auto found = std::ranges::find_if(
-        prepared_, [&](const Prepared& each) { return each.program->key == key; });
-    if (found == prepared_.end()) return std::nullopt;
-    prepared_.splice(prepared_.begin(), prepared_, found);
-    return *found;
-  };
-  if (auto known = find()) return *std::move(known);
-
-  // Runs of known shapes go on meanwhile.
-  const std::lock_guard making{making_mutex_};
-  if (auto known = find()) return *std::move(known);
-  Prepared made{program_for(call, key), nullptr};
-  if (made.program->setup) made.constants = constants_for(call, *made.program->setup);
-  const std::lock_guard lock{prepared_mutex_};
-  prepared_.push_front(made);
-  if (prepared_.size() > most_programs) prepared_.pop_back();
-  return made;
+  {
+    const std::lock_guard lock{latest_mutex_};
+    if (latest_.program && latest_.program->key == key) return latest_;
+  }
+  Prepared prepared{program_for(call, key), nullptr};
+  if (prepared.program->setup) prepared.constants = constants_for(call, prepared.program->setup);
+  const std::lock_guard lock{latest_mutex_};
+  return latest_ = prepared;
 }
 
 std::shared_ptr<const Program> Region::program_for(const Call& call, const Key& key) {
-  if (!planner_) planner_ = planners_.find(outline_, constant_arguments(call));
+  if (planner_ == nullptr) planner_ = &planners_.find(outline_, constant_arguments(call));
+  Planner& planner = *planner_;
   try {
-    return planner_->program_for(key);
+    return planner.program_for(key, planners_.programs);
   } catch (const Error&) {
-    if (&planner_->outline() == outline_.get()) throw;
+    if (&planner.outline() == outline_.get()) throw;
     // That error names another region's nodes.
-    return Planner{outline_, constant_arguments(call), target_}.program_for(key);
+    ProgramCache none;
+    return Planner{outline_, constant_arguments(call), target_}.program_for(key, none);
   }
 }
 
-auto Region::constants_for(const Call& call, const Setup& setup)
+auto Region::constants_for(const Call& call, const std::shared_ptr<const Setup>& setup)
     -> std::shared_ptr<const Constants> {
-  {
-    const std::lock_guard lock{prepared_mutex_};
-    for (const auto& [program, constants] : prepared_) {
-      if (program->setup.get() == &setup) return constants;
-    }
+  const std::lock_guard lock{constants_mutex_};
+  for (const auto& [known, constants] : constants_) {
+    if (known == setup) return constants;
   }
   auto made = std::make_shared<Constants>();
   std::vector<Binding> bindings;
-  for (const Tensor& output : setup.graph.outputs()) {
+  for (const Tensor& output : setup->graph.outputs()) {
     made->push_back(target_.allocate(output.desc().bytes()));
     bindings.emplace_back(output, made->back().data());
   }
-  for (const auto& [uid, input] : setup.inputs) bindings.emplace_back(uid, call.data(input));
-  const Plan plan = setup.graph.build(target_.handle);
+  for (const auto& [uid, input] : setup->inputs) bindings.emplace_back(uid, call.data(input));
+  const Plan plan = setup->graph.build(target_.handle);
   launch(plan, bindings, plan.workspace_bytes());
+  constants_.emplace_front(setup, made);
+  if (constants_.size() > most_setups) constants_.pop_back();
   return made;
 }
 

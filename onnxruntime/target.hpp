@@ -24,13 +24,24 @@ class Target {
     return gpu_ != nullptr ? gpu_->allocate(bytes) : Buffer{handle, bytes};
   }
 
-  /// In a workspace that no other call is using.
-  void run(const Plan& plan, std::span<const Binding> bindings, std::size_t workspace_bytes) {
-    if (workspace_bytes == 0) return plan.run(bindings, {}, stream);
+  /// Does the work as if in the stream that ONNX Runtime gave for it.
+  void in_order(Stream given, const auto& work) const {
+    return gpu_ != nullptr ? gpu_->in_order(given, work) : work();
+  }
+
+  /// In a workspace that no other call is using. With `has_indices`, a bad one fails this very
+  /// call.
+  void run(const Plan& plan, std::span<const Binding> bindings, std::size_t workspace_bytes,
+           bool has_indices) {
+    const auto launch = [&](Workspace workspace) {
+      if (gpu_ != nullptr && has_indices) return gpu_->run_checked(plan, bindings, workspace);
+      plan.run(bindings, workspace, stream);
+    };
+    if (workspace_bytes == 0) return launch({});
     std::optional<Buffer> workspace = take();
     if (workspace && workspace->bytes() < workspace_bytes) workspace.reset();
     if (!workspace) workspace = allocate(workspace_bytes + workspace_bytes / 8);
-    plan.run(bindings, *workspace, stream);
+    launch(*workspace);
     const std::lock_guard lock{mutex_};
     idle_.push_back(std::move(*workspace));
   }

@@ -42,6 +42,8 @@ constexpr auto operators = std::to_array<Operator>({
 
 }  // namespace
 
+std::span<const Operator> all_operators() { return operators; }
+
 const Operator* find_operator(const Node& node) {
   const auto* found = std::ranges::find(operators, node.type, &Operator::type);
   return found == operators.end() ? nullptr : found;

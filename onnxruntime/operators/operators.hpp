@@ -1,6 +1,8 @@
 // The ONNX operators that sailfin runs.
 #pragma once
 
+#include <array>
+
 #include "builder.hpp"
 
 namespace sailfin::onnx {
@@ -19,6 +21,28 @@ struct Operator {
   int newest_version;                       ///< A later one may mean something else.
   std::size_t first_read_value = SIZE_MAX;  ///< Inputs from this one on are Reading::values.
 };
+
+// The attributes that operators read, by type. A kernel can ask for its own only by name.
+inline constexpr std::array integer_attributes{"allowzero",
+                                               "axis",
+                                               "ceil_mode",
+                                               "count_include_pad",
+                                               "group",
+                                               "keepdims",
+                                               "noop_with_empty_axes",
+                                               "p",
+                                               "seed",
+                                               "spatial",
+                                               "storage_order",
+                                               "training_mode",
+                                               "transA",
+                                               "transB"};
+inline constexpr std::array real_attributes{"alpha", "beta", "epsilon", "max", "min", "momentum"};
+inline constexpr std::array text_attributes{"approximate", "auto_pad"};
+inline constexpr std::array list_attributes{
+    "axes", "dilations", "kernel_shape", "output_padding", "output_shape", "pads", "strides"};
+
+std::span<const Operator> all_operators();
 
 /// Null if there is none.
 const Operator* find_operator(const Node& node);

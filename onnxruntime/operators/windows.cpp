@@ -176,7 +176,7 @@ Tensor bias_alone(Builder& builder, const Node& node, const Dims& shape) {
 
 std::optional<std::size_t> spatial_axes(const Node& node) {
   for (const Port& port : std::span{node.inputs}.first(node.reads(1) ? 2 : 1)) {
-    if (port.shape && port.shape->size() > 2) return port.shape->size() - 2;
+    if (port.shape) return std::max<std::size_t>(port.shape->size(), 2) - 2;
   }
   for (const std::string_view list : {"kernel_shape", "strides", "dilations", "pads"}) {
     if (const std::size_t count = node.list(list).size(); count > 0)
@@ -186,8 +186,9 @@ std::optional<std::size_t> spatial_axes(const Node& node) {
 }
 
 std::string window_refusal(const Node& node) try {
-  const std::size_t axes = spatial_axes(node).value_or(0);
-  if (axes > most_spatial_axes) return "it has more than 3 spatial axes";
+  const std::size_t axes = spatial_axes(node).value_or(1);
+  if (axes < 1 || axes > most_spatial_axes)
+    return fmt::format("it has {} spatial axes, and sailfin takes 1 to 3", axes);
   const Dims shape = node.inputs[0].shape.value_or(Dims(axes + 2, -1));
   const Window window{node, shape};
   const Dims extra = window.list("output_padding", axes, 0);

@@ -1,17 +1,21 @@
 """Runs ONNX models on sailfin, through stock ONNX Runtime."""
 
+import ctypes
 import os
+import re
 import threading
 from pathlib import Path
 
 import onnxruntime
 
+from sailfin import _library
 from sailfin._errors import Error, Status
 
 __all__ = ["PROVIDER", "library_path", "provider_device", "session"]
 
 PROVIDER = "SailfinExecutionProvider"
 
+_MOST_NAMED = 50
 _registering = threading.Lock()
 
 
@@ -41,8 +45,22 @@ def provider_device(device: str = "cpu") -> onnxruntime.OrtEpDevice:
     known = _devices()
     name = str(device) if ":" in str(device) else f"{device}:0"
     if name not in known:
+        if gpu := re.fullmatch(r"(cuda|hip):(\d{1,9})", name):
+            _library.handle(gpu[1], int(gpu[2]))  # This says why it cannot be used.
         raise Error(Status.BAD_ARGUMENT, f"device is {device!r}; there is {', '.join(known)}")
     return known[name]
+
+
+def _refusals() -> list[str]:
+    """The nodes that fell back in this thread's latest session, each with the reason."""
+    latest = ctypes.CDLL(str(library_path())).sailfin_onnxruntime_refusals
+    latest.restype = ctypes.c_char_p
+    lines: list[str] = latest().decode(errors="replace").splitlines()
+    return (
+        lines
+        if len(lines) <= _MOST_NAMED
+        else [*lines[:_MOST_NAMED], f"and {len(lines) - _MOST_NAMED} more"]
+    )
 
 
 def session(
@@ -55,16 +73,22 @@ def session(
 ) -> onnxruntime.InferenceSession:
     """A session for a model's path or bytes.
 
-    With `fallback` off, a node that sailfin does not run is an error. `options` gains the provider,
-    so it serves for one session only.
+    With `fallback` off, a node that sailfin does not run is an error that names it. `options` gains
+    the provider, so it serves for one session only.
     """
     chosen = provider_device(device)
     if options is None:
         options = onnxruntime.SessionOptions()
-        # ONNX Runtime would keep a pattern for every input shape that it ever sees.
-        options.enable_mem_pattern = False
+    # ONNX Runtime would keep a pattern for every input shape that it ever sees.
+    options.enable_mem_pattern = False
     options.add_provider_for_devices([chosen], {"allow_tf32": str(int(allow_tf32))})
     if not fallback:
         options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
-    # Left on, an error would make it start again without sailfin.
-    return onnxruntime.InferenceSession(model, options, enable_fallback=False)
+    try:
+        # Left on, an error would make it start again without sailfin.
+        return onnxruntime.InferenceSession(model, options, enable_fallback=False)
+    except Exception as error:
+        if "fallback to CPU EP" not in str(error):
+            raise
+        lines = [f"{error} sailfin does not run:", *_refusals()]
+        raise type(error)("\n  ".join(lines)) from None

@@ -16,6 +16,7 @@ except sailfin.Error as error:
     pytest.skip(str(error), allow_module_level=True)
 
 helper = onnx.helper
+RELEASE = tuple(map(int, ort.__version__.split(".")[:3]))
 
 
 def node(op, inputs, outputs="y", **attributes):

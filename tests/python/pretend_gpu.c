@@ -1,17 +1,31 @@
 /* Preloaded, this gives libsailfin a "cuda:0" that the CPU plays. Its pointers fault when the host
- * uses them, and a plan for it aborts on a host pointer or on a stream that it did not make. */
+ * uses them, and a plan for it aborts on a host pointer or on a stream that it did not make. Work
+ * is done at once, but its stream counts as busy until a wait, and reports a bad index as late as a
+ * GPU may. Tests read and set the variables whose names start with pretend_gpu. */
 #include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "sailfin/sailfin.h"
 
 #define REAL(name) ((__typeof__(name)*)dlsym(dlopen(LIBSAILFIN, RTLD_LAZY), #name))
 
 static const uintptr_t mark = (uintptr_t)1 << 62;
-static char only_stream;
+
 long pretend_gpu_copies;
+long pretend_gpu_busy;      /* A bit for each stream. */
+long pretend_gpu_in_turn;   /* If set, work aborts while another stream is busy. */
+long pretend_gpu_old_cards; /* Devices before the good one. */
+long pretend_gpu_no_compiler;
+long pretend_gpu_was_reset; /* Until the next handle is made. */
+
+enum { most_streams = 32 };
+static int has_bad_index[most_streams]; /* A stream is the address of its own. */
+static int stream_count;
+static _Thread_local const char* own_error;
+static _Thread_local int is_for_gpu; /* The handle that is being made. */
 
 static void* unmarked(const void* data) { return (void*)((uintptr_t)data & ~mark); }
 
@@ -21,15 +35,52 @@ static void require(int condition, const char* what) {
   abort();
 }
 
+static sailfin_status fail(sailfin_status status, const char* why) {
+  own_error = why;
+  return status;
+}
+
+const char* sailfin_last_error(void) {
+  const char* own = own_error;
+  own_error = NULL;
+  return own != NULL ? own : REAL(sailfin_last_error)();
+}
+
+static long bit_of(void* stream) {
+  require((uintptr_t)stream - (uintptr_t)has_bad_index < sizeof has_bad_index, "an unknown stream");
+  return 1L << ((int*)stream - has_bad_index);
+}
+
+void pretend_gpu_occupy(void* stream) {
+  const long busy = __atomic_fetch_or(&pretend_gpu_busy, bit_of(stream), __ATOMIC_RELAXED);
+  require(!pretend_gpu_in_turn || (busy & ~bit_of(stream)) == 0,
+          "work that may overtake other work");
+}
+
+static sailfin_status report_bad_index(void* stream) {
+  if (!__atomic_exchange_n((int*)stream, 0, __ATOMIC_RELAXED)) return SAILFIN_SUCCESS;
+  return fail(SAILFIN_BAD_ARGUMENT, "an earlier run met an index that is out of range");
+}
+
 sailfin_status sailfin_device_count(int32_t kind, int64_t* count) {
-  *count = kind == SAILFIN_DEVICE_CPU || kind == SAILFIN_DEVICE_CUDA;
+  *count = kind == SAILFIN_DEVICE_CUDA ? 1 + pretend_gpu_old_cards : kind == SAILFIN_DEVICE_CPU;
   return SAILFIN_SUCCESS;
 }
 
 /* Every handle becomes the GPU's. */
 sailfin_status sailfin_set(sailfin_descriptor descriptor, sailfin_attribute attribute,
                            sailfin_value_type type, int64_t count, const void* values) {
-  if (attribute == SAILFIN_HANDLE_DEVICE_KIND) return SAILFIN_SUCCESS;
+  if (attribute == SAILFIN_HANDLE_DEVICE_KIND) {
+    is_for_gpu = *(const int64_t*)values == SAILFIN_DEVICE_CUDA;
+    if (is_for_gpu) pretend_gpu_was_reset = 0;
+    return SAILFIN_SUCCESS;
+  }
+  if (attribute == SAILFIN_HANDLE_DEVICE_INDEX && is_for_gpu) {
+    if (*(const int64_t*)values == pretend_gpu_old_cards) return SAILFIN_SUCCESS;
+    return fail(SAILFIN_ARCHITECTURE_MISMATCH, "that card is too old");
+  }
+  if (attribute == SAILFIN_PLAN_HANDLE && pretend_gpu_no_compiler)
+    return fail(SAILFIN_NOT_INITIALIZED, "there is no NVRTC");
   return REAL(sailfin_set)(descriptor, attribute, type, count, values);
 }
 
@@ -38,8 +89,10 @@ sailfin_status sailfin_get(sailfin_descriptor descriptor, sailfin_attribute attr
                            void* values) {
   const sailfin_status status =
       REAL(sailfin_get)(descriptor, attribute, type, capacity, count, values);
-  if (attribute == SAILFIN_HANDLE_DEVICE_KIND && capacity > 0)
-    *(int64_t*)values = SAILFIN_DEVICE_CUDA;
+  if (capacity == 0) return status;
+  if (attribute == SAILFIN_HANDLE_DEVICE_KIND) *(int64_t*)values = SAILFIN_DEVICE_CUDA;
+  if (attribute == SAILFIN_HANDLE_DEVICE_INDEX) *(int64_t*)values = pretend_gpu_old_cards;
+  if (attribute == SAILFIN_HANDLE_WAS_RESET) *(int64_t*)values = pretend_gpu_was_reset;
   return status;
 }
 
@@ -50,11 +103,14 @@ sailfin_status sailfin_allocate(sailfin_descriptor handle, size_t bytes, void** 
 }
 
 sailfin_status sailfin_free(sailfin_descriptor handle, void* data) {
+  if (data != NULL) pretend_gpu_busy = 0;
   return REAL(sailfin_free)(handle, unmarked(data));
 }
 
 sailfin_status sailfin_stream_create(sailfin_descriptor handle, void** stream) {
-  *stream = &only_stream;
+  const int number = __atomic_fetch_add(&stream_count, 1, __ATOMIC_RELAXED);
+  require(number < most_streams, "too many streams");
+  *stream = &has_bad_index[number];
   return SAILFIN_SUCCESS;
 }
 
@@ -63,13 +119,13 @@ sailfin_status sailfin_stream_destroy(sailfin_descriptor handle, void* stream) {
 }
 
 sailfin_status sailfin_synchronize(sailfin_descriptor handle, void* stream) {
-  require(stream == &only_stream, "a wait for another stream");
-  return SAILFIN_SUCCESS;
+  __atomic_fetch_and(&pretend_gpu_busy, ~bit_of(stream), __ATOMIC_RELAXED);
+  return report_bad_index(stream);
 }
 
 sailfin_status sailfin_copy(sailfin_descriptor handle, void* to, const void* from, size_t bytes,
                             void* stream) {
-  require(stream == &only_stream, "a copy on another stream");
+  pretend_gpu_occupy(stream);
   __atomic_fetch_add(&pretend_gpu_copies, 1, __ATOMIC_RELAXED);
   return REAL(sailfin_copy)(handle, unmarked(to), unmarked(from), bytes, NULL);
 }
@@ -83,7 +139,10 @@ static int has_dropout(sailfin_descriptor plan) {
 
 sailfin_status sailfin_run(sailfin_descriptor plan, int64_t count, const sailfin_binding* bindings,
                            void* workspace, size_t workspace_bytes, void* stream) {
-  require(stream == &only_stream, "a run on another stream");
+  if (stream == NULL) /* A session on the CPU. A GPU's pointer would fault. */
+    return REAL(sailfin_run)(plan, count, bindings, unmarked(workspace), workspace_bytes, NULL);
+  pretend_gpu_occupy(stream);
+  if (report_bad_index(stream) != SAILFIN_SUCCESS) return SAILFIN_BAD_ARGUMENT;
   require(workspace_bytes == 0 || workspace != unmarked(workspace), "a workspace on the host");
   sailfin_binding plain[count + 1];
   int64_t on_host = 0;
@@ -92,5 +151,11 @@ sailfin_status sailfin_run(sailfin_descriptor plan, int64_t count, const sailfin
     on_host += plain[i].data != NULL && plain[i].data == bindings[i].data;
   }
   require(on_host == 0 || has_dropout(plan), "a tensor on the host");
-  return REAL(sailfin_run)(plan, count, plain, unmarked(workspace), workspace_bytes, NULL);
+  const sailfin_status status =
+      REAL(sailfin_run)(plan, count, plain, unmarked(workspace), workspace_bytes, NULL);
+  if (status == SAILFIN_SUCCESS || strstr(REAL(sailfin_last_error)(), "unpool") == NULL)
+    return status;
+  __atomic_store_n((int*)stream, 1, __ATOMIC_RELAXED);
+  usleep(1000); /* Time for another thread to take the error, if it can. */
+  return SAILFIN_SUCCESS;
 }

@@ -1,5 +1,8 @@
 """Published models, against stock ONNX Runtime."""
 
+import importlib.util
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -35,3 +38,27 @@ def test_a_speech_model_with_changing_lengths(device):
         assert sailfin.stats()["runs"] > runs + 50
         assert np.abs(sound[0]).max() > 0.02
         assert_close(sound, theirs.run(None, inputs), 0, 2e-4)
+
+
+def test_voice_detection_over_a_stream(device):
+    package = importlib.util.find_spec("silero_vad")  # Importing it would need torchaudio.
+    if package is None:
+        pytest.skip("silero-vad is not installed")
+    model = Path(package.origin).parent / "data/silero_vad.onnx"
+    ours, theirs = plugin.session(model, device), ort.InferenceSession(model)
+    for rate, length in [(16000, 576), (8000, 288)]:  # Each rate has its own branch.
+        time = np.arange(40 * length) / rate
+        harmonics = sum(np.sin(2 * np.pi * 140 * n * time) / n for n in range(1, 20))
+        sound = 0.2 * harmonics * np.sin(2 * np.pi * 2 * time).clip(0) + randn(len(time)) / 100
+        states = [np.zeros((2, 1, 128), np.float32)] * 2
+        runs, chances = sailfin.stats()["runs"], []
+        for chunk in sound.astype(np.float32).reshape(-1, 1, length):
+            results = [
+                session.run(None, {"input": chunk, "state": state, "sr": np.array(rate)})
+                for session, state in zip((ours, theirs), states, strict=True)
+            ]
+            assert_close(*results, 1e-3, 1e-4)
+            states = [state for _, state in results]
+            chances.append(results[0][0].item())
+        assert sailfin.stats()["runs"] >= runs + 3 * 40
+        assert np.ptp(chances) > 0.05

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from onnx_support import (
+    RELEASE,
     assert_close,
     helper,
     model_of,
@@ -125,12 +126,13 @@ def examples(opset):
     """A use of each operator that the opset has, with its constants."""
     row = randn(4)
     window = {"kernel_shape": [3, 2], "strides": [2, 1], "pads": [1, 0, 1, 1]}
+    counts_pads = int(opset < 19 or RELEASE >= (1, 25))  # 1.24 misses those at the end.
     bounds = {"low": np.float32(-0.5), "high": np.float32(0.25)}
     yield from [
         (node("Add", "x b"), {"b": randn(4, 1, 1)}),
         (node("Mul", "x b"), {"b": randn(6)}),
         (node("Sum", "x x x"), {}),
-        (node("AveragePool", "x", count_include_pad=1, **window), {}),
+        (node("AveragePool", "x", count_include_pad=counts_pads, **window), {}),
         (node("LpPool", "x", p=3, **window), {}),
         (node("MaxPool", "x", "y i" if opset >= 8 else "y", **window), {}),
         (node("BatchNormalization", "x a a a v", epsilon=0.1), {"a": row, "v": row * row}),
@@ -296,6 +298,8 @@ LIKE_STOCK = {
 
 @pytest.mark.parametrize("case", LIKE_STOCK)
 def test_an_odd_node_runs_as_in_onnx_runtime(device, case):
+    if case == "no channels" and RELEASE < (1, 32):
+        pytest.skip("ONNX Runtime's own Conv may crash on it before 1.32")
     only, inputs = LIKE_STOCK[case]
     assert_close(ran(device, only, inputs), run(stock(model_of(only, inputs, opset=21)), inputs))
 

@@ -173,15 +173,27 @@ def test_an_input_at_any_address(device):
     assert_close(session.run(None, {"x": x}), run(stock(NETWORK), X))
 
 
-def test_the_latest_32_plans_are_kept(tmp_path):
-    (path := tmp_path / "relu.onnx").write_bytes(model_of(node("Relu", "x"), X))
+def test_plans_are_kept_up_to_an_amount_of_memory(tmp_path):
+    """A small plan outlives a thousand like it, but not as many large ones."""
+    large = [node("Conv", f"a{i} w", f"a{i + 1}") for i in range(60)]
+    inputs = {"x": X["x"], "a0": X["x"]}
+    model = model_of([node("Relu", "x"), *large], inputs, "y a60", {"w": randn(1, 1, 1)})
+    (path := tmp_path / "model.onnx").write_bytes(model)
     script = f"""if True:
         import numpy, sailfin.onnxruntime
         session = sailfin.onnxruntime.session({str(path)!r})
-        for length in [*range(1, 33), 1, 33, 1, 3, 2]:
-            session.run(None, {{"x": numpy.zeros(length, "f")}})"""
+        small_ones = [(n, 1) for n in range(1, 1000)]
+        large_ones = [(2, n) for n in range(1, 300)]
+        for small, large in [*small_ones, (1, 1), *large_ones, (1, 1)]:
+            x, a = numpy.zeros(small, "f"), numpy.zeros((1, 1, large), "f")
+            session.run(None, {{"x": x, "a0": a}})"""
     log = run_python("-c", script, SAILFIN_LOG="1").stderr
-    assert list(map(int, re.findall(r"^.*?f32\[(\d+)\].* -> ", log, re.M))) == [*range(1, 34), 2]
+    assert list(map(int, re.findall(r"^.*?f32\[(\d+)\].* -> ", log, re.M))) == [*range(1, 1000), 1]
+
+
+def test_no_memory_pattern_is_kept_for_each_shape():
+    session = plugin.session(NETWORK, options=ort.SessionOptions())
+    assert not session.get_session_options().enable_mem_pattern
 
 
 def twins(first, second, **constants):

@@ -1,0 +1,86 @@
+#include "kernels.hpp"
+
+#include "model.hpp"
+#include "operators/operators.hpp"
+
+namespace sailfin::onnx {
+namespace {
+
+/// ONNX Runtime lends its threads only through the context of the node that is running.
+thread_local const OrtKernelContext* running_context = nullptr;
+
+void run_on_their_threads(void* /*user*/, std::int64_t count, void (*task)(void*, std::int64_t),
+                          void* context) {
+  auto work = [&](std::size_t i) { task(context, static_cast<std::int64_t>(i)); };
+  const auto call = [](void* erased, std::size_t i) { (*static_cast<decltype(work)*>(erased))(i); };
+  const Ort::Status status{Ort::GetApi().KernelContext_ParallelFor(
+      running_context, call, static_cast<std::size_t>(count), 0, &work)};
+  // It fails only before it starts any task.
+  for (std::int64_t i = 0; !status.IsOK() && i < count; ++i) task(context, i);
+}
+
+class KernelCall final : public Call {
+ public:
+  explicit KernelCall(OrtKernelContext* context) : context_{context} { running_context = context; }
+
+  [[nodiscard]] Dims extents(std::size_t input) const override {
+    return context_.GetInput(input).GetTensorTypeAndShapeInfo().GetShape();
+  }
+  [[nodiscard]] const void* data(std::size_t input) const override {
+    return memory_of(context_.GetInput(input));
+  }
+  [[nodiscard]] void* allocate(std::size_t output, const Dims& extents) const override {
+    return memory_of(Ort::ConstValue{context_.GetOutput(output, extents)});
+  }
+  [[nodiscard]] Stream stream() const override { return context_.GetGPUComputeStream(); }
+
+ private:
+  Ort::KernelContext context_;
+};
+
+struct SingleNode : Implements<OrtKernelImpl, SingleNode> {
+  SingleNode(Outline outline, Planners& planners) : region{std::move(outline), planners} {
+    Compute = [](OrtKernelImpl* self, OrtKernelContext* context) noexcept {
+      return guard([&] { static_cast<SingleNode*>(self)->region.run(KernelCall{context}); });
+    };
+  }
+
+  Region region;
+};
+
+}  // namespace
+
+sailfin_parallel_for their_threads() { return {run_on_their_threads, nullptr}; }
+
+FusedNode::FusedNode(Outline outline, Planners& planners)
+    : OrtNodeComputeInfo{}, region{std::move(outline), planners} {
+  ort_version_supported = api_version;
+  CreateState = [](OrtNodeComputeInfo* self, OrtNodeComputeContext*, void** state) -> OrtStatus* {
+    *state = self;
+    return nullptr;
+  };
+  Compute = [](OrtNodeComputeInfo* self, void*, OrtKernelContext* context) {
+    return guard([&] { static_cast<FusedNode*>(self)->region.run(KernelCall{context}); });
+  };
+  ReleaseState = [](OrtNodeComputeInfo*, void*) {};
+}
+
+void add_kernels(Ort::KernelRegistry& registry, Planners& planners) {
+  const auto create = [](void* shared, const OrtKernelInfo* node, OrtKernelImpl** made) noexcept {
+    return guard([&] {
+      *made = std::make_unique<SingleNode>(read_outline(Ort::ConstKernelInfo{node}),
+                                           *static_cast<Planners*>(shared))
+                  .release();
+    });
+  };
+  for (const Operator& each : all_operators()) {
+    Ort::KernelDefBuilder kernel;
+    kernel.SetOperatorType(std::string{each.type}.c_str())
+        .SetDomain("")
+        .SetSinceVersion(each.oldest_version, each.newest_version)
+        .SetExecutionProvider(provider_name);
+    Ort::ThrowOnError(registry.AddKernel(kernel.Build(), create, &planners));
+  }
+}
+
+}  // namespace sailfin::onnx

@@ -1,0 +1,20 @@
+// The two forms in which ONNX Runtime calls a region: a fused node, and the kernel of a single one.
+#pragma once
+
+#include "region.hpp"
+
+namespace sailfin::onnx {
+
+/// For a CPU handle. It works only within a call of either form.
+sailfin_parallel_for their_threads();
+
+struct FusedNode : OrtNodeComputeInfo {
+  FusedNode(Outline outline, Planners& planners);
+
+  Region region;
+};
+
+/// One for each operator. `planners` must outlive them.
+void add_kernels(Ort::KernelRegistry& registry, Planners& planners);
+
+}  // namespace sailfin::onnx

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <span>
+
+#include "node.hpp"
+
+namespace sailfin::onnx {
+
+/// Marks the nodes that stand for integer operations. ONNX Runtime makes those of them after the
+/// providers have chosen, and only where it still has the whole group.
+std::vector<bool> find_quantized(std::span<const Node> nodes);
+
+}  // namespace sailfin::onnx
