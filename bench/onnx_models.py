@@ -1,11 +1,14 @@
 """Real ONNX models, for the tests and benchmarks of the ONNX Runtime plugin."""
 
 import io
+import tempfile
 import warnings
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import numpy.typing as npt
+import onnx
 import torch
 
 VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
@@ -26,6 +29,28 @@ def exported(network: torch.nn.Module, dtype: torch.dtype = torch.float32) -> by
             dynamo=False,
         )
     return file.getvalue()
+
+
+def quantized(model: bytes, feeds: dict[str, npt.NDArray[np.float32]]) -> bytes:
+    """In the QDQ format, calibrated on that one input."""
+    from onnxruntime.quantization import QuantType, quantize_static  # noqa: PLC0415
+
+    remaining = iter([feeds])
+    reader = SimpleNamespace(get_next=lambda: next(remaining, None))
+    with tempfile.TemporaryDirectory() as folder:
+        before, after = Path(folder, "f32.onnx"), Path(folder, "qdq.onnx")
+        before.write_bytes(model)
+        quantize_static(before, after, reader, activation_type=QuantType.QUInt8)
+        return after.read_bytes()
+
+
+def many_regions(count: int) -> bytes:
+    """A chain of Conv and Relu, each pair followed by a node that falls back."""
+    steps = (f"a{i} = Conv(x{i}, w) b{i} = Relu(a{i}) x{i + 1} = Sin(b{i})" for i in range(count))
+    model: bytes = onnx.parser.parse_model(f"""<ir_version: 8, opset_import: ["": 17]>
+        g (float[1, 1, 8] x0) => (float[1, 1, 8] x{count}) <float[1, 1, 1] w = {{2}}>
+        {{ {" ".join(steps)} }}""").SerializeToString()
+    return model
 
 
 def speech_model() -> Path:

@@ -1,8 +1,10 @@
 """Times whole ONNX models on sailfin's provider, beside a peer.
 
-python bench/onnx_runtime.py cpu      against ONNX Runtime's CPU provider
-python bench/onnx_runtime.py cuda     against PyTorch with cuDNN, replaying a CUDA graph
-python bench/onnx_runtime.py memory   growth over new input shapes
+python bench/onnx_runtime.py cpu        against ONNX Runtime's CPU provider
+python bench/onnx_runtime.py quantized  the same, after static quantization
+python bench/onnx_runtime.py cuda       against PyTorch with cuDNN, replaying a CUDA graph
+python bench/onnx_runtime.py memory     growth over new input shapes
+python bench/onnx_runtime.py loading    making a session of a model with many regions
 """
 
 import argparse
@@ -83,6 +85,15 @@ def compare_on_cpu(
     report(case, *in_turns(works, given.rounds))
 
 
+def compare_loading(regions: int, given: argparse.Namespace) -> None:
+    model = onnx_models.many_regions(regions)
+    works = [
+        lambda: sailfin.onnxruntime.session(model, options=options_for(1)),
+        lambda: onnxruntime.InferenceSession(model, options_for(1)),
+    ]
+    report(f"{regions} regions", *in_turns(works, given.rounds))
+
+
 def compare_on_gpu(name: str, batch: int) -> None:
     """Both read and write device memory, and the host waits for each run."""
     module = network(name).half().float()
@@ -140,7 +151,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("what", choices=["cpu", "cuda", "memory"])
+    parser.add_argument("what", choices=["cpu", "quantized", "cuda", "memory", "loading"])
     parser.add_argument("models", nargs="*", help="torchvision's names, or speech")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--rounds", type=int, default=5)
@@ -149,6 +160,14 @@ def main() -> None:
     if given.what == "cpu":
         for case in cpu_cases(given.models or ["resnet50", "mobilenet_v2", "speech"]):
             compare_on_cpu(*case, given)
+    elif given.what == "quantized":
+        for name in given.models or ["resnet50", "mobilenet_v2"]:
+            feeds = {"x": torch.randn(1, 3, 224, 224).numpy()}
+            model = onnx_models.quantized(onnx_models.exported(network(name)), feeds)
+            compare_on_cpu(f"{name}, QDQ", model, itertools.repeat(feeds), given)
+    elif given.what == "loading":
+        for regions in (100, 1_000, 3_000):
+            compare_loading(regions, given)
     elif given.what == "cuda":
         for name, batch in itertools.product(given.models or ["resnet50"], (1, 32)):
             compare_on_gpu(name, batch)
