@@ -29,7 +29,6 @@ struct Float16 {
   /// As round, but quick enough for kernels.
   static Float16 narrow(float value) {
     constexpr unsigned dropped = 23 - FractionBits;
-    constexpr unsigned rebias = unsigned{127 - bias} << 23U;
     const auto all = std::bit_cast<unsigned>(value);
     const unsigned magnitude = all & 0x7FFFFFFFU;
     const unsigned nudge = (1U << (dropped - 1)) - 1 + (magnitude >> dropped & 1U);
@@ -48,15 +47,20 @@ struct Float16 {
   explicit operator float() const {
     const unsigned magnitude = bits & (sign_bit - 1);
     const unsigned shifted = magnitude << (23 - FractionBits);
-    constexpr auto rebias = std::bit_cast<float>(unsigned{254 - bias} << 23U);
-    const float value = magnitude >= infinity ? std::bit_cast<float>(shifted | 0x7F800000U)
-                                              : std::bit_cast<float>(shifted) * rebias;
-    return std::bit_cast<float>(std::bit_cast<unsigned>(value) | (bits & sign_bit) << 16U);
+    unsigned code = magnitude >= infinity ? shifted | 0x7F800000U : shifted + rebias;
+    if constexpr (rebias != 0) {
+      // Subnormal: as a product of normal numbers, which no flush-to-zero mode touches.
+      constexpr auto unit = std::bit_cast<float>(rebias - (unsigned{FractionBits - 1} << 23U));
+      const unsigned is_small = magnitude < 1U << FractionBits ? ~0U : 0U;
+      code ^= (code ^ std::bit_cast<unsigned>(static_cast<float>(magnitude) * unit)) & is_small;
+    }
+    return std::bit_cast<float>(code | (bits & sign_bit) << 16U);
   }
 
  private:
   static constexpr unsigned sign_bit = 0x8000;
   static constexpr int bias = (1 << (14 - FractionBits)) - 1;
+  static constexpr unsigned rebias = unsigned{127 - bias} << 23U;
   static constexpr unsigned infinity = unsigned{2 * bias + 1} << FractionBits;
 };
 

@@ -41,6 +41,29 @@ void check_conversions() {
   }
 }
 
+/// They are normal numbers in f32, which is all that the mode is about.
+void check_f16_subnormals_while_flushing() {
+#if HWY_ARCH_X86
+  constexpr unsigned flush_inputs_and_results = 0x8040;
+  const unsigned mode = _mm_getcsr();
+  _mm_setcsr(mode | flush_inputs_and_results);
+  const hn::ScalableTag<float> d;
+  for (std::uint16_t code = 1; code < 0x400; ++code) {
+    const Half value{code};
+    const float exact = static_cast<float>(value.bits) * 0x1p-24F;
+    EXPECT_EQ(static_cast<float>(value), exact);
+    EXPECT_EQ(hn::GetLane(load(d, &value, 1)), exact);
+    Half stored{};
+    store(d, hn::Set(d, exact), &stored, 1);
+    for (const Half each : {stored, Half::narrow(exact), Half::round(exact)})
+      EXPECT_EQ(each.bits, value.bits);
+  }
+  _mm_setcsr(mode);
+#else
+  GTEST_SKIP() << "it sets x86's flush-to-zero mode";
+#endif
+}
+
 template <class T>
 void check_partial_vectors(T one, T two) {
   const hn::ScalableTag<Wide<T>> d;
@@ -75,6 +98,12 @@ HWY_AFTER_NAMESPACE();
 namespace sailfin::impl::cpu {
 
 HWY_EXPORT(check_loads_and_stores);
+HWY_EXPORT(check_f16_subnormals_while_flushing);
+
+TEST(CpuSimd, F16SubnormalsSurviveFlushToZero) {
+  testing::for_each_simd_target(
+      [] { HWY_DYNAMIC_DISPATCH(check_f16_subnormals_while_flushing)(); });
+}
 
 TEST(CpuSimd, LoadsAndStoresRoundExactlyAndStopAtTheCount) {
   testing::for_each_simd_target([] { HWY_DYNAMIC_DISPATCH(check_loads_and_stores)(); });
