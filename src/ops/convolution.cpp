@@ -215,6 +215,12 @@ std::array<WindowAxis, max_convolution_axes> Convolution::volume_axes() const {
   return volume;
 }
 
+bool Convolution::has_padding() const {
+  return std::ranges::any_of(axes, [](const WindowAxis& axis) {
+    return axis.start(0) < 0 || axis.start(axis.output - 1) + axis.span() > axis.input;
+  });
+}
+
 bool Convolution::follows_forward_formula() const {
   return std::all_of(axes.begin(), axes.end(), [](const WindowAxis& axis) {
     return axis.start(axis.output) + axis.span() > axis.input + axis.pad_after;

@@ -49,6 +49,9 @@ class Convolution : public Operation {
   [[nodiscard]] int64_t group_filters() const { return filters() / groups; }
   [[nodiscard]] int64_t window_taps() const { return count_taps(axes); }
 
+  /// Whether any tap lies outside the wide tensor.
+  [[nodiscard]] bool has_padding() const;
+
   /// The axes as D, H, W: missing ones lead, and have extent 1.
   [[nodiscard]] std::array<WindowAxis, max_convolution_axes> volume_axes() const;
 

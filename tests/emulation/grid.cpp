@@ -94,7 +94,7 @@ class Grid {
     std::memcpy(&warp.offers[place_.thread % lanes_ * bytes], own, bytes);
     warp.gatherers.push_back(all);
     wait(warp, site);
-    if (!warp.was_whole) stop(site, "uses the tensor cores without a whole warp");
+    if (!warp.was_whole) stop(site, "exchanges values without a whole warp");
   }
 
   void check_matrix_row(const void* row, Site site) {

@@ -4,7 +4,7 @@
 #include "machine.hpp"
 
 // No attribute can carry the bound, so the emulator copies it into a ThreadBound parameter.
-#define SF_KERNEL(max_threads)
+#define SF_KERNEL(...)
 #define SF_DEVICE inline
 #define SF_UNROLL
 #define SF_UNROLL_BY(count)
@@ -46,8 +46,33 @@ inline u32 grid_blocks() { return host::place().grid_blocks; }
 inline void await_earlier_kernels() {}
 inline void barrier(host::Site site = host::caller()) { host::barrier(site); }
 
+/// A block's threads are fibers of one host thread.
+inline bool barrier_any(bool yes, host::Site site = host::caller()) {
+  static thread_local bool any;
+  host::barrier(site);
+  any = false;
+  host::barrier(site);
+  any |= yes;
+  host::barrier(site);
+  return any;
+}
+
 inline u32 shuffle_xor(u32 value, int mask, host::Site site = host::caller()) {
   return host::shuffle_xor(value, mask, site);
+}
+
+inline u32 shuffle(u32 value, int lane, host::Site site = host::caller()) {
+  u32 all[lanes];
+  host::gather_lanes(all, &value, sizeof value, site);
+  return all[lane];
+}
+
+inline u64 ballot(bool yes, host::Site site = host::caller()) {
+  bool all[lanes];
+  host::gather_lanes(all, &yes, sizeof yes, site);
+  u64 bits = 0;
+  for (int i = 0; i < lanes; ++i) bits |= u64{all[i]} << i;
+  return bits;
 }
 
 // ---- Memory ----
@@ -97,6 +122,7 @@ To bit_cast(const From& from) {
 }
 
 inline u32 multiply_high(u32 a, u32 b) { return static_cast<u32>(u64{a} * b >> 32); }
+inline int lowest_bit(u64 bits) { return __builtin_ctzll(bits); }
 
 inline u32 permute_bytes(u32 low, u32 high, u32 selector) {
   const u64 bytes = u64{high} << 32 | low;

@@ -58,7 +58,8 @@ std::string with_thread_bounds(std::string source) {
     for (int depth = 1; depth > 0; ++at) depth += (source.at(at) == '(') - (source.at(at) == ')');
     const std::size_t next_word = source.find_first_not_of(" \n", at);
     if (next_word == std::string::npos || source.compare(next_word, 4, "void") != 0) continue;
-    const std::string bound = source.substr(start, at - 1 - start);
+    const std::string bound =
+        source.substr(start, std::min(at - 1, source.find(',', start)) - start);
     source.insert(source.find('(', at) + 1, text("::sf::host::ThreadBound<({})>, ", bound));
   }
   return source;

@@ -22,9 +22,11 @@ void check(const std::string& path, const ConvolutionKnobs& knobs, int count) {
       const auto kernels = plan_convolution(Handle{}, problem).kernels();
       taken += !kernels.empty() && kernels.back().name.find(path) != std::string::npos ? 1 : 0;
       expect_matches_reference(with_threads(1 + i % 4), problem);
+      expect_non_finite_stays_local(with_threads(1 + i % 4), problem);
 
-      SCOPED_TRACE(describe(problem));
       problem.exact = false;
+      if (i % 2 == 1) problem.planted = Planted::images;
+      SCOPED_TRACE(describe(problem));
       const std::vector<double> alone = convolution_results(with_threads(1), problem);
       expect_identical(convolution_results(with_threads(7), problem), alone);
       problem.packed_weights = false;

@@ -4,6 +4,7 @@
 
 #include <cmath>
 #include <deque>
+#include <set>
 
 #include "api/graph_descriptors.hpp"
 #include "engines/elements.hpp"
@@ -93,6 +94,55 @@ Values random_values(Random& random, const impl::Tensor& tensor, bool exact) {
   return values;
 }
 
+/// It favours the borders.
+impl::Dims random_index(Random& random, impl::Dims extents) {
+  for (std::int64_t& index : extents) {
+    const std::int64_t last = index - 1;
+    index = one_in(random, 4) ? between(random, 0, 1) * last : between(random, 0, last);
+  }
+  return extents;
+}
+
+/// Row-major positions: all of them, or `count` at random.
+std::vector<impl::Dims> sample(const impl::Dims& extents, std::int64_t elements,
+                               std::int64_t count) {
+  std::vector<impl::Dims> indices;
+  if (count >= elements) {
+    impl::for_each_index(extents, [&](const impl::Dims& at) { indices.push_back(at); });
+    return indices;
+  }
+  Random random{static_cast<std::uint64_t>(elements)};
+  while (std::ssize(indices) < count) indices.push_back(random_index(random, extents));
+  return indices;
+}
+
+/// About `count` of the positions whose values are not finite, evenly spread.
+std::vector<impl::Dims> non_finite_sample(const impl::Dims& extents, const Values& values,
+                                          std::int64_t count) {
+  const auto is_odd = [](double value) { return !std::isfinite(value); };
+  const std::int64_t step = std::ranges::count_if(values, is_odd) / count + 1;
+  std::vector<impl::Dims> indices;
+  auto value = values.begin();
+  std::int64_t seen = 0;
+  impl::for_each_index(extents, [&](const impl::Dims& at) {
+    if (is_odd(*value++) && seen++ % step == 0) indices.push_back(at);
+  });
+  return indices;
+}
+
+/// Mostly infinities, since a NaN hides a second one. The first lies in a corner of an image.
+void plant(Random& random, const impl::Dims& extents, Values& values) {
+  const impl::Dims strides = impl::row_major_strides(extents);
+  const std::int64_t count = values.empty() ? 0 : between(random, 1, 3);
+  for (std::int64_t i = 0; i < count; ++i) {
+    impl::Dims at = random_index(random, extents);
+    for (std::size_t axis = 2; i == 0 && axis < at.size(); ++axis)
+      at[axis] = between(random, 0, 1) * (extents[axis] - 1);
+    values[static_cast<std::size_t>(impl::dot(at, strides))] =
+        pick<double>(random, {INFINITY, INFINITY, -INFINITY, NAN});
+  }
+}
+
 /// What each port held before one run, and what the written ones hold after it.
 struct Outcome {
   std::array<Values, 4> before{};
@@ -115,6 +165,9 @@ Outcome run(const Handle& handle, const ConvolutionCase& problem, const PlanOpti
     if (!conv.writes(port) || conv.accumulates())
       outcome.before[port] = random_values(random, tensor, problem.exact);
     const bool is_weights = port == weights_port;
+    if (!conv.writes(port) && port != bias_port &&
+        problem.planted == (is_weights ? Planted::weights : Planted::images))
+      plant(random, tensor.extents, outcome.before[port]);
     tensors.emplace_back(handle, is_weights ? problem.w : desc_of(tensor), outcome.before[port]);
     // A broadcast input holds only one of the values that share a place.
     if (!conv.writes(port)) outcome.before[port] = tensors.back().values();
@@ -136,25 +189,6 @@ Outcome run(const Handle& handle, const ConvolutionCase& problem, const PlanOpti
   return outcome;
 }
 
-/// Row-major positions: all of them, or `count` that favour the borders.
-std::vector<impl::Dims> sample(const impl::Dims& extents, std::int64_t elements,
-                               std::int64_t count) {
-  std::vector<impl::Dims> indices;
-  if (count >= elements) {
-    impl::for_each_index(extents, [&](const impl::Dims& at) { indices.push_back(at); });
-    return indices;
-  }
-  Random random{static_cast<std::uint64_t>(elements)};
-  indices.assign(static_cast<std::size_t>(count), extents);
-  for (impl::Dims& at : indices) {
-    for (std::int64_t& index : at) {
-      const std::int64_t last = index - 1;
-      index = one_in(random, 4) ? between(random, 0, 1) * last : between(random, 0, last);
-    }
-  }
-  return indices;
-}
-
 double rounded(DType type, double value) {
   double storage = 0;
   impl::store(type, &storage, 0, value);
@@ -166,6 +200,18 @@ double tolerance(const impl::reference::Sum& sum, DType type, bool tf32) {
   const double summing = step * (2 + std::sqrt(static_cast<double>(sum.terms)) / 2);
   return (summing + (tf32 ? 0x1p-9 : 0)) * sum.magnitude + epsilon(type) / 2 * std::abs(sum.value) +
          (type == DType::f16 ? 0x1p-25 : 0);
+}
+
+/// Padding times a weight that is not finite is NaN in some kernels, as it is in PyTorch.
+std::set<std::int64_t> channels_with_non_finite_weights(const impl::Convolution& conv,
+                                                        const Values& weights) {
+  std::set<std::int64_t> channels;
+  for (const impl::Dims& at : non_finite_sample(conv.weights().extents, weights, INT64_MAX)) {
+    channels.insert(conv.direction == ConvDirection::fprop
+                        ? at[0]
+                        : at[0] / conv.group_filters() * conv.group_channels() + at[1]);
+  }
+  return channels;
 }
 
 /// The same problem in row-major f64, which is how an Outcome holds it.
@@ -232,8 +278,9 @@ void transpose(Random& random, ConvolutionCase& problem, const Dims& y) {
 }  // namespace
 
 std::string describe(const ConvolutionCase& problem) {
-  return impl::text("{} alignments={},{} exact={} seed={}", Stated{problem}.conv().describe(),
-                    problem.x.alignment, problem.w.alignment, problem.exact, problem.seed);
+  return impl::text("{} alignments={},{} exact={} seed={} planted={}",
+                    Stated{problem}.conv().describe(), problem.x.alignment, problem.w.alignment,
+                    problem.exact, problem.seed, static_cast<int>(problem.planted));
 }
 
 ConvolutionCase random_convolution_case(Random& random, ConvDirection direction,
@@ -301,23 +348,35 @@ void expect_matches_reference(const Handle& handle, const ConvolutionCase& probl
   const DType type = problem.direction == ConvDirection::wgrad ? problem.w.type : problem.x.type;
   const std::int64_t products =
       conv.narrow().elements() * conv.window_taps() * (conv.group_channels() + 4);
+  const auto excused = problem.planted == Planted::weights
+                           ? channels_with_non_finite_weights(conv, outcome.before[weights_port])
+                           : std::set<std::int64_t>{};
   for (const std::size_t port : {conv.result_port(), bias_port}) {
     if (!conv.writes(port)) continue;
     const impl::Tensor& tensor = conv.tensor(port);
     const Values& actual = outcome.after[port];
-    EXPECT_EQ(std::ranges::count_if(actual, [](double value) { return std::isnan(value); }), 0)
-        << "elements were left unwritten, or read poison";
-    const std::int64_t affordable =
-        reference_budget * tensor.elements() / std::max<std::int64_t>(products, 1);
+    const std::int64_t affordable = std::max<std::int64_t>(
+        reference_budget * tensor.elements() / std::max<std::int64_t>(products, 1), 256);
+    std::vector<impl::Dims> checked = sample(tensor.extents, tensor.elements(), affordable);
+    if (problem.planted == Planted::none) {
+      EXPECT_EQ(std::ranges::count_if(actual, [](double value) { return std::isnan(value); }), 0)
+          << "elements were left unwritten, or read poison";
+    } else if (affordable < tensor.elements()) {
+      std::ranges::copy(non_finite_sample(tensor.extents, actual, affordable),
+                        std::back_inserter(checked));
+    }
     std::int64_t wrong = 0;
-    for (const impl::Dims& at :
-         sample(tensor.extents, tensor.elements(), std::max<std::int64_t>(affordable, 256))) {
+    for (const impl::Dims& at : checked) {
       const auto i = static_cast<std::size_t>(impl::dot(at, tensor.strides));
       auto sum = port == bias_port ? impl::reference::bias_gradient_element(conv, ports, at[0])
                                    : impl::reference::convolution_element(conv, ports, at);
       if (conv.accumulates()) sum.add(outcome.before[port][i]);
       if (actual[i] == rounded(type, sum.value)) continue;
-      if (!problem.exact && std::abs(actual[i] - sum.value) <= tolerance(sum, type, outcome.tf32))
+      if (std::isnan(actual[i]) &&
+          (std::isnan(sum.value) || (!excused.empty() && excused.contains(at[1]))))
+        continue;
+      if (!problem.exact && std::isfinite(sum.value) &&
+          std::abs(actual[i] - sum.value) <= tolerance(sum, type, outcome.tf32))
         continue;
       if (++wrong <= 3) {
         ADD_FAILURE() << conv.spec().ports[port].name << impl::list_text(at) << " is " << actual[i]
@@ -326,6 +385,16 @@ void expect_matches_reference(const Handle& handle, const ConvolutionCase& probl
     }
     EXPECT_EQ(wrong, 0) << "of " << tensor.elements() << " elements";
   }
+}
+
+void expect_non_finite_stays_local(const Handle& handle, ConvolutionCase problem,
+                                   const PlanOptions& options) {
+  problem.planted = Planted::images;
+  expect_matches_reference(handle, problem, options);
+  problem.planted = Planted::weights;
+  // Weights stay local by construction, which small problems show as well.
+  if (problem.direction != ConvDirection::wgrad && problem.x.elements() < 1'000'000)
+    expect_matches_reference(handle, problem, options);
 }
 
 std::vector<double> convolution_results(const Handle& handle, const ConvolutionCase& problem,

@@ -15,6 +15,9 @@ enum class Layout : std::uint8_t {
   mixed,  ///< Each tensor by itself: packed either way, or with any strides and alignment.
 };
 
+/// Which inputs get a few NaNs and infinities, often at their borders.
+enum class Planted : std::uint8_t { none, images, weights };
+
 /// One direction of one layer.
 struct ConvolutionCase {
   ConvDirection direction = ConvDirection::fprop;
@@ -27,6 +30,7 @@ struct ConvolutionCase {
   bool packed_weights = false;
   bool exact = true;  ///< Small integers, compared exactly; or else real values.
   std::uint64_t seed = 0;
+  Planted planted = Planted::none;
 };
 
 /// What random cases are drawn from. The defaults reach every valid kind of problem.
@@ -63,6 +67,10 @@ Plan plan_convolution(const Handle& handle, const ConvolutionCase& problem,
 /// would be slow, it checks that no poison is left and compares a sample, borders included.
 void expect_matches_reference(const Handle& handle, const ConvolutionCase& problem,
                               const PlanOptions& options = {});
+
+/// The same with NaN and infinity planted in the images, and then in any weights that it reads.
+void expect_non_finite_stays_local(const Handle& handle, ConvolutionCase problem,
+                                   const PlanOptions& options = {});
 
 /// The result, then any bias gradient: for comparing runs bit by bit.
 std::vector<double> convolution_results(const Handle& handle, const ConvolutionCase& problem,

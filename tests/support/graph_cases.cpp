@@ -58,6 +58,13 @@ std::size_t GraphCase::input(const TensorDesc& desc, double least, double most) 
   return tensors_.size() - 1;
 }
 
+GraphCase& GraphCase::plant(double value) {
+  std::vector<double>& values = inputs_.front();
+  values.at(values.size() / 7) = value;
+  values.back() = -value;
+  return *this;
+}
+
 std::size_t GraphCase::apply(const Ids& inputs, const Operation& operation) {
   Tensors given;
   for (const std::size_t id : inputs) given.push_back(tensors_[id]);

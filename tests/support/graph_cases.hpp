@@ -20,6 +20,8 @@ class GraphCase {
   std::size_t input(const TensorDesc& desc, double least = -2, double most = 2);
   /// Returns the first of its results.
   std::size_t apply(const Ids& inputs, const Operation& operation);
+  /// Puts a value in one place of the first input, and its negative in another.
+  GraphCase& plant(double value);
   /// Results that nothing reads are outputs anyway.
   void keep(std::size_t result) { kept_.push_back(result); }
 

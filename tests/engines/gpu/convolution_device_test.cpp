@@ -218,6 +218,25 @@ TEST_F(GpuHopperConvolution, BlocksTakeSeveralTiles) {
   check("conv_hopper", knobs, 3);
 }
 
+TEST_F(GpuHopperConvolution, NanStaysLocalInSplitSumsAndInWeightsWrittenDirectly) {
+  const auto layer = [](ConvDirection direction, const Dims& x, const Dims& w) {
+    return ConvolutionCase{direction,
+                           TensorDesc::channels_last(DType::f16, x),
+                           TensorDesc::channels_last(DType::f16, w),
+                           {.pad = {1, 1}, .groups = x[1] / w[1]}};
+  };
+  const Handle gpu{Device::cuda()};
+  for (ConvolutionCase problem : {layer(ConvDirection::fprop, {1, 1200, 4, 4}, {80, 600, 3, 3}),
+                                  layer(ConvDirection::dgrad, {1, 80, 4, 4}, {1200, 40, 3, 3}),
+                                  layer(ConvDirection::wgrad, {2, 72, 5, 5}, {136, 72, 3, 3})}) {
+    const bool is_split =
+        plan_convolution(gpu, problem, forcing("conv_hopper")).workspace_bytes() > 0;
+    EXPECT_EQ(is_split, problem.direction != ConvDirection::wgrad) << describe(problem);
+    for (; problem.seed < 4; ++problem.seed)
+      expect_non_finite_stays_local(gpu, problem, forcing("conv_hopper"));
+  }
+}
+
 TEST_F(GpuHopperConvolution, AddsToDxWithMoreTilesThanBlocks) {
   for (const auto& [channels, window] : {std::pair{16, 3}, {320, 1}}) {
     const ConvolutionCase problem{

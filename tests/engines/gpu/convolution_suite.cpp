@@ -46,6 +46,7 @@ void ConvolutionSuite::check(const Handle& handle, impl::Gpu& gpu) const {
   gpu.load(kernels());
   for (ConvolutionCase problem : cases_) {
     expect_matches_reference(handle, problem, options_);
+    expect_non_finite_stays_local(handle, problem, options_);
     problem.exact = false;
     expect_identical(convolution_results(handle, problem, options_),
                      convolution_results(handle, problem, options_));

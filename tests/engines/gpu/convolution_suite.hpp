@@ -17,7 +17,7 @@ class ConvolutionSuite {
 
   [[nodiscard]] std::vector<impl::KernelRequest> kernels() const;
 
-  /// Against the reference, then for the same bits twice.
+  /// Against the reference, also with NaN and infinity planted, then for the same bits twice.
   void check(const Handle& handle, impl::Gpu& gpu) const;
 
  private:

@@ -71,6 +71,17 @@ TEST_F(GpuGraph, ChainsAfterPortableKernels) {
   check(GraphSuite{}.add_layer({.type = DType::f32, .x = {3, 8, 21, 19}, .filters = 72}));
 }
 
+TEST_F(GpuGraph, NanAndInfinityStayLocalThroughChains) {
+  check(GraphSuite{}.add_non_finite({.x = {3, 3, 40, 40}, .filters = 32, .stride = 2}));
+  for (const char* kernel : {"conv_hopper", "conv_mma", "conv_tiled"}) {
+    const std::string architecture = Handle{Device::cuda()}.architecture();
+    if (std::string_view{kernel} != "conv_tiled" && architecture != "sm_90a") continue;
+    check(GraphSuite{.options = {.kernel = kernel}}
+              .add_non_finite({.x = {3, 128, 21, 19}, .filters = 128, .groups = 32, .bias = true})
+              .add_non_finite({.x = {1, 400, 5, 5}, .filters = 400, .groups = 2}));
+  }
+}
+
 TEST_F(GpuGraph, ChainsAroundPoolingAndDropout) {
   check(GraphSuite{}.add_pooling_and_dropout(DType::bf16).add_pooling_and_dropout(DType::f64));
 }

@@ -50,5 +50,10 @@ TEST(EmulatedGraph, ChainsAfterConvolutions) {
   suite.check(handle_for(gpu), *gpu);
 }
 
+TEST(EmulatedGraph, NanAndInfinityStayLocalThroughChains) {
+  const auto gpu = small_gpu(32);
+  GraphSuite{}.add_non_finite({.groups = 4, .bias = true}).check(handle_for(gpu), *gpu);
+}
+
 }  // namespace
 }  // namespace sailfin::testing

@@ -3,6 +3,8 @@
 
 #include <gtest/gtest.h>
 
+#include <cmath>
+
 #include "emulation/recording_gpu.hpp"
 #include "support/gpu_handles.hpp"
 #include "support/graph_shapes.hpp"
@@ -22,6 +24,13 @@ struct GraphSuite {
   GraphSuite& add_layer(const Layer& layer) {
     cases.insert(cases.end(), {residual_layer(layer, false), residual_layer(layer, true),
                                residual_layer_backward(layer), branches(layer)});
+    return *this;
+  }
+
+  /// The layer's kernel must repair its sums before the chain, or the statistics, take them.
+  GraphSuite& add_non_finite(const Layer& layer) {
+    cases.push_back(residual_layer(layer, false).plant(INFINITY));
+    cases.push_back(residual_layer(layer, true).plant(NAN));
     return *this;
   }
 

@@ -20,9 +20,10 @@ void block_sum(ProbeArguments a) {
   u32 sum = a.in[global_index()];
   SF_UNROLL
   for (int mask = lanes / 2; mask > 0; mask /= 2) sum += shuffle_xor(sum, mask);
+  const u32 from_end = lanes - thread_index() % lanes;
+  sum = shuffle(from_end == 3 ? sum : 0, lowest_bit(ballot(from_end <= 3)));
   if (thread_index() % lanes == 0) partial[thread_index() / lanes] = sum;
-  barrier();
-  if (thread_index() != 0) return;
+  if (!barrier_any(thread_index() == 1) || thread_index() != 0) return;
   SF_UNROLL_BY(2)
   for (u32 warp = 1; warp < block_threads() / lanes; ++warp) sum += partial[warp];
   a.out[block_index()] = sum;

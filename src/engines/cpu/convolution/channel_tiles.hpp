@@ -7,7 +7,7 @@
 #define SAILFIN_CPU_CONVOLUTION_CHANNEL_TILES
 #endif
 
-#include "engines/cpu/convolution/tiles.hpp"
+#include "engines/cpu/convolution/pixel_tiles.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace sailfin::impl::cpu::HWY_NAMESPACE {

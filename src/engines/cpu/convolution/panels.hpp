@@ -8,7 +8,7 @@
 #endif
 
 #include "engines/cpu/convolution/moves.hpp"
-#include "engines/cpu/convolution/tiles.hpp"
+#include "engines/cpu/convolution/pixel_tiles.hpp"
 #include "ops/weight_packing.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -25,14 +25,15 @@ struct WeightBlock {
 /// which the filter has them.
 struct BlockLayout {
   BlockLayout(const Layer& layer, int64_t depth, int64_t row_pitch)
-      : has_runs{layer.path != Path::narrow_groups && layer.path != Path::few_columns &&
-                 !layer.has_small_groups()},
+      : has_fillers{layer.path == Path::narrow_groups || layer.path == Path::few_columns},
+        has_runs{!has_fillers && !layer.has_small_groups()},
         taps_inner{has_runs && layer.path != Path::stem && layer.filter.tap_step == 1},
         pitch{row_pitch},
         tap_step{taps_inner ? pitch : depth * pitch},
         depth_step{taps_inner ? layer.taps * pitch : pitch} {}
 
-  bool has_runs;  ///< It holds no zeros that the filter lacks, and its rows are the filter's.
+  bool has_fillers;  ///< It has places that the filter lacks.
+  bool has_runs;     ///< Its rows are the filter's.
   bool taps_inner;
   int64_t pitch;
   int64_t tap_step;
@@ -104,7 +105,7 @@ int64_t room_for_weights(const Layer& layer, int64_t rows, int64_t pitch) {
 
 template <class W>
 Panel<W> panel_in(const W* buffer, const BlockLayout& layout) {
-  Panel<W> panel{buffer, layout.tap_step, layout.depth_step, {}};
+  Panel<W> panel{buffer, layout.tap_step, layout.depth_step, {}, {}, layout.has_fillers};
   for (int v = 0; v < most_vectors; ++v) panel.vector_offsets[v] = v * lanes<W>;
   return panel;
 }
@@ -136,11 +137,14 @@ void read_weights(const Layer& layer, const Elements<W>& weights, const WeightBl
                                  weights.read(offset, run, buffer + at);
                                });
   }
-  std::fill_n(buffer, layer.taps * layout.tap_step, W{0});
+  std::fill_n(buffer, layer.taps * layout.tap_step, filler<W>);
   if (layer.has_small_groups())
     return read_small_groups(layer, weights, block.columns, layout, buffer);
   for_each_strand(layer, block, layout, [&](int64_t offset, int64_t at, int64_t count) {
     weights.get_all(offset, layer.filter.depth_step, buffer + at, layout.depth_step, count);
+    for (int64_t k = 0; k < count; ++k) {
+      if (W& weight = buffer[at + k * layout.depth_step]; weight == 0) weight = 0;
+    }
   });
 }
 

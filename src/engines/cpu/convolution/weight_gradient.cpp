@@ -11,6 +11,7 @@
 #include "engines/cpu/each_target.hpp"
 // Once for each target:
 #include "engines/cpu/convolution/panels.hpp"
+#include "engines/cpu/convolution/weight_tiles.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace sailfin::impl::cpu::HWY_NAMESPACE {
@@ -41,6 +42,7 @@ class WeightKernel {
         reads_x_directly_{layer_.source.is_buffer_of(wide_type<W>) && x_suits_tiles()},
         reads_dy_directly_{layer_.result.is_buffer_of(wide_type<W>) && dy_suits_tiles()},
         skips_padding_{has_much_padding(layer_)},
+        multiplies_padding_{conv.has_padding() && !skips_padding_},
         layout_{layer_, cut_.block_depth, spread_pitch<W>(cut_.block_columns)},
         bias_row_{layer_.taps * cut_.block_depth * layout_.pitch},
         group_step_{bias_row_ + layout_.pitch},
@@ -90,11 +92,13 @@ class WeightKernel {
       const int64_t share = task / blocks;
       const int64_t end = cut_.boxes.count() * (share + 1) / cut_.shares;
       for (int64_t box = cut_.boxes.count() * share / cut_.shares; box < end; ++box) {
-        const Phase<W> phase = fetch(run.ports, scratch, block, cut_.boxes[box]);
+        const Padding<W> padding{layer_, cut_.boxes[box], zeros_.data()};
+        const Phase<W> phase = fetch(run.ports, scratch, block, padding.box);
         Lookahead lookahead{lookahead_(scratch)};
         if (box + 1 < end) announce_inputs(run.ports, block, box + 1, lookahead);
         if (box + 1 == end && cut_.shares == 1) announce_result(run.ports, block, lookahead);
-        add_box(phase, partners_of(phase, scratch), block, sums, lookahead);
+        add_box(phase, partners_of(phase, scratch), multiplies_padding_ ? &padding : nullptr, block,
+                sums, lookahead);
       }
       if (cut_.shares == 1) finish(run.ports, block, {0, cut_.block_depth}, sums);
     });
@@ -211,8 +215,8 @@ class WeightKernel {
     return {phase, zeros_.data(), partners_(scratch), partner_counts_(scratch)};
   }
 
-  void add_box(const Phase<W>& phase, const Partners<W>& partners, const Block& block, W* sums,
-               Lookahead& lookahead) const {
+  void add_box(const Phase<W>& phase, const Partners<W>& partners, const Padding<W>* padding,
+               const Block& block, W* sums, Lookahead& lookahead) const {
     const int64_t tiles =
         cut_.block_groups * ceil_div(cut_.block_columns, cut_.unit_columns) * layer_.taps;
     lookahead.spread_over(tiles *
@@ -227,9 +231,9 @@ class WeightKernel {
       const int64_t width = is_depthwise_ ? columns : cut_.unit_columns;
       for (int64_t column = 0; column < columns; column += width) {
         const Gradients<W> gradients{
-            sums + column,         layout_.tap_step,
-            layout_.depth_step,    depth,
-            first_column + column, ceil_div(std::min(width, columns - column), lanes<W>)};
+            sums + column, layout_.tap_step,      layout_.depth_step,
+            depth,         first_column + column, std::min(width, columns - column),
+            padding};
         is_depthwise_ ? multiply_taps(phase, gradients, lookahead)
                       : multiply_weights(phase, partners, gradients, lookahead);
       }
@@ -283,6 +287,7 @@ class WeightKernel {
   bool reads_x_directly_;
   bool reads_dy_directly_;
   bool skips_padding_;
+  bool multiplies_padding_;
   BlockLayout layout_;
   int64_t bias_row_;
   int64_t group_step_;

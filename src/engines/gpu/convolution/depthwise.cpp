@@ -128,7 +128,7 @@ void add_launches(Steps& steps, ConvTask task, const Shape& shape) {
   const int64_t teams = a.workers.value >> a.team_bits;
   const Partials partials{
       is_wgrad ? steps.allocate(teams * weights.elements() * size_of(DType::f32)) : Address{},
-      DType::f32, teams};
+      DType::f32, teams, task.meets_fillers};
   steps.recipe.variant = shape.name();
   steps.add(
       "convolution/depthwise.cu",

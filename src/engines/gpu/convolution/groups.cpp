@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "engines/gpu/convolution/families.hpp"
+#include "engines/gpu/convolution/formula.hpp"
 #include "engines/gpu/convolution/remap.hpp"
 #include "engines/gpu/kernels/groups/arguments.hpp"
 
@@ -276,7 +277,7 @@ Refusal add_groups(Steps& steps, ConvTask task, std::string_view variant) {
   const int64_t shares = ceil_div(walk.pixels(), int64_t{a.share_pixels});
   const Partials partials{
       is_wgrad ? steps.allocate(shares * walk.weights.elements() * size_of(DType::f32)) : Address{},
-      DType::f32, shares};
+      DType::f32, shares, task.meets_fillers};
   steps.recipe.variant = text("{}", block->parts);
   steps.rounds_to_tf32 = task.type() == DType::f32;
   steps.add("groups/groups.cu",
@@ -294,6 +295,8 @@ Refusal add_groups(Steps& steps, ConvTask task, std::string_view variant) {
         steps,
         Remap{walk.weights}.then_axis(1, task.group_channels).then_plane().then_axis(0, a.channels),
         partials, task.accumulate);
+  } else {
+    bind_formula(steps, offsetof(sf::GroupsArguments, formula));
   }
   return {};
 }

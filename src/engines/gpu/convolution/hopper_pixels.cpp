@@ -5,6 +5,7 @@
 
 #include "engines/gpu/chain/finish.hpp"
 #include "engines/gpu/convolution/epilogue.hpp"
+#include "engines/gpu/convolution/formula.hpp"
 #include "engines/gpu/convolution/hopper.hpp"
 
 namespace sailfin::impl::gpu {
@@ -36,7 +37,11 @@ class Planner {
         product_{task},
         across_{task.is(ConvDirection::dgrad) && !task.weights_transposed},
         line_elements_{sf::line_bytes / size_of(task.type())},
-        stream_{task.planar ? in_whole_slabs(product_.stream) : product_.stream} {}
+        stream_{task.planar ? in_whole_slabs(product_.stream) : product_.stream} {
+    // What a group leaves of its last line holds the next group's channels.
+    product_.meets_fillers |=
+        task.groups > 1 && chunks() * quarters() * line_elements_ / 4 > product_.depth;
+  }
 
   Refusal add(std::string_view variant) {
     if (!can_walk(stream_, product_.source)) return "the copy engine cannot reach so far";
@@ -261,13 +266,15 @@ class Planner {
     steps_.recipe.variant = c.tile.name();
     Launch& launch = steps_.add(
         "hopper/pixels.cu",
-        text("sf::hopper_pixels<sf::PixelProduct<{}, {}, {}, {}, {}, {}, {}, {}, {}>>",
+        text("sf::hopper_pixels<sf::PixelProduct<{}, {}, {}, {}, {}, {}, {}, {}, {}, {}>>",
              kernel_type(task_.type()), c.tile.warpgroups, c.tile.slabs, c.tile.columns, quarters(),
              across_, task_.diagonal && c.tile.columns == sf::line_halves, task_.planar,
+             product_.meets_fillers,
              moments != nullptr ? "sf::TakeMoments" : Epilogue::type_of(epilogue)),
         launch_shape(c.blocks, c.tile.threads(), c.shared_bytes), a,
         {product_.written.address, product_.bias()});
     if (epilogue) epilogue->bind(steps_, offsetof(sf::PixelArguments, epilogue));
+    if (product_.meets_fillers) bind_formula(steps_, offsetof(sf::PixelArguments, formula));
     const Operand& source = product_.source;
     launch.maps = {
         {task_.planar ? planar_map(source)

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cstddef>
 
+#include "engines/gpu/convolution/formula.hpp"
 #include "engines/gpu/convolution/hopper.hpp"
 
 namespace sailfin::impl::gpu {
@@ -87,6 +88,11 @@ std::optional<Choice> best_for(const GpuInfo& gpu, const ConvTask& task, const T
   return c;
 }
 
+/// Shifted taps meet dy's zeros in the halo. This holds whatever the tile, for fewer compiles.
+bool meets_fillers(const ConvTask& task) {
+  return task.meets_fillers || (task.axes[2].stride == 1 && task.axes[2].window > 1);
+}
+
 bool is_direct(const ConvTask& task, const Choice& c) {
   return c.shares == 1 && task.weights_are_packed;
 }
@@ -107,6 +113,7 @@ sf::WeightArguments arguments_for(const ConvTask& task, const Choice& c) {
   a.steps = narrowed(ceil_div(c.stream.pixels(), sf::slab_lines));
   a.share_steps = narrowed(c.share_steps);
   a.rounds = is_direct(task, c) && task.weights.type == task.type();
+  a.repairs = is_direct(task, c) && meets_fillers(task);
   a.group_channels = narrowed(task.group_channels);
   a.group_filters = narrowed(task.group_filters);
   a.taps = narrowed(task.taps());
@@ -132,7 +139,7 @@ Refusal add_hopper_weights(Steps& steps, const ConvTask& task, std::string_view 
   const Choice& c = *best;
 
   partials = {is_direct(task, c) ? task.weights.address : steps.allocate(c.shares * bytes),
-              DType::f32, c.shares};
+              DType::f32, c.shares, meets_fillers(task)};
   steps.recipe.variant = c.tile.name();
   steps
       .add("hopper/weights.cu",
@@ -148,6 +155,8 @@ Refusal add_hopper_weights(Steps& steps, const ConvTask& task, std::string_view 
       {task.planar ? planar_map(task.narrow)
                    : walking_map(over_narrow(c.stream), task.narrow, sf::slab_lines),
        task.narrow.address, offsetof(sf::WeightArguments, narrow)}};
+  if (is_direct(task, c) && meets_fillers(task))
+    bind_formula(steps, offsetof(sf::WeightArguments, formula));
   return {};
 }
 

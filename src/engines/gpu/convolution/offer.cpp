@@ -16,7 +16,7 @@ Offer offer_variant(const Problem& problem, ConvFamily family, std::string_view 
   std::optional<Operand> bias_gradient;
   if (task.is(ConvDirection::wgrad)) std::swap(bias_gradient, task.bias);
 
-  Steps steps{problem.device.gpu->info()};
+  Steps steps{problem.device.gpu->info(), task};
   steps.may_defer = problem.allowed.kernel_prefix.empty() && !problem.allowed.every_variant;
   if (const Chain* after = problem.after) {
     if (task.accumulate || after->compute != DType::f32) return refuse("it takes only f32 chains");

@@ -155,9 +155,13 @@ void PixelProduct::number_pixels() {
 
 void PixelProduct::close_result(Steps& steps) const {
   if (problem.partial) {
-    if (add_chain_on_partials(steps, result, written, problem.shares.value, task.bias)) return;
+    // A chain could hide a NaN that needs repair.
+    if (!meets_fillers &&
+        add_chain_on_partials(steps, result, written, problem.shares.value, task.bias))
+      return;
     add_scatter(steps, Remap::interleaved(result, pitch),
-                {written.address, written.type, problem.shares.value}, task.accumulate, task.bias);
+                {written.address, written.type, problem.shares.value, meets_fillers},
+                task.accumulate, task.bias);
   } else if (written.address != result.address) {
     add_deinterleaving(steps, written, result);
   }

@@ -69,6 +69,7 @@ class PixelProduct {
   sf::PixelProblem problem{};
   Operand written{};
   bool writes_elements = false;
+  bool meets_fillers = task.meets_fillers;
 };
 
 }  // namespace sailfin::impl::gpu

@@ -193,7 +193,7 @@ Refusal add_weights(Steps& steps, const ConvTask& task, const Tile& tile) {
   a.share_pixels = narrowed(
       choose_share_pixels(steps.gpu, tile, stream.pixels(), tiles, most_partial_bytes / bytes));
   const int64_t shares = ceil_div(stream.pixels(), int64_t{a.share_pixels});
-  const Partials partials{steps.allocate(shares * bytes), DType::f32, shares};
+  const Partials partials{steps.allocate(shares * bytes), DType::f32, shares, task.meets_fillers};
   steps.add("planes/weights.cu", text("sf::planes_weights<{}, {}>", tile.type_for(task), tile.taps),
             launch_shape(ceil_div(shares * tiles * steps.gpu.lanes, int64_t{sf::planes_threads}),
                          sf::planes_threads),

@@ -27,6 +27,7 @@ Remap merge_groups(ConvTask& task) {
   const int64_t merged = groups_to_merge(task);
   const int64_t channels = task.group_channels;
   const int64_t filters = task.group_filters;
+  task.meets_fillers |= merged > 1;
   task.groups = ceil_div(task.groups, merged);
   task.group_channels *= merged;
   task.group_filters *= merged;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "engines/gpu/convolution/formula.hpp"
+
 namespace sailfin::impl::gpu {
 namespace {
 
@@ -121,13 +123,19 @@ void add_scatter(Steps& steps, const Remap& remap, const Partials& partials, boo
   constexpr int largest_team_bits = 6;
   a.team_bits = std::min({bits_below(resident_threads(steps.gpu) / packs),
                           bits_below(partials.copies / 2), largest_team_bits});
+  const std::string repair =
+      partials.met_fillers
+          ? text("sf::{}Repair<{}>", steps.stated.is(ConvDirection::wgrad) ? "Weight" : "Result",
+                 kernel_type(steps.stated.type()))
+          : "sf::NoRepair";
   steps.add(file,
-            text("sf::remap_scatter<{}, {}, {}, {}, {}, {}>", kernel_type(partials.type),
+            text("sf::remap_scatter<{}, {}, {}, {}, {}, {}, {}>", kernel_type(partials.type),
                  kernel_type(remap.tensor.type), lanes, piece_of(remap, lanes), index_for(remap),
-                 remap.digits.size()),
+                 remap.digits.size(), repair),
             launch_shape(ceil_div(packs, sf::conv_threads >> a.team_bits), sf::conv_threads,
                          sf::conv_threads * pack_bytes),
             a, {partials.address, remap.tensor.address, bias ? bias->address : Address{}});
+  if (partials.met_fillers) bind_formula(steps, offsetof(sf::RemapArguments, formula));
 }
 
 Operand allocate_interleaved(Steps& steps, const Operand& tensor) {

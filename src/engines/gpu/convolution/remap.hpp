@@ -33,6 +33,7 @@ struct Partials {
   Address address;
   DType type;
   int64_t copies = 1;
+  bool met_fillers = false;  ///< Only if they add up to the stated result.
 };
 
 /// Returns where the packed array is.

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "engines/gpu/convolution/formula.hpp"
 #include "engines/gpu/convolution/product.hpp"
 #include "engines/gpu/kernels/hopper/arguments.hpp"
 
@@ -47,6 +48,7 @@ class Stem {
 
     ConvTask inner = task_;
     inner.group_channels = window_columns * pixel;
+    inner.meets_fillers |= window_columns > across_.window || down_.window % down_.stride != 0;
     inner.wide = folded;
     inner.wide.extents[1] = inner.group_channels;
     inner.wide.extents[4] = across_.output;
@@ -126,6 +128,7 @@ class Stem {
         launch_shape(ceil_div(a.pixels * (unfold ? across_.stride : 1), sf::conv_threads),
                      sf::conv_threads),
         a, {folded.address, task_.wide.address});
+    if (unfold) bind_formula(steps_, offsetof(sf::FoldArguments, formula));
   }
 
   Steps& steps_;

@@ -79,6 +79,7 @@ ConvTask::ConvTask(const Convolution& convolution)
       group_channels{convolution.group_channels()},
       group_filters{convolution.group_filters()},
       flipped{convolution.flipped},
+      meets_fillers{is(ConvDirection::wgrad) && (groups > 1 || convolution.has_padding())},
       accumulate{convolution.accumulates()},
       small{has_small_offsets(convolution)} {
   if (convolution.has_bias()) bias = operand_of(convolution, Convolution::bias_port);

@@ -80,6 +80,8 @@ struct ConvTask {
   bool weights_are_packed = false;  ///< Wgrad may write its sums straight to them.
   bool diagonal = false;  ///< A group is 64 square, and its weights are zero outside blocks of 16.
   bool planar = false;    ///< The window has one tap, and the product reads planes where they lie.
+  /// Whether kernels multiply its inputs by zeros that the formula lacks, so that NaNs need repair.
+  bool meets_fillers;
   Units units = Units::scalar;
   bool allows_tf32 = false;
   bool accumulate;
@@ -88,7 +90,7 @@ struct ConvTask {
 
 class Steps {
  public:
-  explicit Steps(const GpuInfo& target) : gpu{target} {}
+  Steps(const GpuInfo& target, const ConvTask& task) : gpu{target}, stated{task} {}
 
   Address allocate(int64_t bytes);
   /// A packed tensor in the workspace.
@@ -105,6 +107,7 @@ class Steps {
   bool considers(std::string name, std::string_view wanted);
 
   const GpuInfo& gpu;
+  const ConvTask& stated;  ///< Before any adapter changed it.
   Recipe recipe;
   std::vector<std::string> variants;
   bool rounds_to_tf32 = false;

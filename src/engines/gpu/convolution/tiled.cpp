@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "engines/gpu/convolution/epilogue.hpp"
+#include "engines/gpu/convolution/formula.hpp"
 #include "engines/gpu/convolution/pixel_product.hpp"
 
 namespace sailfin::impl::gpu {
@@ -108,14 +109,14 @@ sf::GranuleTensor layout_of(const Operand& tensor) {
 
 template <class Arguments>
 void launch(Steps& steps, const ConvTask& task, const Choice& c, const Arguments& arguments,
-            const Addresses& addresses, const std::string& after = "") {
+            const Addresses& addresses, const std::string& more = "") {
   const bool mma = task.units == Units::mma;
   const bool wgrad = task.is(ConvDirection::wgrad);
   steps.recipe.variant = c.tile.name();
   steps.add(mma ? "convolution/mma.cu" : "convolution/tiled.cu",
             text("sf::tiled_{}<sf::{}Tile<{}, {}, {}, {}>{}>", wgrad ? "weights" : "pixels",
                  mma ? "Mma" : "Scalar", kernel_type(task.type()), c.tile.rows, c.tile.columns,
-                 wgrad, wgrad ? "" : ", " + after),
+                 wgrad, more),
             launch_shape(c.tiles * c.shares, sf::tiled_threads, shared_bytes(task, c.tile)),
             arguments, addresses);
 }
@@ -148,7 +149,8 @@ Refusal add_tiled_pixels(Steps& steps, const ConvTask& task, std::string_view va
   a.accumulate = task.accumulate && !a.problem.partial;
   launch(steps, task, c, a,
          {product.source.address, task.weights.address, product.written.address, product.bias()},
-         Epilogue::type_of(epilogue));
+         text(", {}, {}", product.meets_fillers, Epilogue::type_of(epilogue)));
+  if (product.meets_fillers) bind_formula(steps, offsetof(sf::TiledPixelArguments, formula));
   if (epilogue) epilogue->bind(steps, offsetof(sf::TiledPixelArguments, epilogue));
   product.close_result(steps);
   return {};
@@ -165,7 +167,8 @@ Refusal add_tiled_weights(Steps& steps, const ConvTask& task, std::string_view v
                            ceil_div(stream.pixels(), step_elements(task)), bytes},
                           variant);
   if (c.tiles == 0) return "no tile fits";
-  partials = {steps.allocate(c.shares * bytes), sum_type(task.type()), c.shares};
+  partials = {steps.allocate(c.shares * bytes), sum_type(task.type()), c.shares,
+              task.meets_fillers};
 
   sf::TiledWeightArguments a{};
   a.stream = stream.arguments();

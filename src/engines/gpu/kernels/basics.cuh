@@ -39,6 +39,15 @@ SF_DEVICE constexpr T most(T a, T b) {
   return a < b ? b : a;
 }
 
+template <class W>
+SF_DEVICE bool is_nan(W x) {
+  return x != x;
+}
+template <class W>
+SF_DEVICE bool is_finite(W x) {
+  return !is_nan(x * 0);
+}
+
 /// Whether 0 <= i < end.
 template <class Index>
 SF_DEVICE bool within(Index i, Index end) {

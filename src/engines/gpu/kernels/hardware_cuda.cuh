@@ -1,8 +1,11 @@
 // The CUDA form of hardware.cuh.
 #pragma once
 
-// Without the 1, the compiler spills registers and serialises loads to fit in another block.
-#define SF_KERNEL(max_threads) __global__ __launch_bounds__(max_threads, 1)
+// A second argument is how many blocks a multiprocessor must have registers for. Without even a 1
+// there, the compiler spills registers and serialises loads to fit in another block.
+#define SF_KERNEL(...) SF_BOUNDED_KERNEL(__VA_ARGS__, 1, )
+#define SF_BOUNDED_KERNEL(max_threads, blocks, ...) \
+  __global__ __launch_bounds__(max_threads, blocks)
 #define SF_DEVICE __device__ __forceinline__
 #define SF_PRAGMA(text) _Pragma(#text)
 #define SF_UNROLL SF_PRAGMA(unroll)
@@ -34,9 +37,15 @@ SF_DEVICE void await_earlier_kernels() {
 
 /// Every thread of the block must arrive.
 SF_DEVICE void barrier() { __syncthreads(); }
+/// A barrier that also tells whether any thread says yes.
+SF_DEVICE bool barrier_any(bool yes) { return __syncthreads_or(yes) != 0; }
 
 /// The value held by lane ^ mask. Every lane must take part.
 SF_DEVICE u32 shuffle_xor(u32 value, int mask) { return __shfl_xor_sync(~0U, value, mask); }
+
+/// The value held by that lane, and a bit for each lane that says yes. Likewise.
+SF_DEVICE u32 shuffle(u32 value, int lane) { return __shfl_sync(~0U, value, lane); }
+SF_DEVICE u64 ballot(bool yes) { return __ballot_sync(~0U, yes); }
 
 // ---- Memory ----
 
@@ -170,6 +179,9 @@ SF_DEVICE To bit_cast(const From& from) {
 }
 
 SF_DEVICE u32 multiply_high(u32 a, u32 b) { return __umulhi(a, b); }
+
+/// The number of the lowest bit that is set, which must exist.
+SF_DEVICE int lowest_bit(u64 bits) { return __ffsll(bits) - 1; }
 
 /// Nibble i of `selector` (0 to 7) picks byte i of the result from the bytes of low, then high.
 SF_DEVICE u32 permute_bytes(u32 low, u32 high, u32 selector) {

@@ -1,7 +1,7 @@
 // The HIP form of hardware.cuh. hardware_cuda.cuh documents each name.
 #pragma once
 
-#define SF_KERNEL(max_threads) __global__ __launch_bounds__((max_threads))
+#define SF_KERNEL(max_threads, ...) __global__ __launch_bounds__((max_threads))
 #define SF_DEVICE __device__ __forceinline__
 #define SF_PRAGMA(text) _Pragma(#text)
 #define SF_UNROLL SF_PRAGMA(unroll)
@@ -26,7 +26,10 @@ SF_DEVICE u32 grid_blocks() { return gridDim.x; }
 
 SF_DEVICE void await_earlier_kernels() {}
 SF_DEVICE void barrier() { __syncthreads(); }
+SF_DEVICE bool barrier_any(bool yes) { return __syncthreads_or(yes) != 0; }
 SF_DEVICE u32 shuffle_xor(u32 value, int mask) { return __shfl_xor(value, mask, lanes); }
+SF_DEVICE u32 shuffle(u32 value, int lane) { return __shfl(value, lane, lanes); }
+SF_DEVICE u64 ballot(bool yes) { return __ballot(yes); }
 
 // ---- Memory ----
 
@@ -69,6 +72,7 @@ SF_DEVICE To bit_cast(const From& from) {
 }
 
 SF_DEVICE u32 multiply_high(u32 a, u32 b) { return __umulhi(a, b); }
+SF_DEVICE int lowest_bit(u64 bits) { return __builtin_ctzll(bits); }
 
 SF_DEVICE u32 permute_bytes(u32 low, u32 high, u32 selector) {
   // The instruction takes a byte for each choice, not a nibble.

@@ -2,10 +2,10 @@
 #pragma once
 
 #include "chain/arguments.hpp"
+#include "convolution/formula.hpp"
 
 namespace sf {
 
-constexpr int conv_rank = 5;
 constexpr int conv_threads = 256;
 
 /// The order of sailfin::ConvDirection.
@@ -34,6 +34,7 @@ struct RemapArguments {
   i32 copies;
   i32 team_bits;
   bool accumulate;
+  Formula formula;
 };
 
 // ---- transpose.cu ----
@@ -68,39 +69,20 @@ struct FoldArguments {
   Divider rows;
   Divider slices;
   i32 pixels;
+  Formula formula;
 };
 
 // ---- general.cu ----
 
-struct ConvAxis {
-  Divider wide;
-  Divider narrow;
-  Divider window;
-  Divider stride;
-  i64 dilation;
-  i64 pad;
-};
-
-struct ConvArguments {
-  void* wide;
-  void* weights;  ///< In wgrad, packed partial sums: [share][filter][tap][channel].
-  void* narrow;
-  void* bias;  ///< In bias_gradient, packed partial sums: [share][filter].
-  i64 wide_strides[conv_rank];
-  i64 weight_strides[conv_rank];
-  i64 narrow_strides[conv_rank];
-  i64 bias_step;
-  ConvAxis axes[3];
-  Divider group_channels;
-  Divider group_filters;
+struct GeneralArguments {
+  void* partials;  ///< [share][filter][tap][channel], or for the bias [share][filter].
+  Formula formula;
   Divider inner_channels;  ///< The result's channels if they are innermost, or else 1.
   Divider outer_channels;
   i64 filters;
-  i64 results;       ///< Elements of the result.
-  i64 pixels;        ///< Of the narrow tensor, over the whole batch.
-  i64 share_pixels;  ///< Of those, how many one share of a sum takes.
+  i64 results;       ///< Elements of the result, or in wgrad of the weights.
+  i64 share_pixels;  ///< How many of the formula's one share of a sum takes.
   i64 shares;
-  bool accumulate;
 };
 
 // ---- depthwise.cu ----

@@ -1,7 +1,7 @@
 // Between an image of a few channels and a padded copy whose pixels each hold a small block of its
 // own: [row][column][channel, up to Pitch].
 #include "convolution/arguments.hpp"
-#include "pack.cuh"
+#include "convolution/repair.cuh"
 
 namespace sf {
 
@@ -65,6 +65,15 @@ void unfold(const FoldArguments a) {
     if ((channel < Channels) & within(top + row, a.height) & within(column, a.width)) {
       *at = packs[i / lanes][i % lanes];
     }
+  }
+
+  // A dy that is not finite leaves nothing finite in a folded pixel, so one element tells.
+  if (is_finite(widen(packs[0][0])) || !within(column, a.width)) return;
+  SF_UNROLL_BY(1)
+  for (int i = 0; i < Rows * Channels; ++i) {
+    if (const int row = top + i / Channels; within(row, a.height))
+      ResultRepair<T>{a.formula}.in_place((image * a.height + row) * a.width + column,
+                                          i % Channels);
   }
 }
 

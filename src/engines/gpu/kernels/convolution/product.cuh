@@ -57,6 +57,11 @@ struct Phase {
     }
   }
 
+  /// Along one axis of the result, which it may lie beyond.
+  SF_DEVICE int position(const PixelProblem& p, const StreamPlace& place, int axis) const {
+    return place.at[axis] * static_cast<int>(p.axes[axis].phases.value) + number[axis];
+  }
+
   /// Where a row of the product belongs in the result, in the unit of PhaseAxis::step.
   SF_DEVICE u32 place_of(const PixelProblem& p, int row) const {
     const StreamPlace place{p.stream, row};
@@ -64,7 +69,7 @@ struct Phase {
     u32 offset = static_cast<u32>(place.image) * p.image_step;
     SF_UNROLL
     for (int i = 0; i < 3; ++i) {
-      const int at = place.at[i] * static_cast<int>(p.axes[i].phases.value) + number[i];
+      const int at = position(p, place, i);
       exists &= at < p.axes[i].extent;
       offset += static_cast<u32>(at) * p.axes[i].step;
     }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "chain/arguments.hpp"
+#include "convolution/formula.hpp"
 #include "scalars.hpp"
 
 namespace sf {
@@ -93,6 +94,7 @@ struct TiledPixelArguments {
   Divider all_phases;
   bool accumulate;
   EpilogueArguments epilogue;
+  Formula formula;
 };
 
 struct TiledWeightArguments {

@@ -1,8 +1,7 @@
 // Copies between a packed array and a tensor whose coordinates are linear in the array's. That
 // covers any strides, padded channels, and every form that weights take.
 #include "convolution/arguments.hpp"
-#include "pack.cuh"
-#include "team.cuh"
+#include "convolution/repair.cuh"
 
 namespace sf {
 
@@ -44,6 +43,13 @@ class Coordinates {
 
   SF_DEVICE Index channel() const { return at_[1]; }
 
+  template <class Repair, class W>
+  SF_DEVICE W repaired(Repair& repair, W sum) const {
+    const auto place = (at_[2] * a_.extents[3] + at_[3]) * a_.extents[4] + at_[4];
+    return repair(sum, inside(), static_cast<int>(at_[0]), static_cast<int>(at_[1]),
+                  static_cast<int>(place));
+  }
+
  private:
   const RemapArguments& a_;
   Array<Index, conv_rank> at_;
@@ -67,9 +73,47 @@ void remap_gather(const RemapArguments a) {
   store_pack(static_cast<T*>(a.packed) + first, bit_cast<Pack<T, Lanes>>(pieces));
 }
 
+template <class T, int Width, class At>
+SF_DEVICE void store_piece(const RemapArguments& a, const At& at, Array<Wide<T>, Width> values) {
+  T* const to = static_cast<T*>(a.tensor) + at.offset();
+  SF_UNROLL
+  for (int i = 0; i < Width; ++i) {
+    if (a.bias != nullptr)
+      values[i] += widen(static_cast<const T*>(a.bias)[(at.channel() + i) * a.bias_step]);
+    if (a.accumulate) values[i] += widen(to[i]);
+  }
+  store_pack(to, narrow<T, Width>(values));
+}
+
+/// The whole block must call it, with its `count` sums in shared memory. Every warp gets some.
+/// Coordinates are found twice, since holding them would take registers from every run.
+template <class T, class Index, class Repair, class At>
+SF_DEVICE void store_repaired(const RemapArguments& a, int count) {
+  auto* const sums = reinterpret_cast<Wide<T>*>(shared_memory());
+  const Index first = static_cast<Index>(block_index()) * count;
+  Repair repair{a.formula};
+  SF_UNROLL_BY(1)
+  for (auto i = static_cast<int>(thread_index() % lanes * (conv_threads / lanes) +
+                                 thread_index() / lanes);
+       i < most(count, conv_threads); i += conv_threads) {
+    const Wide<T> sum = At{a, first + i}.repaired(repair, i < count ? sums[i] : 0);
+    if (i < count) sums[i] = sum;
+  }
+  barrier();
+  SF_UNROLL_BY(1)
+  for (auto i = static_cast<int>(thread_index()); i < count && first + i < a.elements;
+       i += conv_threads) {
+    if (const At at{a, first + i}; at.inside()) store_piece<T, 1>(a, at, {sums[i]});
+  }
+}
+
+/// Left to itself, the compiler gives a repair so many registers that every run is slower.
+template <class Index, class Repair>
+constexpr int scatter_blocks = sizeof(Index) == 4 && !same_type<Repair, NoRepair> ? 5 : 1;
+
 /// Adds up the array's copies in a fixed order, and writes the tensor. A team shares the copies.
-template <class Packed, class T, int Lanes, int Piece, class Index, int Digits>
-SF_KERNEL(conv_threads)
+template <class Packed, class T, int Lanes, int Piece, class Index, int Digits, class Repair>
+SF_KERNEL(conv_threads, (scatter_blocks<Index, Repair>))
 void remap_scatter(const RemapArguments a) {
   await_earlier_kernels();
   const int packs = conv_threads >> a.team_bits;
@@ -93,21 +137,26 @@ void remap_scatter(const RemapArguments a) {
     }
   }
   sums = merge_team(AddLanes{}, sums, member, a.team_bits, packs);
-  if (!wanted || member != 0) return;
+  wanted &= member == 0;
+  if constexpr (!same_type<Repair, NoRepair>) {
+    Wide<T> total = sums[0];
+    SF_UNROLL
+    for (int i = 1; i < Lanes; ++i) total += sums[i];
+    if (barrier_any(wanted && is_nan(total))) {
+      if (member == 0) reinterpret_cast<decltype(sums)*>(shared_memory())[thread_index()] = sums;
+      barrier();
+      return store_repaired<T, Index, Repair, decltype(at)>(a, packs * Lanes);
+    }
+  }
+  if (!wanted) return;
 
   SF_UNROLL
   for (int lane = 0; lane < Lanes; lane += width, at.move(0, width)) {
     if (width < Lanes && !at.inside()) continue;
-    T* const to = static_cast<T*>(a.tensor) + at.offset();
     Array<Wide<T>, width> values;
     SF_UNROLL
-    for (int i = 0; i < width; ++i) {
-      values[i] = sums[lane + i];
-      if (a.bias != nullptr)
-        values[i] += widen(static_cast<const T*>(a.bias)[(at.channel() + i) * a.bias_step]);
-      if (a.accumulate) values[i] += widen(to[i]);
-    }
-    store_pack(to, narrow<T, width>(values));
+    for (int i = 0; i < width; ++i) values[i] = sums[lane + i];
+    store_piece<T, width>(a, at, values);
   }
 }
 

@@ -1,6 +1,7 @@
 // Convolution as a matrix product on any GPU. A block copies granules of both operands through a
 // few stages of shared memory, and a Tile multiplies them.
 #include "chain/program.cuh"
+#include "convolution/repair.cuh"
 #include "convolution/scalar_tile.cuh"
 
 namespace sf {
@@ -107,6 +108,21 @@ class TapWalk {
 };
 
 template <class Tile>
+SF_DEVICE void repair(const TiledPixelArguments& a, const Item& item, const Phase& phase,
+                      Tile& tile) {
+  // A source that is not finite leaves no column of its row finite, so the first one tells.
+  Wide<typename Tile::T> total = 0;
+  SF_UNROLL
+  for (int i = 0; i < Tile::own_rows; ++i) total += tile.sums[i][0];
+  if (is_finite(total)) return;
+  constexpr int across = Tile::own_columns;
+  ResultRepair<typename Tile::T>{a.formula}.template in_tile<Tile::own_rows * across>(
+      a.problem, item, phase, [&](int i) -> auto& { return tile.sums[i / across][i % across]; },
+      [](int i) { return Tile::row_of(i / across); },
+      [](int i) { return Tile::column_of(i % across); });
+}
+
+template <class Tile>
 SF_DEVICE void add_bias(const PixelProblem& p, const Item& item, Tile& tile) {
   using T = typename Tile::T;
   SF_UNROLL
@@ -180,7 +196,7 @@ SF_DEVICE void store_pixels(const TiledPixelArguments& a, const Item& item, cons
 }
 
 /// Fprop or dgrad. Each thread copies one granule of the step from several lines.
-template <class Tile, class After>
+template <class Tile, bool Repairs, class After>
 SF_KERNEL(tiled_threads)
 void tiled_pixels(const TiledPixelArguments a) {
   await_earlier_kernels();
@@ -231,6 +247,9 @@ void tiled_pixels(const TiledPixelArguments a) {
     }
     walk.advance(step_granules);
   });
+  if constexpr (Repairs) {
+    if (!p.partial) repair(a, item, phase, tile);
+  }
   if (p.bias != nullptr) add_bias(p, item, tile);
   if constexpr (same_type<After, NoChain>) {
     store_pixels(a, item, phase, tile);

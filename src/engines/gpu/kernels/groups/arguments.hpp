@@ -3,7 +3,7 @@
 // parts whose sum keeps more of it than TF32 does.
 #pragma once
 
-#include "scalars.hpp"
+#include "convolution/formula.hpp"
 
 namespace sf {
 
@@ -66,6 +66,7 @@ struct GroupsArguments {
   i32 step_pixels;
   i32 ring_pixels;
   u32 ring_bytes;
+  Formula formula;
 };
 
 }  // namespace sf

@@ -1,5 +1,6 @@
 // Convolution in narrow groups on tensor cores, for tensors in either layout. A block keeps some
 // channels and walks along the pixels in steps, multiplying one step while it reads the next.
+#include "convolution/repair.cuh"
 #include "groups/ring.cuh"
 
 namespace sf {
@@ -114,6 +115,18 @@ SF_DEVICE u32 finish_word(float even, float odd) {
     return bit_cast<u32>(even + odd);
 }
 
+/// Once the block has stored it.
+template <class T>
+SF_DEVICE void repair_share(const GroupsArguments& a, const Share& share) {
+  const int channels = share.end_channel - share.first_channel;
+  SF_UNROLL_BY(1)
+  for (int i = static_cast<int>(thread_index()); i < (share.end - share.begin) * channels;
+       i += groups_threads) {
+    ResultRepair<T>{a.formula}.in_place(share.begin + i / channels,
+                                        share.first_channel + i % channels);
+  }
+}
+
 /// Fprop, and dgrad, which is the same sum with the weights reversed and transposed. A warp
 /// makes 16 pixels of one slice at a time.
 template <class S>
@@ -133,6 +146,7 @@ void groups_pixels(const GroupsArguments a) {
   SF_UNROLL
   for (int k = 0; k < S::span; ++k) weights[k] = load_weights<S>(a, share, slice, k, ring.memory());
 
+  float probe = 0;
   for (int first = share.begin; first < share.end; first += a.step_pixels) {
     const int end = least(first + a.step_pixels, share.end);
     ring.advance(first, end);
@@ -151,6 +165,9 @@ void groups_pixels(const GroupsArguments a) {
       };
       const int octet = 2 * S::span_start(slice) + own_lane() / 16;
       ring.template for_each_tap<S::span>(pixel, pixel < end, octet, add_tap);
+      // A source that is not finite leaves no column of its row finite. The lesser part of such an
+      // f32 weight is NaN, and these are its two channels' sums for that part.
+      probe += sums[0][0] + sums[1][2];
       char* const to =
           stage + (at + own_lane() / 4) * S::pixel_bytes + 32 * slice + own_lane() % 4 * 4;
       SF_UNROLL
@@ -162,6 +179,7 @@ void groups_pixels(const GroupsArguments a) {
     barrier();
     result.store(stage, first, end);
   }
+  if (barrier_any(!is_finite(probe))) repair_share<typename S::T>(a, share);
 }
 
 template <class S>

@@ -49,6 +49,7 @@ struct PixelArguments {
   void*
       moments;  ///< Partials, with a share for each warpgroup of each block, or else of each tile.
   EpilogueArguments epilogue;
+  Formula formula;
 };
 
 struct WeightArguments {
@@ -72,7 +73,9 @@ struct WeightArguments {
   i32 pitch;
   i32 block_bytes;  ///< Of one load of the wide tensor.
   i32 slots;
-  bool rounds;  ///< The sums are dw itself, in the inputs' type. Otherwise they are f32.
+  bool rounds;   ///< The sums are dw itself, in the inputs' type. Otherwise they are f32.
+  bool repairs;  ///< The sums are dw itself, and may have met fillers.
+  Formula formula;
 };
 
 }  // namespace sf

@@ -4,6 +4,7 @@
 // weights, and the others carry finished results from shared to global memory, so that the
 // remaining warpgroups do little but multiply. A chain is too much work for so few warps, so
 // those that multiply run it.
+#include "convolution/repair.cuh"
 #include "hopper/chained_result.cuh"
 #include "hopper/wgmma.cuh"
 
@@ -47,9 +48,10 @@ struct Portion {
 
 /// Each warpgroup has Slabs of pixels by all Columns. Depth is how many quarters of a line hold
 /// channels. Dgrad may read the weights Across their lines. Diagonal weights are zero outside
-/// blocks of 16. A Planar source has planes, and the window one tap.
+/// blocks of 16. A Planar source has planes, and the window one tap. It Repairs if the weights have
+/// fillers.
 template <class T, int Warpgroups, int Slabs, int Columns, int Depth, bool Across, bool Diagonal,
-          bool Planar, class After>
+          bool Planar, bool Repairs, class After>
 class PixelProduct {
   static constexpr int rows = Warpgroups * Slabs * slab_lines;
   static constexpr int line_elements = line_bytes / sizeof(T);
@@ -253,6 +255,7 @@ class PixelProduct {
       release();
       if (same_type<After, NoChain> && p_.partial)
         return store_partials(sums, item, phase, first_row);
+      if constexpr (Repairs) repair(sums, item, phase, first_row);
       if (p_.bias != nullptr) add_bias(sums, item);
       if constexpr (is_chained) {
         chained(After{}).store(sums, staging.data() + warp * 16 * line_bytes);
@@ -279,6 +282,21 @@ class PixelProduct {
       }
     }
     commit_multiplies();
+  }
+
+  SF_DEVICE void repair(Sums& sums, const Item& item, const Phase& phase, int first_row) const {
+    constexpr int each = Columns / 2;
+    const auto sum = [&](int i) -> float& { return sums[i / each][i % each]; };
+    // A source that is not finite leaves no column finite that it meets, so the first one tells.
+    float total = 0;
+    SF_UNROLL
+    for (int i = 0; i < Slabs * each; i += Diagonal ? 8 : each) total += sum(i) + sum(i + 2);
+    if (ballot(!is_finite(total)) == 0) return;
+    ResultRepair<T>{a_.formula}.template in_tile<Slabs * each>(
+        p_, item, phase, sum,
+        [&](int i) { return first_row + i / each * slab_lines + i / 2 % 2 * 8 + lane_ / 4; },
+        [&](int i) { return i % each / 4 * 8 + lane_ % 4 * 2 + i % 2; });
+    __syncwarp();
   }
 
   SF_DEVICE void add_bias(Sums& sums, const Item& item) const {

@@ -1,8 +1,8 @@
 // Wgrad as a matrix product: rows are a tap's channels, columns are filters, and the sum runs over
 // one share of the pixels. Neighbouring taps along a row can read one load, shifted by a few lines.
+#include "convolution/repair.cuh"
 #include "hopper/pipeline.cuh"
 #include "hopper/wgmma.cuh"
-#include "pack.cuh"
 
 namespace sf {
 
@@ -121,33 +121,81 @@ class WeightProduct {
     }
     await_multiplies<0>();
     pin(sums);
+    bool has_nan = false;
     SF_UNROLL
     for (int slab = 0; slab < Slabs; ++slab) {
-      const int number = warpgroup * Slabs + slab;
-      a_.rounds ? store<T>(sums[slab], number, warp) : store<float>(sums[slab], number, warp);
+      const Rows rows = rows_of(warpgroup * Slabs + slab, warp);
+      if (!rows.exist) continue;
+      a_.rounds ? store<T>(sums[slab], rows) : store<float>(sums[slab], rows);
+      if (a_.repairs) has_nan |= is_nan(total_of(sums[slab]));
+    }
+    if (a_.repairs && ballot(has_nan) != 0) repair(warpgroup, warp);
+  }
+
+  /// A thread's part of a slab. Sum i is at column_of(i) and row_of(i) from its first.
+  struct Rows {
+    bool exist;
+    int tap;
+    int channel;
+    int filter;
+    int filters;  ///< How many exist from there on.
+    i64 offset;
+  };
+
+  static SF_DEVICE int column_of(int i) { return i / 4 * 8 + i % 2; }
+  static SF_DEVICE int row_of(int i) { return i / 2 % 2 * 8; }
+
+  SF_DEVICE Rows rows_of(int slab, int warp) const {
+    const int shift = peel(slab, a_.shifts);
+    int block = first_block_ + slab;
+    const bool exist = block < a_.blocks;
+    const int channel = peel(block, a_.chunks) * line_halves + warp * 16 + lane_ / 4;
+    const int tap = block * static_cast<int>(a_.shifts.value) + shift;
+    const int column = column_ + lane_ % 4 * 2;
+    const int filter = group_ * a_.group_filters + column;
+    const i64 line = (share_ * a_.groups.value * a_.group_filters + filter) * a_.taps + tap;
+    return {exist, tap, channel, filter, a_.group_filters - column, line * a_.pitch + channel};
+  }
+
+  SF_DEVICE bool has(const Rows& rows, int i) const {
+    return column_of(i) < rows.filters && rows.channel + row_of(i) < a_.pitch;
+  }
+
+  SF_DEVICE int filter_step() const { return a_.taps * a_.pitch; }
+
+  template <class Stored>
+  SF_DEVICE void store(const Array<float, Columns / 2>& sums, const Rows& rows) const {
+    Stored* const to = static_cast<Stored*>(a_.sums) + rows.offset;
+    const int step = filter_step();
+    SF_UNROLL
+    for (int i = 0; i < Columns / 2; ++i) {
+      if (has(rows, i)) to[column_of(i) * step + row_of(i)] = narrow<Stored, 1>({sums[i]})[0];
     }
   }
 
-  template <class Stored>
-  SF_DEVICE void store(const Array<float, Columns / 2>& sums, int slab, int warp) const {
-    const int shift = peel(slab, a_.shifts);
-    int block = first_block_ + slab;
-    if (block >= a_.blocks) return;
-    const int channel = peel(block, a_.chunks) * line_halves + warp * 16 + lane_ / 4;
-    const int tap = block * static_cast<int>(a_.shifts.value) + shift;
-    const int filter = group_ * a_.group_filters + column_;
-    const int count = a_.group_filters - column_ - lane_ % 4 * 2;
-    const int filter_step = a_.taps * a_.pitch;
-    Stored* const to =
-        static_cast<Stored*>(a_.sums) +
-        (share_ * a_.groups.value * a_.group_filters + filter + lane_ % 4 * 2) * filter_step +
-        tap * a_.pitch + channel;
+  static SF_DEVICE float total_of(const Array<float, Columns / 2>& sums) {
+    Array<float, 4> totals{};
     SF_UNROLL
-    for (int i = 0; i < Columns / 2; ++i) {
-      const int column = i / 4 * 8 + i % 2;
-      const int row = i / 2 % 2 * 8;
-      if (column < count && channel + row < a_.pitch)
-        to[column * filter_step + row] = narrow<Stored, 1>({sums[i]})[0];
+    for (int i = 0; i < Columns / 2; ++i) totals[i % 4] += sums[i];
+    return (totals[0] + totals[1]) + (totals[2] + totals[3]);
+  }
+
+  /// From what the warp has stored, since by now the sums need no registers.
+  SF_DEVICE void repair(int warpgroup, int warp) const {
+    WeightRepair<T> repaired{a_.formula};
+    SF_UNROLL_BY(1)
+    for (int number = 0; number < Slabs * Columns / 2; ++number) {
+      const Rows rows = rows_of(warpgroup * Slabs + number / (Columns / 2), warp);
+      const int i = number % (Columns / 2);
+      const i64 offset = rows.offset + column_of(i) * filter_step() + row_of(i);
+      T* const rounded = static_cast<T*>(a_.sums) + offset;
+      float* const whole = static_cast<float*>(a_.sums) + offset;
+      const float sum = !rows.exist || !has(rows, i) ? 0 : a_.rounds ? widen(*rounded) : *whole;
+      const float value =
+          repaired(sum, true, rows.filter + column_of(i), rows.channel + row_of(i), rows.tap);
+      if (!is_nan(sum)) continue;
+      if (a_.rounds) *rounded = narrow<T, 1>({value})[0];
+      if (!a_.rounds) *whole = value;
     }
   }
 
