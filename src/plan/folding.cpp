@@ -70,9 +70,7 @@ class Folder {
       for_each_tensor({&operation, 1}, true,
                       [&](const Tensor& made) { constants_.insert(made.uid); });
     }
-    for (const auto& operation : varying) {
-      if (!folded_norms_.contains(operation.get())) add_to_step(operation);
-    }
+    for (const auto& operation : varying) add_to_step(operation);
     return finish();
   }
 
@@ -102,6 +100,8 @@ class Folder {
       if (is_constant(convolution.weights()) && !convolution.weights().opaque)
         prepare_weights(convolution, ports);
     }
+    if (folded_norms_.contains(operation.get()))
+      prepare_parameters(static_cast<const BatchNorm&>(*operation), ports);
     for (std::optional<Tensor>& tensor : ports) {
       if (tensor && !is_constant(tensor) && make_channels_last_[graph_.edge_of(*tensor)])
         tensor->strides = channels_last_strides(tensor->extents);
@@ -114,11 +114,11 @@ class Folder {
   // ---- Weights ----
 
   void prepare_weights(const Convolution& convolution, Ports& ports) {
-    Tensor weights = convolution.weights();
+    const Tensor& weights = convolution.weights();
     if (const BatchNorm* norm = foldable_norm(convolution)) {
-      weights = scaled_weights(convolution, *norm);
-      ports[Convolution::bias_port] = shifted_bias(convolution, *norm);
-      ports[convolution.result_port()] = norm->tensor(BatchNorm::y);
+      // The step reads none of a folded layer's own parameters.
+      if (convolution.has_bias())
+        ports[Convolution::bias_port] = cast(convolution.bias(), convolution.type());
       folded_norms_.insert(norm);
     }
     const auto key = std::tuple{weights.uid, convolution.direction, convolution.groups};
@@ -128,11 +128,9 @@ class Folder {
 
   [[nodiscard]] const BatchNorm* foldable_norm(const Convolution& convolution) const {
     const auto& readers = readers_[graph_.edge_of(convolution.result())];
-    // A grouped dgrad's channels are not one axis of its weights.
     if (!is_virtual(convolution.result()) || readers.size() != 1 ||
         readers[0]->spec().kind != SAILFIN_BATCH_NORM_FORWARD ||
-        !is_constant(convolution.ports()[Convolution::bias_port]) ||
-        (convolution.direction == ConvDirection::dgrad && convolution.groups != 1))
+        !is_constant(convolution.ports()[Convolution::bias_port]))
       return nullptr;
     const auto& norm = static_cast<const BatchNorm&>(*readers[0]);
     const auto parameters = std::span{norm.ports()}.first(BatchNorm::y).subspan(BatchNorm::scale);
@@ -141,22 +139,23 @@ class Folder {
     return is_fixed && !norm.training ? &norm : nullptr;
   }
 
-  Tensor scaled_weights(const Convolution& convolution, const BatchNorm& norm) {
-    const Tensor& weights = convolution.weights();
-    const Tensor by_channel =
-        convolution.direction == ConvDirection::dgrad
-            ? weights
-            : reshaped(weights, {1, norm.channels(), weights.elements() / norm.channels()});
-    Ports ports = norm.ports();
-    ports[BatchNorm::mean] = zeros(norm);
-    ports[BatchNorm::bias] = std::nullopt;
-    return reshaped(normalized(by_channel, norm, std::move(ports)), weights.extents);
-  }
-
-  Tensor shifted_bias(const Convolution& convolution, const BatchNorm& norm) {
-    const Tensor row =
-        reshaped(convolution.has_bias() ? convolution.bias() : zeros(norm), {1, norm.channels()});
-    return reshaped(normalized(row, norm, norm.ports()), {norm.channels()});
+  /// Leaves the convolution's epilogue a mean, one factor and a bias, in the type that it computes
+  /// in. Scaled weights could overflow or underflow, and their rounding swamps x - mean if the mean
+  /// is large.
+  void prepare_parameters(const BatchNorm& norm, Ports& ports) {
+    using enum BatchNorm::Port;
+    for (const BatchNorm::Port port : {scale, mean, variance, inverse_std, bias}) {
+      if (norm.has(port)) ports[port] = cast(norm.tensor(port), norm.wide_type());
+    }
+    // The factor is what the norm makes of a 1, with no mean or bias.
+    Ports of_one = ports;
+    of_one[x] = reshaped(filled(norm, 1), {1, norm.channels()});
+    of_one[mean] = filled(norm, 0);
+    of_one[bias] = std::nullopt;
+    of_one[y] = new_tensor(norm.wide_type(), {1, norm.channels()});
+    ports[inverse_std] = reshaped(
+        add_to_setup(norm.spec(), norm.attributes(), std::move(of_one), y), {norm.channels()});
+    ports[scale] = ports[variance] = std::nullopt;
   }
 
   Tensor laid_out(const Tensor& weights, const Convolution& convolution) {
@@ -197,21 +196,19 @@ class Folder {
                         {x, new_tensor(x.type, extents)}, Reshape::out);
   }
 
-  Tensor normalized(const Tensor& x, const BatchNorm& norm, Ports ports) {
-    ports[BatchNorm::x] = x;
-    ports[BatchNorm::y] = new_tensor(x.type, x.extents);
-    return add_to_setup(norm.spec(), norm.attributes(), std::move(ports), BatchNorm::y);
+  Tensor cast(const Tensor& x, DType type) {
+    return add_to_setup(pointwise_forward_spec, pointwise(Function::cast),
+                        {x, std::nullopt, new_tensor(type, x.extents)}, Pointwise::result);
   }
 
   /// One for each channel. No operation makes a tensor from nothing, so the mean is clipped.
-  Tensor zeros(const BatchNorm& norm) {
+  Tensor filled(const BatchNorm& norm, double value) {
     Attributes attributes = pointwise(Function::clip);
-    const double zero = 0;
     for (const sailfin_attribute id : {SAILFIN_POINTWISE_LOW, SAILFIN_POINTWISE_HIGH})
-      attributes.set(*attributes.spec(id), SAILFIN_DOUBLE, 1, &zero);
+      attributes.set(*attributes.spec(id), SAILFIN_DOUBLE, 1, &value);
     return add_to_setup(pointwise_forward_spec, attributes,
                         {norm.tensor(BatchNorm::mean), std::nullopt,
-                         new_tensor(norm.tensor(BatchNorm::x).type, {norm.channels()})},
+                         new_tensor(norm.wide_type(), {norm.channels()})},
                         Pointwise::result);
   }
 

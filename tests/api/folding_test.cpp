@@ -1,9 +1,11 @@
 // Splitting a graph into its work on constants and the rest.
 #include <gmock/gmock.h>
 
+#include <cmath>
 #include <list>
 #include <map>
 
+#include "engines/elements.hpp"
 #include "runtime/fails_with.hpp"
 #include "support/test_tensor.hpp"
 
@@ -37,6 +39,12 @@ struct Network {
 
 class Folding : public ::testing::Test {
  protected:
+  Tensor given_input(Graph& graph, const TensorDesc& desc, const Values& values) {
+    const Tensor input = graph.input("", desc);
+    memory[input.uid()] = given.emplace_back(cpu, desc, values).data();
+    return input;
+  }
+
   /// Inputs that nothing has written yet get values between 0.5 and 1.5.
   void run(const Graph& graph) {
     std::vector<Binding> bindings;
@@ -59,8 +67,10 @@ class Folding : public ::testing::Test {
   }
 
   Values values_of(const Tensor& tensor) {
-    const auto* first = static_cast<const float*>(memory.at(tensor.uid()));
-    return {first, first + tensor.desc().elements()};
+    Values values;
+    for (std::int64_t i = 0; i < tensor.desc().elements(); ++i)
+      values.push_back(impl::load(tensor.desc().type, memory.at(tensor.uid()), i));
+    return values;
   }
 
   Handle cpu;
@@ -76,10 +86,53 @@ TEST_F(Folding, TheTwoPartsGiveTheWholesResult) {
   const Values expected = values_of(network.y);
   for (const DeviceKind device : {DeviceKind::cpu, DeviceKind::cuda}) {
     const Folded folded = fold(network.graph, network.constants, device);
-    EXPECT_THAT(folded.step.json(), ::testing::Not(::testing::HasSubstr("batch_norm")));
+    EXPECT_EQ(folded.step.build(cpu).kernels().size(), 2);
+    for (const Tensor& input : folded.step.inputs()) {
+      const auto parameters = std::span{network.constants}.first(6);
+      EXPECT_EQ(std::ranges::count(parameters, input.uid(), &Tensor::uid), 0);
+    }
     run(folded.setup.value());
     run(folded.step);
     expect_close(values_of(network.y), expected, [&](std::size_t i) { return 1e-5 * expected[i]; });
+  }
+}
+
+TEST_F(Folding, BatchNormLosesNothing) {
+  struct Layer {
+    DType type;
+    Values x;
+    double weight, scale, mean, variance;
+  };
+  // Scaled weights would swamp x - mean in the first three, then underflow and overflow.
+  for (const auto& [type, x, weight, scale, mean, variance] :
+       {Layer{DType::f16, {1499, 1501, 1502}, 1, 1.25, 1500, 1.125},
+        Layer{DType::bf16, {199, 201, 202}, 1, 1.25, 200, 1.125},
+        Layer{DType::f32, {999'999, 1'000'001, 1'000'002}, 1, 1.25, 1e6, 1.125},
+        Layer{DType::f16, {30000, -20000, 50016}, 0x1p-9, 0x1p-9, 0, 1600},
+        Layer{DType::f16, {0x1p-12, -0x1p-10, 0x1p-11}, 512, 4, 0, 0x1p-13}}) {
+    for (const DeviceKind device : {DeviceKind::cpu, DeviceKind::cuda}) {
+      // As many filters as fill any vector.
+      constexpr std::int64_t filters = 16;
+      Graph graph;
+      const Tensor image = given_input(graph, TensorDesc::channels_last(type, {1, 1, 3}), x);
+      std::vector constants{given_input(graph, {type, {filters, 1, 1}}, Values(filters, weight))};
+      for (const double value : {scale, 0.0, mean, variance})
+        constants.push_back(given_input(graph, {DType::f32, {filters}}, Values(filters, value)));
+      const std::vector<Tensor>& c = constants;
+      const Tensor y = graph.output(
+          batch_norm(graph, conv_fprop(graph, image, c[0], {}), {c[1], c[2], c[3], c[4]}, {}).y);
+      Values expected;
+      for (std::int64_t i = 0; i < 3 * filters; ++i) {
+        const auto at = static_cast<std::size_t>(y.desc().strides[1] == 1 ? i / filters : i % 3);
+        expected.push_back((x[at] * weight - mean) / std::sqrt(variance + 1e-5) * scale);
+      }
+      const Folded folded = fold(graph, constants, device);
+      run(folded.setup.value());
+      run(folded.step);
+      const double error = 2 * epsilon(type);
+      expect_close(values_of(y), expected,
+                   [&](std::size_t i) { return error * std::abs(expected[i]); });
+    }
   }
 }
 

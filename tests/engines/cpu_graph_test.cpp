@@ -63,6 +63,19 @@ TEST(CpuGraph, ResidualsAndActivationsInRegisters) {
   });
 }
 
+TEST(CpuGraph, FoldedNormsInRegisters) {
+  for_each_simd_target([] {
+    for (const Layer& layer :
+         {Layer{.type = DType::f32, .x = {2, 32, 5, 7}, .filters = 80, .bias = true},
+          Layer{.type = DType::f32, .x = {1, 1040, 3, 3}, .filters = 32},
+          Layer{.type = DType::f64, .x = {2, 112, 11}, .filters = 112, .groups = 112},
+          Layer{.type = DType::f32, .x = {2, 48, 5, 5}, .filters = 32, .groups = 16}}) {
+      for (const bool has_bias : {false, true})
+        check(folded_layer(layer, has_bias).plant(INFINITY));
+    }
+  });
+}
+
 TEST(CpuGraph, AResidualIsUpdatedInPlaceAndKeepsItsNans) {
   for_each_simd_target([] {
     // The deeper layer's sums take several passes.

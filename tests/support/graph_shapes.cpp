@@ -307,6 +307,20 @@ GraphCase residual_layer(const Layer& layer, bool training) {
   return c;
 }
 
+GraphCase folded_layer(const Layer& layer, bool norm_has_bias) {
+  GraphCase c;
+  const Id sums = convolved(c, c.input(TensorDesc::channels_last(layer.type, layer.x)), layer);
+  GraphCase::Ids inputs{sums, per_channel(c, sums, -1), per_channel(c, sums, 0.5)};
+  if (norm_has_bias) inputs.push_back(per_channel(c, sums, -1));
+  const Id y = c.apply(inputs, [](Graph& g, const Tensors& t) {
+    NormParameters parameters{.mean = t[1], .inverse_std = t[2]};
+    if (t.size() > 3) parameters.bias = t[3];
+    return Tensors{batch_norm(g, t[0], parameters, {}).y};
+  });
+  activated(c, added(c, y, c.input(c.desc(y))));
+  return c;
+}
+
 GraphCase activated_sum(const Layer& layer, bool is_backward, const Activation& activation,
                         bool keeps_sum) {
   GraphCase c;

@@ -20,6 +20,9 @@ struct Layer {
 /// Convolution, batch norm, a residual and ReLU.
 GraphCase residual_layer(const Layer& layer, bool training);
 
+/// The same in inference, with the norm as folding leaves it.
+GraphCase folded_layer(const Layer& layer, bool norm_has_bias);
+
 /// Fprop or dgrad, a residual, and an activation whose input may be an output too.
 GraphCase activated_sum(const Layer& layer, bool is_backward, const Activation& activation,
                         bool keeps_sum);

@@ -26,38 +26,63 @@ std::vector<Image> images_of(const Chain& chain, const Layer& layer) {
   return images;
 }
 
+/// The operand that an instruction reads, if tiles can read it in place and it has these steps.
+std::optional<std::size_t> operand_at(const Chain& chain, std::span<const Image> images,
+                                      std::size_t instruction, const Four& steps) {
+  const Instruction& read = chain.instructions[instruction];
+  if (read.math != Math::read) return std::nullopt;
+  const Image& image = images[read.slot];
+  return image.is_buffer_of(chain.compute) && image.steps == steps ? std::optional{read.slot}
+                                                                   : std::nullopt;
+}
+
+/// If that is what an instruction makes of the anchor's result.
+std::optional<ShortChain::Norm> norm_at(const Chain& chain, std::span<const Image> images,
+                                        const Instruction& product) {
+  if (product.math != Math::multiply && product.math != Math::multiply_and_add) return std::nullopt;
+  const Instruction& centred = chain.instructions[product.arguments[0]];
+  if (centred.math != Math::subtract ||
+      chain.instructions[centred.arguments[0]].math != Math::result)
+    return std::nullopt;
+  const auto mean = operand_at(chain, images, centred.arguments[1], {});
+  const auto factor = operand_at(chain, images, product.arguments[1], {});
+  if (!mean || !factor) return std::nullopt;
+  if (product.math == Math::multiply) return {{*mean, *factor}};
+  const auto bias = operand_at(chain, images, product.arguments[2], {});
+  return bias ? std::optional{ShortChain::Norm{*mean, *factor, bias}} : std::nullopt;
+}
+
 }  // namespace
 
 std::optional<ShortChain> ShortChain::of(const Chain& chain, const Layer& layer) {
   const std::vector<Image> images = images_of(chain, layer);
-  const auto is_plain = [&](const Image& image) {
-    return image.is_buffer_of(chain.compute) && image.steps == images[0].steps;
+  ShortChain found{images[chain.stores.back().operand], chain.stores.back().operand};
+  const auto is_plain = [&](const Chain::Sink& store) {
+    const Image& image = images[store.operand];
+    return image.is_buffer_of(chain.compute) && image.steps == found.image.steps;
   };
-  if (!std::ranges::all_of(images, is_plain) || chain.stores.size() > 2) return std::nullopt;
+  if (!std::ranges::all_of(chain.stores, is_plain) || chain.stores.size() > 2) return std::nullopt;
 
-  ShortChain found{images[0], chain.stores.back().operand};
-  std::size_t value = chain.stores.back().instruction;
-  const auto argument = [&](std::size_t i) -> const Instruction& {
-    return chain.instructions[chain.instructions[value].arguments[i]];
-  };
-  const auto constant = [&](std::size_t i) { return chain.constants[argument(i).slot]; };
-  const Math last = chain.instructions[value].math;
-  if (last == Math::relu) found.bounds = {0, INFINITY};
-  if (last == Math::clip) found.bounds = {constant(1), constant(2)};
-  if (last == Math::leaky_relu) found.slope = constant(1);
-  if (found.bounds || found.slope) value = chain.instructions[value].arguments[0];
+  const Instruction* value = &chain.instructions[chain.stores.back().instruction];
+  const auto argument = [&](std::size_t i) { return &chain.instructions[value->arguments[i]]; };
+  const auto constant = [&](std::size_t i) { return chain.constants[argument(i)->slot]; };
+  if (value->math == Math::relu) found.bounds = {0, INFINITY};
+  if (value->math == Math::clip) found.bounds = {constant(1), constant(2)};
+  if (value->math == Math::leaky_relu) found.slope = constant(1);
+  if (found.bounds || found.slope) value = argument(0);
 
   if (chain.stores.size() == 2) {
-    if (chain.stores[0].instruction != value) return std::nullopt;
+    if (&chain.instructions[chain.stores[0].instruction] != value) return std::nullopt;
     found.before_activation = chain.stores[0].operand;
   }
-  if (chain.instructions[value].math == Math::result) return found;
-  if (chain.instructions[value].math != Math::add) return std::nullopt;
-  const std::size_t other = argument(0).math == Math::result ? 1 : 0;
-  if (argument(1 - other).math != Math::result || argument(other).math != Math::read)
-    return std::nullopt;
-  found.addend = argument(other).slot;
-  return found;
+  if (value->math == Math::add) {
+    const std::size_t other = argument(1)->math == Math::read ? 1 : 0;
+    found.addend = operand_at(chain, images, value->arguments[other], found.image.steps);
+    if (!found.addend) return std::nullopt;
+    value = argument(1 - other);
+  }
+  found.norm = norm_at(chain, images, *value);
+  return found.norm || value->math == Math::result ? std::optional{found} : std::nullopt;
 }
 
 bool Epilogue::fits(const Chain& chain, const Layer& layer) {

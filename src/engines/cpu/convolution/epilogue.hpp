@@ -6,13 +6,22 @@
 
 namespace sailfin::impl::cpu {
 
-/// A chain that tiles run in their registers: a sum with a tensor, then a clip or a leaky ReLU.
-/// Either may be missing. Tensors are the chain's operands, and share one layout.
+/// A chain that tiles run in their registers: a folded batch norm, a sum with a tensor, then a clip
+/// or a leaky ReLU. Any may be missing. Tensors are the chain's operands, and the images among them
+/// share one layout.
 struct ShortChain {
+  /// (x - mean) * factor + bias, with one of each for a channel.
+  struct Norm {
+    std::size_t mean;
+    std::size_t factor;
+    std::optional<std::size_t> bias{};
+  };
+
   static std::optional<ShortChain> of(const Chain& chain, const Layer& layer);
 
   Image image;
   std::size_t output;
+  std::optional<Norm> norm{};
   std::optional<std::size_t> addend{};
   std::optional<std::size_t> before_activation{};  ///< A second output.
   std::optional<std::array<double, 2>> bounds{};

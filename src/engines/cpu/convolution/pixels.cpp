@@ -146,6 +146,11 @@ class PixelKernel {
                std::bit_cast<std::uintptr_t>(operands[chain.output]);
       };
       Finish<W>& finish = finish_.emplace();
+      if (const auto& norm = chain.norm) {
+        finish.mean = static_cast<const W*>(operands[norm->mean]);
+        finish.factor = static_cast<const W*>(operands[norm->factor]);
+        if (norm->bias) finish.bias = static_cast<const W*>(operands[*norm->bias]);
+      }
       if (chain.addend) finish.addend = distance_to(*chain.addend);
       if (chain.before_activation) finish.before_activation = distance_to(*chain.before_activation);
       if (const auto& bounds = chain.bounds)
