@@ -49,9 +49,11 @@ int quota_cores() {
   return static_cast<int>(std::min<std::int64_t>((quota + period - 1) / period, max_workers));
 }
 
+/// Only on request: a seccomp filter may kill the call, and a move may undo a pinning that is made
+/// meanwhile.
 bool moves_are_allowed() {
   const char* setting = std::getenv("SAILFIN_MOVE_THREADS");
-  return setting == nullptr || std::string_view{setting} != "0";
+  return setting != nullptr && std::string_view{setting} == "1";
 }
 
 void relax() {
@@ -87,6 +89,8 @@ class alignas(cache_line_bytes) Worker {
     state_.store(State::free, std::memory_order_release);
   }
 
+  [[nodiscard]] bool may_move() const { return may_move_; }
+
   Worker* next_hired = nullptr;  ///< Belongs to whoever has hired this worker.
 
  private:
@@ -103,9 +107,10 @@ class alignas(cache_line_bytes) Worker {
   }
 
   void find_own_core(Clock::time_point now) {
+    if (!may_move_) return;
     seats.take(seat_);
     const auto threads = static_cast<std::size_t>(worker_count.load()) + 1;
-    if (!may_move_ || now < next_move_ || !seats.is_shared(seat_, threads)) return;
+    if (now < next_move_ || !seats.is_shared(seat_, threads)) return;
     seats.move(seat_, threads);
     next_move_ = now + time_between_moves;
   }
@@ -215,11 +220,11 @@ int usable_cores() {
 void run_with_helpers(int helpers, void (*join)(void* job, std::int64_t worker), void* job) {
   // Callers that overlap share the machine instead of each adding threads of their own.
   const int candidates = survives_fork ? std::max(helpers, machine_cores - 1) : 0;
-  seats.take(0);
   Worker* hired = nullptr;
   for (int i = 0, count = 0; i < candidates && count < helpers; ++i) {
     Worker* worker = pool.worker(i);
     if (worker == nullptr) break;
+    if (i == 0 && worker->may_move()) seats.take(0);
     if (!worker->try_hire(join, job, count + 1)) continue;
     worker->next_hired = std::exchange(hired, worker);
     ++count;
