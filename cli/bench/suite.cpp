@@ -1,16 +1,22 @@
 #include "bench/suite.hpp"
 
+#include <cmath>
 #include <filesystem>
 #include <fstream>
 #include <limits>
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "bench/operation.hpp"
+#include "files.hpp"
 
 namespace sailfin::cli {
 namespace {
 
 using Json = nlohmann::json;
+
+/// Tens of thousands of layers, which would take days.
+constexpr std::size_t most_suite_bytes = std::size_t{4} << 20U;
 
 struct BuiltIn {
   std::string_view name;
@@ -44,6 +50,10 @@ const Field& find_field(const Operation& operation, std::string_view key) {
 }
 
 bool is_int64(const Json& value) {
+  if (value.is_number_float()) {
+    const auto real = value.get<double>();
+    return real == std::floor(real) && std::abs(real) < 0x1p53;
+  }
   return value.is_number_unsigned()
              ? value.get<std::uint64_t>() <= std::numeric_limits<std::int64_t>::max()
              : value.is_number_integer();
@@ -91,16 +101,15 @@ std::vector<Layer> parse_suite(std::string_view text, std::string_view origin) {
     entries = Json::parse(text);
   } catch (const Json::exception& error) {
     const std::string_view reason = error.what();
-    fail("{} is not JSON: {}", origin, reason.substr(reason.find(' ') + 1));
+    fail("{} is not JSON: {:.500}", origin, reason.substr(reason.find(' ') + 1));
   }
   if (!entries.is_array() || entries.empty()) fail("{} must hold a list of layers", origin);
   std::vector<Layer> layers;
+  std::set<std::string> names;
   for (const Json& entry : entries) {
     try {
       Layer layer = parse_layer(entry);
-      if (std::ranges::count(layers, layer.name, &Layer::name) != 0) {
-        fail("an earlier layer is also named {}", layer.name);
-      }
+      if (!names.insert(layer.name).second) fail("an earlier layer is also named {}", layer.name);
       layers.push_back(std::move(layer));
     } catch (const std::runtime_error& error) {
       fail("{}, layer {}: {}", origin, layers.size() + 1, error.what());
@@ -124,7 +133,11 @@ std::vector<Layer> load_suite(const std::string& suite) {
   if (!file || std::filesystem::is_directory(suite)) {
     fail("{} is neither a built-in suite ({}) nor a readable file", suite, names);
   }
-  return parse_suite(std::string{std::istreambuf_iterator<char>{file}, {}}, suite);
+  std::string text;
+  read_beyond(most_suite_bytes, file, text);
+  if (text.size() > most_suite_bytes)
+    fail("{} is too long: a suite may have {} MiB", suite, most_suite_bytes >> 20U);
+  return parse_suite(text, suite);
 }
 
 Layer layer_from_flags(const std::map<std::string, std::string>& flags) {

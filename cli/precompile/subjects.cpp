@@ -1,10 +1,10 @@
 #include "precompile/subjects.hpp"
 
-#include <filesystem>
 #include <fstream>
-#include <sstream>
+#include <set>
 
 #include "bench/job.hpp"
+#include "files.hpp"
 #include "precompile/resizable_graph.hpp"
 
 namespace sailfin::cli {
@@ -37,7 +37,7 @@ Subject subject_of(const Case& given, Pass pass) {
           }};
 }
 
-Subject subject_of(const std::string& title, const std::string& json) try {
+Subject subject_of(const std::string& title, std::string_view json) try {
   const Graph own = Graph::from_json(json);
   return {title, [own, graph = ResizableGraph{own}](const Handle& handle,
                                                     const PlanOptions& options, Sizes* sizes) {
@@ -50,45 +50,72 @@ Subject subject_of(const std::string& title, const std::string& json) try {
   fail("{}: {}", title, error.what());
 }
 
-/// The distinct graphs that SAILFIN_LOG=graphs wrote among other lines; none if it is no such log.
-std::vector<Subject> logged_graphs(const std::string& file, const std::string& text) {
-  std::map<std::string, int> numbers;
-  bool has_whole_graph = false;
-  std::istringstream lines{text};
-  std::string line;
-  for (int number = 1; std::getline(lines, line); ++number) {
-    // A progress bar may have begun the line.
-    const std::size_t start = line.find(R"({"format":"sailfin graph")");
-    if (start == std::string::npos) continue;
-    line.erase(0, start);
-    if (line.ends_with('\r')) line.pop_back();
-    has_whole_graph |= line.ends_with("]}");
-    numbers.try_emplace(line, number);
-  }
-  if (!has_whole_graph) return {};
-  std::vector<Subject> subjects;
-  subjects.reserve(numbers.size());
-  for (const auto& [json, number] : numbers)
-    subjects.push_back(subject_of(fmt::format("{}, line {}", file, number), json));
-  return subjects;
-}
+constexpr std::string_view graph_start = R"({"format":"sailfin graph")";
 
-std::string text_of(const std::string& file) {
-  std::error_code ignored;
-  if (std::filesystem::is_directory(file, ignored)) return {};
-  std::ifstream stream{file, std::ios::binary};
-  std::string text{std::istreambuf_iterator<char>{stream}, {}};
-  return text.starts_with("\xEF\xBB\xBF") ? text.substr(3) : text;
-}
+/// The distinct graphs that SAILFIN_LOG=graphs wrote among other lines.
+class Log {
+ public:
+  explicit Log(std::string file) : file_{std::move(file)} {}
+
+  void read(std::string_view lines) {
+    for (std::size_t begin = 0; begin < lines.size(); ++number_) {
+      const std::size_t end = std::min(lines.find('\n', begin), lines.size());
+      const std::string_view line = lines.substr(begin, end - begin);
+      for (std::size_t at = 0; (at = line.find(graph_start, at)) != line.npos;
+           at = line.find('\r', at))
+        read_graph(line.substr(at));
+      begin = end + 1;
+    }
+  }
+
+  /// None if it is no such log.
+  std::vector<Subject> subjects;
+
+ private:
+  /// From a graph's start. A progress bar may share its line, and returns to the start of that.
+  void read_graph(std::string_view line) {
+    line = line.substr(0, line.find('\r'));
+    line = line.substr(0, line.find_last_not_of(" \t") + 1);
+    // A graph of many lines starts so too. In a log, it is one that was cut short.
+    if (!line.ends_with("]}")) {
+      if (cut_short_ == 0) cut_short_ = number_;
+    } else if (!seen_.contains(line)) {
+      subjects.push_back(subject_of(fmt::format("{}, line {}", file_, number_), line));
+      seen_.emplace(line);
+    }
+    if (cut_short_ != 0 && !subjects.empty())
+      fail("{}, line {}: its graph is not whole", file_, cut_short_);
+  }
+
+  std::string file_;
+  std::size_t number_ = 1;
+  std::size_t cut_short_ = 0;
+  std::set<std::string, std::less<>> seen_;
+};
 
 }  // namespace
 
 std::vector<Subject> load_subjects(const std::string& file, const Handle& target,
                                    BenchOptions selection) {
-  const std::string text = text_of(file);
-  std::vector<Subject> subjects = logged_graphs(file, text);
+  // Only a log may be longer than a graph, and is then read in parts.
+  std::ifstream stream{file, std::ios::binary};
+  std::string text;
+  Log log{file};
+  read_beyond(most_graph_bytes, stream, text);
+  const bool is_long = text.size() > most_graph_bytes;
+  while (text.size() > most_graph_bytes) {
+    const std::size_t whole_lines = text.rfind('\n') + 1;
+    if (whole_lines == 0) fail("{} has a line of over {} MiB", file, most_graph_bytes >> 20U);
+    log.read(std::string_view{text}.substr(0, whole_lines));
+    text.erase(0, whole_lines);
+    read_beyond(most_graph_bytes, stream, text);
+  }
+  log.read(text);
+  std::vector<Subject> subjects = std::move(log.subjects);
   if (!subjects.empty()) return subjects;
-  const std::size_t start = text.find_first_not_of(" \t\r\n");
+  if (is_long) fail("{} logs no graph, and a graph may have {} MiB", file, most_graph_bytes >> 20U);
+  const std::size_t start =
+      text.find_first_not_of(" \t\r\n", text.starts_with("\xEF\xBB\xBF") ? 3 : 0);
   if (start != std::string::npos && text[start] != '[') return {subject_of(file, text)};
 
   selection.suite = file;

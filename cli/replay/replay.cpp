@@ -9,6 +9,7 @@
 #include <iostream>
 
 #include "bench/job.hpp"
+#include "files.hpp"
 #include "replay/trial.hpp"
 
 namespace sailfin::cli {
@@ -21,7 +22,11 @@ Graph load_graph(const std::string& path) {
     if (!is_piped) file.open(path, std::ios::binary);
     std::istream& stream = is_piped ? std::cin : file;
     if (!stream) fail("{}", std::strerror(errno));
-    return Graph::from_json(std::string{std::istreambuf_iterator<char>{stream}, {}});
+    std::string json;
+    read_beyond(most_graph_bytes, stream, json);
+    if (stream.bad()) fail("{}", std::strerror(errno));
+    if (json.size() > most_graph_bytes) fail("a graph may have {} MiB", most_graph_bytes >> 20U);
+    return Graph::from_json(json);
   } catch (const std::runtime_error& error) {
     fail("{}: {}", is_piped ? "standard input" : path, error.what());
   }

@@ -5,7 +5,7 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
-#include "ops/json_syntax.hpp"
+#include "ops/json_reader.hpp"
 #include "ops/operations.hpp"
 
 namespace sailfin::impl {
@@ -60,10 +60,12 @@ Json describe(const Operation& operation) {
 
 // ---- Reading ----
 
-/// A part of the text, which knows where it is.
+/// A part of the text, which can say where it is. Its parent and its key must outlive it.
 class Place {
  public:
-  Place(const Json& json, std::string path) : json_{&json}, path_{std::move(path)} {}
+  explicit Place(const Json& json, std::string_view key = {}, std::optional<std::size_t> item = {},
+                 const Place* parent = nullptr)
+      : json_{&json}, key_{key}, item_{item}, parent_{parent} {}
 
   /// Prefixes any refusal with this place.
   template <class Work>
@@ -71,13 +73,13 @@ class Place {
     try {
       return work();
     } catch (const Error& error) {
-      fail(error.status(), "{}: {}", path_, error.what());
+      fail(error.status(), "{}: {}", path(), error.what());
     }
   }
 
   [[noreturn]] void expected(std::string_view what) const {
     const bool is_short = json_->is_primitive() || json_->empty();
-    reject("{} is {}; expected {}", path_.empty() ? "the text" : path_,
+    reject("{} is {}; expected {}", path().empty() ? "the text" : path(),
            is_short ? json_->dump() : text("an {}", json_->type_name()), what);
   }
 
@@ -93,7 +95,8 @@ class Place {
   [[nodiscard]] std::optional<Place> find(std::string_view key) const {
     if (!json_->is_object()) expected("an object");
     const auto found = json_->find(key);
-    return found == json_->end() ? std::nullopt : std::optional{Place{*found, path_of(key)}};
+    return found == json_->end() ? std::nullopt
+                                 : std::optional{Place{*found, found.key(), {}, this}};
   }
 
   Place operator[](std::string_view key) const {
@@ -102,13 +105,8 @@ class Place {
     return *found;
   }
 
-  [[nodiscard]] std::vector<Place> items(std::size_t most) const {
+  void expect_array() const {
     if (!json_->is_array()) expected("an array");
-    if (json_->size() > most)
-      reject("{} has {} items; the limit is {}", path_, json_->size(), most);
-    std::vector<Place> places;
-    for (const Json& item : *json_) places.emplace_back(item, text("{}[{}]", path_, places.size()));
-    return places;
   }
 
   [[nodiscard]] int64_t integer() const {
@@ -124,8 +122,10 @@ class Place {
 
   [[nodiscard]] Dims dims() const {
     if (json_->size() > max_rank) expected(text("at most {} integers", max_rank));
+    expect_array();
     Dims values;
-    for (const Place& item : items(max_rank)) values.push_back(item.integer());
+    for (const Json& item : *json_)
+      values.push_back(Place{item, {}, values.size(), this}.integer());
     return values;
   }
 
@@ -159,16 +159,18 @@ class Place {
     return all;
   }
 
-  [[nodiscard]] std::string path_of(std::string_view key) const { return json_path(path_, key); }
+  [[nodiscard]] std::string path() const {
+    std::string path = parent_ != nullptr ? parent_->path() : "";
+    if (!key_.empty()) path = json_path(path, key_);
+    return item_ ? text("{}[{}]", path, *item_) : path;
+  }
+  [[nodiscard]] std::string path_of(std::string_view key) const { return json_path(path(), key); }
 
   const Json* json_;
-  std::string path_;
+  std::string_view key_;
+  std::optional<std::size_t> item_;
+  const Place* parent_;
 };
-
-Json parse(std::string_view json) {
-  check_json_syntax(json);
-  return Json::parse(json);
-}
 
 /// Without a type and extents, it is a result that its operation describes.
 Tensor read_tensor(const Place& place) {
@@ -231,44 +233,110 @@ std::vector<std::string_view> names_in(const Specs& specs, const Name& name) {
   return names;
 }
 
-/// Completes the tensors that it writes.
-std::shared_ptr<const Operation> read_operation(const Place& place,
-                                                std::map<int64_t, Tensor>& tensors) {
+/// What an operation says without its tensors.
+struct Settings {
+  const OperationSpec& spec;
+  Attributes attributes;
+  std::vector<std::optional<int64_t>> uids;  ///< For each port.
+};
+
+Settings read_settings(const Place& place) {
   place.expect_keys(std::to_array<std::string_view>({"kind", "attributes", "tensors"}));
   const OperationSpec& spec =
       *all_operations()[place["kind"].choice(names_in(all_operations(), &OperationSpec::name))];
-  Attributes attributes{spec.attributes};
+  Settings settings{spec, Attributes{spec.attributes}, {}};
   if (const auto given = place.find("attributes")) {
     given->expect_keys(names_in(spec.attributes, &AttributeSpec::name));
     for (const AttributeSpec& attribute : spec.attributes) {
       if (const auto value = given->find(attribute.name))
-        read_attribute(attributes, attribute, *value);
+        read_attribute(settings.attributes, attribute, *value);
     }
   }
   std::vector<PortSpec> present{spec.ports.begin(), spec.ports.end()};
   std::erase_if(present, [](const PortSpec& port) { return port.use == PortUse::absent; });
-  place["tensors"].expect_keys(names_in(present, &PortSpec::name));
+  const Place ports = place["tensors"];
+  ports.expect_keys(names_in(present, &PortSpec::name));
+  for (const PortSpec& port : spec.ports) {
+    const auto uid = port.use == PortUse::absent ? std::nullopt : ports.find(port.name);
+    settings.uids.push_back(uid ? std::optional{uid->integer()} : std::nullopt);
+  }
+  return settings;
+}
+
+/// The listed tensors. One is only its text until an operation uses it, which keeps junk small.
+class Tensors {
+ public:
+  void add(const Place& place, std::string_view text) {
+    const int64_t uid = read_tensor(place).uid;
+    if (const auto flag = place.find("virtual"); flag && flag->flag()) virtual_uids.push_back(uid);
+    listed_.push_back({uid, listed_.size(), text});
+  }
+
+  /// After the last has been added.
+  void sort() {
+    std::ranges::sort(listed_, {},
+                      [](const Listed& each) { return std::pair{each.uid, each.number}; });
+    const auto twin = std::ranges::adjacent_find(listed_, {}, &Listed::uid);
+    if (twin != listed_.end()) twin[1].expected("one that no earlier tensor has");
+  }
+
+  /// Null if none has that uid.
+  Tensor* use(int64_t uid) {
+    if (const auto known = used_.find(uid); known != used_.end()) return &known->second;
+    const auto found = std::ranges::lower_bound(listed_, uid, {}, &Listed::uid);
+    if (found == listed_.end() || found->uid != uid) return nullptr;
+    return &(used_[uid] = read_tensor(Place{read_json(found->text)}));
+  }
+
+  void expect_all_used() const {
+    for (const Listed& each : listed_) {
+      if (!used_.contains(each.uid)) each.expected("one that an operation uses");
+    }
+  }
+
+  std::vector<int64_t> virtual_uids;
+
+ private:
+  struct Listed {
+    [[noreturn]] void expected(std::string_view what) const {
+      reject("tensors[{}].uid is {}; expected {}", number, uid, what);
+    }
+
+    int64_t uid;
+    std::size_t number;
+    std::string_view text;
+  };
+
+  std::vector<Listed> listed_;
+  std::map<int64_t, Tensor> used_;
+};
+
+/// Completes the tensors that it writes.
+std::shared_ptr<const Operation> read_operation(const Place& place, Tensors& tensors) {
+  Settings settings = read_settings(place);
+  const OperationSpec& spec = settings.spec;
   Ports ports(spec.ports.size());
   for (std::size_t i = 0; i < ports.size(); ++i) {
-    const auto uid = place["tensors"].find(spec.ports[i].name);
-    if (!uid || spec.ports[i].use == PortUse::absent) continue;
-    const auto found = tensors.find(uid->integer());
-    if (found == tensors.end()) uid->expected("the uid of one of the tensors");
-    ports[i] = found->second;
+    const std::optional<int64_t> uid = settings.uids[i];
+    if (!uid) continue;
+    const Tensor* found = tensors.use(*uid);
+    if (found == nullptr)
+      place["tensors"][spec.ports[i].name].expected("the uid of one of the tensors");
+    ports[i] = *found;
     // Packing takes no description of its result, so the one given is compared afterwards.
     if (spec.kind == SAILFIN_WEIGHT_PACKING && spec.ports[i].is_output())
-      ports[i] = {.uid = found->first,
-                  .name = found->second.name,
-                  .alignment = found->second.alignment,
-                  .on_host = found->second.on_host,
+      ports[i] = {.uid = found->uid,
+                  .name = found->name,
+                  .alignment = found->alignment,
+                  .on_host = found->on_host,
                   .inferred = true};
   }
-  auto operation =
-      place.blame([&] { return Operation::make(spec, std::move(attributes), std::move(ports)); });
+  auto operation = place.blame(
+      [&] { return Operation::make(spec, std::move(settings.attributes), std::move(ports)); });
   for (std::size_t i = 0; i < spec.ports.size(); ++i) {
     if (!operation->has(i)) continue;
     const Tensor& made = operation->tensor(i);
-    Tensor& listed = tensors[made.uid];
+    Tensor& listed = *tensors.use(made.uid);
     if (listed.inferred) listed = made;
     if (listed != made) {
       place["tensors"][spec.ports[i].name].expected(
@@ -276,6 +344,14 @@ std::shared_ptr<const Operation> read_operation(const Place& place,
     }
   }
   return operation;
+}
+
+/// Of the keys that it has so far.
+void check_heading(const Place& root) {
+  if (const auto format = root.find("format"); format && format->string() != format_name)
+    format->expected(text("{:?}", format_name));
+  if (const auto version = root.find("version"); version && version->integer() != format_version)
+    version->expected(text("{}, the only one that this sailfin reads", format_version));
 }
 
 }  // namespace
@@ -297,32 +373,37 @@ std::string to_json(const Graph& graph, JsonStyle style) {
 }
 
 std::shared_ptr<const Graph> from_json(std::string_view json) {
-  const Json parsed = parse(json);
-  const Place root{parsed, ""};
-  if (root["format"].string() != format_name) root["format"].expected(text("{:?}", format_name));
-  if (root["version"].integer() != format_version)
-    root["version"].expected(text("{}, the only one that this sailfin reads", format_version));
-  root.expect_keys(std::to_array<std::string_view>({"format", "version", "tensors", "operations"}));
+  // Each item is checked as it is read, and read again when all have passed.
+  Tensors tensors;
+  std::vector<std::string_view> nodes;
+  const auto take = [&](const JsonItem& item) {
+    if (item.number == 0) check_heading(Place{item.root});
+    const bool is_tensor = item.list == "tensors";
+    if (const std::size_t most = is_tensor ? max_tensors : max_operations; item.number == most)
+      reject("{} has more than {} items", item.list, most);
+    const Place place{item.value, item.list, item.number};
+    if (is_tensor) return tensors.add(place, item.text);
+    read_settings(place);
+    nodes.push_back(item.text);
+  };
+  constexpr auto keys =
+      std::to_array<std::string_view>({"format", "version", "tensors", "operations"});
+  const Json parsed = read_json(json, std::span{keys}.last(2), take);
+  const Place root{parsed};
+  check_heading(root);
+  for (const std::string_view key : std::span{keys}.first(2)) root[key];
+  root.expect_keys(keys);
+  for (const std::string_view key : std::span{keys}.last(2)) root[key].expect_array();
 
-  std::map<int64_t, Tensor> tensors;
-  std::vector<int64_t> virtual_uids;
-  const std::vector<Place> listed = root["tensors"].items(max_tensors);
-  const std::vector<Place> nodes = root["operations"].items(max_operations);
-  for (const Place& place : listed) {
-    const Tensor tensor = read_tensor(place);
-    if (!tensors.emplace(tensor.uid, tensor).second)
-      place["uid"].expected("one that no earlier tensor has");
-    if (const auto flag = place.find("virtual"); flag && flag->flag())
-      virtual_uids.push_back(tensor.uid);
-  }
+  tensors.sort();
   std::vector<std::shared_ptr<const Operation>> operations;
   operations.reserve(nodes.size());
-  for (const Place& place : nodes) operations.push_back(read_operation(place, tensors));
-  auto graph = std::make_shared<const Graph>(std::move(operations), virtual_uids);
-  for (const Place& place : listed) {
-    if (!graph->find_edge(place["uid"].integer()))
-      place["uid"].expected("one that an operation uses");
+  for (const std::string_view node : nodes) {
+    operations.push_back(
+        read_operation(Place{read_json(node), "operations", operations.size()}, tensors));
   }
+  auto graph = std::make_shared<const Graph>(std::move(operations), tensors.virtual_uids);
+  tensors.expect_all_used();
   return graph;
 }
 

@@ -49,6 +49,7 @@ def test_bench_checks_and_times_and_pytorch_joins(device, tmp_path, problem):
     ("arguments", "message"),
     [
         (["missing.json"], "neither a built-in suite"),
+        (["/dev/zero"], "a suite may have 4 MiB"),
         (["--mode", "max", "--window", "0,2", *SMALL], "window"),
         (["--p", "2", *SMALL], "from 0 to 1"),
         (["--device", "tpu"], "expected cpu"),
@@ -59,6 +60,13 @@ def test_bench_explains_bad_input(arguments, message):
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode != 0
     assert message in done.stderr
+
+
+def test_a_suite_may_spell_whole_numbers_with_a_point(tmp_path):
+    (tmp_path / "suite.json").write_text('[{"name": "a", "p": 0.5, "x": [1, 16.0]}]')
+    only = "--types", "f32", "--passes", "forward", "-d", "cpu", "--json"
+    results = json.loads(sailfin("bench", tmp_path / "suite.json", *only))["results"]
+    assert {tuple(each["layer"]["x"]) for each in results} == {(1, 16)}
 
 
 def test_clearing_the_cache_leaves_other_files(tmp_path):

@@ -90,7 +90,7 @@ def test_a_graph_that_flattens_is_resized_too(precompile, tmp_path):
 def test_a_log_gives_each_of_its_graphs_once(precompile, tmp_path):
     skip_without_compiler("sm_80")
     first, second = (pooling_json((1, c, 4)).replace("\n", "") for c in (1, 2))
-    lines = ["loading", first, "sailfin: a line", "\r 10%|#   | 1/10" + second, first]
+    lines = ["loading", first + "  ", "sailfin: a line", f"{first}\r 10%|#  |{second}\r 20%", first]
     (tmp_path / "log.txt").write_text("\r\n".join(lines))
     progress = precompile("--arch", "sm_80", tmp_path / "log.txt").stderr
     assert sorted(re.findall(r"/2\] .*log.txt, line (\d)", progress)) == ["2", "4"], progress
@@ -103,6 +103,7 @@ def test_a_log_gives_each_of_its_graphs_once(precompile, tmp_path):
         (["--arch", "sm_80", "missing.json"], "neither a built-in suite"),
         (["--arch", "sm_80", "--filter", "no such layer"], "no such layer"),
         (["--arch", "sm_80", __file__], "test_precompile.py: graph: parse error at line 1"),
+        (["--arch", "sm_80", "/dev/zero"], "has a line of over 256 MiB"),
         (["pooling"], "--arch is required"),
     ],
 )
@@ -110,6 +111,16 @@ def test_bad_input_is_explained(precompile, arguments, message):
     done = precompile(*arguments)
     assert done.returncode > 0
     assert message in done.stderr
+
+
+def test_a_log_may_be_longer_than_a_graph_and_its_graphs_must_be_whole(precompile, tmp_path):
+    whole = pooling_json((1, 1, 4)).replace("\n", "")
+    with (tmp_path / "log.txt").open("w") as log:
+        for mebibytes, line in [(0, whole), (200, "loading"), (300, whole[:-9])]:
+            log.seek(mebibytes << 20)
+            log.write(line + "\n")
+    done = precompile("--arch", "sm_80", tmp_path / "log.txt")
+    assert "log.txt, line 3: its graph is not whole" in done.stderr
 
 
 def test_a_target_that_the_compiler_lacks_is_an_error(precompile):

@@ -122,6 +122,7 @@ def test_a_line_of_the_log_replays(device):
         (["missing.json"], "", "missing.json: No such file"),
         ([VERSION_1.parent], "", "data: .*directory"),
         (["-"], '{"format": "sailfin graph", "version": 2}', "standard input: .*version is 2"),
+        (["/dev/zero"], "", "a graph may have 256 MiB"),
         (["-"], "sailfin: a line of the log", "line 1, column 1"),
         ([VERSION_1, "-d", "tpu"], "", "expected cpu, cuda, hip"),
         ([VERSION_1, "--tolerance", "-1"], "", "--tolerance"),

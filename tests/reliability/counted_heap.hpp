@@ -6,6 +6,8 @@
 namespace sailfin::testing {
 
 std::int64_t heap_bytes_held();
+/// The most that was held since the last call.
+std::int64_t take_heap_peak();
 
 /// For a scope, one allocation of this thread's fails: the one after that many.
 class FailingAllocation {

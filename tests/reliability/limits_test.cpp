@@ -59,6 +59,16 @@ TEST(Limits, Names) {
       refused("tensors.0..name: it has 4097 bytes; the limit is 4096"));
 }
 
+TEST(Limits, TheLongestNameMayBeAllEscapesAmidAnyWhiteSpace) {
+  Graph graph;
+  const Tensor x = graph.input(std::string(4093, '\1') + "\"  ", {DType::f32, {1}});
+  graph.output(add(graph, x, x));
+  std::string spaced;
+  for (const char c : graph.json())
+    spaced += c == ':' ? ":" + repeated(" \r\n\t", 10'000) : std::string{c};
+  EXPECT_EQ(Graph::from_json(spaced).json(), graph.json());
+}
+
 TEST(Limits, Operations) {
   Graph graph;
   const Tensor x = graph.input("x", {DType::f32, {1}});
@@ -76,9 +86,9 @@ TEST(Limits, Operations) {
   add(graph, sum, x);
   EXPECT_THAT([&] { static_cast<void>(graph.build(cpu)); },
               refused("100001 values; the limit is 100000"));
-  EXPECT_THAT(reading(R"({"format":"sailfin graph","version":1,"tensors":[],"operations":[0)" +
-                      repeated(",0", 100'000) + "]}"),
-              refused("operations has 100001 items; the limit is 100000"));
+  EXPECT_THAT(reading(R"({"format":"sailfin graph","version":1,"tensors":[],"operations":[)" +
+                      repeated(R"({"kind":"sum","tensors":{}},)", 100'001)),
+              refused("operations has more than 100000 items"));
 }
 
 TEST(Limits, JsonSizeIsRefusedUnread) {
@@ -89,10 +99,12 @@ TEST(Limits, JsonSizeIsRefusedUnread) {
 
 TEST(Limits, JsonStructure) {
   EXPECT_THAT(reading(repeated("[", 1'000'000)), refused("nests more than 16 deep"));
-  EXPECT_THAT(reading("[" + repeated("0,", 1'600'001)), refused("more than 1600000 items"));
+  EXPECT_THAT(reading(R"({"tensors":[)" + repeated(R"({"uid":0},)", 1'600'001)),
+              refused("tensors has more than 1600000 items"));
   std::string keys = "{";
   for (int i = 0; i < 65; ++i) keys += "\"k" + std::to_string(i) + "\":0,";
   EXPECT_THAT(reading(keys), refused("the text has more than 64 keys"));
+  EXPECT_THAT(reading("[" + repeated("1", 32'769)), refused("a number has over 32768 bytes"));
   EXPECT_THAT(reading({"{}\0{", 4}), refused("byte 3 of the text is zero"));
 }
 

@@ -4,6 +4,7 @@
 #include "emulation/recording_gpu.hpp"
 #include "reliability/counted_heap.hpp"
 #include "reliability/small_network.hpp"
+#include "runtime/fails_with.hpp"
 #include "support/gpu_handles.hpp"
 
 namespace sailfin::testing {
@@ -103,6 +104,33 @@ TEST(Memory, APlanKnowsAboutWhatItHolds) {
       EXPECT_GT(estimate, held / 2) << "plan " << i << " on " << handle.device_name();
       EXPECT_LT(estimate, held * 2) << "plan " << i << " on " << handle.device_name();
     }
+  }
+}
+
+TEST(Memory, JunkIsRefusedWithLittleBeyondACopyOfItsText) {
+  struct Junk {
+    std::string start;
+    std::string repeated;
+    std::string message;
+  };
+  const std::string graph = R"({"format":"sailfin graph","version":1,)";
+  const std::string row = "[0,0,0,0,0,0,0,0],";
+  for (const auto& [start, repeated, message] : std::vector<Junk>{
+           {"[", row, "the text has more values than any part of a graph"},
+           {graph + R"("other":[)", "{},", "other has more values"},
+           {graph + R"("tensors":[)", row, "tensors.0. is an array; expected an object"},
+           {graph + R"("tensors":[{"uid":[)", row, "tensors.0. has more values"},
+           {R"({"operations":[)", R"({"kind":"sum","tensors":{"x":[]}},)", "tensors.x is"},
+           {graph + R"("tensors":[{"name":")", "a", "a string or a number has over"},
+           {graph + R"("tensors":[)", "\n", "line 4194305, column 1: .*unexpected end"},
+           {graph + R"("tensors":[)", R"({"uid":1,"type":"f32","extents":[1,1,1,1,1,1,1,1]},)",
+            "unexpected end"}}) {
+    std::string text = start;
+    while (text.size() < start.size() + (4 << 20)) text += repeated;
+    const std::int64_t held = heap_bytes_held();
+    take_heap_peak();
+    EXPECT_THAT([&] { Graph::from_json(text); }, fails_with(Status::bad_argument, message));
+    EXPECT_LT(take_heap_peak() - held, 3 * std::ssize(text)) << start;
   }
 }
 
