@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike, NDArray
 
 from sailfin import _core
 from sailfin._errors import Error, Status
@@ -25,13 +26,17 @@ class Place(NamedTuple):
         return f"{self.kind}:{self.ordinal}"
 
 
+HOST = Place("cpu", 0)
+
+
 class Array:
-    """A result in sailfin's own memory. Pass it to any library's from_dlpack."""
+    """A result in sailfin's own memory. Pass it to any library's from_dlpack, or to np.asarray."""
 
     def __init__(self, place: Place, layout: Layout) -> None:
         self._place = place
         self._layout = layout
-        self._buffer = _core.Buffer(handle(*place), max(_core.size_in_bytes(layout), 1))
+        self._device = handle(*place)
+        self._buffer = _core.Buffer(self._device, max(_core.size_in_bytes(layout), 1))
         self._busy_stream: int | None = None
 
     @property
@@ -56,24 +61,42 @@ class Array:
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
-        if dl_device not in (None, self.__dlpack_device__()):
-            raise BufferError("a sailfin.Array can only be exported to its own device")
-        if copy:
-            return self._copied().__dlpack__(stream=stream, max_version=max_version)
+        if self._device.was_reset:
+            raise BufferError(f"{self._place} has been reset, and this array's memory has gone")
+        wanted = self.__dlpack_device__() if dl_device is None else tuple(dl_device)
+        moves = wanted != self.__dlpack_device__()
+        if moves and wanted != (_DEVICE_TYPES["cpu"], 0):
+            raise BufferError("a sailfin.Array can only be exported to its own device or the host")
+        if moves and copy is False:
+            raise BufferError(f"an array on {self._place} cannot reach the host without a copy")
+        if moves or copy:
+            capsule = self._copied(HOST if moves else self._place).__dlpack__(
+                max_version=max_version
+            )
+            _core.mark_as_copy(capsule)
+            return capsule
         busy = self._busy_stream
-        wanted = stream or _DEFAULT_STREAMS[self._place.kind]
-        if busy is not None and wanted not in (busy, _NO_STREAM):
-            handle(*self._place).synchronize(busy)
+        consumer = stream or _DEFAULT_STREAMS[self._place.kind]
+        if busy is not None and consumer not in (busy, _NO_STREAM):
+            self._device.synchronize(busy)
             self._busy_stream = None
-        exported = _core.export_buffer(self._buffer, self._layout, *self.__dlpack_device__())
+        exported = _core.export_buffer(self._buffer, self._layout, *wanted)
         return exported.__dlpack__(max_version=max_version)
 
-    def _copied(self) -> "Array":
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        if self.dtype == "bf16":
+            raise TypeError("NumPy has no bf16; pass this array to another library's from_dlpack")
+        if self._place == HOST:
+            return np.asarray(np.from_dlpack(self), dtype, copy=copy)
+        if copy is False:
+            raise ValueError(f"an array on {self._place} cannot reach NumPy without a copy")
+        return np.asarray(np.from_dlpack(self, device="cpu"), dtype)
+
+    def _copied(self, place: Place) -> "Array":
         stream = self._busy_stream or _DEFAULT_STREAMS[self._place.kind]
-        made = Array(self._place, self._layout)
-        device = handle(*self._place)
-        device.copy(made._buffer, self._buffer, stream)
-        device.synchronize(stream)
+        made = Array(place, self._layout)
+        self._device.copy(made._buffer, self._buffer, stream)
+        self._device.synchronize(stream)
         return made
 
 

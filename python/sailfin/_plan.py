@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from sailfin import _core
-from sailfin._arrays import Call, Place
+from sailfin._arrays import HOST, Call, Place
 from sailfin._core import Tensor
 from sailfin._errors import Error, Status
 from sailfin._graph import Layout, Program
@@ -108,7 +108,7 @@ def _view(call: Call, tensor: Tensor, array: Any, *, writable: bool) -> _core.Vi
     expected = Layout(*tensor.layout)
     label = f"tensor {tensor.uid} {tensor.name!r}"
     if expected.on_host:
-        call = Call(Place("cpu", 0), None)
+        call = Call(HOST, None)
     view = call.view(label, array, writable=writable)
     actual = Layout(*view.layout)
     if actual[:2] != expected[:2] or not actual.has_order_of(expected):

@@ -19,25 +19,36 @@ nb::dlpack::dtype to_dlpack(DType type) {
           static_cast<std::uint8_t>(8 * size_of(type)), 1};
 }
 
-/// What nanobind does not look at.
-void check_capsule(const std::string& label, nb::handle source, bool writable) {
-  // The start of a DLManagedTensorVersioned. Only the version stays put in later ones.
-  struct Head {
-    std::uint32_t major;
-    std::uint32_t minor;
-    void* context;
-    void* deleter;
-    std::uint64_t flags;
-  };
-  constexpr std::uint64_t is_copied = 2;
+/// The start of a DLManagedTensorVersioned, for what nanobind leaves alone. Only the version stays
+/// put in later ones.
+struct Head {
+  std::uint32_t major;
+  std::uint32_t minor;
+  void* context;
+  void* deleter;
+  std::uint64_t flags;
+};
+constexpr std::uint64_t is_copied = 2;
+
+/// Null for anything but a versioned capsule.
+Head* head_of(nb::handle capsule) {
   constexpr const char* name = "dltensor_versioned";
-  if (PyCapsule_IsValid(source.ptr(), name) == 0) return;
-  const auto& head = *static_cast<const Head*>(PyCapsule_GetPointer(source.ptr(), name));
-  if (head.major != 1) {
+  if (PyCapsule_IsValid(capsule.ptr(), name) == 0) return nullptr;
+  return static_cast<Head*>(PyCapsule_GetPointer(capsule.ptr(), name));
+}
+
+void mark_as_copy(nb::handle capsule) {
+  if (Head* head = head_of(capsule)) head->flags |= is_copied;
+}
+
+void check_capsule(const std::string& label, nb::handle source, bool writable) {
+  const Head* head = head_of(source);
+  if (head == nullptr) return;
+  if (head->major != 1) {
     throw Error{Status::not_supported,
-                label + " came in DLPack " + std::to_string(head.major) + "; expected DLPack 1"};
+                label + " came in DLPack " + std::to_string(head->major) + "; expected DLPack 1"};
   }
-  if (writable && (head.flags & is_copied) != 0)
+  if (writable && (head->flags & is_copied) != 0)
     throw Error{Status::bad_argument, label + " is written, but its library exported a copy"};
 }
 
@@ -102,6 +113,7 @@ void bind_arrays(nb::module_& core) {
       .def_prop_ro("address", &View::address)
       .def_prop_ro("layout", &View::layout);
   core.def("export_buffer", export_buffer);
+  core.def("mark_as_copy", mark_as_copy);
 }
 
 }  // namespace sailfin::python

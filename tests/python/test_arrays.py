@@ -164,6 +164,16 @@ def test_not_supported(x, engine):
     assert (copy.status, str(copy)) == (Status.NOT_SUPPORTED, str(raised.value))
 
 
+MAJOR, FLAGS, DEVICE_TYPE = 0, 6, 10
+READ_ONLY, IS_COPIED = 1, 2
+
+
+def words_of(capsule):
+    signature = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    pointer_in = signature(("PyCapsule_GetPointer", ctypes.pythonapi))
+    return (ctypes.c_uint32 * 11).from_address(pointer_in(capsule, b"dltensor_versioned"))
+
+
 class Producer:
     """Exports a NumPy array, and overwrites one word of the capsule."""
 
@@ -175,23 +185,21 @@ class Producer:
 
     def __dlpack__(self, **options):
         capsule = self.array.__dlpack__(**options)
-        signature = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-        pointer_in = signature(("PyCapsule_GetPointer", ctypes.pythonapi))
-        words = (ctypes.c_uint32 * 8).from_address(pointer_in(capsule, b"dltensor_versioned"))
-        words[self.word] = self.value
+        words_of(capsule)[self.word] = self.value
         return capsule
 
 
 def test_a_later_dlpack_is_refused():
-    assert sailfin.max_pool(Producer(image(), 0, 1), 2).shape == (2, 3, 3, 4)
+    assert sailfin.max_pool(Producer(image(), MAJOR, 1), 2).shape == (2, 3, 3, 4)
     with refused("x came in DLPack 2", Status.NOT_SUPPORTED):
-        sailfin.max_pool(Producer(image(), 0, 2), 2)
+        sailfin.max_pool(Producer(image(), MAJOR, 2), 2)
 
 
-def test_a_copy_is_not_taken_for_out():
-    flags, is_copied = 6, 2
-    with refused("exported a copy"):
-        sailfin.max_pool(image(), 2, out=Producer(image(2, 3, 3, 4), flags, is_copied))
+@pytest.mark.parametrize(("flag", "cause"), [(IS_COPIED, "a copy"), (READ_ONLY, "writable")])
+def test_a_copy_or_a_read_only_array_is_read_but_not_taken_for_out(flag, cause):
+    assert sailfin.max_pool(Producer(image(), FLAGS, flag), 2).shape == (2, 3, 3, 4)
+    with refused(cause):
+        sailfin.max_pool(image(), 2, out=Producer(image(2, 3, 3, 4), FLAGS, flag))
 
 
 def test_a_result_can_be_exported_as_a_copy():
@@ -199,6 +207,54 @@ def test_a_result_can_be_exported_as_a_copy():
     copy = np.from_dlpack(y, copy=True)
     np.testing.assert_array_equal(copy, sailfin.max_pool(image(), 2))
     assert not np.shares_memory(copy, np.from_dlpack(y))
+
+
+@pytest.mark.parametrize("copy", [None, False, True])
+def test_an_export_has_the_version_asked_for_and_says_if_it_is_a_copy(device, copy):
+    y = sailfin.max_pool(torch.from_numpy(image()).to(device), 2)
+    for version in [(1, 0), (1, 9), (2, 0)]:
+        capsule = y.__dlpack__(max_version=version, dl_device=y.__dlpack_device__(), copy=copy)
+        words = words_of(capsule)
+        assert (words[MAJOR], words[FLAGS]) == (1, IS_COPIED if copy else 0)
+    for version in [None, (0, 8)]:
+        assert '"dltensor"' in repr(y.__dlpack__(max_version=version, copy=copy))
+
+
+def test_numpy_takes_a_result_as_its_own():
+    y, expected = sailfin.max_pool(torch.from_numpy(image()), 2), sailfin.max_pool(image(), 2)
+    np.testing.assert_array_equal(np.asarray(y), expected, strict=True)
+    np.testing.assert_array_equal(np.asarray(y, np.float64), expected.astype(float), strict=True)
+    assert np.shares_memory(np.asarray(y, copy=False), np.from_dlpack(y))
+    assert not np.shares_memory(np.array(y), np.from_dlpack(y))
+    with pytest.raises(TypeError, match="NumPy has no bf16"):
+        np.asarray(sailfin.max_pool(torch.ones(1, 1, 2, dtype=torch.bfloat16), 2))
+
+
+def check_copies_to_the_host(y, expected):
+    for copy in [None, True]:
+        for taken in [np.from_dlpack(y, device="cpu", copy=copy), np.asarray(y, copy=copy)]:
+            np.testing.assert_array_equal(taken, expected, strict=True)
+    capsule = y.__dlpack__(max_version=(1, 0), dl_device=(1, 0))
+    assert (words_of(capsule)[DEVICE_TYPE], words_of(capsule)[FLAGS]) == (1, IS_COPIED)
+    with pytest.raises(BufferError, match="without a copy"):
+        np.from_dlpack(y, device="cpu", copy=False)
+    with pytest.raises(ValueError, match="without a copy"):
+        np.asarray(y, copy=False)
+
+
+def test_a_gpus_result_is_copied_to_the_host_once_it_is_ready(cuda):
+    x, stream = channels_last(torch.from_numpy(image()).to(cuda)), torch.cuda.Stream()
+    plan = sailfin.PoolingPlan(x, "max", 2)
+    with torch.cuda.stream(stream):
+        torch.cuda._sleep(100_000_000)
+    y = plan.forward(x, stream=stream.cuda_stream)
+    check_copies_to_the_host(y, sailfin.max_pool(image(), 2))
+
+
+def test_a_result_that_only_seems_to_be_on_a_gpu_is_copied_to_the_host():
+    y = sailfin.max_pool(channels_last(torch.from_numpy(image())), 2)
+    y._place = y._place._replace(kind="cuda")
+    check_copies_to_the_host(y, sailfin.max_pool(image(), 2))
 
 
 def test_a_misspelt_option_is_refused():
