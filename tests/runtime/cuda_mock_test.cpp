@@ -10,6 +10,7 @@
 #include "runtime/sandbox.hpp"
 #include "runtime/test_kernels.hpp"
 #include "sailfin/pooling.hpp"
+#include "support/captured_graph.hpp"
 
 namespace sailfin::testing {
 namespace {
@@ -153,7 +154,7 @@ TEST_F(MockedCuda, AResetEndsOldHandlesAndLeavesNewOnesWorking) {
     const std::int64_t compiles = counters::compiles;
     EXPECT_FALSE(old.was_reset());
 
-    mock.reset();
+    call_driver("cuDevicePrimaryCtxReset_v2", 0);
     const auto expect_ended = [&] {
       const auto ended = fails_with(Status::not_initialized, "reset.*make a new handle");
       EXPECT_TRUE(old.was_reset());

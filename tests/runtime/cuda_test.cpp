@@ -37,6 +37,10 @@ class GpuRuntime : public ::testing::Test {
     return run_kernel<unsigned>(*gpu, probe("add<1>"), {1, threads, 0}, {10, 20}, 2);
   }
 
+  static const ::testing::TestResult& test_result() {
+    return *::testing::UnitTest::GetInstance()->current_test_info()->result();
+  }
+
   std::shared_ptr<Gpu> gpu;
 };
 
@@ -78,6 +82,34 @@ TEST_F(GpuRuntime, LoadsAndLaunchesDuringACapture) {
   graph.replay();
   graph.replay();
   EXPECT_THAT(word.values(), ElementsAre(641));
+}
+
+TEST_F(GpuRuntime, AResetEndsTheOldGpuAndANewOneWorks) {
+  // In a process of its own, whose other tests hold nothing on the device.
+  const auto reset_twice = [&] {
+    for (int round = 0; round < 2; ++round) {
+      EXPECT_THAT(add_one(), ElementsAre(11, 21));
+      gpu->bad_indices().prepare();
+      const std::shared_ptr<Gpu> old = gpu;
+      const GpuKernel stale = load_one(*old, probe("add<1>"));
+      const auto expect_ended = [&] {
+        EXPECT_TRUE(old->was_reset());
+        EXPECT_NO_THROW(old->bad_indices().report_if_found(nullptr));
+        EXPECT_THAT([&] { launch(*old, stale, {1, 1, 0}, sf::ProbeArguments{}); },
+                    fails_with(Status::not_initialized, "has been reset"));
+      };
+      call_driver("cuDevicePrimaryCtxReset_v2", 0);
+      expect_ended();
+      gpu = open_cuda_device(0);
+      EXPECT_THAT(add_one(), ElementsAre(11, 21));
+      expect_ended();
+    }
+    for (int i = 0; i < test_result().total_part_count(); ++i)
+      std::cerr << test_result().GetTestPartResult(i);
+    std::exit(HasFailure() ? 1 : 0);
+  };
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  EXPECT_EXIT(reset_twice(), ::testing::ExitedWithCode(0), "");
 }
 
 }  // namespace

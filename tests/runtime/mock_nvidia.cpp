@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cstring>
 #include <span>
 #include <utility>
@@ -85,6 +86,12 @@ Result cuDevicePrimaryCtxRetain(Context* context, Ordinal device) {
   return answer(context, &primary_contexts.at(static_cast<std::size_t>(device)),
                 mock.retain_result);
 }
+/// A context keeps its address, and has a new id once it is retained.
+Result cuDevicePrimaryCtxReset_v2(Ordinal) {
+  mock.is_destroyed = true;
+  ++mock.context_id;
+  return ok;
+}
 Result cuCtxGetCurrent(Context* context) { return answer(context, current()); }
 Result cuCtxGetId(Context, unsigned long long* id) {
   return mock.is_destroyed ? Result::context_is_destroyed : answer(id, mock.context_id);
@@ -144,7 +151,9 @@ Result cuStreamCreate(Stream* stream, unsigned) { return answer(stream, &mock, n
 Result cuStreamDestroy_v2(Stream) { return needs_context(); }
 
 Result cuMemAlloc_v2(Address* address, std::size_t bytes) {
-  return answer(address, 4096, bytes > 1 << 20 ? Result::out_of_memory : needs_context());
+  static std::atomic<Address> next = 0;
+  return answer(address, next += 1 << 20,
+                bytes > 1 << 20 ? Result::out_of_memory : needs_context());
 }
 Result cuMemFree_v2(Address) {
   ++mock.frees;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdlib>
 #include <filesystem>
 #include <string>
 
@@ -16,7 +17,7 @@ struct MockNvidia {
   int nvrtc_major = 13;
   int capability = 90;
   int devices = 2;
-  int old_device = -1;  ///< This one is sm_61.
+  int old_device = std::getenv("MOCK_OLD_DEVICE_0") != nullptr ? 0 : -1;  ///< This one is sm_61.
   impl::cuda::Result init_result{};
   impl::cuda::Result retain_result{};
   impl::cuda::Result module_result{};
@@ -24,11 +25,6 @@ struct MockNvidia {
   impl::cuda::Result attribute_result{};
   impl::cuda::Result launch_result{};
   bool capturing = false;  ///< Loading a module then fails, unless the thread's mode is relaxed.
-  /// As cudaDeviceReset does: a context keeps its address, and has a new id once it is retained.
-  void reset() {
-    is_destroyed = true;
-    ++context_id;
-  }
   bool is_destroyed = false;
   unsigned long long context_id = 1;
 
