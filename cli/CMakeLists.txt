@@ -1,4 +1,5 @@
-sailfin_require(CLI11 2.1 CLIUtils/CLI11 v2.5.0 CLI11::CLI11)
+sailfin_require(CLI11 2.1 CLIUtils/CLI11 v2.5.0 CLI11::CLI11
+  17e02b4cddc2fa348e5dbdbb582c59a3486fa2b2433e70a0c3bacb871334fd55)
 
 # The suites become an initialiser list, so that the command needs no files.
 file(GLOB suites CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/bench/suites/*.json)

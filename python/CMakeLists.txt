@@ -46,6 +46,7 @@ endif()
 if(SKBUILD)
   install(DIRECTORY ${package} DESTINATION . USE_SOURCE_PERMISSIONS COMPONENT python
     PATTERN __pycache__ EXCLUDE)
+  include(${PROJECT_SOURCE_DIR}/cmake/licenses.cmake)
 else()
   # So that torch.compile finds the back end when the build folder is on Python's path.
   file(WRITE ${package}-0.dist-info/METADATA "Metadata-Version: 2.1\nName: sailfin\nVersion: ${PROJECT_VERSION}\n")

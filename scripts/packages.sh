@@ -26,6 +26,17 @@ compiles_with_its_own_nvrtc() {
   grep "using NVRTC .* from $work/environment/" log.txt
 }
 
+# is_complete <wheel>: it has the plugin, the licence of all that NOTICE lists, and nothing besides
+# that auditwheel had to add.
+is_complete() {
+  python3 -m zipfile --extract "$1" unpacked
+  test -f unpacked/sailfin/libsailfin_onnxruntime.so
+  test ! -e unpacked/sailfin.libs
+  for name in fmt hwy nlohmann_json CLI11 nanobind robin_map onnxruntime; do
+    grep -qi copyright unpacked/sailfin-*.dist-info/licenses/$name.txt
+  done
+}
+
 runs_the_examples() {
   environment/bin/sailfin info --check | tail -n 1
   environment/bin/python source/examples/train_digits.py --epochs 2
@@ -39,9 +50,11 @@ for program in C:pool.c CXX:residual_block.cpp; do
   consumer/program | tail -n 1
 done
 
-in_new_environment build
+in_new_environment build auditwheel patchelf
 environment/bin/python -m build --outdir dist source >/dev/null
-wheel=$(echo dist/*.whl)
+PATH=$work/environment/bin:$PATH auditwheel repair --wheel-dir repaired dist/*.whl
+wheel=$(echo repaired/*manylinux*.whl)
+is_complete "$wheel"
 
 for extra in cu12 cu13; do
   in_new_environment "${wheel}[$extra]"

@@ -1,4 +1,5 @@
-sailfin_require(GTest 1.12 google/googletest v1.15.2 GTest::gmock)
+sailfin_require(GTest 1.12 google/googletest v1.15.2 GTest::gmock
+  7b42b4d6ed48810c5362c265a17faebe90dc2373c885e5216439d37927f02926)
 include(GoogleTest)
 
 # sailfin_test(<name> <source>...): a GoogleTest program that can reach inside the library.
