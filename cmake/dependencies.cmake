@@ -18,6 +18,8 @@ macro(sailfin_require package least repository tag target sha256)
   endif()
 endmacro()
 
+# Or Highway would reset these, and clone GoogleTest for its own tests.
+set(CMAKE_POLICY_DEFAULT_CMP0126 NEW)
 foreach(part HWY_ENABLE_CONTRIB HWY_ENABLE_EXAMPLES HWY_ENABLE_INSTALL HWY_ENABLE_TESTS INSTALL_GTEST)
   set(${part} OFF)
 endforeach()
