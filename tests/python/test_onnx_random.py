@@ -181,7 +181,8 @@ def conv(m):
     groups = m.pick(1, *(each for each in range(1, 7) if channels % each == 0))
     attributes, filters = window(m), m.extent()
     kernel = attributes["kernel_shape"]
-    if op := m.pick(None, "ConvTranspose"):
+    op = m.pick("Conv", "Conv" if 0 in m.shape[2:] else "ConvTranspose")  # That too may crash.
+    if op == "ConvTranspose":
         w = [channels, filters, *kernel]
         strides = attributes["strides"] or [1] * len(kernel)
         attributes["output_padding"] = m.sometimes([m.random.randrange(each) for each in strides])
@@ -193,7 +194,7 @@ def conv(m):
         note_negative_pads(m, attributes)
     attributes["kernel_shape"] = m.sometimes(kernel)
     inputs = [m.given(m.values(w)), m.optional(m.values(filters * groups))]
-    return m.add(op or "Conv", inputs, group=groups, **attributes)
+    return m.add(op, inputs, group=groups, **attributes)
 
 
 def batch_norm(m):
