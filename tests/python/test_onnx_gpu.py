@@ -133,19 +133,20 @@ def test_a_bad_index_fails_its_own_run_and_no_other(cuda):
     unpool = node("MaxUnpool", "x i", kernel_shape=[2], strides=[2])
     unpooling, other = (plugin.session(each, cuda) for each in (model_of(unpool, good), MODEL))
 
-    def fails(turn):
+    def outcome(turn):
         if turn % 3 == 0:
-            return len(other.run(None, X)) != 1
+            return other.run(None, X)[0].shape
         x, i = on_device(cuda, good["x"]), on_device(cuda, good["i"] * (turn % 3))
         binding = bound(unpooling, on_device(cuda, np.zeros((1, 1, 4), "f")), x=x, i=i)
         try:
             unpooling.run_with_iobinding(binding, without_waiting())
         except RuntimeError as error:
-            return "MaxUnpool" in str(error)
-        return binding.copy_outputs_to_cpu()[0].tolist() != [[[5, 0, 0, 7]]]
+            return "refused" if "MaxUnpool" in str(error) else error
+        return binding.copy_outputs_to_cpu()[0].ravel().tolist()
 
     with ThreadPoolExecutor(6) as pool:
-        assert list(pool.map(fails, range(150))) == [False, False, True] * 50
+        outcomes = list(pool.map(outcome, range(150)))
+    assert outcomes == [X["x"].shape, [5, 0, 0, 7], "refused"] * 50
 
 
 @pytest.fixture(scope="module")
