@@ -1,6 +1,15 @@
 # Installed packages first; a pinned download for users who lack one.
 include(FetchContent)
 
+macro(sailfin_fetch package repository tag sha256)
+  message(STATUS "${package} is missing or too old: fetching ${repository} ${tag}")
+  FetchContent_Declare(${package} SYSTEM ${ARGN}
+    URL https://github.com/${repository}/archive/refs/tags/${tag}.tar.gz
+    URL_HASH SHA256=${sha256}
+    DOWNLOAD_EXTRACT_TIMESTAMP ON)
+  FetchContent_MakeAvailable(${package})
+endmacro()
+
 # sailfin_require(<package> <least version> <GitHub repository> <tag> <a target that it defines>
 #                 <the SHA-256 of that tag's archive>)
 macro(sailfin_require package least repository tag target sha256)
@@ -9,14 +18,27 @@ macro(sailfin_require package least repository tag target sha256)
     find_package(${package} ${least} CONFIG QUIET)
   endif()
   if(NOT TARGET ${target} AND NOT ${package}_FOUND)
-    message(STATUS "${package} ${least} is not installed: fetching ${repository} ${tag}")
-    FetchContent_Declare(${package} SYSTEM
-      URL https://github.com/${repository}/archive/refs/tags/${tag}.tar.gz
-      URL_HASH SHA256=${sha256}
-      DOWNLOAD_EXTRACT_TIMESTAMP ON)
-    FetchContent_MakeAvailable(${package})
+    sailfin_fetch(${package} ${repository} ${tag} ${sha256})
   endif()
 endmacro()
+
+function(sailfin_check_header result folder)
+  file(STRINGS ${folder}/${header} found REGEX "${mark}")
+  if(NOT found)
+    set(${result} FALSE PARENT_SCOPE)
+  endif()
+endfunction()
+
+# sailfin_require_header(<package> <header> <text that older versions lack> <GitHub repository> <tag>
+#                        <the SHA-256 of that tag's archive> <another folder to look in>...)
+# Sets <package>_INCLUDE_DIR, for one whose CMake package is seldom installed or misstates its version.
+function(sailfin_require_header package header mark repository tag sha256)
+  find_path(${package}_INCLUDE_DIR ${header} PATHS ${ARGN} VALIDATOR sailfin_check_header)
+  if(NOT ${package}_INCLUDE_DIR)
+    sailfin_fetch(${package} ${repository} ${tag} ${sha256} SOURCE_SUBDIR nothing_to_build)
+    set(${package}_INCLUDE_DIR ${${package}_SOURCE_DIR} ${${package}_SOURCE_DIR}/include PARENT_SCOPE)
+  endif()
+endfunction()
 
 # Or Highway would reset these, and clone GoogleTest for its own tests.
 set(CMAKE_POLICY_DEFAULT_CMP0126 NEW)
@@ -34,3 +56,5 @@ sailfin_require(hwy 1.0.3 google/highway 1.2.0 hwy
 if(NOT TARGET hwy::hwy)
   add_library(hwy::hwy ALIAS hwy)
 endif()
+sailfin_require_header(xxhash xxhash.h "XXH_VERSION_MINOR +[89]" Cyan4973/xxHash v0.8.2
+  baee0c6afd4f03165de7a4e67988d16f0f2b257b51d0e3cb91909302a26a79c4)

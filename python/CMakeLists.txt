@@ -4,11 +4,14 @@ find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
 find_package(nanobind 2.12 CONFIG REQUIRED)
+sailfin_require_header(dlpack dlpack/dlpack.h DLPACK_FLAG_BITMASK_IS_COPIED dmlc/dlpack v1.1
+  2e3b94b55825c240cc58e6721e15b449978cbae21a2a4caa23058b0157ee2fb3 ${NB_DIR}/../tvm_ffi/include)
 
 set(package ${CMAKE_CURRENT_BINARY_DIR}/sailfin)
 
 file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
 nanobind_add_module(_core NB_DOMAIN sailfin NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
+target_include_directories(_core SYSTEM PRIVATE ${dlpack_INCLUDE_DIR})
 target_link_libraries(_core PRIVATE sailfin::sailfin sailfin_warnings ${CMAKE_DL_LIBS})
 set_target_properties(_core PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${package} BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH $ORIGIN)

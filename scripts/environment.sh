@@ -44,8 +44,8 @@ make_python_environment() {
   else
     once "$environment" venv_install "torch$pytorch_versions" "${python_packages[@]}"
   fi || say "cannot complete $environment; trying with what is there"
-  # PyTorch's OpInfo database imports expecttest, which conda-forge lacks.
-  local wheels=(expecttest 'onnx>=1.21,<1.25' 'onnxruntime>=1.24,<1.33')
+  # PyTorch's OpInfo database imports expecttest, which conda-forge lacks. TVM's wheel has dlpack.h.
+  local wheels=(expecttest apache-tvm-ffi 'onnx>=1.21,<1.25' 'onnxruntime>=1.24,<1.33')
   "$environment/bin/python" -m pip install --quiet --root-user-action=ignore "${wheels[@]}" ||
     say "cannot install ${wheels[*]}; tests that need them will be skipped"
   # Only for its ONNX model.

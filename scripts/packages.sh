@@ -32,7 +32,7 @@ is_complete() {
   python3 -m zipfile --extract "$1" unpacked
   test -f unpacked/sailfin/libsailfin_onnxruntime.so
   test ! -e unpacked/sailfin.libs
-  for name in fmt hwy nlohmann_json CLI11 nanobind robin_map onnxruntime; do
+  for name in fmt hwy nlohmann_json xxhash CLI11 dlpack nanobind robin_map onnxruntime; do
     grep -qi copyright unpacked/sailfin-*.dist-info/licenses/$name.txt
   done
 }

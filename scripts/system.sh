@@ -4,7 +4,7 @@
 # A package, or package:command where any copy of that command will do.
 # shellcheck disable=SC2034
 build_packages=(g++:c++ cmake:cmake ninja-build:ninja ccache:ccache
-  libhwy-dev libfmt-dev libcli11-dev nlohmann-json3-dev)
+  libhwy-dev libfmt-dev libcli11-dev libxxhash-dev nlohmann-json3-dev)
 
 say() { echo "sailfin: $*" >&2; }
 

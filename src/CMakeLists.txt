@@ -1,10 +1,17 @@
+# The command's benchmark launches kernels of its own, so it links this layer too.
+file(GLOB sources CONFIGURE_DEPENDS runtime/*.cpp runtime/*/*.cpp)
+add_library(sailfin_runtime STATIC core/text.cpp ${sources})
+target_include_directories(sailfin_runtime PUBLIC . ../include
+  $<TARGET_PROPERTY:fmt::fmt-header-only,INTERFACE_INCLUDE_DIRECTORIES>)
+target_include_directories(sailfin_runtime SYSTEM PRIVATE ${xxhash_INCLUDE_DIR})
+target_link_libraries(sailfin_runtime
+  PUBLIC Threads::Threads ${CMAKE_DL_LIBS} PRIVATE sailfin_warnings)
+
 # The objects are a target of their own so that tests can reach inside.
 add_library(sailfin_objects OBJECT)
-target_include_directories(sailfin_objects PUBLIC . ../include engines/gpu/kernels
-  $<TARGET_PROPERTY:fmt::fmt-header-only,INTERFACE_INCLUDE_DIRECTORIES>)
+target_include_directories(sailfin_objects PUBLIC engines/gpu/kernels)
 target_link_libraries(sailfin_objects
-  PUBLIC hwy::hwy Threads::Threads ${CMAKE_DL_LIBS}
-  PRIVATE sailfin_warnings nlohmann_json::nlohmann_json)
+  PUBLIC sailfin_runtime hwy::hwy PRIVATE sailfin_warnings nlohmann_json::nlohmann_json)
 
 # Highway's NEON target asks for the AES extension, though we use none of it. It must be on for whole
 # files, since GCC gives no target to the constructors that it generates.
@@ -17,9 +24,10 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
 endif()
 
 file(GLOB sources CONFIGURE_DEPENDS
-  api/*.cpp core/*.cpp ops/*.cpp plan/*.cpp runtime/*.cpp runtime/*/*.cpp
+  api/*.cpp core/*.cpp ops/*.cpp plan/*.cpp
   engines/*.cpp engines/reference/*.cpp engines/cpu/*.cpp engines/cpu/*/*.cpp
   engines/gpu/*.cpp engines/gpu/*/*.cpp engines/cudnn/*.cpp)
+list(FILTER sources EXCLUDE REGEX core/text.cpp$)
 target_sources(sailfin_objects PRIVATE ${sources})
 set_property(SOURCE api/library_calls.cpp plan/autotune.cpp
   PROPERTY COMPILE_DEFINITIONS SAILFIN_VERSION_TEXT="${PROJECT_VERSION}")

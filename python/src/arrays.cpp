@@ -1,4 +1,5 @@
 // Arrays in and out, through DLPack and the buffer protocol.
+#include <dlpack/dlpack.h>
 #include <nanobind/ndarray.h>
 
 #include <array>
@@ -19,36 +20,25 @@ nb::dlpack::dtype to_dlpack(DType type) {
           static_cast<std::uint8_t>(8 * size_of(type)), 1};
 }
 
-/// The start of a DLManagedTensorVersioned, for what nanobind leaves alone. Only the version stays
-/// put in later ones.
-struct Head {
-  std::uint32_t major;
-  std::uint32_t minor;
-  void* context;
-  void* deleter;
-  std::uint64_t flags;
-};
-constexpr std::uint64_t is_copied = 2;
-
-/// Null for anything but a versioned capsule.
-Head* head_of(nb::handle capsule) {
+/// For the version and the flags, which nanobind leaves alone. Null for any other object.
+DLManagedTensorVersioned* tensor_in(nb::handle capsule) {
   constexpr const char* name = "dltensor_versioned";
   if (PyCapsule_IsValid(capsule.ptr(), name) == 0) return nullptr;
-  return static_cast<Head*>(PyCapsule_GetPointer(capsule.ptr(), name));
+  return static_cast<DLManagedTensorVersioned*>(PyCapsule_GetPointer(capsule.ptr(), name));
 }
 
 void mark_as_copy(nb::handle capsule) {
-  if (Head* head = head_of(capsule)) head->flags |= is_copied;
+  if (auto* tensor = tensor_in(capsule)) tensor->flags |= DLPACK_FLAG_BITMASK_IS_COPIED;
 }
 
 void check_capsule(const std::string& label, nb::handle source, bool writable) {
-  const Head* head = head_of(source);
-  if (head == nullptr) return;
-  if (head->major != 1) {
+  const auto* tensor = tensor_in(source);
+  if (tensor == nullptr) return;
+  if (const auto major = tensor->version.major; major != 1) {
     throw Error{Status::not_supported,
-                label + " came in DLPack " + std::to_string(head->major) + "; expected DLPack 1"};
+                label + " came in DLPack " + std::to_string(major) + "; expected DLPack 1"};
   }
-  if (writable && (head->flags & is_copied) != 0)
+  if (writable && (tensor->flags & DLPACK_FLAG_BITMASK_IS_COPIED) != 0)
     throw Error{Status::bad_argument, label + " is written, but its library exported a copy"};
 }
 

@@ -117,8 +117,7 @@ Selection autotune_kernel(const Problem& problem, const PlanOptions& options,
                           const KernelCache& records) {
   if (!problem.device.gpu) return select_kernel(problem, options);
   const std::string lines = heading(problem, options);
-  const Digest key = Digest{}.add(lines);
-  if (const auto record = records.find_tuning(key); record && record->starts_with(lines)) {
+  if (const auto record = records.find_tuning(lines); record && record->starts_with(lines)) {
     if (auto known = recall(problem, options, std::string_view{*record}.substr(lines.size())))
       return std::move(*known);
   }
@@ -129,7 +128,7 @@ Selection autotune_kernel(const Problem& problem, const PlanOptions& options,
   std::vector<Selection> all = candidates_for(problem, options, true);
   if (all.size() < 2) return all.empty() ? select_kernel(problem, options) : std::move(all.front());
   Selection winner = fastest(problem, options.engine, std::move(all));
-  records.store_tuning(key, lines + winner_line(winner.kernel));
+  records.store_tuning(lines, lines + winner_line(winner.kernel));
   return winner;
 }
 

@@ -72,9 +72,10 @@ void add_python_on_path(Paths& folders) {
 /// The loaded files that a vendor's libraries may have been installed beside, ours first.
 Paths landmarks() {
   Paths modules;
-  if (Dl_info own{}; dladdr(reinterpret_cast<void*>(&landmarks), &own) != 0) {
-    modules.emplace_back(own.dli_fname);
-  }
+  link_map* own = nullptr;
+  if (Dl_info ignored{}; dladdr1(reinterpret_cast<void*>(&landmarks), &ignored,
+                                 reinterpret_cast<void**>(&own), RTLD_DL_LINKMAP) != 0)
+    modules.emplace_back(*own->l_name != '\0' ? own->l_name : "/proc/self/exe");
   const auto visit = [](dl_phdr_info* module, std::size_t, void* found) {
     const std::string name = fs::path{module->dlpi_name}.filename();
     if (name.starts_with("libtorch") || name.starts_with("libcudart") ||

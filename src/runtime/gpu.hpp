@@ -70,7 +70,7 @@ class Gpu {
   virtual void launch(GpuKernel kernel, LaunchShape shape, std::span<const std::byte> arguments,
                       void* stream) = 0;
 
-  /// Writes tensor_map_bytes. Only for an architecture that has a copy engine.
+  /// Writes tensor_map_bytes. Only for an architecture that has TMA.
   virtual void encode_tensor_map(const TensorMapSpec& spec, void* tensor, void* map) = 0;
 
   /// Calls `work(context)` with the device current, for a vendor's library.

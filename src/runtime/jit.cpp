@@ -5,6 +5,7 @@
 #include "core/text.hpp"
 #include "runtime/concurrently.hpp"
 #include "runtime/counters.hpp"
+#include "runtime/digest.hpp"
 #include "runtime/log.hpp"
 
 namespace sailfin::impl {
@@ -53,15 +54,15 @@ Jit::Binary Jit::cached_binary(const KernelRequest& request, const std::string& 
 
 Jit::Entry& Jit::entry_for(const KernelRequest& request, const std::string& architecture) {
   const std::scoped_lock lock{mutex_};
-  const auto [sources, unseen] =
-      source_digests_.try_emplace({request.sources.data(), request.sources.size()});
-  if (unseen) {
-    for (const SourceFile& file : request.sources) sources->second.add(file.name).add(file.text);
+  std::string& sources = source_digests_[{request.sources.data(), request.sources.size()}];
+  if (sources.empty()) {
+    for (const SourceFile& file : request.sources)
+      sources = digest(text("{}{}{}", sources, digest(file.text), file.name));
   }
-  Digest key = sources->second;
-  key.add(request.file).add(request.instantiation).add(architecture).add(compiler_.options());
-  const auto [entry, created] = entries_.try_emplace(key.hex());
-  if (created) entry->second.key = key;
+  const auto [entry, created] =
+      entries_.try_emplace(text("{}\n{}\n{}\n{}\n{}", sources, request.file, request.instantiation,
+                                architecture, compiler_.options()));
+  if (created) entry->second.key = entry->first;
   return entry->second;
 }
 

@@ -10,7 +10,6 @@
 #include <vector>
 
 #include "runtime/compiler.hpp"
-#include "runtime/digest.hpp"
 #include "runtime/kernel_cache.hpp"
 
 namespace sailfin::impl {
@@ -32,7 +31,7 @@ class Jit {
 
  private:
   struct Entry {
-    Digest key;
+    std::string_view key;
     std::mutex mutex;  ///< Held while compiling, so that other threads wait for the result.
     Binary binary;
     bool fresh = false;
@@ -44,7 +43,7 @@ class Jit {
   const Compiler& compiler_;
   KernelCache cache_;
   std::mutex mutex_;  ///< Guards the two maps.
-  std::map<std::pair<const SourceFile*, std::size_t>, Digest> source_digests_;
+  std::map<std::pair<const SourceFile*, std::size_t>, std::string> source_digests_;
   std::map<std::string, Entry> entries_;
 };
 

@@ -16,6 +16,7 @@
 #include <vector>
 
 #include "core/error.hpp"
+#include "runtime/digest.hpp"
 #include "runtime/log.hpp"
 
 namespace sailfin::impl {
@@ -23,7 +24,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view format_line = "sailfin kernel 1";
+constexpr std::string_view format_line = "sailfin kernel 2";
 constexpr std::string_view entry_suffix = ".kernel";
 constexpr std::string_view tuning_suffix = ".tuning";
 constexpr std::string_view draft_suffix = ".draft-XXXXXX";
@@ -32,9 +33,11 @@ constexpr std::streamoff most_entry_bytes = 256 << 20;
 // ---- The entry format ----
 
 /// Covers the key too, so that an entry under another's name is refused.
-std::string checksum(Digest key, std::string_view body) { return key.add(body).hex(); }
+std::string checksum(std::string_view key, std::string_view body) {
+  return digest(text("{}\n{}", key, body));
+}
 
-std::string encode(const Digest& key, const CompiledKernel& kernel) {
+std::string encode(std::string_view key, const CompiledKernel& kernel) {
   const std::string body =
       text("{}\n{}\n{}\n{}", kernel.compiler, kernel.symbol, kernel.image.size(), kernel.image);
   return text("{}\n{}\n{}", format_line, checksum(key, body), body);
@@ -46,7 +49,7 @@ std::string take_line(std::string_view& rest) {
   return line;
 }
 
-std::optional<CompiledKernel> decode(const Digest& key, std::string_view rest) {
+std::optional<CompiledKernel> decode(std::string_view key, std::string_view rest) {
   if (take_line(rest) != format_line) return std::nullopt;
   if (const std::string stored = take_line(rest); stored != checksum(key, rest))
     return std::nullopt;
@@ -95,8 +98,8 @@ bool publish(const std::string& path, std::string_view content) {
 }
 
 bool is_ours(std::string_view name) {
-  if (name.find_first_not_of("0123456789abcdef") != Digest::hex_length) return false;
-  std::string_view suffix = name.substr(Digest::hex_length);
+  if (name.find_first_not_of("0123456789abcdef") != digest_length) return false;
+  std::string_view suffix = name.substr(digest_length);
   const std::size_t draft = suffix.find(draft_suffix.substr(0, draft_suffix.find('X')));
   if (draft != suffix.npos && draft + draft_suffix.size() == suffix.size())
     suffix = suffix.substr(0, draft);
@@ -219,13 +222,13 @@ KernelCache KernelCache::from_environment() {
   return KernelCache{""};
 }
 
-std::string KernelCache::entry_path(const Digest& key) const {
-  return text("{}/{}{}", directory_, Digest{key}.add(format_line).hex(), entry_suffix);
+std::string KernelCache::path_of(std::string_view key, std::string_view suffix) const {
+  return text("{}/{}{}", directory_, digest(key), suffix);
 }
 
-std::optional<CompiledKernel> KernelCache::find(const Digest& key) const {
+std::optional<CompiledKernel> KernelCache::find(std::string_view key) const {
   if (directory_.empty()) return std::nullopt;
-  const std::string path = entry_path(key);
+  const std::string path = path_of(key, entry_suffix);
   const std::optional<std::string> content = read_entry(path);
   if (!content) return std::nullopt;
   std::optional<CompiledKernel> kernel = decode(key, *content);
@@ -237,9 +240,9 @@ std::optional<CompiledKernel> KernelCache::find(const Digest& key) const {
   return kernel;
 }
 
-bool KernelCache::store(const Digest& key, const CompiledKernel& kernel) const {
+bool KernelCache::store(std::string_view key, const CompiledKernel& kernel) const {
   if (directory_.empty()) return false;
-  const std::string path = entry_path(key);
+  const std::string path = path_of(key, entry_suffix);
   const std::string content = encode(key, kernel);
   if (!make_directory(directory_) || !publish(path, content)) {
     log_line(text("cannot write to {}, so a kernel stays in memory only", directory_));
@@ -252,17 +255,15 @@ bool KernelCache::store(const Digest& key, const CompiledKernel& kernel) const {
   return false;
 }
 
-std::optional<std::string> KernelCache::find_tuning(const Digest& key) const {
+std::optional<std::string> KernelCache::find_tuning(std::string_view key) const {
   if (directory_.empty()) return std::nullopt;
-  return read_entry(text("{}/{}{}", directory_, key.hex(), tuning_suffix));
+  return read_entry(path_of(key, tuning_suffix));
 }
 
-void KernelCache::store_tuning(const Digest& key, std::string_view record) const {
+void KernelCache::store_tuning(std::string_view key, std::string_view record) const {
   if (directory_.empty()) return;
-  if (!make_directory(directory_) ||
-      !publish(text("{}/{}{}", directory_, key.hex(), tuning_suffix), record)) {
+  if (!make_directory(directory_) || !publish(path_of(key, tuning_suffix), record))
     log_line(text("cannot write to {}, so a tuning record is not kept", directory_));
-  }
 }
 
 CacheUsage KernelCache::usage() const {

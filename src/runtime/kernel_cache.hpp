@@ -6,9 +6,9 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "runtime/compiler.hpp"
-#include "runtime/digest.hpp"
 
 namespace sailfin::impl {
 
@@ -30,13 +30,13 @@ class KernelCache {
   /// Throws Error if SAILFIN_CACHE_LIMIT_MB is not a size.
   static KernelCache from_environment();
 
-  [[nodiscard]] std::optional<CompiledKernel> find(const Digest& key) const;
+  [[nodiscard]] std::optional<CompiledKernel> find(std::string_view key) const;
   /// Evicts those that were used longest ago. False if it cannot write, or has no room for all
   /// that has been used since it was opened.
-  bool store(const Digest& key, const CompiledKernel& kernel) const;  // NOLINT(*-nodiscard)
+  bool store(std::string_view key, const CompiledKernel& kernel) const;  // NOLINT(*-nodiscard)
 
-  [[nodiscard]] std::optional<std::string> find_tuning(const Digest& key) const;
-  void store_tuning(const Digest& key, std::string_view record) const;
+  [[nodiscard]] std::optional<std::string> find_tuning(std::string_view key) const;
+  void store_tuning(std::string_view key, std::string_view record) const;
 
   [[nodiscard]] CacheUsage usage() const;
 
@@ -47,7 +47,7 @@ class KernelCache {
  private:
   struct Ledger;
 
-  [[nodiscard]] std::string entry_path(const Digest& key) const;
+  [[nodiscard]] std::string path_of(std::string_view key, std::string_view suffix) const;
   [[nodiscard]] bool keep_within_limit(std::int64_t added_bytes) const;
 
   std::string directory_;

@@ -14,8 +14,6 @@ bool Seats::is_shared(std::size_t thread, std::size_t threads) const {
   return false;
 }
 
-#ifdef __linux__
-
 void Seats::take(std::size_t thread) {
   // Every thread reads these lines, so they are written only on a change.
   const int seat = sched_getcpu() + 1;
@@ -39,15 +37,5 @@ std::optional<int> Seats::move(std::size_t thread, std::size_t threads) {
   sched_setaffinity(0, sizeof allowed, &allowed);
   return moved_to;
 }
-
-#else
-
-void Seats::take(std::size_t /*thread*/) {}
-
-std::optional<int> Seats::move(std::size_t /*thread*/, std::size_t /*threads*/) {
-  return std::nullopt;
-}
-
-#endif
 
 }  // namespace sailfin::impl

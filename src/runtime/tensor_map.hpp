@@ -1,4 +1,4 @@
-// How Hopper's copy engine sees a tensor. It copies lines of 128 or 64 bytes to
+// How Hopper's TMA sees a tensor. It copies lines of 128 or 64 bytes to
 // shared memory, swizzled, and reads zeros outside the tensor.
 #pragma once
 

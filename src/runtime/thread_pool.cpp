@@ -209,11 +209,9 @@ const int machine_cores = static_cast<int>(std::thread::hardware_concurrency());
 int usable_cores() {
   static constinit std::atomic<int> quota = 0;
   if (quota == 0) quota = quota_cores();
-  int cores = machine_cores;
-#ifdef __linux__
   cpu_set_t mask;
-  if (sched_getaffinity(0, sizeof mask, &mask) == 0) cores = CPU_COUNT(&mask);
-#endif
+  const int cores =
+      sched_getaffinity(0, sizeof mask, &mask) == 0 ? CPU_COUNT(&mask) : machine_cores;
   return std::clamp(cores, 1, quota.load());
 }
 

@@ -25,7 +25,7 @@ class EmulatedGpu final : public impl::Gpu {
               void* stream) override;
 
   void encode_tensor_map(const impl::TensorMapSpec&, void*, void*) override {
-    impl::fail(Status::not_supported, "an EmulatedGpu has no copy engine");
+    impl::fail(Status::not_supported, "an EmulatedGpu has no TMA");
   }
   void with_context(void (*work)(void*), void* context) override { work(context); }
   bool is_capturing(void*) override { return false; }

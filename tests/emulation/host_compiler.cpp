@@ -116,19 +116,17 @@ void compile(Batch batch, int lanes) {
 }
 
 std::vector<Job> make_jobs(std::span<const KernelRequest> requests, int lanes) {
-  std::map<const SourceFile*, impl::Digest> digests;
+  std::map<const SourceFile*, std::string> digests;
   std::vector<Job> jobs;
   for (const KernelRequest& request : requests) {
-    const auto [digest, unseen] = digests.try_emplace(request.sources.data());
-    if (unseen) {
-      digest->second.add(compile_command(lanes)).add(__VERSION__);
-      for (const SourceFile& file : with_host_headers(request.sources)) {
-        digest->second.add(file.name).add(file.text);
-      }
+    std::string& sources = digests[request.sources.data()];
+    if (sources.empty()) {
+      sources = compile_command(lanes) + __VERSION__;
+      for (const SourceFile& file : with_host_headers(request.sources))
+        sources = impl::digest(text("{}{}{}", sources, impl::digest(file.text), file.name));
     }
     jobs.push_back(
-        {&request,
-         impl::Digest{digest->second}.add(request.file).add(request.instantiation).hex()});
+        {&request, impl::digest(text("{}\n{}\n{}", sources, request.file, request.instantiation))});
   }
   return jobs;
 }

@@ -4,6 +4,7 @@
 #include "fuzz/exercise.hpp"
 #include "fuzz/graphs.hpp"
 #include "fuzz/targets.hpp"
+#include "runtime/digest.hpp"
 #include "runtime/kernel_cache.hpp"
 #include "support/temporary_folder.hpp"
 
@@ -29,7 +30,7 @@ struct OneEntryCache {
 
   testing::TemporaryFolder folder;
   impl::KernelCache cache{folder.path()};
-  impl::Digest key = impl::Digest{}.add("key");
+  std::string key = "key";
   fs::path entry;
 };
 
@@ -53,10 +54,10 @@ void cache_entry(Bytes bytes) {
   static const OneEntryCache held;
   // As it is, and as the body of an entry whose checksum is right.
   const std::string_view given = as_text(bytes);
-  const std::string_view body = given.substr(std::min<std::size_t>(given.size(), 50));
+  const std::string body{given.substr(std::min<std::size_t>(given.size(), 50))};
   for (const std::string& content :
        {std::string{given},
-        "sailfin kernel 1\n" + impl::Digest{held.key}.add(body).hex() + "\n" + std::string{body}}) {
+        "sailfin kernel 2\n" + impl::digest(held.key + "\n" + body) + "\n" + body}) {
     std::ofstream{held.entry} << content;
     const auto kernel = held.cache.find(held.key);
     if (!kernel) continue;

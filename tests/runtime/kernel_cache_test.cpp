@@ -42,7 +42,7 @@ class DiskCache : public ::testing::Test {
 
   TemporaryFolder folder;
   KernelCache cache{folder.path()};
-  Digest key = Digest{}.add("key");
+  std::string key = "key";
   CompiledKernel kernel{.compiler = "NVRTC 13.0", .symbol = "_Z1k", .image = "\177ELF\0\n\377"s};
 };
 
@@ -51,10 +51,10 @@ TEST_F(DiskCache, ReturnsWhatWasStoredInTheDocumentedFormat) {
   const fs::path entry = store_entry();
   EXPECT_THAT(cache.find(key), Optional(FieldsAre(kernel.compiler, kernel.symbol, kernel.image,
                                                   true, "", -1, -1, -1)));
-  EXPECT_EQ(entry.filename(), "031a17cd6a71268d6b00ecb0d1541155.kernel");
+  EXPECT_EQ(entry.filename(), "a4bdf4e564564cf8bbea0d63a05165e3.kernel");
   EXPECT_EQ(
       read_file(entry),
-      "sailfin kernel 1\nb58b845ea23838d1011009c01e8a6b06\nNVRTC 13.0\n_Z1k\n7\n" + kernel.image);
+      "sailfin kernel 2\n896e08e1eca3d424532d896d7034234c\nNVRTC 13.0\n_Z1k\n7\n" + kernel.image);
 }
 
 TEST_F(DiskCache, RefusesEveryTruncationAndEveryAlteredByte) {
@@ -77,7 +77,7 @@ TEST_F(DiskCache, RefusesEveryTruncationAndEveryAlteredByte) {
 TEST_F(DiskCache, RefusesAnotherKeysEntry) {
   const fs::path entry = store_entry();
   fs::remove(entry);
-  cache.store(Digest{}.add("other"), kernel);
+  cache.store("other", kernel);
   fs::rename(files().at(0), entry);
   EXPECT_FALSE(cache.find(key));
 }
@@ -133,7 +133,7 @@ TEST_F(DiskCache, IsStillReadWhenItIsReadOnly) {
   in_child([&] {
     constexpr uid_t nobody = 65534;
     ASSERT_TRUE(geteuid() != 0 || setuid(nobody) == 0);
-    EXPECT_FALSE(cache.store(Digest{}.add("other"), kernel));
+    EXPECT_FALSE(cache.store("other", kernel));
     EXPECT_EQ(cache.find(key).value().image, kernel.image);
   });
   fs::permissions(folder.path(), fs::perms::owner_all);
@@ -141,7 +141,7 @@ TEST_F(DiskCache, IsStillReadWhenItIsReadOnly) {
 
 class SmallCache : public DiskCache {
  protected:
-  static Digest key_of(int number) { return Digest{}.add(std::to_string(number)); }
+  static std::string key_of(int number) { return std::to_string(number); }
   /// As a new process would. It has room for ten kernels.
   KernelCache open() { return KernelCache{folder.path(), 10'900}; }
 

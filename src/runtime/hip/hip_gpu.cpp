@@ -106,7 +106,7 @@ void HipGpu::launch(GpuKernel kernel, LaunchShape shape, std::span<const std::by
 }
 
 void HipGpu::encode_tensor_map(const TensorMapSpec& /*spec*/, void* /*tensor*/, void* /*map*/) {
-  fail(Status::internal_error, "{} has no copy engine", info().name);
+  fail(Status::internal_error, "{} has no TMA", info().name);
 }
 
 void HipGpu::with_context(void (*work)(void*), void* context) {

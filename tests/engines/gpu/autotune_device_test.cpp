@@ -12,6 +12,7 @@
 #include "plan/autotune.hpp"
 #include "runtime/cuda/cuda.hpp"
 #include "runtime/cuda/cudnn.hpp"
+#include "runtime/digest.hpp"
 #include "runtime/sandbox.hpp"
 #include "support/convolution_cases.hpp"
 #include "support/gpu_handles.hpp"
@@ -80,6 +81,38 @@ TEST(Autotune, ThreadsTakeTurns) {
   }
   EXPECT_GT(gpu->own_waits, 0);
   EXPECT_EQ(gpu->mixed_waits, 0);
+}
+
+/// Version 0.1.0 named its records by another hash.
+TEST(Autotune, LeavesAnEarlierVersionsRecordAloneUntilTheCacheIsCleared) {
+  const TemporaryFolder folder;
+  const impl::KernelCache records{folder.path()};
+  const auto tune = [&] {
+    return tune_on(std::make_shared<SharedStream>(), "",
+                   {.engine = Engine::gpu, .kernel_prefix = "conv_tiled"}, records)
+        .explanation;
+  };
+  const auto read = [](const std::filesystem::path& file) {
+    return (std::ostringstream{} << std::ifstream{file}.rdbuf()).str();
+  };
+  tune();
+  const std::filesystem::path own = *std::filesystem::directory_iterator{folder.path()};
+  std::string record = read(own);
+  const std::string heading = record.substr(0, record.rfind('\n', record.size() - 2) + 1);
+  EXPECT_EQ(own.filename(), impl::digest(heading) + ".tuning");
+
+  const std::string version = sailfin_version();
+  record.replace(record.find(version), version.size(), "0.1.0");
+  const std::filesystem::path earlier = folder / "031a17cd6a71268d6b00ecb0d1541155.tuning";
+  std::ofstream{earlier} << record;
+  std::filesystem::remove(own);
+  EXPECT_THAT(tune(), HasSubstr(" us"));
+  EXPECT_THAT(tune(), HasSubstr("a tuning record names it"));
+  impl::KernelCache{folder.path(), 1}.store("a kernel that overfills it", {});
+  EXPECT_EQ(read(earlier), record);
+  EXPECT_EQ(records.usage().bytes, record.size() + read(own).size());
+  records.clear();
+  EXPECT_TRUE(std::filesystem::is_empty(folder.path()));
 }
 
 class GpuAutotune : public ::testing::Test {
