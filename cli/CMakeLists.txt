@@ -12,10 +12,6 @@ foreach(suite IN LISTS suites)
 endforeach()
 file(CONFIGURE OUTPUT generated/suites.inc CONTENT "@entries@" @ONLY)
 
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS bench/cuda_rig.ptx)
-file(READ bench/cuda_rig.ptx text)
-file(CONFIGURE OUTPUT generated/cuda_rig.inc CONTENT "R\"embedded(@text@)embedded\"" @ONLY)
-
 # Everything but main, so that tests can reach inside.
 file(GLOB sources CONFIGURE_DEPENDS bench/*.cpp check/*.cpp precompile/*.cpp replay/*.cpp)
 add_library(sailfin_commands STATIC info.cpp ${sources})
@@ -23,7 +19,8 @@ target_include_directories(sailfin_commands PUBLIC .)
 target_include_directories(sailfin_commands SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 target_link_libraries(sailfin_commands
   PUBLIC sailfin fmt::fmt-header-only
-  PRIVATE nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS} sailfin_warnings)
+  PRIVATE sailfin_runtime nlohmann_json::nlohmann_json sailfin_warnings)
+sailfin_embed_sources(sailfin_commands bench/kernels sailfin::cli::rig_sources bench/gpu_rig.hpp)
 set_property(SOURCE bench/cpu_rig.cpp PROPERTY COMPILE_OPTIONS -fopenmp-simd)
 # Optimising JSON code takes far longer than running it.
 set_property(SOURCE precompile/resizable_graph.cpp replay/outline.cpp

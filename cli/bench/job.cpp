@@ -2,11 +2,7 @@
 
 #include <fmt/format.h>
 
-#include <atomic>
 #include <charconv>
-#include <future>
-#include <map>
-#include <thread>
 
 #include "bench/onednn.hpp"
 #include "bench/suite.hpp"
@@ -21,7 +17,7 @@ constexpr int cpu_batch_divisor = 16;
 template <class Enum>
 Enum choose(std::string_view flag, const std::string& text,
             std::span<const std::string_view> names) {
-  const auto found = std::ranges::find(names, text);
+  const auto found = std::ranges::find(names, lower_case(text));
   if (found == names.end()) {
     fail("{} is \"{}\"; expected one of {}", flag, text, fmt::join(names, ", "));
   }
@@ -40,7 +36,9 @@ std::vector<Enum> choose(std::string_view flag, const std::vector<std::string>& 
   return chosen.empty() ? fallback : chosen;
 }
 
-Device parse_device(std::string_view text) {
+Device parse_device(const std::string& given) {
+  const std::string lowered = lower_case(given);
+  const std::string_view text = lowered;
   if (text == "cpu") return Device::cpu();
   for (const DeviceKind kind : {DeviceKind::cuda, DeviceKind::hip}) {
     if (text == name(kind)) return {kind};
@@ -50,7 +48,7 @@ Device parse_device(std::string_view text) {
     const auto [end, error] = std::from_chars(text.begin() + prefix.size(), text.end(), index);
     if (error == std::errc{} && end == text.end()) return {kind, index};
   }
-  fail("--device is \"{}\"; expected cpu, cuda, hip, cuda:N or hip:N", text);
+  fail("--device is \"{}\"; expected cpu, cuda, hip, cuda:N or hip:N", given);
 }
 
 std::vector<Layer> select_layers(const BenchOptions& options) {
@@ -153,26 +151,13 @@ Job::Job(Handle device, const BenchOptions& options)
       for (const Layout layout : layouts) cases.push_back({layer, type, layout});
     }
   }
-  std::multimap<std::pair<DType, Layout>, Case> grouped;
-  for (Case& each : cases) grouped.emplace(std::pair{each.type, each.layout}, each);
-  std::ranges::transform(grouped, cases.begin(), [](const auto& entry) { return entry.second; });
+  std::ranges::stable_sort(cases, {},
+                           [](const Case& each) { return std::pair{each.type, each.layout}; });
   std::erase_if(passes, [&](Pass pass) {
     return std::ranges::none_of(cases, [&](const Case& each) { return each.has(pass); });
   });
   if (passes.empty()) fail("these layers have none of those passes");
   with_peer = !options.no_peers && !options.overhead && peer_loads(*this);
-}
-
-void in_parallel(std::size_t count, const std::function<void(std::size_t)>& work) {
-  std::atomic<std::size_t> next = 0;
-  std::vector<std::future<void>> workers(
-      std::min<std::size_t>(count, std::max(std::thread::hardware_concurrency(), 1U)));
-  for (auto& worker : workers) {
-    worker = std::async(std::launch::async, [&] {
-      for (std::size_t i = next++; i < count; i = next++) work(i);
-    });
-  }
-  for (auto& worker : workers) worker.get();
 }
 
 }  // namespace sailfin::cli

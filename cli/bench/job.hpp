@@ -1,7 +1,6 @@
 // What the options ask for, checked.
 #pragma once
 
-#include <functional>
 #include <vector>
 
 #include "bench/bench.hpp"
@@ -23,6 +22,18 @@ struct Job {
   [[nodiscard]] bool on_gpu() const { return handle.device().kind != DeviceKind::cpu; }
   [[nodiscard]] std::string_view peer_name() const { return on_gpu() ? "cuDNN" : "oneDNN"; }
 
+  /// Result{&case, pass}, case by case and then pass by pass.
+  template <class Result = std::pair<const Case*, Pass>>
+  [[nodiscard]] std::vector<Result> runs() const {
+    std::vector<Result> all;
+    for (const Case& each : cases) {
+      for (const Pass pass : passes) {
+        if (each.has(pass)) all.push_back({&each, pass});
+      }
+    }
+    return all;
+  }
+
   Handle handle;
   std::vector<Case> cases;  ///< Type by type, so that memory is filled once for each.
   std::vector<Pass> passes;
@@ -30,8 +41,5 @@ struct Job {
   bool with_peer = false;
   bool details;
 };
-
-/// Calls work(i) for each i in [0, count) on every core. Rethrows the first exception.
-void in_parallel(std::size_t count, const std::function<void(std::size_t)>& work);
 
 }  // namespace sailfin::cli

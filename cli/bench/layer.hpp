@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cctype>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -18,12 +19,18 @@ struct Operation;
 
 /// A key that an operation's layers may have, and so also a flag of the command.
 struct Field {
-  enum Form : std::uint8_t { dims, flag, number, text };
+  enum Form : std::uint8_t { dims, flag, number, choice, text };
 
   std::string_view name;
   Form form;
   std::string_view help;
 };
+
+/// A choice may be typed in any letter case.
+inline std::string lower_case(std::string text) {
+  for (char& each : text) each = static_cast<char>(std::tolower(static_cast<unsigned char>(each)));
+  return text;
+}
 
 inline std::string flag_for(std::string_view field) {
   std::string flag = "--" + std::string{field};

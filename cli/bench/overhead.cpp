@@ -4,6 +4,7 @@
 #include <set>
 
 #include "bench/arena.hpp"
+#include "runtime/concurrently.hpp"
 
 namespace sailfin::cli {
 namespace {
@@ -84,16 +85,11 @@ void attempt(OverheadResult& result, const std::function<void()>& work) {
 }  // namespace
 
 std::vector<OverheadResult> measure_overhead(const Job& job) {
-  std::vector<OverheadResult> results;
-  for (const Case& each : job.cases) {
-    for (const Pass pass : job.passes) {
-      if (each.has(pass)) results.push_back({&each, pass});
-    }
-  }
+  std::vector<OverheadResult> results = job.runs<OverheadResult>();
   fmt::print(stderr, "Planning {} shapes for each of {} cases on {}\n", overhead_shapes,
              job.cases.size(), job.handle.device_name());
   std::vector<std::vector<std::function<void()>>> planners(results.size());
-  in_parallel(results.size(), [&](std::size_t i) {
+  impl::concurrently(results.size(), [&](std::size_t i) {
     attempt(results[i], [&] { planners[i] = survey(job, results[i]); });
   });
 

@@ -10,7 +10,7 @@ namespace sailfin::cli {
 namespace {
 
 constexpr auto fields = std::to_array<Field>({
-    {"mode", Field::text, "Pooling: max, avg, lp, adaptive_max or adaptive_avg"},
+    {"mode", Field::choice, "Pooling: max, avg, lp, adaptive_max or adaptive_avg"},
     {"x", Field::dims, "The input's extents, such as 32,64,56,56"},
     {"window", Field::dims, "One for each spatial axis, like the lists below"},
     {"stride", Field::dims, "Default: the window"},

@@ -41,14 +41,7 @@ class Rig {
 };
 
 std::unique_ptr<Rig> make_cpu_rig(const Handle& handle);
-std::unique_ptr<Rig> make_cuda_rig(const Handle& handle);
-/// For any device, through sailfin's own calls. Its clock is the host's, so launches count.
-std::unique_ptr<Rig> make_plain_rig(const Handle& handle);
-
-inline std::unique_ptr<Rig> make_rig(const Handle& handle) {
-  if (handle.device().kind == DeviceKind::cpu) return make_cpu_rig(handle);
-  return handle.device().kind == DeviceKind::cuda ? make_cuda_rig(handle) : make_plain_rig(handle);
-}
+std::unique_ptr<Rig> make_rig(const Handle& handle);
 
 /// What is wrong with an output that was poisoned before it was written; empty if nothing is.
 inline std::string find_fault(Rig& rig, const void* data, const TensorDesc& packed,

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "bench/arena.hpp"
+#include "runtime/concurrently.hpp"
 #include "sailfin/library.hpp"
 
 namespace sailfin::cli {
@@ -180,17 +181,13 @@ std::string progress(const SpeedResult& result) {
 }  // namespace
 
 std::vector<SpeedResult> measure_speed(const Job& job) {
-  std::vector<SpeedResult> results;
-  for (const Case& each : job.cases) {
-    for (const Pass pass : job.passes) {
-      if (each.has(pass)) results.push_back({&each, pass});
-    }
-  }
+  std::vector<SpeedResult> results = job.runs<SpeedResult>();
   fmt::print(stderr, "Planning {} cases on {}\n", job.cases.size(), job.handle.device_name());
   Bench bench{job};
   std::vector<Prepared> prepared(results.size());
   const double planning = host_microseconds([&] {
-    in_parallel(results.size(), [&](std::size_t i) { prepare(job, results[i], prepared[i]); });
+    impl::concurrently(results.size(),
+                       [&](std::size_t i) { prepare(job, results[i], prepared[i]); });
   });
   fmt::print(stderr, "Planned in {:.1f} s, with {} compiles\n", planning / 1e6, stats().compiles);
 

@@ -28,7 +28,7 @@ constexpr auto built_in = std::to_array<BuiltIn>({
 });
 
 constexpr auto form_names = std::to_array<std::string_view>(
-    {"a list of whole numbers", "true or false", "a number", "text"});
+    {"a list of whole numbers", "true or false", "a number", "text", "text"});
 
 /// The operation whose first field is among the keys.
 template <class Keys>
@@ -66,8 +66,11 @@ std::optional<Layer::Value> convert(Field::Form form, const Json& value) {
   }
   if (form == Field::flag && value.is_boolean()) return value.get<bool>();
   if (form == Field::number && value.is_number()) return value.get<double>();
-  if (form == Field::number && value == "inf") return std::numeric_limits<double>::infinity();
-  if (form == Field::text && value.is_string()) return value.get<std::string>();
+  if (!value.is_string()) return std::nullopt;
+  const auto& text = value.get_ref<const std::string&>();
+  if (form == Field::text) return text;
+  if (form == Field::choice) return lower_case(text);
+  if (form == Field::number && lower_case(text) == "inf") return HUGE_VAL;
   return std::nullopt;
 }
 
@@ -93,7 +96,20 @@ Layer parse_layer(const Json& entry) {
   return layer;
 }
 
-}  // namespace
+/// In a list of layers. An object that has been parsed holds only the last of them.
+void refuse_repeated_keys(std::string_view text, std::string_view origin) {
+  std::set<std::string> keys;
+  int number = 0;
+  const Json nothing = Json::parse(text, [&](int depth, Json::parse_event_t event, Json& key) {
+    if (depth == 1 && event == Json::parse_event_t::object_start) {
+      keys.clear();
+      ++number;
+    }
+    if (depth == 2 && event == Json::parse_event_t::key && !keys.insert(key).second)
+      fail("{}, layer {}: {} is given twice", origin, number, key.dump());
+    return false;
+  });
+}
 
 std::vector<Layer> parse_suite(std::string_view text, std::string_view origin) {
   Json entries;
@@ -115,16 +131,19 @@ std::vector<Layer> parse_suite(std::string_view text, std::string_view origin) {
       fail("{}, layer {}: {}", origin, layers.size() + 1, error.what());
     }
   }
+  refuse_repeated_keys(text, origin);
   return layers;
 }
+
+}  // namespace
 
 std::vector<Layer> load_suite(const std::string& suite) {
   std::vector<Layer> layers;
   std::string names;
   for (const auto& [name, text] : built_in) {
-    if (std::ranges::count(operations(), name, &Operation::name) == 0) continue;
     names += fmt::format("{}{}", names.empty() ? "" : ", ", name);
-    if (!suite.empty() && suite != name) continue;
+    const bool is_meant = suite == name || (lower_case(suite) == name && !std::ifstream{suite});
+    if (!suite.empty() && !is_meant) continue;
     std::ranges::move(parse_suite(text, name), std::back_inserter(layers));
   }
   if (!layers.empty()) return layers;

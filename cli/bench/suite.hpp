@@ -12,9 +12,6 @@ namespace sailfin::cli {
 /// A built-in suite by its name, all of them if that is empty, or else a file.
 std::vector<Layer> load_suite(const std::string& suite);
 
-/// `origin` names the text in errors.
-std::vector<Layer> parse_suite(std::string_view text, std::string_view origin);
-
 /// Keys are the names of fields, and lists are separated by commas.
 Layer layer_from_flags(const std::map<std::string, std::string>& flags);
 

@@ -5,9 +5,9 @@
 
 #include <cstdio>
 
-#include "bench/job.hpp"
 #include "info.hpp"
 #include "replay/trial.hpp"
+#include "runtime/concurrently.hpp"
 
 namespace sailfin::cli {
 namespace {
@@ -20,7 +20,7 @@ std::string families_of(const Plan& plan) {
 }
 
 void compile_in_parallel(const Handle& handle, const std::vector<Sample>& all) {
-  in_parallel(all.size(), [&](std::size_t i) {
+  impl::concurrently(all.size(), [&](std::size_t i) {
     try {
       static_cast<void>(all[i].graph.build(handle, all[i].options_for(handle)));
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): its check reports it.
@@ -51,8 +51,7 @@ int count_faults(Device device) try {
 }  // namespace
 
 Finding check_sample(const Handle& handle, const Sample& sample) try {
-  const std::unique_ptr<Rig> rig = make_plain_rig(handle);
-  const Trial trial{handle, *rig, sample.graph, sample.options_for(handle), 0};
+  const Trial trial{handle, nullptr, sample.graph, sample.options_for(handle), 0};
   const Values seen = trial.execution().results();
   if (const Verdict verdict = trial.verdict_on(seen); !verdict.faults.empty())
     return {Finding::wrong, verdict.faults.front()};

@@ -1,11 +1,12 @@
 #include "precompile/precompile.hpp"
 
-#include <atomic>
 #include <map>
 #include <mutex>
 #include <optional>
 
-#include "bench/job.hpp"
+#include "bench/gpu_rig.hpp"
+#include "bench/layer.hpp"
+#include "runtime/concurrently.hpp"
 #include "sailfin/library.hpp"
 
 namespace sailfin::cli {
@@ -32,7 +33,8 @@ class Precompiler {
     const std::size_t group = 4 * parts;
     for (std::size_t first = 0; first < subjects_.size(); first += group) {
       const std::size_t count = std::min(group, subjects_.size() - first);
-      in_parallel(count * parts, [&](std::size_t i) { run_part(first + i % count, i / count); });
+      impl::concurrently(count * parts,
+                         [&](std::size_t i) { run_part(first + i % count, i / count); });
     }
   }
 
@@ -43,7 +45,6 @@ class Precompiler {
   };
 
   void run_part(std::size_t index, std::size_t part) try {
-    if (has_failed_) return;
     const Subject& subject = subjects_[index];
     if (part == 0) {
       subject.plan(models_.front(), {}, nullptr);
@@ -63,7 +64,6 @@ class Precompiler {
     }
     report(index, valid);
   } catch (const Error& error) {
-    has_failed_ = true;
     fail("{}: {}", subjects_[index].title, error.what());
   }
 
@@ -93,7 +93,6 @@ class Precompiler {
   const std::vector<Subject>& subjects_;
   bool tf32_;
   std::vector<Handle> models_;
-  std::atomic<bool> has_failed_ = false;
   std::mutex mutex_;  ///< Guards the rest.
   std::vector<Progress> progress_;
   std::size_t finished_ = 0;
@@ -110,7 +109,8 @@ void run_precompile(const PrecompileOptions& options) {
   // All that is wrong with the arguments is said before the long part.
   std::vector<Handle> targets;
   targets.reserve(options.architectures.size());
-  for (const std::string& each : options.architectures) targets.push_back(Handle::for_target(each));
+  for (const std::string& each : options.architectures)
+    targets.push_back(Handle::for_target(lower_case(each)));
   std::vector<Subject> subjects;
   for (const std::string& file :
        options.files.empty() ? std::vector<std::string>{""} : options.files)
@@ -122,7 +122,8 @@ void run_precompile(const PrecompileOptions& options) {
     plan_at_all_sizes(
         subjects, [&](int count) { return Handle::for_target(target.architecture(), count); },
         options.tf32);
-    fmt::print("{}: compiled {} kernels\n", target.architecture(), stats().compiles - before);
+    const std::int64_t own = precompile_rig(target.architecture());
+    fmt::print("{}: compiled {} kernels\n", target.architecture(), stats().compiles - before + own);
   }
   const CacheUsage usage = cache_usage();
   fmt::print("{} now holds {} kernels ({:.1f} MB)\n", usage.directory, usage.entries,

@@ -121,11 +121,7 @@ std::vector<Subject> load_subjects(const std::string& file, const Handle& target
   selection.suite = file;
   selection.no_peers = true;
   const Job job{target, selection};
-  for (const Case& each : job.cases) {
-    for (const Pass pass : job.passes) {
-      if (each.has(pass)) subjects.push_back(subject_of(each, pass));
-    }
-  }
+  for (const auto& [each, pass] : job.runs()) subjects.push_back(subject_of(*each, pass));
   return subjects;
 }
 

@@ -10,19 +10,23 @@ std::int64_t origin_of(const TensorDesc& desc) {
   return below;
 }
 
-Execution::Execution(const Handle& handle, Rig& rig, const Graph& graph, const PlanOptions& options,
-                     const Values& initial)
+Execution::Execution(const Handle& handle, Stream stream, const Graph& graph,
+                     const PlanOptions& options, const Values& initial)
     : handle_{handle},
-      stream_{rig.stream()},
+      stream_{stream},
       plan_{graph.build(handle, options)},
       workspace_{handle, plan_.workspace_bytes()} {
-  if (workspace_.bytes() != 0) rig.poison(workspace_.data(), workspace_.bytes());
-  for (const Tensor& tensor : graph.inputs()) bind(tensor, rig, initial);
-  for (const Tensor& tensor : graph.outputs()) bind(tensor, rig, initial);
+  fill(workspace_.data(), Bytes(workspace_.bytes(), std::byte{poison_byte}));
+  for (const Tensor& tensor : graph.inputs()) bind(tensor, initial);
+  for (const Tensor& tensor : graph.outputs()) bind(tensor, initial);
+}
+
+void Execution::fill(void* data, const Bytes& values) const {
+  handle_.copy(data, values.data(), values.size(), stream_);
   handle_.synchronize(stream_);
 }
 
-void Execution::bind(const Tensor& tensor, Rig& rig, const Values& initial) {
+void Execution::bind(const Tensor& tensor, const Values& initial) {
   const TensorDesc desc = tensor.desc();
   const auto alignment = static_cast<std::size_t>(desc.alignment);
   Buffer buffer{desc.on_host ? Handle{} : handle_, desc.bytes() + 2 * alignment};
@@ -34,14 +38,13 @@ void Execution::bind(const Tensor& tensor, Rig& rig, const Values& initial) {
   bindings_.emplace_back(tensor, used.data() + below);
   memory_.emplace(tensor.uid(), Memory{std::move(buffer), used, desc.on_host});
 
-  if (used.empty()) return;
   const auto given = initial.find(tensor.uid());
   if (given == initial.end()) {
-    rig.poison(used.data(), used.size());
+    fill(used.data(), Bytes(used.size(), std::byte{poison_byte}));
   } else if (desc.on_host) {
     std::ranges::copy(given->second, used.begin());
   } else {
-    handle_.copy(used.data(), given->second.data(), used.size(), stream_);
+    fill(used.data(), given->second);
   }
 }
 
@@ -61,8 +64,7 @@ Values Execution::results() const {
 }
 
 Values run_reference(const Graph& graph, const Values& initial) {
-  const Handle cpu;
-  return Execution{cpu, *make_rig(cpu), graph, {.engine = Engine::reference}, initial}.results();
+  return Execution{Handle{}, nullptr, graph, {.engine = Engine::reference}, initial}.results();
 }
 
 }  // namespace sailfin::cli

@@ -1,7 +1,7 @@
 // A plan, with memory on its device for every tensor that it binds.
 #pragma once
 
-#include "bench/rig.hpp"
+#include "bench/check.hpp"
 #include "replay/outline.hpp"
 
 namespace sailfin::cli {
@@ -15,12 +15,12 @@ std::int64_t origin_of(const TensorDesc& desc);
 class Execution {
  public:
   /// Tensors that `initial` lacks, and the workspace, start poisoned.
-  Execution(const Handle& handle, Rig& rig, const Graph& graph, const PlanOptions& options,
+  Execution(const Handle& handle, Stream stream, const Graph& graph, const PlanOptions& options,
             const Values& initial);
 
   [[nodiscard]] const Plan& plan() const { return plan_; }
 
-  /// On a GPU it only launches, on the rig's stream.
+  /// On a GPU it only launches.
   void run() const { plan_.run(bindings_, workspace_, stream_); }
 
   /// Runs, and returns what every bound tensor then holds.
@@ -33,7 +33,8 @@ class Execution {
     bool on_host;
   };
 
-  void bind(const Tensor& tensor, Rig& rig, const Values& initial);
+  void bind(const Tensor& tensor, const Values& initial);
+  void fill(void* data, const Bytes& values) const;
 
   Handle handle_;
   Stream stream_;

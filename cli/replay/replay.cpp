@@ -9,6 +9,7 @@
 #include <iostream>
 
 #include "bench/job.hpp"
+#include "bench/rig.hpp"
 #include "files.hpp"
 #include "replay/trial.hpp"
 
@@ -54,7 +55,7 @@ void run_replay(const ReplayOptions& options) {
                              .unfused = options.unfused};
   const Handle handle = open_device(options.device, planning.engine, options.threads);
   const std::unique_ptr<Rig> rig = make_rig(handle);
-  const Trial trial{handle, *rig, graph, planning, options.seed};
+  const Trial trial{handle, rig->stream(), graph, planning, options.seed};
   const Execution& execution = trial.execution();
   const Plan& plan = execution.plan();
   fmt::print("{}\nOn {}: operations {}, kernels {}, workspace {} bytes\n", plan.explain(),

@@ -4,14 +4,15 @@
 
 namespace sailfin::cli {
 
-Trial::Trial(Handle handle, Rig& rig, const Graph& graph, PlanOptions options, std::uint64_t seed)
+Trial::Trial(Handle handle, Stream stream, const Graph& graph, PlanOptions options,
+             std::uint64_t seed)
     : handle_{std::move(handle)},
-      rig_{rig},
+      stream_{stream},
       options_{std::move(options)},
       outline_{graph},
       inputs_{make_inputs(graph, outline_, seed)},
       initial_{values_for_device()},
-      execution_{handle_, rig, graph, options_, initial_} {}
+      execution_{handle_, stream, graph, options_, initial_} {}
 
 Values Trial::values_for_device() const {
   Values values = inputs_;
@@ -21,14 +22,15 @@ Values Trial::values_for_device() const {
     if (!outline_.is_packed(w) || !inputs_.contains(w)) continue;
     const Graph packing = outline_.packing_for(step);
     values[w] =
-        Execution{handle_, rig_, packing, {}, inputs_}.results().at(packing.outputs()[0].uid());
+        Execution{handle_, stream_, packing, {}, inputs_}.results().at(packing.outputs()[0].uid());
   }
   return values;
 }
 
 Verdict Trial::verdict_on(Values seen, double tolerance) const {
   if (const std::set<Uid> deciding = find_deciding_tensors(outline_); !deciding.empty())
-    seen.merge(Execution{handle_, rig_, outline_.exposing(deciding), options_, initial_}.results());
+    seen.merge(
+        Execution{handle_, stream_, outline_.exposing(deciding), options_, initial_}.results());
   return judge(outline_, inputs_, seen, {tolerance, options_.allow_tf32});
 }
 

@@ -7,7 +7,7 @@ namespace sailfin::cli {
 
 class Trial {
  public:
-  Trial(Handle handle, Rig& rig, const Graph& graph, PlanOptions options, std::uint64_t seed);
+  Trial(Handle handle, Stream stream, const Graph& graph, PlanOptions options, std::uint64_t seed);
 
   [[nodiscard]] const Outline& outline() const { return outline_; }
   [[nodiscard]] const Execution& execution() const { return execution_; }
@@ -20,7 +20,7 @@ class Trial {
   [[nodiscard]] Values values_for_device() const;
 
   Handle handle_;
-  Rig& rig_;
+  Stream stream_;
   PlanOptions options_;
   Outline outline_;
   Values inputs_;

@@ -69,6 +69,29 @@ def test_a_suite_may_spell_whole_numbers_with_a_point(tmp_path):
     assert {tuple(each["layer"]["x"]) for each in results} == {(1, 16)}
 
 
+def test_choices_may_be_typed_in_any_letter_case(tmp_path):
+    layer = {"name": "A", "mode": "LP", "p_norm": "Inf", "x": [1, 2, 8], "window": [2]}
+    (tmp_path / "suite.json").write_text(json.dumps([layer]))
+    only = "--types", "F32", "--passes", "Forward", "--layouts", "LAST", "--json", "--no-peers"
+    only += "-d", "CPU", "--engine", "Reference"
+    (result,) = json.loads(sailfin("bench", tmp_path / "suite.json", *only))["results"]
+    assert result["layer"] == layer | {"mode": "lp", "p_norm": "inf"}
+    assert '"mode": "max"' in sailfin("bench", "--mode", "Max", "--window", "2,2", *SMALL, *only)
+    assert "vgg_" in sailfin("bench", "Dropout", "-f", "vgg", "--batch-divisor", "999", *only)
+
+
+@pytest.mark.parametrize("first", ["[1, 16]", "[" + "1,{}," * 500_000 + "1]"], ids=["same", "long"])
+def test_a_key_given_twice_is_an_error(tmp_path, first):
+    layers = (
+        '{"name": "a", "p": 0.5, "x": [1, 16]}, {"name": "b", "x": FIRST, "p": 0, "x": [1, 16]}'
+    )
+    (tmp_path / "suite.json").write_text(f"[{layers.replace('FIRST', first)}]")
+    command = [sys.executable, "-m", "sailfin", "bench", tmp_path / "suite.json"]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == 1
+    assert 'layer 2: "x" is given twice' in done.stderr
+
+
 def test_clearing_the_cache_leaves_other_files(tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
     assert str(tmp_path) in sailfin("cache", "show", SAILFIN_CACHE_DIR=str(tmp_path))

@@ -72,6 +72,7 @@ def test_other_sizes_then_need_no_compiler(precompile, tmp_path, architecture):
     assert "RTC" in precompile(*large, **NO_COMPILERS).stderr
     assert "[1/1]" in precompile("--arch", architecture, tmp_path / "small.json").stderr
     assert "compiled 0 kernels" in precompile(*large, **NO_COMPILERS).stdout
+    assert precompile("--arch", architecture.upper(), large[2], **NO_COMPILERS).returncode == 0
 
 
 def test_a_graph_that_flattens_is_resized_too(precompile, tmp_path):

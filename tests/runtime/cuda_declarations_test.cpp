@@ -55,6 +55,27 @@ TEST(CudaDeclarations, DriverFunctions) {
   });
 }
 
+TEST(CudaDeclarations, TimingFunctions) {
+  testing::in_child([] {
+    const Timing api{open_mock()};
+    std::size_t unchecked_bytes = sizeof api - sizeof api.library;
+    EXPECT_DECLARES(api.create_event, cuEventCreate);
+    EXPECT_DECLARES(api.destroy_event, cuEventDestroy);
+    EXPECT_DECLARES(api.record_event, cuEventRecord);
+    EXPECT_DECLARES(api.await_event, cuEventSynchronize);
+    // Newer headers name a second version of this, which older drivers lack.
+    static_assert(same_signature<decltype(api.elapsed_time), CUresult(float*, CUevent, CUevent)>);
+    unchecked_bytes -= sizeof api.elapsed_time;
+    EXPECT_DECLARES(api.begin_capture, cuStreamBeginCapture);
+    EXPECT_DECLARES(api.end_capture, cuStreamEndCapture);
+    EXPECT_DECLARES(api.destroy_graph, cuGraphDestroy);
+    EXPECT_DECLARES(api.instantiate, cuGraphInstantiateWithFlags);
+    EXPECT_DECLARES(api.destroy_executable, cuGraphExecDestroy);
+    EXPECT_DECLARES(api.launch_graph, cuGraphLaunch);
+    EXPECT_EQ(unchecked_bytes, 0) << "a function is missing from this test";
+  });
+}
+
 TEST(CudaDeclarations, NvrtcFunctions) {
   testing::in_child([] {
     const Nvrtc api{open_mock()};
@@ -122,6 +143,8 @@ TEST(CudaDeclarations, Constants) {
   EXPECT_CONSTANT(FunctionAttribute::static_shared_bytes, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES);
   EXPECT_CONSTANT(FunctionAttribute::most_dynamic_shared_bytes,
                   CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES);
+  EXPECT_CONSTANT(stream_non_blocking, CU_STREAM_NON_BLOCKING);
+  EXPECT_CONSTANT(CaptureMode::this_thread, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
   EXPECT_CONSTANT(CaptureMode::relaxed, CU_STREAM_CAPTURE_MODE_RELAXED);
   EXPECT_CONSTANT(CaptureStatus::none, CU_STREAM_CAPTURE_STATUS_NONE);
   EXPECT_CONSTANT(Nvrtc::Result::success, NVRTC_SUCCESS);

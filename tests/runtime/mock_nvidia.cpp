@@ -35,6 +35,11 @@ Status answer(T* to, std::type_identity_t<T> value, Status status = ok) {
   return status;
 }
 
+Result note(const char* word) {
+  (mock.timing += word) += ' ';
+  return needs_context();
+}
+
 int attribute(DeviceAttribute which, Ordinal device) {
   const int capability = device == mock.old_device ? 61 : mock.capability;
   switch (which) {
@@ -130,6 +135,7 @@ Result cuFuncSetAttribute(Function, FunctionAttribute, int value) {
 }
 Result cuLaunchKernelEx(const LaunchConfig* config, Function function, void** parameters, void**) {
   ++mock.launches;
+  if (mock.capturing) note("launch");
   mock.launch = {
       current(),
       config->stream,
@@ -147,8 +153,36 @@ Result cuStreamIsCapturing(Stream stream, CaptureStatus* status) {
   return answer(status, CaptureStatus{mock.capturing}, needs_context());
 }
 Result cuStreamSynchronize(Stream) { return needs_context(); }
-Result cuStreamCreate(Stream* stream, unsigned) { return answer(stream, &mock, needs_context()); }
+Result cuStreamCreate(Stream* stream, unsigned flags) {
+  mock.stream_flags = flags;
+  return answer(stream, &mock, needs_context());
+}
 Result cuStreamDestroy_v2(Stream) { return needs_context(); }
+
+Result cuEventCreate(void** event, unsigned) { return answer(event, &mock, needs_context()); }
+Result cuEventDestroy_v2(void*) { return needs_context(); }
+Result cuEventRecord(void*, Stream) { return note("record"); }
+Result cuEventSynchronize(void*) { return note("await"); }
+/// The nth call gives n * n milliseconds.
+Result cuEventElapsedTime(float* milliseconds, void*, void*) {
+  static float calls = 0;
+  ++calls;
+  return answer(milliseconds, calls * calls);
+}
+Result cuStreamBeginCapture_v2(Stream, CaptureMode) {
+  mock.capturing = true;
+  return note("begin");
+}
+Result cuStreamEndCapture(Stream, void** graph) {
+  mock.capturing = false;
+  return answer(graph, &mock, note("end"));
+}
+Result cuGraphDestroy(void*) { return note("destroy"); }
+Result cuGraphInstantiateWithFlags(void** executable, void*, unsigned long long) {
+  return answer(executable, &mock, needs_context());
+}
+Result cuGraphExecDestroy(void*) { return note("destroy"); }
+Result cuGraphLaunch(void*, Stream) { return note("replay"); }
 
 Result cuMemAlloc_v2(Address* address, std::size_t bytes) {
   static std::atomic<Address> next = 0;

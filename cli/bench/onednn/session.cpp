@@ -1,5 +1,6 @@
 #include "bench/onednn/session.hpp"
 
+#include <dlfcn.h>
 #include <oneapi/dnnl/dnnl_debug.h>
 
 #include <array>
@@ -26,11 +27,26 @@ const Session& session() {
   return only;
 }
 
+/// Never closed: OpenMP keeps threads that would outlive their code.
+void* library() {
+  static void* const loaded = [] {
+    std::string reason;
+    for (const char* name : {"libdnnl.so.3", SAILFIN_ONEDNN_LIBRARY}) {
+      if (void* handle = dlopen(name, RTLD_NOW)) return handle;
+      // conda's libraries may need conda's libstdc++, which cannot share a namespace with ours.
+      if (void* handle = dlmopen(LM_ID_NEWLM, name, RTLD_NOW)) return handle;
+      reason += fmt::format("{}{}", reason.empty() ? "" : "; ", dlerror());
+    }
+    fail("{}", reason);
+  }();
+  return loaded;
+}
+
 }  // namespace
 
-const LoadedLibrary& library() {
-  static const LoadedLibrary loaded{"libdnnl.so.3", SAILFIN_ONEDNN_LIBRARY};
-  return loaded;
+void* symbol(const char* name) {
+  if (void* address = dlsym(library(), name)) return address;
+  fail("the installed library has no {}", name);
 }
 
 void check(dnnl_status_t status) {
@@ -49,7 +65,7 @@ Description describe(const TensorDesc& tensor) {
 dnnl_engine_t engine(int threads) {
   const unsigned runtime = ONEDNN(dnnl_version)()->cpu_runtime;
   if (runtime == DNNL_RUNTIME_OMP) {
-    library().require<void(int)>("omp_set_num_threads")(threads);
+    reinterpret_cast<void (*)(int)>(symbol("omp_set_num_threads"))(threads);
   } else if (runtime != DNNL_RUNTIME_SEQ || threads != 1) {
     throw Error{Status::not_supported, "only oneDNN's OpenMP build takes a thread count"};
   }
@@ -58,7 +74,8 @@ dnnl_engine_t engine(int threads) {
 
 void rest() {
   constexpr int soft_pause = 1;
-  if (auto* pause = library().find<int(int)>("omp_pause_resource_all")) pause(soft_pause);
+  if (void* pause = dlsym(library(), "omp_pause_resource_all"))
+    reinterpret_cast<int (*)(int)>(pause)(soft_pause);
 }
 
 Stage make_stage(const Choice& choice, std::initializer_list<Argument> arguments) {

@@ -9,14 +9,15 @@
 #include <type_traits>
 
 #include "bench/operation.hpp"
-#include "library.hpp"
 
 /// A function of the loaded library, with the type that its header gives it.
-#define ONEDNN(function) (::sailfin::cli::onednn::library().require<decltype(function)>(#function))
+#define ONEDNN(function) \
+  reinterpret_cast<decltype(&(function))>(::sailfin::cli::onednn::symbol(#function))
 
 namespace sailfin::cli::onednn {
 
-const LoadedLibrary& library();
+/// Loads oneDNN if need be, and looks in its dependencies too.
+void* symbol(const char* name);
 
 /// Throws Error (not_supported) for what oneDNN does not implement.
 void check(dnnl_status_t status);

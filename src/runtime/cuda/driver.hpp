@@ -43,7 +43,7 @@ enum class DeviceAttribute : unsigned {
 };
 
 enum class FunctionAttribute : unsigned { static_shared_bytes = 1, most_dynamic_shared_bytes = 8 };
-enum class CaptureMode : unsigned { relaxed = 2 };
+enum class CaptureMode : unsigned { this_thread = 1, relaxed = 2 };
 enum class CaptureStatus : unsigned { none = 0 };
 
 enum class MapType : unsigned { any_16_bits = 1, f32 = 7, tf32 = 11 };
@@ -76,6 +76,7 @@ struct Version {
 };
 
 constexpr unsigned register_for_device = 2;
+constexpr unsigned stream_non_blocking = 1;
 
 constexpr int oldest_major_version = 12;
 
@@ -137,6 +138,24 @@ struct Driver {
     const Result result = call(arguments...);
     if (result != Result::success) raise(result, status, call.name());
   }
+};
+
+/// Events and CUDA graphs, by which benchmarks tell the time.
+struct Timing {
+  SharedLibrary library;
+  Driver::Call<void**, unsigned> create_event{library, "cuEventCreate"};
+  Driver::Call<void*> destroy_event{library, "cuEventDestroy_v2"};
+  Driver::Call<void*, Stream> record_event{library, "cuEventRecord"};
+  Driver::Call<void*> await_event{library, "cuEventSynchronize"};
+  Driver::Call<float*, void*, void*> elapsed_time{library, "cuEventElapsedTime"};
+
+  Driver::Call<Stream, CaptureMode> begin_capture{library, "cuStreamBeginCapture_v2"};
+  Driver::Call<Stream, void**> end_capture{library, "cuStreamEndCapture"};
+  Driver::Call<void*> destroy_graph{library, "cuGraphDestroy"};
+  Driver::Call<void**, void*, unsigned long long> instantiate{library,
+                                                              "cuGraphInstantiateWithFlags"};
+  Driver::Call<void*> destroy_executable{library, "cuGraphExecDestroy"};
+  Driver::Call<void*, Stream> launch_graph{library, "cuGraphLaunch"};
 };
 
 /// Loads the driver without starting it. Throws Error (not_initialized) if there is none.
