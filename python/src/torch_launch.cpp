@@ -2,6 +2,7 @@
 #include <array>
 
 #include "torch_names.hpp"
+#include "torch_plan_bytes.hpp"
 
 namespace sailfin::python {
 namespace {
@@ -29,6 +30,8 @@ class TorchLaunch {
       current_stream_ = torch.attr("_C").attr("_cuda_getCurrentRawStream");
       device_index_ = device_.attr("index");
     }
+    uncounted_plan_bytes +=
+        plan_.host_bytes() + (input_uids_.size() + outputs_.size()) * port_bytes;
   }
 
   /// Returns the one output, or a tuple of them. The inputs must be laid out as planned.
@@ -55,6 +58,9 @@ class TorchLaunch {
   [[nodiscard]] const Plan& plan() const { return plan_; }
 
  private:
+  /// About what Python keeps for each tensor, in tuples of extents and lists of places.
+  static constexpr std::size_t port_bytes = 256;
+
   struct Allocation {
     std::int64_t uid = 0;
     nb::object shape, strides, dtype;

@@ -13,7 +13,6 @@ struct TorchNames {
   nb::object tensor_type = torch.attr("Tensor");
   nb::object parameter_type = torch.attr("nn").attr("Parameter");
   nb::object empty_strided = torch.attr("empty_strided");
-  nb::object get_num_threads = torch.attr("get_num_threads");
 
   nb::object data_ptr = intern("data_ptr");
   nb::object device = intern("device");

@@ -1,5 +1,5 @@
 import os
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import pytest
 import torch
@@ -35,6 +35,18 @@ def ours(request):
                 yield F
 
     return module
+
+
+@pytest.fixture
+def switch():
+    """Sets one of PyTorch's for a test. They are not attributes that monkeypatch could put back."""
+    with ExitStack() as undo:
+
+        def turn(owner, name, value):
+            undo.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, value)
+
+        yield turn
 
 
 @pytest.fixture(autouse=True)

@@ -2,6 +2,8 @@
 
 import copy
 import re
+from contextlib import nullcontext
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -120,6 +122,44 @@ def test_a_mean_that_dwarfs_the_spread(device, ours, layout):
     torch.testing.assert_close((mean, variance), exact[1:3], rtol=1e-4, atol=0, check_dtype=False)
 
 
+@pytest.mark.parametrize("names", [NAMES, ()], ids=["with parameters", "without"])
+@pytest.mark.parametrize("wide_parameters", [True, False])
+@pytest.mark.parametrize("way", ["functional", "enabled", "compiled"])
+def test_gradients_in_16_bits_far_from_zero(device, way, wide_parameters, names):
+    x = (torch.randn(6, 5, 7, 7, device=device) + 60).bfloat16()
+    dy = (torch.randn_like(x) + 1).bfloat16()
+    parameters = parameters_for(x, names, torch.float32 if wide_parameters else None)
+    torch.compiler.reset()
+    compiled = torch.compile(lambda **given: F.batch_norm(**given), backend="sailfin")  # noqa: PLW0108
+    module = {"functional": sf, "enabled": F, "compiled": SimpleNamespace(batch_norm=compiled)}[way]
+    with sailfin.torch.enable(strict=True) if way == "enabled" else nullcontext(), served():
+        actual = outcome(module, x, parameters, dy=dy, training=True)
+    wide = {name: each if each is None else each.double() for name, each in parameters.items()}
+    exact = outcome(F, x.double(), wide, dy=dy.double(), training=True)
+    for result, truth in zip(actual[3:], exact[3:], strict=True):
+        assert (result - truth).abs().max() <= 5e-3 * truth.abs().max()
+
+
+def test_backward_uses_the_statistics_that_it_is_given():
+    x, dy = torch.randn(2, 4, 3, 5).bfloat16()
+    weight, mean, inverse_std = torch.tensor([[1.0], [3], [0.5]]).repeat(1, 3).bfloat16()
+    arguments = dy, x, weight, None, None, mean, inverse_std, True, 1e-5, [True] * 3
+    with sailfin.torch.enable(strict=True), served():
+        actual = torch.ops.aten.native_batch_norm_backward(*arguments)
+    expected = torch.ops.aten.native_batch_norm_backward(*arguments)
+    torch.testing.assert_close(actual, expected, rtol=0.02, atol=0.02)
+
+
+def test_a_plan_from_inference_mode_serves_training(device):
+    x, norm = torch.randn(4, 3, 5, 7, device=device), nn.BatchNorm2d(3, device=device)
+    expected = torch.autograd.grad(norm(x).sin().sum(), norm.weight)
+    with sailfin.torch.enable(strict=True), served():
+        with torch.inference_mode():
+            norm(x)
+        actual = torch.autograd.grad(norm(x).sin().sum(), norm.weight)
+    torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-4)
+
+
 @either_mode
 def test_second_derivatives(device, ours, training):
     x = doubles(3, 2, 2, device=device)
@@ -155,6 +195,14 @@ def test_a_module_trains_and_then_infers(device, make):
     with sailfin.torch.enable(strict=True), served():
         actual = history(copy.deepcopy(stock))
     torch.testing.assert_close(actual, history(stock))
+
+
+def test_one_tensor_may_stand_in_for_both_statistics(device, ours):
+    x = doubles(3, 4, 5, device=device)
+    unused = x.new_zeros(4)
+    with ours() as module, served():
+        y = module.batch_norm(x, unused, unused, training=True)
+    torch.testing.assert_close(y, F.batch_norm(x, None, None, training=True))
 
 
 def test_autocast_keeps_the_type(device, ours):

@@ -10,6 +10,7 @@ from torch.utils.checkpoint import checkpoint
 
 import sailfin
 from sailfin.torch._compiler import inductor
+from support import served
 
 LAYOUTS = {"first": torch.contiguous_format, "last": torch.channels_last}
 
@@ -219,16 +220,98 @@ class Tagged(nn.Parameter):
     pass
 
 
-@pytest.mark.parametrize("backend", ["sailfin", "inductor"])
-def test_dropout_of_a_subclass(device, backend):
+def test_dropout_of_a_subclass():
     def dropped(x):
         return F.dropout(x, 0.5)
 
-    before = sailfin.stats()["runs"]
-    with sailfin.torch.enable():
-        y = torch.compile(dropped, backend=backend)(Tagged(torch.ones(256, device=device)))
+    with served():
+        y = torch.compile(dropped, backend="sailfin")(Tagged(torch.ones(256)))
     assert y.unique().tolist() == [0, 2]
-    assert sailfin.stats()["runs"] == before + 1
+
+
+def test_dropout_on_a_cpu_in_each_form():
+    layers = nn.Sequential(nn.Dropout(0.2), nn.Dropout2d(0.2), nn.Dropout(0.2, inplace=True))
+    x = torch.ones(4, 16, 8, 8, requires_grad=True)
+    before = sailfin.stats()["runs"]
+    y = torch.compile(layers, backend="sailfin", dynamic=True)(x)
+    y.sum().backward()
+    assert sailfin.stats()["runs"] == before + 6
+    assert y.unique().tolist() == [0, 1.25**3]
+    assert torch.equal(x.grad, y)
+
+
+def attend(x):
+    keys = torch.zeros(1, 1, 64, 64, device=x.device)
+    return F.scaled_dot_product_attention(keys, keys, x.diag_embed()[None, None], dropout_p=0.5)
+
+
+RANDOM = {
+    "dropout": F.dropout,
+    "mask": lambda x: x * (torch.rand_like(x) < 0.5),
+    "bernoulli": lambda x: x * torch.bernoulli(torch.full_like(x, 0.5)),
+    "attention": lambda x: attend(x).sum((0, 1, 2)),
+}
+
+
+@pytest.mark.parametrize("layer", RANDOM)
+def test_backward_draws_nothing_again_with_no_memory_budget(device, layer):
+    x = torch.ones(64, device=device, requires_grad=True)
+    with torch._functorch.config.patch(activation_memory_budget=0.0):
+        y = torch.compile(RANDOM[layer], backend="sailfin")(x)
+        y.sum().backward()
+    assert y.unique().numel() > 1
+    torch.testing.assert_close(x.grad, y)
+
+
+def test_backward_sees_buffers_as_they_were_copied(device):
+    def both(x, mean, variance, gains):
+        y = F.batch_norm(x, mean.clone(), variance.clone(), eps=1e-9) * gains.clone()[1:]
+        gains.add_(1)
+        return y, F.batch_norm(x.detach(), mean, variance, training=True, momentum=0.5)
+
+    (x,) = leaves(device, (6, 3))
+    buffers = [x.new_zeros(3), x.new_full((3,), 4), x.new_full((4,), 3)]
+    torch.compile(both, backend="sailfin")(x, *buffers)[0].sum().backward()
+    torch.testing.assert_close(x.grad, torch.full_like(x, 1.5))
+    torch.testing.assert_close(buffers[0], x.detach().mean(0) / 2)
+    assert buffers[2].tolist() == [4] * 4
+
+
+@pytest.mark.parametrize(
+    ("layout", "dynamic"), [("first", False), ("last", False), ("first", True)]
+)
+def test_an_empty_batch(device, layout, dynamic):
+    model = nn.Sequential(nn.Conv2d(3, 5, 3), nn.ReLU(), nn.ConvTranspose2d(5, 4, 3))
+    eager, compiled = pair(model.to(device, memory_format=LAYOUTS[layout]), dynamic=dynamic)
+    x = torch.zeros(0, 3, 7, 7, device=device).to(memory_format=LAYOUTS[layout]).requires_grad_()
+    torch.testing.assert_close(step(compiled, x), step(eager, x))
+
+
+def test_a_batch_whose_size_depends_on_data(device):
+    def chosen(x, w):
+        y = F.conv2d(x, w)
+        return (F.conv2d(y[y[:, 0, 0, 0] > y[:, 0, 0, 0].min()], w),)
+
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+        expect_as_eager(chosen, leaves(device, (3, 4, 6, 6), (4, 4, 2, 2)))
+
+
+class Observed(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body = nn.Conv2d(3, 8, 3)
+        self.branch = nn.Sequential(nn.ELU(), nn.Conv2d(8, 8, 1), nn.BatchNorm2d(8))
+
+    def forward(self, x):
+        y = self.body(x)
+        self.branch(y)
+        return y
+
+
+def test_a_branch_that_only_updates_its_statistics(device):
+    eager, compiled = pair(Observed().to(device, torch.float64))
+    x = torch.randn(2, 3, 8, 8, device=device, dtype=torch.float64)
+    torch.testing.assert_close(step(compiled, x), step(eager, x))
 
 
 def test_a_parameter_of_a_subclass(device):

@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import product
 
 import pytest
 import torch
@@ -114,13 +115,64 @@ def test_a_volume_of_more_than_two_billion_elements(cuda):
         assert torch.equal(dw, one)
 
 
-def test_enable_follows_the_tf32_setting(cuda, monkeypatch):
+def test_enable_follows_the_tf32_setting(cuda, switch):
     x, w = torch.full((2, 32, 8, 8), 1 + 2**-15, device=cuda), torch.ones(32, 32, 1, 1, device=cuda)
     for precision, expected in (("tf32", 32), ("ieee", 32 + 2**-10)):
-        monkeypatch.setattr(torch.backends.cudnn.conv, "fp32_precision", precision)
+        switch(torch.backends.cudnn.conv, "fp32_precision", precision)
         with sailfin.torch.enable(strict=True), served():
             assert F.conv2d(x, w).unique().tolist() == [expected]
             assert sf.conv2d(x, w).unique().tolist() == [expected]
+
+
+@pytest.mark.parametrize(("matmul", "expected"), [("tf32", 32), ("ieee", 32 + 2**-10)])
+def test_without_cudnn_tf32_follows_the_matmul_setting(cuda, switch, matmul, expected):
+    x, w = torch.full((2, 32, 8, 8), 1 + 2**-15, device=cuda), torch.ones(32, 32, 1, 1, device=cuda)
+    switch(torch.backends.cudnn, "enabled", False)
+    switch(torch.backends.cuda.matmul, "allow_tf32", matmul == "tf32")
+    torch.compiler.reset()
+    compiled = torch.compile(lambda x, w: F.conv2d(x, w), backend="sailfin")  # noqa: PLW0108
+    with sailfin.torch.enable(strict=True), served():
+        for convolve in (F.conv2d, sf.conv2d, compiled):
+            assert convolve(x, w).unique().tolist() == [expected]
+
+
+@pytest.mark.parametrize(("cudnn", "conv", "matmul"), list(product([False, True], repeat=3)))
+def test_which_setting_allows_tf32(switch, cudnn, conv, matmul):
+    switch(torch.backends.cudnn, "enabled", cudnn)
+    switch(torch.backends.cudnn, "allow_tf32", conv)
+    switch(torch.backends.cuda.matmul, "allow_tf32", matmul)
+    assert _convolution.uses_tf32(torch.device("cuda")) == (conv if cudnn else matmul)
+    assert not _convolution.uses_tf32(torch.device("cpu"))
+
+
+@pytest.mark.parametrize("axes", [2, 3])
+def test_strides_follow_the_switches_as_they_turn(device, ours, switch, axes):
+    x = channels_last(torch.randn(16, 8, *[6] * axes, device=device))
+    w = channels_last(torch.randn(8, 8, *[3] * axes, device=device))
+    library = torch.backends.mkldnn if device == "cpu" else torch.backends.cudnn
+    for on in (True, False, True):
+        switch(library, "enabled", on)
+        with ours() as module, served():
+            y = getattr(module, f"conv{axes}d")(x, w)
+        assert y.stride() == getattr(F, f"conv{axes}d")(x, w).stride()
+
+
+@pytest.mark.parametrize(
+    ("stride", "padding", "extra"), [(1, 0, 1), (1, 1, 3), (2, 4, 3), (2, 1, 2)]
+)
+def test_output_padding_below_only_the_dilation(device, ours, stride, padding, extra):
+    x, w = (
+        small_integers(*shape, device=device).double() for shape in ((2, 3, 6, 5), (3, 4, 3, 3))
+    )
+
+    def outcome(module, x, w):
+        leaves = x.requires_grad_(), w.requires_grad_()
+        y = module.conv_transpose2d(*leaves, None, stride, padding, (extra, 0), 1, 4)
+        return y, *torch.autograd.grad(y.square().sum(), leaves)
+
+    with ours() as module, served():
+        actual = outcome(module, x, w)
+    torch.testing.assert_close(actual, outcome(F, x, w))
 
 
 @pytest.mark.parametrize("x_layout", [torch.clone, channels_last], ids=["first", "last"])
@@ -151,10 +203,10 @@ def test_enable_gives_second_gradients(device):
 
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)
 @pytest.mark.parametrize("name", ["resnet50", "mobilenet_v2", "convnext_tiny"])
-def test_networks_have_pytorchs_gradients(cuda, monkeypatch, name, layout):
+def test_networks_have_pytorchs_gradients(cuda, switch, name, layout):
     """Deep random networks amplify rounding, so the measure is how far PyTorch is from f64."""
     models = pytest.importorskip("torchvision.models")
-    monkeypatch.setattr(torch.backends.cudnn.conv, "fp32_precision", "ieee")
+    switch(torch.backends.cudnn.conv, "fp32_precision", "ieee")
     options = {
         "mobilenet_v2": {"dropout": 0},
         "convnext_tiny": {"stochastic_depth_prob": 0, "layer_scale": 1},

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from torch.autograd import gradcheck, gradgradcheck
+from torch.autograd import forward_ad, gradcheck, gradgradcheck
 from torch.utils.checkpoint import checkpoint
 
 from sailfin.torch import functional as sf
@@ -100,6 +100,15 @@ def test_gradcheck(device):
     x = torch.randn(3, 7, dtype=torch.float64, device=device, requires_grad=True)
     assert gradcheck(seeded, x)
     assert gradgradcheck(seeded, x)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_a_tangent_has_the_same_mask(device):
+    x = torch.ones(100, device=device)
+    with forward_ad.dual_level(), served():
+        y, tangent = forward_ad.unpack_dual(sf.dropout(forward_ad.make_dual(x, 3 * x)))
+    assert y.unique().tolist() == [0, 2]
+    assert torch.equal(tangent, 3 * y)
 
 
 def test_a_replayed_graph_draws_a_fresh_mask(cuda):

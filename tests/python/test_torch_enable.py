@@ -1,8 +1,10 @@
 """Unedited models under sailfin.torch.enable()."""
 
 import copy
+import importlib
 import re
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -14,6 +16,7 @@ from torch.utils.data import DataLoader
 
 import sailfin
 import sailfin.torch
+from sailfin.torch._scopes import scopes
 from support import run_python, served
 
 
@@ -58,8 +61,78 @@ def test_enable_disable_and_with():
     assert runs_during(F.max_pool2d, x, 2) == 0
     with sailfin.torch.enable():
         assert runs_during(F.lp_pool2d, x, 2, 2) == 1
-    assert runs_during(F.dropout, x) == 0
+    assert runs_during(F.lp_pool2d, x, 2, 2) == 0
     assert "MaxPool2D" in type(F.max_pool2d(x.requires_grad_(), 2).grad_fn).__name__
+
+
+def is_strict():
+    try:
+        F.max_pool2d(torch.ones(1, 2, 2, dtype=torch.int64), 2)
+    except sailfin.Error:
+        return True
+    return False
+
+
+@pytest.mark.parametrize("strict", [(True, False), (False, True)], ids=str)
+def test_scopes_may_overlap(strict):
+    x = torch.randn(1, 2, 6, 6)
+    first, second = (sailfin.torch.enable(strict=each) for each in strict)
+    assert is_strict() == strict[1]
+    first.__exit__()
+    assert (runs_during(F.max_pool2d, x, 2), is_strict()) == (1, strict[1])
+    second.__exit__()
+    assert (runs_during(F.max_pool2d, x, 2), is_strict()) == (0, False)
+
+
+def test_a_thread_keeps_its_own_strictness():
+    with ThreadPoolExecutor(1) as other, sailfin.torch.enable(strict=True):
+        assert other.submit(is_strict).result()
+        with other.submit(sailfin.torch.enable).result():
+            assert is_strict()
+            assert not other.submit(is_strict).result()
+
+
+def test_enabling_again_and_again_keeps_nothing():
+    for _ in range(100):
+        sailfin.torch.enable()
+    assert len(scopes) <= 2
+
+
+def test_threads_run_while_scopes_open_and_close():
+    """In a new process, so that the first enable() comes beside them too."""
+    script = """
+import threading, torch, sailfin, sailfin.torch
+from concurrent.futures import ThreadPoolExecutor
+from torch import nn
+torch.set_num_threads(1)
+model = nn.Sequential(nn.Conv2d(4, 4, 3), nn.BatchNorm2d(4), nn.MaxPool2d(2), nn.AvgPool2d(2))
+model.double().eval()
+x, done = torch.randn(2, 4, 10, 10).double().requires_grad_(), threading.Event()
+def step(model):
+    return torch.autograd.grad(model(x).square().sum(), x)[0]
+expected, started = step(model), threading.Barrier(4)
+def bystander(model):
+    started.wait()
+    while not done.is_set():
+        assert torch.allclose(step(model), expected)
+def request(_):
+    with sailfin.torch.enable():
+        assert torch.allclose(step(model), expected)
+with ThreadPoolExecutor(6) as pool:
+    scripted = torch.jit._script.script(model)
+    others = [pool.submit(bystander, each) for each in (model, model, scripted)]
+    started.wait()
+    try:
+        list(pool.map(request, range(600)))
+    finally:
+        done.set()
+    for each in others:
+        each.result()
+before = sailfin.stats()
+step(model)
+assert sailfin.stats() == before and before["runs"] >= 600 * 8
+"""
+    run_python("-c", script)
 
 
 @pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last], ids=str)
@@ -85,7 +158,6 @@ def test_modes_and_autocast(device, mode):
         expected = model(x)
         with sailfin.torch.enable(strict=True):
             assert runs_during(model, x) == 6
-            assert runs_during(F.dropout2d, x) == 1
             actual = model(x)
     torch.testing.assert_close(actual, expected, atol=0.02, rtol=0.02)
     assert actual.requires_grad == expected.requires_grad
@@ -114,7 +186,7 @@ print(sailfin.torch.functional.max_pool2d(x, 4).item(), sailfin.stats()["fallbac
 def test_strict_raises_before_anything_is_written():
     x = torch.ones([2] * 9)
     with sailfin.torch.enable(strict=True), pytest.raises(sailfin.Error, match="would fall back"):
-        F.dropout(x, inplace=True)
+        sailfin.torch.functional.dropout(x, inplace=True)
     assert x.min() == 1
 
 
@@ -150,16 +222,75 @@ def test_torch_compile(device, dynamic):
             torch.testing.assert_close(step(compiled, x), expected, atol=1e-3, rtol=1e-3)
 
 
-def test_torch_compile_of_inference_and_dropout(device):
+def test_torch_compile_of_inference(device):
     torch.compiler.reset()
-    x = torch.ones(2, 4, 8, 8, device=device, requires_grad=True)
+    x = torch.ones(2, 4, 8, 8, device=device)
+    with sailfin.torch.enable(strict=True), torch.inference_mode():
+        assert runs_during(torch.compile(lambda x: F.avg_pool2d(x, 2)), x) == 1
+
+
+def test_what_a_compiler_runs_for_real_is_no_constant_later():
+    first, second = torch.randn(2, 1, 2, 7, 5)
+
+    def folding(module, inputs):
+        F.avg_pool2d(first, 2)
+        return module
+
+    torch.compiler.reset()
+    with sailfin.torch.enable():
+        torch.compile(lambda x: F.max_pool2d(x, 2), backend=folding)(first)
+        actual = F.avg_pool2d(second, 2)
+    torch.testing.assert_close(actual, F.avg_pool2d(second, 2))
+
+
+def test_dynamo_leaves_our_kernels_alone():
+    graphs = []
+
+    @torch.compiler.disable(recursive=False)
+    def eagerly(x):
+        return torch.max_pool2d(torch.conv2d(x, x), 1)
+
+    def backend(module, inputs):
+        graphs.append(module)
+        return module
+
+    torch.compiler.reset()
+    compiled = torch.compile(lambda x: eagerly(x)[0], backend=backend)
     with sailfin.torch.enable(strict=True):
-        with served():
-            y = torch.compile(lambda x: F.dropout(x + 0, inplace=True))(x)
-            assert torch.equal(torch.autograd.grad(y.sum(), x)[0], y)
-        assert y.unique().tolist() == [0, 2]
-        with torch.inference_mode():
-            assert runs_during(torch.compile(lambda x: F.avg_pool2d(x, 2)), x.detach()) == 1
+        assert runs_during(compiled, torch.ones(1, 1, 2, 2)) == 2
+    assert len(graphs) == 1
+
+
+def test_cached_graphs_are_found_only_by_their_own_kind(tmp_path):
+    script = """
+import sys, torch
+from concurrent.futures import ThreadPoolExecutor
+from torch._dynamo.utils import counters
+def run(backend):
+    torch.compiler.reset()
+    counters.clear()
+    x = torch.rand(1, 1, 40, 40)
+    y = torch.compile(lambda x: torch.nn.functional.avg_pool2d(x, 8), backend=backend)(x)
+    torch.testing.assert_close(y, x.view(1, 1, 5, 8, 5, 8).mean((3, 5)))
+    return counters["aot_autograd"]["autograd_cache_hit"]
+worker = ThreadPoolExecutor(1)
+for kind in sys.argv[1:]:
+    if kind != "stock":
+        import sailfin.torch
+        before = sailfin.stats()["runs"]
+        sailfin.torch.enable() if kind == "enabled" else sailfin.torch.disable()
+    hits = worker.submit(run, kind if kind == "sailfin" else "inductor").result()
+    print(hits, 0 if kind == "stock" else sailfin.stats()["runs"] - before)
+"""
+
+    def hits_and_runs(*kinds):
+        # The variable overrides PyTorch's switch for this cache.
+        cache = {"TORCHINDUCTOR_CACHE_DIR": str(tmp_path), "TORCHINDUCTOR_AUTOGRAD_CACHE": "1"}
+        return run_python("-c", script, *kinds, **cache).stdout.splitlines()
+
+    assert hits_and_runs("enabled", "sailfin") == ["0 1", "0 1"]
+    later = hits_and_runs("stock", "stock", "sailfin", "enabled", "disabled")
+    assert later == ["0 0", "1 0", "0 1", "1 1", "0 0"]
 
 
 def test_other_threads():
@@ -189,6 +320,9 @@ def test_dataloader_workers():
 
 
 def train_as_rank(rank, store, device):
+    # Imported later, as DDP would, it holds the group in default arguments. Gloo's threads then
+    # outlive Python, and abort the process if they still have a tensor to free.
+    importlib.import_module("torch.distributed.nn")
     torch.distributed.init_process_group("gloo", f"file://{store}", rank=rank, world_size=2)
     torch.manual_seed(0)
     model = small_network().to(device, torch.float64)
@@ -198,7 +332,13 @@ def train_as_rank(rank, store, device):
         parallel = nn.parallel.DistributedDataParallel(model)
         (2 * parallel(x[rank]).square().sum()).backward()
     torch.testing.assert_close([each.grad for each in model.parameters()], list(expected))
+    torch.distributed.barrier()
+    del parallel
     torch.distributed.destroy_process_group()
+    if device == "cpu":
+        assert not any(
+            "gloo" in each.read_text() for each in Path("/proc/self/task").glob("*/comm")
+        )
 
 
 def test_distributed_data_parallel(device, tmp_path):

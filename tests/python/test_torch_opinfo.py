@@ -10,10 +10,12 @@ from torch.autograd import gradcheck, gradgradcheck
 
 import sailfin
 from sailfin.torch import functional as sf
-from support import as_tuple, channels_last, served, storage_of
+from support import as_tuple, channels_last, run_python, served, storage_of
 
 pytest.importorskip("expecttest", reason="PyTorch's OpInfo database needs expecttest")
-from torch.testing._internal.common_methods_invocations import op_db
+# The import would forbid every later test to set PyTorch's switches.
+with torch.backends.__allow_nonbracketed_mutation():
+    from torch.testing._internal.common_methods_invocations import op_db
 
 INFOS = {
     name: info
@@ -89,13 +91,12 @@ def test_batch_norm_values_gradients_and_running_statistics(device, ours):
 
 @pytest.mark.filterwarnings("ignore:dropout.d")
 @pytest.mark.parametrize("name", DROPOUTS)
-def test_dropout_values_and_gradients(device, ours, name):
+def test_dropout_values_and_gradients(device, name):
     before = sailfin.stats()["runs"]
     for sample in INFOS[name].sample_inputs(device, torch.float64, requires_grad=True):
         x, p = sample.input, sample.kwargs.get("p", 0.5)
-        with ours() as module:
-            y = getattr(module, name)(x, **sample.kwargs)
-            (dx,) = torch.autograd.grad(y.sum(), x)
+        y = getattr(sf, name)(x, **sample.kwargs)
+        (dx,) = torch.autograd.grad(y.sum(), x)
         scales = (
             {1} if not sample.kwargs.get("training", True) else {0, 1 / (1 - p) if p < 1 else 0}
         )
@@ -157,3 +158,15 @@ def test_narrow_types_and_channels_last(device):
 def test_an_unpooling_index_out_of_range_is_an_error_on_the_cpu():
     with pytest.raises(RuntimeError, match="is 9, which is out of range"):
         sf.max_unpool1d(torch.ones(1, 1, 2), torch.tensor([[[0, 9]]]), 2)
+
+
+def test_on_a_gpu_pytorchs_next_wait_reports_it(cuda):
+    """In a process of its own, since PyTorch's assertions end CUDA for it."""
+    script = """
+import pytest, torch
+from sailfin.torch import functional as sf
+with pytest.raises(RuntimeError, match="assert"):
+    sf.max_unpool1d(torch.ones(1, 1, 2).cuda(), torch.tensor([[[0, 9]]]).cuda(), 2)
+    torch.cuda.synchronize()
+"""
+    run_python("-c", script)

@@ -116,10 +116,35 @@ def test_backward_is_planned_only_when_it_runs():
     assert len(plans) == 2
 
 
-def test_the_cache_is_bounded():
-    for size in range(2, plans.capacity + 50):
-        sf.max_pool1d(torch.zeros(1, size), 2)
-    assert len(plans) == plans.capacity
+@pytest.mark.parametrize("way", ["eager", "compiled"])
+def test_the_cache_is_bounded_by_the_memory_that_it_really_takes(way):
+    script = """
+import ctypes, gc, sys, torch, sailfin.torch
+from torch import nn
+from sailfin.torch import _dispatch, _overrides
+class Usage(ctypes.Structure):
+    _fields_ = [(name, ctypes.c_size_t) for name in "a b c d mapped e f heap g h".split()]
+usage = ctypes.CDLL(None).mallinfo2
+usage.restype = Usage
+def allocated():
+    gc.collect()
+    return usage().heap + usage().mapped
+plans = _dispatch.plans = _overrides.plans = type(_dispatch.plans)(4 << 20, (), ())
+layers = [(nn.Conv2d(n, n + 1, 3, 1, 1), nn.BatchNorm2d(n + 1), nn.MaxPool2d(1)) for n in (2, 3, 4)]
+model = nn.Sequential(*sum(layers, ()))
+if sys.argv[1] == "compiled":
+    model = torch.compile(model, backend="sailfin")
+else:
+    sailfin.torch.enable()
+for batch in range(2, 200):
+    model(torch.ones(batch, 2, 4, 4)).sum().backward()
+    assert plans.bytes <= plans.capacity
+full = allocated()
+plans.clear()
+print((full - allocated()) / plans.capacity)
+"""
+    share = float(run_python("-c", script, way, PYTHONMALLOC="malloc").stdout)
+    assert 0.5 < share < 1.25
 
 
 def test_the_cache_drops_the_least_recently_used():
@@ -127,7 +152,7 @@ def test_the_cache_drops_the_least_recently_used():
         def __init__(self, _):
             pass
 
-    cache = _core.TorchPlanCache(2)
+    cache = _core.TorchPlanCache(10_000, (), ())
     first, second = (weakref.ref(cache.find(Planned, key)) for key in (1, 2))
     assert cache.find(Planned, 1) is first()
     cache.find(Planned, 3)
@@ -136,12 +161,27 @@ def test_the_cache_drops_the_least_recently_used():
 
 
 def test_the_key_holds_layouts_and_values_but_no_data():
-    cache, memory = _core.TorchPlanCache(100), torch.zeros(32)
+    cache, memory = _core.TorchPlanCache(1 << 20, (), ()), torch.zeros(32)
     x = memory[:16].view(4, 4)
     tensors = [x, x.t(), x[:2], x.double(), memory[1:17].view(4, 4)]
     for argument in [*tensors, 1, 1.0, True, None, (1,), (1, 1), ((1,), 1), ((1, 1),)]:
         assert cache.find(id, argument) == id(argument)
     assert cache.find(id, torch.ones(4, 4)) == id(x)
+
+
+def test_the_key_holds_the_switches_and_one_that_turns_in_planning_keeps_no_plan():
+    switch = ["a"]
+    cache = _core.TorchPlanCache(1 << 20, (lambda: switch[0] * 2,), ())
+
+    def turn(to):
+        switch[0] = to
+        return object()
+
+    first = cache.find(turn, "a")
+    assert cache.find(turn, "a") is first
+    cache.find(turn, "b")
+    assert len(cache) == 1
+    assert cache.find(turn, "a") is not first
 
 
 def test_many_threads_share_the_cache(device):
@@ -231,13 +271,15 @@ LAYERS = {
 
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
 @pytest.mark.parametrize("layer", LAYERS)
-@pytest.mark.parametrize("case", ["batched", "subclass", "make_fx"])
+@pytest.mark.parametrize("case", ["batched", "subclass", "make_fx", "lazy zeros"])
 def test_other_backward_passes_go_to_pytorch(layer, case):
     def gradients(module):
         y = LAYERS[layer](module, x, w)
         dy = torch.arange(2.0 * y.numel()).cos().view(2, *y.shape).double()
         if case == "batched":
             return torch.autograd.grad(y, (x, w), dy, is_grads_batched=True)
+        if case == "lazy zeros":
+            return torch.autograd.grad(y.sgn().sum(), (x, w))
         if case == "subclass":
             found = torch.autograd.grad(y, (x, w), dy[0].as_subclass(Subclass))
             return [each.as_subclass(torch.Tensor) for each in found]

@@ -1,6 +1,6 @@
 """Batch norm: ATen's operators beneath autograd, and torch.nn.functional's function."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from numbers import Real
 from typing import Any
@@ -12,22 +12,14 @@ from torch.nn import functional
 
 from sailfin import _core
 from sailfin._builder import NormParameters
+from sailfin._errors import Error, Status
 from sailfin._graph import Layout
-from sailfin.torch._dispatch import (
-    NOT_PLAIN,
-    TRANSFORMED,
-    Operator,
-    UnservedError,
-    in_pytorch,
-    note_fallback,
-    plans,
-)
-from sailfin.torch._internals import direct_apply, is_compiled, is_transformed
+from sailfin.torch._dispatch import Operator, Planned, UnservedError, find, in_pytorch
+from sailfin.torch._internals import direct_apply, is_compiled
 from sailfin.torch._launch import handle_for
 from sailfin.torch._layouts import DTYPES, layout_of, packed, suggests_channels_last
 
 Maybe = Tensor | None
-Planned = Callable[..., Any]
 
 
 class _Problem:
@@ -104,7 +96,21 @@ def _plan_forward(
     if mean is None:
         return p.launch([p.like_x(y), *statistics[:2]])
     train = p.launch([p.like_x(y), *statistics[:2]], statistics[2:])
-    return lambda *tensors: train(*tensors, *tensors[3:])
+
+    def run(*tensors: Tensor) -> Any:
+        try:
+            return train(*tensors, *tensors[3:])
+        except Error as error:
+            if error.status is not Status.BAD_ARGUMENT:
+                raise
+        # Unlike a plan, PyTorch lets the running statistics share memory with any argument.
+        updated = [each.new_empty_strided(each.shape, each.stride()) for each in tensors[3:]]
+        results = train(*tensors, *updated)
+        for running, values in zip(tensors[3:], updated, strict=True):
+            running.data.copy_(values)
+        return results
+
+    return run
 
 
 def _unused_statistics(
@@ -122,6 +128,8 @@ def _plan_backward(dy: Tensor, _: bool, x: Tensor, weight: Maybe, *arguments: An
     mean, variance, saved_mean, inverse_std, training, eps, wanted = arguments
     if x.numel() == 0 or not any(wanted):
         raise UnservedError("it has nothing to do")
+    if training and saved_mean is not None and saved_mean.element_size() == 2:
+        return _plan_backward_unrounded(dy, x, weight, *arguments)
     first = 5 if training else 3
     p = _Problem(
         dy=dy,
@@ -146,9 +154,28 @@ def _plan_backward(dy: Tensor, _: bool, x: Tensor, weight: Maybe, *arguments: An
     return run
 
 
+def _plan_backward_unrounded(dy: Tensor, x: Tensor, weight: Maybe, *arguments: Any) -> Planned:
+    """Statistics saved in 16 bits are worked out again: a mean of 60 would be off by 0.125."""
+    *_, eps, wanted = arguments
+    p = _Problem(x=x)
+    moments = p.launch(_core.batch_norm(p.graph, p["x"], NormParameters(), True, eps, 0)[1:3])
+    like = x.new_empty(x.shape[1], dtype=torch.float32)
+    backward = _plan_backward(dy, False, x, weight, None, None, like, like, True, eps, wanted)
+
+    def run(dy: Tensor, x: Tensor, weight: Maybe, *statistics: Tensor) -> Any:
+        # A caller may have passed those of a larger batch.
+        pairs = zip(moments(x), statistics[2:], strict=True)
+        wide = [exact.where(exact.to(saved.dtype) == saved, saved) for exact, saved in pairs]
+        return backward(dy, x, weight, None, None, *wide)
+
+    return run
+
+
 def _plan_cudnn_forward(x: Tensor, tf32: bool, *arguments: Any) -> Planned:
     *tensors, training, momentum, eps = arguments
-    reserve = x.new_empty(0, dtype=torch.uint8)
+    # Autograd saves it, in later calls too.
+    with torch.inference_mode(False):
+        reserve = torch.empty(0, dtype=torch.uint8, device=x.device)
     if training:
         train = _plan_forward(x, tf32, *arguments)
         return lambda *tensors: (*train(*tensors), reserve)
@@ -208,13 +235,10 @@ class SailfinBatchNorm(Function):
         tensors = dy, *ctx.saved_tensors
         settings = *ctx.settings, ctx.needs_input_grad[2:5]
         # Only PyTorch's own operator has a second derivative.
-        if not torch.is_grad_enabled():
-            if is_transformed():
-                note_fallback("batch norm's backward", TRANSFORMED)
-            elif (run := plans.find(_plan_backward, dy, False, *tensors[1:], *settings)) is None:
-                note_fallback("batch norm's backward", NOT_PLAIN)
-            else:
-                return None, None, *run(*tensors), None, None
+        if not torch.is_grad_enabled() and (
+            run := find("batch norm's backward", _plan_backward, dy, False, *tensors[1:], *settings)
+        ):
+            return None, None, *run(*tensors), None, None
         gradients = in_pytorch(torch.ops.aten.native_batch_norm_backward, *tensors, *settings)
         return None, None, *gradients, None, None
 

@@ -1,7 +1,6 @@
 """Pooling as registered operators, which torch.compile keeps in its graphs."""
 
 import json
-from collections.abc import Callable
 from functools import lru_cache
 from math import prod
 from typing import Any
@@ -15,13 +14,12 @@ from sailfin._pooling import Pooling
 from sailfin.torch._dispatch import UnservedError, find_compiled
 from sailfin.torch._launch import Launch, Operand, plan_launch
 from sailfin.torch._layouts import layout_of, packed
+from sailfin.torch._pooling_formulas import Formula, gradient_natively, pool_natively
 
 TAPS_IN_A_BYTE = 256
 
 
-def compiled_pool(
-    x: Tensor, pooling: Pooling, formula: Callable[[Tensor], Tensor], *, channels_last: bool
-) -> Any:
+def compiled_pool(x: Tensor, pooling: Pooling, formula: Formula, *, channels_last: bool) -> Any:
     """For a traced x. PyTorch's own function checks the call, and gives the output's shape."""
     axes = len(pooling.window or pooling.adaptive)
     with torch.no_grad():
@@ -57,6 +55,10 @@ def _empty(like: Tensor, extents: list[int], channels_last: bool, dtype: torch.d
     return like.new_empty(*like.shape[:2], *extents, dtype=dtype)
 
 
+def _laid_out(tensor: Tensor, channels_last: bool) -> Tensor:
+    return _empty(tensor, list(tensor.shape[2:]), channels_last, tensor.dtype).copy_(tensor)
+
+
 def _plan_forward(x: Tensor, text: str, channels_last: bool) -> Launch:
     pooling, operand = parse_pooling(text), _operand(x, channels_last)
     shapes = output_layouts(lambda graph, x: _core.pool(graph, pooling, x), {"x": operand.inside})
@@ -86,16 +88,21 @@ def _plan_backward(text: str, extents: list[int], channels_last: bool, *given: T
 
 @torch.library.custom_op("sailfin::pool", mutates_args=())
 def _pool(x: Tensor, pooling: str, extents: list[int], channels_last: bool) -> list[Tensor]:
-    results = find_compiled(_plan_forward, x, pooling, channels_last)(x)
-    return list(results) if isinstance(results, tuple) else [results]
+    launch = find_compiled("pooling", _plan_forward, x, pooling, channels_last)
+    results = launch(x) if launch else pool_natively(parse_pooling(pooling), x)
+    results = list(results) if isinstance(results, tuple) else [results]
+    return results if launch else [_laid_out(each, channels_last) for each in results]
 
 
 @torch.library.custom_op("sailfin::pool_backward", mutates_args=())
 def _pool_backward(
     dy: Tensor, saved: list[Tensor], pooling: str, extents: list[int], channels_last: bool
 ) -> Tensor:
-    launch: Launch = find_compiled(_plan_backward, pooling, extents, channels_last, dy, *saved)
-    return launch(dy, *saved)
+    settings = pooling, extents, channels_last
+    if launch := find_compiled("pooling's backward", _plan_backward, *settings, dy, *saved):
+        return launch(dy, *saved)
+    dx = gradient_natively(parse_pooling(pooling), (*dy.shape[:2], *extents), dy, *saved)
+    return _laid_out(dx, channels_last)
 
 
 @_pool.register_fake

@@ -1,5 +1,6 @@
 """PyTorch's convolutions as operators. Each direction's gradients are the other two directions."""
 
+import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -16,22 +17,28 @@ from sailfin._graph import Dims, Layout
 from sailfin._library import stats
 from sailfin.torch._arguments import check_rank, integer, per_axis
 from sailfin.torch._dispatch import (
-    NOT_PLAIN,
-    TRANSFORMED,
     Operator,
     UnservedError,
     dispatch,
+    find,
     in_pytorch,
-    note_fallback,
+    plan_or_refusal,
     plans,
 )
-from sailfin.torch._internals import direct_apply, is_compiled, is_transformed
+from sailfin.torch._internals import (
+    convolution_is_channels_last,
+    convolutions_allow_tf32,
+    direct_apply,
+    is_compiled,
+)
 from sailfin.torch._launch import Launch, Operand, plan_launch
 from sailfin.torch._layouts import layout_of, packed, suggests_channels_last
 
 aten = torch.ops.aten
 Planned = Callable[..., Tensor]
 
+# NVIDIA's libraries obey this over any setting of PyTorch's.
+_TF32_IS_BARRED = os.environ.get("NVIDIA_TF32_OVERRIDE") == "0"
 
 _background = ThreadPoolExecutor(thread_name_prefix="sailfin")
 
@@ -40,10 +47,42 @@ def _is_cache_cold(device: torch.device) -> bool:
     return device.type == "cuda" and stats()["compiles"] > 0
 
 
+def uses_tf32(device: torch.device) -> bool:
+    return device.type == "cuda" and not _TF32_IS_BARRED and convolutions_allow_tf32()
+
+
 def allows_tf32(tensor: Tensor) -> bool:
     if tensor.dtype is not torch.float32 or not tensor.is_cuda:
         return False
-    return bool(torch.backends.cudnn.conv.fp32_precision == "tf32")  # type: ignore[attr-defined]
+    return not _TF32_IS_BARRED and convolutions_allow_tf32()
+
+
+def convolve(
+    graph: _core.Graph,
+    direction: str,
+    geometry: Geometry,
+    result: Layout,
+    a: _core.Tensor,
+    b: _core.Tensor,
+    bias: _core.Tensor | None = None,
+) -> list[_core.Tensor]:
+    """Adds one direction of a layer, which is transposed if it has an output padding."""
+    if direction != "dgrad" and any(_surplus(geometry)):
+        # No window of a transposed layer reaches its output padding, so its gradients skip that.
+        wide, pads = a if direction == "fprop" else b, []
+        for axis, extra in enumerate(geometry.output_padding, 2):
+            pad = geometry.pad[axis - 2]
+            pads.append(max(pad - extra, 0))
+            wide = _core.slice(graph, wide, axis, 0, wide.shape[axis] - max(extra - pad, 0))
+        a, b = (wide, b) if direction == "fprop" else (a, wide)
+        geometry = geometry._replace(pad_after=tuple(pads))
+    return _core.convolve(graph, direction, geometry, result, a, b, bias)
+
+
+def _surplus(geometry: Geometry) -> list[int]:
+    """How many more windows fit along each axis for a transposed layer's output padding."""
+    pairs = zip(geometry.output_padding, geometry.stride, strict=False)
+    return [extra // step for extra, step in pairs]
 
 
 class Product(NamedTuple):
@@ -54,14 +93,18 @@ class Product(NamedTuple):
     shape: Dims
     channels_last: bool
 
-    def find(self, first: Tensor, *others: Tensor) -> Launch | None:
-        launch: Launch | None = plans.find(Product.plan, self, first, allows_tf32(first), *others)
-        return launch
+    def prepare(self, first: Tensor, *others: Tensor) -> None:
+        """Raises if a call would be refused."""
+        planned = plans.find(
+            plan_or_refusal, Product.plan, self, first, allows_tf32(first), *others
+        )
+        if isinstance(planned, str):
+            raise UnservedError(planned)
 
-    def __call__(self, *tensors: Tensor) -> Tensor:
-        launch = None if is_transformed() else self.find(*tensors)
+    def compute(self, first: Tensor, *others: Tensor) -> Tensor:
+        launch = find("convolution", Product.plan, self, first, allows_tf32(first), *others)
+        tensors = first, *others
         if launch is None:
-            note_fallback("convolution", TRANSFORMED if is_transformed() else NOT_PLAIN)
             return in_pytorch(self.natively, *tensors)
         if torch.is_grad_enabled() and any(each.requires_grad for each in tensors):
             return _apply(self, launch, *tensors)
@@ -75,9 +118,7 @@ class Product(NamedTuple):
         result = packed(Layout(layouts["a"].type, self.shape), channels_last=self.channels_last)
         return plan_launch(
             device,
-            lambda graph, **given: _core.convolve(
-                graph, self.direction, self.geometry, result, **given
-            ),
+            lambda graph, **given: convolve(graph, self.direction, self.geometry, result, **given),
             {name: Operand(each, each) for name, each in layouts.items()},
             [Operand(result, result)],
             batched=True,
@@ -106,8 +147,12 @@ class Product(NamedTuple):
         extra = [after - before for before, after in zip(pad, pad_after, strict=True)]
         widening = [amount for each in reversed(extra) for amount in (0, each)]
         settings = stride, pad, dilation, False, [0] * len(pad), groups
+        surplus = [amount for each in reversed(_surplus(self.geometry)) for amount in (0, each)]
         if self.direction == "fprop":
-            return aten.convolution(functional.pad(a, widening), b, bias, *settings)
+            y = aten.convolution(functional.pad(a, widening), b, bias, *settings)
+            return functional.pad(y, [-amount for amount in surplus]) if any(surplus) else y
+        if any(surplus):
+            a = functional.pad(a, surplus)
         # It stands for the tensor whose gradient is wanted, and gives only its shape.
         unread = torch.zeros((), dtype=a.dtype, device=a.device).expand(self.shape)
         is_dgrad = self.direction == "dgrad"
@@ -141,7 +186,7 @@ class SailfinConvolution(Function):
         }[ctx.product.direction]
         wanted = ctx.needs_input_grad[2:]
         gradients = [
-            ctx.product.gradient(direction, like)(*tensors) if needed else None
+            ctx.product.gradient(direction, like).compute(*tensors) if needed else None
             for (direction, *tensors), like, needed in zip(recipes, (a, b), wanted, strict=False)
         ]
         if len(wanted) == 3:
@@ -154,6 +199,14 @@ _apply = direct_apply(SailfinConvolution)
 
 def _is_channels_last(tensor: Tensor) -> bool:
     return suggests_channels_last(tuple(tensor.shape), tensor.stride())
+
+
+def is_laid_out_channels_last(x: Tensor, weight: Tensor, *settings: Any) -> bool:
+    """Takes the settings of ATen's convolution."""
+    try:
+        return convolution_is_channels_last(x, weight, *settings)
+    except RuntimeError as error:
+        raise UnservedError(str(error)) from error
 
 
 def _check(axes: int, x: Tensor, other: Any, bias: Any = None) -> None:
@@ -195,16 +248,19 @@ def layer_product(
 def _layer(geometry: Geometry, x: Tensor, weight: Tensor, bias: Tensor | None) -> Planned:
     batched = x.dim() == weight.dim()
     x = x if batched else x.unsqueeze(0)
-    channels_last = weight.dim() > 3 and any(map(_is_channels_last, (x, weight)))
-    product = layer_product(
-        x, weight, geometry, transposed=bool(geometry.output_padding), channels_last=channels_last
-    )
+    stride, _, pad, dilation, groups, extra = geometry
+    transposed = bool(extra)
+    settings = stride, pad, dilation, transposed, extra or (0,) * len(pad), groups
+    channels_last = is_laid_out_channels_last(x, weight, *settings)
+    product = layer_product(x, weight, geometry, transposed=transposed, channels_last=channels_last)
     product.foresee_gradients(x, weight)
-    product.find(x, weight, *([] if bias is None else [bias]))
+    product.prepare(x, weight, *([] if bias is None else [bias]))
 
     def run(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         others = (weight,) if bias is None else (weight, bias)
-        return product(x, *others) if batched else product(x.unsqueeze(0), *others).squeeze(0)
+        if batched:
+            return product.compute(x, *others)
+        return product.compute(x.unsqueeze(0), *others).squeeze(0)
 
     return run
 
@@ -231,8 +287,6 @@ def _plan_transpose(
     stride, padding, output_padding, groups, dilation = settings
     geometry = _geometry(axes, stride, padding, dilation, groups)
     extra = per_axis(output_padding, axes)
-    if not all(0 <= each < step for each, step in zip(extra, geometry.stride, strict=True)):
-        raise UnservedError("output_padding is not below the stride")
     return _layer(geometry._replace(output_padding=extra), x, weight, bias)
 
 
@@ -244,8 +298,8 @@ def _plan_gradient(
         raise UnservedError(f"the result's size is {shape}, and grad_output has {dy.dim()} axes")
     geometry = _geometry(axes, *settings)
     product = Product(direction, geometry, tuple(map(integer, shape)), _is_channels_last(dy))
-    product.find(dy, other)
-    return product.__call__
+    product.prepare(dy, other)
+    return product.compute
 
 
 def _layers(family: str, plan: Callable[..., Planned]) -> dict[int, Operator]:

@@ -10,18 +10,14 @@ from torch import Tensor
 
 from sailfin._builder import Geometry
 from sailfin.torch._arguments import per_axis
-from sailfin.torch._convolution import Product, layer_product
+from sailfin.torch._convolution import Product, is_laid_out_channels_last, layer_product
 from sailfin.torch._dispatch import UnservedError
-from sailfin.torch._internals import convolution_is_channels_last
 
 
 def _geometry(x: Tensor, weight: Tensor, *settings: Any) -> tuple[Geometry, bool, bool]:
     """Also returns whether the layer is transposed, and whether its results are channels-last."""
     stride, padding, dilation, transposed, output_padding, groups = settings
-    try:
-        channels_last = convolution_is_channels_last(x, weight, *settings)
-    except RuntimeError as error:
-        raise UnservedError(str(error)) from error
+    channels_last = is_laid_out_channels_last(x, weight, *settings)
     axes = weight.dim() - 2
     pad, extra = per_axis(padding, axes), per_axis(output_padding, axes) if transposed else ()
     geometry = Geometry(per_axis(stride, axes), pad, pad, per_axis(dilation, axes), groups, extra)

@@ -1,21 +1,38 @@
 """Sends a call to its cached plan, or back to PyTorch. Knows no operation."""
 
 import threading
+import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor, is_grad_enabled
 from torch.compiler import is_dynamo_compiling
 
 from sailfin import _core
 from sailfin._errors import Error, Status
 from sailfin._library import record_fallback
-from sailfin.torch._internals import is_compiled, is_transformed
+from sailfin.torch._internals import (
+    CPU_SWITCHES,
+    CUDA_SWITCHES,
+    hidden_from_modes,
+    is_compiled,
+    is_traced,
+    is_transformed,
+    saved_tensor_hooks,
+)
+from sailfin.torch._recomputation import is_checkpointing, showing_only
+from sailfin.torch._scopes import is_strict
 
-plans = _core.TorchPlanCache(4096)
+# Takes a call's tensors.
+Planned = Callable[..., Any]
 
-TRANSFORMED = "a tracer, a transform or a dispatch mode is active"
+plans = _core.TorchPlanCache(256 << 20, CPU_SWITCHES, CUDA_SWITCHES)
+
+TRANSFORMED = "a tracer, a transform or a mode is active"
 NOT_PLAIN = "a tensor is not a plain CPU or CUDA one"
+
+_unwarned = threading.Lock()
 
 
 class UnservedError(Exception):
@@ -27,57 +44,44 @@ class Operator(NamedTuple):
     # PyTorch's own function: native(x, *arguments).
     native: Callable[..., Any]
     # plan(x, needs_grad, *arguments) returns a function of the tensors. It sees only their layouts.
-    plan: Callable[..., Callable[..., Any]]
+    plan: Callable[..., Planned]
     # How many of the first arguments are tensors too.
     other_tensors: int = 0
+    # PyTorch's would draw other numbers, so a mode is shown operators of sailfin's own instead.
+    is_random: bool = False
 
 
-class _Policy:
-    strict = False
+class _Thread(threading.local):
+    is_in_pytorch = False
 
 
-class _InPyTorch(threading.local):
+this_thread = _Thread()
+
+
+def in_pytorch(function: Callable[..., Any], *arguments: Any) -> Any:
     """Calls a function of PyTorch's so that it reaches PyTorch's own kernels, enabled or not."""
-
-    active = False
-
-    def __call__(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        before, self.active = self.active, True
-        try:
-            return function(*arguments)
-        finally:
-            self.active = before
-
-
-policy = _Policy()
-in_pytorch = _InPyTorch()
-
-
-def _as_plain(value: Any) -> Any:
-    """A subclass that does not intercept operators holds its elements as any tensor does."""
-    if isinstance(value, list):
-        return list(map(_as_plain, value))
-    if isinstance(value, Tensor) and type(value).__torch_dispatch__ is Tensor.__torch_dispatch__:
-        return value.as_subclass(Tensor)
-    return value
-
-
-def find_compiled(planner: Callable[..., Any], *arguments: Any) -> Any:
-    """The plan for an operator of a compiled graph, which has nothing to fall back on."""
-    planned = plans.find(planner, *arguments) or plans.find(planner, *map(_as_plain, arguments))
-    if planned is None:
-        raise UnservedError(NOT_PLAIN)
-    return planned
+    if is_dynamo_compiling():
+        return function(*arguments)
+    before, this_thread.is_in_pytorch = this_thread.is_in_pytorch, True
+    try:
+        return function(*arguments)
+    finally:
+        this_thread.is_in_pytorch = before
 
 
 def dispatch(operator: Operator, x: Tensor, *arguments: Any) -> Any:
     if is_dynamo_compiling():
         return operator.native(x, *arguments)
-    needs_grad = isinstance(x, Tensor) and x.requires_grad and is_grad_enabled()
-    result = attempt(operator, x, needs_grad, arguments)
-    if not isinstance(result, str):
-        return result
-    if policy.strict:
+    result = NOT_PLAIN
+    if isinstance(x, Tensor):
+        hooks = saved_tensor_hooks()
+        if hooks and is_checkpointing(hooks) and is_grad_enabled() and not operator.is_random:
+            with showing_only(x, hooks):
+                return dispatch(operator, x, *arguments)
+        result = attempt(operator, x, is_grad_enabled() and x.requires_grad, arguments)
+        if not isinstance(result, str):
+            return result
+    if is_strict():
         note_fallback(operator.name, result)
     # A call that PyTorch rejects is no fallback.
     native = in_pytorch(operator.native, x, *arguments)
@@ -91,6 +95,9 @@ def attempt(operator: Operator, x: Tensor, needs_grad: bool, arguments: tuple[An
         planned = plans.find(plan_or_refusal, operator.plan, x, needs_grad, *arguments)
     elif is_compiled():
         planned = plan_or_refusal(operator.plan, x, needs_grad, *arguments)
+    elif operator.is_random and not is_traced():
+        with hidden_from_modes():
+            planned = plans.find(plan_or_refusal, operator.plan, x, needs_grad, *arguments)
     else:
         return TRANSFORMED
     if not callable(planned):
@@ -98,23 +105,69 @@ def attempt(operator: Operator, x: Tensor, needs_grad: bool, arguments: tuple[An
     return planned(x, *arguments[: operator.other_tensors])
 
 
+def find(name: str, planner: Callable[..., Planned], *arguments: Any) -> Planned | None:
+    """The plan for a step that the caller can also have PyTorch compute, which None asks for."""
+    if is_transformed():
+        note_fallback(name, TRANSFORMED)
+        return None
+    planned = plans.find(plan_or_refusal, planner, *arguments)
+    if callable(planned):
+        return planned
+    note_fallback(name, planned or NOT_PLAIN)
+    return None
+
+
+def find_compiled(name: str, planner: Callable[..., Planned], *arguments: Any) -> Planned | None:
+    """The same for the kernel of a registered operator, which every mode has seen already."""
+    planned = plans.find(plan_or_refusal, planner, *arguments)
+    if planned is None:
+        planned = plans.find(plan_or_refusal, planner, *map(_as_plain, arguments))
+    if callable(planned):
+        return planned
+    note_fallback(name, planned or NOT_PLAIN)
+    return None
+
+
+def _as_plain(value: Any) -> Any:
+    """A subclass that does not intercept operators holds its elements as any tensor does."""
+    if isinstance(value, list):
+        return list(map(_as_plain, value))
+    if isinstance(value, Tensor) and type(value).__torch_dispatch__ is Tensor.__torch_dispatch__:
+        return value.as_subclass(Tensor)
+    return value
+
+
 def note_fallback(operation: str, reason: str) -> None:
-    if policy.strict:
+    # Compiled autograd traces our backward passes, and would guard on the count.
+    if is_dynamo_compiling():
+        return
+    if is_strict():
         raise Error(Status.NOT_SUPPORTED, f"{operation} would fall back to PyTorch: {reason}")
     record_fallback(operation, reason)
 
 
-def plan_or_refusal(
-    planner: Callable[..., Callable[..., Any]], x: Tensor, *arguments: Any
-) -> Callable[..., Any] | str:
+def plan_or_refusal(planner: Callable[..., Any], *arguments: Any) -> Any:
     """Returns a refusal as its reason, so that it is cached too."""
-    if not isinstance(x, Tensor):
-        return NOT_PLAIN
     try:
-        return planner(x, *arguments)
+        return _plan_with_room(planner, *arguments)
     except UnservedError as refusal:
         return str(refusal)
     except Error as error:
-        if error.status not in (Status.BAD_ARGUMENT, Status.NOT_SUPPORTED):
-            raise
+        if error.status is Status.ALLOCATION_FAILED:
+            raise torch.OutOfMemoryError(f"sailfin is out of memory: {error}") from error
+        is_the_calls_fault = error.status in (Status.BAD_ARGUMENT, Status.NOT_SUPPORTED)
+        if not is_the_calls_fault and _unwarned.acquire(blocking=False):
+            warnings.warn(f"PyTorch computes what sailfin cannot run here: {error}", stacklevel=1)
         return str(error)
+
+
+def _plan_with_room(planner: Callable[..., Any], *arguments: Any) -> Any:
+    """The driver loads kernels into memory that PyTorch's allocator may be holding idle."""
+    try:
+        return planner(*arguments)
+    except Error as error:
+        is_capturing = torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
+        if error.status is not Status.ALLOCATION_FAILED or is_capturing:
+            raise
+    torch.cuda.empty_cache()
+    return planner(*arguments)

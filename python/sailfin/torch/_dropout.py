@@ -12,8 +12,8 @@ from torch.nn import functional
 
 from sailfin import _core
 from sailfin._graph import Layout
-from sailfin.torch._dispatch import Operator, UnservedError, find_compiled, plans
-from sailfin.torch._internals import direct_apply, is_compiled, is_transformed, is_view
+from sailfin.torch._dispatch import Operator, UnservedError, find_compiled, plan_or_refusal, plans
+from sailfin.torch._internals import direct_apply, is_compiled, is_traced, is_transformed, is_view
 from sailfin.torch._launch import Launch, Operand, plan_launch
 from sailfin.torch._layouts import layout_of
 
@@ -38,9 +38,13 @@ def _plan_launch(x: Tensor, p: float, own_axes: int, in_place: bool) -> Launch:
 
 
 def _drop(x: Tensor, seed: Tensor, p: float, own_axes: int) -> Tensor:
-    launch = None if is_transformed() else plans.find(_plan_launch, x, p, own_axes, False)
-    if launch is None:
+    launch = None
+    if not is_transformed():
+        launch = plans.find(plan_or_refusal, _plan_launch, x, p, own_axes, False)
+    elif is_traced():
         return _drop_operator(x, seed, p, own_axes)
+    if not callable(launch):
+        return _apply(x, seed, partial(_drop_operator, p=p, own_axes=own_axes), p, own_axes, False)
     if x.requires_grad and torch.is_grad_enabled():
         return _apply(x, seed, launch, p, own_axes, False)
     return launch(x, seed)
@@ -53,6 +57,7 @@ class SailfinDropout(Function):
     ) -> Tensor:
         ctx.settings = p, own_axes
         ctx.save_for_backward(seed)
+        ctx.save_for_forward(seed)
         if not in_place:
             return launch(x, seed)
         ctx.mark_dirty(x)
@@ -63,16 +68,23 @@ class SailfinDropout(Function):
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
         return _drop(dy, ctx.saved_tensors[0], *ctx.settings), None, None, None, None, None
 
+    @staticmethod
+    def jvp(ctx: Any, tangent: Tensor, *_: Any) -> Tensor:
+        return _drop(tangent, ctx.saved_tensors[0], *ctx.settings)
+
 
 _apply = direct_apply(SailfinDropout)
 
 
 @torch.library.custom_op("sailfin::dropout", mutates_args=())
 def _drop_operator(x: Tensor, seed: Tensor, p: float, own_axes: int) -> Tensor:
-    """What tracers and transforms see."""
+    """What modes and compilers see."""
     x = x.resolve_neg()
-    launch: Launch = find_compiled(_plan_launch, x, p, own_axes, False)
-    return launch(x, seed)
+    if launch := find_compiled("dropout", _plan_launch, x, p, own_axes, False):
+        return launch(x, seed)
+    # PyTorch cannot draw this mask, but it is the same on every device.
+    copy = torch.empty(x.shape, dtype=x.dtype, device="cpu").copy_(x)
+    return torch.empty_like(x).copy_(_plan_launch(copy, p, own_axes, False)(copy, seed.cpu()))
 
 
 def _save_seed(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -117,6 +129,8 @@ def _plan(
     launch = _plan_launch(x, p, own_axes, False)
 
     def drop(x: Tensor) -> Tensor:
+        if is_transformed():
+            return _drop(x, _draw_seed(x), p, own_axes)
         if needs_grad:
             return _apply(x, _draw_seed(x), launch, p, own_axes, False)
         return launch(x, _draw_seed(x))
@@ -127,7 +141,7 @@ def _plan(
 
     def drop_in_place(x: Tensor) -> Tensor:
         # PyTorch refuses to write to some tensors, and copy_ says so before anything is lost.
-        if is_view(x) or x.is_inference() or (x.requires_grad and x.is_leaf):
+        if is_transformed() or is_view(x) or x.is_inference() or (x.requires_grad and x.is_leaf):
             return x.copy_(drop(x))
         return _apply(x, _draw_seed(x), overwrite, p, own_axes, True)
 
@@ -135,7 +149,7 @@ def _plan(
 
 
 def _operator(name: str, count_own_axes: Callable[[int], int | None]) -> Operator:
-    return Operator(name, getattr(functional, name), partial(_plan, count_own_axes))
+    return Operator(name, getattr(functional, name), partial(_plan, count_own_axes), is_random=True)
 
 
 DROPOUT = _operator("dropout", lambda rank: rank)
@@ -144,5 +158,3 @@ CHANNEL_DROPOUT = {
     2: _operator("dropout2d", {4: 2}.get),
     3: _operator("dropout3d", {4: 1, 5: 2}.get),
 }
-# What all three become inside PyTorch.
-FEATURE_DROPOUT = _operator("dropout2d", lambda rank: 2 if rank >= 2 else None)

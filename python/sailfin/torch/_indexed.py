@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from math import prod
 from typing import Any
 
 import torch
@@ -11,9 +12,9 @@ from torch.nn import functional
 
 from sailfin import _core
 from sailfin._graph import Dims, Layout
-from sailfin.torch._arguments import check_rank, exactly_per_axis, flag, integer
-from sailfin.torch._dispatch import TRANSFORMED, Operator, UnservedError, note_fallback, plans
-from sailfin.torch._internals import direct_apply, is_compiled, is_transformed
+from sailfin.torch._arguments import check_rank, exactly_per_axis, flag, integer, per_axis
+from sailfin.torch._dispatch import Operator, UnservedError, find
+from sailfin.torch._internals import assert_on_device, direct_apply, is_compiled
 from sailfin.torch._launch import Launch, Operand, plan_launch
 from sailfin.torch._layouts import layout_of, packed, suggests_channels_last
 
@@ -43,11 +44,8 @@ class Indexed:
         layout = packed(layout, channels_last=self.channels_last)
         return Operand(layout, layout)
 
-    def saved(self, other: Tensor, results: Any) -> tuple[Tensor, ...]:
-        """What backward needs, the indices first."""
-        raise NotImplementedError
-
     def plan_backward(self, dy: Tensor, *saved: Tensor) -> Launch:
+        """For the indices, and then any samples."""
         raise NotImplementedError
 
     def backward_by_formula(self, dy: Tensor, indices: Tensor) -> Tensor:
@@ -73,9 +71,6 @@ class Fractional(Indexed):
             batched=self.batched,
         )
 
-    def saved(self, other: Tensor, results: Any) -> tuple[Tensor, ...]:
-        return results[1], other
-
     def plan_backward(self, dy: Tensor, *saved: Tensor) -> Launch:
         samples = Operand(layout_of(saved[1]), self.samples)
         return plan_launch(
@@ -92,6 +87,13 @@ class Fractional(Indexed):
         return dy.new_zeros(self.x_shape).flatten(-self.axes).scatter_add(-1, indices, dy)
 
 
+def _with_checked_indices(launch: Launch, plane: int, x: Tensor, indices: Tensor) -> Tensor:
+    """A GPU reports a bad one to sailfin's next call, but the program may wait only on PyTorch."""
+    least, greatest = indices.aminmax()
+    assert_on_device((least >= 0) & (greatest < plane), "an unpooling index is out of range")
+    return launch(x, indices)
+
+
 class Unpool(Indexed):
     def __init__(self, x: Tensor, indices: Tensor, output: Dims, *, channels_last: bool) -> None:
         super().__init__(x, indices, len(output), channels_last=channels_last)
@@ -103,9 +105,8 @@ class Unpool(Indexed):
             [y],
             batched=self.batched,
         )
-
-    def saved(self, other: Tensor, results: Any) -> tuple[Tensor, ...]:
-        return (other,)
+        if x.is_cuda and x.numel():
+            self.forward = partial(_with_checked_indices, self.forward, prod(output))
 
     def plan_backward(self, dy: Tensor, *saved: Tensor) -> Launch:
         return plan_launch(
@@ -125,9 +126,12 @@ class SailfinIndexed(Function):
     def forward(ctx: Any, operation: Indexed, x: Tensor, other: Tensor) -> Any:
         results = operation.forward(x, other)
         ctx.operation = operation
-        ctx.save_for_backward(*operation.saved(other, results))
         ctx.set_materialize_grads(False)
-        if isinstance(results, tuple):
+        # As in PyTorch, hooks on saved tensors see the indices and not the samples.
+        is_fractional = isinstance(results, tuple)
+        ctx.samples = (other,) if is_fractional else ()
+        ctx.save_for_backward(results[1] if is_fractional else other)
+        if is_fractional:
             ctx.mark_non_differentiable(results[1])
         return results
 
@@ -135,13 +139,11 @@ class SailfinIndexed(Function):
     def backward(ctx: Any, dy: Tensor | None, *_: Any) -> tuple[None, Tensor | None, None]:
         if dy is None:
             return None, None, None
-        operation, saved = ctx.operation, ctx.saved_tensors
+        operation, saved = ctx.operation, (*ctx.saved_tensors, *ctx.samples)
         if not torch.is_grad_enabled():
             planner = type(operation).plan_backward
-            launch = None if is_transformed() else plans.find(planner, operation, dy, *saved)
-            if launch is not None:
+            if launch := find("a backward pass through indices", planner, operation, dy, *saved):
                 return None, launch(dy, *saved), None
-            note_fallback("a backward pass through indices", TRANSFORMED)
         planes = (
             each.reshape(*each.shape[: -operation.axes], each.shape[-operation.axes :].numel())
             for each in (dy, saved[0])
@@ -191,9 +193,11 @@ def _plan_fractional(
 
 
 def _plan_unpool_to(
-    axes: int, x: Tensor, needs_grad: bool, indices: Tensor, output_size: Any
+    axes: int, x: Tensor, needs_grad: bool, indices: Tensor, output_size: Any, stride: Any = 1
 ) -> Planned:
     check_rank(x, axes)
+    if min(per_axis(stride, axes)) < 1:
+        raise UnservedError(f"stride is {stride}")
     if not isinstance(indices, Tensor) or indices.shape != x.shape:
         raise UnservedError("the indices do not have the input's shape")
     # PyTorch unpools one axis as two, with a width of 1.
@@ -221,8 +225,6 @@ def _plan_unpool(
     check_rank(x, axes)
     window, pads = exactly_per_axis(kernel_size, axes), exactly_per_axis(padding, axes)
     steps = window if stride is None else exactly_per_axis(stride, axes)
-    if min(steps) < 1:
-        raise UnservedError(f"stride is {stride}")
     geometry = zip(x.shape[-axes:], window, steps, pads, strict=True)
     output = [(size - 1) * step + k - 2 * pad for size, k, step, pad in geometry]
     if output_size is not None:
@@ -231,7 +233,7 @@ def _plan_unpool(
         usual, output = output, list(map(integer, output_size[-axes:]))
         if any(abs(a - b) >= step for a, b, step in zip(usual, output, steps, strict=True)):
             raise UnservedError("output_size is too far from what the windows cover")
-    return _plan_unpool_to(axes, x, needs_grad, indices, output)
+    return _plan_unpool_to(axes, x, needs_grad, indices, output, steps)
 
 
 def _fractional(axes: int) -> Operator:

@@ -1,17 +1,43 @@
-"""Every private name of PyTorch's that the Python code uses. Checked against 2.10 to 2.13."""
+"""The private names of PyTorch's that eager calls use. Checked against 2.10 to 2.16."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
+from weakref import WeakSet
 
 import torch
-from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_dispatch_stack
-from torch._functorch import config as functorch_config
+from torch._C import (
+    _are_functorch_transforms_active,
+    _is_torch_function_mode_enabled,
+    _is_tracing,
+    _len_torch_dispatch_stack,
+    _TorchDispatchModeKey,
+)
 from torch._guards import TracingContext
 from torch.autograd import Function, forward_ad
 from torch.compiler import is_dynamo_compiling
+from torch.overrides import _get_current_function_mode_stack
+from torch.utils._device import DeviceContext
+from torch.utils._python_dispatch import _detect_infra_mode, _disable_current_modes
 
 # A library whose dependencies include PyTorch's OpenMP runtime.
 EXTENSION_LIBRARY: str = torch._C.__file__
+
+# The settings by which PyTorch picks a kernel, and so the strides of its results.
+CPU_SWITCHES = torch.get_num_threads, torch._C._get_mkldnn_enabled, torch._C._get_nnpack_enabled
+CUDA_SWITCHES = tuple(
+    getattr(torch._C, name)
+    for name in ("_get_cudnn_enabled", "_get_cudnn_depthwise_kernel")
+    if hasattr(torch._C, name)
+)
+
+# The compilations whose graphs may hold sailfin's operators.
+claimed_graphs: WeakSet[TracingContext] = WeakSet()
+
+is_jit_tracing = _is_tracing
+saved_tensor_hooks = partial(torch._C._autograd._top_saved_tensors_default_hooks, False)
+assert_on_device = torch._assert_async
 
 
 def is_transformed() -> bool:
@@ -22,17 +48,46 @@ def is_transformed() -> bool:
         or _len_torch_dispatch_stack()
         or _is_tracing()
         or forward_ad._current_level >= 0
+        or (_is_torch_function_mode_enabled() and _has_function_mode())
     )
+
+
+def _has_function_mode() -> bool:
+    """The default device is one too, but it changes only where new tensors go."""
+    return any(type(mode) is not DeviceContext for mode in _get_current_function_mode_stack())
+
+
+def is_traced() -> bool:
+    """Whether what sees each operator records it or runs it on tensors of another kind."""
+    return bool(
+        is_dynamo_compiling()
+        or _are_functorch_transforms_active()
+        or _is_tracing()
+        or torch._C._get_dispatch_mode(_TorchDispatchModeKey.FAKE)
+        or _detect_infra_mode(_TorchDispatchModeKey.PROXY)
+        or _detect_infra_mode(_TorchDispatchModeKey.FUNCTIONAL)
+    )
+
+
+@contextmanager
+def hidden_from_modes() -> Iterator[None]:
+    with torch._C.DisableTorchFunction(), _disable_current_modes():
+        yield
 
 
 def is_compiled() -> bool:
-    """Whether torch.compile is tracing. Exported or transformed graphs keep PyTorch's own."""
+    """Whether torch.compile is tracing a graph that may hold sailfin's operators."""
     return (
-        TracingContext.try_get() is not None
-        and not torch.compiler.is_exporting()
+        # A compiler also runs operators on real tensors, to fold constants.
+        torch._C._get_dispatch_mode(_TorchDispatchModeKey.FAKE) is not None
+        and TracingContext.try_get() in claimed_graphs
         and not _are_functorch_transforms_active()
         and forward_ad._current_level < 0
     )
+
+
+def is_in_compiler() -> bool:
+    return _len_torch_dispatch_stack() > 0 and TracingContext.try_get() is not None
 
 
 def example_size(size: Any) -> int:
@@ -44,6 +99,12 @@ def is_view(tensor: torch.Tensor) -> bool:
     return tensor._is_view()
 
 
+def convolutions_allow_tf32() -> bool:
+    """Without cuDNN, PyTorch convolves by matrix products."""
+    operation = "conv" if torch._C._get_cudnn_enabled() else "matmul"
+    return torch._C._get_fp32_precision_getter("cuda", operation) == "tf32"
+
+
 def convolution_is_channels_last(x: torch.Tensor, weight: torch.Tensor, *settings: Any) -> bool:
     """As PyTorch would lay the results out, which compiled code relies on. It checks shapes too."""
     backend = torch._C._select_conv_backend(x, weight, None, *settings)
@@ -53,30 +114,14 @@ def convolution_is_channels_last(x: torch.Tensor, weight: torch.Tensor, *setting
     return chosen != torch.contiguous_format
 
 
-class KernelOverrides:
-    """Kernels in place of ATen's, until remove()."""
-
-    def __init__(self) -> None:
-        self._library = torch.library.Library("aten", "IMPL")
-        self._names: set[str] = set()
-        # This cache cannot tell whose kernels a graph was traced with.
-        self._cached_graphs = functorch_config.enable_autograd_cache
-        functorch_config.enable_autograd_cache = False
-
-    def add(self, name: str, key: str, kernel: Callable[..., Any]) -> None:
-        self._library.impl(name, kernel, key, with_keyset=True, allow_override=True)
-        self._names.add(name)
-        self._forget_resolution(name)
-
-    def remove(self) -> None:
-        self._library._destroy()
-        for name in self._names:
-            self._forget_resolution(name)
-        functorch_config.enable_autograd_cache = self._cached_graphs
-
-    @staticmethod
-    def _forget_resolution(name: str) -> None:
-        getattr(torch.ops.aten, name).default._dispatch_cache.clear()
+def script_as(function: Callable[..., Any], native: Callable[..., Any]) -> None:
+    """Makes TorchScript compile a call of `function` as one of `native`."""
+    if operator := torch.jit._builtins._find_builtin(native):
+        torch.jit._builtins._register_builtin(function, operator)
+    elif native in (overloads := torch._jit_internal.boolean_dispatched):
+        overloads[function] = overloads[native]
+    else:
+        function.__prepare_scriptable__ = lambda: native  # type: ignore[attr-defined]
 
 
 def direct_apply(function: type[Function]) -> Callable[..., Any]:

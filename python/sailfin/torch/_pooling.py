@@ -11,13 +11,11 @@ from torch.autograd import Function
 from sailfin import _core
 from sailfin._graph import output_layouts
 from sailfin._pooling import Pooling
-from sailfin.torch._dispatch import NOT_PLAIN, TRANSFORMED, Operator, dispatch, note_fallback, plans
-from sailfin.torch._internals import direct_apply, is_transformed
+from sailfin.torch._dispatch import Operator, dispatch, find
+from sailfin.torch._internals import direct_apply
 from sailfin.torch._launch import Launch, Operand, plan_launch
 from sailfin.torch._layouts import is_packed, layout_of, packed
-
-# The same function of x, built from differentiable operators.
-Formula = Callable[[Tensor], Tensor]
+from sailfin.torch._pooling_formulas import Formula, gather_from_winners, gradient_natively
 
 
 class Pool:
@@ -29,9 +27,7 @@ class Pool:
         self.pooling = pooling
         self.formula = formula
         self.x_shape = x.shape
-        self.axes = len(pooling.window or pooling.adaptive)
-        self.planes_shape = (*x.shape[: -self.axes], x.shape[-self.axes :].numel())
-        self.batched = x.dim() == self.axes + 2
+        self.batched = x.dim() == len(pooling.window or pooling.adaptive) + 2
         self.saved_names = ("indices",) if pooling.indices else ("x", "y") if pooling.p else ()
 
         # Work in x's own layout, since x and dx are the large tensors.
@@ -72,40 +68,13 @@ class Pool:
         )
 
     def backward_by_formula(self, dy: Tensor, saved: tuple[Tensor, ...]) -> Tensor:
-        if self.pooling.indices:
-            positions, found = self.winners(*saved)
-            planes = dy.new_zeros(self.planes_shape)
-            dy = dy.reshape(positions.shape).where(found, 0)
-            return planes.scatter_add(-1, positions, dy).view(self.x_shape)
+        if not self.pooling.p:
+            return gradient_natively(self.pooling, self.x_shape, dy, *saved)
         keep_graph = is_grad_enabled()
         with torch.enable_grad():
-            # An average is linear, so any x gives its gradient.
-            x = saved[0] if saved else torch.zeros(self.x_shape, dtype=dy.dtype, device=dy.device)
+            x = saved[0]
             x = x if x.requires_grad else x.requires_grad_()
             return torch.autograd.grad(self.formula(x), x, dy, create_graph=keep_graph)[0]
-
-    def winners(self, indices: Tensor) -> tuple[Tensor, Tensor]:
-        """Each window's winner as a position in its flattened plane, and whether it has one."""
-        positions, found = indices, indices >= 0
-        if self.pooling.indices == "compact":
-            taps, positions, step = indices.long(), torch.zeros_like(indices, dtype=torch.int64), 1
-            for axis in range(-1, -self.axes - 1, -1):
-                starts, window, dilation = self._windows(axis, indices)
-                at = starts.view(-1, *[1] * (-1 - axis)) + taps % window * dilation
-                found &= (at >= 0) & (at < self.x_shape[axis])
-                positions += at * step
-                taps, step = taps // window, step * self.x_shape[axis]
-        return positions.where(found, 0).flatten(-self.axes), found.flatten(-self.axes)
-
-    def _windows(self, axis: int, y: Tensor) -> tuple[Tensor, int, int]:
-        """Where each window starts along an axis, the most taps that one has, and their spacing."""
-        pooling, size, count = self.pooling, self.x_shape[axis], y.shape[axis]
-        outputs = torch.arange(count, device=y.device)
-        if not pooling.adaptive:
-            starts = outputs * pooling.stride[axis] - pooling.pad[axis]
-            return starts, pooling.window[axis], pooling.dilation[axis]
-        widest = max(-(-(o + 1) * size // count) - o * size // count for o in range(count))
-        return outputs * size // count, widest, 1
 
     @cached_property
     def again(self) -> Operator:
@@ -142,9 +111,8 @@ class SailfinPool(Function):
         if dy is None:
             return None, None
         pool, saved = ctx.pool, ctx.saved_tensors
-        launch = None if is_transformed() else plans.find(Pool.plan_backward, pool, dy, *saved)
+        launch = find("pooling's backward", Pool.plan_backward, pool, dy, *saved)
         if launch is None:
-            note_fallback("pooling's backward", TRANSFORMED if is_transformed() else NOT_PLAIN)
             return None, pool.backward_by_formula(dy, saved)
         if not is_grad_enabled():
             return None, launch(dy, *saved)
@@ -167,9 +135,7 @@ class SailfinPoolGradient(Function):
         pool, saved = ctx.pool, ctx.saved_tensors
         if not saved:
             return None, None, dispatch(pool.again, ddx)
-        positions, found = pool.winners(*saved)
-        ddy = ddx.reshape(pool.planes_shape).gather(-1, positions).where(found, 0)
-        return None, None, ddy.reshape(saved[0].shape), None
+        return None, None, gather_from_winners(pool.pooling, ddx, *saved), None
 
 
 _apply_pool = direct_apply(SailfinPool)

@@ -19,7 +19,8 @@ from sailfin.torch._compiled_pooling import compiled_pool
 from sailfin.torch._dispatch import Operator, UnservedError, dispatch, in_pytorch
 from sailfin.torch._internals import is_compiled
 from sailfin.torch._layouts import suggests_channels_last
-from sailfin.torch._pooling import Formula, Pool
+from sailfin.torch._pooling import Pool
+from sailfin.torch._pooling_formulas import Formula, pool_natively
 
 Planned = Callable[[Tensor], Any]
 
@@ -45,9 +46,7 @@ def _plan_max(
         channels_last = False
     elif axes == 3 and x.dim() == 4:
         channels_last = x.movedim(0, -1).is_contiguous() and not x.is_contiguous()
-    geometry = pooling.window, pooling.stride, pooling.pad, pooling.dilation
-    formula = _native(MAX[axes], *geometry, ceil_mode)
-    return _planned(x, pooling, formula, channels_last, needs_grad)
+    return _planned(x, pooling, channels_last, needs_grad)
 
 
 def _plan_average(
@@ -67,18 +66,15 @@ def _plan_average(
     pooling = pooling._replace(count_pads=flag(count_include_pad))
     if divisor_override and divisor_override[0] is not None:
         pooling = pooling._replace(divisor=integer(divisor_override[0]))
-    geometry = pooling.window, pooling.stride, pooling.pad
-    formula = _native(AVERAGE[axes], *geometry, ceil_mode, count_include_pad, *divisor_override)
     channels_last = axes < 3 and _suggests_channels_last(x, axes)
-    return _planned(x, pooling, formula, channels_last, needs_grad)
+    return _planned(x, pooling, channels_last, needs_grad)
 
 
 def _plan_adaptive_average(axes: int, x: Tensor, needs_grad: bool, output_size: Any) -> Planned:
     check_rank(x, axes)
     pooling = Pooling("average", adaptive=_output_size(x, axes, output_size))
-    formula = _native(ADAPTIVE_AVERAGE[axes], pooling.adaptive)
     channels_last = _suggests_channels_last(x, axes) and (axes < 3 or max(pooling.adaptive) == 1)
-    return _planned(x, pooling, formula, channels_last, needs_grad)
+    return _planned(x, pooling, channels_last, needs_grad)
 
 
 def _plan_adaptive_max(
@@ -87,9 +83,8 @@ def _plan_adaptive_max(
     check_rank(x, axes)
     indices = _index_kind(return_indices, needs_grad)
     pooling = Pooling("max", adaptive=_output_size(x, axes, output_size), indices=indices)
-    formula = _native(ADAPTIVE_MAX[axes], pooling.adaptive)
     channels_last = axes < 3 and _suggests_channels_last(x, axes)
-    return _planned(x, pooling, formula, channels_last, needs_grad)
+    return _planned(x, pooling, channels_last, needs_grad)
 
 
 def _plan_lp(
@@ -104,8 +99,8 @@ def _plan_lp(
 ) -> Planned:
     """PyTorch takes no magnitudes and scales clipped windows up, so only some calls are norms."""
     check_rank(x, axes)
-    if not isinstance(norm_type, int | float) or not x.is_floating_point():
-        raise UnservedError("norm_type is not a number, or the input is not floating-point")
+    if not isinstance(norm_type, int | float) or norm_type == 0 or not x.is_floating_point():
+        raise UnservedError("norm_type is 0 or no number, or the input is not floating-point")
     if isinstance(kernel_size, tuple | list) and (axes == 1 or len(kernel_size) != axes):
         raise UnservedError(f"kernel_size is {kernel_size}")
     pooling = _sliding("lp", axes, kernel_size, stride, 0, 1, ceil_mode)
@@ -131,12 +126,13 @@ def _plan_lp(
     # Where x has gaps or is broadcast, the format follows that of its powers.
     powers = torch.empty_like(x, device="meta")
     channels_last = axes < 3 and _suggests_channels_last(powers, axes)
-    return _planned(x, pooling._replace(p=float(norm_type)), formula, channels_last, needs_grad)
+    return _planned(x, pooling._replace(p=float(norm_type)), channels_last, needs_grad, formula)
 
 
 def _planned(
-    x: Tensor, pooling: Pooling, formula: Formula, channels_last: bool, needs_grad: bool
+    x: Tensor, pooling: Pooling, channels_last: bool, needs_grad: bool, lp: Formula | None = None
 ) -> Planned:
+    formula = lp or partial(pool_natively, pooling._replace(indices=None))
     if is_compiled():
         result = compiled_pool(x, pooling, formula, channels_last=channels_last)
         return lambda _: result
@@ -184,10 +180,6 @@ def _infinite_norm_is_max() -> bool:
     """Older releases of PyTorch apply their general formula, and get 1."""
     two = torch.full((1, 1), 2.0, device="cpu")
     return in_pytorch(functional.lp_pool1d, two, math.inf, 1).item() == two.item()
-
-
-def _native(operator: Operator, *arguments: Any) -> Callable[[Tensor], Tensor]:
-    return lambda x: in_pytorch(operator.native, x, *arguments)
 
 
 def _index_kind(return_indices: Any, needs_grad: bool) -> str | None:

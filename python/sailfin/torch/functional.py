@@ -11,6 +11,7 @@ from sailfin.torch._convolution import CONV, CONV_TRANSPOSE, convolve_with_autoc
 from sailfin.torch._dispatch import dispatch
 from sailfin.torch._dropout import CHANNEL_DROPOUT, DROPOUT
 from sailfin.torch._indexed import FRACTIONAL, UNPOOL
+from sailfin.torch._internals import script_as
 from sailfin.torch._pooling_operators import (
     ADAPTIVE_AVERAGE,
     ADAPTIVE_MAX,
@@ -419,3 +420,7 @@ def batch_norm(
 
 def _is_autocasting() -> bool:
     return torch.is_autocast_enabled("cuda") or torch.is_autocast_enabled("cpu")
+
+
+for _name in __all__:
+    script_as(globals()[_name], getattr(torch.nn.functional, _name))

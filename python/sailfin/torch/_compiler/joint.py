@@ -6,8 +6,10 @@ from math import prod
 from typing import Any
 
 import torch
+from torch._guards import detect_fake_mode
 from torch.fx import Graph, Node
 from torch.fx.node import map_arg
+from torch.utils._pytree import tree_leaves
 
 from sailfin.torch._compiled_pooling import TAPS_IN_A_BYTE
 from sailfin.torch._compiler.nodes import example, example_layout, is_item, is_supported, results_of
@@ -18,6 +20,7 @@ aten = torch.ops.aten
 ours = torch.ops.sailfin
 
 _INFERENCE = aten._native_batch_norm_legit_no_training.default
+_CAST = torch.ops.prims.convert_element_type.default
 _GRADIENTS_AT_X = (
     aten.threshold_backward.default,
     aten.hardtanh_backward.default,
@@ -32,15 +35,13 @@ _MAX_POOLS = {
 }
 
 
-def _insert(before: Node, target: Any, *arguments: Any) -> Node:
+def _insert(before: Node, target: Any, *arguments: Any, **named: Any) -> Node:
     """In the same pass as `before`."""
     with before.graph.inserting_before(before):
-        node = before.graph.call_function(target, arguments)
+        node = before.graph.call_function(target, arguments, named)
     values: Any = map_arg(arguments, example)
-    with next(
-        each for each in map(example, before.all_input_nodes) if torch.is_tensor(each)
-    ).fake_mode:  # type: ignore[attr-defined]
-        node.meta["val"] = target(*values)
+    with detect_fake_mode(tree_leaves(list(map(example, before.all_input_nodes)))):  # type: ignore[union-attr]
+        node.meta["val"] = target(*values, **named)
     if tag := before.meta.get("partitioner_tag"):
         node.meta["partitioner_tag"] = tag
     return node
@@ -50,6 +51,43 @@ def _drop_unread_statistics(node: Any) -> None:
     first = 3 if node.args[7] else 5
     for place in (first, first + 1):
         node.update_arg(place, None)
+
+
+def _keep_statistics_wide(norm: Node) -> None:
+    """On a CPU, PyTorch traces the saved ones in x's type, where a mean of 60 is off by 0.125."""
+    values = list(example(norm))
+    for place in {1, 2} & (results := results_of(norm)).keys():
+        rounded = results[place]
+        if values[place].element_size() > 2:
+            continue
+        with values[place].fake_mode:
+            values[place] = values[place].float()
+        norm.meta["val"] = tuple(values)
+        wide = _insert(rounded, operator.getitem, norm, place)
+        wide.meta = rounded.meta | wide.meta
+        narrow = _insert(rounded, _CAST, wide, example(rounded).dtype)
+        for user in list(rounded.users):
+            is_gradient = user.target is aten.native_batch_norm_backward.default
+            user.replace_input_with(rounded, wide if is_gradient else narrow)
+        rounded.graph.erase_node(rounded)
+
+
+def _skip_if_empty(gradients: Any) -> None:
+    """The gradients are zeros, whose strides from PyTorch are not those that it traces."""
+    dy, x, weight = gradients.args[:3]
+    if not any(isinstance(size, int) and size == 0 for size in example(dy).shape):
+        return
+    for place, result in results_of(gradients).items():
+        like, axes = [(x, None), (weight, None), (dy, [1])][place]
+        sizes = example(like).shape
+        shape = [
+            sizes[axis]
+            if isinstance(sizes[axis], int)
+            else _insert(gradients, aten.sym_size.int, like, axis)
+            for axis in axes or range(len(sizes))
+        ]
+        form = {"dtype": example(result).dtype, "device": example(result).device}
+        result.replace_all_uses_with(_insert(gradients, aten.full.default, shape, 0, **form))
 
 
 def _split_bias_gradient(node: Any) -> None:
@@ -75,9 +113,6 @@ def _normalize_again(gradient: Any) -> None:
     if norm.target is _INFERENCE:
         statistics = [*norm.args[3:5], None]
     elif {1, 2} <= (results := results_of(norm)).keys():
-        # On a CPU they are saved with x's type, which would move y across an activation's bend.
-        if example(results[1]).element_size() < 4:
-            return
         statistics = [results[1], None, results[2]]
     else:
         return
@@ -147,7 +182,10 @@ def rewrite(graph: Graph) -> None:
     for node in list(graph.nodes):
         if node.target is aten.native_batch_norm_backward.default:
             _drop_unread_statistics(node)
+        elif node.target in TRAINING_NORMS:
+            _keep_statistics_wide(node)
         elif node.target is aten.convolution_backward.default:
+            _skip_if_empty(node)
             _split_bias_gradient(node)
     for node in list(graph.nodes):
         if node.target in _GRADIENTS_AT_X and is_supported(node):

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import torch
@@ -13,8 +14,9 @@ from sailfin._errors import Error
 from sailfin._graph import Dims, Layout
 from sailfin.torch._compiler.region import Call, Use
 from sailfin.torch._compiler.rules import RULES, TRAINING_NORMS, Form
-from sailfin.torch._dispatch import UnservedError
+from sailfin.torch._dispatch import UnservedError, plan_or_refusal
 from sailfin.torch._internals import example_size
+from sailfin.torch._launch import handle_for
 from sailfin.torch._layouts import TYPE_NAMES
 
 
@@ -62,6 +64,13 @@ def call_of(node: Node, use_of: Callable[[Node], Any]) -> Call:
     return Call(node.target, map_arg(node.args, use_of), dict(map_arg(node.kwargs, use_of)), forms)
 
 
+@cache
+def _is_usable(device: torch.device) -> bool:
+    return device.type in ("cpu", "cuda") and not isinstance(
+        plan_or_refusal(handle_for, device), str
+    )
+
+
 def is_supported(node: Node) -> bool:
     """Tries the node's rule on the sizes that it was traced with."""
     if node.op != "call_function" or node.target not in RULES:
@@ -76,7 +85,7 @@ def is_supported(node: Node) -> bool:
         for each in tensors
     ):
         return False
-    if tensors[0].device.type not in ("cpu", "cuda") or not tensors[0].is_floating_point():
+    if not tensors[0].is_floating_point() or not _is_usable(tensors[0].device):
         return False
     if any(
         user not in results.values() and user.users

@@ -7,15 +7,20 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import torch
+from torch._decomp import get_decompositions
 from torch.fx.node import map_aggregate
 
 from sailfin import _core
 from sailfin._builder import Tensor
 from sailfin._graph import Layout
 from sailfin.torch._compiler.rules import RULES, Form, Site
-from sailfin.torch._dispatch import find_compiled
+from sailfin.torch._convolution import uses_tf32
+from sailfin.torch._dispatch import find_compiled, in_pytorch
 from sailfin.torch._launch import Launch, handle_for
 from sailfin.torch._layouts import DTYPES, layout_of
+
+# PyTorch's own kernel wants the statistics that we drop, in the types that it would have saved.
+_LENIENT = dict(get_decompositions([torch.ops.aten.native_batch_norm_backward.default]))
 
 
 @dataclass(frozen=True)
@@ -33,12 +38,20 @@ class Call(NamedTuple):
     # For each result; None for one that nothing uses.
     forms: list[Form | None]
 
-    def add_to(self, graph: _core.Graph, find: Any) -> list[Any]:
-        """find(use) gives a Use's tensor."""
-        resolved: Any = map_aggregate(
+    def _resolved(self, find: Any) -> Any:
+        return map_aggregate(
             (self.arguments, self.named), lambda each: find(each) if isinstance(each, Use) else each
         )
-        results = RULES[self.operator](Site(graph, self.forms), *resolved[0], **resolved[1])
+
+    def natively(self, find: Any) -> Sequence[Any]:
+        arguments, named = self._resolved(find)
+        results = _LENIENT.get(self.operator, self.operator)(*arguments, **named)
+        return [results] if isinstance(results, torch.Tensor) else results
+
+    def add_to(self, graph: _core.Graph, find: Any) -> list[Any]:
+        """find(use) gives a Use's tensor."""
+        arguments, named = self._resolved(find)
+        results = RULES[self.operator](Site(graph, self.forms), *arguments, **named)
         return [results] if isinstance(results, Tensor) else results
 
 
@@ -86,10 +99,24 @@ class Region:
         )
         return lambda tensors: launch(*[tensors[i] for i in bound])
 
+    def natively(self, tensors: list[torch.Tensor]) -> Any:
+        """What a launch does, by PyTorch's operators."""
+        results: list[Sequence[Any]] = []
+
+        def find(use: Use) -> torch.Tensor:
+            return (tensors if use.call is None else results[use.call])[use.index]
+
+        for call in self.calls:
+            results.append(call.natively(find))
+        outputs = [_empty(find(use), form).copy_(find(use)) for use, form in self.outputs]
+        for tensor, use in zip(reversed(tensors), reversed(self.updates), strict=False):
+            tensor.copy_(find(use))
+        return _as_returned(outputs)
+
     def register(self) -> tuple[Any, str]:
         """Returns its operator and the key to pass it. Inductor's caches may keep the key."""
         shapes = [each.shape for each in self.examples]
-        key = hashlib.sha256(repr((self, shapes)).encode()).hexdigest()[:32]
+        key = hashlib.sha256(repr((_core.version(), self, shapes)).encode()).hexdigest()[:32]
         _regions.setdefault(key, self).examples = self.examples
         return _operator(len(self.outputs)), key
 
@@ -98,26 +125,30 @@ _regions: dict[str, Region] = {}
 _library = torch.library.Library("sailfin", "FRAGMENT")
 
 
-def uses_tf32(device: torch.device) -> bool:
-    return device.type == "cuda" and torch.backends.cudnn.conv.fp32_precision == "tf32"  # type: ignore[attr-defined]
-
-
 def _plan(region: Region, tf32: bool, tensors: list[torch.Tensor]) -> Launch:
     return region.plan(tensors[0].device, tf32, [layout_of(tensor) for tensor in tensors])
 
 
 def _run(inputs: list[torch.Tensor], updated: list[torch.Tensor], key: str) -> Any:
-    tensors = inputs + updated
-    return find_compiled(_plan, _regions[key], uses_tf32(tensors[0].device), tensors)(tensors)
+    region, tensors = _regions[key], inputs + updated
+    launch = find_compiled("a region", _plan, region, uses_tf32(tensors[0].device), tensors)
+    results = launch(tensors) if launch else in_pytorch(region.natively, tensors)
+    return results if region.outputs else None
 
 
 def _trace(inputs: list[torch.Tensor], updated: list[torch.Tensor], key: str) -> Any:
     region = _regions[key]
-    results = [
-        torch.empty_permuted(like.shape, form.order, dtype=like.dtype, device=inputs[0].device)
-        for like, (_, form) in zip(region.examples, region.outputs, strict=True)
-    ]
-    return results[0] if len(results) == 1 else tuple(results)
+    pairs = zip(region.examples, region.outputs, strict=True)
+    return _as_returned([_empty(like, form) for like, (_, form) in pairs])
+
+
+def _empty(like: torch.Tensor, form: Form) -> torch.Tensor:
+    dtype = DTYPES[form.dtype]
+    return torch.empty_permuted(like.shape, form.order, dtype=dtype, device=like.device)
+
+
+def _as_returned(results: list[torch.Tensor]) -> Any:
+    return results[0] if len(results) == 1 else tuple(results) or None
 
 
 @cache

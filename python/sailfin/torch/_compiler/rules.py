@@ -12,6 +12,7 @@ from sailfin._graph import Dims, Layout
 from sailfin._pooling import Pooling
 from sailfin.torch._arguments import per_axis
 from sailfin.torch._compiled_pooling import parse_pooling
+from sailfin.torch._convolution import convolve
 from sailfin.torch._dispatch import UnservedError
 
 aten = torch.ops.aten
@@ -96,14 +97,15 @@ def _convolution_backward(
     results: list[Tensor | None] = [None, None, None]
     if wanted[0]:
         direction = "fprop" if transposed else "dgrad"
-        results[0] = _core.convolve(
+        results[0] = convolve(
             site.graph, direction, geometry, site.forms[0].layout(x.shape), dy, w
         )[0]
     if wanted[1]:
-        a, b = (x, dy) if transposed else (dy, x)
         dw = site.forms[1].layout(w.shape)
-        results[1 : 2 + wanted[2]] = _core.convolve(
-            site.graph, "wgrad", geometry, dw, a, b, None, wanted[2]
+        results[1 : 2 + wanted[2]] = (
+            convolve(site.graph, "wgrad", geometry, dw, x, dy)
+            if transposed
+            else _core.convolve(site.graph, "wgrad", geometry, dw, dy, x, None, wanted[2])
         )
     return results
 
