@@ -65,16 +65,22 @@ def main() -> None:
     options = parser.parse_args()
     torch.backends.cudnn.benchmark = not options.first_step
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
-    for name, layout in itertools.product(options.models, options.layouts):
+    cases = list(itertools.product(options.models, options.layouts))
+    # All before the first enable(), after which PyTorch's own calls take a little longer.
+    stock = {
+        (name, layout): measure(training_step(name, options.batch, layout))
+        for name, layout in cases
+        if not options.first_step
+    }
+    for name, layout in cases:
         print(f"{name}, channels-{layout}")
         step = training_step(name, options.batch, layout)
         if options.first_step:
             report_first_step(step)
             continue
-        theirs = measure(step)
         with sailfin.torch.enable(strict=True):
             ours = measure(step)
-        for label, a, b in zip(("captured", "uncaptured"), theirs, ours, strict=True):
+        for label, a, b in zip(("captured", "uncaptured"), stock[name, layout], ours, strict=True):
             print(f"  {label:11} PyTorch {a:.2f} ms, sailfin {b:.2f} ms: {a / b:.2f}x", flush=True)
 
 
