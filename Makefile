@@ -1,5 +1,5 @@
 # Each target first installs what it lacks. Underneath is plain CMake: see CMakePresets.json.
-.PHONY: demo test lint test-aarch64 test-packages fuzz
+.PHONY: demo test lint test-aarch64 test-packages test-pytorch fuzz
 
 # Builds, then checks and benchmarks a few real layers on the best device. Needs no Python.
 demo:
@@ -20,6 +20,10 @@ test-aarch64:
 # Installs a wheel, an sdist and a git URL into new environments, and runs the examples there.
 test-packages:
 	@scripts/packages.sh
+
+# Runs PyTorch's tests on the oldest release that is supported and on the newest, after `make test`.
+test-pytorch:
+	@scripts/pytorch.sh
 
 # Runs each libFuzzer target for ten minutes.
 fuzz:

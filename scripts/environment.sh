@@ -7,7 +7,8 @@ environment=$PWD/.env
 # Named alike on conda-forge and PyPI.
 python_packages=(pip 'numpy>=2.2' 'nanobind>=2.12,<3' scikit-build-core torchvision timm
   scikit-image scikit-learn matplotlib pytest hypothesis 'ruff>=0.16,<0.17' 'mypy>=1.20,<1.21')
-pytorch_versions='>=2.10,<2.14'
+oldest_pytorch=2.10
+pytorch_versions=">=$oldest_pytorch,<2.14"
 
 conda_program() { command -v micromamba || command -v conda; }
 
@@ -89,6 +90,13 @@ provide_onnxruntime() {
   [[ -z ${ONNXRUNTIME_ROOT:-} ]] || return 0
   optional_library onnxruntime --no-deps 'onnxruntime-cpp=1.24.2=*cpu' libstdcxx
   export ONNXRUNTIME_ROOT=$environment/onnxruntime
+}
+
+# Its CPU build, for the same Python as the environment's.
+provide_oldest_pytorch() {
+  local version
+  version=$("$environment/bin/python" -c 'import sysconfig; print(sysconfig.get_python_version())')
+  optional_library oldest-pytorch "python=$version" "pytorch-cpu=$oldest_pytorch" numpy pytest
 }
 
 provide_rocm() {

@@ -30,3 +30,10 @@ fi
 "$python" -m pip install --quiet --no-build-isolation --no-deps --force-reinstall \
   --root-user-action=ignore -Cbuild-dir=build/wheel -Ccmake.define.SAILFIN_WARNINGS_AS_ERRORS=ON .
 "$python" -m pytest --quiet
+
+# The tests that lean most on PyTorch's private calls. `make test-pytorch` runs them all.
+provide_oldest_pytorch
+if [[ -f $environment/oldest-pytorch/.made-by ]]; then
+  PYTHONPATH=$PWD/build/test/python "$environment/oldest-pytorch/bin/python" -m pytest --quiet \
+    tests/python/test_torch_{tracers,recomputation,fallback}.py -k 'not make_fx and not export'
+fi
