@@ -31,8 +31,10 @@ include(cmake/dependencies.cmake)
 include(cmake/embed_sources.cmake)
 
 add_library(sailfin_warnings INTERFACE)
+# A table that lacks an entry must not compile.
 target_compile_options(sailfin_warnings INTERFACE
-  -Wall -Wextra $<$<BOOL:${SAILFIN_WARNINGS_AS_ERRORS}>:-Werror>)
+  -Wall -Wextra -Werror=switch -Werror=missing-field-initializers
+  $<$<BOOL:${SAILFIN_WARNINGS_AS_ERRORS}>:-Werror>)
 
 add_subdirectory(src)
 if(SAILFIN_BUILD_CLI)

@@ -10,7 +10,8 @@ from typing import Any
 import torch
 
 from sailfin import _core
-from sailfin._builder import Activation, NormParameters
+from sailfin._batch_norm import NormParameters, add_batch_norm, add_batch_norm_backward
+from sailfin._pointwise import Activation, add_pointwise, add_pointwise_backward
 from sailfin.torch._launch import handle_for
 from sailfin.torch._layouts import DTYPES, layout_of
 from timing import captured, gpu_microseconds, sets_for
@@ -35,15 +36,15 @@ RELU = Activation("relu")
 
 
 def forward(graph: _core.Graph, x: Any, scale: Any, bias: Any) -> list[_core.Tensor]:
-    y, *saved = _core.batch_norm(graph, x, NormParameters(scale, bias), True, 1e-5, 0.1)[:3]
-    return [_core.activate(graph, y, RELU), *saved]
+    y, *saved = add_batch_norm(graph, x, NormParameters(scale, bias), True, 1e-5, 0.1)[:3]
+    return [add_pointwise(graph, RELU, y), *filter(None, saved)]
 
 
 def backward(graph: _core.Graph, dy: Any, x: Any, *rows: Any) -> list[_core.Tensor]:
     parameters = NormParameters(rows[0], rows[1], rows[2], inverse_std=rows[3])
-    y = _core.batch_norm(graph, x, parameters, False, 1e-5, 0)[0]
-    gradient = _core.activate_backward(graph, dy, y, RELU)
-    return _core.batch_norm_backward(graph, gradient, x, parameters, True, 1e-5)
+    y = add_batch_norm(graph, x, parameters, False, 1e-5, 0)[0]
+    gradient = add_pointwise_backward(graph, dy, y, RELU)
+    return [*add_batch_norm_backward(graph, gradient, x, parameters, True, 1e-5)]
 
 
 def planned(define: Callable[..., list[_core.Tensor]], *tensors: torch.Tensor) -> _core.TorchLaunch:

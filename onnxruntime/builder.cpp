@@ -57,7 +57,7 @@ Result Builder::finish(const std::string& name, bool is_aligned) {
   const auto is_it = [&](const auto& source) { return source.tensor.uid() == value.uid(); };
   const bool is_bound = std::ranges::any_of(sources.given, is_it) ||
                         std::ranges::count(output_uids_, value.uid()) > 0;
-  if (desc.type <= DType::f64 && (is_bound || !is_row_major(desc) || !is_aligned))
+  if (is_floating(desc.type) && (is_bound || !is_row_major(desc) || !is_aligned))
     value = cast(graph, value, {desc.type, desc.extents, {}, is_aligned ? 16 : size_of(desc.type)});
   output_uids_.push_back(value.uid());
   return {graph.output(value).uid(), shape};

@@ -32,7 +32,17 @@ target_sources(sailfin_objects PRIVATE ${sources})
 set_property(SOURCE api/library_calls.cpp plan/autotune.cpp
   PROPERTY COMPILE_DEFINITIONS SAILFIN_VERSION_TEXT="${PROJECT_VERSION}")
 sailfin_embed_sources(sailfin_objects engines/gpu/kernels
-  sailfin::impl::gpu::kernel_sources engines/gpu/sources.hpp)
+  sailfin::impl::gpu::kernel_sources engines/gpu/sources.hpp core/function_table.hpp)
+
+# Messages call an attribute by its name in the header.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ../include/sailfin/sailfin.h)
+file(READ ../include/sailfin/sailfin.h header)
+string(REGEX REPLACE ".*int32_t sailfin_attribute;([^}]*)}.*" "\\1" header "${header}")
+string(REGEX MATCHALL "SAILFIN_[A-Z0-9_]+ =" attributes "${header}")
+list(TRANSFORM attributes REPLACE "(.*) =" "{\\1, \"\\1\"},")
+list(JOIN attributes "\n" attributes)
+file(CONFIGURE OUTPUT attribute_names.inc CONTENT "${attributes}\n")
+target_include_directories(sailfin_objects PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 
 add_library(sailfin SHARED)
 add_library(sailfin::c ALIAS sailfin)

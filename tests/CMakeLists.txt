@@ -27,7 +27,7 @@ endfunction()
 # Guarded tensors, seeded problems, and the checks against the reference.
 add_library(sailfin_test_cases STATIC support/test_tensor.cpp support/pooling_cases.cpp
   support/convolution_cases.cpp support/convolution_laws.cpp support/dropout_cases.cpp
-  support/graph_cases.cpp support/graph_shapes.cpp support/indexed_cases.cpp)
+  support/function_cases.cpp support/graph_cases.cpp support/graph_shapes.cpp support/indexed_cases.cpp)
 target_include_directories(sailfin_test_cases PRIVATE .
   $<TARGET_PROPERTY:sailfin_objects,INTERFACE_INCLUDE_DIRECTORIES>)
 target_link_libraries(sailfin_test_cases PRIVATE sailfin_warnings GTest::gtest

@@ -60,7 +60,7 @@ class Filler {
 
   Bytes draw(Uid uid) {
     const TensorDesc desc = outline_.desc(uid);
-    const Range usual = desc.type <= DType::f64 ? any_real : any_byte;
+    const Range usual = is_floating(desc.type) ? any_real : any_byte;
     const auto [low, high] = ranges_.contains(uid) ? ranges_.at(uid) : usual;
     const std::size_t size = desc.bytes();
     Bytes bytes;

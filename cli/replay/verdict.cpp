@@ -75,7 +75,7 @@ class Judge {
     for (const auto& [port, uid] : step.ports) {
       if (std::ranges::count(graph.outputs(), uid, &Tensor::uid) == 0) continue;
       Drift drift;
-      if (const DType type = outline_.desc(uid).type; type <= DType::f64)
+      if (const DType type = outline_.desc(uid).type; is_floating(type))
         drift = {std::max(before.coarsest, rounding_tolerance(type)), before.roundings + 1};
       if (is_seen(uid)) {
         compare_result(step, port, drift.tolerance() * strictness_.tolerance);

@@ -35,7 +35,8 @@ inline Tensor concatenate(Graph& graph, std::vector<Tensor> parts, std::int64_t 
 struct Slice {
   std::int64_t axis = 1;
   std::int64_t start = 0;
-  std::optional<std::int64_t> count{};  ///< Default: up to the end.
+  std::optional<std::int64_t> count{};  ///< Default: as many as there are.
+  std::int64_t step = 1;                ///< It may be negative.
 };
 
 inline Tensor slice(Graph& graph, const Tensor& x, const Slice& range,
@@ -44,6 +45,7 @@ inline Tensor slice(Graph& graph, const Tensor& x, const Slice& range,
   node.set(SAILFIN_SLICE_AXIS, range.axis);
   node.set(SAILFIN_SLICE_START, range.start);
   node.set_if_given(SAILFIN_SLICE_COUNT, range.count);
+  if (range.step != 1) node.set(SAILFIN_SLICE_STEP, range.step);
   node.read(SAILFIN_SLICE_X, x);
   return node.add_writing(SAILFIN_SLICE_Y, "y", y);
 }

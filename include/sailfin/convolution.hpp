@@ -39,7 +39,9 @@ namespace detail {
 
 inline Graph::Node convolution_node(Graph& graph, ConvDirection direction,
                                     const Convolution& conv) {
-  Graph::Node node{graph, SAILFIN_CONVOLUTION_FPROP + static_cast<sailfin_kind>(direction)};
+  Graph::Node node{graph, direction == ConvDirection::fprop   ? SAILFIN_CONVOLUTION_FPROP
+                          : direction == ConvDirection::dgrad ? SAILFIN_CONVOLUTION_DGRAD
+                                                              : SAILFIN_CONVOLUTION_WGRAD};
   node.set_if_given(SAILFIN_OPERATION_NAME, conv.name);
   node.set_if_given(SAILFIN_WINDOW_STRIDES, conv.stride);
   node.set_if_given(SAILFIN_WINDOW_PADS_BEFORE, conv.pad);

@@ -10,6 +10,13 @@ namespace sailfin {
 
 inline std::string version() { return sailfin_version(); }
 
+/// JSON that describes every operation and every pointwise function.
+inline std::string_view catalogue() {
+  const char* json = nullptr;
+  detail::check(sailfin_catalogue(&json));
+  return json;
+}
+
 enum class Library : std::int32_t {
   highway = SAILFIN_LIBRARY_HIGHWAY,
   cuda_driver = SAILFIN_LIBRARY_CUDA_DRIVER,

@@ -23,6 +23,7 @@ struct PlanOptions {
   bool allow_nondeterminism = false;  ///< Bits may differ from run to run.
   bool autotune = false;  ///< On a GPU: time every candidate, and remember the fastest on disk.
   bool unfused = false;   ///< No kernel serves two operations.
+  bool choose_layouts = false;  ///< Virtual tensors may lie otherwise than described.
 };
 
 /// Where a tensor's data is for one run.
@@ -49,6 +50,7 @@ class Plan {
     descriptor_.set_if_given(SAILFIN_PLAN_ALLOW_NONDETERMINISM, options.allow_nondeterminism);
     descriptor_.set_if_given(SAILFIN_PLAN_AUTOTUNE, options.autotune);
     descriptor_.set_if_given(SAILFIN_PLAN_UNFUSED, options.unfused);
+    descriptor_.set_if_given(SAILFIN_PLAN_CHOOSE_LAYOUTS, options.choose_layouts);
     descriptor_.finalize();
   }
 

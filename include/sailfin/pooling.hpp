@@ -131,7 +131,7 @@ class PoolingPlan : public detail::TwoPasses<3, 5> {
     if (options.passes != Passes::backward) {
       set_forward(graph.build(handle, options.plan), {input, y, indices_port(indices)});
     }
-    if (options.passes != Passes::forward && x.type <= DType::f64) {
+    if (options.passes != Passes::forward && is_floating(x.type)) {
       plan_backward(handle, x, pooling, options);
     }
   }

@@ -14,4 +14,13 @@ inline Tensor reshape(Graph& graph, const Tensor& x, const TensorDesc& y) {
   return node.add_writing(SAILFIN_RESHAPE_Y, "y", y);
 }
 
+/// Axis i of the result is axis axes[i] of x. Nothing is copied if the result is virtual.
+inline Tensor permute(Graph& graph, const Tensor& x, const Dims& axes,
+                      const std::optional<TensorDesc>& y = {}) {
+  Graph::Node node{graph, SAILFIN_PERMUTATION};
+  node.set(SAILFIN_PERMUTATION_AXES, axes);
+  node.read(SAILFIN_PERMUTATION_X, x);
+  return node.add_writing(SAILFIN_PERMUTATION_Y, "y", y);
+}
+
 }  // namespace sailfin

@@ -98,7 +98,7 @@ enum { SAILFIN_CROSS_CORRELATION = 0, SAILFIN_TRUE_CONVOLUTION = 1 };
 
 enum { SAILFIN_FPROP = 0, SAILFIN_DGRAD = 1, SAILFIN_WGRAD = 2 };
 
-/* What a pointwise operation computes. Those from ReLU on are the activations. */
+/* What a pointwise operation computes. */
 enum {
   SAILFIN_ADD = 0,
   SAILFIN_MULTIPLY = 1,
@@ -111,8 +111,34 @@ enum {
   SAILFIN_SILU = 8,
   SAILFIN_GELU = 9,
   SAILFIN_GELU_TANH = 10,
-  SAILFIN_HARD_SWISH = 11
+  SAILFIN_HARD_SWISH = 11,
+  SAILFIN_SUBTRACT = 12,
+  SAILFIN_DIVIDE = 13,
+  SAILFIN_MULTIPLY_ADD = 14,
+  SAILFIN_POW = 15,
+  SAILFIN_MINIMUM = 16,
+  SAILFIN_MAXIMUM = 17,
+  SAILFIN_ABS = 18,
+  SAILFIN_EXP = 19,
+  SAILFIN_LOG = 20,
+  SAILFIN_SQRT = 21,
+  SAILFIN_RSQRT = 22,
+  SAILFIN_ERF = 23,
+  SAILFIN_EQUAL = 24,
+  SAILFIN_NOT_EQUAL = 25,
+  SAILFIN_LESS = 26,
+  SAILFIN_LESS_EQUAL = 27,
+  SAILFIN_GREATER = 28,
+  SAILFIN_GREATER_EQUAL = 29,
+  SAILFIN_WHERE = 30,
+  SAILFIN_PRELU = 31,
+  SAILFIN_HARD_SIGMOID = 32,
+  SAILFIN_ELU = 33,
+  SAILFIN_SOFTPLUS = 34,
+  SAILFIN_MISH = 35
 };
+
+enum { SAILFIN_REDUCE_SUM = 0, SAILFIN_REDUCE_MEAN = 1, SAILFIN_REDUCE_MAX = 2 };
 
 #define SAILFIN_CONCATENATION_MOST_PARTS 8
 
@@ -128,6 +154,7 @@ enum {
   SAILFIN_PLAN = 4,
   SAILFIN_KERNEL = 5, /* read from a plan; cannot be created */
   SAILFIN_FOLDING = 6,
+  SAILFIN_PLAN_CACHE = 7,
 
   SAILFIN_POOLING_FORWARD = 100,
   SAILFIN_POOLING_BACKWARD = 101,
@@ -144,9 +171,11 @@ enum {
   SAILFIN_POINTWISE_FORWARD = 150,
   SAILFIN_POINTWISE_BACKWARD = 151,
   SAILFIN_SUM = 152,
+  SAILFIN_REDUCTION = 153,
   SAILFIN_CONCATENATION = 160,
   SAILFIN_SLICE = 161,
   SAILFIN_RESHAPE = 162,
+  SAILFIN_PERMUTATION = 163,
   SAILFIN_BATCH_NORM_FORWARD = 170,
   SAILFIN_BATCH_NORM_BACKWARD = 171
 };
@@ -218,6 +247,11 @@ enum {
   SAILFIN_PLAN_KERNELS = 411,         /* get; descriptor[], in the order that they run */
   SAILFIN_PLAN_EXPLANATION = 412,     /* get; text: every candidate, and why it won or lost */
   SAILFIN_PLAN_HOST_BYTES = 413,      /* get; about how much host memory it keeps alive */
+  SAILFIN_PLAN_CHOOSE_LAYOUTS = 420,  /* flag; virtual tensors may lie otherwise than described */
+
+  SAILFIN_PLAN_CACHE_CAPACITY = 450, /* bytes; default 64 MiB */
+  SAILFIN_PLAN_CACHE_BYTES = 460,    /* get */
+  SAILFIN_PLAN_CACHE_ENTRIES = 461,  /* get */
 
   SAILFIN_KERNEL_ENGINE = 500,
   SAILFIN_KERNEL_NAME = 501,         /* text */
@@ -325,25 +359,41 @@ enum {
   SAILFIN_WEIGHT_PACKING_DIRECTION = 1461, /* SAILFIN_FPROP (default) or SAILFIN_DGRAD */
 
   /* Pointwise operations take any mix of floating-point types, and their inputs broadcast as in
-   * NumPy. Forward reads X, and OTHER to add or multiply, and writes Y. Backward is an
-   * activation's: it reads DY and AT, and writes DX. AT is Y for sigmoid and tanh, X or Y for ReLU
-   * and clip, and otherwise X. A result may be bound to the pointer of an input that has its
-   * layout. */
-  SAILFIN_POINTWISE_X = 1500, /* descriptor, as are the next five */
+   * NumPy. Forward reads as many of X, OTHER and THIRD as its function takes, and writes Y. Each of
+   * those may be a NUMBER instead, but not all; or a tensor of one element that is on the host,
+   * which a run reads as it launches. Backward is an activation's: it reads DY and AT, and writes
+   * DX. AT is Y for sigmoid and tanh, X or Y for ReLU and clip, and otherwise X. A result may be
+   * bound to the pointer of an input that has its layout. */
+  SAILFIN_POINTWISE_X = 1500, /* descriptor, as are the next six */
   SAILFIN_POINTWISE_OTHER = 1501,
   SAILFIN_POINTWISE_Y = 1502,
   SAILFIN_POINTWISE_DY = 1503,
   SAILFIN_POINTWISE_AT = 1504,
   SAILFIN_POINTWISE_DX = 1505,
-  SAILFIN_POINTWISE_FUNCTION = 1510, /* SAILFIN_ADD to SAILFIN_HARD_SWISH */
-  SAILFIN_POINTWISE_LOW = 1511,      /* double; clip; default minus infinity */
-  SAILFIN_POINTWISE_HIGH = 1512,     /* double; clip; default infinity */
-  SAILFIN_POINTWISE_SLOPE = 1513,    /* double; leaky ReLU; default 0.01 */
+  SAILFIN_POINTWISE_THIRD = 1506,
+  SAILFIN_POINTWISE_FUNCTION = 1510,  /* SAILFIN_ADD and those after it */
+  SAILFIN_POINTWISE_LOW = 1511,       /* double; clip; default minus infinity */
+  SAILFIN_POINTWISE_HIGH = 1512,      /* double; clip; default infinity */
+  SAILFIN_POINTWISE_SLOPE = 1513,     /* double; leaky ReLU; default 0.01 */
+  SAILFIN_POINTWISE_ALPHA = 1514,     /* double; ELU; default 1 */
+  SAILFIN_POINTWISE_BETA = 1515,      /* double; softplus; default 1 */
+  SAILFIN_POINTWISE_THRESHOLD = 1516, /* double; softplus; default 20 */
+  SAILFIN_POINTWISE_SCALE = 1517,     /* double; hard sigmoid; default 1/6 */
+  SAILFIN_POINTWISE_SHIFT = 1518,     /* double; hard sigmoid; default 0.5 */
+  SAILFIN_POINTWISE_X_NUMBER = 1530,  /* double, as are the next two */
+  SAILFIN_POINTWISE_OTHER_NUMBER = 1531,
+  SAILFIN_POINTWISE_THIRD_NUMBER = 1532,
 
   /* The gradient of a broadcast: Y, which needs extents that broadcast to X's, gets the sum over
    * the axes that it lacks. */
   SAILFIN_SUM_X = 1550, /* descriptor, as is the next */
   SAILFIN_SUM_Y = 1551,
+
+  SAILFIN_REDUCTION_X = 1560, /* descriptor, as is the next */
+  SAILFIN_REDUCTION_Y = 1561,
+  SAILFIN_REDUCTION_REDUCER = 1570,   /* SAILFIN_REDUCE_*; default sum */
+  SAILFIN_REDUCTION_AXES = 1571,      /* []; default all */
+  SAILFIN_REDUCTION_KEEP_AXES = 1572, /* flag; Y has them, with extent 1 */
 
   /* Concatenation reads PART + i, for i from 0, and writes Y. Its gradients are slices. */
   SAILFIN_CONCATENATION_PART = 1600, /* descriptor, as is the next */
@@ -354,11 +404,16 @@ enum {
   SAILFIN_SLICE_Y = 1651,
   SAILFIN_SLICE_AXIS = 1660,  /* default 1 */
   SAILFIN_SLICE_START = 1661, /* default 0 */
-  SAILFIN_SLICE_COUNT = 1662, /* default: up to the end */
+  SAILFIN_SLICE_COUNT = 1662, /* default: as many as there are */
+  SAILFIN_SLICE_STEP = 1663,  /* default 1; may be negative */
 
   /* Y, which needs extents, gets X's elements. Both count them in row-major order. */
   SAILFIN_RESHAPE_X = 1670, /* descriptor, as is the next */
   SAILFIN_RESHAPE_Y = 1671,
+
+  SAILFIN_PERMUTATION_X = 1680, /* descriptor, as is the next */
+  SAILFIN_PERMUTATION_Y = 1681,
+  SAILFIN_PERMUTATION_AXES = 1690, /* []; for each axis of Y, which one of X's it is */
 
   /* Batch norm, over all axes of X but the second. The tensors other than X, Y, DY and DX are [C],
    * in X's type or in f32 when that has 16 bits. SCALE and BIAS are optional.
@@ -430,6 +485,25 @@ typedef struct sailfin_parallel_for {
   void* user;
 } sailfin_parallel_for;
 
+/* ---- Plan caches ---- */
+
+/* An entry is whatever a program keeps for a problem, such as a plan and its results' shapes, and a
+ * key is any bytes. If the key is there, this calls `use` under the cache's lock, to take a
+ * reference. */
+SAILFIN_API sailfin_status sailfin_plan_cache_find(sailfin_descriptor cache, const void* key,
+                                                   size_t key_bytes,
+                                                   void (*use)(void* context, void* entry),
+                                                   void* context);
+
+/* The cache owns the entry from now on, and releases it at once if the call fails or the key is
+ * there. `entry_bytes` is what it keeps alive: mostly SAILFIN_PLAN_HOST_BYTES. The least recently
+ * used others are released until all fit. */
+SAILFIN_API sailfin_status sailfin_plan_cache_insert(sailfin_descriptor cache, const void* key,
+                                                     size_t key_bytes, void* entry,
+                                                     size_t entry_bytes,
+                                                     void (*release)(void* entry));
+SAILFIN_API sailfin_status sailfin_plan_cache_clear(sailfin_descriptor cache);
+
 /* ---- Dropout states ---- */
 
 #define SAILFIN_DROPOUT_STATE_BYTES 32
@@ -461,6 +535,10 @@ SAILFIN_API sailfin_status sailfin_stream_destroy(sailfin_descriptor handle, voi
 /* ---- The library and its surroundings ---- */
 
 SAILFIN_API const char* sailfin_version(void);
+
+/* JSON that describes every operation, with its ports and attributes, and every pointwise function.
+ * The text is never freed. */
+SAILFIN_API sailfin_status sailfin_catalogue(const char** json);
 
 /* The driver's count, or zero where that is missing. Finalizing a handle for a device that cannot
  * be used, such as one that is too old, says why. */

@@ -22,6 +22,9 @@ struct TensorDesc {
   bool on_host = false;         ///< In host memory whatever the device. Few operands may be.
   OpaqueLayout opaque{};        ///< Set on packed weights, whose strides mean nothing.
 
+  /// One number in host memory, which a run reads as it launches. Pointwise operations take it.
+  static TensorDesc scalar(DType type) { return {type, {}, {}, size_of(type), true}; }
+
   static TensorDesc channels_first(DType type, Dims extents) {
     return TensorDesc{type}.packed(std::move(extents), [](std::size_t axis) { return axis; });
   }

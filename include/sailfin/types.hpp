@@ -1,6 +1,7 @@
 // The constants of sailfin.h as scoped enums, and the exception that carries a status.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <stdexcept>
@@ -115,6 +116,36 @@ enum class Function : std::int32_t {
   gelu = SAILFIN_GELU,
   gelu_tanh = SAILFIN_GELU_TANH,
   hard_swish = SAILFIN_HARD_SWISH,
+  subtract = SAILFIN_SUBTRACT,
+  divide = SAILFIN_DIVIDE,
+  multiply_add = SAILFIN_MULTIPLY_ADD,
+  pow = SAILFIN_POW,
+  minimum = SAILFIN_MINIMUM,
+  maximum = SAILFIN_MAXIMUM,
+  abs = SAILFIN_ABS,
+  exp = SAILFIN_EXP,
+  log = SAILFIN_LOG,
+  sqrt = SAILFIN_SQRT,
+  rsqrt = SAILFIN_RSQRT,
+  erf = SAILFIN_ERF,
+  equal = SAILFIN_EQUAL,
+  not_equal = SAILFIN_NOT_EQUAL,
+  less = SAILFIN_LESS,
+  less_equal = SAILFIN_LESS_EQUAL,
+  greater = SAILFIN_GREATER,
+  greater_equal = SAILFIN_GREATER_EQUAL,
+  where = SAILFIN_WHERE,
+  prelu = SAILFIN_PRELU,
+  hard_sigmoid = SAILFIN_HARD_SIGMOID,
+  elu = SAILFIN_ELU,
+  softplus = SAILFIN_SOFTPLUS,
+  mish = SAILFIN_MISH,
+};
+
+enum class Reducer : std::int32_t {
+  sum = SAILFIN_REDUCE_SUM,
+  mean = SAILFIN_REDUCE_MEAN,
+  max = SAILFIN_REDUCE_MAX,
 };
 
 /// A layout that only the library understands, as packed weights have.
@@ -154,27 +185,62 @@ struct KernelInfo {
 
 namespace detail {
 
+struct TypeTraits {
+  std::string_view name;
+  std::int64_t bytes;
+  bool is_floating;
+  DType wide;  ///< What arithmetic on it is done in.
+};
+
+constexpr TypeTraits traits(DType type) {
+  using enum DType;
+  // clang-format off
+  switch (type) {
+    case f16:  return {"f16",  2, true,  f32};
+    case bf16: return {"bf16", 2, true,  f32};
+    case f32:  return {"f32",  4, true,  f32};
+    case f64:  return {"f64",  8, true,  f64};
+    case i8:   return {"i8",   1, false, i8};
+    case u8:   return {"u8",   1, false, u8};
+    case i32:  return {"i32",  4, false, i32};
+    case i64:  return {"i64",  8, false, i64};
+  }
+  // clang-format on
+  return {"", 1, false, type};
+}
+
+/// Name(0), Name(1) and so on, up to the first that is empty.
+template <auto Name, int... Values>
+constexpr auto names_of() {
+  if constexpr (Name(sizeof...(Values)).empty())
+    return std::array{Name(Values)...};
+  else
+    return names_of<Name, Values..., sizeof...(Values)>();
+}
+
+/// A choice may be typed in any letter case. Names are ASCII, and no locale has a say.
+constexpr bool same_but_for_case(std::string_view a, std::string_view b) {
+  const auto lower = [](char letter) {
+    return letter >= 'A' && letter <= 'Z' ? letter + 32 : letter;
+  };
+  return std::ranges::equal(a, b, {}, lower, lower);
+}
+
 // Indexed by the enums' values.
-inline constexpr auto device_kind_names = std::to_array<std::string_view>({"cpu", "cuda", "hip"});
 inline constexpr auto type_names =
-    std::to_array<std::string_view>({"f16", "bf16", "f32", "f64", "i8", "u8", "i32", "i64"});
-inline constexpr auto type_sizes = std::to_array<std::int64_t>({2, 2, 4, 8, 1, 1, 4, 8});
+    names_of<[](int value) { return traits(static_cast<DType>(value)).name; }>();
+inline constexpr auto device_kind_names = std::to_array<std::string_view>({"cpu", "cuda", "hip"});
 inline constexpr auto engine_names =
     std::to_array<std::string_view>({"automatic", "reference", "cpu", "gpu", "cudnn"});
 inline constexpr auto conv_direction_names =
     std::to_array<std::string_view>({"fprop", "dgrad", "wgrad"});
-inline constexpr auto function_names =
-    std::to_array<std::string_view>({"add", "multiply", "cast", "relu", "clip", "leaky_relu",
-                                     "sigmoid", "tanh", "silu", "gelu", "gelu_tanh", "hard_swish"});
 
 }  // namespace detail
 
 constexpr std::string_view name(DeviceKind kind) {
   return detail::device_kind_names.at(static_cast<std::size_t>(kind));
 }
-constexpr std::string_view name(DType type) {
-  return detail::type_names.at(static_cast<std::size_t>(type));
-}
+constexpr std::string_view name(DType type) { return detail::traits(type).name; }
 constexpr std::string_view name(Engine engine) {
   return detail::engine_names.at(static_cast<std::size_t>(engine));
 }
@@ -183,8 +249,14 @@ constexpr std::string_view name(ConvDirection direction) {
 }
 
 /// Bytes in one element.
-constexpr std::int64_t size_of(DType type) {
-  return detail::type_sizes.at(static_cast<std::size_t>(type));
+constexpr std::int64_t size_of(DType type) { return detail::traits(type).bytes; }
+constexpr bool is_floating(DType type) { return detail::traits(type).is_floating; }
+/// What arithmetic on it is done in: f32 for a 16-bit float, and otherwise itself.
+constexpr DType wide_type(DType type) { return detail::traits(type).wide; }
+
+/// The narrowest floating-point type that holds the values of both.
+constexpr DType common_type(DType a, DType b) {
+  return a == b ? a : wide_type(size_of(a) > size_of(b) ? a : b);
 }
 
 }  // namespace sailfin

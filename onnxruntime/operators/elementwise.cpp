@@ -103,7 +103,7 @@ void lower_arithmetic(Builder& builder, const Node& node) {
   Tensor result = operand(builder, 0, shape);
   const DType type = result.desc().type;
   // A sum of several is rounded once.
-  if (node.inputs.size() > 2) result = builder.converted(result, std::max(type, DType::f32));
+  if (node.inputs.size() > 2) result = builder.converted(result, wide_type(type));
   for (std::size_t i = 1; i < node.inputs.size(); ++i)
     result = combine(builder.graph, result, operand(builder, i, shape), std::nullopt);
   builder.set_output(0, builder.converted(result, type), shape);
@@ -176,7 +176,7 @@ void lower_batch_norm(Builder& builder, const Node& node) {
   const auto parameter = [&](std::size_t i) {
     const Tensor row =
         is_spatial ? builder.input(i) : builder.reshaped(builder.input(i), {extents[1]});
-    return builder.converted(row, std::max(given.type, DType::f32));
+    return builder.converted(row, wide_type(given.type));
   };
   const NormParameters parameters{parameter(1), parameter(2), parameter(3), parameter(4)};
   const NormResults results = batch_norm(builder.graph, x, parameters, norm);

@@ -18,7 +18,7 @@ Tensor mean_to(Builder& builder, const Node& node, const Tensor& x, const Dims& 
       kept[0] * kept[1] == count_of(kept)) {
     return pool(builder.graph, x, {.mode = PoolMode::average, .global = true, .name = node.name}).y;
   }
-  const Tensor sum = sum_to(builder.graph, x, {std::max(desc.type, DType::f32), kept});
+  const Tensor sum = sum_to(builder.graph, x, {wide_type(desc.type), kept});
   const double share = static_cast<double>(count_of(kept)) / static_cast<double>(desc.elements());
   return builder.converted(builder.scaled(sum, share), desc.type);
 }
@@ -26,7 +26,7 @@ Tensor mean_to(Builder& builder, const Node& node, const Tensor& x, const Dims& 
 /// For more axes than a tensor has.
 Tensor mean_by_axis(Builder& builder, const Node& node, const Dims& kept) {
   const DType type = builder.input(0).desc().type;
-  Tensor mean = builder.converted(builder.input(0), std::max(type, DType::f32));
+  Tensor mean = builder.converted(builder.input(0), wide_type(type));
   Dims shape = builder.shape(0);
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
     if (shape[axis] == kept[axis]) continue;

@@ -64,8 +64,9 @@ std::string refusal(const Node& node) {
         return fmt::format("sailfin does not have the type of \"{}\"", port.name);
     }
   }
-  const bool is_floating = node.inputs[0].type <= DType::f64 && node.outputs[0].type <= DType::f64;
-  if (!is_floating && node.type != "MaxPool") return "sailfin runs it on floating-point types only";
+  const bool are_floats = is_floating(node.inputs[0].type.value_or(DType::f32)) &&
+                          is_floating(node.outputs[0].type.value_or(DType::f32));
+  if (!are_floats && node.type != "MaxPool") return "sailfin runs it on floating-point types only";
   const double epsilon = node.real("epsilon", 0);
   if (epsilon < 0 || !std::isfinite(epsilon)) return fmt::format("epsilon is {}", epsilon);
   if (const double alpha = node.real("alpha", 0); node.type == "LeakyRelu" && !std::isfinite(alpha))

@@ -244,7 +244,7 @@ void lower_pool(Builder& builder, const Node& node) {
   PoolingLayouts layouts;
   if (std::ranges::min(shape) > 0) {
     if (pooling.indices) layouts.indices = uncopied(DType::i64, shape);
-    if (type > DType::f64) layouts.y = uncopied(type, shape);
+    if (!is_floating(type)) layouts.y = uncopied(type, shape);
   }
   const auto [y, indices] = pool(builder.graph, x, pooling, layouts);
   builder.set_output(0, y);

@@ -5,11 +5,14 @@ import numpy as _numpy  # noqa: F401
 
 from sailfin import _core
 from sailfin._arrays import Array
-from sailfin._builder import Activation, Graph, NormGradients, NormParameters, NormResults, Tensor
+from sailfin._batch_norm import NormGradients, NormParameters, NormResults, batch_norm
+from sailfin._builder import Graph, Tensor
+from sailfin._convolution import conv, conv_transpose
 from sailfin._dropout import DropoutState, dropout
 from sailfin._errors import Error, Status
-from sailfin._library import Device, devices, stats, versions
+from sailfin._library import Device, devices, get_num_threads, set_num_threads, stats, versions
 from sailfin._plan import Plan
+from sailfin._pointwise import Activation
 from sailfin._pooling import PoolingPlan, avg_pool, lp_pool, max_pool
 
 __version__ = _core.version()
@@ -29,10 +32,15 @@ __all__ = [
     "Status",
     "Tensor",
     "avg_pool",
+    "batch_norm",
+    "conv",
+    "conv_transpose",
     "devices",
     "dropout",
+    "get_num_threads",
     "lp_pool",
     "max_pool",
+    "set_num_threads",
     "stats",
     "versions",
 ]

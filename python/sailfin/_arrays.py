@@ -1,6 +1,7 @@
 """NumPy and DLPack arrays in and out of a plan, without copies."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from sailfin import _core
 from sailfin._errors import Error, Status
-from sailfin._graph import Dims, Layout, Program
+from sailfin._graph import Dims, Layout, Program, build, cached
 from sailfin._library import handle
 
 # DLPack's numbers for devices and streams.
@@ -172,3 +173,39 @@ class Call:
             if isinstance(result, Array):
                 result._busy_stream = None if waits else self._stream
         return results
+
+
+def call_layer(
+    define: Callable[..., list[_core.Tensor]],
+    settings: Hashable,
+    inputs: Mapping[str, Any],
+    outputs: Mapping[str, Any],
+    engine: str,
+    stream: int | None,
+    *,
+    tf32: bool = False,
+) -> list[Any]:
+    """Runs define(settings, graph, **tensors, **layouts), for the arrays that are not None.
+
+    The given outputs are the first of its results.
+    """
+    x = inputs["x"]
+    call = Call(place_of("x", x), stream)
+    views = {name: call.view(name, each) for name, each in inputs.items() if each is not None}
+    targets = {
+        name: (each, call.view(name, each, writable=True))
+        for name, each in outputs.items()
+        if each is not None
+    }
+    read = tuple((name, Layout(*view.layout)) for name, view in views.items())
+    written = tuple((name, Layout(*view.layout)) for name, (_, view) in targets.items())
+    program = _plan(call.device, engine, tf32, define, settings, read, written)
+    return call.run(
+        program, views.values(), [*targets.values()], as_numpy=isinstance(x, np.ndarray)
+    )
+
+
+@cached
+def _plan(device: _core.Handle, engine: str, tf32: bool, define: Any, *given: Any) -> Program:
+    settings, read, written = given
+    return build(device, partial(define, settings, **dict(written)), dict(read), engine, tf32=tf32)

@@ -1,85 +1,41 @@
 """Graphs of many operations. Tensors' axes are N, C, then spatial, whatever their strides."""
 
+import contextlib
 import operator
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple, Self, TypedDict, Unpack
+from typing import Any, Literal, Self, Unpack
+
+import numpy as np
+from numpy.typing import DTypeLike
 
 from sailfin import _core, _pooling
 from sailfin._arrays import Place, layout_of
+from sailfin._batch_norm import (
+    NormGradients,
+    NormParameters,
+    NormResults,
+    add_batch_norm,
+    add_batch_norm_backward,
+)
+from sailfin._convolution import ConvOptions, add_convolution, describe_convolution
+from sailfin._dropout import add_dropout
 from sailfin._errors import Error, Status
 from sailfin._graph import Dims, Engine, Layout
 from sailfin._library import Device, handle
+from sailfin._operations import OPERATIONS, add, choice
 from sailfin._plan import Plan
-from sailfin._pooling import IndexKind, Mode, PerAxis, Pooling, describe_pooling, per_axis
+from sailfin._pointwise import (
+    Activation,
+    add_cast,
+    add_concatenation,
+    add_pointwise,
+    add_pointwise_backward,
+)
+from sailfin._pooling import IndexKind, Mode, PerAxis, Pooling, describe_pooling
 
 Tensor = _core.Tensor
-Function = Literal[
-    "relu", "clip", "leaky_relu", "sigmoid", "tanh", "silu", "gelu", "gelu_tanh", "hard_swish"
-]
 
-
-class Activation(NamedTuple):
-    """Clip takes low and high, and leaky ReLU its slope."""
-
-    function: Function
-    low: float | None = None
-    high: float | None = None
-    slope: float | None = None
-
-
-class NormParameters(NamedTuple):
-    """Batch norm's tensors of shape (C,).
-
-    Training's forward takes the running mean and variance, or neither. Everything else takes the
-    mean, and either the variance or the inverse_std; training's backward takes the saved ones.
-    """
-
-    scale: Tensor | None = None
-    bias: Tensor | None = None
-    mean: Tensor | None = None
-    variance: Tensor | None = None
-    inverse_std: Tensor | None = None
-
-
-class NormResults(NamedTuple):
-    """Only training has more than y, and only with running statistics the last two."""
-
-    y: Tensor
-    saved_mean: Tensor | None
-    saved_inverse_std: Tensor | None
-    next_mean: Tensor | None
-    next_variance: Tensor | None
-
-
-class NormGradients(NamedTuple):
-    """Those that are neither outputs nor used cost nothing."""
-
-    dx: Tensor
-    dscale: Tensor
-    dbias: Tensor
-
-
-class ConvOptions(TypedDict, total=False):
-    """One integer stands for every spatial axis."""
-
-    stride: PerAxis
-    pad: PerAxis
-    pad_after: PerAxis
-    dilation: PerAxis
-    auto_pad: _pooling.AutoPad
-    groups: int
-
-
-class Geometry(NamedTuple):
-    """A convolution's."""
-
-    stride: Dims
-    pad: Dims
-    pad_after: Dims
-    dilation: Dims
-    groups: int
-    # Set for a transposed layer only.
-    output_padding: Dims = ()
+_TYPES = OPERATIONS["convolution_fprop"]["attributes"]["compute_type"]["choices"]
 
 
 class Graph:
@@ -98,7 +54,7 @@ class Graph:
         name: str,
         like: Any = None,
         *,
-        dtype: str | None = None,
+        dtype: DTypeLike | None = None,
         shape: Sequence[int] | None = None,
         strides: Sequence[int] | None = None,
     ) -> Tensor:
@@ -114,6 +70,12 @@ class Graph:
             message = f"input {name!r} takes either an array, or a shape with any dtype and strides"
             raise Error(Status.BAD_ARGUMENT, message)
         tensor = self._graph.input(name, layout)
+        self._declared.add(tensor)
+        return tensor
+
+    def scalar(self, name: str, dtype: DTypeLike = "f32") -> Tensor:
+        """An input that each run gives a number for. Pointwise operations take it."""
+        tensor = self._graph.input(name, _layout(dtype, ())._replace(alignment=8, on_host=True))
         self._declared.add(tensor)
         return tensor
 
@@ -137,11 +99,12 @@ class Graph:
         engine: Engine = "automatic",
         fuse: bool = True,
         allow_tf32: bool = False,
+        choose_layouts: bool = False,
     ) -> Plan:
         """For one of devices(), for "cpu", or for "cuda" or "hip" with an optional ":N"."""
         if isinstance(device, Device):
             device = f"{device.kind}:{device.ordinal}"
-        kind, colon, ordinal = device.partition(":")
+        kind, colon, ordinal = device.lower().partition(":")
         if colon and not ordinal.isdecimal():
             message = f"device is {device!r}; expected cpu, or cuda or hip with an optional :N"
             raise Error(Status.BAD_ARGUMENT, message)
@@ -152,7 +115,7 @@ class Graph:
             raise Error(Status.BAD_ARGUMENT, message)
         if not outputs:
             raise Error(Status.BAD_ARGUMENT, "the graph has no outputs: mark one with output()")
-        plan = self._graph.build(handle(*place), engine, False, allow_tf32, fuse)
+        plan = self._graph.build(handle(*place), engine, False, allow_tf32, fuse, choose_layouts)
         return Plan(place, self._graph, plan, self._declared)
 
     def graphviz(self) -> str:
@@ -167,42 +130,68 @@ class Graph:
         graph._graph = _core.Graph.from_json(json.encode() if isinstance(json, str) else json)
         return graph
 
-    def add(self, x: Tensor, other: Tensor) -> Tensor:
-        return _core.add(self._graph, x, other)
+    def pointwise(self, function: Activation | str, *operands: Tensor | float) -> Tensor:
+        """Any function, of as many tensors and numbers as it takes."""
+        return add_pointwise(self._graph, function, *operands)
 
-    def multiply(self, x: Tensor, other: Tensor) -> Tensor:
-        return _core.multiply(self._graph, x, other)
+    def add(self, x: Tensor | float, other: Tensor | float) -> Tensor:
+        return self.pointwise("add", x, other)
+
+    def subtract(self, x: Tensor | float, other: Tensor | float) -> Tensor:
+        return self.pointwise("subtract", x, other)
+
+    def multiply(self, x: Tensor | float, other: Tensor | float) -> Tensor:
+        return self.pointwise("multiply", x, other)
+
+    def divide(self, x: Tensor | float, other: Tensor | float) -> Tensor:
+        return self.pointwise("divide", x, other)
+
+    def activate(self, x: Tensor, activation: Activation | str) -> Tensor:
+        return self.pointwise(activation, x)
+
+    def activate_backward(self, dy: Tensor, at: Tensor, activation: Activation | str) -> Tensor:
+        """`at` is y for sigmoid and tanh, x or y for ReLU and clip, and otherwise x."""
+        return add_pointwise_backward(self._graph, dy, at, activation)
 
     def cast(
-        self, x: Tensor, dtype: str | None = None, strides: Sequence[int] | None = None
+        self, x: Tensor, dtype: DTypeLike | None = None, strides: Sequence[int] | None = None
     ) -> Tensor:
         """To another type, other strides, or both."""
-        y = _packed(x)
-        layout = _layout(dtype or y.type, y.shape, y.strides if strides is None else strides)
-        return _core.cast(self._graph, x, layout)
+        steps = _packed(x).strides if strides is None else strides
+        y = _layout(x.dtype if dtype is None else dtype, x.shape, steps)
+        return add_cast(self._graph, x, y)
 
-    def sum_to(self, x: Tensor, shape: Sequence[int], dtype: str | None = None) -> Tensor:
+    def sum_to(self, x: Tensor, shape: Sequence[int], dtype: DTypeLike | None = None) -> Tensor:
         """The gradient of a broadcast from that shape."""
-        return _core.sum_to(self._graph, x, _layout(dtype or x.dtype, shape))
+        return self._add("sum", x=x, y=_layout(x.dtype if dtype is None else dtype, shape))
 
-    def activate(self, x: Tensor, activation: Activation | Function) -> Tensor:
-        return _core.activate(self._graph, x, _activation(activation))
-
-    def activate_backward(
-        self, dy: Tensor, at: Tensor, activation: Activation | Function
+    def reduce(
+        self,
+        x: Tensor,
+        reducer: Literal["sum", "mean", "max"],
+        axes: int | Sequence[int] | None = None,
+        *,
+        keep_axes: bool = False,
     ) -> Tensor:
-        """`at` is y for sigmoid and tanh, x or y for ReLU and clip, and otherwise x."""
-        return _core.activate_backward(self._graph, dy, at, _activation(activation))
+        """By default over all axes."""
+        listed = None if axes is None else _axes(x, axes)
+        return self._add("reduction", x=x, reducer=reducer, axes=listed, keep_axes=keep_axes)
 
     def concatenate(self, parts: Sequence[Tensor], axis: int = 1) -> Tensor:
-        return _core.concatenate(self._graph, parts, _axis(parts[0], axis) if parts else axis)
+        return add_concatenation(self._graph, parts, _axes(parts[0], axis)[0] if parts else axis)
 
-    def slice(self, x: Tensor, start: int, count: int, axis: int = 1) -> Tensor:
-        return _core.slice(self._graph, x, _axis(x, axis), start, count)
+    def slice(self, x: Tensor, start: int, count: int, axis: int = 1, *, step: int = 1) -> Tensor:
+        """`count` elements from `start`. The step may be negative."""
+        every = None if step == 1 else step
+        return self._add("slice", x=x, axis=_axes(x, axis)[0], start=start, count=count, step=every)
 
     def reshape(self, x: Tensor, shape: Sequence[int]) -> Tensor:
         """x's elements, counted in row-major order, in another shape."""
-        return _core.reshape(self._graph, x, shape)
+        return self._add("reshape", x=x, y=_layout(x.dtype, shape))
+
+    def permute(self, x: Tensor, axes: Sequence[int]) -> Tensor:
+        """As NumPy's transpose."""
+        return self._add("permutation", x=x, axes=_axes(x, axes))
 
     def batch_norm(
         self,
@@ -213,9 +202,7 @@ class Graph:
         epsilon: float = 1e-5,
         momentum: float = 0.1,
     ) -> NormResults:
-        return NormResults(
-            *_core.batch_norm(self._graph, x, parameters, training, epsilon, momentum)
-        )
+        return add_batch_norm(self._graph, x, parameters, training, epsilon, momentum)
 
     def batch_norm_backward(
         self,
@@ -226,14 +213,13 @@ class Graph:
         training: bool = False,
         epsilon: float = 1e-5,
     ) -> NormGradients:
-        return NormGradients(
-            *_core.batch_norm_backward(self._graph, dy, x, parameters, training, epsilon)
-        )
+        return add_batch_norm_backward(self._graph, dy, x, parameters, training, epsilon)
 
     def conv(
         self, x: Tensor, w: Tensor, bias: Tensor | None = None, **options: Unpack[ConvOptions]
     ) -> Tensor:
-        return self._convolve("fprop", options, x, w, bias=bias)
+        geometry = describe_convolution(len(w.shape), options)
+        return add_convolution(self._graph, "fprop", geometry, None, x, w, bias)[0]
 
     def conv_transpose(
         self,
@@ -244,43 +230,22 @@ class Graph:
         output_padding: PerAxis = 0,
         **options: Unpack[ConvOptions],
     ) -> Tensor:
-        return self._convolve("dgrad", options, x, w, bias=bias, output_padding=output_padding)
+        geometry = describe_convolution(len(w.shape), options, output_padding)
+        return add_convolution(self._graph, "dgrad", geometry, None, x, w, bias)[0]
 
     def conv_dgrad(
         self, dy: Tensor, w: Tensor, *, like: Tensor, **options: Unpack[ConvOptions]
     ) -> Tensor:
         """`like` is x, which is not read."""
-        return self._convolve("dgrad", options, dy, w, result=_packed(like))
+        geometry = describe_convolution(len(w.shape), options)
+        return add_convolution(self._graph, "dgrad", geometry, _packed(like), dy, w)[0]
 
     def conv_wgrad(
         self, dy: Tensor, x: Tensor, *, like: Tensor, **options: Unpack[ConvOptions]
     ) -> Tensor:
         """`like` is w, which is not read."""
-        return self._convolve("wgrad", options, dy, x, result=_packed(like))
-
-    def _convolve(
-        self,
-        direction: str,
-        options: ConvOptions,
-        *inputs: Tensor,
-        bias: Tensor | None = None,
-        result: Layout | None = None,
-        output_padding: PerAxis | None = None,
-    ) -> Tensor:
-        if unknown := options.keys() - ConvOptions.__annotations__:
-            raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-        a, b = inputs
-        given: dict[str, Any] = {**options, "output_padding": output_padding}
-        lists = {
-            name: per_axis(name, given.get(name), len(b.shape) - 2)
-            for name in Geometry._fields
-            if name != "groups"
-        }
-        geometry = Geometry(groups=options.get("groups", 1), **lists)
-        auto_pad = options.get("auto_pad", "none")
-        return _core.convolve(
-            self._graph, direction, geometry, result, a, b, bias, auto_pad=auto_pad
-        )[0]
+        geometry = describe_convolution(len(x.shape), options)
+        return add_convolution(self._graph, "wgrad", geometry, _packed(like), dy, x)[0]
 
     def pool(
         self,
@@ -296,7 +261,7 @@ class Graph:
     ) -> Any:
         """Returns y, or with `indices` the pair of both."""
         rule = Pooling(mode, count_pads=count_pads, divisor=divisor, p=p, indices=indices)
-        results = _core.pool(
+        results = _pooling.add_pooling(
             self._graph, describe_pooling(len(x.shape) - 2, rule, window, geometry), x
         )
         return tuple(results) if indices else results[0]
@@ -320,19 +285,32 @@ class Graph:
         kind = index_kind if indices else None
         rule = Pooling(mode, count_pads=count_pads, divisor=divisor, p=p, indices=kind)
         pooling = describe_pooling(len(x.shape) - 2, rule, window, geometry)
-        read = None if mode == "average" or indices else x
-        return _core.pool_backward(self._graph, pooling, _packed(x), dy, read, y, indices)[0]
+        read = None if pooling.mode == "average" or indices else x
+        saved = {"x": read, "y": y, "indices": indices}
+        return _pooling.add_pooling_backward(self._graph, pooling, _packed(x), dy=dy, **saved)[0]
 
     def dropout(self, x: Tensor, p: float, seed: Tensor, noise_shape: Sequence[int] = ()) -> Tensor:
         """`seed` is two i64: a seed and an offset. With dy for x, this is the gradient."""
-        return _core.dropout(self._graph, x, seed, p, noise_shape)[0]
+        return add_dropout(self._graph, x, seed, p, noise_shape)[0]
+
+    def _add(self, kind: str, /, **named: Any) -> Tensor:
+        return add(self._graph, kind, **named)[0]
 
 
-def _layout(dtype: str, shape: Sequence[int], strides: Sequence[int] | None = None) -> Layout:
-    if not isinstance(dtype, str):
-        raise Error(Status.BAD_ARGUMENT, f"dtype is {dtype!r}; expected a name, such as 'f32'")
+def _type_name(dtype: Any) -> str:
+    """Our own names come first: to NumPy, "f16" and "i8" count bytes."""
+    if isinstance(dtype, str) and dtype.lower() in _TYPES:
+        return dtype.lower()
+    spelled = str(dtype)
+    with contextlib.suppress(TypeError, ValueError):
+        spelled = str(np.dtype(dtype))
+    name = spelled.lower().replace("float", "f").replace("uint", "u").replace("int", "i")
+    return choice("dtype", name if name in _TYPES else dtype, _TYPES)
+
+
+def _layout(dtype: Any, shape: Sequence[int], strides: Sequence[int] | None = None) -> Layout:
     steps = () if strides is None else _integers("strides", strides)
-    return Layout(dtype, _integers("shape", shape), steps)
+    return Layout(_type_name(dtype), _integers("shape", shape), steps)
 
 
 def _integers(name: str, values: Sequence[int]) -> Dims:
@@ -343,15 +321,12 @@ def _integers(name: str, values: Sequence[int]) -> Dims:
         raise Error(Status.BAD_ARGUMENT, message) from None
 
 
-def _axis(tensor: Tensor, axis: int) -> int:
-    """A negative one counts from the end."""
+def _axes(tensor: Tensor, axes: Any) -> list[int]:
+    """One or several. A negative one counts from the end."""
     rank = len(tensor.shape)
-    return axis + rank if -rank <= axis < 0 else axis
+    listed = _integers("axes", axes if np.ndim(axes) else [axes])
+    return [axis + rank if -rank <= axis < 0 else axis for axis in listed]
 
 
 def _packed(tensor: Tensor) -> Layout:
     return Layout(*_core.packed(tensor.layout))
-
-
-def _activation(given: Activation | Function) -> Activation:
-    return given if isinstance(given, Activation) else Activation(given)

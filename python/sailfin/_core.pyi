@@ -1,18 +1,17 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
-from sailfin._pooling import Pooling
-
 _Layout: TypeAlias = tuple[str, tuple[int, ...], tuple[int, ...], int, bool]
 _Planned = TypeVar("_Planned")
 
 def version() -> str: ...
+def catalogue() -> str: ...
 def library_version(library: str, /) -> str: ...
 def counters() -> tuple[int, int]: ...
 def devices() -> list[tuple[str, int]]: ...
 
 class Handle:
-    def __init__(self, kind: str, index: int) -> None: ...
+    def __init__(self, kind: str, index: int, threads: int = 0) -> None: ...
     @property
     def device_name(self) -> str: ...
     @property
@@ -57,6 +56,13 @@ class Plan:
 
 class Graph:
     def input(self, name: str, layout: _Layout, /) -> Tensor: ...
+    def add(
+        self,
+        kind: int,
+        settings: Sequence[tuple[int, Tensor | float | str | list[int]]],
+        results: Sequence[tuple[int, str, _Layout | None]],
+        /,
+    ) -> list[Tensor]: ...
     def output(self, result: Tensor, /) -> Tensor: ...
     def inputs(self) -> list[Tensor]: ...
     def outputs(self) -> list[Tensor]: ...
@@ -71,96 +77,9 @@ class Graph:
         dry_run: bool = ...,
         tf32: bool = ...,
         fuse: bool = ...,
+        choose_layouts: bool = ...,
     ) -> Plan: ...
 
-def add(graph: Graph, x: Tensor, other: Tensor, /) -> Tensor: ...
-def multiply(graph: Graph, x: Tensor, other: Tensor, /) -> Tensor: ...
-def cast(graph: Graph, x: Tensor, y: _Layout, /) -> Tensor: ...
-def sum_to(graph: Graph, x: Tensor, y: _Layout, /) -> Tensor: ...
-def activate(graph: Graph, x: Tensor, activation: Sequence[object], /) -> Tensor: ...
-def activate_backward(
-    graph: Graph, dy: Tensor, at: Tensor, activation: Sequence[object], /
-) -> Tensor: ...
-def concatenate(graph: Graph, parts: Sequence[Tensor], axis: int, /) -> Tensor: ...
-def reshape(graph: Graph, x: Tensor, extents: Sequence[int], /) -> Tensor: ...
-def slice(graph: Graph, x: Tensor, axis: int, start: int, count: int, /) -> Tensor: ...
-def batch_norm(
-    graph: Graph,
-    x: Tensor,
-    parameters: Sequence[object],
-    training: bool,
-    epsilon: float,
-    momentum: float,
-    /,
-) -> list[Any]: ...
-def batch_norm_backward(
-    graph: Graph,
-    dy: Tensor,
-    x: Tensor,
-    parameters: Sequence[object],
-    training: bool,
-    epsilon: float,
-    /,
-) -> list[Tensor]: ...
-def pool(
-    graph: Graph,
-    pooling: Pooling,
-    x: Tensor,
-    y: _Layout | None = None,
-    indices: _Layout | None = None,
-) -> list[Tensor]: ...
-def pool_backward(
-    graph: Graph,
-    pooling: Pooling,
-    dx: _Layout,
-    dy: Tensor,
-    x: Tensor | None = None,
-    y: Tensor | None = None,
-    indices: Tensor | None = None,
-) -> list[Tensor]: ...
-def fractional_pool(
-    graph: Graph,
-    window: Sequence[int],
-    output: Sequence[int],
-    placement: str,
-    x: Tensor,
-    samples: Tensor,
-    /,
-) -> list[Tensor]: ...
-def fractional_pool_backward(
-    graph: Graph,
-    window: Sequence[int],
-    output: Sequence[int],
-    placement: str,
-    dx: _Layout,
-    dy: Tensor,
-    indices: Tensor,
-    samples: Tensor,
-    /,
-) -> list[Tensor]: ...
-def unpool(graph: Graph, y: _Layout, x: Tensor, indices: Tensor, /) -> list[Tensor]: ...
-def unpool_backward(graph: Graph, dx: _Layout, dy: Tensor, indices: Tensor, /) -> list[Tensor]: ...
-def dropout(
-    graph: Graph,
-    x: Tensor,
-    source: Tensor,
-    p: float,
-    noise_shape: Sequence[int],
-    source_kind: str = ...,
-    save: str | None = None,
-    y: _Layout | None = None,
-) -> list[Tensor]: ...
-def convolve(
-    graph: Graph,
-    direction: str,
-    geometry: Sequence[object],
-    result: _Layout | None,
-    a: Tensor,
-    b: Tensor,
-    bias: Tensor | None = None,
-    with_dbias: bool = False,
-    auto_pad: str = "none",
-) -> list[Tensor]: ...
 def save_dropout_state(seed: int, offset: int, /) -> bytes: ...
 def restore_dropout_state(saved: bytes, /) -> tuple[int, int]: ...
 

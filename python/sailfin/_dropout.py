@@ -11,6 +11,7 @@ from sailfin import _core
 from sailfin._arrays import Call, place_of
 from sailfin._errors import Error, Status
 from sailfin._graph import Dims, Engine, Layout, Program, build, cached
+from sailfin._operations import add, choice
 
 _HOST_SEED = Layout("i64", (2,), alignment=8, on_host=True)
 
@@ -29,6 +30,22 @@ class DropoutState:
     @classmethod
     def restore(cls, saved: bytes) -> Self:
         return cls(*_core.restore_dropout_state(bytes(saved)))
+
+
+def add_dropout(
+    graph: _core.Graph,
+    x: _core.Tensor,
+    source: _core.Tensor,
+    p: float,
+    noise_shape: Sequence[int],
+    source_kind: str = "seed",
+    saved_kind: str | None = None,
+    y: Layout | None = None,
+) -> list[_core.Tensor]:
+    settings = {"p": p, "noise_shape": noise_shape if len(noise_shape) else None}
+    kinds = {"source_kind": source_kind, "saved_kind": saved_kind}
+    saved = ... if saved_kind else None
+    return add(graph, "dropout_forward", **settings, **kinds, x=x, source=source, y=y, saved=saved)
 
 
 def dropout(
@@ -50,8 +67,7 @@ def dropout(
         raise Error(Status.BAD_ARGUMENT, "give exactly one of seed and mask")
     if offset != 0 and (mask is not None or isinstance(seed, DropoutState)):
         raise Error(Status.BAD_ARGUMENT, "offset goes only with an integer seed")
-    if mask_kind not in ("bits", "bytes"):
-        raise Error(Status.BAD_ARGUMENT, f"mask_kind is {mask_kind!r}; expected bits or bytes")
+    mask_form = "mask_" + choice("mask_kind", mask_kind, ("bits", "bytes"))
     call = Call(place_of("x", x), stream)
     view = call.view("x", x)
     if seed is None:
@@ -70,8 +86,8 @@ def dropout(
         float(p),
         # No axes at all is one draw for everything, as a single axis of 1 is.
         () if noise_shape is None else tuple(map(operator.index, noise_shape)) or _one(view),
-        mask_kind if seed is None else "seed",
-        mask_kind if return_mask else None,
+        mask_form if seed is None else "seed",
+        mask_form if return_mask else None,
         Layout(*targets[0][1].layout) if targets else None,
     )
     results = call.run(program, [view, source], targets, as_numpy=isinstance(x, np.ndarray))
@@ -93,6 +109,6 @@ def _word(name: str, value: Any) -> int:
 @cached
 def _plan(device: _core.Handle, engine: str, x: Layout, source: Layout, *settings: Any) -> Program:
     def define(graph: _core.Graph, x: _core.Tensor, source: _core.Tensor) -> list[_core.Tensor]:
-        return _core.dropout(graph, x, source, *settings)
+        return add_dropout(graph, x, source, *settings)
 
     return build(device, define, {"x": x, "source": source}, engine)

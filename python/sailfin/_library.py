@@ -26,6 +26,15 @@ def handle(kind: str, ordinal: int) -> _core.Handle:
     return found
 
 
+def set_num_threads(count: int) -> None:
+    """For the CPU's later calls and plans. With 0, one for each core that the process may use."""
+    _handles["cpu", 0] = _core.Handle("cpu", 0, count)
+
+
+def get_num_threads() -> int:
+    return handle("cpu", 0).threads
+
+
 def devices() -> list[Device]:
     """The CPU, then each GPU that can be used."""
     return [

@@ -1,6 +1,7 @@
 """A graph made ready for one device."""
 
 import json
+import numbers
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -11,6 +12,8 @@ from sailfin._arrays import HOST, Call, Place
 from sailfin._core import Tensor
 from sailfin._errors import Error, Status
 from sailfin._graph import Layout, Program
+
+_NUMPY_FLOATS = {"f16": np.float16, "f32": np.float32, "f64": np.float64}
 
 
 class Plan:
@@ -63,7 +66,7 @@ class Plan:
                 for tensor in self._inputs
             ],
             [(arrays[each], _view(call, each, arrays[each], writable=True)) for each in given],
-            as_numpy=all(isinstance(array, np.ndarray) for array in arrays.values()),
+            as_numpy=all(isinstance(array, np.ndarray | numbers.Real) for array in arrays.values()),
         )
         results = dict(zip(outputs, written, strict=True))
         return {tensor: results[tensor] for tensor in self._outputs}
@@ -109,6 +112,8 @@ def _view(call: Call, tensor: Tensor, array: Any, *, writable: bool) -> _core.Vi
     label = f"tensor {tensor.uid} {tensor.name!r}"
     if expected.on_host:
         call = Call(HOST, None)
+        if isinstance(array, numbers.Real) and expected.type in _NUMPY_FLOATS:
+            array = np.full(expected.shape, array, _NUMPY_FLOATS[expected.type])
     view = call.view(label, array, writable=writable)
     actual = Layout(*view.layout)
     if actual[:2] != expected[:2] or not actual.has_order_of(expected):

@@ -11,6 +11,7 @@ from sailfin._arrays import Call, layout_of, place_of
 from sailfin._errors import Error, Status
 from sailfin._graph import Dims, Engine, Layout, Program, build, cached
 from sailfin._library import handle
+from sailfin._operations import add
 
 PerAxis = int | Sequence[int]
 Mode = Literal["max", "average", "lp"]
@@ -57,7 +58,35 @@ def describe_pooling(
     given: dict[str, Any] = {"window": window, **geometry}
     for name in given.keys() - {"auto_pad", "ceil_mode"}:
         given[name] = per_axis(name, given[name], axes)
+    for name, value in (("auto_pad", given.get("auto_pad")), ("mode", rule.mode)):
+        if isinstance(value, str):
+            given[name] = value.lower()
     return rule._replace(**given)
+
+
+def add_pooling(
+    graph: _core.Graph,
+    pooling: Pooling,
+    x: _core.Tensor,
+    y: Layout | None = None,
+    indices: Layout | None = None,
+) -> list[_core.Tensor]:
+    wanted = (indices or ...) if pooling.indices else None
+    return add(graph, "pooling_forward", **_settings(pooling), x=x, y=y, indices=wanted)
+
+
+def add_pooling_backward(
+    graph: _core.Graph, pooling: Pooling, dx: Layout, **tensors: _core.Tensor | None
+) -> list[_core.Tensor]:
+    return add(graph, "pooling_backward", **_settings(pooling), **tensors, dx=dx)
+
+
+def _settings(pooling: Pooling) -> dict[str, Any]:
+    """Defaults stay unset, since most attributes apply to only some kinds of pooling."""
+    usual = Pooling._field_defaults
+    given = {name: each for name, each in pooling._asdict().items() if each != usual.get(name)}
+    given["index_kind"] = given.pop("indices", None)
+    return given
 
 
 class PoolingPlan:
@@ -217,7 +246,7 @@ def _plan_forward(
     device: _core.Handle, engine: str, pooling: Pooling, x: Layout, *out: Layout
 ) -> Program:
     def define(graph: _core.Graph, x: _core.Tensor) -> list[_core.Tensor]:
-        return _core.pool(graph, pooling, x, *out)
+        return add_pooling(graph, pooling, x, *out)
 
     return build(device, define, {"x": x}, engine)
 
@@ -231,6 +260,6 @@ def _plan_backward(
     inputs: tuple[tuple[str, Layout], ...],
 ) -> Program:
     def define(graph: _core.Graph, **tensors: _core.Tensor) -> list[_core.Tensor]:
-        return _core.pool_backward(graph, pooling, dx, **tensors)
+        return add_pooling_backward(graph, pooling, dx, **tensors)
 
     return build(device, define, dict(inputs), engine)

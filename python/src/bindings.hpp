@@ -21,11 +21,6 @@ namespace nb = nanobind;
 
 void bind_library(nb::module_& core);
 void bind_graph(nb::module_& core);
-void bind_pooling(nb::module_& core);
-void bind_indexed(nb::module_& core);
-void bind_dropout(nb::module_& core);
-void bind_convolution(nb::module_& core);
-void bind_pointwise(nb::module_& core);
 void bind_arrays(nb::module_& core);
 void bind_torch_launch(nb::module_& core);
 void bind_torch_plan_cache(nb::module_& core);
@@ -42,7 +37,8 @@ inline std::int64_t alignment_of(std::uintptr_t address) {
 /// The value of an enum whose names are listed in order.
 template <class Enum>
 Enum named(std::string_view what, std::string_view given, std::span<const std::string_view> names) {
-  const auto found = std::ranges::find(names, given);
+  const auto found = std::ranges::find_if(
+      names, [&](std::string_view known) { return detail::same_but_for_case(known, given); });
   if (found != names.end()) return static_cast<Enum>(found - names.begin());
   std::string message{what};
   message.append(" is '").append(given).append("'; expected one of:");
@@ -50,22 +46,10 @@ Enum named(std::string_view what, std::string_view given, std::span<const std::s
   throw Error{Status::bad_argument, message};
 }
 
-inline AutoPad auto_pad_named(std::string_view given) {
-  constexpr auto names =
-      std::to_array<std::string_view>({"none", "valid", "same_upper", "same_lower"});
-  return named<AutoPad>("auto_pad", given, names);
-}
-
 inline nb::tuple to_tuple(const Dims& values) { return nb::tuple{nb::cast(values)}; }
 
 /// A layout is the tuple (type, shape, strides, alignment, on_host).
 nb::tuple to_layout(const TensorDesc& desc);
 TensorDesc from_layout(const nb::tuple& layout);
-
-using MaybeLayout = std::optional<nb::tuple>;
-
-inline std::optional<TensorDesc> desc_if_given(const MaybeLayout& layout) {
-  return layout ? std::optional{from_layout(*layout)} : std::nullopt;
-}
 
 }  // namespace sailfin::python

@@ -1,4 +1,6 @@
 // Graphs and plans, whatever their operations.
+#include <nanobind/stl/tuple.h>
+
 #include "bindings.hpp"
 
 namespace sailfin::python {
@@ -6,12 +8,40 @@ namespace {
 
 using namespace nb::literals;
 
+using Result = std::tuple<sailfin_attribute, std::string, std::optional<nb::tuple>>;
+
+/// sailfin._operations finds the numbers in the catalogue.
+std::vector<Tensor> add(Graph& graph, sailfin_kind kind,
+                        const std::vector<std::pair<sailfin_attribute, nb::object>>& settings,
+                        const std::vector<Result>& results) {
+  Graph::Node node{graph, kind};
+  for (const auto& [id, value] : settings) {
+    if (nb::isinstance<Tensor>(value)) {
+      node.read(id, nb::cast<Tensor>(value));
+    } else if (nb::isinstance<nb::float_>(value)) {
+      node.set(id, nb::cast<double>(value));
+    } else if (nb::isinstance<nb::str>(value)) {
+      node.set(id, nb::cast<std::string>(value));
+    } else {
+      node.set(id, nb::cast<Dims>(value));
+    }
+  }
+  for (const auto& [port, label, layout] : results)
+    node.write(port, label, layout ? std::optional{from_layout(*layout)} : std::nullopt);
+  node.add();
+  std::vector<Tensor> tensors;
+  tensors.reserve(results.size());
+  for (const Result& each : results) tensors.push_back(node.result(std::get<0>(each)));
+  return tensors;
+}
+
 Plan build(const Graph& graph, const Handle& handle, std::string_view engine, bool dry_run,
-           bool tf32, bool fuse) {
+           bool tf32, bool fuse, bool choose_layouts) {
   const PlanOptions options{.engine = named<Engine>("engine", engine, detail::engine_names),
                             .dry_run = dry_run,
                             .allow_tf32 = tf32,
-                            .unfused = !fuse};
+                            .unfused = !fuse,
+                            .choose_layouts = choose_layouts};
   const nb::gil_scoped_release released;
   return graph.build(handle, options);
 }
@@ -84,6 +114,8 @@ void bind_graph(nb::module_& core) {
       .def(nb::init<>())
       .def("input", [](Graph& self, std::string_view label,
                        const nb::tuple& layout) { return self.input(label, from_layout(layout)); })
+      .def("__copy__", [](const Graph& self) { return self; })
+      .def("add", add)
       .def("output", &Graph::output)
       .def("inputs", &Graph::inputs)
       .def("outputs", &Graph::outputs)
@@ -93,7 +125,7 @@ void bind_graph(nb::module_& core) {
           "from_json",
           [](const nb::bytes& json) { return Graph::from_json({json.c_str(), json.size()}); })
       .def("build", build, "handle"_a, "engine"_a = "automatic", "dry_run"_a = false,
-           "tf32"_a = false, "fuse"_a = true);
+           "tf32"_a = false, "fuse"_a = true, "choose_layouts"_a = false);
 }
 
 }  // namespace sailfin::python

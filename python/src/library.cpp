@@ -1,4 +1,4 @@
-// Errors, versions, counters, handles and their memory.
+// Errors, versions, counters, dropout states, handles and their memory.
 #include <array>
 #include <exception>
 
@@ -23,6 +23,17 @@ void raise_in_python(const std::exception_ptr& thrown, void* /*payload*/) {
   }
 }
 
+nb::bytes save_state(std::uint64_t seed, std::uint64_t offset) {
+  const DropoutState::Saved saved = DropoutState{Handle{}, {seed, offset}}.save();
+  return nb::bytes{saved.data(), saved.size()};
+}
+
+std::pair<std::uint64_t, std::uint64_t> restore_state(const nb::bytes& saved) {
+  DropoutState state{Handle{}, {}};
+  state.restore({static_cast<const std::byte*>(saved.data()), saved.size()});
+  return {state.get().seed, state.get().offset};
+}
+
 }  // namespace
 
 void bind_library(nb::module_& core) {
@@ -30,6 +41,9 @@ void bind_library(nb::module_& core) {
   const nb::call_guard<nb::gil_scoped_release> without_gil;
 
   core.def("version", [] { return version(); });
+  core.def("catalogue", catalogue);
+  core.def("save_dropout_state", save_state);
+  core.def("restore_dropout_state", restore_state);
   core.def("library_version", [](std::string_view library) {
     return version(named<Library>("library", library, library_names));
   });
@@ -46,11 +60,11 @@ void bind_library(nb::module_& core) {
   nb::class_<Handle>(core, "Handle")
       .def(
           "__init__",
-          [](Handle* self, std::string_view kind, int index) {
-            new (self)
-                Handle{{named<DeviceKind>("device", kind, detail::device_kind_names), index}};
+          [](Handle* self, std::string_view kind, int index, int threads) {
+            new (self) Handle{{named<DeviceKind>("device", kind, detail::device_kind_names), index},
+                              {.threads = threads}};
           },
-          "kind"_a, "index"_a)
+          "kind"_a, "index"_a, "threads"_a = 0)
       .def_prop_ro("device_name", &Handle::device_name)
       .def_prop_ro("architecture", &Handle::architecture)
       .def_prop_ro("threads", &Handle::threads)

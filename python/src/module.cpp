@@ -7,11 +7,6 @@ NB_MODULE(_core, core) {
   nb::set_leak_warnings(false);
   bind_library(core);
   bind_graph(core);
-  bind_pooling(core);
-  bind_indexed(core);
-  bind_dropout(core);
-  bind_convolution(core);
-  bind_pointwise(core);
   bind_arrays(core);
   bind_torch_launch(core);
   bind_torch_plan_cache(core);

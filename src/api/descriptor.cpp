@@ -1,6 +1,19 @@
 #include "api/descriptor.hpp"
 
 namespace sailfin::impl {
+namespace {
+
+std::string attribute_name(sailfin_attribute id) {
+  static constexpr std::pair<sailfin_attribute, const char*> names[] = {
+#include "attribute_names.inc"
+  };
+  for (const auto& [known, name] : names) {
+    if (known == id) return name;
+  }
+  return text("attribute {}", id);
+}
+
+}  // namespace
 
 void Descriptor::Setting::expect_at_most(std::size_t most, std::string_view name) const {
   if (static_cast<std::size_t>(count) > most)
@@ -33,7 +46,7 @@ Link Descriptor::Setting::link(std::string_view name) const {
 }
 
 void Descriptor::set(const Setting& setting) {
-  if (finalized_) reject("attribute {} cannot be set after finalize", setting.id);
+  if (finalized_) reject("{} cannot be set after finalize", attribute_name(setting.id));
   if (setting.count < 0) reject("count is {}; it must not be negative", setting.count);
   if (setting.count > 0 && setting.values == nullptr) reject("values is null");
   if (const AttributeSpec* spec = attributes_.spec(setting.id)) {
@@ -44,7 +57,7 @@ void Descriptor::set(const Setting& setting) {
 }
 
 void Descriptor::set_other(const Setting& setting) {
-  reject("attribute {} is not one that it lets be set", setting.id);
+  reject("{} is not one that it lets be set", attribute_name(setting.id));
 }
 
 void Descriptor::finalize() {
@@ -54,17 +67,18 @@ void Descriptor::finalize() {
 }
 
 Reply Descriptor::get(sailfin_attribute id, sailfin_value_type type) const {
-  if (!finalized_) fail(Status::not_initialized, "attribute {} cannot be read before finalize", id);
+  if (!finalized_)
+    fail(Status::not_initialized, "{} cannot be read before finalize", attribute_name(id));
   Reply reply = report(id);
   if (const auto actual = static_cast<sailfin_value_type>(reply.index()); actual != type) {
-    expect_value_type(text("attribute {}", id), type, actual);
+    expect_value_type(attribute_name(id), type, actual);
   }
   return reply;
 }
 
 Reply Descriptor::report(sailfin_attribute id) const {
   const AttributeSpec* spec = attributes_.spec(id);
-  if (spec == nullptr) reject("it has no attribute {}", id);
+  if (spec == nullptr) reject("it has no {}", attribute_name(id));
   if (spec->form == ValueForm::text) return std::string{attributes_.string(id)};
   if (spec->form == ValueForm::real) {
     const auto value = attributes_.real(id);

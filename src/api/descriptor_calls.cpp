@@ -5,6 +5,7 @@
 #include "api/graph_descriptors.hpp"
 #include "api/guard.hpp"
 #include "api/handle_descriptor.hpp"
+#include "api/plan_cache.hpp"
 #include "api/plan_descriptor.hpp"
 #include "ops/operations.hpp"
 
@@ -24,10 +25,12 @@ Link make_descriptor(sailfin_kind kind) {
       return std::make_shared<PlanDescriptor>();
     case SAILFIN_FOLDING:
       return std::make_shared<FoldingDescriptor>();
+    case SAILFIN_PLAN_CACHE:
+      return std::make_shared<PlanCacheDescriptor>();
     default:
-      const OperationSpec* spec = find_operation(kind);
-      if (spec == nullptr) reject("{} is not a kind of descriptor that can be created", kind);
-      return std::make_shared<OperationDescriptor>(*spec);
+      const OperationTraits* found = find_operation(kind);
+      if (found == nullptr) reject("{} is not a kind of descriptor that can be created", kind);
+      return std::make_shared<OperationDescriptor>(*found->spec);
   }
 }
 

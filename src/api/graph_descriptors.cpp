@@ -138,12 +138,8 @@ void GraphDescriptor::take(std::shared_ptr<const Graph> graph) {
   std::vector<Link> operations;
   for (const auto& operation : graph->operations())
     operations.emplace_back(std::make_shared<OperationDescriptor>(operation))->finalize();
-  std::vector<int64_t> virtual_uids;
-  for (const Graph::Edge& edge : graph->edges()) {
-    if (edge.is_virtual) virtual_uids.push_back(edge.tensor->uid);
-  }
+  virtual_uids_ = graph->virtual_uids();
   operations_ = std::move(operations);
-  virtual_uids_ = std::move(virtual_uids);
   graph_ = std::move(graph);
 }
 

@@ -5,6 +5,7 @@
 #include "api/guard.hpp"
 #include "engines/cpu/engine.hpp"
 #include "engines/cudnn/engine.hpp"
+#include "ops/catalogue.hpp"
 #include "runtime/counters.hpp"
 #include "runtime/cuda/cuda.hpp"
 #include "runtime/hip/hip.hpp"
@@ -50,6 +51,13 @@ int device_count(int32_t kind) {
 }  // namespace
 
 const char* sailfin_version() { return SAILFIN_VERSION_TEXT; }
+
+sailfin_status sailfin_catalogue(const char** json) {
+  return guard(__func__, nullptr, [&] {
+    static const std::string* const kept = new std::string{catalogue()};
+    not_null(json, "json") = kept->c_str();
+  });
+}
 
 sailfin_status sailfin_device_count(int32_t device_kind, int64_t* count) {
   return guard(__func__, nullptr, [&] { not_null(count, "count") = device_count(device_kind); });

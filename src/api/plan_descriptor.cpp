@@ -4,6 +4,7 @@
 
 #include "api/graph_descriptors.hpp"
 #include "api/handle_descriptor.hpp"
+#include "plan/inner_layouts.hpp"
 
 namespace sailfin::impl {
 namespace {
@@ -17,6 +18,7 @@ constexpr auto table = std::to_array<AttributeSpec>({
     {SAILFIN_PLAN_ALLOW_NONDETERMINISM, "allow nondeterminism", ValueForm::flag},
     {SAILFIN_PLAN_AUTOTUNE, "autotune", ValueForm::flag},
     {SAILFIN_PLAN_UNFUSED, "unfused", ValueForm::flag},
+    {SAILFIN_PLAN_CHOOSE_LAYOUTS, "choose layouts", ValueForm::flag},
 });
 
 class KernelDescriptor final : public Descriptor {
@@ -86,7 +88,9 @@ void PlanDescriptor::freeze() {
     if (*limit < 0) reject("workspace limit is {}; it must not be negative", *limit);
     options.workspace_limit = *limit;
   }
-  plan_ = std::make_unique<Plan>(static_cast<const GraphDescriptor&>(*graph_).graph(),
+  auto graph = static_cast<const GraphDescriptor&>(*graph_).graph();
+  if (attributes().flag(SAILFIN_PLAN_CHOOSE_LAYOUTS)) graph = with_chosen_layouts(*graph);
+  plan_ = std::make_unique<Plan>(std::move(graph),
                                  static_cast<const HandleDescriptor&>(*handle_).device(),
                                  std::move(options));
   graph_.reset();  // Its operations' descriptors are as large as the graph itself.

@@ -45,9 +45,11 @@ std::string value_text(const AttributeSpec& spec, const Attributes::Value& value
       return text("{}", std::get<double>(value));
     case ValueForm::text:
       return text("{:?}", std::get<std::string>(value));
-    default:
-      return text("{}", std::get<Dims>(value)[0]);
+    case ValueForm::flag:
+    case ValueForm::integer:
+      break;
   }
+  return text("{}", std::get<Dims>(value)[0]);
 }
 
 }  // namespace

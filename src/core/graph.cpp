@@ -52,6 +52,14 @@ Graph::Graph(std::vector<std::shared_ptr<const Operation>> operations,
   sort_operations();
 }
 
+std::vector<int64_t> Graph::virtual_uids() const {
+  std::vector<int64_t> uids;
+  for (const Edge& edge : edges_) {
+    if (edge.is_virtual) uids.push_back(edge.tensor->uid);
+  }
+  return uids;
+}
+
 std::optional<std::size_t> Graph::find_edge(int64_t uid) const {
   const auto found = std::ranges::lower_bound(edges_, uid, {}, uid_of);
   if (found == edges_.end() || uid_of(*found) != uid) return std::nullopt;

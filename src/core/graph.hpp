@@ -29,6 +29,7 @@ class Graph {
 
   /// One for each uid, sorted by it.
   [[nodiscard]] std::span<const Edge> edges() const { return edges_; }
+  [[nodiscard]] std::vector<int64_t> virtual_uids() const;
   [[nodiscard]] std::optional<std::size_t> find_edge(int64_t uid) const;
   /// For a tensor of one of the operations.
   [[nodiscard]] std::size_t edge_of(const Tensor& tensor) const;

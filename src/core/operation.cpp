@@ -73,6 +73,11 @@ bool Operation::reads_opaque_layout() const {
   return false;
 }
 
+DType Operation::compute_type() const {
+  const auto is_f64 = [](const auto& tensor) { return tensor && tensor->type == DType::f64; };
+  return std::ranges::any_of(ports_, is_f64) ? DType::f64 : DType::f32;
+}
+
 void Operation::make_opaque(std::size_t port, OpaqueLayout layout) {
   if (std::optional<Tensor>& tensor = ports_[port]) tensor->opaque = layout;
 }
@@ -119,6 +124,21 @@ void Operation::expect_floating() const {
     reject("{} has type {}; expected f16, bf16, f32 or f64", spec_->ports[i].name,
            name(tensor(i).type));
   }
+}
+
+Axes Operation::listed_axes(sailfin_attribute id, std::size_t port) const {
+  const std::size_t rank = tensor(port).rank();
+  const Dims* given = attributes_.dims(id);
+  Axes axes;
+  for (std::size_t i = 0; i < (given != nullptr ? given->size() : rank); ++i) {
+    const std::size_t axis = given != nullptr ? static_cast<std::size_t>((*given)[i]) : i;
+    if (axis >= rank || std::ranges::count(axes, axis) > 0) {
+      reject("{} is {}; expected distinct axes among the {} of {}, counted from 0",
+             attributes_.spec(id)->name, list_text(*given), rank, spec_->ports[port].name);
+    }
+    axes.push_back(axis);
+  }
+  return axes;
 }
 
 void Operation::forbid(std::initializer_list<sailfin_attribute> ids,

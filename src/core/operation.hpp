@@ -18,23 +18,34 @@ inline constexpr std::size_t max_ports = 12;
 
 enum class PortUse : std::uint8_t { absent, optional_input, input, optional_output, output };
 
+enum class PortRole : std::uint8_t {
+  image,     ///< It grows with the batch. An operation is fastest if its images share a layout.
+  indices,   ///< An image of places in another.
+  weights,   ///< [K, C / groups, window...], or packed.
+  channels,  ///< A value for each channel.
+  noise,     ///< Random numbers, or what they come from.
+};
+
 /// A place where a tensor joins an operation.
 struct PortSpec {
   sailfin_attribute id;
   std::string_view name;
   PortUse use;
+  PortRole role;
   /// The input whose memory this output may take over, element for element.
   sailfin_attribute in_place_of = 0;
   bool may_be_on_host = false;
   bool may_be_opaque = false;
 
-  [[nodiscard]] bool is_output() const { return use >= PortUse::optional_output; }
+  [[nodiscard]] bool is_output() const {
+    return use == PortUse::optional_output || use == PortUse::output;
+  }
   [[nodiscard]] bool is_required() const { return use == PortUse::input || use == PortUse::output; }
 };
 
 class Operation;
 
-/// One row of the list in ops/operations.cpp.
+/// What can be set on an operation. Its traits are in ops/operations.cpp.
 struct OperationSpec {
   sailfin_kind kind;
   std::string_view name;
@@ -72,6 +83,9 @@ class Operation {
   [[nodiscard]] bool accumulates() const { return accumulates_; }
   [[nodiscard]] bool reads_opaque_layout() const;
 
+  /// f64 if any of its tensors is, and otherwise f32.
+  [[nodiscard]] DType compute_type() const;
+
   /// Its kind, attributes and tensors on one line.
   [[nodiscard]] std::string describe() const;
 
@@ -85,6 +99,9 @@ class Operation {
 
   /// Rejects any tensor that is not of a floating-point type.
   void expect_floating() const;
+
+  /// A list of distinct axes of that port's tensor. If it is not set: all of them.
+  [[nodiscard]] Axes listed_axes(sailfin_attribute id, std::size_t port) const;
 
   /// Rejects any of these attributes that is set, since it would have no effect.
   void forbid(std::initializer_list<sailfin_attribute> ids, std::string_view context) const;
@@ -103,6 +120,12 @@ class Operation {
   std::optional<std::size_t> updated_port_;
   bool accumulates_ = false;
 };
+
+/// For OperationSpec::check.
+template <class Checked>
+std::shared_ptr<const Operation> check_as(Operation&& unchecked) {
+  return std::make_shared<Checked>(std::move(unchecked));
+}
 
 /// Such as `pooling_forward "stem"`: how messages name an operation.
 std::string operation_label(const OperationSpec& spec, const Attributes& attributes);

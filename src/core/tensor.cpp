@@ -9,7 +9,7 @@ namespace sailfin::impl {
 namespace {
 
 /// Axes from the outermost in memory to the innermost.
-using AxisOrder = InlineVector<std::size_t, max_rank>;
+using AxisOrder = Axes;
 
 AxisOrder logical_order(std::size_t rank) {
   AxisOrder order;
@@ -49,6 +49,30 @@ bool is_packed(const Tensor& tensor, const AxisOrder& order) {
 }
 
 }  // namespace
+
+Tensor broadcast(Tensor tensor, std::size_t rank) {
+  Dims extents;
+  Dims strides;
+  for (std::size_t axis = 0; axis < rank; ++axis) {
+    const bool exists = axis + tensor.rank() >= rank;
+    extents.push_back(exists ? tensor.extents[axis + tensor.rank() - rank] : 1);
+    strides.push_back(extents.back() == 1 ? 0 : tensor.strides[axis + tensor.rank() - rank]);
+  }
+  tensor.extents = extents;
+  tensor.strides = strides;
+  return tensor;
+}
+
+std::optional<Dims> common_extents(const Tensor& a, const Tensor& b) {
+  const std::size_t rank = std::max(a.rank(), b.rank());
+  Dims extents = broadcast(a, rank).extents;
+  const Dims others = broadcast(b, rank).extents;
+  for (std::size_t axis = 0; axis < rank; ++axis) {
+    if (extents[axis] == 1) extents[axis] = others[axis];
+    if (others[axis] != 1 && others[axis] != extents[axis]) return std::nullopt;
+  }
+  return extents;
+}
 
 Dims row_major_strides(const Dims& extents) {
   return packed_strides(extents, logical_order(extents.size()));

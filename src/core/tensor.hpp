@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "core/inline_vector.hpp"
@@ -14,6 +15,7 @@ namespace sailfin::impl {
 inline constexpr int64_t default_alignment = 16;
 
 using Dims = InlineVector<int64_t, max_rank>;
+using Axes = InlineVector<std::size_t, max_rank>;
 
 /// Element offsets from a tensor's pointer: the lowest, and one past the highest.
 struct Reach {
@@ -60,9 +62,12 @@ struct Tensor {
   [[nodiscard]] std::string describe() const;
 };
 
+/// As NumPy would see it beside a tensor of that rank: axes of extent 1 lead, and have stride 0.
+Tensor broadcast(Tensor tensor, std::size_t rank);
+/// Nothing if they do not broadcast.
+std::optional<Dims> common_extents(const Tensor& a, const Tensor& b);
+
 Dims row_major_strides(const Dims& extents);
 Dims channels_last_strides(const Dims& extents);
-
-constexpr bool is_floating(DType type) { return type <= DType::f64; }
 
 }  // namespace sailfin::impl

@@ -5,49 +5,34 @@
 #include <string_view>
 #include <vector>
 
+#include "core/functions.hpp"
 #include "core/tensor.hpp"
 
 namespace sailfin::impl {
 
-/// A gradient takes dy, then the point, then the activation's own constants.
 enum class Math : std::uint8_t {
   read,  ///< An operand.
   constant,
   result,  ///< What the anchor computed. It can only be the first instruction.
   round,   ///< To a narrower type.
-  add,
-  subtract,
-  multiply,
-  multiply_and_add,
-  inverse_root,
-  // These two groups are in the order of Function.
-  relu,
-  clip,
-  leaky_relu,
-  sigmoid,
-  tanh,
-  silu,
-  gelu,
-  gelu_tanh,
-  hard_swish,
-  relu_gradient,
-  clip_gradient,
-  leaky_relu_gradient,
-  sigmoid_gradient,
-  tanh_gradient,
-  silu_gradient,
-  gelu_gradient,
-  gelu_tanh_gradient,
-  hard_swish_gradient,
+  formula,
 };
 
-std::string_view math_name(Math math);
-
 struct Instruction {
+  using Arguments = InlineVector<std::size_t, most_function_arguments>;
+
+  static Instruction of(Function function, const Arguments& arguments) {
+    return {.math = Math::formula, .arguments = arguments, .formula = {function}};
+  }
+  [[nodiscard]] bool is(Function function) const {
+    return math == Math::formula && formula == Formula{function};
+  }
+
   Math math = Math::read;
-  InlineVector<std::size_t, 4> arguments{};  ///< Earlier instructions.
-  std::size_t slot = 0;                      ///< Of the operand or the constant.
-  DType type = DType::f32;                   ///< What it rounds to.
+  Arguments arguments{};    ///< Earlier instructions.
+  std::size_t slot = 0;     ///< Of the operand or the constant.
+  DType type = DType::f32;  ///< What it rounds to.
+  Formula formula{};
 
   bool operator==(const Instruction&) const = default;
 };
@@ -56,7 +41,7 @@ struct Chain {
   static constexpr std::size_t most_operands = 20;
   static constexpr std::size_t most_constants = 8;
   static constexpr std::size_t most_instructions = 48;
-  static constexpr std::size_t most_sums = 4;
+  static constexpr std::size_t most_reductions = 4;
 
   /// Where an instruction's values go.
   struct Sink {
@@ -85,23 +70,30 @@ struct Chain {
   [[nodiscard]] int64_t elements() const;
   /// For a kernel's name.
   [[nodiscard]] std::string_view variant() const {
-    return moments ? "moments" : sums.empty() ? "map" : "sums";
+    return moments                   ? "moments"
+           : reductions.empty()      ? "map"
+           : reducer == Reducer::max ? "max"
+                                     : "sums";
   }
-  /// An operand of the sums or the moments, which all have the same extents; or null.
+  /// An operand of the reductions or the moments, which all have the same extents; or null.
   [[nodiscard]] const Tensor* reduced() const;
+  /// What its reductions are divided by at the end.
+  [[nodiscard]] double divisor() const;
   [[nodiscard]] bool is_read(std::size_t operand) const;
   /// Whether it is read or stored for each element, unlike those of a reduction.
   [[nodiscard]] bool is_visited(std::size_t operand) const;
 
   Dims extents{};
   DType compute = DType::f32;
-  /// With the chain's rank. One that broadcasts has extents of 1 and strides of 0.
+  /// With the chain's rank. One that broadcasts has extents of 1 and strides of 0. One that is on
+  /// the host is a scalar.
   std::vector<Tensor> operands{};
   std::vector<double> constants{};
   std::vector<Instruction> instructions{};
   std::vector<Sink> stores{};
-  std::vector<Sink> sums{};
-  std::optional<Moments> moments{};  ///< Never together with sums.
+  std::vector<Sink> reductions{};
+  Reducer reducer = Reducer::sum;    ///< Of them all.
+  std::optional<Moments> moments{};  ///< Never together with them.
 };
 
 /// A chain that only changes a packed tensor's type, to or from f32.

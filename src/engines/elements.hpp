@@ -30,9 +30,10 @@ decltype(auto) with_elements(DType type, void* data, Visit visit) {
       return visit(static_cast<std::uint8_t*>(data));
     case DType::i32:
       return visit(static_cast<std::int32_t*>(data));
-    default:
+    case DType::i64:
       return visit(static_cast<std::int64_t*>(data));
   }
+  __builtin_unreachable();
 }
 
 inline double load(DType type, void* data, int64_t offset) {

@@ -103,8 +103,7 @@ const EngineSpec& find_engine(Engine id);
 
 /// The types that our own kernels work in: 16-bit floats widen to f32.
 inline Guarantees widened_guarantees(DType type) {
-  const DType wide = type == DType::f16 || type == DType::bf16 ? DType::f32 : type;
-  return {.math = wide, .accumulator = wide};
+  return {.math = wide_type(type), .accumulator = wide_type(type)};
 }
 
 }  // namespace sailfin::impl

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/operation.hpp"
+#include "core/lowering.hpp"
 
 namespace sailfin::impl {
 
@@ -31,11 +31,12 @@ class BatchNorm : public Operation {
   };
 
   explicit BatchNorm(Operation&& unchecked);
+  void decompose(Lowering& lowering) const;
 
   [[nodiscard]] int64_t channels() const { return tensor(x).extents[1]; }
   /// The values in one channel.
   [[nodiscard]] int64_t count() const { return tensor(x).elements() / channels(); }
-  [[nodiscard]] DType wide_type() const { return std::max(tensor(x).type, DType::f32); }
+  [[nodiscard]] DType wide_type() const { return sailfin::wide_type(tensor(x).type); }
 
   bool backward;
   bool training;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/operation.hpp"
+#include "core/lowering.hpp"
 
 namespace sailfin::impl {
 
@@ -13,9 +13,15 @@ class Concatenation : public Operation {
   static constexpr std::size_t whole = SAILFIN_CONCATENATION_MOST_PARTS;
 
   explicit Concatenation(Operation&& unchecked);
+  /// Before any operation is decomposed: moves virtual parts to their places in the whole.
+  void place_parts(Lowering& lowering) const;
+  void decompose(Lowering& lowering) const;
 
   std::size_t axis;
   std::size_t parts = 0;
+
+ private:
+  [[nodiscard]] Value place_of(std::size_t part, Lowering& lowering) const;
 };
 
 class Slice : public Operation {
@@ -23,9 +29,11 @@ class Slice : public Operation {
   enum Port : std::uint8_t { whole, part };
 
   explicit Slice(Operation&& unchecked);
+  void decompose(Lowering& lowering) const;
 
   std::size_t axis;
   int64_t start;
+  int64_t step;
 };
 
 }  // namespace sailfin::impl

@@ -10,6 +10,9 @@
 namespace sailfin::impl {
 namespace {
 
+using enum PortUse;
+using enum PortRole;
+
 constexpr auto mode_names =
     std::to_array<std::string_view>({"cross_correlation", "true_convolution"});
 
@@ -30,31 +33,27 @@ constexpr auto attribute_table = std::to_array<AttributeSpec>({
 });
 
 constexpr PortSpec read_weights{
-    .id = SAILFIN_CONVOLUTION_W, .name = "w", .use = PortUse::input, .may_be_opaque = true};
+    .id = SAILFIN_CONVOLUTION_W, .name = "w", .use = input, .role = weights, .may_be_opaque = true};
 
 // In the order of Convolution::Port.
 constexpr auto fprop_ports = std::to_array<PortSpec>({
-    {SAILFIN_CONVOLUTION_X, "x", PortUse::input},
+    {SAILFIN_CONVOLUTION_X, "x", input, image},
     read_weights,
-    {SAILFIN_CONVOLUTION_Y, "y", PortUse::output},
-    {SAILFIN_CONVOLUTION_BIAS, "bias", PortUse::optional_input},
+    {SAILFIN_CONVOLUTION_Y, "y", output, image},
+    {SAILFIN_CONVOLUTION_BIAS, "bias", optional_input, channels},
 });
 constexpr auto dgrad_ports = std::to_array<PortSpec>({
-    {SAILFIN_CONVOLUTION_DX, "dx", PortUse::output},
+    {SAILFIN_CONVOLUTION_DX, "dx", output, image},
     read_weights,
-    {SAILFIN_CONVOLUTION_DY, "dy", PortUse::input},
-    {SAILFIN_CONVOLUTION_BIAS, "bias", PortUse::optional_input},
+    {SAILFIN_CONVOLUTION_DY, "dy", input, image},
+    {SAILFIN_CONVOLUTION_BIAS, "bias", optional_input, channels},
 });
 constexpr auto wgrad_ports = std::to_array<PortSpec>({
-    {SAILFIN_CONVOLUTION_X, "x", PortUse::input},
-    {SAILFIN_CONVOLUTION_DW, "dw", PortUse::output},
-    {SAILFIN_CONVOLUTION_DY, "dy", PortUse::input},
-    {SAILFIN_CONVOLUTION_DBIAS, "dbias", PortUse::optional_output},
+    {SAILFIN_CONVOLUTION_X, "x", input, image},
+    {SAILFIN_CONVOLUTION_DW, "dw", output, weights},
+    {SAILFIN_CONVOLUTION_DY, "dy", input, image},
+    {SAILFIN_CONVOLUTION_DBIAS, "dbias", optional_output, channels},
 });
-
-std::shared_ptr<const Operation> check(Operation&& unchecked) {
-  return std::make_shared<Convolution>(std::move(unchecked));
-}
 
 std::span<const int64_t> spatial(const Tensor& tensor) {
   return std::span{tensor.extents}.subspan(2);
@@ -75,11 +74,11 @@ bool has_channels_innermost(const Tensor& tensor) {
 }  // namespace
 
 constexpr OperationSpec convolution_fprop_spec{SAILFIN_CONVOLUTION_FPROP, "convolution_fprop",
-                                               fprop_ports, attribute_table, check};
+                                               fprop_ports, attribute_table, check_as<Convolution>};
 constexpr OperationSpec convolution_dgrad_spec{SAILFIN_CONVOLUTION_DGRAD, "convolution_dgrad",
-                                               dgrad_ports, attribute_table, check};
+                                               dgrad_ports, attribute_table, check_as<Convolution>};
 constexpr OperationSpec convolution_wgrad_spec{SAILFIN_CONVOLUTION_WGRAD, "convolution_wgrad",
-                                               wgrad_ports, attribute_table, check};
+                                               wgrad_ports, attribute_table, check_as<Convolution>};
 
 std::array<int64_t, 5> volume_strides(const Tensor& tensor) {
   std::array<int64_t, 5> strides{tensor.strides[0], tensor.strides[1]};
@@ -111,7 +110,9 @@ void check_weights(const Tensor& weights, std::string_view port, int64_t groups)
 
 Convolution::Convolution(Operation&& unchecked)
     : Operation{std::move(unchecked)},
-      direction{static_cast<ConvDirection>(spec().kind - SAILFIN_CONVOLUTION_FPROP)},
+      direction{writes(narrow_port) ? ConvDirection::fprop
+                : writes(wide_port) ? ConvDirection::dgrad
+                                    : ConvDirection::wgrad},
       groups{attributes().integer(SAILFIN_CONVOLUTION_GROUPS).value_or(1)},
       flipped{attributes().choice<ConvMode>(SAILFIN_CONVOLUTION_MODE) ==
               ConvMode::true_convolution} {
@@ -171,7 +172,7 @@ void Convolution::check_channels() const {
 void Convolution::check_compute_type() const {
   if (!attributes().has(SAILFIN_CONVOLUTION_COMPUTE_TYPE)) return;
   const auto wanted = attributes().choice<DType>(SAILFIN_CONVOLUTION_COMPUTE_TYPE);
-  const DType used = type() == DType::f64 ? DType::f64 : DType::f32;
+  const DType used = wide_type(type());
   if (wanted != used && wanted != type()) {
     fail(Status::not_supported, "compute_type is {}, but {} tensors are summed in {}", name(wanted),
          name(type()), name(used));

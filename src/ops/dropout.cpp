@@ -9,6 +9,9 @@
 namespace sailfin::impl {
 namespace {
 
+using enum PortUse;
+using enum PortRole;
+
 constexpr auto generator_names = std::to_array<std::string_view>({"philox", "xorwow"});
 constexpr auto kind_names = std::to_array<std::string_view>(
     {"advancing_state", "fixed_state", "seed", "mask_bits", "mask_bytes"});
@@ -22,28 +25,27 @@ constexpr auto attribute_table = std::to_array<AttributeSpec>({
     {SAILFIN_DROPOUT_SAVED_KIND, "saved_kind", ValueForm::choice, kind_names},
 });
 
-constexpr PortSpec source_port{
-    .id = SAILFIN_DROPOUT_SOURCE, .name = "source", .use = PortUse::input, .may_be_on_host = true};
+constexpr PortSpec source_port{.id = SAILFIN_DROPOUT_SOURCE,
+                               .name = "source",
+                               .use = input,
+                               .role = noise,
+                               .may_be_on_host = true};
 
 // In the order of Dropout::Port.
 constexpr auto forward_ports = std::to_array<PortSpec>({
-    {SAILFIN_DROPOUT_X, "x", PortUse::input},
-    {SAILFIN_DROPOUT_Y, "y", PortUse::output, SAILFIN_DROPOUT_X},
+    {SAILFIN_DROPOUT_X, "x", input, image},
+    {SAILFIN_DROPOUT_Y, "y", output, image, SAILFIN_DROPOUT_X},
     source_port,
-    {SAILFIN_DROPOUT_SAVED, "saved", PortUse::optional_output},
+    {SAILFIN_DROPOUT_SAVED, "saved", optional_output, noise},
 });
 constexpr auto backward_ports = std::to_array<PortSpec>({
-    {SAILFIN_DROPOUT_DY, "dy", PortUse::input},
-    {SAILFIN_DROPOUT_DX, "dx", PortUse::output, SAILFIN_DROPOUT_DY},
+    {SAILFIN_DROPOUT_DY, "dy", input, image},
+    {SAILFIN_DROPOUT_DX, "dx", output, image, SAILFIN_DROPOUT_DY},
     source_port,
-    {SAILFIN_DROPOUT_SAVED, "saved", PortUse::absent},
+    {SAILFIN_DROPOUT_SAVED, "saved", absent, noise},
 });
 
 std::string_view name_of(NoiseKind kind) { return kind_names.at(static_cast<std::size_t>(kind)); }
-
-std::shared_ptr<const Operation> check(Operation&& unchecked) {
-  return std::make_shared<Dropout>(std::move(unchecked));
-}
 
 void check_state(const Operation& operation, std::span<const void* const> data) {
   if (is_state(static_cast<const Dropout&>(operation).source_kind) &&
@@ -54,14 +56,12 @@ void check_state(const Operation& operation, std::span<const void* const> data) 
 
 }  // namespace
 
-constexpr OperationSpec dropout_forward_spec{
-    SAILFIN_DROPOUT_FORWARD, "dropout_forward", forward_ports, attribute_table, check, check_state};
-constexpr OperationSpec dropout_backward_spec{SAILFIN_DROPOUT_BACKWARD,
-                                              "dropout_backward",
-                                              backward_ports,
-                                              attribute_table,
-                                              check,
-                                              check_state};
+constexpr OperationSpec dropout_forward_spec{SAILFIN_DROPOUT_FORWARD, "dropout_forward",
+                                             forward_ports,           attribute_table,
+                                             check_as<Dropout>,       check_state};
+constexpr OperationSpec dropout_backward_spec{SAILFIN_DROPOUT_BACKWARD, "dropout_backward",
+                                              backward_ports,           attribute_table,
+                                              check_as<Dropout>,        check_state};
 
 Dropout::Dropout(Operation&& unchecked)
     : Operation{std::move(unchecked)},

@@ -8,6 +8,9 @@
 namespace sailfin::impl {
 namespace {
 
+using enum PortUse;
+using enum PortRole;
+
 constexpr auto attribute_table = std::to_array<AttributeSpec>({
     {SAILFIN_OPERATION_NAME, "name", ValueForm::text},
     {SAILFIN_WINDOW_EXTENTS, "window", ValueForm::dims},
@@ -19,25 +22,21 @@ constexpr auto attribute_table = std::to_array<AttributeSpec>({
 
 // In the order of FractionalPooling::Port.
 constexpr auto forward_ports = std::to_array<PortSpec>({
-    {SAILFIN_FRACTIONAL_POOLING_X, "x", PortUse::input},
-    {SAILFIN_FRACTIONAL_POOLING_SAMPLES, "samples", PortUse::input},
-    {SAILFIN_FRACTIONAL_POOLING_Y, "y", PortUse::output},
-    {SAILFIN_FRACTIONAL_POOLING_INDICES, "indices", PortUse::optional_output},
-    {SAILFIN_FRACTIONAL_POOLING_DY, "dy", PortUse::absent},
-    {SAILFIN_FRACTIONAL_POOLING_DX, "dx", PortUse::absent},
+    {SAILFIN_FRACTIONAL_POOLING_X, "x", input, image},
+    {SAILFIN_FRACTIONAL_POOLING_SAMPLES, "samples", input, noise},
+    {SAILFIN_FRACTIONAL_POOLING_Y, "y", output, image},
+    {SAILFIN_FRACTIONAL_POOLING_INDICES, "indices", optional_output, indices},
+    {SAILFIN_FRACTIONAL_POOLING_DY, "dy", absent, image},
+    {SAILFIN_FRACTIONAL_POOLING_DX, "dx", absent, image},
 });
 constexpr auto backward_ports = std::to_array<PortSpec>({
-    {SAILFIN_FRACTIONAL_POOLING_X, "x", PortUse::absent},
-    {SAILFIN_FRACTIONAL_POOLING_SAMPLES, "samples", PortUse::input},
-    {SAILFIN_FRACTIONAL_POOLING_Y, "y", PortUse::absent},
-    {SAILFIN_FRACTIONAL_POOLING_INDICES, "indices", PortUse::input},
-    {SAILFIN_FRACTIONAL_POOLING_DY, "dy", PortUse::input},
-    {SAILFIN_FRACTIONAL_POOLING_DX, "dx", PortUse::output},
+    {SAILFIN_FRACTIONAL_POOLING_X, "x", absent, image},
+    {SAILFIN_FRACTIONAL_POOLING_SAMPLES, "samples", input, noise},
+    {SAILFIN_FRACTIONAL_POOLING_Y, "y", absent, image},
+    {SAILFIN_FRACTIONAL_POOLING_INDICES, "indices", input, indices},
+    {SAILFIN_FRACTIONAL_POOLING_DY, "dy", input, image},
+    {SAILFIN_FRACTIONAL_POOLING_DX, "dx", output, image},
 });
-
-std::shared_ptr<const Operation> check(Operation&& unchecked) {
-  return std::make_shared<FractionalPooling>(std::move(unchecked));
-}
 
 /// A sum, product or quotient that is worked out in double and then rounded is the one that the
 /// narrower type's own arithmetic gives. A 16-bit type is reached through f32, as on a GPU.
@@ -57,19 +56,19 @@ double bounded(double sample, double spacing) {
 
 }  // namespace
 
-constexpr OperationSpec fractional_pooling_forward_spec{SAILFIN_FRACTIONAL_POOLING_FORWARD,
-                                                        "fractional_pooling_forward", forward_ports,
-                                                        attribute_table, check};
-constexpr OperationSpec fractional_pooling_backward_spec{SAILFIN_FRACTIONAL_POOLING_BACKWARD,
-                                                         "fractional_pooling_backward",
-                                                         backward_ports, attribute_table, check};
+constexpr OperationSpec fractional_pooling_forward_spec{
+    SAILFIN_FRACTIONAL_POOLING_FORWARD, "fractional_pooling_forward", forward_ports,
+    attribute_table, check_as<FractionalPooling>};
+constexpr OperationSpec fractional_pooling_backward_spec{
+    SAILFIN_FRACTIONAL_POOLING_BACKWARD, "fractional_pooling_backward", backward_ports,
+    attribute_table, check_as<FractionalPooling>};
 
 FractionalPooling::FractionalPooling(Operation&& unchecked)
     : Operation{std::move(unchecked)},
       index_kind{attributes().choice<IndexKind>(SAILFIN_FRACTIONAL_POOLING_INDEX_KIND)},
       placement_type{attributes().has(SAILFIN_FRACTIONAL_POOLING_PLACEMENT_TYPE)
                          ? attributes().choice<DType>(SAILFIN_FRACTIONAL_POOLING_PLACEMENT_TYPE)
-                         : std::max(tensor(samples).type, DType::f32)} {
+                         : wide_type(tensor(samples).type)} {
   if (wide().inferred) reject("dx needs a type and extents");
   check_planes(wide(), is_backward() ? "dx" : "x");
   check_floating(wide(), is_backward() ? "dx" : "x");

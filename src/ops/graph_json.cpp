@@ -146,7 +146,10 @@ class Place {
   }
 
   [[nodiscard]] std::size_t choice(Names names) const {
-    const auto found = json_->is_string() ? std::ranges::find(names, string()) : names.end();
+    const auto is_it = [&](std::string_view name) {
+      return json_->is_string() && detail::same_but_for_case(name, string());
+    };
+    const auto found = std::ranges::find_if(names, is_it);
     if (found == names.end()) expected(one_of(names));
     return static_cast<std::size_t>(found - names.begin());
   }
@@ -220,7 +223,7 @@ void read_attribute(Attributes& attributes, const AttributeSpec& spec, const Pla
       return set(Dims{place.flag() ? 1 : 0});
     case ValueForm::choice:
       return set(Dims{static_cast<int64_t>(place.choice(spec.choices))});
-    default:
+    case ValueForm::integer:
       return set(Dims{place.integer()});
   }
 }
@@ -242,8 +245,8 @@ struct Settings {
 
 Settings read_settings(const Place& place) {
   place.expect_keys(std::to_array<std::string_view>({"kind", "attributes", "tensors"}));
-  const OperationSpec& spec =
-      *all_operations()[place["kind"].choice(names_in(all_operations(), &OperationSpec::name))];
+  const auto kinds = names_in(all_operations(), [](const auto& row) { return row.spec->name; });
+  const OperationSpec& spec = *all_operations()[place["kind"].choice(kinds)].spec;
   Settings settings{spec, Attributes{spec.attributes}, {}};
   if (const auto given = place.find("attributes")) {
     given->expect_keys(names_in(spec.attributes, &AttributeSpec::name));

@@ -10,41 +10,62 @@
 #include "ops/fractional_pooling.hpp"
 #include "ops/pointwise.hpp"
 #include "ops/pooling.hpp"
+#include "ops/reduction.hpp"
 #include "ops/reshape.hpp"
 #include "ops/unpooling.hpp"
 #include "ops/weight_packing.hpp"
 
 namespace sailfin::impl {
+namespace {
 
-std::span<const OperationSpec* const> all_operations() {
-  static constexpr std::array specs{
-      &pooling_forward_spec,
-      &pooling_backward_spec,
-      &fractional_pooling_forward_spec,
-      &fractional_pooling_backward_spec,
-      &unpooling_forward_spec,
-      &unpooling_backward_spec,
-      &dropout_forward_spec,
-      &dropout_backward_spec,
-      &convolution_fprop_spec,
-      &convolution_dgrad_spec,
-      &convolution_wgrad_spec,
-      &weight_packing_spec,
-      &pointwise_forward_spec,
-      &pointwise_backward_spec,
-      &sum_spec,
-      &concatenation_spec,
-      &slice_spec,
-      &reshape_spec,
-      &batch_norm_forward_spec,
-      &batch_norm_backward_spec,
-  };
-  return specs;
+using enum Layouts;
+
+template <class Checked, auto Member = &Checked::decompose>
+void lower(const Operation& operation, Lowering& lowering) {
+  (static_cast<const Checked&>(operation).*Member)(lowering);
 }
 
-const OperationSpec* find_operation(sailfin_kind kind) {
-  const auto found = std::ranges::find(all_operations(), kind, &OperationSpec::kind);
-  return found == all_operations().end() ? nullptr : *found;
+constexpr std::nullptr_t anchor = nullptr;
+constexpr std::nullptr_t none = nullptr;
+constexpr bool prologue = true;
+
+// clang-format off
+constexpr auto table = std::to_array<OperationTraits>({
+    // The operation                    The gradient of                   Layouts    Runs as
+    {&pooling_forward_spec,             none,                             needs_one, anchor, prologue},
+    {&pooling_backward_spec,            &pooling_forward_spec,            needs_one, anchor},
+    {&fractional_pooling_forward_spec,  none,                             needs_one, anchor},
+    {&fractional_pooling_backward_spec, &fractional_pooling_forward_spec, needs_one, anchor},
+    {&unpooling_forward_spec,           none,                             needs_one, anchor},
+    {&unpooling_backward_spec,          &unpooling_forward_spec,          needs_one, anchor},
+    {&dropout_forward_spec,             none,                             needs_one, anchor, prologue},
+    {&dropout_backward_spec,            &dropout_forward_spec,            needs_one, anchor, prologue},
+    {&convolution_fprop_spec,           none,                             converts,  anchor},
+    {&convolution_dgrad_spec,           &convolution_fprop_spec,          converts,  anchor},
+    {&convolution_wgrad_spec,           &convolution_fprop_spec,          converts,  anchor},
+    {&weight_packing_spec,              none,                             unrelated, anchor},
+    {&pointwise_forward_spec,           none,                             keeps,     lower<Pointwise>},
+    {&pointwise_backward_spec,          &pointwise_forward_spec,          keeps,     lower<Pointwise>},
+    {&sum_spec,                         none,                             keeps,     lower<Reduction>},
+    {&reduction_spec,                   none,                             keeps,     lower<Reduction>},
+    {&concatenation_spec,               none,                             keeps,     lower<Concatenation>,
+     !prologue, lower<Concatenation, &Concatenation::place_parts>},
+    {&slice_spec,                       none,                             keeps,     lower<Slice>},
+    {&reshape_spec,                     none,                             unrelated, lower<Reshape>},
+    {&permutation_spec,                 none,                             unrelated, lower<Permutation>},
+    {&batch_norm_forward_spec,          none,                             keeps,     lower<BatchNorm>},
+    {&batch_norm_backward_spec,         &batch_norm_forward_spec,         keeps,     lower<BatchNorm>},
+});
+// clang-format on
+
+}  // namespace
+
+std::span<const OperationTraits> all_operations() { return table; }
+
+const OperationTraits* find_operation(sailfin_kind kind) {
+  const auto* found =
+      std::ranges::find(table, kind, [](const auto& row) { return row.spec->kind; });
+  return found == table.end() ? nullptr : found;
 }
 
 }  // namespace sailfin::impl

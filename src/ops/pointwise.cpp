@@ -3,135 +3,141 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <limits>
 
 namespace sailfin::impl {
 namespace {
 
-constexpr double infinity = std::numeric_limits<double>::infinity();
+using enum PortUse;
+using enum PortRole;
 
-constexpr auto attribute_table = std::to_array<AttributeSpec>({
-    {SAILFIN_OPERATION_NAME, "name", ValueForm::text},
-    {SAILFIN_POINTWISE_FUNCTION, "function", ValueForm::choice, detail::function_names},
-    {SAILFIN_POINTWISE_LOW, "low", ValueForm::real},
-    {SAILFIN_POINTWISE_HIGH, "high", ValueForm::real},
-    {SAILFIN_POINTWISE_SLOPE, "slope", ValueForm::real},
-});
+template <class... Arguments>
+constexpr auto table_of(const Arguments&... numbers) {
+  return std::to_array<AttributeSpec>(
+      {{SAILFIN_OPERATION_NAME, "name", ValueForm::text},
+       {SAILFIN_POINTWISE_FUNCTION, "function", ValueForm::choice, function_names},
+       {numbers.number, numbers.name, ValueForm::real}...});
+}
+
+// Backward lacks the last three.
+constexpr auto attribute_table = [] {
+  using namespace function_arguments;
+  return table_of(low, high, slope, alpha, beta, threshold, scale, shift, x, other, third);
+}();
+
+constexpr PortSpec operand(sailfin_attribute id, std::string_view name) {
+  return {.id = id, .name = name, .use = optional_input, .role = image, .may_be_on_host = true};
+}
 
 // In the order of Pointwise::Port.
 constexpr auto forward_ports = std::to_array<PortSpec>({
-    {SAILFIN_POINTWISE_X, "x", PortUse::input},
-    {SAILFIN_POINTWISE_OTHER, "other", PortUse::optional_input},
-    {SAILFIN_POINTWISE_Y, "y", PortUse::output, SAILFIN_POINTWISE_X},
+    operand(SAILFIN_POINTWISE_X, "x"),
+    operand(SAILFIN_POINTWISE_OTHER, "other"),
+    operand(SAILFIN_POINTWISE_THIRD, "third"),
+    {SAILFIN_POINTWISE_Y, "y", output, image, SAILFIN_POINTWISE_X},
 });
 constexpr auto backward_ports = std::to_array<PortSpec>({
-    {SAILFIN_POINTWISE_DY, "dy", PortUse::input},
-    {SAILFIN_POINTWISE_AT, "at", PortUse::input},
-    {SAILFIN_POINTWISE_DX, "dx", PortUse::output, SAILFIN_POINTWISE_DY},
+    {SAILFIN_POINTWISE_DY, "dy", input, image},
+    {SAILFIN_POINTWISE_AT, "at", input, image},
+    {SAILFIN_POINTWISE_THIRD, "third", absent, image},
+    {SAILFIN_POINTWISE_DX, "dx", output, image, SAILFIN_POINTWISE_DY},
 });
-constexpr auto sum_ports = std::to_array<PortSpec>({
-    {SAILFIN_SUM_X, "x", PortUse::input},
-    {SAILFIN_SUM_Y, "y", PortUse::output},
-});
-
-/// Nothing if they do not broadcast.
-std::optional<Dims> common_extents(const Tensor& a, const Tensor& b) {
-  const std::size_t rank = std::max(a.rank(), b.rank());
-  Dims extents = broadcast(a, rank).extents;
-  const Dims others = broadcast(b, rank).extents;
-  for (std::size_t axis = 0; axis < rank; ++axis) {
-    if (extents[axis] == 1) extents[axis] = others[axis];
-    if (others[axis] != 1 && others[axis] != extents[axis]) return std::nullopt;
-  }
-  return extents;
-}
 
 /// How much its strides say about a result's layout.
-int64_t stored_elements(const Tensor& tensor) {
+std::pair<std::size_t, int64_t> weight_of(const Tensor& tensor) {
   const Reach reach = tensor.reach();
-  return std::min(tensor.elements(), reach.end - reach.begin);
-}
-
-template <class Checked>
-std::shared_ptr<const Operation> check(Operation&& unchecked) {
-  return std::make_shared<Checked>(std::move(unchecked));
+  return {tensor.rank(), std::min(tensor.elements(), reach.end - reach.begin)};
 }
 
 }  // namespace
 
 constexpr OperationSpec pointwise_forward_spec{SAILFIN_POINTWISE_FORWARD, "pointwise_forward",
-                                               forward_ports, attribute_table, check<Pointwise>};
-constexpr OperationSpec pointwise_backward_spec{SAILFIN_POINTWISE_BACKWARD, "pointwise_backward",
-                                                backward_ports, attribute_table, check<Pointwise>};
-constexpr OperationSpec sum_spec{SAILFIN_SUM, "sum", sum_ports, std::span{attribute_table}.first(1),
-                                 check<Summation>};
-
-DType compute_type(const Operation& operation) {
-  const auto is_f64 = [](const auto& tensor) { return tensor && tensor->type == DType::f64; };
-  return std::ranges::any_of(operation.ports(), is_f64) ? DType::f64 : DType::f32;
-}
-
-Tensor broadcast(Tensor tensor, std::size_t rank) {
-  Dims extents;
-  Dims strides;
-  for (std::size_t axis = 0; axis < rank; ++axis) {
-    const bool exists = axis + tensor.rank() >= rank;
-    extents.push_back(exists ? tensor.extents[axis + tensor.rank() - rank] : 1);
-    strides.push_back(extents.back() == 1 ? 0 : tensor.strides[axis + tensor.rank() - rank]);
-  }
-  tensor.extents = extents;
-  tensor.strides = strides;
-  return tensor;
-}
+                                               forward_ports, attribute_table, check_as<Pointwise>};
+constexpr OperationSpec pointwise_backward_spec{
+    SAILFIN_POINTWISE_BACKWARD, "pointwise_backward", backward_ports,
+    std::span{attribute_table}.first(attribute_table.size() - 3), check_as<Pointwise>};
 
 Pointwise::Pointwise(Operation&& unchecked)
     : Operation{std::move(unchecked)},
-      function{attributes().choice<Function>(SAILFIN_POINTWISE_FUNCTION)},
-      backward{&spec() == &pointwise_backward_spec},
-      low{attributes().real(SAILFIN_POINTWISE_LOW).value_or(-infinity)},
-      high{attributes().real(SAILFIN_POINTWISE_HIGH).value_or(infinity)},
-      slope{attributes().real(SAILFIN_POINTWISE_SLOPE).value_or(0.01)} {
-  check_options();
+      formula{attributes().choice<Function>(SAILFIN_POINTWISE_FUNCTION),
+              &spec() == &pointwise_backward_spec} {
+  if (!attributes().has(SAILFIN_POINTWISE_FUNCTION)) reject("function is not set");
   expect_floating();
+  read_terms();
   complete_result();
 }
 
-void Pointwise::check_options() const {
-  if (!attributes().has(SAILFIN_POINTWISE_FUNCTION)) reject("function is not set");
-  const std::string_view label = detail::function_names.at(static_cast<std::size_t>(function));
-  if (function != Function::clip) forbid({SAILFIN_POINTWISE_LOW, SAILFIN_POINTWISE_HIGH}, label);
-  if (function != Function::leaky_relu) forbid({SAILFIN_POINTWISE_SLOPE}, label);
-  if (!(low <= high)) reject("low is {} and high is {}; low must not be above high", low, high);
-  if (!std::isfinite(slope)) reject("slope is {}; expected a finite number", slope);
-  if (backward && function < Function::relu) {
-    reject("{} is not an activation: its gradient is made of multiply, cast and sum", label);
+void Pointwise::read_terms() {
+  const FunctionTraits function = traits(formula.function);
+  if (formula.is_gradient) {
+    if (gradient_point(formula.function).empty())
+      reject("{} is not an activation: its gradient is made of other functions", function.name);
+    terms = {std::size_t{first}, std::size_t{second}};
   }
-  if (!backward && has(second) != (function <= Function::multiply)) {
-    reject("{} takes {}", label, has(second) ? "no other" : "other, which is not set");
+  for (const AttributeSpec& each : spec().attributes) {
+    if (each.form == ValueForm::real &&
+        std::ranges::count(function.arguments(), each.id, &FunctionArgument::number) == 0)
+      forbid({each.id}, function.name);
   }
+  for (const FunctionArgument& argument :
+       function.arguments().subspan(formula.is_gradient ? 1 : 0)) {
+    const bool is_tensor = !argument.usual && has(terms.size());
+    if (is_tensor && attributes().has(argument.number))
+      reject("{} is given both as a tensor and as a number", argument.name);
+    if (!is_tensor && !argument.usual && !attributes().has(argument.number))
+      reject("{} takes {}, which is not set", function.name, argument.name);
+    terms.push_back(is_tensor ? Term{terms.size()} : Term{number(argument)});
+  }
+  for (std::size_t port = first; port < result; ++port) {
+    if (has(port) && std::ranges::count(terms, port, &Term::value) == 0)
+      reject("{} takes no {}", function.name, spec().ports[port].name);
+  }
+  const double low = number(function_arguments::low);
+  const double high = number(function_arguments::high);
+  if (low > high) reject("low is {} and high is {}; low must not be above high", low, high);
+}
+
+double Pointwise::number(const FunctionArgument& argument) const {
+  const double value = attributes().real(argument.number).value_or(argument.usual.value_or(0));
+  if (std::isnan(value) || (std::isinf(value) && !argument.may_be_infinite))
+    reject("{} is {}; expected a {}number", argument.name, value,
+           argument.may_be_infinite ? "" : "finite ");
+  return value;
 }
 
 void Pointwise::complete_result() {
-  const Tensor& a = tensor(first);
-  const Tensor& b = has(second) ? tensor(second) : a;
-  const std::optional<Dims> extents = common_extents(a, b);
-  if (!extents) {
-    reject("{} has extents {} and {} has {}, which do not broadcast", spec().ports[first].name,
-           list_text(a.extents), spec().ports[second].name, list_text(b.extents));
+  std::optional<DType> type;
+  std::optional<std::size_t> largest;
+  Tensor all;
+  for (std::size_t port = first; port < result; ++port) {
+    if (!has(port)) continue;
+    const Tensor& given = tensor(port);
+    if (given.on_host && given.elements() != 1)
+      reject("{} is on the host, so it must have one element", spec().ports[port].name);
+    const std::optional<Dims> extents = common_extents(all, given);
+    if (!extents) {
+      reject("{} has extents {} and {} has {}, which do not broadcast",
+             port == second ? spec().ports[first].name : "the rest", list_text(all.extents),
+             spec().ports[port].name, list_text(given.extents));
+    }
+    all.extents = all.strides = *extents;
+    if (!largest || weight_of(given) > weight_of(tensor(*largest))) largest = port;
+    // Like a number, a scalar or a condition does not widen the result.
+    if (!given.on_host && (port != first || formula.function != Function::where))
+      type = common_type(type.value_or(given.type), given.type);
   }
-  const bool follows_b =
-      std::pair{b.rank(), stored_elements(b)} > std::pair{a.rank(), stored_elements(a)};
-  expect_extents(result, a.type == b.type ? a.type : std::max({a.type, b.type, DType::f32}),
-                 *extents, follows_b ? b : a);
+  if (!largest) reject("none of its operands is a tensor");
+  expect_extents(result, type.value_or(tensor(*largest).type), all.extents, tensor(*largest));
 }
 
-Summation::Summation(Operation&& unchecked) : Operation{std::move(unchecked)} {
-  if (tensor(out).inferred) reject("y needs a type and extents");
-  expect_floating();
-  if (common_extents(tensor(in), tensor(out)) != tensor(in).extents) {
-    reject("y has extents {}, which do not broadcast to x's {}", list_text(tensor(out).extents),
-           list_text(tensor(in).extents));
+void Pointwise::decompose(Lowering& lowering) const {
+  Terms values = terms;
+  for (Term& term : values) {
+    if (term.value != no_value) term.value = lowering.port(term.value);
   }
+  // A square is the commonest power, and many times cheaper as a product.
+  if (formula.function == Function::pow && values[1].value == no_value && values[1].constant == 2)
+    return lowering.assign(lowering.port(result), {Function::multiply}, {values[0], values[0]});
+  lowering.assign(lowering.port(result), formula, values);
 }
 
 }  // namespace sailfin::impl

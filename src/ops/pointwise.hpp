@@ -1,18 +1,11 @@
 #pragma once
 
-#include "core/operation.hpp"
+#include "core/lowering.hpp"
 
 namespace sailfin::impl {
 
 extern const OperationSpec pointwise_forward_spec;
 extern const OperationSpec pointwise_backward_spec;
-extern const OperationSpec sum_spec;
-
-/// f64 if any of its tensors is, and otherwise f32.
-DType compute_type(const Operation& operation);
-
-/// As NumPy would see it beside a tensor of that rank: axes of extent 1 lead, and have stride 0.
-Tensor broadcast(Tensor tensor, std::size_t rank);
 
 /// A checked pointwise operation in either direction.
 class Pointwise : public Operation {
@@ -20,27 +13,20 @@ class Pointwise : public Operation {
   enum Port : std::uint8_t {
     first,   ///< x or dy
     second,  ///< other or at
+    third,
     result,
   };
 
   explicit Pointwise(Operation&& unchecked);
+  void decompose(Lowering& lowering) const;
 
-  Function function;
-  bool backward;
-  double low;
-  double high;
-  double slope;
+  Formula formula;
+  Terms terms;  ///< The formula's arguments. Those that are values hold a port.
 
  private:
-  void check_options() const;
+  void read_terms();
+  [[nodiscard]] double number(const FunctionArgument& argument) const;
   void complete_result();
-};
-
-class Summation : public Operation {
- public:
-  enum Port : std::uint8_t { in, out };
-
-  explicit Summation(Operation&& unchecked);
 };
 
 }  // namespace sailfin::impl

@@ -7,6 +7,9 @@
 namespace sailfin::impl {
 namespace {
 
+using enum PortUse;
+using enum PortRole;
+
 constexpr auto mode_names = std::to_array<std::string_view>({"max", "average", "lp"});
 
 constexpr auto attribute_table = std::to_array<AttributeSpec>({
@@ -29,30 +32,26 @@ constexpr auto attribute_table = std::to_array<AttributeSpec>({
 
 // In the order of Pooling::Port.
 constexpr auto forward_ports = std::to_array<PortSpec>({
-    {SAILFIN_POOLING_X, "x", PortUse::input},
-    {SAILFIN_POOLING_Y, "y", PortUse::output},
-    {SAILFIN_POOLING_INDICES, "indices", PortUse::optional_output},
-    {SAILFIN_POOLING_DY, "dy", PortUse::absent},
-    {SAILFIN_POOLING_DX, "dx", PortUse::absent},
+    {SAILFIN_POOLING_X, "x", input, image},
+    {SAILFIN_POOLING_Y, "y", output, image},
+    {SAILFIN_POOLING_INDICES, "indices", optional_output, indices},
+    {SAILFIN_POOLING_DY, "dy", absent, image},
+    {SAILFIN_POOLING_DX, "dx", absent, image},
 });
 constexpr auto backward_ports = std::to_array<PortSpec>({
-    {SAILFIN_POOLING_X, "x", PortUse::optional_input},
-    {SAILFIN_POOLING_Y, "y", PortUse::optional_input},
-    {SAILFIN_POOLING_INDICES, "indices", PortUse::optional_input},
-    {SAILFIN_POOLING_DY, "dy", PortUse::input},
-    {SAILFIN_POOLING_DX, "dx", PortUse::output},
+    {SAILFIN_POOLING_X, "x", optional_input, image},
+    {SAILFIN_POOLING_Y, "y", optional_input, image},
+    {SAILFIN_POOLING_INDICES, "indices", optional_input, indices},
+    {SAILFIN_POOLING_DY, "dy", input, image},
+    {SAILFIN_POOLING_DX, "dx", output, image},
 });
-
-std::shared_ptr<const Operation> check(Operation&& unchecked) {
-  return std::make_shared<Pooling>(std::move(unchecked));
-}
 
 }  // namespace
 
 constexpr OperationSpec pooling_forward_spec{SAILFIN_POOLING_FORWARD, "pooling_forward",
-                                             forward_ports, attribute_table, check};
+                                             forward_ports, attribute_table, check_as<Pooling>};
 constexpr OperationSpec pooling_backward_spec{SAILFIN_POOLING_BACKWARD, "pooling_backward",
-                                              backward_ports, attribute_table, check};
+                                              backward_ports, attribute_table, check_as<Pooling>};
 
 DType compact_index_type(int64_t window_taps) {
   if (window_taps <= 256) return DType::u8;

@@ -1,21 +1,29 @@
+// The same elements, under other extents or with their axes in another order.
 #pragma once
 
-#include <optional>
-
-#include "core/operation.hpp"
+#include "core/lowering.hpp"
 
 namespace sailfin::impl {
 
 extern const OperationSpec reshape_spec;
+extern const OperationSpec permutation_spec;
 
 class Reshape : public Operation {
  public:
   enum Port : std::uint8_t { in, out };
 
   explicit Reshape(Operation&& unchecked);
+  void decompose(Lowering& lowering) const;
 };
 
-/// The strides with which the tensor's own memory has these extents, if there are any.
-std::optional<Dims> reshaped_strides(const Tensor& tensor, const Dims& extents);
+class Permutation : public Operation {
+ public:
+  enum Port : std::uint8_t { in, out };
+
+  explicit Permutation(Operation&& unchecked);
+  void decompose(Lowering& lowering) const;
+
+  Axes axes;  ///< For each of y's, which one of x's it is.
+};
 
 }  // namespace sailfin::impl

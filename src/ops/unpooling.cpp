@@ -8,6 +8,9 @@
 namespace sailfin::impl {
 namespace {
 
+using enum PortUse;
+using enum PortRole;
+
 // Backward has only the first three.
 constexpr auto attribute_table = std::to_array<AttributeSpec>({
     {SAILFIN_OPERATION_NAME, "name", ValueForm::text},
@@ -22,23 +25,19 @@ constexpr auto attribute_table = std::to_array<AttributeSpec>({
 
 // In the order of Unpooling::Port.
 constexpr auto forward_ports = std::to_array<PortSpec>({
-    {SAILFIN_UNPOOLING_X, "x", PortUse::input},
-    {SAILFIN_UNPOOLING_INDICES, "indices", PortUse::input},
-    {SAILFIN_UNPOOLING_Y, "y", PortUse::output},
-    {SAILFIN_UNPOOLING_DY, "dy", PortUse::absent},
-    {SAILFIN_UNPOOLING_DX, "dx", PortUse::absent},
+    {SAILFIN_UNPOOLING_X, "x", input, image},
+    {SAILFIN_UNPOOLING_INDICES, "indices", input, indices},
+    {SAILFIN_UNPOOLING_Y, "y", output, image},
+    {SAILFIN_UNPOOLING_DY, "dy", absent, image},
+    {SAILFIN_UNPOOLING_DX, "dx", absent, image},
 });
 constexpr auto backward_ports = std::to_array<PortSpec>({
-    {SAILFIN_UNPOOLING_X, "x", PortUse::absent},
-    {SAILFIN_UNPOOLING_INDICES, "indices", PortUse::input},
-    {SAILFIN_UNPOOLING_Y, "y", PortUse::absent},
-    {SAILFIN_UNPOOLING_DY, "dy", PortUse::input},
-    {SAILFIN_UNPOOLING_DX, "dx", PortUse::output},
+    {SAILFIN_UNPOOLING_X, "x", absent, image},
+    {SAILFIN_UNPOOLING_INDICES, "indices", input, indices},
+    {SAILFIN_UNPOOLING_Y, "y", absent, image},
+    {SAILFIN_UNPOOLING_DY, "dy", input, image},
+    {SAILFIN_UNPOOLING_DX, "dx", output, image},
 });
-
-std::shared_ptr<const Operation> check(Operation&& unchecked) {
-  return std::make_shared<Unpooling>(std::move(unchecked));
-}
 
 bool spans_tensor(const Attributes& attributes) {
   if (!attributes.has(SAILFIN_UNPOOLING_INDEX_KIND)) return false;
@@ -53,10 +52,10 @@ bool spans_tensor(const Attributes& attributes) {
 }  // namespace
 
 constexpr OperationSpec unpooling_forward_spec{SAILFIN_UNPOOLING_FORWARD, "unpooling_forward",
-                                               forward_ports, attribute_table, check};
+                                               forward_ports, attribute_table, check_as<Unpooling>};
 constexpr OperationSpec unpooling_backward_spec{SAILFIN_UNPOOLING_BACKWARD, "unpooling_backward",
                                                 backward_ports, std::span{attribute_table}.first(3),
-                                                check};
+                                                check_as<Unpooling>};
 
 int64_t plane_elements(const Tensor& tensor) {
   return std::reduce(tensor.extents.begin() + 2, tensor.extents.end(), int64_t{1},

@@ -8,6 +8,9 @@
 namespace sailfin::impl {
 namespace {
 
+using enum PortUse;
+using enum PortRole;
+
 constexpr const char* what = "the size of packed weights";
 constexpr auto direction_names = std::to_array<std::string_view>({"fprop", "dgrad"});
 
@@ -18,13 +21,9 @@ constexpr auto attribute_table = std::to_array<AttributeSpec>({
 });
 
 constexpr auto port_table = std::to_array<PortSpec>({
-    {SAILFIN_WEIGHT_PACKING_W, "w", PortUse::input},
-    {SAILFIN_WEIGHT_PACKING_PACKED, "packed", PortUse::output},
+    {SAILFIN_WEIGHT_PACKING_W, "w", input, weights},
+    {SAILFIN_WEIGHT_PACKING_PACKED, "packed", output, weights},
 });
-
-std::shared_ptr<const Operation> check(Operation&& unchecked) {
-  return std::make_shared<WeightPacking>(std::move(unchecked));
-}
 
 OpaqueLayout packed_layout(const Tensor& weights, ConvDirection direction, int64_t groups) {
   return {.format = 2 * groups + static_cast<int64_t>(direction),
@@ -34,10 +33,10 @@ OpaqueLayout packed_layout(const Tensor& weights, ConvDirection direction, int64
 }  // namespace
 
 constexpr OperationSpec weight_packing_spec{SAILFIN_WEIGHT_PACKING, "weight_packing", port_table,
-                                            attribute_table, check};
+                                            attribute_table, check_as<WeightPacking>};
 
 WeightPanels::WeightPanels(const Tensor& weights, ConvDirection direction, int64_t group_count)
-    : type{weights.type == DType::f64 ? DType::f64 : DType::f32},
+    : type{wide_type(weights.type)},
       groups{group_count},
       columns{weights.extents[0] / groups},
       depth{weights.extents[1]},

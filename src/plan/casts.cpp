@@ -14,7 +14,7 @@ int64_t bytes_of(const Cast& cast) { return cast.elements * size_of(cast.to); }
 
 bool is_plain(const Tensor& tensor) {
   return tensor.reach().begin == 0 && tensor.reach().end == tensor.elements() &&
-         !tensor.may_overlap_itself() && tensor.alignment >= default_alignment;
+         !tensor.may_overlap_itself() && !tensor.on_host && tensor.alignment >= default_alignment;
 }
 
 std::optional<Cast> cast_of(const Chain& chain) {

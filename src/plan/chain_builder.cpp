@@ -3,15 +3,14 @@
 #include <algorithm>
 #include <bit>
 
-#include "ops/pointwise.hpp"
-
 namespace sailfin::impl {
 
 bool BuiltChain::is_valid() const {
   // An engine may add a bias, and what it needs to read the anchor's result.
   return !has_mixed_reductions && chain.operands.size() + 2 <= Chain::most_operands &&
          chain.instructions.size() + 4 <= Chain::most_instructions &&
-         chain.constants.size() <= Chain::most_constants && chain.sums.size() <= Chain::most_sums;
+         chain.constants.size() <= Chain::most_constants &&
+         chain.reductions.size() <= Chain::most_reductions;
 }
 
 ChainBuilder::ChainBuilder(const Lowered& lowered, const Dims& extents, DType compute,
@@ -34,9 +33,11 @@ void ChainBuilder::add(const Node& root) {
   const std::size_t first = operand(root.outputs.front());
   const Tensor* other = chain_.reduced();
   built_.has_mixed_reductions |=
-      other != nullptr && (chain_.moments || root.kind == Node::Kind::moments ||
-                           other->extents != chain_.operands[first].extents);
-  if (root.kind == Node::Kind::sum) return chain_.sums.push_back({terms, first});
+      other != nullptr &&
+      (chain_.moments || root.kind == Node::Kind::moments || root.reducer != chain_.reducer ||
+       other->extents != chain_.operands[first].extents);
+  chain_.reducer = root.reducer;
+  if (root.kind == Node::Kind::reduction) return chain_.reductions.push_back({terms, first});
 
   const bool has_running = root.inputs.size() > 1;
   operand(root.outputs[1]);
@@ -45,7 +46,7 @@ void ChainBuilder::add(const Node& root) {
          {root.inputs[1], root.inputs[2], root.outputs[2], root.outputs[3]})
       operand(value);
   }
-  chain_.moments = {terms, first, has_running, root.constants[0], root.constants[1]};
+  chain_.moments = {terms, first, has_running, root.terms[0].constant, root.terms[1].constant};
 }
 
 std::size_t ChainBuilder::emit(const Instruction& instruction, DType exact_in) {
@@ -72,27 +73,29 @@ std::size_t ChainBuilder::constant(double value) {
   return emit({.math = Math::constant, .slot = slot}, chain_.compute);
 }
 
-std::size_t ChainBuilder::unrounded(const Node& formula) {
+std::size_t ChainBuilder::unrounded(const Node& node) {
   const auto type_of = [&](std::size_t value) { return lowered_.values[value].tensor.type; };
+  const auto [function, is_gradient] = node.formula;
+  const bool bounds = function == Function::relu || function == Function::clip;
   // Rounding before these and after gives what rounding after does.
-  const bool commutes = (formula.math == Math::relu || formula.math == Math::clip) &&
-                        type_of(formula.inputs.front()) == type_of(formula.outputs.front());
-  Instruction instruction{formula.math};
-  for (const std::size_t input : formula.inputs)
-    instruction.arguments.push_back(commutes ? evaluate_unrounded(input) : evaluate(input));
-  note(formula);
-  for (const double value : formula.constants) instruction.arguments.push_back(constant(value));
+  const bool commutes =
+      bounds && !is_gradient && type_of(node.inputs.front()) == type_of(node.outputs.front());
+  Instruction instruction{.math = Math::formula, .formula = node.formula};
+  for (const auto& [value, number] : node.terms) {
+    instruction.arguments.push_back(value == no_value ? constant(number)
+                                    : commutes        ? evaluate_unrounded(value)
+                                                      : evaluate(value));
+  }
+  note(node);
   const std::size_t first = instruction.arguments[0];
-  if (formula.math == Math::round) return first;
-  const bool only_selects = formula.math == Math::relu || formula.math == Math::relu_gradient ||
-                            formula.math == Math::clip_gradient;
+  if (function == Function::cast) return first;
+  const bool only_selects = function == Function::relu || (bounds && is_gradient);
   return emit(instruction, only_selects ? exact_in_[first] : chain_.compute);
 }
 
 /// Values are rounded as if they went through memory, so that fusing changes no result.
 std::size_t ChainBuilder::rounded(std::size_t instruction, DType type) {
-  const DType held = exact_in_[instruction];
-  if (held == type || (type >= DType::f32 && held < type)) return instruction;
+  if (common_type(exact_in_[instruction], type) == type) return instruction;
   return emit({.math = Math::round, .arguments = {instruction}, .type = type}, type);
 }
 

@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "engines/chain.hpp"
 #include "plan/lowering.hpp"
 
 namespace sailfin::impl {

@@ -45,7 +45,6 @@ class Folder {
         device_{device},
         constants_{constant_uids.begin(), constant_uids.end()},
         readers_(graph.edges().size()),
-        make_channels_last_{edges_to_make_channels_last(graph)},
         last_uid_{graph.edges().back().tensor->uid} {
     for (const int64_t uid : constant_uids) {
       const auto edge = graph.find_edge(uid);
@@ -102,10 +101,6 @@ class Folder {
     }
     if (folded_norms_.contains(operation.get()))
       prepare_parameters(static_cast<const BatchNorm&>(*operation), ports);
-    for (std::optional<Tensor>& tensor : ports) {
-      if (tensor && !is_constant(tensor) && make_channels_last_[graph_.edge_of(*tensor)])
-        tensor->strides = channels_last_strides(tensor->extents);
-    }
     step_.push_back(ports == operation->ports()
                         ? operation
                         : Operation::make(operation->spec(), operation->attributes(), ports));
@@ -170,8 +165,8 @@ class Folder {
     if (weights.is_channels_last()) return weights;
     Tensor copy = new_tensor(weights.type, weights.extents);
     copy.strides = channels_last_strides(copy.extents);
-    return add_to_setup(pointwise_forward_spec, pointwise(Function::cast),
-                        {weights, std::nullopt, copy}, Pointwise::result);
+    return add_to_setup(pointwise_forward_spec, pointwise(Function::cast), {weights, {}, {}, copy},
+                        Pointwise::result);
   }
 
   // ---- Operations on constants ----
@@ -198,18 +193,18 @@ class Folder {
 
   Tensor cast(const Tensor& x, DType type) {
     return add_to_setup(pointwise_forward_spec, pointwise(Function::cast),
-                        {x, std::nullopt, new_tensor(type, x.extents)}, Pointwise::result);
+                        {x, {}, {}, new_tensor(type, x.extents)}, Pointwise::result);
   }
 
-  /// One for each channel. No operation makes a tensor from nothing, so the mean is clipped.
+  /// One for each channel. No operation makes a tensor from nothing, so this selects by the mean.
   Tensor filled(const BatchNorm& norm, double value) {
-    Attributes attributes = pointwise(Function::clip);
-    for (const sailfin_attribute id : {SAILFIN_POINTWISE_LOW, SAILFIN_POINTWISE_HIGH})
+    Attributes attributes = pointwise(Function::where);
+    for (const auto id : {SAILFIN_POINTWISE_OTHER_NUMBER, SAILFIN_POINTWISE_THIRD_NUMBER})
       attributes.set(*attributes.spec(id), SAILFIN_DOUBLE, 1, &value);
-    return add_to_setup(pointwise_forward_spec, attributes,
-                        {norm.tensor(BatchNorm::mean), std::nullopt,
-                         new_tensor(norm.wide_type(), {norm.channels()})},
-                        Pointwise::result);
+    return add_to_setup(
+        pointwise_forward_spec, attributes,
+        {norm.tensor(BatchNorm::mean), {}, {}, new_tensor(norm.wide_type(), {norm.channels()})},
+        Pointwise::result);
   }
 
   Folded finish() {
@@ -232,7 +227,6 @@ class Folder {
   DeviceKind device_;
   std::set<int64_t> constants_;
   std::vector<std::vector<const Operation*>> readers_;  ///< For each edge.
-  std::vector<bool> make_channels_last_;                ///< Likewise.
   int64_t last_uid_;
   std::set<const Operation*> folded_norms_;
   std::map<std::tuple<int64_t, ConvDirection, int64_t>, Tensor> laid_out_;
@@ -243,7 +237,7 @@ class Folder {
 }  // namespace
 
 Folded fold(const Graph& graph, std::span<const int64_t> constant_uids, DeviceKind device) {
-  return Folder{graph, constant_uids, device}.run();
+  return Folder{*with_chosen_layouts(graph), constant_uids, device}.run();
 }
 
 }  // namespace sailfin::impl

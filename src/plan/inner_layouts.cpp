@@ -4,7 +4,7 @@
 
 #include <numeric>
 
-#include "ops/convolution.hpp"
+#include "ops/operations.hpp"
 
 namespace sailfin::impl {
 namespace {
@@ -29,18 +29,18 @@ class Regions {
   std::vector<std::size_t> parents_;
 };
 
-/// Those of its tensors that have the rank of its first.
+/// Not those that broadcast from a lower rank.
 std::vector<std::size_t> image_edges(const Graph& graph, const Operation& operation) {
   std::vector<std::size_t> edges;
-  for (const auto& tensor : operation.ports()) {
-    if (!tensor) continue;
-    if (edges.empty() || tensor->rank() == graph.edges()[edges.front()].tensor->rank())
-      edges.push_back(graph.edge_of(*tensor));
+  std::size_t rank = 0;
+  for (std::size_t port = 0; port < operation.ports().size(); ++port) {
+    if (!operation.has(port) || operation.spec().ports[port].role == PortRole::weights) continue;
+    edges.push_back(graph.edge_of(operation.tensor(port)));
+    rank = std::max(rank, operation.tensor(port).rank());
   }
+  std::erase_if(edges, [&](std::size_t edge) { return graph.edges()[edge].tensor->rank() < rank; });
   return edges;
 }
-
-}  // namespace
 
 std::vector<bool> edges_to_make_channels_last(const Graph& graph) {
   const std::span<const Graph::Edge> edges = graph.edges();
@@ -48,14 +48,12 @@ std::vector<bool> edges_to_make_channels_last(const Graph& graph) {
   Regions rigid{edges.size()};  // Joined by kernels that are slow on mixed layouts.
   std::vector<std::array<std::size_t, 2>> convolutions;
   for (const auto& operation : graph.operations()) {
-    const sailfin_kind kind = operation->spec().kind;
-    if (kind >= SAILFIN_CONVOLUTION_FPROP && kind <= SAILFIN_CONVOLUTION_WGRAD) {
-      const auto& convolution = static_cast<const Convolution&>(*operation);
-      convolutions.push_back(
-          {graph.edge_of(convolution.wide()), graph.edge_of(convolution.narrow())});
-    } else if (kind != SAILFIN_RESHAPE && kind != SAILFIN_WEIGHT_PACKING) {
-      std::vector<std::size_t> images = image_edges(graph, *operation);
-      if (kind < SAILFIN_CONVOLUTION_FPROP) rigid.join(images);
+    const Layouts layouts = traits(*operation).layouts;
+    std::vector<std::size_t> images = image_edges(graph, *operation);
+    if (layouts == Layouts::converts) {
+      convolutions.push_back({images.front(), images.back()});
+    } else if (layouts != Layouts::unrelated) {
+      if (layouts == Layouts::needs_one) rigid.join(images);
       std::erase_if(images, [&](std::size_t edge) { return !edges[edge].is_virtual; });
       regions.join(images);
     }
@@ -83,6 +81,24 @@ std::vector<bool> edges_to_make_channels_last(const Graph& graph) {
         edges[edge].is_virtual && is_wanted[regions.of(edge)] && !is_pinned[rigid.of(edge)];
   }
   return chosen;
+}
+
+}  // namespace
+
+std::shared_ptr<const Graph> with_chosen_layouts(const Graph& graph) {
+  const std::vector<bool> chosen = edges_to_make_channels_last(graph);
+  std::vector<std::shared_ptr<const Operation>> operations;
+  for (const auto& operation : graph.operations()) {
+    Ports ports = operation->ports();
+    for (std::optional<Tensor>& tensor : ports) {
+      if (tensor && chosen[graph.edge_of(*tensor)])
+        tensor->strides = channels_last_strides(tensor->extents);
+    }
+    operations.push_back(ports == operation->ports()
+                             ? operation
+                             : Operation::make(operation->spec(), operation->attributes(), ports));
+  }
+  return std::make_shared<Graph>(std::move(operations), graph.virtual_uids());
 }
 
 }  // namespace sailfin::impl

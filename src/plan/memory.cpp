@@ -15,12 +15,12 @@ int64_t rounded_up(int64_t bytes) {
          placement_bytes;
 }
 
-/// A slice may be shifted against the other tensors, so it never counts as element for element.
+/// A slice or a permutation is shifted against the other tensors, so it is not element for element.
 void add_use(std::vector<Use>& uses, const Lowered& lowered, std::size_t value, bool writes,
              bool is_elementwise) {
   const auto elements = [&](std::size_t of) { return lowered.values[of].tensor.elements(); };
-  const bool is_whole =
-      value != no_value && elements(value) == elements(lowered.values[value].storage);
+  const bool is_whole = value != no_value && !lowered.values[value].is_shuffled &&
+                        elements(value) == elements(lowered.values[value].storage);
   uses.push_back({value, writes, is_elementwise && is_whole});
 }
 

@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <ranges>
 
+#include "ops/operations.hpp"
+
 namespace sailfin::impl {
 namespace {
 
@@ -21,10 +23,7 @@ double bytes_of(const Tensor& tensor) {
 
 /// Whether its kernels can work out that input as they read it.
 bool can_compute(const Node& anchor, std::size_t input) {
-  const sailfin_kind kind = anchor.operation->spec().kind;
-  return input == anchor.inputs.front() &&
-         (kind == SAILFIN_POOLING_FORWARD || kind == SAILFIN_DROPOUT_FORWARD ||
-          kind == SAILFIN_DROPOUT_BACKWARD);
+  return input == anchor.inputs.front() && traits(*anchor.operation).takes_prologue;
 }
 
 class Partitioner {
@@ -86,7 +85,7 @@ class Partitioner {
   }
 
   [[nodiscard]] const Dims& extents_of(const Node& node) const {
-    const bool reduces = node.kind == Node::Kind::sum || node.kind == Node::Kind::moments;
+    const bool reduces = node.kind == Node::Kind::reduction || node.kind == Node::Kind::moments;
     return tensor_of(reduces ? node.inputs.front() : node.outputs.front()).extents;
   }
 
@@ -156,7 +155,7 @@ class Partitioner {
     return input_bytes > 2.5 * bytes_of(tensor_of(value)) && !is_per_channel(formula);
   }
 
-  /// Batch norm's own small values, which each thread works out once.
+  /// A composite's own small values, which each thread works out once.
   [[nodiscard]] bool is_per_channel(const Node& formula) const {
     return formula.outputs.front() >= lowered_.edges &&
            extents_of(formula) != formula.operation->tensor(0).extents;

@@ -51,7 +51,8 @@ TEST(Descriptor, CanBeCorrectedAfterAFailure) {
 
 TEST(Descriptor, RefusesWhatIsNotItsOwn) {
   const Descriptor x = tensor(1, {2});
-  EXPECT_THAT([&] { x.set(SAILFIN_POOLING_MODE, 0); }, fails_with(bad, "attribute"));
+  EXPECT_THAT([&] { x.set(SAILFIN_POOLING_MODE, 0); }, fails_with(bad, "SAILFIN_POOLING_MODE is"));
+  EXPECT_THAT([&] { x.set(9999, 0); }, fails_with(bad, "attribute 9999"));
   EXPECT_THAT([&] { x.set(SAILFIN_TENSOR_UID, 1.5); }, fails_with(bad, "INT64"));
   EXPECT_THAT([&] { x.set(SAILFIN_TENSOR_TYPE, 99); }, fails_with(bad, "99"));
   EXPECT_THAT([&] { x.set(SAILFIN_TENSOR_EXTENTS, Dims(9, 1)); }, ::testing::Throws<Error>());

@@ -109,5 +109,15 @@ TEST(Plan, AnEmptyBatchNeedsNoPointers) {
   EXPECT_NO_THROW(plan.forward({}));
 }
 
+TEST(Plan, ChoosesLayoutsOfVirtualTensorsOnlyWhenAsked) {
+  Graph graph;
+  const Tensor x = graph.input("x", TensorDesc::channels_first(DType::f32, {2, 4, 3, 5}));
+  const Tensor w = graph.input("w", {DType::f32, {4, 4, 1, 1}});
+  graph.output(conv_fprop(graph, activate(graph, conv_fprop(graph, x, w, {}), {}), w, {}));
+  const auto inner = ::testing::HasSubstr("x=f32[2, 4, 3, 5]/[60, 1, 20, 4]");
+  EXPECT_THAT(graph.build(Handle{}).explain(), ::testing::Not(inner));
+  EXPECT_THAT(graph.build(Handle{}, {.choose_layouts = true}).explain(), inner);
+}
+
 }  // namespace
 }  // namespace sailfin::testing

@@ -237,10 +237,21 @@ W at_most(W x, W high) {
 }
 inline float exponential(float x) { return __builtin_expf(x); }
 inline double exponential(double x) { return __builtin_exp(x); }
-inline float hyperbolic_tangent(float x) { return __builtin_tanhf(x); }
-inline double hyperbolic_tangent(double x) { return __builtin_tanh(x); }
-inline float complementary_error(float x) { return __builtin_erfcf(x); }
-inline double complementary_error(double x) { return __builtin_erfc(x); }
+
+// A GPU's compiler has these built in.
+#define SF_FROM_LIBM(name)                                      \
+  inline float name(float x) { return __builtin_##name##f(x); } \
+  inline double name(double x) { return __builtin_##name(x); }
+SF_FROM_LIBM(exp)
+SF_FROM_LIBM(expm1)
+SF_FROM_LIBM(log)
+SF_FROM_LIBM(log1p)
+SF_FROM_LIBM(sqrt)
+SF_FROM_LIBM(erf)
+SF_FROM_LIBM(erfc)
+SF_FROM_LIBM(tanh)
+inline float pow(float x, float y) { return __builtin_powf(x, y); }
+inline double pow(double x, double y) { return __builtin_pow(x, y); }
 
 inline float power(float base, float exponent) {
   return __builtin_exp2f(exponent * __builtin_log2f(base));

@@ -3,6 +3,7 @@
 
 #include <cmath>
 
+#include "support/function_cases.hpp"
 #include "support/graph_shapes.hpp"
 #include "support/simd_targets.hpp"
 
@@ -23,6 +24,34 @@ TEST(CpuGraph, RandomGraphs) {
     for (int i = 0; i < 100 && !::testing::Test::HasFailure(); ++i)
       check(random_graph(*random, 1 + i % 12));
   });
+}
+
+TEST(CpuGraph, EveryFunctionAndReduction) {
+  for_each_simd_target([] {
+    for (const DType type : {DType::f16, DType::bf16, DType::f32, DType::f64}) {
+      SCOPED_TRACE(name(type));
+      expect_accurate_functions(Handle{}, type);
+      for (const GraphCase& problem : reductions(type)) check(problem);
+    }
+  });
+}
+
+TEST(CpuGraph, ScalarsAtRunTime) { expect_scalars_at_run_time(Handle{}); }
+
+TEST(CpuGraph, ShuffledViewsAreNeverInPlace) {
+  const TensorDesc square{DType::f32, {4, 4}};
+  for (const bool reverses : {false, true}) {
+    Graph graph;
+    const Tensor x = graph.input("x", square);
+    const Tensor view =
+        reverses ? slice(graph, x, {.start = 3, .step = -1}) : permute(graph, x, {1, 0});
+    const Tensor y = graph.output(cast(graph, view, square));
+    const TestTensor both{Handle{}, square};
+    const Plan plan = graph.build(Handle{});
+    const Buffer workspace{Handle{}, plan.workspace_bytes()};
+    EXPECT_THAT([&] { plan.run({{x, both.data()}, {y, both.data()}}, workspace); },
+                ::testing::ThrowsMessage<Error>(::testing::HasSubstr("overlaps")));
+  }
 }
 
 TEST(CpuGraph, ChainsTooLongForOneKernel) {

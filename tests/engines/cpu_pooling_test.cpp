@@ -54,7 +54,7 @@ TEST(CpuPooling, TheGeneralKernelMatchesTheReference) {
   for (int i = 0; i < 300 && !HasFailure(); ++i) {
     const PoolingCase problem = random_pooling_case(random);
     expect_matches_reference(Handle{}, problem, {.kernel = "pool_general"}, Passes::forward);
-    if (problem.x.type > DType::f64) continue;
+    if (!is_floating(problem.x.type)) continue;
     expect_matches_reference(Handle{}, problem, {.kernel = "pool_backward_general"},
                              Passes::backward);
   }

@@ -27,7 +27,8 @@ const std::vector<std::pair<sailfin_kind, Attributes>>& kinds() {
       Attributes& ids = kinds.emplace_back(kind, Attributes(14)).second;
       std::iota(ids.begin(), ids.end(), first);
     }
-    for (const impl::OperationSpec* spec : impl::all_operations()) {
+    for (const impl::OperationTraits& operation : impl::all_operations()) {
+      const impl::OperationSpec* spec = operation.spec;
       Attributes& ids = kinds.emplace_back(spec->kind, Attributes{}).second;
       for (const impl::PortSpec& port : spec->ports) ids.push_back(port.id);
       for (const impl::AttributeSpec& attribute : spec->attributes) ids.push_back(attribute.id);
@@ -73,8 +74,8 @@ class Caller {
     Held held{descriptor};
     constexpr std::array labels{"handle", "tensor", "graph", "plan", "kernel", "folding"};
     for (std::size_t i = 0; i < kinds().size(); ++i) {
-      const impl::OperationSpec* spec = impl::find_operation(kinds()[i].first);
-      if (label.starts_with(spec != nullptr ? spec->name : labels.at(i)))
+      const impl::OperationTraits* found = impl::find_operation(kinds()[i].first);
+      if (label.starts_with(found != nullptr ? found->spec->name : labels.at(i)))
         held.attributes = &kinds()[i].second;
     }
     held_.push_back(held);

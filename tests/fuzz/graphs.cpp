@@ -1,5 +1,8 @@
 #include "fuzz/graphs.hpp"
 
+#include <numeric>
+
+#include "core/functions.hpp"
 #include "fuzz/exercise.hpp"
 #include "fuzz/targets.hpp"
 
@@ -186,21 +189,27 @@ class Builder {
 
   void add_pointwise(const Tensor& x, const TensorDesc& desc) {
     const auto type = choose_.one_in(4) ? static_cast<DType>(choose_.below(4)) : desc.type;
-    Activation activation{static_cast<Function>(choose_.below(12))};
+    Activation activation{static_cast<Function>(choose_.below(impl::function_names.size()))};
     if (activation.function == Function::clip)
       activation.low = -choose_.real(), activation.high = choose_.real();
     if (activation.function == Function::leaky_relu) activation.slope = choose_.real();
     if (activation.function == Function::cast) {
       keep(choose_.one_in(2) ? cast(graph_, x, layout(type, desc.extents))
                              : sum_to(graph_, x, layout(type, broadcast_from(desc.extents))));
-    } else if (activation.function < Function::cast) {
-      const Tensor other =
-          choose_.one_in(2) ? choose_.among(tensors_) : input(type, broadcast_from(desc.extents));
-      keep(activation.function == Function::add ? add(graph_, x, other)
-                                                : multiply(graph_, x, other));
+    } else if (choose_.one_in(3) && !impl::gradient_point(activation.function).empty()) {
+      keep(activate_backward(graph_, gradient_of(x), x, activation));
     } else {
-      keep(choose_.one_in(3) ? activate_backward(graph_, gradient_of(x), x, activation)
-                             : activate(graph_, x, activation));
+      std::vector<TensorOrNumber> operands{x};
+      const impl::FunctionTraits row = impl::traits(activation.function);
+      for (const impl::FunctionArgument& argument : row.arguments().subspan(1)) {
+        if (argument.usual) continue;
+        operands.push_back(choose_.one_in(4)   ? TensorOrNumber{choose_.real()}
+                           : choose_.one_in(4) ? graph_.input("", TensorDesc::scalar(type))
+                           : choose_.one_in(2) ? choose_.among(tensors_)
+                                               : input(type, broadcast_from(desc.extents)));
+      }
+      std::swap(operands[0], choose_.among(operands));
+      keep(pointwise(graph_, activation, operands));
     }
   }
 
@@ -244,8 +253,18 @@ class Builder {
       if (extents.size() > 1) std::swap(extents.back(), choose_.among(extents));
       keep(reshape(graph_, x,
                    layout(desc.type, choose_.one_in(4) ? Dims{desc.elements()} : extents)));
+    } else if (choose_.one_in(3)) {
+      Dims axes(desc.extents.size());
+      std::iota(axes.begin(), axes.end(), 0);
+      if (!axes.empty()) std::swap(axes.back(), choose_.among(axes));
+      keep(choose_.one_in(2)
+               ? permute(graph_, x, axes)
+               : reduce(graph_, x,
+                        {static_cast<Reducer>(choose_.below(3)), Dims{axis}, choose_.one_in(2)}));
     } else if (choose_.one_in(2)) {
-      keep(slice(graph_, x, {axis, choose_.usually_within(0, 2), choose_.usually_within(0, 4)}));
+      keep(slice(graph_, x,
+                 {axis, choose_.usually_within(0, 2), choose_.usually_within(0, 4),
+                  choose_.one_in(2) ? 1 : choose_.usually_within(-2, 3)}));
     } else {
       std::vector parts(1 + choose_.below(choose_.one_in(8) ? 12 : 2), x);
       parts.push_back(choose_.one_in(2) ? choose_.among(tensors_) : input(desc.type, desc.extents));

@@ -11,8 +11,9 @@ import torch
 import torch.nn.functional as F
 
 import sailfin
-from sailfin import Status, _core, _graph
+from sailfin import Status, _graph
 from sailfin._library import handle
+from sailfin._pointwise import add_pointwise
 from support import channels_last, refused, run_python
 
 
@@ -126,7 +127,7 @@ BAD_CALLS = {
     "no output": lambda out: sailfin.max_pool(X, 7, out=out),
     "spatial axes": lambda out: sailfin.max_pool(X, (2, 2, 2), out=out),
     "expected an integer": lambda out: sailfin.max_pool(X, 2.5, out=out),
-    "window cannot be": lambda out: sailfin.max_pool(X, 2**70, out=out),
+    "expected integers of 64 bits": lambda out: sailfin.max_pool(X, 2**70, out=out),
     "exactly one of": lambda out: sailfin.max_pool(X, out=out),
     "rank 2": lambda out: sailfin.max_pool(X[0, 0], (2,), out=out),
     "x is a list": lambda out: sailfin.max_pool([1.0], 2, out=out),
@@ -297,7 +298,9 @@ def test_plans_are_remembered_up_to_a_number_of_bytes():
     def plan(width):
         made.append(width)
         x = _graph.Layout("f32", (1, 1, width))
-        return _graph.build(handle("cpu", 0), lambda graph, x: [_core.add(graph, x, x)], {"x": x})
+        return _graph.build(
+            handle("cpu", 0), lambda graph, x: [add_pointwise(graph, "add", x, x)], {"x": x}
+        )
 
     assert plan(1) is plan(1)
     for width in range(2, 2 + _graph.CACHE_BYTES // plan(1).plan.host_bytes):

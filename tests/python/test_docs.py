@@ -72,7 +72,7 @@ def test_python_samples(page, tmp_path):
     else:
         prelude = prelude.replace("onnxruntime, ", "")
     if not torch.cuda.is_available():
-        code = code.replace('"cuda"', '"cpu"')
+        code = re.sub('"cuda"|"gpu"', '"cpu"', code).replace(", vendor)", ")")
     (tmp_path / "samples.py").write_text(prelude + code)
     run_python("-c", f"import os, runpy; os.chdir({str(tmp_path)!r}); runpy.run_path('samples.py')")
 

@@ -7,9 +7,11 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from torch import nn
 
 import sailfin
 from sailfin import Activation, Graph, NormParameters
+from sailfin._operations import FUNCTIONS
 from support import channels_last, refused
 
 rng = np.random.default_rng(0)
@@ -51,6 +53,17 @@ def check_layer(device, define, layer, *shapes):
         ("gelu", F.gelu, "x"),
         ("gelu_tanh", partial(F.gelu, approximate="tanh"), "x"),
         ("hard_swish", F.hardswish, "x"),
+        ("hard_sigmoid", F.hardsigmoid, "x"),
+        (
+            Activation("hard_sigmoid", scale=0.2, shift=0.4),
+            lambda x: (x / 5 + 0.4).clamp(0, 1),
+            "x",
+        ),
+        ("elu", F.elu, "x"),
+        (Activation("elu", alpha=0.3), partial(F.elu, alpha=0.3), "x"),
+        ("softplus", F.softplus, "x"),
+        (Activation("softplus", beta=2, threshold=3), nn.Softplus(2, 3), "x"),
+        ("MISH", F.mish, "x"),
     ],
 )
 def test_activations(device, activation, layer, points):
@@ -60,6 +73,93 @@ def test_activations(device, activation, layer, points):
 
     for point in points:
         check_layer(device, partial(define, point), layer, (3, 70))
+
+
+UNLIKE_PYTORCH = {
+    "equal": torch.eq,
+    "multiply_add": lambda x, other, third: x * other + third,
+    "prelu": lambda x, other: torch.where(x > 0, x, x * other),
+    "where": lambda x, other, third: torch.where(x != 0, other, third),
+}
+
+
+@pytest.mark.parametrize("engine", ["automatic", "reference"])
+def test_functions_with_tensors_and_numbers(engine):
+    special = torch.tensor([0, 1, -1, 2, torch.inf, -torch.inf, torch.nan])
+    values = torch.cat([special, torch.randn(9) * 3]).double()
+    for name, row in FUNCTIONS.items():
+        if "gradient_at" in row or name == "cast":
+            continue
+        function = UNLIKE_PYTORCH.get(name) or getattr(torch, name)
+        tensors = [values.view(-1, *[1] * i) for i in range(len(row["operands"]))]
+        for number in range(-1, len(tensors) if len(tensors) > 1 else 0):
+
+            def define(graph, *inputs, name=name, number=number):
+                operands = [2 if i == number else each for i, each in enumerate(inputs)]
+                return [graph.pointwise(name, *operands)]
+
+            given = [values[3] if i == number else each for i, each in enumerate(tensors)]
+            [actual] = evaluate("cpu", define, *tensors, engine=engine)
+            torch.testing.assert_close(actual, function(*given).double(), equal_nan=True, msg=name)
+
+
+def test_a_scalar_is_given_with_each_run(device):
+    graph = Graph()
+    values = torch.arange(6, dtype=torch.float16, device=device)
+    x, scale = graph.input("x", values), graph.scalar("scale")
+    y = graph.output(graph.divide(x, scale))
+    plan = graph.build(device)
+    for number in (2, np.float64(-0.25)):
+        result = torch.from_dlpack(plan.run({x: values, scale: number})[y])
+        torch.testing.assert_close(result, values / number, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("keep", [False, True])
+@pytest.mark.parametrize("axes", [None, 1, (-1, 0), (1, 3), (2, 3)])
+def test_reductions(device, axes, keep):
+    def define(graph, x):
+        return [graph.reduce(x, each, axes, keep_axes=keep) for each in ("sum", "mean", "max")]
+
+    x = channels_last(torch.randn(2, 3, 4, 5, device=device))
+    over = (0, 1, 2, 3) if axes is None else axes
+    expected = [each(x, over, keep) for each in (torch.sum, torch.mean, torch.amax)]
+    torch.testing.assert_close(evaluate(device, define, x), expected)
+
+
+def test_permutations_and_steps(device):
+    def define(graph, x):
+        moved = graph.permute(graph.multiply(x, 2), (2, 0, -2))
+        every_third = graph.slice(moved, 1, 3, 0, step=3)
+        return moved, graph.add(every_third, 1), graph.slice(x, 3, 2, step=-2)
+
+    x = torch.randn(2, 4, 8, device=device)
+    moved = (x * 2).permute(2, 0, 1)
+    expected = [moved, moved[1::3] + 1, x[:, [3, 1]]]
+    torch.testing.assert_close(evaluate(device, define, x), expected, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("spelling", "name"),
+    [
+        (np.float32, "f32"),
+        (np.dtype("<f2"), "f16"),
+        (float, "f64"),
+        ("half", "f16"),
+        ("bfloat16", "bf16"),
+        ("uint8", "u8"),
+        ("F32", "f32"),
+        ("f16", "f16"),
+        ("i8", "i8"),
+    ],
+)
+def test_types_may_be_spelled_as_in_numpy(spelling, name):
+    assert Graph().input("x", shape=[2], dtype=spelling).dtype == name
+
+
+@pytest.mark.parametrize("spelling", [">f4", complex, "uint16", "float128", 3])
+def test_other_types_are_refused(spelling):
+    with refused("dtype is .*expected one of: f16 bf16"):
+        Graph().input("x", shape=[2], dtype=spelling)
 
 
 @pytest.mark.parametrize("layout", [torch.Tensor.contiguous, channels_last])
@@ -449,15 +549,23 @@ BAD_OPERATIONS = {
         x, tensor(g, 4, dtype="i32")
     ),
     "y has type u8; expected f16": lambda g, x: g.cast(x, "u8"),
-    "type is 'float32'; expected one of: f16": lambda g, x: g.cast(x, "float32"),
-    "expected a name, such as 'f32'": lambda g, x: g.cast(x, np.float32),
     "strides [4, 4, 1] make elements of [2, 3, 4] overlap": lambda g, x: g.cast(x, None, (4, 4, 1)),
     "1 strides were given for 3 extents": lambda g, x: g.cast(x, strides=[1]),
     "function is 'swish'; expected one of": lambda g, x: g.activate(x, "swish"),
-    "add takes other, which is not set": lambda g, x: g.activate(x, "add"),
+    "add takes x, other; it was given 1": lambda g, x: g.activate(x, "add"),
     "low does not apply to relu": lambda g, x: g.activate(x, Activation("relu", low=0)),
     "slope does not apply to clip": lambda g, x: g.activate(x, Activation("clip", slope=0)),
     "low is 2 and high is 1": lambda g, x: g.activate(x, Activation("clip", 2, 1)),
+    "none of its operands is a tensor": lambda g, x: g.add(1, 2),
+    "other is nan": lambda g, x: g.add(x, np.nan),
+    "other is '1'; expected a number": lambda g, x: g.add(x, "1"),
+    "where takes x, other, third; it was given 2": lambda g, x: g.pointwise("where", x, x),
+    "exp is not an activation": lambda g, x: g.activate_backward(x, x, "exp"),
+    "step is 0": lambda g, x: g.slice(x, 0, 1, step=0),
+    "count is 2 in steps of -1": lambda g, x: g.slice(x, 0, 2, step=-1),
+    "expected distinct axes": lambda g, x: g.reduce(x, "sum", (0, 0)),
+    "axes must name each": lambda g, x: g.permute(x, [0]),
+    "x cannot be on the host": lambda g, x: g.reshape(g.scalar("s"), [1]),
     "low is nan": lambda g, x: g.activate(x, Activation("clip", np.nan)),
     "slope is inf": lambda g, x: g.activate(x, Activation("leaky_relu", slope=np.inf)),
     "multiply is not an activation": lambda g, x: g.activate_backward(x, x, "multiply"),

@@ -10,6 +10,7 @@ import torch
 
 import sailfin
 from sailfin import Activation, Graph, Status
+from sailfin._operations import OPERATIONS
 from support import refused, run_python
 
 ROOT = Path(__file__).parents[2]
@@ -40,11 +41,20 @@ def test_version_1_round_trips_byte_for_byte():
     assert Graph.from_json(VERSION_1).to_json() == VERSION_1
 
 
-def test_that_file_has_every_kind_of_operation():
-    with refused("expected one of") as refusal:
-        load([], [{"kind": ""}])
-    kinds = str(refusal.value).partition("one of ")[2].split(", ")
-    assert {each["kind"] for each in json.loads(VERSION_1)["operations"]} == set(kinds)
+def test_every_kind_of_operation_round_trips():
+    graph = Graph.from_json(VERSION_1)
+    x = graph.permute(graph.input("more", shape=[2, 5]), (1, 0))
+    x = graph.pointwise("where", graph.slice(x, 4, 2, 0, step=-2), graph.scalar("scalar"), -np.inf)
+    graph.output(graph.reduce(graph.reduce(x, "max", (), keep_axes=True), "mean"))
+    text = graph.to_json()
+    assert {each["kind"] for each in json.loads(text)["operations"]} == set(OPERATIONS)
+    assert Graph.from_json(text).to_json() == text
+
+
+def test_choices_may_be_in_any_letter_case():
+    shouted = relu(1, 2) | {"kind": "Pointwise_Forward", "attributes": {"function": "ReLU"}}
+    plain = load([tensor(1), {"uid": 2}], [relu(1, 2)])
+    assert load([tensor(1, type="F32"), {"uid": 2}], [shouted]).to_json() == plain.to_json()
 
 
 @pytest.mark.parametrize("bound", [0.1, 1 / 3, -0.0, 5e-324, 1.7976931348623157e308, -np.inf])
@@ -210,7 +220,7 @@ def test_a_graph_that_is_joined_wrongly(count, joins, message):
         ('"epsilon"', '"eps"', "operations[2].attributes.eps is unknown; expected one of name,"),
         ("0.001", '"0.001"', 'operations[2].attributes.epsilon is "0.001"; expected a number'),
         ("0.001", '0.001,"epsilon":1', "operations[2].attributes.epsilon is given twice"),
-        ('"x":7,', "", "operations[3]: x is not set"),
+        ('"x":7,', "", "operations[3]: clip takes x, which is not set"),
         ('"x":7,', '"input":7,', "operations[3].tensors.input is unknown; expected one of x,"),
         ('"x":7,', '"x":1,', "operations[3]: y has extents [2, 6, 8, 8]; expected [2, 4, 8, 8]"),
         ('"part1"', '"part2"', "operations[17]: part2 is set, but part1 is not"),

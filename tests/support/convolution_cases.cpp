@@ -196,7 +196,7 @@ double rounded(DType type, double value) {
 }
 
 double tolerance(const impl::reference::Sum& sum, DType type, bool tf32) {
-  const double step = epsilon(type == DType::f64 ? DType::f64 : DType::f32);
+  const double step = epsilon(wide_type(type));
   const double summing = step * (2 + std::sqrt(static_cast<double>(sum.terms)) / 2);
   return (summing + (tf32 ? 0x1p-9 : 0)) * sum.magnitude + epsilon(type) / 2 * std::abs(sum.value) +
          (type == DType::f16 ? 0x1p-25 : 0);

@@ -23,7 +23,8 @@ void execute(const Handle& handle, const Graph& graph, const PlanOptions& option
   std::deque<std::optional<TestTensor>> memory(tensors.size());
   std::vector<Binding> bindings;
   for (std::size_t i = 0; i < tensors.size(); ++i) {
-    if (has(inputs, tensors[i])) memory[i].emplace(handle, tensors[i].desc(), values[i]);
+    const Handle place = tensors[i].desc().on_host ? Handle{} : handle;
+    if (has(inputs, tensors[i])) memory[i].emplace(place, tensors[i].desc(), values[i]);
     if (has(outputs, tensors[i])) memory[i].emplace(handle, tensors[i].desc());
     if (memory[i]) bindings.emplace_back(tensors[i], memory[i]->data());
   }
@@ -146,7 +147,7 @@ void GraphCase::check(const Handle& handle, const PlanOptions& options) const {
   double coarsest = 0;
   for (const Tensor& tensor : tensors_) {
     const DType type = tensor.desc().type;
-    if (type <= DType::f64)
+    if (is_floating(type))
       coarsest = std::max(coarsest, epsilon(type) * (size_of(type) == 2 ? 2 : 256));
   }
   SCOPED_TRACE(graph().json());

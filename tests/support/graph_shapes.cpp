@@ -33,7 +33,7 @@ Id joined(GraphCase& c, const GraphCase::Ids& parts, std::int64_t axis = 1) {
 }
 
 Id per_channel(GraphCase& c, Id x, double least, bool is_wide = true) {
-  const DType type = is_wide ? std::max(c.desc(x).type, DType::f32) : c.desc(x).type;
+  const DType type = is_wide ? wide_type(c.desc(x).type) : c.desc(x).type;
   return c.input({type, {c.desc(x).extents[1]}}, least, 1.5);
 }
 
@@ -133,7 +133,7 @@ class RandomGraph {
     for (int i = 0; i < operations; ++i) {
       const Id x = chance(3) ? pick(random_, images_) : images_.back();
       images_.push_back(
-          next(x, between(random_, 0, with_anchors && c_.desc(x).extents.size() > 2 ? 19 : 11)));
+          next(x, between(random_, 0, with_anchors && c_.desc(x).extents.size() > 2 ? 22 : 14)));
       if (chance(6)) c_.keep(images_.back());
     }
     return std::move(c_);
@@ -167,7 +167,10 @@ class RandomGraph {
   }
 
   Activation activation() {
-    Activation chosen{static_cast<Function>(between(random_, SAILFIN_RELU, SAILFIN_HARD_SWISH))};
+    using enum Function;
+    Activation chosen{
+        pick<Function>(random_, {relu, clip, leaky_relu, sigmoid, tanh, silu, gelu, gelu_tanh,
+                                 hard_swish, hard_sigmoid, elu, softplus, mish})};
     if (chosen.function == Function::clip) chosen = {Function::clip, -0.5, 1.25};
     if (chosen.function == Function::leaky_relu) chosen.slope = 0.2;
     return chosen;
@@ -204,13 +207,15 @@ class RandomGraph {
                                 : GraphCase::Ids{like(desc), activated(c_, x), x},
                       axis);
       case 9: {
-        const Slice range{axis, extent / 3, (extent + 1) / 2};
+        const Slice range =
+            chance(2) ? Slice{axis, extent / 3, (extent + 1) / 2}
+                      : Slice{axis, extent / 2, {}, pick<std::int64_t>(random_, {-2, -1, 2})};
         return c_.apply({x},
                         [=](Graph& g, const Tensors& t) { return Tensors{slice(g, t[0], range)}; });
       }
       case 10: {
         const Id total =
-            c_.apply({x}, [y = laid_out(std::max(desc.type, DType::f32), shrunk(desc.extents))](
+            c_.apply({x}, [y = laid_out(wide_type(desc.type), shrunk(desc.extents))](
                               Graph& g, const Tensors& t) { return Tensors{sum_to(g, t[0], y)}; });
         return chance(2) ? activated(c_, x) : added(c_, x, activated(c_, total, {Function::tanh}));
       }
@@ -220,24 +225,53 @@ class RandomGraph {
         return dropped(c_, x, {.p = 0.3, .noise_shape = noise}, chance(4));
       }
       case 12:
+        return with_number(x);
+      case 13: {
+        Dims axes(desc.extents.size());
+        std::iota(axes.begin(), axes.end(), 0);
+        if (desc.elements() > 0) std::ranges::shuffle(axes, random_);
+        // The channels stay, since batch norm's own rounding grows where they have few values.
+        std::swap(axes[1], *std::ranges::find(axes, 1));
+        return c_.apply(
+            {x}, [=](Graph& g, const Tensors& t) { return Tensors{permute(g, t[0], axes)}; });
+      }
+      case 14: {
+        const Reduction how{chance(2) ? Reducer::max : Reducer::mean, Dims{axis},
+                            axis > 0 || chance(2)};
+        return added(c_, x, c_.apply({x}, [=](Graph& g, const Tensors& t) {
+          return Tensors{reduce(g, t[0], how)};
+        }));
+      }
+      case 15:
         return pooled(
             c_, x,
             threes(desc, chance(2) ? PoolMode::max : PoolMode::average, between(random_, 1, 2)));
-      case 13:
+      case 16:
         return pooling_gradient(x);
-      case 14: {
+      case 17: {
         Dims extents = desc.extents;
         std::swap(extents[chance(2) ? 1 : 2], extents.back());
         return c_.apply({x}, [y = laid_out(desc.type, extents)](Graph& g, const Tensors& t) {
           return Tensors{reshape(g, t[0], y)};
         });
       }
-      case 15:
-      case 16:
+      case 18:
+      case 19:
         return convolution_gradients(x);
       default:
         return convolved(c_, x, layer_for(desc));
     }
+  }
+
+  /// The number is part of the graph, or comes with each run.
+  Id with_number(Id x) {
+    using enum Function;
+    const Activation function{pick<Function>(random_, {subtract, divide, minimum, maximum, prelu})};
+    GraphCase::Ids inputs{x};
+    if (chance(2)) inputs.push_back(c_.input(TensorDesc::scalar(c_.desc(x).type), 0.5, 2));
+    return c_.apply(inputs, [=](Graph& g, const Tensors& t) {
+      return Tensors{pointwise(g, function, {t[0], t.size() > 1 ? TensorOrNumber{t[1]} : 0.7})};
+    });
   }
 
   Layer layer_for(const TensorDesc& x) {

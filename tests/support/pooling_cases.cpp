@@ -16,7 +16,7 @@ constexpr double infinity = std::numeric_limits<double>::infinity();
 bool chance(Random& random, int one_in) { return between(random, 1, one_in) == 1; }
 
 Values random_values(Random& random, const TensorDesc& desc, Data data) {
-  const bool is_integer = desc.type > DType::f64;
+  const bool is_integer = !is_floating(desc.type);
   const int top = desc.type == DType::f16 ? 8 : desc.type == DType::f64 ? 990 : 100;
   int exponent = 0;
   Values values(static_cast<std::size_t>(desc.elements()));

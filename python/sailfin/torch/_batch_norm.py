@@ -11,9 +11,10 @@ from torch.autograd import Function
 from torch.nn import functional
 
 from sailfin import _core
-from sailfin._builder import NormParameters
+from sailfin._batch_norm import NormParameters, add_batch_norm, add_batch_norm_backward
 from sailfin._errors import Error, Status
 from sailfin._graph import Layout
+from sailfin._pointwise import add_cast
 from sailfin.torch._dispatch import Operator, Planned, UnservedError, find, in_pytorch
 from sailfin.torch._internals import direct_apply, is_compiled
 from sailfin.torch._launch import handle_for
@@ -49,7 +50,7 @@ class _Problem:
         return (
             image
             if wanted.has_order_of(Layout(*image.layout))
-            else _core.cast(self.graph, image, wanted)
+            else add_cast(self.graph, image, wanted)
         )
 
     def launch(
@@ -80,7 +81,9 @@ def _plan_forward(
         raise UnservedError("a channel has too few values")
     p = _Problem(x=x, weight=weight, bias=bias, mean=mean, variance=variance)
     parameters = NormParameters(p["weight"], p["bias"], p["mean"], p["variance"])
-    y, *statistics = _core.batch_norm(p.graph, p["x"], parameters, training, eps, momentum)
+    y, *statistics = filter(
+        None, add_batch_norm(p.graph, p["x"], parameters, training, eps, momentum)
+    )
     if not training:
         infer = p.launch([p.like_x(y)])
         return lambda *tensors: (
@@ -91,7 +94,7 @@ def _plan_forward(
     dtype = next((each.dtype for each in _given(weight, bias, mean)), x.dtype)
     if x.is_cpu and dtype.itemsize == 2:
         statistics[:2] = [
-            _core.cast(p.graph, each, Layout(p["x"].dtype, each.shape)) for each in statistics[:2]
+            add_cast(p.graph, each, Layout(p["x"].dtype, each.shape)) for each in statistics[:2]
         ]
     if mean is None:
         return p.launch([p.like_x(y), *statistics[:2]])
@@ -140,7 +143,7 @@ def _plan_backward(dy: Tensor, _: bool, x: Tensor, weight: Maybe, *arguments: An
     )
     spread = {"inverse_std" if training else "variance": p["spread"]}
     parameters = NormParameters(p["weight"], None, p["mean"], **spread)
-    dx, *others = _core.batch_norm_backward(p.graph, p["dy"], p["x"], parameters, training, eps)
+    dx, *others = add_batch_norm_backward(p.graph, p["dy"], p["x"], parameters, training, eps)
     results = [each for each, flag in zip((p.like_x(dx), *others), wanted, strict=True) if flag]
     launch = p.launch(results)
 
@@ -158,7 +161,8 @@ def _plan_backward_unrounded(dy: Tensor, x: Tensor, weight: Maybe, *arguments: A
     """Statistics saved in 16 bits are worked out again: a mean of 60 would be off by 0.125."""
     *_, eps, wanted = arguments
     p = _Problem(x=x)
-    moments = p.launch(_core.batch_norm(p.graph, p["x"], NormParameters(), True, eps, 0)[1:3])
+    results = add_batch_norm(p.graph, p["x"], NormParameters(), True, eps, 0)
+    moments = p.launch([*filter(None, results[1:])])
     like = x.new_empty(x.shape[1], dtype=torch.float32)
     backward = _plan_backward(dy, False, x, weight, None, None, like, like, True, eps, wanted)
 
@@ -182,7 +186,7 @@ def _plan_cudnn_forward(x: Tensor, tf32: bool, *arguments: Any) -> Planned:
     p = _Problem(x=x, **dict(zip(("weight", "bias", "mean", "variance"), tensors, strict=True)))
     parameters = NormParameters(p["weight"], p["bias"], p["mean"], p["variance"])
     infer = p.launch(
-        [p.like_x(_core.batch_norm(p.graph, p["x"], parameters, False, eps, momentum)[0])]
+        [p.like_x(add_batch_norm(p.graph, p["x"], parameters, False, eps, momentum)[0])]
     )
     return lambda x, weight, *others: (
         infer(x, weight, *others),

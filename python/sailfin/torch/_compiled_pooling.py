@@ -8,9 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sailfin import _core
 from sailfin._graph import Layout, output_layouts
-from sailfin._pooling import Pooling
+from sailfin._pooling import Pooling, add_pooling, add_pooling_backward
 from sailfin.torch._dispatch import UnservedError, find_compiled
 from sailfin.torch._launch import Launch, Operand, plan_launch
 from sailfin.torch._layouts import layout_of, packed
@@ -61,11 +60,11 @@ def _laid_out(tensor: Tensor, channels_last: bool) -> Tensor:
 
 def _plan_forward(x: Tensor, text: str, channels_last: bool) -> Launch:
     pooling, operand = parse_pooling(text), _operand(x, channels_last)
-    shapes = output_layouts(lambda graph, x: _core.pool(graph, pooling, x), {"x": operand.inside})
+    shapes = output_layouts(lambda graph, x: add_pooling(graph, pooling, x), {"x": operand.inside})
     outputs = [packed(each, channels_last=channels_last) for each in shapes]
     return plan_launch(
         x.device,
-        lambda graph, x: _core.pool(graph, pooling, x, *outputs),
+        lambda graph, x: add_pooling(graph, pooling, x, *outputs),
         {"x": operand},
         list(map(Operand, outputs, outputs)),
         batched=True,
@@ -79,7 +78,7 @@ def _plan_backward(text: str, extents: list[int], channels_last: bool, *given: T
     dx = packed(Layout(dy.type, (*dy.shape[:2], *extents)), channels_last=channels_last)
     return plan_launch(
         given[0].device,
-        lambda graph, **tensors: _core.pool_backward(graph, parse_pooling(text), dx, **tensors),
+        lambda graph, **tensors: add_pooling_backward(graph, parse_pooling(text), dx, **tensors),
         inputs,
         [Operand(dx, dx)],
         batched=True,

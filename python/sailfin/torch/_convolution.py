@@ -12,9 +12,10 @@ from torch.autograd import Function
 from torch.nn import functional, grad
 
 from sailfin import _core
-from sailfin._builder import Geometry
+from sailfin._convolution import Geometry, add_convolution
 from sailfin._graph import Dims, Layout
 from sailfin._library import stats
+from sailfin._operations import add
 from sailfin.torch._arguments import check_rank, integer, per_axis
 from sailfin.torch._dispatch import (
     Operator,
@@ -73,10 +74,12 @@ def convolve(
         for axis, extra in enumerate(geometry.output_padding, 2):
             pad = geometry.pad[axis - 2]
             pads.append(max(pad - extra, 0))
-            wide = _core.slice(graph, wide, axis, 0, wide.shape[axis] - max(extra - pad, 0))
+            wide = add(
+                graph, "slice", x=wide, axis=axis, count=wide.shape[axis] - max(extra - pad, 0)
+            )[0]
         a, b = (wide, b) if direction == "fprop" else (a, wide)
         geometry = geometry._replace(pad_after=tuple(pads))
-    return _core.convolve(graph, direction, geometry, result, a, b, bias)
+    return add_convolution(graph, direction, geometry, result, a, b, bias)
 
 
 def _surplus(geometry: Geometry) -> list[int]:
@@ -143,7 +146,7 @@ class Product(NamedTuple):
 
     def natively(self, a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
         """By PyTorch's operators, whose pads are the same on both sides."""
-        stride, pad, pad_after, dilation, groups, _ = self.geometry
+        stride, pad, pad_after, dilation, groups, *_ = self.geometry
         extra = [after - before for before, after in zip(pad, pad_after, strict=True)]
         widening = [amount for each in reversed(extra) for amount in (0, each)]
         settings = stride, pad, dilation, False, [0] * len(pad), groups
@@ -248,7 +251,7 @@ def layer_product(
 def _layer(geometry: Geometry, x: Tensor, weight: Tensor, bias: Tensor | None) -> Planned:
     batched = x.dim() == weight.dim()
     x = x if batched else x.unsqueeze(0)
-    stride, _, pad, dilation, groups, extra = geometry
+    stride, _, pad, dilation, groups, extra, _ = geometry
     transposed = bool(extra)
     settings = stride, pad, dilation, transposed, extra or (0,) * len(pad), groups
     channels_last = is_laid_out_channels_last(x, weight, *settings)

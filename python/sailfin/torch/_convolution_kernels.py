@@ -8,7 +8,7 @@ from typing import Any
 
 from torch import Tensor
 
-from sailfin._builder import Geometry
+from sailfin._convolution import Geometry
 from sailfin.torch._arguments import per_axis
 from sailfin.torch._convolution import Product, is_laid_out_channels_last, layer_product
 from sailfin.torch._dispatch import UnservedError

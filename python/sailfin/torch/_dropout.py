@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.autograd import Function
 from torch.nn import functional
 
-from sailfin import _core
+from sailfin._dropout import add_dropout
 from sailfin._graph import Layout
 from sailfin.torch._dispatch import Operator, UnservedError, find_compiled, plan_or_refusal, plans
 from sailfin.torch._internals import direct_apply, is_compiled, is_traced, is_transformed, is_view
@@ -30,7 +30,7 @@ def _plan_launch(x: Tensor, p: float, own_axes: int, in_place: bool) -> Launch:
         y = Layout(layout.type, layout.shape, torch.empty_like(x, device="meta").stride())
     return plan_launch(
         x.device,
-        lambda graph, x, seed: _core.dropout(graph, x, seed, p, noise, y=y),
+        lambda graph, x, seed: add_dropout(graph, x, seed, p, noise, y=y),
         {"x": Operand(layout, layout), "seed": Operand(_SEED, _SEED)},
         [] if in_place else [Operand(y, y)],
         batched=True,

@@ -10,8 +10,8 @@ from torch import Tensor
 from torch.autograd import Function
 from torch.nn import functional
 
-from sailfin import _core
 from sailfin._graph import Dims, Layout
+from sailfin._operations import add
 from sailfin.torch._arguments import check_rank, exactly_per_axis, flag, integer, per_axis
 from sailfin.torch._dispatch import Operator, UnservedError, find
 from sailfin.torch._internals import assert_on_device, direct_apply, is_compiled
@@ -61,11 +61,23 @@ class Fractional(Indexed):
         super().__init__(x, samples, len(window), channels_last=False)
         # On the CPU, PyTorch places windows in the input's own precision.
         placement = self.x.type if x.is_cpu or self.x.type == "f64" else "f32"
-        self.settings = window, output, placement
+        self.settings = {
+            "window": window,
+            "output": output,
+            "placement_type": placement,
+            "index_kind": "pytorch",
+        }
         self.samples = packed(layout_of(samples), channels_last=False)._replace(alignment=16)
         self.forward = plan_launch(
             x.device,
-            lambda graph, x, samples: _core.fractional_pool(graph, *self.settings, x, samples),
+            lambda graph, x, samples: add(
+                graph,
+                "fractional_pooling_forward",
+                **self.settings,
+                x=x,
+                samples=samples,
+                indices=...,
+            ),
             {"x": self.operand(x), "samples": Operand(self.samples, self.samples)},
             [self.shaped(output), self.shaped(output, "i64")],
             batched=self.batched,
@@ -75,8 +87,8 @@ class Fractional(Indexed):
         samples = Operand(layout_of(saved[1]), self.samples)
         return plan_launch(
             dy.device,
-            lambda graph, dy, indices, samples: _core.fractional_pool_backward(
-                graph, *self.settings, self.x, dy, indices, samples
+            lambda graph, **given: add(
+                graph, "fractional_pooling_backward", **self.settings, **given, dx=self.x
             ),
             {"dy": self.operand(dy), "indices": self.operand(saved[0]), "samples": samples},
             [Operand(self.x, self.x)],
@@ -100,7 +112,9 @@ class Unpool(Indexed):
         y = self.shaped(output)
         self.forward = plan_launch(
             x.device,
-            lambda graph, x, indices: _core.unpool(graph, y.inside, x, indices),
+            lambda graph, **given: add(
+                graph, "unpooling_forward", **given, output=y.inside.shape[2:], y=y.inside
+            ),
             {"x": self.operand(x), "indices": self.operand(indices)},
             [y],
             batched=self.batched,
@@ -111,7 +125,7 @@ class Unpool(Indexed):
     def plan_backward(self, dy: Tensor, *saved: Tensor) -> Launch:
         return plan_launch(
             dy.device,
-            lambda graph, dy, indices: _core.unpool_backward(graph, self.x, dy, indices),
+            lambda graph, **given: add(graph, "unpooling_backward", **given, dx=self.x),
             {"dy": self.operand(dy), "indices": self.operand(saved[0])},
             [Operand(self.x, self.x)],
             batched=self.batched,

@@ -8,9 +8,8 @@ import torch
 from torch import Tensor, is_grad_enabled
 from torch.autograd import Function
 
-from sailfin import _core
 from sailfin._graph import output_layouts
-from sailfin._pooling import Pooling
+from sailfin._pooling import Pooling, add_pooling, add_pooling_backward
 from sailfin.torch._dispatch import Operator, dispatch, find
 from sailfin.torch._internals import direct_apply
 from sailfin.torch._launch import Launch, Operand, plan_launch
@@ -37,14 +36,14 @@ class Pool:
             self.channels_last ^= is_packed(layout, channels_last=not y_channels_last)
         self.x = packed(layout, channels_last=self.channels_last)
 
-        shapes = output_layouts(lambda graph, x: _core.pool(graph, pooling, x), {"x": self.x})
+        shapes = output_layouts(lambda graph, x: add_pooling(graph, pooling, x), {"x": self.x})
         inside = [packed(each, channels_last=self.channels_last) for each in shapes]
         outside = [packed(each, channels_last=y_channels_last) for each in shapes]
         if pooling.indices == "compact":
             outside[1] = inside[1]
         self.forward = plan_launch(
             x.device,
-            lambda graph, x: _core.pool(graph, pooling, x, *inside),
+            lambda graph, x: add_pooling(graph, pooling, x, *inside),
             {"x": Operand(layout, self.x)},
             list(map(Operand, outside, inside)),
             batched=self.batched,
@@ -61,7 +60,7 @@ class Pool:
             inputs[name] = Operand(layout, packed(layout, channels_last=self.channels_last))
         return plan_launch(
             tensors[0].device,
-            lambda graph, **given: _core.pool_backward(graph, self.pooling, self.x, **given),
+            lambda graph, **given: add_pooling_backward(graph, self.pooling, self.x, **given),
             inputs,
             [Operand(self.x, self.x)],
             batched=self.batched,

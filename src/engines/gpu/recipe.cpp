@@ -29,12 +29,10 @@ void launch(Gpu& gpu, GpuKernel kernel, const Launch& launch, const RunArguments
                               : resolve(launch.addresses[i], run);
     std::memcpy(&arguments[i * sizeof pointer], static_cast<const void*>(&pointer), sizeof pointer);
   }
-  if (const auto& [address, offset, bytes] = launch.host_value; bytes > 0) {
-    std::memcpy(&arguments[offset], resolve(address, run), bytes);
-  }
-  for (const PointerSlot& slot : launch.pointers) {
-    const void* pointer = resolve(slot.address, run);
-    std::memcpy(&arguments[slot.offset], static_cast<const void*>(&pointer), sizeof pointer);
+  for (const auto& [address, offset, host_bytes] : launch.pointers) {
+    const void* pointer = resolve(address, run);
+    std::memcpy(&arguments[offset], host_bytes > 0 ? pointer : static_cast<const void*>(&pointer),
+                host_bytes > 0 ? host_bytes : sizeof pointer);
   }
   for (const MapSlot& map : launch.maps) {
     gpu.encode_tensor_map(map.spec, resolve(map.address, run), &arguments[map.offset]);

@@ -33,13 +33,6 @@ struct Address {
 /// A kernel's arguments start with its pointers; these fill them in order.
 using Addresses = InlineVector<Address, max_ports>;
 
-/// Host memory that a run copies into the arguments.
-struct HostValue {
-  Address address{};
-  std::size_t offset = 0;  ///< Among the arguments.
-  std::size_t bytes = 0;
-};
-
 /// A tensor map that a run encodes into the arguments.
 struct MapSlot {
   TensorMapSpec spec;
@@ -51,6 +44,7 @@ struct MapSlot {
 struct PointerSlot {
   Address address;
   std::size_t offset;
+  std::size_t host_bytes = 0;  ///< If any, that many are copied from the address in its place.
 };
 
 struct Launch {
@@ -59,7 +53,6 @@ struct Launch {
   LaunchShape shape;
   std::vector<std::byte> arguments;
   Addresses addresses;
-  HostValue host_value{};
   std::vector<MapSlot> maps{};
   std::vector<PointerSlot> pointers{};
 };

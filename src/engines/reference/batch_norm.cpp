@@ -78,9 +78,9 @@ class Channel {
 
   template <class Term>
   [[nodiscard]] double total(const Term& term) const {
-    double sum = 0;
+    long double sum = 0;  // An oracle for f64 must round less than that does.
     each([&](const Dims& at) { sum += term(at); });
-    return sum;
+    return static_cast<double>(sum);
   }
 
   const BatchNorm& norm_;

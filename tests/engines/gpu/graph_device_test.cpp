@@ -17,6 +17,16 @@ class GpuGraph : public ::testing::Test {
 TEST_F(GpuGraph, RandomChains) { check(GraphSuite{}.add_random(1, 40, false)); }
 TEST_F(GpuGraph, RandomGraphs) { check(GraphSuite{}.add_random(2, 25, true)); }
 
+TEST_F(GpuGraph, EveryFunctionAndReduction) {
+  for (const DType type : {DType::f16, DType::bf16, DType::f32, DType::f64}) {
+    SCOPED_TRACE(name(type));
+    expect_accurate_functions(Handle{Device::cuda()}, type);
+    check({reductions(type)});
+  }
+}
+
+TEST_F(GpuGraph, ScalarsAtRunTime) { expect_scalars_at_run_time(Handle{Device::cuda()}); }
+
 TEST_F(GpuGraph, DropoutInPlace) { expect_dropout_in_place(Handle{Device::cuda()}); }
 
 TEST_F(GpuGraph, ManyCasts) {

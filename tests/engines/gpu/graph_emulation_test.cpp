@@ -18,6 +18,14 @@ TEST(EmulatedGraph, RandomGraphs) {
   GraphSuite{}.add_random(1, 12, false).add_random(2, 12, true).check(handle_for(gpu), *gpu);
 }
 
+TEST(EmulatedGraph, EveryFunctionAndReduction) {
+  const auto gpu = small_gpu(32);
+  expect_accurate_functions(handle_for(gpu), DType::f32);
+  GraphSuite{reductions(DType::f32)}.check(handle_for(gpu), *gpu);
+}
+
+TEST(EmulatedGraph, ScalarsAtRunTime) { expect_scalars_at_run_time(handle_for(small_gpu(32))); }
+
 TEST(EmulatedGraph, ManyCasts) {
   const auto gpu = small_gpu(32);
   casts(9, DType::f32, DType::bf16).check(handle_for(gpu));

@@ -66,6 +66,13 @@ TEST(KernelSources, EveryKernelAwaitsEarlierOnes) {
   }
 }
 
+std::vector<impl::KernelRequest> function_kernels() {
+  const auto recorder = std::make_shared<RecordingGpu>();
+  static_cast<void>(every_function(DType::f32).build(handle_for(recorder)));
+  static_cast<void>(reductions(DType::f16).front().graph().build(handle_for(recorder)));
+  return recorder->requests();
+}
+
 TEST(CompiledGraph, WithNvrtc) {
   if (const auto why = nvrtc_missing()) GTEST_SKIP() << *why;
   const Layer depthwise{.x = {32, 64, 28, 28}, .filters = 64, .groups = 64};
@@ -78,12 +85,14 @@ TEST(CompiledGraph, WithNvrtc) {
            normalization(TensorDesc::channels_last(DType::bf16, {8, 64, 9, 9}))},
           h100_info()),
       "sm_90a"));
+  expect_in_registers(compile_with_nvrtc(function_kernels(), "sm_90a"));
 }
 
 TEST(CompiledGraph, WithHiprtc) {
   if (const auto why = hiprtc_missing()) GTEST_SKIP() << *why;
   expect_in_registers(compile_with_hiprtc(
       fused_kernels({normalization({DType::f16, {8, 64, 8, 8}})}, h100_info()), "gfx942"));
+  expect_in_registers(compile_with_hiprtc(function_kernels(), "gfx942"));
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "emulation/recording_gpu.hpp"
+#include "support/function_cases.hpp"
 #include "support/gpu_handles.hpp"
 #include "support/graph_shapes.hpp"
 

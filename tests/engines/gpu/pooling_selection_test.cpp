@@ -12,7 +12,7 @@ namespace {
 TEST(PoolingSelection, CommonLayersGetTunedKernels) {
   const Handle gpu = handle_for(std::make_shared<RecordingGpu>());
   for (const auto& [problem, options] : common_layers(1, 3)) {
-    if (problem.x.type > DType::f64) continue;
+    if (!is_floating(problem.x.type)) continue;
     const PoolingPlan plan{gpu, problem.x, problem.pooling};
     for (const Plan& pass : {plan.forward_plan(), plan.backward_plan()}) {
       EXPECT_THAT(pass.kernels().at(0).name, ::testing::Not(::testing::HasSubstr("general")))

@@ -11,8 +11,9 @@ from torch._decomp import get_decompositions
 from torch.fx.node import map_aggregate
 
 from sailfin import _core
-from sailfin._builder import Tensor
+from sailfin._core import Tensor
 from sailfin._graph import Layout
+from sailfin._pointwise import add_cast
 from sailfin.torch._compiler.rules import RULES, Form, Site
 from sailfin.torch._convolution import uses_tf32
 from sailfin.torch._dispatch import find_compiled, in_pytorch
@@ -84,7 +85,7 @@ class Region:
                 or tensor.dtype != layout.type
                 or not layout.has_order_of(Layout(*tensor.layout))
             ):
-                tensor = _core.cast(graph, tensor, layout)
+                tensor = add_cast(graph, tensor, layout)
             taken.add(graph.output(tensor).uid)
             allocations.append((tensor.uid, layout.shape, layout.strides, DTYPES[layout.type]))
         updated = [graph.output(find(use)).uid for use in self.updates]

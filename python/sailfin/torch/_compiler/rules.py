@@ -7,9 +7,19 @@ from typing import Any, NamedTuple
 import torch
 
 from sailfin import _core
-from sailfin._builder import Activation, Function, Geometry, NormParameters, Tensor
+from sailfin._batch_norm import NormParameters, add_batch_norm, add_batch_norm_backward
+from sailfin._convolution import Geometry, add_convolution
+from sailfin._core import Tensor
 from sailfin._graph import Dims, Layout
-from sailfin._pooling import Pooling
+from sailfin._operations import add
+from sailfin._pointwise import (
+    Activation,
+    add_cast,
+    add_concatenation,
+    add_pointwise,
+    add_pointwise_backward,
+)
+from sailfin._pooling import Pooling, add_pooling, add_pooling_backward
 from sailfin.torch._arguments import per_axis
 from sailfin.torch._compiled_pooling import parse_pooling
 from sailfin.torch._convolution import convolve
@@ -81,10 +91,10 @@ def _geometry(w: Tensor, *settings: Any) -> Geometry:
 def _convolution(site: Site, x: Tensor, w: Tensor, bias: Tensor | None, *settings: Any) -> Tensor:
     geometry = _geometry(w, *settings)
     direction = "dgrad" if geometry.output_padding else "fprop"
-    shape = _core.convolve(_core.Graph(), direction, geometry, None, x, w)[0].shape
-    return _core.convolve(site.graph, direction, geometry, site.forms[0].layout(shape), x, w, bias)[
-        0
-    ]
+    shape = add_convolution(_core.Graph(), direction, geometry, None, x, w)[0].shape
+    return add_convolution(
+        site.graph, direction, geometry, site.forms[0].layout(shape), x, w, bias
+    )[0]
 
 
 def _convolution_backward(
@@ -105,7 +115,7 @@ def _convolution_backward(
         results[1 : 2 + wanted[2]] = (
             convolve(site.graph, "wgrad", geometry, dw, x, dy)
             if transposed
-            else _core.convolve(site.graph, "wgrad", geometry, dw, dy, x, None, wanted[2])
+            else add_convolution(site.graph, "wgrad", geometry, dw, dy, x, None, wanted[2])
         )
     return results
 
@@ -116,18 +126,18 @@ def _convolution_backward(
 def _norm_training(site: Site, x: Tensor, *arguments: Any) -> list[Tensor | None]:
     *parameters, training, momentum, eps = arguments
     _require(training)
-    return _core.batch_norm(site.graph, x, NormParameters(*parameters), True, eps, momentum)
+    return [*add_batch_norm(site.graph, x, NormParameters(*parameters), True, eps, momentum)]
 
 
 def _norm_inference(site: Site, x: Tensor, *arguments: Any) -> list[Tensor | None]:
     *parameters, _, eps = arguments
-    return _core.batch_norm(site.graph, x, NormParameters(*parameters), False, eps, 0)
+    return [*add_batch_norm(site.graph, x, NormParameters(*parameters), False, eps, 0)]
 
 
 def _norm_again(
     site: Site, _: Tensor, x: Tensor, parameters: list[Tensor | None], eps: float
 ) -> Tensor:
-    return _core.batch_norm(site.graph, x, NormParameters(*parameters), False, eps, 0)[0]
+    return add_batch_norm(site.graph, x, NormParameters(*parameters), False, eps, 0)[0]
 
 
 def _norm_backward(
@@ -135,19 +145,16 @@ def _norm_backward(
 ) -> list[Tensor]:
     mean, variance, saved_mean, inverse_std, training, eps, _ = arguments
     statistics = (saved_mean, None, inverse_std) if training else (mean, variance, None)
-    return _core.batch_norm_backward(
-        site.graph, dy, x, NormParameters(scale, None, *statistics), training, eps
-    )
+    parameters = NormParameters(scale, None, *statistics)
+    return [*add_batch_norm_backward(site.graph, dy, x, parameters, training, eps)]
 
 
 # ---- Pointwise ----
 
 
-def _binary(
-    operation: Callable[..., Tensor], site: Site, x: Any, other: Any, *, alpha: Any = 1
-) -> Tensor:
+def _binary(function: str, site: Site, x: Any, other: Any, *, alpha: Any = 1) -> Tensor:
     _require(alpha == 1 and isinstance(x, Tensor) and isinstance(other, Tensor))
-    return operation(site.graph, x, other)
+    return add_pointwise(site.graph, function, x, other)
 
 
 def _cast(site: Site, x: Tensor, _: torch.dtype) -> Tensor:
@@ -155,7 +162,7 @@ def _cast(site: Site, x: Tensor, _: torch.dtype) -> Tensor:
     return (
         x
         if x.dtype == dtype
-        else _core.cast(site.graph, x, Layout(dtype, *_core.packed(x.layout)[1:]))
+        else add_cast(site.graph, x, Layout(dtype, *_core.packed(x.layout)[1:]))
     )
 
 
@@ -177,14 +184,14 @@ def _leaky_relu(slope: Any = 0.01, at_result: bool = False) -> Activation:
     return Activation("leaky_relu", slope=float(slope))
 
 
-def _plain(function: Function) -> Callable[[], Activation]:
+def _plain(function: str) -> Callable[[], Activation]:
     return lambda: Activation(function)
 
 
 def _activate(
     describe: Callable[..., Activation], site: Site, x: Tensor, *arguments: Any, **named: Any
 ) -> Tensor:
-    return _core.activate(site.graph, x, describe(*arguments, **named))
+    return add_pointwise(site.graph, describe(*arguments, **named), x)
 
 
 def _activate_backward(
@@ -195,11 +202,11 @@ def _activate_backward(
     *arguments: Any,
     **named: Any,
 ) -> Tensor:
-    return _core.activate_backward(site.graph, dy, at, describe(*arguments, **named))
+    return add_pointwise_backward(site.graph, dy, at, describe(*arguments, **named))
 
 
 def _concatenate(site: Site, parts: list[Tensor], axis: int = 0) -> Tensor:
-    return _core.concatenate(site.graph, parts, axis % len(parts[0].shape))
+    return add_concatenation(site.graph, parts, axis % len(parts[0].shape))
 
 
 def _slice(
@@ -207,7 +214,9 @@ def _slice(
 ) -> Tensor:
     _require(step == 1)
     taken = range(x.shape[axis])[start:end]
-    return _core.slice(site.graph, x, axis % len(x.shape), taken.start, len(taken))
+    return add(
+        site.graph, "slice", x=x, axis=axis % len(x.shape), start=taken.start, count=len(taken)
+    )[0]
 
 
 # ---- Pooling ----
@@ -254,10 +263,10 @@ def _average(
 def _add_pooling(site: Site, pooling: Pooling, x: Tensor) -> list[Tensor]:
     """Indices cannot be cast as they leave a region, so they are written in PyTorch's layout."""
     if not pooling.indices or (indices := site.forms[1]) is None:
-        return _core.pool(site.graph, pooling._replace(indices=None), x)
-    shape = _core.pool(_core.Graph(), pooling, x)[0].shape
+        return add_pooling(site.graph, pooling._replace(indices=None), x)
+    shape = add_pooling(_core.Graph(), pooling, x)[0].shape
     y = indices._replace(dtype=x.dtype)
-    return _core.pool(site.graph, pooling, x, y.layout(shape), indices.layout(shape))
+    return add_pooling(site.graph, pooling, x, y.layout(shape), indices.layout(shape))
 
 
 def _pool(
@@ -273,8 +282,8 @@ def _pool_backward(
     _require(len(x.shape) == axes + 2)
     indices = settings[-1] if describe is _maximum else None
     pooling = describe(axes, *(settings[:-1] if indices else settings))
-    return _core.pool_backward(
-        site.graph, pooling, site.forms[0].layout(x.shape), dy, indices=indices
+    return add_pooling_backward(
+        site.graph, pooling, site.forms[0].layout(x.shape), dy=dy, indices=indices
     )
 
 
@@ -283,7 +292,7 @@ def _mean(site: Site, x: Tensor, axes: Any, keepdim: bool = False) -> list[Tenso
     _require(
         keepdim and rank > 2 and sorted(axis % rank for axis in axes or ()) == list(range(2, rank))
     )
-    return _core.pool(site.graph, Pooling("average", adaptive=(1,) * (rank - 2)), x)
+    return add_pooling(site.graph, Pooling("average", adaptive=(1,) * (rank - 2)), x)
 
 
 def _own_pool(site: Site, x: Tensor, pooling: str, *_: Any) -> list[Tensor]:
@@ -294,8 +303,8 @@ def _own_pool_backward(
     site: Site, dy: Tensor, saved: list[Tensor], pooling: str, extents: list[int], _: bool
 ) -> list[Tensor]:
     dx = site.forms[0].layout((*dy.shape[:2], *extents))
-    return _core.pool_backward(
-        site.graph, parse_pooling(pooling), dx, dy, indices=saved[0] if saved else None
+    return add_pooling_backward(
+        site.graph, parse_pooling(pooling), dx, dy=dy, indices=saved[0] if saved else None
     )
 
 
@@ -344,8 +353,8 @@ RULES: dict[Any, Rule] = {
     **{backward: partial(_activate_backward, describe) for _, backward, describe in _ACTIVATIONS},
     aten.relu.default: partial(_activate, _plain("relu")),
     aten.threshold_backward.default: partial(_activate_backward, _threshold),
-    aten.add.Tensor: partial(_binary, _core.add),
-    aten.mul.Tensor: partial(_binary, _core.multiply),
+    aten.add.Tensor: partial(_binary, "add"),
+    aten.mul.Tensor: partial(_binary, "multiply"),
     torch.ops.prims.convert_element_type.default: _cast,
     aten.cat.default: _concatenate,
     aten.slice.Tensor: _slice,

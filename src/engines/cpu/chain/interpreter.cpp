@@ -65,8 +65,9 @@ void Interpreter::Run::execute(std::size_t number, const Patches& patches, TileS
   const Patch& patch = patches[instruction.slot];
   const DType type = chain.operands[instruction.slot].type;
   // Used where it lies, unless a store could overwrite it before its last use.
-  const bool is_safe = chain.stores.size() + chain.sums.size() + (chain.moments ? 1 : 0) == 1 ||
-                       chain.stores.empty();
+  const bool is_safe =
+      chain.stores.size() + chain.reductions.size() + (chain.moments ? 1 : 0) == 1 ||
+      chain.stores.empty();
   if (is_safe && type == chain.compute && patch.column_step == 1 &&
       shape.columns % k_.loops_->lanes == 0 &&
       std::ranges::count(chain.stores, number, &Chain::Sink::instruction) == 0) {

@@ -13,10 +13,18 @@ HWY_BEFORE_NAMESPACE();
 namespace sailfin::impl::cpu::HWY_NAMESPACE {
 namespace {
 
+template <class T>
+struct Rounding {
+  static constexpr std::size_t arguments = 1;
+
+  static HWY_INLINE Vector<float> of(Vector<float> x) {
+    return widen<T>(Vector<float>::d, narrow<T>(Vector<float>::d, x.raw));
+  }
+};
+
 template <class W>
 class Loops {
   static constexpr hn::ScalableTag<W> d{};
-  using V = hn::Vec<hn::ScalableTag<W>>;
 
  public:
   static void read(DType type, const Patch& from, const Rows& to, TileShape shape) {
@@ -46,12 +54,13 @@ class Loops {
 
   static void apply(const Instruction& instruction, const std::array<Rows, 4>& arguments,
                     const Rows& to, TileShape shape) {
-    const auto map = [&](const auto& formula) HWY_ATTR { map_rows(formula, arguments, to, shape); };
-    if (instruction.math != Math::round) return Formulas<W>::with(instruction.math, map);
+    const auto map = [&]<class Each>(Each) HWY_ATTR {
+      map_rows<Each>(arguments, to, shape, std::make_index_sequence<Each::arguments>{});
+    };
+    if (instruction.math == Math::formula) return with_formula(instruction.formula, map);
     if constexpr (std::is_same_v<W, float>) {
-      if (instruction.type == DType::f16)
-        return map([](V x) HWY_ATTR { return widen<Half>(d, narrow<Half>(d, x)); });
-      map([](V x) HWY_ATTR { return widen<BFloat>(d, narrow<BFloat>(d, x)); });
+      if (instruction.type == DType::f16) return map(Rounding<Half>{});
+      map(Rounding<BFloat>{});
     } else {
       for (int64_t r = 0; r < shape.rows; ++r) {
         std::transform(row(arguments[0], r), row(arguments[0], r) + shape.columns, row(to, r),
@@ -68,6 +77,18 @@ class Loops {
     const int64_t whole = shape.columns / lanes<double> * lanes<double>;
     add_columns(hn::ScalableTag<double>{}, from, to, shape.rows, {0, whole});
     add_columns(hn::CappedTag<double, 1>{}, from, to, shape.rows, {whole, shape.columns});
+  }
+
+  static void take_max(const Rows& from, double* largest, TileShape shape) {
+    for (int64_t first = 0; first < shape.columns; first += lanes<W>) {
+      Vector<W> best{-HUGE_VAL};
+      for (int64_t r = 0; r < shape.rows; ++r)
+        best = math::maximum_function::of(best, Vector<W>{hn::LoadU(d, row(from, r) + first)});
+      W values[lanes<W>];
+      hn::StoreU(best.raw, d, values);
+      for (int64_t i = 0; i < std::min(lanes<W>, shape.columns - first); ++i)
+        largest[first + i] = larger(largest[first + i], values[i]);
+    }
   }
 
  private:
@@ -92,23 +113,13 @@ class Loops {
     return size_of(type) == sizeof(W) ? movers_of<W, W>(view) : Movers<W>{};
   }
 
-  template <class Formula>
-  static HWY_NOINLINE void map_rows(const Formula& formula, const std::array<Rows, 4> arguments,
-                                    const Rows to, TileShape shape) {
+  template <class Each, std::size_t... I>
+  static HWY_NOINLINE void map_rows(const std::array<Rows, 4> arguments, const Rows to,
+                                    TileShape shape, std::index_sequence<I...>) {
     for (int64_t r = 0; r < shape.rows; ++r) {
-      W* const result = row(to, r);
       for (int64_t column = 0; column < shape.columns; column += lanes<W>) {
-        const auto at = [&](std::size_t i)
-                            HWY_ATTR { return hn::LoadU(d, row(arguments[i], r) + column); };
-        if constexpr (std::is_invocable_v<Formula, V>) {
-          hn::StoreU(formula(at(0)), d, result + column);
-        } else if constexpr (std::is_invocable_v<Formula, V, V>) {
-          hn::StoreU(formula(at(0), at(1)), d, result + column);
-        } else if constexpr (std::is_invocable_v<Formula, V, V, V>) {
-          hn::StoreU(formula(at(0), at(1), at(2)), d, result + column);
-        } else {
-          hn::StoreU(formula(at(0), at(1), at(2), at(3)), d, result + column);
-        }
+        const auto value = Each::of(Vector<W>{hn::LoadU(d, row(arguments[I], r) + column)}...);
+        hn::StoreU(value.raw, d, row(to, r) + column);
       }
     }
   }
@@ -140,8 +151,8 @@ class Loops {
 };
 
 template <class W>
-constexpr ChainLoops loops_of{lanes<W>, Loops<W>::read, Loops<W>::write, Loops<W>::apply,
-                              Loops<W>::add_up};
+constexpr ChainLoops loops_of{lanes<W>,        Loops<W>::read,   Loops<W>::write,
+                              Loops<W>::apply, Loops<W>::add_up, Loops<W>::take_max};
 
 }  // namespace
 

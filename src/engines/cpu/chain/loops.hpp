@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <cmath>
 
 #include "engines/chain.hpp"
 
@@ -33,6 +34,9 @@ struct ColumnSums {
   double* squares;
 };
 
+/// NaN wins.
+inline double larger(double a, double b) { return std::isnan(b) || b > a ? b : a; }
+
 /// Moves may touch a whole vector of rows, and of columns, in the buffer.
 struct ChainLoops {
   int64_t lanes;
@@ -41,6 +45,7 @@ struct ChainLoops {
   void (*apply)(const Instruction& instruction, const std::array<Rows, 4>& arguments,
                 const Rows& to, TileShape shape);
   void (*add_up)(const Rows& from, const ColumnSums& to, TileShape shape);
+  void (*take_max)(const Rows& from, double* largest, TileShape shape);  ///< For each column.
 };
 
 /// For the SIMD target that is in use now.

@@ -16,7 +16,7 @@ constexpr int64_t widest_tile = 512;
 constexpr int64_t task_elements = 1 << 15;
 constexpr int64_t most_reduction_tasks = 256;
 
-/// The count, the mean and the squared distances from it; or for a sum, that in the mean's place.
+/// The count, the mean and the squared distances from it; or a reduction, in the mean's place.
 struct Part {
   void merge_moments(const Part& other) {
     if (other.count == 0) return;
@@ -75,7 +75,7 @@ class MapKernel {
         kept_{axes_.kept, {axes_.inner_is_kept ? columns_ : 1, 1}},
         walked_{axes_.walked, axes_.inner_is_kept ? std::array{interpreter_.most_rows(), int64_t{1}}
                                                   : std::array{columns_, interpreter_.most_rows()}},
-        reduced_{chain.sums} {
+        reduced_{chain.reductions} {
     if (chain.moments)
       reduced_.push_back({chain.moments->instruction, chain.moments->first_operand});
     shares_ = std::clamp<int64_t>(chain.elements() / kept_.count / task_elements, 1,
@@ -106,6 +106,11 @@ class MapKernel {
   }
 
  private:
+  [[nodiscard]] double identity() const { return chain_.reducer == Reducer::max ? -HUGE_VAL : 0; }
+  [[nodiscard]] double merged(double a, double b) const {
+    return chain_.reducer == Reducer::max ? larger(a, b) : a + b;
+  }
+
   [[nodiscard]] Patches origin(std::span<void* const> ports) const {
     const std::size_t row_axis = axes_.inner_is_kept ? 0 : 1;
     Patches patches;
@@ -127,7 +132,7 @@ class MapKernel {
     const int64_t kept_columns = kept_.locate(block, chain_, start)[0];
     Interpreter::Run run{interpreter_, scratch};
     if (walked_.count > 0) run.prepare(start, axes_.inner_is_kept ? kept_columns : columns_);
-    std::fill_n(sums_(scratch), 3 * std::ssize(reduced_) * columns_, 0);
+    std::fill_n(sums_(scratch), 3 * std::ssize(reduced_) * columns_, identity());
     int64_t count = 0;
     for (int64_t tile = walked_.count * share / shares_;
          tile < walked_.count * (share + 1) / shares_; ++tile) {
@@ -143,7 +148,10 @@ class MapKernel {
           sums_of(scratch, i).origins[column] =
               load(chain_.compute, values.data, column < kept_columns ? column : 0);
         }
-        interpreter_.loops().add_up(values, sums_of(scratch, i), shape);
+        if (chain_.reducer == Reducer::max)
+          interpreter_.loops().take_max(values, sums_of(scratch, i).sums, shape);
+        else
+          interpreter_.loops().add_up(values, sums_of(scratch, i), shape);
       }
       count += first * (axes_.inner_is_kept ? 1 : second);
     }
@@ -155,9 +163,9 @@ class MapKernel {
   void close(const ColumnSums& sums, double count, Part* parts) const {
     const int64_t together = axes_.inner_is_kept ? 1 : columns_;
     for (int64_t first = 0; first < columns_; first += together) {
-      Part part{count};
+      Part part{count, identity()};
       for (int64_t column = first; column < first + together; ++column) {
-        part.value += sums.sums[column];
+        part.value = merged(part.value, sums.sums[column]);
         if (sums.squares != nullptr) part.squares += sums.squares[column];
       }
       if (sums.squares != nullptr && count > 0) {
@@ -174,13 +182,13 @@ class MapKernel {
     const int64_t kept_columns = kept_.locate(block, chain_, patches)[0];
     for (const Chain::Sink& sink : reduced_) {
       for (int64_t column = 0; column < kept_columns; ++column) {
-        Part total;
+        Part total{.value = identity()};
         for (int64_t share = 0; share < shares_; ++share) {
           const Part& part = parts[share * share_step + column];
           if (chain_.moments)
             total.merge_moments(part);
           else
-            total.value += part.value;
+            total.value = merged(total.value, part.value);
         }
         write(patches, sink.operand, column, total);
       }
@@ -198,7 +206,7 @@ class MapKernel {
       store(chain_.operands[first + i].type, patches[first + i].data,
             column * patches[first + i].column_step, value);
     };
-    put(mean, total.value);
+    put(mean, total.value / chain_.divisor());
     const auto& moments = chain_.moments;
     if (!moments) return;
     put(inverse_std, 1 / std::sqrt(total.squares / std::max(total.count, 1.0) + moments->epsilon));

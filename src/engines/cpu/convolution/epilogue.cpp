@@ -39,15 +39,15 @@ std::optional<std::size_t> operand_at(const Chain& chain, std::span<const Image>
 /// If that is what an instruction makes of the anchor's result.
 std::optional<ShortChain::Norm> norm_at(const Chain& chain, std::span<const Image> images,
                                         const Instruction& product) {
-  if (product.math != Math::multiply && product.math != Math::multiply_and_add) return std::nullopt;
+  if (!product.is(Function::multiply) && !product.is(Function::multiply_add)) return std::nullopt;
   const Instruction& centred = chain.instructions[product.arguments[0]];
-  if (centred.math != Math::subtract ||
+  if (!centred.is(Function::subtract) ||
       chain.instructions[centred.arguments[0]].math != Math::result)
     return std::nullopt;
   const auto mean = operand_at(chain, images, centred.arguments[1], {});
   const auto factor = operand_at(chain, images, product.arguments[1], {});
   if (!mean || !factor) return std::nullopt;
-  if (product.math == Math::multiply) return {{*mean, *factor}};
+  if (product.is(Function::multiply)) return {{*mean, *factor}};
   const auto bias = operand_at(chain, images, product.arguments[2], {});
   return bias ? std::optional{ShortChain::Norm{*mean, *factor, bias}} : std::nullopt;
 }
@@ -66,16 +66,16 @@ std::optional<ShortChain> ShortChain::of(const Chain& chain, const Layer& layer)
   const Instruction* value = &chain.instructions[chain.stores.back().instruction];
   const auto argument = [&](std::size_t i) { return &chain.instructions[value->arguments[i]]; };
   const auto constant = [&](std::size_t i) { return chain.constants[argument(i)->slot]; };
-  if (value->math == Math::relu) found.bounds = {0, INFINITY};
-  if (value->math == Math::clip) found.bounds = {constant(1), constant(2)};
-  if (value->math == Math::leaky_relu) found.slope = constant(1);
+  if (value->is(Function::relu)) found.bounds = {0, INFINITY};
+  if (value->is(Function::clip)) found.bounds = {constant(1), constant(2)};
+  if (value->is(Function::leaky_relu)) found.slope = constant(1);
   if (found.bounds || found.slope) value = argument(0);
 
   if (chain.stores.size() == 2) {
     if (&chain.instructions[chain.stores[0].instruction] != value) return std::nullopt;
     found.before_activation = chain.stores[0].operand;
   }
-  if (value->math == Math::add) {
+  if (value->is(Function::add)) {
     const std::size_t other = argument(1)->math == Math::read ? 1 : 0;
     found.addend = operand_at(chain, images, value->arguments[other], found.image.steps);
     if (!found.addend) return std::nullopt;

@@ -11,8 +11,8 @@ constexpr int64_t partial_alignment = 256;
 constexpr int most_team_bits = 6;
 
 std::vector<std::size_t> operands_of(const Chain& chain) {
-  std::vector<std::size_t> operands(chain.sums.size());
-  std::ranges::transform(chain.sums, operands.begin(), &Chain::Sink::operand);
+  std::vector<std::size_t> operands(chain.reductions.size());
+  std::ranges::transform(chain.reductions, operands.begin(), &Chain::Sink::operand);
   if (const auto& moments = chain.moments) {
     for (std::size_t i = 0; i < (moments->has_running ? 6U : 2U); ++i)
       operands.push_back(moments->first_operand + i);
@@ -25,7 +25,8 @@ std::vector<std::size_t> operands_of(const Chain& chain) {
 void add_finish(Recipe& recipe, const BoundChain& bound, int64_t shares, std::size_t offset) {
   const Chain& chain = bound.chain;
   const ChainAxes axes{chain};
-  const int64_t part_bytes = (chain.moments ? 3 : std::ssize(chain.sums)) * size_of(chain.compute);
+  const int64_t part_bytes =
+      (chain.moments ? 3 : std::ssize(chain.reductions)) * size_of(chain.compute);
   const Address partials{Address::workspace, round_up(recipe.workspace_bytes, partial_alignment)};
   recipe.workspace_bytes = partials.offset + shares * axes.kept_count() * part_bytes;
   recipe.launches.back().pointers.push_back({partials, offset});
@@ -36,6 +37,7 @@ void add_finish(Recipe& recipe, const BoundChain& bound, int64_t shares, std::si
     a.epsilon = chain_constant(chain.moments->epsilon);
     a.momentum = chain_constant(chain.moments->momentum);
   }
+  a.divisor = chain_constant(chain.divisor());
   a.elements = axes.kept_count();
   a.shares = static_cast<int>(shares);
   a.team_bits = std::min(bits_below(shares / 2), most_team_bits);
@@ -55,7 +57,8 @@ void add_finish(Recipe& recipe, const BoundChain& bound, int64_t shares, std::si
   recipe.launches.push_back(
       {.file = "chain/finish.cu",
        .instantiation = chain.moments ? text("sf::finish_moments<{}>", wide)
-                                      : text("sf::finish_sums<{}, {}>", wide, operands.size()),
+                                      : text("sf::finish_reductions<{}, {}, {}>", wide,
+                                             operands.size(), chain.reducer == Reducer::max),
        .shape = launch_shape(ceil_div(a.elements << a.team_bits, sf::finish_threads),
                              sf::finish_threads, sf::finish_threads * part_bytes),
        .arguments = argument_bytes(a),

@@ -28,7 +28,7 @@ class MapPlanner {
 
   void add() {
     const int64_t wide = size_of(chain_.compute);
-    const int64_t quantities = chain_.moments ? 3 : std::ssize(chain_.sums);
+    const int64_t quantities = chain_.moments ? 3 : std::ssize(chain_.reductions);
     const int64_t threads = int64_t{a_.across} * a_.down;
     Launch& launch = recipe_.launches.emplace_back(
         Launch{"chain/map.cu",

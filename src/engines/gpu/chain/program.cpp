@@ -17,10 +17,13 @@ class Speller {
     std::string late = instructions(~steady);
     for (const Chain::Sink& store : chain_.stores)
       append(late, text("sf::Write<{}, {}>", operand(store.operand), numbers_[store.instruction]));
-    for (std::size_t i = 0; i < chain_.sums.size(); ++i)
-      append(late, text("sf::Reduce<{}, {}, false>", i, numbers_[chain_.sums[i].instruction]));
+    for (std::size_t i = 0; i < chain_.reductions.size(); ++i)
+      append(late, text("sf::Reduce<{}, {}, sf::Merging::{}>", i,
+                        numbers_[chain_.reductions[i].instruction],
+                        chain_.reducer == Reducer::max ? "max" : "sum"));
     if (chain_.moments)
-      append(late, text("sf::Reduce<0, {}, true>", numbers_[chain_.moments->instruction]));
+      append(late, text("sf::Reduce<0, {}, sf::Merging::moments>",
+                        numbers_[chain_.moments->instruction]));
     return text("sf::Program<{}, sf::Steps<{}>, sf::Steps<{}>>", kernel_type(chain_.compute), early,
                 late);
   }
@@ -57,6 +60,8 @@ class Speller {
       case Math::read:
         if (!bound_.noise.form.empty() && bound_.noise.operand == instruction.slot)
           return text("sf::Factors<{}, {}>", operand(instruction.slot), bound_.noise.form);
+        if (const Tensor& scalar = chain_.operands[instruction.slot]; scalar.on_host)
+          return text("sf::Scalar<{}, {}>", kernel_type(scalar.type), instruction.slot);
         return text("sf::Read<{}>", operand(instruction.slot));
       case Math::constant:
         return text("sf::Constant<{}>", instruction.slot);
@@ -64,9 +69,11 @@ class Speller {
         return "sf::Result";
       case Math::round:
         return text("sf::Round<{}{}>", kernel_type(instruction.type), arguments);
-      default:
-        return text("sf::Apply<sf::math::{}{}>", math_name(instruction.math), arguments);
+      case Math::formula:
+        break;
     }
+    return text("sf::Apply<sf::math::{}_{}{}>", traits(instruction.formula.function).name,
+                instruction.formula.is_gradient ? "gradient" : "function", arguments);
   }
 
   const BoundChain& bound_;
@@ -104,8 +111,9 @@ void BoundChain::append(const BoundChain& next) {
   }
   for (const auto& [instruction, operand] : next.chain.stores)
     chain.stores.push_back({instructions + instruction, operands + operand});
-  for (const auto& [instruction, operand] : next.chain.sums)
-    chain.sums.push_back({instructions + instruction, operands + operand});
+  for (const auto& [instruction, operand] : next.chain.reductions)
+    chain.reductions.push_back({instructions + instruction, operands + operand});
+  chain.reducer = next.chain.reducer;
   chain.moments = next.chain.moments;
   if (chain.moments) {
     chain.moments->instruction += instructions;
@@ -121,11 +129,12 @@ void BoundChain::read_result(const Tensor& tensor, Address address) {
 }
 
 void BoundChain::add_to_result(const Tensor& tensor, Address address) {
-  const Instruction result = std::exchange(chain.instructions.front(), {Math::add});
+  const Instruction result =
+      std::exchange(chain.instructions.front(), Instruction::of(Function::add, {}));
   const auto renumber = [](std::size_t& instruction) { instruction += 2; };
   for (Instruction& each : chain.instructions) std::ranges::for_each(each.arguments, renumber);
   for (Chain::Sink& store : chain.stores) renumber(store.instruction);
-  for (Chain::Sink& sum : chain.sums) renumber(sum.instruction);
+  for (Chain::Sink& sink : chain.reductions) renumber(sink.instruction);
   if (chain.moments) renumber(chain.moments->instruction);
   chain.instructions.front().arguments = {0, 1};
   chain.instructions.insert(chain.instructions.begin(),
@@ -163,8 +172,12 @@ sf::ChainArguments chain_arguments(const BoundChain& bound, const Lanes& lanes) 
 }
 
 void bind_operands(Launch& launch, const BoundChain& bound, std::size_t offset) {
-  for (std::size_t i = 0; i < bound.addresses.size(); ++i)
-    launch.pointers.push_back({bound.addresses[i], offset + i * sizeof(void*)});
+  for (std::size_t i = 0; i < bound.addresses.size(); ++i) {
+    const Tensor& operand = bound.chain.operands[i];
+    launch.pointers.push_back(
+        {bound.addresses[i], offset + i * sizeof(void*),
+         operand.on_host ? static_cast<std::size_t>(size_of(operand.type)) : 0});
+  }
 }
 
 }  // namespace sailfin::impl::gpu

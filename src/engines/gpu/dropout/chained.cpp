@@ -1,7 +1,6 @@
 #include "engines/gpu/dropout/chained.hpp"
 
 #include "ops/dropout.hpp"
-#include "ops/pointwise.hpp"
 
 namespace sailfin::impl::gpu {
 namespace {
@@ -10,7 +9,7 @@ namespace {
 BoundChain input_of(const Problem& problem) {
   const Tensor& in = problem.anchor.tensor(Dropout::in);
   if (problem.before == nullptr) {
-    BoundChain bound{{in.extents, widened_guarantees(in.type).math}, 0};
+    BoundChain bound{{in.extents, wide_type(in.type)}, 0};
     bound.add({.math = Math::read, .slot = bound.add(broadcast(in, in.rank()), {Dropout::in})});
     return bound;
   }
@@ -39,7 +38,7 @@ std::optional<BoundChain> dropout_as_chain(const Problem& problem, Address sourc
   BoundChain bound = input_of(problem);
   bound.noise.operand = bound.add(noise_of(dropout), source);
   const std::size_t factors = bound.add({.math = Math::read, .slot = bound.noise.operand});
-  const std::size_t result = bound.add({Math::multiply, {factors - 1, factors}});
+  const std::size_t result = bound.add(Instruction::of(Function::multiply, {factors - 1, factors}));
   if (problem.after != nullptr) {
     bound.append(chain_after(problem));
   } else {

@@ -59,8 +59,8 @@ class Planner {
     bound->noise.arguments = {0, 0, chain_constant(a.scale), a.least_draw};
     add_map(recipe_, problem_.device.gpu->info(), *bound);
     if (seed_is_on_host())
-      recipe_.launches.front().host_value = {source(), offsetof(sf::MapArguments, chain.noise.seed),
-                                             sizeof(Seed)};
+      recipe_.launches.front().pointers.push_back(
+          {source(), offsetof(sf::MapArguments, chain.noise.seed), sizeof(Seed)});
     return finish("chained", false);
   }
 
@@ -153,7 +153,7 @@ class Planner {
       launch.addresses.back() = {Dropout::saved};
     }
     if (seed_is_on_host())
-      launch.host_value = {source(), offsetof(sf::DropoutArguments, seed), sizeof(Seed)};
+      launch.pointers.push_back({source(), offsetof(sf::DropoutArguments, seed), sizeof(Seed)});
     recipe_.launches.push_back(std::move(launch));
   }
 

@@ -335,10 +335,6 @@ SF_DEVICE float at_most(float x, float high) {
 /// The error grows with x.
 SF_DEVICE float exponential(float x) { return __expf(x); }
 SF_DEVICE double exponential(double x) { return exp(x); }
-SF_DEVICE float hyperbolic_tangent(float x) { return tanhf(x); }
-SF_DEVICE double hyperbolic_tangent(double x) { return tanh(x); }
-SF_DEVICE float complementary_error(float x) { return erfcf(x); }
-SF_DEVICE double complementary_error(double x) { return erfc(x); }
 
 /// For base >= 0 and a finite exponent other than 0. The error grows with the result's logarithm.
 SF_DEVICE float power(float base, float exponent) { return exp2f(exponent * __log2f(base)); }

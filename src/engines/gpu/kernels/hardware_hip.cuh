@@ -127,10 +127,6 @@ SF_DEVICE W at_most(W x, W high) {
 }
 SF_DEVICE float exponential(float x) { return expf(x); }
 SF_DEVICE double exponential(double x) { return exp(x); }
-SF_DEVICE float hyperbolic_tangent(float x) { return tanhf(x); }
-SF_DEVICE double hyperbolic_tangent(double x) { return tanh(x); }
-SF_DEVICE float complementary_error(float x) { return erfcf(x); }
-SF_DEVICE double complementary_error(double x) { return erfc(x); }
 SF_DEVICE float power(float base, float exponent) { return exp2f(exponent * log2f(base)); }
 SF_DEVICE double power(double base, double exponent) { return pow(base, exponent); }
 

@@ -19,7 +19,7 @@ PoolChains::PoolChains(const Problem& problem) {
   if (problem.before != nullptr) {
     BoundChain bound = chain_before(problem);
     // What it would store is handed to the kernel, as the terms of a sum are.
-    std::swap(bound.chain.stores, bound.chain.sums);
+    std::swap(bound.chain.stores, bound.chain.reductions);
     sides_[0] = {std::move(bound), pooling.tensor(Pooling::x),
                  offsetof(sf::PoolDirectArguments, before)};
   }

@@ -29,7 +29,7 @@ struct ChainNoise {
 };
 
 struct ChainArguments {
-  void* data[chain_operands];
+  void* data[chain_operands];      ///< For a scalar from the host, its value.
   i64 lane_steps[chain_operands];  ///< In elements, as all steps are.
   ChainConstant constants[chain_constants];
   i64 copy_step;  ///< Of the operand that is a sum of copies.
@@ -84,6 +84,7 @@ struct FinishOperand {
 struct FinishArguments {
   const void* partials;
   i64 elements;
+  ChainConstant divisor;
   ChainConstant epsilon;
   ChainConstant momentum;
   i32 shares;

@@ -74,15 +74,17 @@ class Finisher {
   int member_;
 };
 
-template <class W, int Count>
+template <class W, int Count, bool Max>
 SF_KERNEL(finish_threads)
-void finish_sums(const FinishArguments a) {
+void finish_reductions(const FinishArguments a) {
   await_earlier_kernels();
   const Finisher<W> finisher{a};
-  const auto sums = finisher.template total<Totals<W, Count, 1>>();
+  const auto all = finisher.template total<Totals<W, Count, 1, Max>>();
   if (!finisher.writes()) return;
+  const W divisor = value_of<W>(a.divisor);
   SF_UNROLL
-  for (int i = 0; i < Count; ++i) finisher.put(i, sums.totals[i][0]);
+  for (int i = 0; i < Count; ++i)
+    finisher.put(i, divisor == 1 ? all.totals[i][0] : all.totals[i][0] / divisor);
 }
 
 /// The operands are the mean and the inverse_std; then any running statistics, and the next ones.
@@ -98,7 +100,7 @@ void finish_moments(const FinishArguments a) {
   if (!finisher.writes()) return;
   const W variance = moments.squares[0] / most(moments.count, W{1});
   finisher.put(0, moments.mean[0]);
-  finisher.put(1, math::inverse_root::of(variance + value_of<W>(a.epsilon)));
+  finisher.put(1, inverse_square_root(variance + value_of<W>(a.epsilon)));
   if (!tracks) return;
   const W momentum = value_of<W>(a.momentum);
   const W unbiased = moments.squares[0] / most(moments.count - 1, W{1});

@@ -72,7 +72,7 @@ void chain_map(const MapArguments a) {
   await_earlier_kernels();
   using W = typename Chain::W;
   using Runner = typename Chain::template On<Lanes>;
-  constexpr bool reduces = Chain::has_moments || Chain::sums > 0;
+  constexpr bool reduces = Chain::reductions > 0;
   int outer = static_cast<int>(thread_index());
   const int inner = peel(outer, a.inner_threads);
   const int member = InnerIsKept ? outer : inner;
@@ -86,7 +86,9 @@ void chain_map(const MapArguments a) {
       MapPlace<Index, KeptRank, WalkedRank>{a, {}}.template with<0, KeptRank>(end > 0 ? kept : 0);
   Runner runner;
   if (a.walked_items > 0) runner.prepare(a.chain, origin);
-  Choose<Chain::has_moments, OpenMoments<W, Lanes>, Totals<W, most(Chain::sums, 1), Lanes>> open{};
+  Choose<Chain::template does<Merging::moments>, OpenMoments<W, Lanes>,
+         Totals<W, most(Chain::reductions, 1), Lanes, Chain::template does<Merging::max>>>
+      open{};
 
   SF_UNROLL_BY(1)
   for (int round = 0; round < a.rounds; ++round) {

@@ -54,9 +54,11 @@ SF_DEVICE T* address_of(const ChainArguments& a, const Place& place) {
     return start + (Lies == Form::repeated ? 0 : place.lane);
 }
 
+/// What the kernel makes of a step's values.
+enum class Merging { none, sum, max, moments };
+
 struct Step {
-  static constexpr int sums = 0;
-  static constexpr bool has_moments = false;
+  static constexpr Merging merging = Merging::none;
 
   template <int Lanes, class Place>
   static SF_DEVICE void load(Loaded<Lanes>&, const ChainArguments&, const Place&) {}
@@ -127,6 +129,16 @@ struct Constant : Step {
   }
 };
 
+/// An operand that the host passes by value.
+template <class T, int Slot>
+struct Scalar : Step {
+  template <class Run>
+  static SF_DEVICE auto of(const Run& run) {
+    const T value = bit_cast<Array<T, sizeof(void*) / sizeof(T)>>(run.a.data[Slot])[0];
+    return widen_to<typename Run::W>(splat<T, Run::lanes>(value));
+  }
+};
+
 struct Result : Step {
   template <class Run>
   static SF_DEVICE auto of(const Run& run) {
@@ -170,10 +182,9 @@ struct Write : Step {
 };
 
 /// Hands a value to the kernel, which reduces it.
-template <int Number, int Value, bool Moments>
+template <int Number, int Value, Merging How>
 struct Reduce : Step {
-  static constexpr int sums = Moments ? 0 : 1;
-  static constexpr bool has_moments = Moments;
+  static constexpr Merging merging = How;
 
   template <class Run>
   static SF_DEVICE auto of(const Run& run) {
@@ -192,8 +203,9 @@ struct Program;
 template <class Compute, class... Steady, class... Moving>
 struct Program<Compute, Steps<Steady...>, Steps<Moving...>> {
   using W = Compute;
-  static constexpr int sums = (Moving::sums + ...);
-  static constexpr bool has_moments = (Moving::has_moments || ...);
+  static constexpr int reductions = (int{Moving::merging != Merging::none} + ...);
+  template <Merging How>
+  static constexpr bool does = ((Moving::merging == How) || ...);
 
   template <int Lanes>
   class On {

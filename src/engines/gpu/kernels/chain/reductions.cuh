@@ -1,18 +1,26 @@
-// What threads hold of a chain's sums or moments, and how two such parts merge.
+// What threads hold of a chain's reductions or moments, and how two such parts merge.
 #pragma once
 
-#include "basics.cuh"
+#include "chain/formulas.cuh"
 
 namespace sf {
 
-template <class W, int Count, int Lanes>
+/// Sums, or with Max the largest values.
+template <class W, int Count, int Lanes, bool Max>
 struct Totals {
   static constexpr int quantities = Count;
-  using Single = Totals<W, Count, 1>;
+  using Single = Totals<W, Count, 1, Max>;
+
+  SF_DEVICE Totals() {
+    SF_UNROLL
+    for (int i = 0; i < Count * Lanes; ++i)
+      totals[i / Lanes][i % Lanes] = Max ? bit_cast<float>(0xFF800000U) : 0;
+  }
 
   SF_DEVICE void add(int number, const Array<W, Lanes>& values, bool /*starts_batch*/) {
+    using Merge = Choose<Max, math::maximum_function, math::add_function>;
     SF_UNROLL
-    for (int i = 0; i < Lanes; ++i) totals[number][i] += values[i];
+    for (int i = 0; i < Lanes; ++i) totals[number][i] = Merge::of(totals[number][i], values[i]);
   }
   SF_DEVICE Totals closed() const { return *this; }
 

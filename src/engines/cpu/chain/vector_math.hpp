@@ -1,0 +1,152 @@
+// What the function table's formulas are written in, on vectors, and right for every input.
+// This header is read once for each target.
+#if defined(SAILFIN_CPU_CHAIN_VECTOR_MATH) == defined(HWY_TARGET_TOGGLE)
+#ifdef SAILFIN_CPU_CHAIN_VECTOR_MATH
+#undef SAILFIN_CPU_CHAIN_VECTOR_MATH
+#else
+#define SAILFIN_CPU_CHAIN_VECTOR_MATH
+#endif
+
+#include <cmath>
+#include <numbers>
+
+#include "engines/cpu/simd.hpp"
+// Only now that the targets are chosen:
+#include <hwy/contrib/math/math-inl.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace sailfin::impl::cpu::HWY_NAMESPACE {
+
+template <class T>
+struct Vector {
+  static constexpr hn::ScalableTag<T> d{};
+  static constexpr bool is_double = std::is_same_v<T, double>;
+
+  struct Mask {
+    HWY_INLINE Mask operator&&(Mask other) const { return {hn::And(raw, other.raw)}; }
+    HWY_INLINE Mask operator||(Mask other) const { return {hn::Or(raw, other.raw)}; }
+
+    hn::Mask<hn::ScalableTag<T>> raw;
+  };
+
+  // NOLINTBEGIN(google-explicit-constructor): a formula mixes vectors and numbers.
+  HWY_INLINE Vector(hn::Vec<hn::ScalableTag<T>> values) : raw{values} {}
+  HWY_INLINE Vector(double value) : raw{hn::Set(d, static_cast<T>(value))} {}
+  // NOLINTEND(google-explicit-constructor)
+
+  HWY_INLINE Vector operator-() const { return hn::Neg(raw); }
+  HWY_INLINE Vector operator+(Vector other) const { return raw + other.raw; }
+  HWY_INLINE Vector operator-(Vector other) const { return raw - other.raw; }
+  HWY_INLINE Vector operator*(Vector other) const { return raw * other.raw; }
+  HWY_INLINE Vector operator/(Vector other) const { return raw / other.raw; }
+  HWY_INLINE Mask operator<(Vector other) const { return {raw < other.raw}; }
+  HWY_INLINE Mask operator>(Vector other) const { return {raw > other.raw}; }
+  HWY_INLINE Mask operator<=(Vector other) const { return {raw <= other.raw}; }
+  HWY_INLINE Mask operator>=(Vector other) const { return {raw >= other.raw}; }
+  HWY_INLINE Mask operator==(const Vector& other) const { return {hn::Eq(raw, other.raw)}; }
+
+  hn::Vec<hn::ScalableTag<T>> raw;
+};
+
+namespace math {
+
+#define SF_VECTOR_FUNCTION \
+  template <class W>       \
+  HWY_INLINE W
+
+SF_VECTOR_FUNCTION select(typename W::Mask mask, W yes, W no) {
+  return hn::IfThenElse(mask.raw, yes.raw, no.raw);
+}
+SF_VECTOR_FUNCTION at_least(W x, W low) { return select(x < low, low, x); }
+SF_VECTOR_FUNCTION at_most(W x, W high) { return select(x > high, high, x); }
+SF_VECTOR_FUNCTION magnitude(W x) { return hn::Abs(x.raw); }
+SF_VECTOR_FUNCTION multiply_add(W a, W b, W c) { return hn::MulAdd(a.raw, b.raw, c.raw); }
+SF_VECTOR_FUNCTION quotient(W a, W b) { return a / b; }
+SF_VECTOR_FUNCTION sqrt(W x) { return hn::Sqrt(x.raw); }
+SF_VECTOR_FUNCTION inverse_square_root(W x) { return W(1) / sqrt(x); }
+
+/// For what Highway lacks, or has for only a part of its domain.
+template <class T, class Scalar>
+HWY_INLINE Vector<T> by_lanes(const Scalar& scalar, Vector<T> x, Vector<T> other = 0) {
+  T values[lanes<T>];
+  T others[lanes<T>];
+  hn::StoreU(x.raw, x.d, values);
+  hn::StoreU(other.raw, x.d, others);
+  std::ranges::transform(values, others, values, scalar);
+  return hn::LoadU(x.d, values);
+}
+
+SF_VECTOR_FUNCTION unless_nan(W x, W value) { return select(x == x, value, x); }
+
+/// For x of 0 or less.
+SF_VECTOR_FUNCTION decay(W x) { return unless_nan<W>(x, hn::Exp(W::d, at_least(x, W(-2000)).raw)); }
+
+SF_VECTOR_FUNCTION exp(W x) {
+  if constexpr (W::is_double) return by_lanes([](double a, double) { return std::exp(a); }, x);
+  return decay(at_most(x, W(100)));
+}
+SF_VECTOR_FUNCTION exponential(W x) { return decay(at_most(x, W(W::is_double ? 706 : 100))); }
+
+SF_VECTOR_FUNCTION expm1(W x) {
+  return unless_nan<W>(x, hn::Expm1(W::d, at_most(at_least(x, W(-80)), W(80)).raw));
+}
+
+SF_VECTOR_FUNCTION log(W x) {
+  const W beyond = select(x == 0, W(-HUGE_VAL), select(x < 0, W(NAN), x));
+  return select<W>(x > 0 && x < HUGE_VAL, hn::Log(W::d, x.raw), beyond);
+}
+
+/// For x from 0 to 1.
+SF_VECTOR_FUNCTION log1p(W x) { return unless_nan<W>(x, hn::Log1p(W::d, x.raw)); }
+
+SF_VECTOR_FUNCTION tanh(W x) { return unless_nan<W>(x, hn::Tanh(W::d, x.raw)); }
+
+SF_VECTOR_FUNCTION pow(W x, W exponent) {
+  return by_lanes([](auto a, auto b) { return std::pow(a, b); }, x, exponent);
+}
+
+SF_VECTOR_FUNCTION logistic(W x) {
+  const W small = decay(-magnitude(x));
+  return select(x < 0, small, W(1)) / (small + 1);
+}
+
+/// The highest power's factor comes first.
+SF_VECTOR_FUNCTION polynomial(W x, std::initializer_list<double> factors) {
+  W sum = 0;
+  for (const double factor : factors) sum = multiply_add(sum, x, W(factor));
+  return sum;
+}
+
+/// The normal distribution beyond |x|, for floats. The factors are a least-squares fit, within
+/// 2e-7.
+SF_VECTOR_FUNCTION normal_tail(W x) {
+  const W t = W(3) / (magnitude(x) + 3);
+  const W fit = polynomial(t, {-0.0228451211, 0.129798397, -0.271305978, 0.218547285, -0.0528012328,
+                               0.119560398, 0.11253415, 0.133555993, 0.132956117});
+  return t * fit * decay(x * x * -0.5);
+}
+
+SF_VECTOR_FUNCTION normal_below(W x) {
+  if constexpr (W::is_double)
+    return by_lanes([](double a, double) { return std::erfc(-a / std::numbers::sqrt2) / 2; }, x);
+  const W tail = normal_tail(x);
+  return select(x < 0, tail, W(1) - tail);
+}
+
+SF_VECTOR_FUNCTION erf(W x) {
+  if constexpr (W::is_double) return by_lanes([](double a, double) { return std::erf(a); }, x);
+  // Taylor's series keeps small results accurate.
+  const W series = polynomial(x * x, {1.0 / 685440, -1.0 / 75600, 1.0 / 9360, -1.0 / 1320,
+                                      1.0 / 216, -1.0 / 42, 1.0 / 10, -1.0 / 3, 1});
+  const W far = W(1) - normal_tail(x * std::numbers::sqrt2) * 2;
+  return select(magnitude(x) < 0.75, x * series * (2 * std::numbers::inv_sqrtpi),
+                select(x < 0, -far, far));
+}
+
+#undef SF_VECTOR_FUNCTION
+
+}  // namespace math
+}  // namespace sailfin::impl::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
