@@ -122,6 +122,7 @@ def jit(convert):
 
 def onnx_export(*, dynamo):
     def run(model, x, other):
+        pytest.importorskip("onnx")
         runtime = pytest.importorskip("onnxruntime")
         if dynamo:
             pytest.importorskip("onnxscript")
