@@ -36,6 +36,10 @@ target_compile_options(sailfin_warnings INTERFACE
   -Wall -Wextra -Werror=switch -Werror=missing-field-initializers
   $<$<BOOL:${SAILFIN_WARNINGS_AS_ERRORS}>:-Werror>)
 
+# Reading these is half the work of compiling most files.
+set(standard_headers <algorithm> <array> <cmath> <functional> <map> <memory> <mutex> <numeric>
+  <optional> <span> <string> <variant> <vector>)
+
 add_subdirectory(src)
 if(SAILFIN_BUILD_CLI)
   add_subdirectory(cli)

@@ -22,9 +22,15 @@ target_link_libraries(sailfin_commands
   PRIVATE sailfin_runtime nlohmann_json::nlohmann_json sailfin_warnings)
 sailfin_embed_sources(sailfin_commands bench/kernels sailfin::cli::rig_sources bench/gpu_rig.hpp)
 set_property(SOURCE bench/cpu_rig.cpp PROPERTY COMPILE_OPTIONS -fopenmp-simd)
-# Optimising JSON code takes far longer than running it.
-set_property(SOURCE precompile/resizable_graph.cpp replay/outline.cpp
-  PROPERTY COMPILE_OPTIONS -Og)
+
+# Each file would compile its own copy of fmt and the frontend. Operations' files share their names.
+set_target_properties(sailfin_commands PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP
+  UNITY_BUILD_CODE_BEFORE_INCLUDE "// NOLINTNEXTLINE(bugprone-suspicious-include)")
+set_property(SOURCE info.cpp ${sources} PROPERTY UNITY_GROUP graphs)
+list(FILTER sources INCLUDE REGEX "/cli/bench/[^/]*$")
+set_property(SOURCE ${sources} PROPERTY UNITY_GROUP bench)
+set_property(SOURCE bench/convolution.cpp bench/dropout.cpp bench/pooling.cpp
+  PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
 
 # oneDNN's own CMake package would demand OpenMP. Only its headers and its path are needed.
 function(sailfin_is_onednn_3 result folder)
@@ -42,10 +48,11 @@ if(SAILFIN_ONEDNN_INCLUDE_DIR)
   # Only this folder: its neighbours may be other versions of our other dependencies.
   file(CREATE_LINK ${SAILFIN_ONEDNN_INCLUDE_DIR}/oneapi ${CMAKE_CURRENT_BINARY_DIR}/generated/oneapi
     SYMBOLIC)
-  target_sources(sailfin_commands PRIVATE
-    bench/onednn/session.cpp bench/onednn/convolution.cpp bench/onednn/pooling.cpp)
-  set_property(SOURCE bench/onednn/session.cpp
-    PROPERTY COMPILE_DEFINITIONS SAILFIN_ONEDNN_LIBRARY="${prefix}/lib/libdnnl.so.3")
+  set(sources bench/onednn/session.cpp bench/onednn/convolution.cpp bench/onednn/pooling.cpp)
+  target_sources(sailfin_commands PRIVATE ${sources})
+  set_property(SOURCE ${sources} PROPERTY UNITY_GROUP bench)
+  target_compile_definitions(sailfin_commands PRIVATE
+    SAILFIN_ONEDNN_LIBRARY="${prefix}/lib/libdnnl.so.3")
 else()
   message(STATUS "oneDNN 3 was not found: `sailfin bench` has no peer on the CPU")
   target_sources(sailfin_commands PRIVATE bench/onednn/absent.cpp)

@@ -6,7 +6,8 @@ environment=$PWD/.env
 
 # Named alike on conda-forge and PyPI.
 python_packages=(pip 'numpy>=2.2' 'nanobind>=2.12,<3' scikit-build-core torchvision timm
-  scikit-image scikit-learn matplotlib pytest hypothesis 'ruff>=0.16,<0.17' 'mypy>=1.20,<1.21')
+  scikit-image scikit-learn matplotlib pytest pytest-xdist hypothesis
+  'ruff>=0.16,<0.17' 'mypy>=1.20,<1.21')
 oldest_pytorch=2.10
 pytorch_versions=">=$oldest_pytorch,<2.14"
 
@@ -96,7 +97,8 @@ provide_onnxruntime() {
 provide_oldest_pytorch() {
   local version
   version=$("$environment/bin/python" -c 'import sysconfig; print(sysconfig.get_python_version())')
-  optional_library oldest-pytorch "python=$version" "pytorch-cpu=$oldest_pytorch" numpy pytest
+  optional_library oldest-pytorch "python=$version" "pytorch-cpu=$oldest_pytorch" numpy pytest \
+    pytest-xdist
 }
 
 provide_rocm() {

@@ -37,8 +37,9 @@ install_missing() {
   say "cannot install ${missing[*]}; trying with what is here"
 }
 
-# The presets and the wheel then share one compile of each source.
 use_ccache() {
   export CC=${CC:-cc} CXX=${CXX:-c++}
   if have ccache; then export CMAKE_CXX_COMPILER_LAUNCHER=ccache; fi
+  # So that the test preset and the wheel share one compile, precompiled headers included.
+  export CCACHE_BASEDIR=$PWD CCACHE_SLOPPINESS=pch_defines,time_macros
 }

@@ -29,11 +29,12 @@ fi
 # With the test preset's flags, so that ccache has every object already.
 "$python" -m pip install --quiet --no-build-isolation --no-deps --force-reinstall \
   --root-user-action=ignore -Cbuild-dir=build/wheel -Ccmake.define.SAILFIN_WARNINGS_AS_ERRORS=ON .
-"$python" -m pytest --quiet
+pytest=(pytest --quiet --numprocesses auto --maxprocesses 8 --dist loadfile)
+"$python" -m "${pytest[@]}"
 
 # The tests that lean most on PyTorch's private calls. `make test-pytorch` runs them all.
 provide_oldest_pytorch
 if [[ -f $environment/oldest-pytorch/.made-by ]]; then
-  PYTHONPATH=$PWD/build/test/python "$environment/oldest-pytorch/bin/python" -m pytest --quiet \
+  PYTHONPATH=$PWD/build/test/python "$environment/oldest-pytorch/bin/python" -m "${pytest[@]}" \
     tests/python/test_torch_{tracers,recomputation,fallback}.py -k 'not make_fx and not export'
 fi

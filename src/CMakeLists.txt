@@ -6,12 +6,14 @@ target_include_directories(sailfin_runtime PUBLIC . ../include
 target_include_directories(sailfin_runtime SYSTEM PRIVATE ${xxhash_INCLUDE_DIR})
 target_link_libraries(sailfin_runtime
   PUBLIC Threads::Threads ${CMAKE_DL_LIBS} PRIVATE sailfin_warnings)
+target_precompile_headers(sailfin_runtime PRIVATE ${standard_headers})
 
 # The objects are a target of their own so that tests can reach inside.
 add_library(sailfin_objects OBJECT)
 target_include_directories(sailfin_objects PUBLIC engines/gpu/kernels)
 target_link_libraries(sailfin_objects
   PUBLIC sailfin_runtime hwy::hwy PRIVATE sailfin_warnings nlohmann_json::nlohmann_json)
+target_precompile_headers(sailfin_objects PRIVATE ${standard_headers})
 
 # Highway's NEON target asks for the AES extension, though we use none of it. It must be on for whole
 # files, since GCC gives no target to the constructors that it generates.

@@ -8,26 +8,28 @@
 namespace sailfin::cli {
 namespace {
 
-using Json = nlohmann::ordered_json;
+using OrderedJson = nlohmann::ordered_json;
 
 /// Grows when a key goes or changes its meaning; new keys do not count.
 constexpr int format_version = 1;
 
-Json or_null(std::optional<double> value) { return value ? Json(*value) : Json(); }
+OrderedJson or_null(std::optional<double> value) {
+  return value ? OrderedJson(*value) : OrderedJson();
+}
 
 /// As a suite spells it, with the batch that ran.
-Json describe(const Layer& layer) {
-  Json entry{{"name", layer.name}, {"x", layer.x}};
+OrderedJson describe(const Layer& layer) {
+  OrderedJson entry{{"name", layer.name}, {"x", layer.x}};
   for (const auto& [key, value] : layer.fields) {
     const auto* number = std::get_if<double>(&value);
     entry[key] = number != nullptr && std::isinf(*number)
-                     ? Json("inf")
-                     : std::visit([](const auto& held) { return Json(held); }, value);
+                     ? OrderedJson("inf")
+                     : std::visit([](const auto& held) { return OrderedJson(held); }, value);
   }
   return entry;
 }
 
-Json describe(const Case& of, Pass pass) {
+OrderedJson describe(const Case& of, Pass pass) {
   return {{"operation", of.layer.operation->name},
           {"layer", describe(of.layer)},
           {"type", name(of.type)},
@@ -35,52 +37,52 @@ Json describe(const Case& of, Pass pass) {
           {"pass", name(pass)}};
 }
 
-Json describe(const Measurement& measurement) {
-  Json entry{{"outcome", name(measurement.outcome)},
-             {"us", or_null(measurement.microseconds)},
-             {"kernels", measurement.kernels}};
+OrderedJson describe(const Measurement& measurement) {
+  OrderedJson entry{{"outcome", name(measurement.outcome)},
+                    {"us", or_null(measurement.microseconds)},
+                    {"kernels", measurement.kernels}};
   if (!measurement.stage_microseconds.empty()) entry["stage_us"] = measurement.stage_microseconds;
   if (!measurement.message.empty()) entry["message"] = measurement.message;
   return entry;
 }
 
-std::string document(const Job& job, const char* key, Json entries) {
-  Json versions{{"sailfin", version()}};
+std::string document(const Job& job, const char* key, OrderedJson entries) {
+  OrderedJson versions{{"sailfin", version()}};
   for (const LibraryStatus& library : libraries()) {
     if (library.found) versions[library.name] = library.text;
   }
-  const Json whole{{"format", format_version},
-                   {"hardware",
-                    {{"device", device_text(job.handle.device())},
-                     {"name", job.handle.device_name()},
-                     {"architecture", job.handle.architecture()},
-                     {"threads", job.handle.threads()}}},
-                   {"versions", versions},
-                   {"engine", name(job.planning.forward.engine)},
-                   {"tf32", job.planning.forward.allow_tf32},
-                   {"autotune", job.planning.forward.autotune},
-                   {key, std::move(entries)}};
-  return whole.dump(1, ' ', false, Json::error_handler_t::replace) + '\n';
+  const OrderedJson whole{{"format", format_version},
+                          {"hardware",
+                           {{"device", device_text(job.handle.device())},
+                            {"name", job.handle.device_name()},
+                            {"architecture", job.handle.architecture()},
+                            {"threads", job.handle.threads()}}},
+                          {"versions", versions},
+                          {"engine", name(job.planning.forward.engine)},
+                          {"tf32", job.planning.forward.allow_tf32},
+                          {"autotune", job.planning.forward.autotune},
+                          {key, std::move(entries)}};
+  return whole.dump(1, ' ', false, OrderedJson::error_handler_t::replace) + '\n';
 }
 
 }  // namespace
 
 std::string json(const Job& job, std::span<const SpeedResult> results) {
-  Json entries = Json::array();
+  OrderedJson entries = OrderedJson::array();
   for (const SpeedResult& result : results) {
-    Json& entry = entries.emplace_back(describe(*result.of, result.pass));
+    OrderedJson& entry = entries.emplace_back(describe(*result.of, result.pass));
     entry["floor_us"] = or_null(result.floor_microseconds);
     entry["sailfin"] = describe(result.ours);
-    entry["peers"] = Json::object();
+    entry["peers"] = OrderedJson::object();
     if (result.peer) entry["peers"][std::string{job.peer_name()}] = describe(*result.peer);
   }
   return document(job, "results", std::move(entries));
 }
 
 std::string json(const Job& job, std::span<const OverheadResult> results) {
-  Json entries = Json::array();
+  OrderedJson entries = OrderedJson::array();
   for (const OverheadResult& result : results) {
-    Json& entry = entries.emplace_back(describe(*result.of, result.pass));
+    OrderedJson& entry = entries.emplace_back(describe(*result.of, result.pass));
     if (!result.failure.empty()) {
       entry["failure"] = result.failure;
       continue;

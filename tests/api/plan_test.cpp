@@ -12,7 +12,6 @@ namespace sailfin::testing {
 namespace {
 
 using Values = std::vector<double>;
-constexpr auto bad = Status::bad_argument;
 
 /// Two poolings, with a virtual tensor between them.
 class TwoSteps : public ::testing::Test {
@@ -41,12 +40,14 @@ TEST_F(TwoSteps, ARefusedRunWritesNothing) {
     return [=, this] { plan.run({{x, from}, {y, to}}, room); };
   };
   void* const in = input.data();
-  EXPECT_THAT(run(nullptr, output.data(), workspace), fails_with(bad, "image.*null"));
+  EXPECT_THAT(run(nullptr, output.data(), workspace),
+              fails_with(Status::bad_argument, "image.*null"));
   EXPECT_THAT(run(static_cast<char*>(in) + 4, output.data(), workspace),
-              fails_with(bad, "misaligned"));
-  EXPECT_THAT(run(in, output.data(), {workspace.data(), 15}), fails_with(bad, "workspace has 15"));
+              fails_with(Status::bad_argument, "misaligned"));
+  EXPECT_THAT(run(in, output.data(), {workspace.data(), 15}),
+              fails_with(Status::bad_argument, "workspace has 15"));
   EXPECT_THAT([&] { plan.run({{x, in}, {y, output.data()}, {between, in}}, workspace); },
-              fails_with(bad, "virtual"));
+              fails_with(Status::bad_argument, "virtual"));
   EXPECT_TRUE(output.untouched());
 }
 
@@ -99,7 +100,7 @@ TEST(Plan, RefusesAnOutputOverItsInput) {
   const TensorDesc desc{DType::f32, {1, 1, 4}};
   const TestTensor x{cpu, desc, {1, 2, 3, 4}};
   EXPECT_THAT([&] { PoolingPlan(cpu, desc, {.window = {2}}).forward({x.data(), x.data()}); },
-              fails_with(bad, "overlaps"));
+              fails_with(Status::bad_argument, "overlaps"));
   EXPECT_EQ(x.values(), (Values{1, 2, 3, 4}));
 }
 

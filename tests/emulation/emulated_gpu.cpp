@@ -10,6 +10,12 @@
 #include "emulation/grid.hpp"
 #include "emulation/host_compiler.hpp"
 
+// GCC 12's sanitizer guesses where a loaded kernel's thread-local storage lies. Now and then it
+// guesses wrong, and its leak check crashes.
+extern "C" [[gnu::visibility("default")]] const char* __asan_default_options() {
+  return "intercept_tls_get_addr=0";
+}
+
 namespace sailfin::testing {
 namespace {
 

@@ -9,8 +9,6 @@ namespace {
 
 using enum ConvDirection;
 
-Handle with_threads(int count) { return Handle{Device::cpu(), {.threads = count}}; }
-
 /// Each case must take the path, match the reference, and give the same bits at any thread count.
 void check(const std::string& path, const ConvolutionKnobs& knobs, int count) {
   for_each_simd_target([&, random = std::make_shared<Random>(1)] {

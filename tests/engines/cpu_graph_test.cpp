@@ -10,8 +10,6 @@
 namespace sailfin::testing {
 namespace {
 
-Handle with_threads(int count) { return Handle{Device::cpu(), {.threads = count}}; }
-
 void check(const GraphCase& problem) {
   problem.check(with_threads(2));
   const GraphCase::Values alone = problem.run(with_threads(1));

@@ -7,8 +7,6 @@
 namespace sailfin::testing {
 namespace {
 
-Handle with_threads(int count) { return Handle{Device::cpu(), {.threads = count}}; }
-
 /// Large enough to be cut into many tasks, with every way of reducing rows.
 std::vector<PoolingCase> layers(Random& random) {
   constexpr auto average = PoolMode::average;

@@ -3,8 +3,11 @@
 #include <gtest/gtest.h>
 
 #include "engines/cpu/targets.hpp"
+#include "sailfin/handle.hpp"
 
 namespace sailfin::testing {
+
+inline Handle with_threads(int count) { return Handle{Device::cpu(), {.threads = count}}; }
 
 /// Calls test() once for each SIMD target that this machine can run. Plans must be made inside it.
 template <class Test>

@@ -19,7 +19,7 @@ TensorDesc grouped(TensorDesc w, std::int64_t groups) {
 
 Description any_layout(const TensorDesc& tensor) {
   dnnl_data_type_t type{};
-  check(ONEDNN(dnnl_memory_desc_query)(describe(tensor).get(), dnnl_query_data_type, &type));
+  check(ONEDNN(dnnl_memory_desc_query)(description_of(tensor).get(), dnnl_query_data_type, &type));
   return make(ONEDNN(dnnl_memory_desc_destroy), ONEDNN(dnnl_memory_desc_create_with_tag),
               static_cast<int>(tensor.extents.size()), tensor.extents.data(), type,
               dnnl_format_tag_any);
@@ -42,9 +42,9 @@ Contender onednn_convolution(const std::array<TensorDesc, 3>& tensors, const Con
   const auto& [x, w, y] = tensors;
   Dims gaps = conv.dilation;
   for (std::int64_t& gap : gaps) --gap;
-  const Description wide = describe(x);
-  const Description narrow = describe(y);
-  const Description plain = describe(grouped(w, conv.groups));
+  const Description wide = description_of(x);
+  const Description narrow = description_of(y);
+  const Description plain = description_of(grouped(w, conv.groups));
   const Description any = any_layout(grouped(w, conv.groups));
   auto* const destroy = ONEDNN(dnnl_primitive_desc_destroy);
   Choice choice =

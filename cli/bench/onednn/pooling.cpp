@@ -55,8 +55,8 @@ Contender onednn_pooling(const TensorDesc& x, const TensorDesc& y, const Pooling
   const dnnl_alg_kind_t algorithm = pooling.mode == PoolMode::max ? dnnl_pooling_max
                                     : pooling.count_pads          ? dnnl_pooling_avg_include_padding
                                                          : dnnl_pooling_avg_exclude_padding;
-  const Description wide = describe(x);
-  const Description narrow = describe(y);
+  const Description wide = description_of(x);
+  const Description narrow = description_of(y);
   const Choice forward =
       make(ONEDNN(dnnl_primitive_desc_destroy), ONEDNN(dnnl_pooling_forward_primitive_desc_create),
            engine(threads), pass == Pass::forward ? dnnl_forward_inference : dnnl_forward_training,

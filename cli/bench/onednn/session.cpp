@@ -55,7 +55,7 @@ void check(dnnl_status_t status) {
               fmt::format("oneDNN answered \"{}\"", ONEDNN(dnnl_status2str)(status))};
 }
 
-Description describe(const TensorDesc& tensor) {
+Description description_of(const TensorDesc& tensor) {
   constexpr std::array types{dnnl_f16, dnnl_bf16, dnnl_f32, dnnl_f64};
   return make(ONEDNN(dnnl_memory_desc_destroy), ONEDNN(dnnl_memory_desc_create_with_strides),
               static_cast<int>(tensor.extents.size()), tensor.extents.data(),

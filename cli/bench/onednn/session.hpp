@@ -34,7 +34,7 @@ std::shared_ptr<Object> make(dnnl_status_t (*destroy)(Object*), Create create,
 using Description = std::shared_ptr<dnnl_memory_desc>;
 using Choice = std::shared_ptr<dnnl_primitive_desc>;
 
-Description describe(const TensorDesc& tensor);
+Description description_of(const TensorDesc& tensor);
 
 /// The CPU engine, set to use this many threads from the calling one.
 dnnl_engine_t engine(int threads);
