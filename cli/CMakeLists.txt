@@ -18,8 +18,8 @@ add_library(sailfin_commands STATIC info.cpp ${sources})
 target_include_directories(sailfin_commands PUBLIC .)
 target_include_directories(sailfin_commands SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 target_link_libraries(sailfin_commands
-  PUBLIC sailfin fmt::fmt-header-only
-  PRIVATE sailfin_runtime nlohmann_json::nlohmann_json sailfin_warnings)
+  PUBLIC sailfin fmt::fmt-header-only nlohmann_json::nlohmann_json
+  PRIVATE sailfin_runtime sailfin_warnings)
 sailfin_embed_sources(sailfin_commands bench/kernels sailfin::cli::rig_sources bench/gpu_rig.hpp)
 set_property(SOURCE bench/cpu_rig.cpp PROPERTY COMPILE_OPTIONS -fopenmp-simd)
 

@@ -2,14 +2,14 @@
 
 #include <fmt/core.h>
 
-#include <array>
-#include <bit>
 #include <cmath>
 #include <cstring>
-#include <limits>
+#include <map>
 #include <mutex>
 #include <random>
 #include <set>
+
+#include "engines/elements.hpp"
 
 namespace sailfin::cli {
 namespace {
@@ -17,33 +17,6 @@ namespace {
 constexpr std::size_t pattern_elements = 262'139;
 constexpr std::int64_t least_samples = 4096;
 constexpr std::int64_t least_planes = 3;
-
-template <class T>
-T load(const Bytes& bytes, std::size_t index) {
-  T value;
-  std::memcpy(&value, &bytes[index * sizeof value], sizeof value);
-  return value;
-}
-
-template <class T>
-void append(Bytes& bytes, T value) {
-  const auto raw = std::as_bytes(std::span{&value, 1});
-  bytes.insert(bytes.end(), raw.begin(), raw.end());
-}
-
-double from_f16(std::uint16_t bits) {
-  const int exponent = bits >> 10 & 31;
-  const int fraction = bits & 1023;
-  double value = std::ldexp(exponent == 0 ? 2 * fraction : 1024 + fraction, exponent - 25);
-  if (exponent == 31) value = fraction == 0 ? HUGE_VAL : std::nan("");
-  return bits >> 15 != 0 ? -value : value;
-}
-
-/// Truncates, which is as random as rounding. The value is within f16's range.
-std::uint16_t to_f16(float value) {
-  const auto bits = std::bit_cast<std::uint32_t>(value * 0x1p-112F);
-  return static_cast<std::uint16_t>((bits >> 16 & 0x8000) | (bits >> 13 & 0x7FFF));
-}
 
 Bytes make_pattern(DType type) {
   std::mt19937_64 random;  // NOLINT(cert-msc*): every run sees the same data
@@ -64,11 +37,12 @@ double root_mean_square(DType type, const Bytes& values, std::size_t count) {
 }  // namespace
 
 const Bytes& random_pattern(DType type) {
-  static std::array<std::once_flag, 4> made;
-  static std::array<Bytes, 4> patterns;
-  const auto index = static_cast<std::size_t>(type);
-  std::call_once(made.at(index), [&] { patterns.at(index) = make_pattern(type); });
-  return patterns.at(index);
+  static std::mutex mutex;
+  static std::map<DType, Bytes> patterns;
+  const std::scoped_lock lock{mutex};
+  Bytes& pattern = patterns[type];
+  if (pattern.empty()) pattern = make_pattern(type);
+  return pattern;
 }
 
 std::vector<std::int64_t> sample_planes(const TensorDesc& tensor) {
@@ -93,14 +67,13 @@ Runs runs_of_planes(const TensorDesc& tensor, std::span<const std::int64_t> plan
 }
 
 Bytes InputView::read(const Runs& runs) const {
-  const Bytes& pattern = random_pattern(type);
   const auto size = static_cast<std::size_t>(size_of(type));
   Bytes values(static_cast<std::size_t>(runs.elements()) * size);
   std::byte* next = values.data();
   for (const std::int64_t start : runs.starts) {
     for (std::int64_t i = 0; i < runs.length; ++i, next += size) {
       const std::size_t index = offset / size + static_cast<std::size_t>(start + i * runs.step);
-      std::memcpy(next, &pattern[index % pattern_elements * size], size);
+      std::memcpy(next, &(*pattern)[index % pattern_elements * size], size);
     }
   }
   return values;
@@ -108,44 +81,31 @@ Bytes InputView::read(const Runs& runs) const {
 
 double InputView::at(std::int64_t index) const {
   const auto first = offset / static_cast<std::size_t>(size_of(type));
-  return element(type, random_pattern(type),
-                 (first + static_cast<std::size_t>(index)) % pattern_elements);
+  return element(type, *pattern, (first + static_cast<std::size_t>(index)) % pattern_elements);
 }
 
 double element(DType type, const Bytes& bytes, std::size_t index) {
-  switch (type) {
-    case DType::f16:
-      return from_f16(load<std::uint16_t>(bytes, index));
-    case DType::bf16:
-      return std::bit_cast<float>(std::uint32_t{load<std::uint16_t>(bytes, index)} << 16);
-    case DType::f32:
-      return load<float>(bytes, index);
-    case DType::i8:
-      return load<std::int8_t>(bytes, index);
-    case DType::u8:
-      return load<std::uint8_t>(bytes, index);
-    case DType::i32:
-      return load<std::int32_t>(bytes, index);
-    case DType::i64:
-      return static_cast<double>(load<std::int64_t>(bytes, index));
-    default:
-      return load<double>(bytes, index);
-  }
+  return impl::load(type, const_cast<std::byte*>(bytes.data()), static_cast<std::int64_t>(index));
 }
 
 void append_value(Bytes& bytes, DType type, double value) {
-  const auto single = static_cast<float>(value);
-  if (type == DType::f16) append(bytes, to_f16(single));
-  if (type == DType::bf16) append<std::uint16_t>(bytes, std::bit_cast<std::uint32_t>(single) >> 16);
-  if (type == DType::f32) append(bytes, single);
-  if (type == DType::f64) append(bytes, value);
-  if (size_of(type) == 1) append(bytes, static_cast<std::uint8_t>(value));
-  if (type == DType::i32) append(bytes, static_cast<std::int32_t>(value));
-  if (type == DType::i64) append(bytes, static_cast<std::int64_t>(value));
+  const auto size = static_cast<std::size_t>(size_of(type));
+  bytes.resize(bytes.size() + size);
+  impl::store(type, &bytes[bytes.size() - size], 0, value);
 }
 
 double rounding_tolerance(DType type) {
-  return std::array{0x1p-9, 0x1p-6, 1e-4, 1e-11}.at(static_cast<std::size_t>(type));
+  using enum DType;
+  // clang-format off
+  switch (type) {
+    case f16:  return 0x1p-9;
+    case bf16: return 0x1p-6;
+    case f32:  return 1e-4;
+    case f64:  return 1e-11;
+    case i8: case u8: case i32: case i64: break;
+  }
+  // clang-format on
+  return 0;
 }
 
 std::string compare(DType type, const Expected& expected, const Bytes& actual) {

@@ -39,6 +39,7 @@ Runs runs_of_planes(const TensorDesc& tensor, std::span<const std::int64_t> plan
 struct InputView {
   DType type;
   std::size_t offset;  ///< In bytes, from the start of input memory.
+  const Bytes* pattern = &random_pattern(type);
 
   [[nodiscard]] Bytes read(const Runs& runs) const;
   [[nodiscard]] double at(std::int64_t index) const;
@@ -53,7 +54,6 @@ struct Expected {
 
 double element(DType type, const Bytes& bytes, std::size_t index);
 
-/// Truncates, which rounding_tolerance allows for. For i8, the value is the byte's: 0 to 255.
 void append_value(Bytes& bytes, DType type, double value);
 
 /// For a result that is summed in f32 or better, and rounded once.

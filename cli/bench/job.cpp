@@ -126,7 +126,6 @@ Job::Job(Handle device, const BenchOptions& options)
   }
   const auto layouts = choose<Layout>("--layouts", options.layouts, layout_names,
                                       {Layout::channels_first, Layout::channels_last});
-  const auto floats = std::span{detail::type_names}.first(4);
   const bool shrink = !on_gpu() && options.layer_flags.empty();
   const int divisor = options.batch_divisor != 0 ? options.batch_divisor
                       : shrink                   ? cpu_batch_divisor
@@ -147,7 +146,8 @@ Job::Job(Handle device, const BenchOptions& options)
     const auto usual = layer.operation->gpu_types;
     const auto fallback =
         on_gpu() ? std::vector(usual.begin(), usual.end()) : std::vector{DType::f32};
-    for (const DType type : choose("--types", options.types, floats, fallback)) {
+    for (const DType type : choose("--types", options.types, detail::type_names, fallback)) {
+      if (!is_floating(type)) fail("--types has {}; expected floating-point types", name(type));
       for (const Layout layout : layouts) cases.push_back({layer, type, layout});
     }
   }

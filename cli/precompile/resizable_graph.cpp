@@ -1,16 +1,22 @@
 #include "precompile/resizable_graph.hpp"
 
-#include <nlohmann/json.hpp>
+#include <list>
 #include <numeric>
+#include <set>
 
 namespace sailfin::cli {
 namespace {
 
-using Json = nlohmann::json;
+std::int64_t product(const Dims& extents) { return TensorDesc{.extents = extents}.elements(); }
 
-std::int64_t product_from(const Dims& extents, std::size_t axis) {
-  return std::accumulate(extents.begin() + std::min(std::ssize(extents), std::ptrdiff_t(axis)),
-                         extents.end(), std::int64_t{1}, std::multiplies{});
+Dims spatial(const Dims& extents) {
+  return {extents.begin() + std::min<std::ptrdiff_t>(std::ssize(extents), 2), extents.end()};
+}
+
+Shapes results_of(const Graph& graph) {
+  Shapes shapes;
+  for (const Tensor& tensor : graph.outputs()) shapes[tensor.uid()] = tensor.desc().extents;
+  return shapes;
 }
 
 /// The axes nest as they did, and gaps keep their proportion.
@@ -36,182 +42,175 @@ Dims strides_for(const TensorDesc& old, const Dims& extents) {
   return strides;
 }
 
-/// As a bias does, whatever the batch.
-bool is_shared_by_images(const Dims& small, const Dims& large) {
-  return small != large &&
-         (small.size() < large.size() || (small[0] == 1 && product_from(small, 2) == 1));
+/// What `own` becomes when another tensor goes from `old` to `now`. Axes that agreed go on
+/// agreeing: those that broadcasting lines up, and then any others in their order.
+Dims follow(Dims own, const Dims& old, const Dims& now) {
+  const bool is_rearranged = product(own) == product(old);
+  auto end = own.end();
+  std::list<std::size_t> free(old.size());
+  std::iota(free.begin(), free.end(), 0);
+  for (; end != own.begin() && !free.empty(); --end, free.pop_back()) {
+    if (end[-1] == old[free.back()]) {
+      end[-1] = now[free.back()];
+    } else if (end[-1] != 1 || is_rearranged) {
+      break;
+    }
+  }
+  std::int64_t* longest = nullptr;
+  for (std::int64_t& extent : std::span{own.begin(), end}) {
+    const auto axis = std::ranges::find(free, extent, [&](std::size_t each) { return old[each]; });
+    if (axis != free.end()) {
+      extent = now[*axis];
+      free.erase(axis);
+    } else if (longest == nullptr || extent > *longest) {
+      longest = &extent;
+    }
+  }
+  // As in flattening, the longest of the rest takes up the change in the count of elements.
+  if (is_rearranged && longest != nullptr && product(own) != 0) {
+    *longest = 1;
+    *longest = product(now) / product(own);
+  }
+  return own;
 }
 
 }  // namespace
 
-/// What each extent of each axis becomes.
-class ResizableGraph::Extents {
+class ResizableGraph::Resizing {
  public:
-  Extents(const Dims& first, Sizes& sizes) : sizes_{sizes} {
-    known_[{0, first.empty() ? 1 : first[0]}] = sizes.batch(first.size() > 1 ? first[1] : 1);
-  }
-
-  /// Draws those of an image that nothing has settled.
-  Dims draw(const Dims& old) {
-    for (std::size_t axis = 2; axis < old.size(); ++axis) {
-      if (old[axis] > 1 && !known_.contains({axis, old[axis]}))
-        known_[{axis, old[axis]}] = sizes_.extent(old[axis]);
-    }
-    return of(old);
-  }
-
-  void settle(const Dims& old, const Dims& now) {
-    for (std::size_t axis = 2; axis < old.size(); ++axis) {
-      if (old[axis] > 1) known_.try_emplace({axis, old[axis]}, now[axis]);
+  Resizing(const ResizableGraph& graph, Sizes& sizes)
+      : outline_{graph.outline_}, json_(outline_.json()), sizes_{sizes} {
+    for (const Rule& rule : graph.rules_) pending_.push_back(&rule);
+    for (const Step& step : outline_.steps()) {
+      for (const Port& port : step.ports) {
+        if (port.role == "weights" || port.role == "channels") now_[port.uid] = old(port.uid);
+      }
     }
   }
 
-  /// The longest axis after the first takes up the change in the count of elements, if it can.
-  void settle_reshaped(const Dims& old, std::int64_t elements) {
-    if (old.size() < 2) return;
-    Dims now = of(old);
-    const auto axis =
-        static_cast<std::size_t>(std::max_element(old.begin() + 1, old.end()) - old.begin());
-    now[axis] = 1;
-    const std::int64_t others = TensorDesc{.extents = now}.elements();
-    if (others > 0 && elements % others == 0)
-      known_.try_emplace({axis, old[axis]}, elements / others);
-  }
-
-  /// `first_axis` is for extents that broadcast to a higher rank.
-  [[nodiscard]] Dims of(Dims extents, std::size_t first_axis = 0) const {
-    for (std::size_t i = 0; i < extents.size(); ++i) {
-      const auto found = known_.find({first_axis + i, extents[i]});
-      if (found != known_.end()) extents[i] = found->second;
+  Graph run() && {
+    while (!pending_.empty()) {
+      if (pending_.remove_if([&](const Rule* rule) { return apply(*rule); }) == 0)
+        draw(std::ranges::max(pending_, {}, &Rule::priority)->image);
     }
-    return extents;
+    for (Json& tensor : json_["tensors"]) {
+      const Uid uid = tensor.at("uid");
+      if (!now_.contains(uid) || now_.at(uid) == old(uid)) continue;
+      tensor["extents"] = now_.at(uid);
+      tensor["strides"] = strides_for(outline_.desc(uid), now_.at(uid));
+    }
+    return Graph::from_json(json_.dump());
   }
 
  private:
+  [[nodiscard]] const Dims& old(Uid uid) const { return outline_.desc(uid).extents; }
+
+  /// Images that no operation connects yet share the extents that they shared before.
+  void draw(Uid uid) {
+    Dims& extents = now_[uid] = old(uid);
+    if (extents.size() < 2) return;
+    if (extents_.empty()) extents_[{0, extents[0]}] = sizes_.batch(extents[1]);
+    for (std::size_t axis = 0; axis < extents.size(); ++axis) {
+      const std::pair key{axis, extents[axis]};
+      if (axis >= 2 && extents[axis] > 1 && !extents_.contains(key))
+        extents_[key] = sizes_.extent(extents[axis]);
+      if (extents_.contains(key)) extents[axis] = extents_.at(key);
+    }
+  }
+
+  /// False if it must wait for a size.
+  bool apply(const Rule& rule) {
+    const Step& step = outline_.steps()[rule.step];
+    const Dims& image = old(rule.image);
+    const auto leader = std::ranges::find_if(step.ports, [&](const Port& port) {
+      const bool is_alike =
+          step.is_anchor ? old(port.uid) == image : product(old(port.uid)) == product(image);
+      return port.role == "image" && is_alike && now_.contains(port.uid);
+    });
+    if (leader == step.ports.end()) return false;
+    now_.try_emplace(rule.image, follow(image, old(leader->uid), now_.at(leader->uid)));
+
+    Step forward = rule.forward;
+    resize_noise(rule, forward);
+    for (const Port& port : forward.ports) {
+      if (!port.is_output) follow_image(rule, port);
+    }
+    if (!rule.results.empty()) infer(rule, forward);
+    for (const Port& port : step.ports) follow_image(rule, port);
+    return true;
+  }
+
+  void follow_image(const Rule& rule, const Port& port) {
+    const Dims& own = old(port.uid);
+    const Dims& image = old(rule.image);
+    // As a bias does, whatever the batch.
+    const bool serves_all = own.size() == image.size() && product(own) < product(image) &&
+                            own[0] == 1 && product(spatial(own)) == 1 && port.role == "image";
+    const bool is_seed = port.role == "noise" && own.size() == 1;
+    now_.try_emplace(port.uid,
+                     serves_all || is_seed ? own : follow(own, image, now_.at(rule.image)));
+  }
+
+  /// Dropout's has a shape of its own, which a mask of bits does not show.
+  void resize_noise(const Rule& rule, Step& forward) {
+    Dims noise = now_.at(rule.image);
+    if (forward.attributes.contains("noise_shape")) {
+      noise = follow(forward.attributes["noise_shape"], old(rule.image), noise);
+      json_["operations"][rule.step]["attributes"]["noise_shape"] = noise;
+      forward.attributes["noise_shape"] = noise;
+    }
+    if (forward.attributes.value("source_kind", "") == "mask_bits")
+      now_.try_emplace(forward.find("source")->uid, Dims{(product(noise) + 7) / 8});
+  }
+
+  /// A gradient such as dy has the extents of the result that it belongs to.
+  void infer(const Rule& rule, const Step& forward) {
+    for (const auto& [uid, extents] : results_of(outline_.inferred(forward, now_))) {
+      const Dims& before = rule.results.at(uid);
+      for (const Port& port : outline_.steps()[rule.step].ports) {
+        if (port.uid == uid || old(port.uid) == before) now_.try_emplace(port.uid, extents);
+      }
+      for (std::size_t axis = 2; axis < before.size() && !extents_.empty(); ++axis) {
+        if (before[axis] > 1) extents_.try_emplace({axis, before[axis]}, extents[axis]);
+      }
+    }
+  }
+
+  const Outline& outline_;
+  Json json_;
   Sizes& sizes_;
-  std::map<std::pair<std::size_t, std::int64_t>, std::int64_t> known_;
+  std::list<const Rule*> pending_;
+  Shapes now_;
+  std::map<std::pair<std::size_t, std::int64_t>, std::int64_t>
+      extents_;  ///< By axis and old extent.
 };
 
-ResizableGraph::ResizableGraph(const Graph& graph)
-    : json_{std::make_shared<Json>(Json::parse(graph.json()))},
-      outline_{std::make_shared<Outline>(graph)} {
-  for (const Step& step : outline_->steps()) {
-    if (step.kind.starts_with("convolution") || step.kind.starts_with("pooling")) {
-      windows_.push_back({&step, step.ports.at(step.has("dx") ? "dx" : "x"),
-                          step.ports.at(step.has("dy") ? "dy" : "y")});
+ResizableGraph::ResizableGraph(const Graph& graph) : outline_{graph} {
+  std::set<Dims> derived;
+  for (std::size_t i = 0; i < outline_.steps().size(); ++i) {
+    const Step forward = outline_.forward_of(outline_.steps()[i]).value_or(outline_.steps()[i]);
+    const Port* image = outline_.largest_image_in(forward);
+    if (image == nullptr) continue;
+    Rule& rule = rules_.emplace_back(Rule{i, forward, image->uid});
+    try {
+      rule.results = results_of(outline_.inferred(forward, {}));
+    } catch (const Error&) {
+      continue;
+    }
+    const Dims& own = outline_.desc(rule.image).extents;
+    for (const auto& [uid, result] : rule.results) {
+      if (spatial(result) != spatial(own) && (forward.is_anchor || product(result) != product(own)))
+        derived.insert(spatial(result));
     }
   }
-  std::ranges::stable_sort(windows_, std::greater{}, [&](const Window& window) {
-    return product_from(outline_->desc(window.wide).extents, 2);
-  });
-  fix_weights();
-  fix_what_images_share();
-  std::int64_t most = -1;
-  for (const Json& tensor : json_->at("tensors")) {
-    const Uid uid = tensor.at("uid");
-    const std::int64_t elements = fixed_.contains(uid) ? 0 : outline_->desc(uid).elements();
-    if (elements > std::exchange(most, std::max(most, elements))) largest_ = uid;
+  // Only an anchor says which axes are spatial, and no operation gives an input from its result.
+  for (Rule& rule : rules_) {
+    const Dims& own = outline_.desc(rule.image).extents;
+    rule.priority = {!derived.contains(spatial(own)), rule.forward.is_anchor, product(spatial(own)),
+                     product(own)};
   }
 }
 
-void ResizableGraph::fix_weights() {
-  for (const Step& step : outline_->steps()) {
-    for (const char* port : {"w", "dw", "packed"}) {
-      if (step.has(port)) fixed_.insert(step.ports.at(port));
-    }
-  }
-  // What weights are made from, and what is made from their gradients.
-  for (std::size_t before = 0; before != fixed_.size();) {
-    before = fixed_.size();
-    for (const Step& step : outline_->steps()) {
-      const auto is_fixed = [&](const auto& port) { return fixed_.contains(port.second); };
-      if (step.kind.starts_with("convolution") || std::ranges::none_of(step.ports, is_fixed))
-        continue;
-      for (const auto& [port, uid] : step.ports) fixed_.insert(uid);
-    }
-  }
-}
-
-void ResizableGraph::fix_what_images_share() {
-  std::set<Uid> results;
-  for (const Step& step : outline_->steps()) {
-    const bool broadcasts = step.kind == "pointwise_forward" || step.kind == "sum";
-    for (const auto& [port, uid] : step.ports) {
-      const Dims extents = outline_->desc(uid).extents;
-      const Dims whole = broadcasts
-                             ? outline_->desc(step.ports.at(step.kind == "sum" ? "x" : "y")).extents
-                             : extents;
-      if (extents.size() < 2 || (!results.contains(uid) && is_shared_by_images(extents, whole)))
-        fixed_.insert(uid);
-    }
-    if (step.has("y")) results.insert(step.ports.at("y"));
-  }
-}
-
-Dims ResizableGraph::narrow_extents(const Window& window, const Dims& wide) const {
-  const Step& step = *window.step;
-  Json attributes = json_->at("operations").at(step.number).value("attributes", Json::object());
-  for (const char* key : {"accumulate", "transposed", "output_padding", "output", "index_kind"})
-    attributes.erase(key);
-  const std::string_view type = name(outline_->desc(window.wide).type);
-  Json tensors{{{"uid", 1}, {"type", type}, {"extents", wide}}, {{"uid", 2}}};
-  Json ports{{"x", 1}, {"y", 2}};
-  const bool convolves = step.kind.starts_with("convolution");
-  if (convolves) {
-    const Dims w = outline_->desc(step.ports.at(step.has("w") ? "w" : "dw")).extents;
-    tensors.push_back({{"uid", 3}, {"type", type}, {"extents", w}});
-    ports["w"] = 3;
-  }
-  Json forward{
-      {"format", json_->at("format")}, {"version", json_->at("version")}, {"tensors", tensors}};
-  forward["operations"].push_back({{"kind", convolves ? "convolution_fprop" : "pooling_forward"},
-                                   {"attributes", attributes},
-                                   {"tensors", ports}});
-  return Graph::from_json(forward.dump()).outputs().at(0).desc().extents;
-}
-
-Graph ResizableGraph::at(Sizes& sizes) const {
-  const Dims first = outline_->desc(windows_.empty() ? largest_ : windows_.front().wide).extents;
-  Extents extents{first, sizes};
-  extents.draw(first);
-  std::map<Uid, Dims> settled;
-  for (const Window& window : windows_) {
-    const Dims wide =
-        settled.try_emplace(window.wide, extents.draw(outline_->desc(window.wide).extents))
-            .first->second;
-    const Dims narrow = narrow_extents(window, wide);
-    extents.settle(outline_->desc(window.narrow).extents, narrow);
-    for (const char* port : {"y", "dy", "indices"}) {
-      if (window.step->has(port)) settled.try_emplace(window.step->ports.at(port), narrow);
-    }
-  }
-
-  Json json = *json_;
-  for (const Step& step : outline_->steps()) {
-    if (step.kind == "reshape" && !fixed_.contains(step.ports.at("y"))) {
-      const TensorDesc x{.extents = extents.of(outline_->desc(step.ports.at("x")).extents)};
-      extents.settle_reshaped(outline_->desc(step.ports.at("y")).extents, x.elements());
-    }
-    if (!step.kind.starts_with("dropout")) continue;
-    const Dims data = outline_->desc(step.ports.at(step.has("x") ? "x" : "dy")).extents;
-    Json& attributes = json["operations"][step.number]["attributes"];
-    const Dims old = attributes.value("noise_shape", data);
-    const Dims noise = data.size() < 2 ? old : extents.of(old, data.size() - old.size());
-    if (attributes.contains("noise_shape")) attributes["noise_shape"] = noise;
-    for (const std::string port : {"source", "saved"}) {
-      if (step.attribute(port + "_kind") == "mask_bits")
-        settled[step.ports.at(port)] = {(TensorDesc{.extents = noise}.elements() + 7) / 8};
-    }
-  }
-  for (Json& tensor : json["tensors"]) {
-    const Uid uid = tensor.at("uid");
-    if (fixed_.contains(uid) && !settled.contains(uid)) continue;
-    const TensorDesc old = outline_->desc(uid);
-    const Dims now = settled.contains(uid) ? settled.at(uid) : extents.of(old.extents);
-    tensor["extents"] = now;
-    tensor["strides"] = strides_for(old, now);
-  }
-  return Graph::from_json(json.dump());
-}
+Graph ResizableGraph::at(Sizes& sizes) const { return Resizing{*this, sizes}.run(); }
 
 }  // namespace sailfin::cli

@@ -6,7 +6,8 @@
 
 namespace sailfin::cli {
 
-/// Tensors that agree in an axis's extent go on agreeing, and weights stay as they are.
+/// It draws a size for one image, and each operation that has a sized image passes that on: its
+/// other inputs follow, and the library infers its results. Weights stay as they are.
 class ResizableGraph {
  public:
   explicit ResizableGraph(const Graph& graph);
@@ -15,23 +16,17 @@ class ResizableGraph {
   [[nodiscard]] Graph at(Sizes& sizes) const;
 
  private:
-  /// An operation that slides a window over `wide`.
-  struct Window {
-    const Step* step;
-    Uid wide;
-    Uid narrow;
+  struct Rule {
+    std::size_t step;
+    Step forward;      ///< What a gradient is the gradient of, or else the step itself.
+    Uid image;         ///< The largest that it reads.
+    Shapes results{};  ///< At the graph's own size. None if they must be given, as a reshape's are.
+    std::tuple<bool, bool, std::int64_t, std::int64_t> priority{};  ///< Of its image, to be drawn.
   };
-  class Extents;
+  class Resizing;
 
-  void fix_weights();
-  void fix_what_images_share();
-  [[nodiscard]] Dims narrow_extents(const Window& window, const Dims& wide) const;
-
-  std::shared_ptr<const nlohmann::json> json_;
-  std::shared_ptr<const Outline> outline_;
-  std::vector<Window> windows_;  ///< The widest first.
-  std::set<Uid> fixed_;
-  Uid largest_ = 0;  ///< Of those that are not fixed.
+  Outline outline_;
+  std::vector<Rule> rules_;  ///< Producers first.
 };
 
 }  // namespace sailfin::cli

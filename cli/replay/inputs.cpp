@@ -15,39 +15,70 @@ struct Range {
 
 /// Past the bends of every activation.
 constexpr Range any_real{-4, 4};
-constexpr Range any_byte{0, 256};
+constexpr Range positive{0.5, 1.5};
 
-std::optional<Range> range_for(const Outline& outline, const Step& step, const std::string& port) {
-  if (port == "variance" || port == "inverse_std" || port == "scale") return Range{0.5, 1.5};
-  if (port == "mean" || port == "bias") return Range{-1, 1};
-  if (port == "samples") return Range{0, 0.999};
-  if (port == "source" && step.attribute("source_kind") == "mask_bytes") return Range{0, 2};
-  if (port == "w") {
-    // Values then keep their size through a deep network, so that f16 does not overflow.
-    const TensorDesc w = outline.desc(step.ports.at(port));
-    const double bound =
-        std::sqrt(3.0 * static_cast<double>(w.extents[0]) / static_cast<double>(w.elements()));
-    return Range{-bound, bound};
+constexpr Range any_byte(DType type) {
+  return type == DType::i8 ? Range{-128, 128} : Range{0, 256};
+}
+
+/// Whether it is a function, such as a logarithm or a quotient, that has no value at 0 or below.
+bool needs_positive_operands(const Outline& outline, const Step& step) {
+  if (!step.attributes.contains("function")) return false;
+  const auto has_no_value_at = [&](double operand) {
+    Shapes shapes;
+    Values values;
+    for (const Port& port : step.ports) {
+      if (port.is_output || !shapes.emplace(port.uid, Dims{}).second) continue;
+      append_value(values[port.uid], outline.desc(port.uid).type, operand);
+    }
+    const Graph graph = outline.inferred(step, shapes);
+    const Tensor result = graph.outputs().front();
+    return !std::isfinite(
+        element(result.desc().type, run_reference(graph, values).at(result.uid()), 0));
+  };
+  return has_no_value_at(0) || has_no_value_at(-0.5);
+}
+
+/// Within the image that has other extents than they do.
+Range range_of_indices(const Outline& outline, const Step& step, const TensorDesc& indices) {
+  TensorDesc addressed = indices;
+  for (const Port& port : step.ports) {
+    if (port.role == "image" && outline.desc(port.uid).extents != indices.extents)
+      addressed = outline.desc(port.uid);
   }
-  if (port == "indices" && step.kind.starts_with("unpooling")) {
-    TensorDesc wide = outline.desc(step.ports.at(step.has("y") ? "y" : "dy"));
-    if (step.attribute("index_kind") != "onnx") wide.extents[0] = wide.extents[1] = 1;
-    return Range{0, static_cast<double>(wide.elements())};
-  }
-  return std::nullopt;
+  if (step.attributes.value("index_kind", "") != "onnx")
+    addressed.extents[0] = addressed.extents[1] = 1;
+  return {0, static_cast<double>(addressed.elements())};
+}
+
+std::optional<Range> range_for(const Outline& outline, const Step& step, const Port& port) {
+  const TensorDesc& desc = outline.desc(port.uid);
+  if (port.role == "channels") return positive;  // It may be a variance.
+  if (port.role == "indices") return range_of_indices(outline, step, desc);
+  if (port.role == "noise" && is_floating(desc.type)) return Range{0, 0.99};
+  if (port.role == "noise" && step.attributes.value("source_kind", "") == "mask_bytes")
+    return Range{0, 2};
+  if (port.role != "weights") return std::nullopt;
+  // Values then keep their size through a deep network, so that f16 does not overflow.
+  const double bound =
+      std::sqrt(3.0 * static_cast<double>(desc.extents[0]) / static_cast<double>(desc.elements()));
+  return Range{-bound, bound};
 }
 
 std::map<Uid, Range> find_ranges(const Outline& outline) {
   std::map<Uid, Range> ranges;
   for (const Step& step : std::views::reverse(outline.steps())) {
     // What a cast or a slice makes a variance of must be positive too.
-    const bool passes_on =
-        step.kind == "pointwise_forward" || step.kind == "slice" || step.kind == "concatenation";
-    const auto wanted = passes_on ? ranges.find(step.ports.at("y")) : ranges.end();
-    for (const auto& [port, uid] : step.ports) {
-      const auto range = wanted != ranges.end() ? wanted->second : range_for(outline, step, port);
+    std::optional<Range> wanted;
+    if (const Uid result = step.ports.back().uid; !step.is_anchor && ranges.contains(result))
+      wanted = ranges.at(result);
+    if (needs_positive_operands(outline, step)) wanted = positive;
+    for (const Port& port : step.ports) {
+      const auto range = port.role == "image" ? wanted : range_for(outline, step, port);
       // Of two uses, the one that allows fewer negative values decides.
-      if (range && (!ranges.contains(uid) || range->low > ranges[uid].low)) ranges[uid] = *range;
+      if (!port.is_output && range &&
+          (!ranges.contains(port.uid) || range->low > ranges[port.uid].low))
+        ranges[port.uid] = *range;
     }
   }
   return ranges;
@@ -59,8 +90,8 @@ class Filler {
       : outline_{outline}, ranges_{find_ranges(outline)}, random_{seed} {}
 
   Bytes draw(Uid uid) {
-    const TensorDesc desc = outline_.desc(uid);
-    const Range usual = is_floating(desc.type) ? any_real : any_byte;
+    const TensorDesc& desc = outline_.desc(uid);
+    const Range usual = is_floating(desc.type) ? any_real : any_byte(desc.type);
     const auto [low, high] = ranges_.contains(uid) ? ranges_.at(uid) : usual;
     const std::size_t size = desc.bytes();
     Bytes bytes;
@@ -73,29 +104,37 @@ class Filler {
     return bytes;
   }
 
-  void set_state(Bytes& state) {
-    const std::uint64_t seed = random_();
-    detail::check(sailfin_dropout_state_set(state.data(), state.size(), seed, 0));
+  void complete(const Step& step, Values& inputs) {
+    for (const Port& port : step.ports) {
+      if (port.is_output && step.attributes.value("accumulate", false))
+        inputs[port.uid] = draw(port.uid);
+      const bool is_state = port.role == "noise" && outline_.desc(port.uid).type == DType::u8 &&
+                            step.attributes.value("source_kind", "state").ends_with("state");
+      if (is_state && !port.is_output && inputs.contains(port.uid)) {
+        Bytes& state = inputs[port.uid];
+        detail::check(sailfin_dropout_state_set(state.data(), state.size(), random_(), 0));
+      }
+    }
+    if (const std::optional<Step> forward = outline_.forward_of(step)) run(*forward, inputs);
   }
 
-  /// Indices and norms are valid only as pooling made them.
-  void pool_forward(const Step& step, Values& inputs) {
-    const auto is_given = [&](const char* port) {
-      return step.has(port) && inputs.contains(step.ports.at(port));
+ private:
+  /// What a gradient reads of its forward pass, such as indices, is valid only as that made it.
+  void run(const Step& forward, Values& inputs) {
+    const auto is_wanted = [&](const Port& port) {
+      return port.is_output && inputs.contains(port.uid);
     };
-    if (!is_given("indices") && !is_given("y")) return;
-    const Graph forward = outline_.forward_of(step);
+    if (std::ranges::none_of(forward.ports, is_wanted)) return;
     Values operands;
-    for (const Tensor& tensor : forward.inputs()) {
-      const Uid uid = tensor.uid();
-      operands[uid] = inputs.contains(uid) ? inputs[uid] : draw(uid);
+    for (const Port& port : forward.ports) {
+      if (!port.is_output)
+        operands[port.uid] = inputs.contains(port.uid) ? inputs[port.uid] : draw(port.uid);
     }
-    for (auto& [uid, bytes] : run_reference(forward, operands)) {
+    for (auto& [uid, bytes] : run_reference(outline_.alone(forward), operands)) {
       if (inputs.contains(uid)) inputs[uid] = std::move(bytes);
     }
   }
 
- private:
   const Outline& outline_;
   std::map<Uid, Range> ranges_;
   std::mt19937_64 random_;
@@ -107,18 +146,7 @@ Values make_inputs(const Graph& graph, const Outline& outline, std::uint64_t see
   Filler filler{outline, seed};
   Values inputs;
   for (const Tensor& tensor : graph.inputs()) inputs[tensor.uid()] = filler.draw(tensor.uid());
-  for (const Step& step : outline.steps()) {
-    if (step.is_pooling_backward()) filler.pool_forward(step, inputs);
-    if (const std::string kind = step.attribute("source_kind");
-        step.has("source") && (kind.empty() || kind.ends_with("state")) &&
-        inputs.contains(step.ports.at("source"))) {
-      filler.set_state(inputs[step.ports.at("source")]);
-    }
-    if (step.attribute("accumulate") != "true") continue;
-    for (const auto& [port, uid] : step.ports) {
-      if (port == "dx" || port == "dw" || port == "dbias") inputs[uid] = filler.draw(uid);
-    }
-  }
+  for (const Step& step : outline.steps()) filler.complete(step, inputs);
   return inputs;
 }
 

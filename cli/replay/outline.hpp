@@ -1,10 +1,10 @@
-// A graph's operations as its JSON gives them, and the smaller graphs that a replay cuts from it.
+// A graph's operations as its JSON and the library's catalogue describe them, and the smaller
+// graphs that can be cut from it.
 #pragma once
 
 #include <map>
-#include <memory>
-#include <nlohmann/json_fwd.hpp>
-#include <set>
+#include <nlohmann/json.hpp>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -12,54 +12,68 @@
 
 namespace sailfin::cli {
 
+using Json = nlohmann::json;
 using Uid = std::int64_t;
+using Shapes = std::map<Uid, Dims>;
+
+struct Port {
+  std::string name;
+  Uid uid;
+  std::string role;  ///< The catalogue's: image, indices, weights, channels or noise.
+  bool is_output;
+};
 
 /// One operation.
 struct Step {
-  std::size_t number;
-  std::string kind;
-  std::map<std::string, Uid> ports;
-  std::map<std::string, std::string> attributes;  ///< As text, without quotes.
+  /// From an item of a graph's operations.
+  explicit Step(const Json& operation);
 
-  [[nodiscard]] bool has(const std::string& port) const { return ports.contains(port); }
-  [[nodiscard]] std::string attribute(const std::string& name) const {
-    return attributes.contains(name) ? attributes.at(name) : "";
-  }
-  [[nodiscard]] bool is_pooling_backward() const {
-    return kind == "pooling_backward" || kind == "fractional_pooling_backward";
-  }
+  /// Null if it is not set.
+  [[nodiscard]] const Port* find(std::string_view port) const;
+
+  std::string kind;
+  Json attributes;
+  std::vector<Port> ports;  ///< Inputs first.
+  bool is_anchor;
+  std::string gradient_of;  ///< A kind, or empty.
 };
 
 class Outline {
  public:
   explicit Outline(const Graph& graph);
 
+  [[nodiscard]] const Json& json() const { return json_; }
   /// Producers first.
   [[nodiscard]] const std::vector<Step>& steps() const { return steps_; }
   /// Packed weights are described as they were before packing.
-  [[nodiscard]] TensorDesc desc(Uid uid) const;
-  [[nodiscard]] bool is_packed(Uid uid) const;
-  [[nodiscard]] bool is_virtual(Uid uid) const;
+  [[nodiscard]] const TensorDesc& desc(Uid uid) const { return descs_.at(uid); }
+  [[nodiscard]] bool is_packed(Uid uid) const { return tensors_.at(uid).contains("opaque_layout"); }
+  [[nodiscard]] bool is_virtual(Uid uid) const { return tensors_.at(uid).contains("virtual"); }
+  /// Null if it reads none.
+  [[nodiscard]] const Port* largest_image_in(const Step& step) const;
 
-  /// With these as outputs too.
-  [[nodiscard]] Graph exposing(const std::set<Uid>& uids) const;
+  /// With every virtual tensor as an output.
+  [[nodiscard]] Graph exposed() const;
   /// As the reference engine runs it: on plain weights, of which packing is a copy.
   [[nodiscard]] Graph alone(const Step& step) const;
-  /// The pooling whose results a backward pooling reads.
-  [[nodiscard]] Graph forward_of(const Step& step) const;
+  /// The same with other extents for some inputs, and results that the library describes. Throws
+  /// Error if they do not fit, or do not decide the results.
+  [[nodiscard]] Graph inferred(const Step& step, const Shapes& inputs) const;
+  /// The operation that it is the gradient of, with dx in place of x. Results that the gradient
+  /// does not read have uids of their own. None if the library refuses that.
+  [[nodiscard]] std::optional<Step> forward_of(const Step& step) const;
   /// Packs the weights of a convolution.
-  [[nodiscard]] Graph packing_for(const Step& step) const;
+  [[nodiscard]] Graph packing_for(const Step& step, Uid weights) const;
 
  private:
-  [[nodiscard]] const nlohmann::json& tensor(Uid uid) const;
-  [[nodiscard]] nlohmann::json plain_tensor(Uid uid) const;
-  /// A uid that the graph lacks stands for a result that the operation describes.
-  [[nodiscard]] Graph graph_of(const nlohmann::json& operation) const;
-  [[nodiscard]] Uid free_uid() const { return places_.rbegin()->first + 1; }
+  [[nodiscard]] Json plain_tensor(Uid uid) const;
+  [[nodiscard]] Graph graph_of(const Step& step, const auto& describe) const;
 
-  std::shared_ptr<const nlohmann::json> json_;
-  std::map<Uid, std::size_t> places_;  ///< In the list of tensors.
+  Json json_;
+  std::map<Uid, Json> tensors_;
+  std::map<Uid, TensorDesc> descs_;
   std::vector<Step> steps_;
+  Uid free_uid_;
 };
 
 }  // namespace sailfin::cli

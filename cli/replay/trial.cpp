@@ -17,20 +17,21 @@ Trial::Trial(Handle handle, Stream stream, const Graph& graph, PlanOptions optio
 Values Trial::values_for_device() const {
   Values values = inputs_;
   for (const Step& step : outline_.steps()) {
-    if (!step.has("w")) continue;
-    const Uid w = step.ports.at("w");
-    if (!outline_.is_packed(w) || !inputs_.contains(w)) continue;
-    const Graph packing = outline_.packing_for(step);
-    values[w] =
-        Execution{handle_, stream_, packing, {}, inputs_}.results().at(packing.outputs()[0].uid());
+    for (const Port& port : step.ports) {
+      if (!outline_.is_packed(port.uid) || !inputs_.contains(port.uid)) continue;
+      const Graph packing = outline_.packing_for(step, port.uid);
+      values[port.uid] = Execution{handle_, stream_, packing, {}, inputs_}.results().at(
+          packing.outputs()[0].uid());
+    }
   }
   return values;
 }
 
 Verdict Trial::verdict_on(Values seen, double tolerance) const {
-  if (const std::set<Uid> deciding = find_deciding_tensors(outline_); !deciding.empty())
-    seen.merge(
-        Execution{handle_, stream_, outline_.exposing(deciding), options_, initial_}.results());
+  // No tolerance covers what a last bit can decide: a maximum, a branch, or the sign under a root.
+  // So the reference goes on from the device's virtual tensors too.
+  if (seen.size() < outline_.json().at("tensors").size())
+    seen.merge(Execution{handle_, stream_, outline_.exposed(), options_, initial_}.results());
   return judge(outline_, inputs_, seen, {tolerance, options_.allow_tf32});
 }
 

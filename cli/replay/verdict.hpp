@@ -16,12 +16,8 @@ struct Verdict {
   double worst = 0;         ///< The largest error, as a share of what was allowed.
 };
 
-/// Virtual tensors whose last bit can decide a winner or a gradient's branch. No tolerance covers
-/// that, so the reference has to be given the device's values of them.
-std::set<Uid> find_deciding_tensors(const Outline& outline);
-
-/// `seen` is the device's memory after a run on `inputs`. Wherever it has a result, the reference
-/// goes on from that: errors then grow only across virtual tensors, and a fault is reported once.
+/// `seen` has every tensor as the device left it after a run on `inputs`. The reference goes on
+/// from each of those results, so a fault is reported once.
 Verdict judge(const Outline& outline, Values inputs, const Values& seen, Strictness strictness);
 
 }  // namespace sailfin::cli

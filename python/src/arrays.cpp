@@ -2,22 +2,27 @@
 #include <dlpack/dlpack.h>
 #include <nanobind/ndarray.h>
 
-#include <array>
-
 #include "bindings.hpp"
 
 namespace sailfin::python {
 namespace {
 
-using Code = nb::dlpack::dtype_code;
-
-/// In the order of DType.
-constexpr auto type_codes = std::to_array({Code::Float, Code::Bfloat, Code::Float, Code::Float,
-                                           Code::Int, Code::UInt, Code::Int, Code::Int});
+DLDataTypeCode code_of(DType type) {
+  using enum DType;
+  // clang-format off
+  switch (type) {
+    case f16: case f32: case f64: return kDLFloat;
+    case i8: case i32: case i64:  return kDLInt;
+    case bf16:                    return kDLBfloat;
+    case u8:                      return kDLUInt;
+  }
+  // clang-format on
+  return kDLOpaqueHandle;
+}
 
 nb::dlpack::dtype to_dlpack(DType type) {
-  return {static_cast<std::uint8_t>(type_codes.at(static_cast<std::size_t>(type))),
-          static_cast<std::uint8_t>(8 * size_of(type)), 1};
+  return {static_cast<std::uint8_t>(code_of(type)), static_cast<std::uint8_t>(8 * size_of(type)),
+          1};
 }
 
 /// For the version and the flags, which nanobind leaves alone. Null for any other object.
@@ -75,7 +80,7 @@ class View {
 
   [[nodiscard]] DType type(const std::string& label) const {
     if (array_.dtype() == nb::dtype<bool>()) return DType::u8;
-    for (std::size_t i = 0; i < type_codes.size(); ++i) {
+    for (std::size_t i = 0; i < detail::type_names.size(); ++i) {
       if (to_dlpack(static_cast<DType>(i)) == array_.dtype()) return static_cast<DType>(i);
     }
     throw Error{Status::not_supported,

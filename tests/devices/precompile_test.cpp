@@ -106,5 +106,93 @@ TEST(ResizableGraph, IsTheGraphThatWouldBeBuiltAtThatSize) {
   }
 }
 
+using Builder = Graph (*)(std::int64_t batch, std::int64_t height, std::int64_t width);
+
+Tensor input(Graph& g, const Dims& extents) { return g.input("", {DType::f32, extents}); }
+
+/// The channels go last and come back, around a bias, a number and a scalar.
+Graph permuted(std::int64_t n, std::int64_t h, std::int64_t w) {
+  Graph g;
+  const Tensor x = input(g, {n, h, w, 5});
+  const Tensor y =
+      conv_fprop(g, permute(g, x, {0, 3, 1, 2}), input(g, {5, 5, 3, 3}), {.pad = {1, 1}});
+  const Tensor sum = add(g, add(g, permute(g, y, {0, 2, 3, 1}), input(g, {5})), x);
+  g.output(subtract(g, 1, multiply(g, sum, g.input("", TensorDesc::scalar(DType::f32)))));
+  return g;
+}
+
+Graph reduced(std::int64_t n, std::int64_t h, std::int64_t w) {
+  Graph g;
+  const Tensor x = input(g, {n, 5, h, w});
+  const Tensor mean = reduce(g, x, {Reducer::mean, Dims{2, 3}, true});
+  const Tensor gated = multiply(g, x, conv_fprop(g, mean, input(g, {5, 5, 1, 1}), {}));
+  const Tensor rows =
+      slice(g, concatenate(g, {gated, input(g, {n, 3, h, w})}, 1), {.axis = 2, .step = 2});
+  g.output(reduce(g, rows, {Reducer::max, Dims{1}}));
+  g.output(sum_to(g, gated, {DType::f32, {5, 1, 1}}));
+  g.output(add(g, reshape(g, gated, {DType::f32, {n, 5 * h * w}}), input(g, {n, 5 * h * w})));
+  return g;
+}
+
+/// Its largest input is not the one that decides the sizes.
+Graph decoder(std::int64_t n, std::int64_t h, std::int64_t w) {
+  Graph g;
+  Tensor y = activate(g, input(g, {n, 5, h, w}), {});
+  for (const std::int64_t scale : {2, 4}) {
+    y = conv_transpose(g, y, input(g, {5, 5, 2, 2}), {.stride = {2, 2}}, {});
+    y = add(g, y, input(g, {n, 5, scale * h, scale * w}));
+  }
+  g.output(y);
+  return g;
+}
+
+/// It comes to its widest image last.
+Graph gradients(std::int64_t n, std::int64_t h, std::int64_t w) {
+  Graph g;
+  const Tensor x = input(g, {n, 3, h, w});
+  const Convolution conv{.stride = {2, 2}, .pad = {1, 1}};
+  const Pooling pooling{.window = {2, 2}, .ceil_mode = true, .indices = IndexKind::pytorch};
+  const Dims middle{n, 5, (h + 1) / 2, (w + 1) / 2};
+  const Dims narrow{n, 5, (h + 3) / 4, (w + 3) / 4};
+  const Tensor mask = g.input("", noise_desc(NoiseKind::mask_bits, {DType::f32, narrow}));
+  const Tensor dy = dropout_backward(g, input(g, narrow), mask, {.source = NoiseKind::mask_bits});
+  const Tensor dx = pool_backward(g, dy, {.indices = g.input("", {DType::i64, narrow})}, pooling,
+                                  TensorDesc{DType::f32, middle});
+  const NormParameters saved{.mean = input(g, {5}), .inverse_std = input(g, {5})};
+  const Tensor normal = batch_norm_backward(g, activate_backward(g, dx, input(g, middle), {}),
+                                            input(g, middle), saved, {true})
+                            .dx;
+  const Tensor dw = conv_wgrad(g, normal, x, {DType::f32, {5, 3, 3, 3}}, conv).dw;
+  g.output(cast(g, dw, DType::bf16));
+  return g;
+}
+
+std::vector<Dims> extents_of(const Graph& graph) {
+  std::vector<Dims> all;
+  for (const auto& tensors : {graph.inputs(), graph.outputs()}) {
+    for (const Tensor& tensor : tensors) all.push_back(tensor.desc().extents);
+  }
+  return all;
+}
+
+TEST(ResizableGraph, FollowsEveryKindOfOperation) {
+  for (const Builder build : {permuted, reduced, decoder, gradients}) {
+    for (const auto& [n, h, w] : {std::array{1, 12, 20}, {3, 16, 16}, {5, 7, 9}}) {
+      SCOPED_TRACE(build(n, h, w).json());
+      const cli::ResizableGraph graph{build(n, h, w)};
+      std::set<Dims> sizes_seen;
+      for (std::uint64_t seed = 0; seed < 40; ++seed) {
+        cli::Sizes sizes{seed};
+        const std::vector<Dims> resized = extents_of(graph.at(sizes));
+        const Dims& x = resized.front();
+        const std::size_t row = build == permuted ? 1 : 2;
+        ASSERT_EQ(resized, extents_of(build(x[0], x[row], x[row + 1])));
+        sizes_seen.insert({x[row], x[row + 1]});
+      }
+      EXPECT_GT(sizes_seen.size(), 20);
+    }
+  }
+}
+
 }  // namespace
 }  // namespace sailfin::testing

@@ -1,5 +1,6 @@
 """sailfin replay."""
 
+import itertools
 import json
 import re
 import subprocess
@@ -132,3 +133,38 @@ def test_it_explains_bad_input(arguments, text, message):
     done = replay(*arguments, text=text)
     assert done.returncode != 0
     assert re.search(message, done.stderr)
+
+
+@pytest.mark.parametrize("dtype", ["f16", "bf16", "f32", "f64"])
+@pytest.mark.parametrize("computed", [False, True], ids=["inputs", "computed"])
+def test_no_function_raises_a_false_alarm(device, dtype, computed):
+    """Computed operands cross zero, where a last bit decides a logarithm or a comparison."""
+    graph = Graph()
+    functions = json.loads(sailfin._core.catalogue())["functions"]
+
+    def operand():
+        return graph.input(f"t{next(numbers)}", dtype=dtype, shape=(2, 8, 20, 20))
+
+    numbers = itertools.count()
+    if computed:
+        w = graph.input("w", dtype=dtype, shape=(8, 8, 3, 3))
+        shared = [graph.conv(operand(), w, pad=1) for _ in range(3)]
+    for name, row in functions.items():
+        count = len(row["operands"])
+        y = graph.pointwise(
+            name, *(shared[:count] if computed else [operand() for _ in range(count)])
+        )
+        graph.output(graph.subtract(y, 1))
+    assert values_matched(graph.to_json(), "-d", device) > len(functions) * 6400
+
+
+@pytest.mark.parametrize("dtype", ["bf16", "f32"])
+def test_reductions_views_and_scalars(device, dtype):
+    graph = Graph()
+    x = graph.input("x", dtype=dtype, shape=(6, 5, 40, 30))
+    centred = graph.subtract(x, graph.reduce(x, "mean", (0, 2, 3), keep_axes=True))
+    moved = graph.permute(graph.divide(centred, graph.scalar("scale")), (0, 3, 1, 2))
+    graph.output(graph.slice(moved, 29, 10, step=-3))
+    for reducer in ("sum", "mean", "max"):
+        graph.output(graph.reduce(moved, reducer, (0, 1, 3)))
+    assert values_matched(graph.to_json(), "-d", device) > 3 * 36000

@@ -3,7 +3,7 @@
 #include <dlfcn.h>
 #include <oneapi/dnnl/dnnl_debug.h>
 
-#include <array>
+#include <map>
 #include <vector>
 
 #include "bench/onednn.hpp"
@@ -56,10 +56,12 @@ void check(dnnl_status_t status) {
 }
 
 Description description_of(const TensorDesc& tensor) {
-  constexpr std::array types{dnnl_f16, dnnl_bf16, dnnl_f32, dnnl_f64};
+  using enum DType;
+  const std::map<DType, dnnl_data_type_t> types{
+      {f16, dnnl_f16}, {bf16, dnnl_bf16}, {f32, dnnl_f32}, {f64, dnnl_f64}};
   return make(ONEDNN(dnnl_memory_desc_destroy), ONEDNN(dnnl_memory_desc_create_with_strides),
-              static_cast<int>(tensor.extents.size()), tensor.extents.data(),
-              types.at(static_cast<std::size_t>(tensor.type)), tensor.strides.data());
+              static_cast<int>(tensor.extents.size()), tensor.extents.data(), types.at(tensor.type),
+              tensor.strides.data());
 }
 
 dnnl_engine_t engine(int threads) {
