@@ -28,7 +28,7 @@ endif()
 file(GLOB sources CONFIGURE_DEPENDS
   api/*.cpp core/*.cpp ops/*.cpp plan/*.cpp
   engines/*.cpp engines/reference/*.cpp engines/cpu/*.cpp engines/cpu/*/*.cpp
-  engines/gpu/*.cpp engines/gpu/*/*.cpp engines/cudnn/*.cpp)
+  engines/gpu/*.cpp engines/gpu/*/*.cpp engines/gpu/*/*/*.cpp engines/cudnn/*.cpp)
 list(FILTER sources EXCLUDE REGEX core/text.cpp$)
 target_sources(sailfin_objects PRIVATE ${sources})
 set_property(SOURCE api/library_calls.cpp plan/autotune.cpp

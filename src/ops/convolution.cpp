@@ -110,9 +110,9 @@ void check_weights(const Tensor& weights, std::string_view port, int64_t groups)
 
 Convolution::Convolution(Operation&& unchecked)
     : Operation{std::move(unchecked)},
-      direction{writes(narrow_port) ? ConvDirection::fprop
-                : writes(wide_port) ? ConvDirection::dgrad
-                                    : ConvDirection::wgrad},
+      direction{writes(y_port)   ? ConvDirection::fprop
+                : writes(x_port) ? ConvDirection::dgrad
+                                 : ConvDirection::wgrad},
       groups{attributes().integer(SAILFIN_CONVOLUTION_GROUPS).value_or(1)},
       flipped{attributes().choice<ConvMode>(SAILFIN_CONVOLUTION_MODE) ==
               ConvMode::true_convolution} {
@@ -135,9 +135,9 @@ Convolution::Convolution(Operation&& unchecked)
 }
 
 void Convolution::check_inputs() const {
-  const Port first = direction == ConvDirection::fprop ? wide_port : narrow_port;
+  const Port first = direction == ConvDirection::fprop ? x_port : y_port;
   const DType expected = tensor(first).type;
-  for (const Port port : {wide_port, narrow_port, weights_port}) {
+  for (const Port port : {x_port, y_port, weights_port}) {
     const Tensor& given = tensor(port);
     if (given.inferred) continue;
     if (given.rank() != weights().rank()) {
@@ -155,16 +155,15 @@ void Convolution::check_inputs() const {
 }
 
 void Convolution::check_channels() const {
-  if (!wide().inferred && channels() % groups != 0) {
-    reject("{} has {} channels, which {} groups do not divide", role(wide_port), channels(),
-           groups);
+  if (!x().inferred && channels() % groups != 0) {
+    reject("{} has {} channels, which {} groups do not divide", role(x_port), channels(), groups);
   }
-  if (!wide().inferred && channels() / groups != group_channels()) {
-    reject("{} has {} channels, but {} {} with groups={} takes {}", role(wide_port), channels(),
+  if (!x().inferred && channels() / groups != group_channels()) {
+    reject("{} has {} channels, but {} {} with groups={} takes {}", role(x_port), channels(),
            role(weights_port), list_text(weights().extents), groups, group_channels() * groups);
   }
-  if (!narrow().inferred && narrow().extents[1] != filters()) {
-    reject("{} has {} channels, but {} has {} filters", role(narrow_port), narrow().extents[1],
+  if (!y().inferred && y().extents[1] != filters()) {
+    reject("{} has {} channels, but {} has {} filters", role(y_port), y().extents[1],
            role(weights_port), filters());
   }
 }
@@ -182,23 +181,23 @@ void Convolution::check_compute_type() const {
 void Convolution::read_axes() {
   forbid({SAILFIN_CONVOLUTION_OUTPUT_PADDING, SAILFIN_CONVOLUTION_OUTPUT_EXTENTS},
          "a convolution that is not transposed");
-  if (wide().inferred) reject("dx needs a type and extents, since several give the same dy");
-  axes = sliding_axes(spatial(wide()), Dims{spatial(weights())}, {1, 1, 1}, attributes());
+  if (x().inferred) reject("dx needs a type and extents, since several give the same dy");
+  axes = sliding_axes(spatial(x()), Dims{spatial(weights())}, {1, 1, 1}, attributes());
   Dims extents{batch(), filters()};
   for (const WindowAxis& axis : axes) extents.push_back(axis.output);
-  if (!narrow().inferred && narrow().extents != extents) {
-    reject("{} has extents {}, but {} {} and {} {} give {}", role(narrow_port),
-           list_text(narrow().extents), role(wide_port), list_text(wide().extents),
-           role(weights_port), list_text(weights().extents), list_text(extents));
+  if (!y().inferred && y().extents != extents) {
+    reject("{} has extents {}, but {} {} and {} {} give {}", role(y_port), list_text(y().extents),
+           role(x_port), list_text(x().extents), role(weights_port), list_text(weights().extents),
+           list_text(extents));
   }
-  complete(narrow_port, extents, wide_port);
+  complete(y_port, extents, x_port);
 }
 
 void Convolution::read_transposed_axes() {
-  axes = transposed_axes(spatial(narrow()), spatial(weights()), attributes());
-  Dims extents{narrow().extents[0], group_channels() * groups};
+  axes = transposed_axes(spatial(y()), spatial(weights()), attributes());
+  Dims extents{y().extents[0], group_channels() * groups};
   for (const WindowAxis& axis : axes) extents.push_back(axis.input);
-  complete(wide_port, extents, narrow_port);
+  complete(x_port, extents, y_port);
 }
 
 void Convolution::complete(Port port, const Dims& extents, Port like) {

@@ -69,9 +69,9 @@ FractionalPooling::FractionalPooling(Operation&& unchecked)
       placement_type{attributes().has(SAILFIN_FRACTIONAL_POOLING_PLACEMENT_TYPE)
                          ? attributes().choice<DType>(SAILFIN_FRACTIONAL_POOLING_PLACEMENT_TYPE)
                          : wide_type(tensor(samples).type)} {
-  if (wide().inferred) reject("dx needs a type and extents");
-  check_planes(wide(), is_backward() ? "dx" : "x");
-  check_floating(wide(), is_backward() ? "dx" : "x");
+  if (unpooled().inferred) reject("dx needs a type and extents");
+  check_planes(unpooled(), is_backward() ? "dx" : "x");
+  check_floating(unpooled(), is_backward() ? "dx" : "x");
   check_floating(tensor(samples), "samples");
   if (!is_floating(placement_type)) {
     reject("placement_type is {}; expected a float", name(placement_type));
@@ -79,15 +79,15 @@ FractionalPooling::FractionalPooling(Operation&& unchecked)
   if (!has(indices)) forbid({SAILFIN_FRACTIONAL_POOLING_INDEX_KIND}, "pooling without indices");
   read_axes();
 
-  const Dims extents = pooled_extents(wide(), axes);
-  expect(samples, tensor(samples).type, {extents[0], extents[1], std::ssize(axes)}, wide());
-  expect(y, type(), extents, wide());
-  expect(dy, type(), extents, wide());
-  expect(indices, index_type(axes, index_kind), extents, narrow());
+  const Dims extents = pooled_extents(unpooled(), axes);
+  expect(samples, tensor(samples).type, {extents[0], extents[1], std::ssize(axes)}, unpooled());
+  expect(y, type(), extents, unpooled());
+  expect(dy, type(), extents, unpooled());
+  expect(indices, index_type(axes, index_kind), extents, pooled());
 }
 
 void FractionalPooling::read_axes() {
-  const std::size_t rank = wide().rank() - 2;
+  const std::size_t rank = unpooled().rank() - 2;
   const Dims* window = optional_list(attributes(), SAILFIN_WINDOW_EXTENTS, "window", rank, 1);
   const Dims* output =
       optional_list(attributes(), SAILFIN_FRACTIONAL_POOLING_OUTPUT_EXTENTS, "output", rank, 1);
@@ -95,7 +95,7 @@ void FractionalPooling::read_axes() {
   if (output == nullptr) reject("output is not set");
   for (std::size_t i = 0; i < rank; ++i) {
     const WindowAxis axis{
-        .input = wide().extents[2 + i], .output = (*output)[i], .window = (*window)[i]};
+        .input = unpooled().extents[2 + i], .output = (*output)[i], .window = (*window)[i]};
     if (axis.output - 1 > axis.input - axis.window) {
       reject("spatial axis {} has {} positions, too few for {} different windows of {}", i,
              axis.input, axis.output, axis.window);

@@ -19,9 +19,9 @@ class FractionalPooling : public Operation {
     return spec().kind == SAILFIN_FRACTIONAL_POOLING_BACKWARD;
   }
   /// The tensor on the input's side of the windows, and the one on the output's.
-  [[nodiscard]] const Tensor& wide() const { return tensor(is_backward() ? dx : x); }
-  [[nodiscard]] const Tensor& narrow() const { return tensor(is_backward() ? dy : y); }
-  [[nodiscard]] DType type() const { return wide().type; }
+  [[nodiscard]] const Tensor& unpooled() const { return tensor(is_backward() ? dx : x); }
+  [[nodiscard]] const Tensor& pooled() const { return tensor(is_backward() ? dy : y); }
+  [[nodiscard]] DType type() const { return unpooled().type; }
 
   WindowAxes axes;  ///< Only their input, output and window apply: WindowStarts places them.
   IndexKind index_kind;

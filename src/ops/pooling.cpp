@@ -115,7 +115,7 @@ Pooling::Pooling(Operation&& unchecked)
 }
 
 void Pooling::check_input() const {
-  const Tensor& input = wide();
+  const Tensor& input = unpooled();
   const char* port = is_backward() ? "dx" : "x";
   if (input.inferred) reject("dx needs a type and extents when x is not set");
   check_planes(input, port);
@@ -133,7 +133,7 @@ void Pooling::read_axes() {
   if (std::ranges::count(std::array{window != nullptr, adaptive != nullptr, global}, true) != 1) {
     reject("set exactly one of window, adaptive and global");
   }
-  const auto spatial = std::span{wide().extents}.subspan(2);
+  const auto spatial = std::span{unpooled().extents}.subspan(2);
   if (window != nullptr) {
     axes = sliding_axes(spatial, *window, *window, attributes());
     return;
@@ -161,10 +161,10 @@ void Pooling::check_mode() const {
 }
 
 void Pooling::check_ports() {
-  const Dims extents = pooled_extents(wide(), axes);
-  expect(y, type(), extents, wide());
-  expect(dy, type(), extents, wide());
-  expect(indices, index_type(axes, index_kind), extents, narrow());
+  const Dims extents = pooled_extents(unpooled(), axes);
+  expect(y, type(), extents, unpooled());
+  expect(dy, type(), extents, unpooled());
+  expect(indices, index_type(axes, index_kind), extents, pooled());
 
   if (uses(x) && !has(x)) {
     reject("{}", mode == PoolMode::max ? "max backward needs indices or x" : "Lp backward needs x");

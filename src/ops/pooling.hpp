@@ -20,11 +20,11 @@ class Pooling : public Operation {
 
   [[nodiscard]] bool is_backward() const { return spec().kind == SAILFIN_POOLING_BACKWARD; }
   /// The tensor on the input's side of the windows, and the one on the output's.
-  [[nodiscard]] const Tensor& wide() const { return tensor(is_backward() ? dx : x); }
-  [[nodiscard]] const Tensor& narrow() const { return tensor(is_backward() ? dy : y); }
-  [[nodiscard]] DType type() const { return wide().type; }
-  [[nodiscard]] int64_t batch() const { return wide().extents[0]; }
-  [[nodiscard]] int64_t channels() const { return wide().extents[1]; }
+  [[nodiscard]] const Tensor& unpooled() const { return tensor(is_backward() ? dx : x); }
+  [[nodiscard]] const Tensor& pooled() const { return tensor(is_backward() ? dy : y); }
+  [[nodiscard]] DType type() const { return unpooled().type; }
+  [[nodiscard]] int64_t batch() const { return unpooled().extents[0]; }
+  [[nodiscard]] int64_t channels() const { return unpooled().extents[1]; }
 
   /// Lp with an infinite p: max pooling of magnitudes.
   [[nodiscard]] bool is_max_norm() const { return mode == PoolMode::lp && std::isinf(p); }

@@ -24,10 +24,10 @@ int64_t covered(const WindowAxis& axis) {
 
 }  // namespace
 
-WindowAxes transposed_axes(std::span<const int64_t> narrow, std::span<const int64_t> window,
+WindowAxes transposed_axes(std::span<const int64_t> y, std::span<const int64_t> window,
                            const Attributes& attributes) {
   const auto list = [&](sailfin_attribute id, const char* name, int64_t least) {
-    return optional_list(attributes, id, name, narrow.size(), least);
+    return optional_list(attributes, id, name, y.size(), least);
   };
   const Dims* strides = list(SAILFIN_WINDOW_STRIDES, "stride", 1);
   const Dims* dilations = list(SAILFIN_WINDOW_DILATIONS, "dilation", 1);
@@ -43,8 +43,8 @@ WindowAxes transposed_axes(std::span<const int64_t> narrow, std::span<const int6
   const bool same = auto_pad == AutoPad::same_upper || auto_pad == AutoPad::same_lower;
 
   WindowAxes axes;
-  for (std::size_t i = 0; i < narrow.size(); ++i) {
-    WindowAxis axis{.output = narrow[i],
+  for (std::size_t i = 0; i < y.size(); ++i) {
+    WindowAxis axis{.output = y[i],
                     .window = window[i],
                     .stride = value_or(strides, i, 1),
                     .dilation = value_or(dilations, i, 1),

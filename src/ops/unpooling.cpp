@@ -102,14 +102,14 @@ Unpooling::Unpooling(Operation&& unchecked)
 }
 
 Dims Unpooling::unpooled_extents() const {
-  const std::size_t rank = narrow().rank() - 2;
+  const std::size_t rank = pooled().rank() - 2;
   const auto list = [&](sailfin_attribute id, const char* name, int64_t least) {
     return optional_list(attributes(), id, name, rank, least);
   };
   const Dims* output = list(SAILFIN_UNPOOLING_OUTPUT_EXTENTS, "output", 1);
   const Dims* window = list(SAILFIN_WINDOW_EXTENTS, "window", 1);
   if ((output == nullptr) == (window == nullptr)) reject("set exactly one of window and output");
-  Dims extents{narrow().extents[0], narrow().extents[1]};
+  Dims extents{pooled().extents[0], pooled().extents[1]};
   if (output != nullptr) {
     forbid({SAILFIN_WINDOW_STRIDES, SAILFIN_WINDOW_PADS_BEFORE, SAILFIN_WINDOW_PADS_AFTER},
            "unpooling to given extents");
@@ -124,7 +124,7 @@ Dims Unpooling::unpooled_extents() const {
     const int64_t stride = (strides != nullptr ? *strides : *window)[i];
     const int64_t pad = before != nullptr ? (*before)[i] : 0;
     const int64_t pads = checked_add(pad, after != nullptr ? (*after)[i] : pad, what);
-    const int64_t padded = checked_add(checked_multiply(narrow().extents[2 + i] - 1, stride, what),
+    const int64_t padded = checked_add(checked_multiply(pooled().extents[2 + i] - 1, stride, what),
                                        (*window)[i], what);
     if (padded <= pads) {
       reject("spatial axis {} has no output: the windows span {}, and the pads take {}", i, padded,
@@ -136,13 +136,13 @@ Dims Unpooling::unpooled_extents() const {
 }
 
 int64_t Unpooling::index_limit() const {
-  return indices_span_tensor ? wide().elements() : plane_elements(wide());
+  return indices_span_tensor ? unpooled().elements() : plane_elements(unpooled());
 }
 
 void Unpooling::reject_index(int64_t number, int64_t index) const {
-  Dims place = narrow().extents;
+  Dims place = pooled().extents;
   for (std::size_t axis = place.size(); axis-- > 0;) {
-    place[axis] = std::exchange(number, number / place[axis]) % narrow().extents[axis];
+    place[axis] = std::exchange(number, number / place[axis]) % pooled().extents[axis];
   }
   reject("{}: indices{} is {}, which is out of range: {} of {} has {} elements",
          operation_label(spec(), attributes()), list_text(place), index,

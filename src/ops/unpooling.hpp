@@ -17,11 +17,11 @@ class Unpooling : public Operation {
 
   [[nodiscard]] bool is_backward() const { return spec().kind == SAILFIN_UNPOOLING_BACKWARD; }
   /// The port that the indices point into, and the one that has an element for each index.
-  [[nodiscard]] Port wide_port() const { return is_backward() ? dy : y; }
-  [[nodiscard]] Port narrow_port() const { return is_backward() ? dx : x; }
-  [[nodiscard]] const Tensor& wide() const { return tensor(wide_port()); }
-  [[nodiscard]] const Tensor& narrow() const { return tensor(narrow_port()); }
-  [[nodiscard]] DType type() const { return wide().type; }
+  [[nodiscard]] Port unpooled_port() const { return is_backward() ? dy : y; }
+  [[nodiscard]] Port pooled_port() const { return is_backward() ? dx : x; }
+  [[nodiscard]] const Tensor& unpooled() const { return tensor(unpooled_port()); }
+  [[nodiscard]] const Tensor& pooled() const { return tensor(pooled_port()); }
+  [[nodiscard]] DType type() const { return unpooled().type; }
 
   /// An index is valid if it is at least 0 and below this.
   [[nodiscard]] int64_t index_limit() const;

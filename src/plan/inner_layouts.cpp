@@ -65,9 +65,9 @@ std::vector<bool> edges_to_make_channels_last(const Graph& graph) {
     for (const std::size_t edge : sides) neighbours[regions.of(edge)] += edges[edge].is_virtual;
   }
   std::vector<bool> is_wanted(edges.size());
-  for (const auto& [wide, narrow] : convolutions) {
-    if (neighbours[regions.of(wide)] > 1 || neighbours[regions.of(narrow)] > 1)
-      is_wanted[regions.of(wide)] = is_wanted[regions.of(narrow)] = true;
+  for (const auto& [x, y] : convolutions) {
+    if (neighbours[regions.of(x)] > 1 || neighbours[regions.of(y)] > 1)
+      is_wanted[regions.of(x)] = is_wanted[regions.of(y)] = true;
   }
 
   std::vector<bool> is_pinned(edges.size());

@@ -347,7 +347,7 @@ void expect_matches_reference(const Handle& handle, const ConvolutionCase& probl
                                    outcome.before[2].data(), outcome.before[3].data()};
   const DType type = problem.direction == ConvDirection::wgrad ? problem.w.type : problem.x.type;
   const std::int64_t products =
-      conv.narrow().elements() * conv.window_taps() * (conv.group_channels() + 4);
+      conv.y().elements() * conv.window_taps() * (conv.group_channels() + 4);
   const auto excused = problem.planted == Planted::weights
                            ? channels_with_non_finite_weights(conv, outcome.before[weights_port])
                            : std::set<std::int64_t>{};

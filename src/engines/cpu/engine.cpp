@@ -34,7 +34,7 @@ constexpr auto families = std::to_array<Family>({
 
     {"conv", SAILFIN_CONVOLUTION_FPROP, offer_convolution, true, true},
     {"conv", SAILFIN_CONVOLUTION_DGRAD, offer_convolution, true, true},
-    {"conv_weights", SAILFIN_CONVOLUTION_WGRAD, offer_weight_gradient},
+    {"conv_weights", SAILFIN_CONVOLUTION_WGRAD, offer_wgrad},
     {"pack_weights", SAILFIN_WEIGHT_PACKING, offer_weight_packing},
 });
 

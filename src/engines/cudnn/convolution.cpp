@@ -21,7 +21,7 @@ constexpr std::size_t most_configurations = 48;
 constexpr std::size_t most_candidates = 10;
 
 std::array<const Tensor*, 3> tensors_of(const Convolution& conv) {
-  return {&conv.wide(), &conv.weights(), &conv.narrow()};
+  return {&conv.x(), &conv.weights(), &conv.y()};
 }
 
 std::string_view refuse_convolution(const Convolution& conv) {
@@ -74,9 +74,8 @@ std::vector<Node> operation_nodes(const Convolution& conv) {
   const auto port_node = [&](Convolution::Port port) {
     return tensor_node(port, conv.type(), {conv.tensor(port), layout});
   };
-  const Node narrow = conv.has_bias()
-                          ? tensor_node(bias_port + 1, sums, {conv.narrow(), layout}, true)
-                          : port_node(narrow_port);
+  const Node y = conv.has_bias() ? tensor_node(bias_port + 1, sums, {conv.y(), layout}, true)
+                                 : port_node(y_port);
 
   // Each direction has the same six attributes, one after another.
   const auto direction = static_cast<unsigned>(conv.direction);
@@ -90,12 +89,12 @@ std::vector<Node> operation_nodes(const Convolution& conv) {
   }
   product.set(nth(2), window_node(conv, sums))
       .set(nth(3), port_node(weights_port))
-      .set(nth(4), port_node(wide_port))
-      .set(nth(5), narrow)
+      .set(nth(4), port_node(x_port))
+      .set(nth(5), y)
       .finalize();
   if (!conv.has_bias()) return {product};
 
-  Tensor bias = conv.narrow();
+  Tensor bias = conv.y();
   std::ranges::fill(bias.extents, 1);
   bias.extents[1] = conv.filters();
   const Node add = Node{Kind::pointwise}
@@ -104,9 +103,9 @@ std::vector<Node> operation_nodes(const Convolution& conv) {
                        .finalize();
   return {product, Node{Kind::pointwise_operation}
                        .set(pointwise_function, add)
-                       .set(pointwise_first, narrow)
+                       .set(pointwise_first, y)
                        .set(pointwise_second, tensor_node(bias_port, conv.type(), {bias, layout}))
-                       .set(pointwise_result, port_node(narrow_port))
+                       .set(pointwise_result, port_node(y_port))
                        .finalize()};
 }
 
@@ -133,7 +132,7 @@ std::optional<Guarantees> guarantees_of(const Node& engine, const Problem& probl
 
 Executable executable(Session& session, const Node& plan, int64_t tensors) {
   return [&session, plan, tensors](const RunArguments& run) {
-    constexpr std::array<int64_t, 4> uids{wide_port, weights_port, narrow_port, bias_port};
+    constexpr std::array<int64_t, 4> uids{x_port, weights_port, y_port, bias_port};
     const auto count = static_cast<std::size_t>(tensors);
     Node pack{Kind::bindings};
     pack.set(bindings_uids, std::span{uids}.first(count))

@@ -13,7 +13,7 @@ using Ints = InlineVector<int, max_rank>;
 using Owned = std::shared_ptr<void>;
 
 InlineVector<const Tensor*, 4> tensors_of(const Pooling& pooling) {
-  InlineVector<const Tensor*, 4> tensors{&pooling.wide(), &pooling.narrow()};
+  InlineVector<const Tensor*, 4> tensors{&pooling.unpooled(), &pooling.pooled()};
   if (pooling.is_backward() && pooling.mode == PoolMode::max) {
     tensors.push_back(&pooling.tensor(Pooling::x));
     tensors.push_back(&pooling.tensor(Pooling::y));
@@ -102,8 +102,8 @@ class PoolingCall {
   PoolingCall(const Pooling& pooling, Gpu& gpu, Layout layout, Cudnn::PoolMode mode)
       : pooling_{pooling},
         session_{Session::of(gpu)},
-        wide_{describe_tensor(pooling.wide(), layout)},
-        narrow_{describe_tensor(pooling.narrow(), layout)},
+        unpooled_{describe_tensor(pooling.unpooled(), layout)},
+        pooled_{describe_tensor(pooling.pooled(), layout)},
         windows_{describe_windows(pooling.axes, mode)} {}
 
   void operator()(const RunArguments& run) const {
@@ -116,23 +116,23 @@ class PoolingCall {
   using enum Pooling::Port;
 
   void forward(Cudnn::Handle handle, std::span<void* const> ports) const {
-    api_.must(api_.pool_forward, handle, windows_.get(), one_, wide_.get(), ports[x], zero_,
-              narrow_.get(), ports[y]);
+    api_.must(api_.pool_forward, handle, windows_.get(), one_, unpooled_.get(), ports[x], zero_,
+              pooled_.get(), ports[y]);
   }
 
   /// An average reads neither x nor y, so their gradients' memory stands in for them.
   void backward(Cudnn::Handle handle, std::span<void* const> ports) const {
     const bool is_max = pooling_.mode == PoolMode::max;
-    api_.must(api_.pool_backward, handle, windows_.get(), one_, narrow_.get(),
-              ports[is_max ? y : dy], narrow_.get(), ports[dy], wide_.get(), ports[is_max ? x : dx],
-              zero_, wide_.get(), ports[dx]);
+    api_.must(api_.pool_backward, handle, windows_.get(), one_, pooled_.get(),
+              ports[is_max ? y : dy], pooled_.get(), ports[dy], unpooled_.get(),
+              ports[is_max ? x : dx], zero_, unpooled_.get(), ports[dx]);
   }
 
   const Cudnn& api_ = cuda::cudnn();
   const Pooling& pooling_;
   Session& session_;
-  Owned wide_;
-  Owned narrow_;
+  Owned unpooled_;
+  Owned pooled_;
   Owned windows_;
   const void* one_ = one(pooling_.type());
   const void* zero_ = zero();

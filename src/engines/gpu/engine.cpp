@@ -5,10 +5,10 @@
 #include "engines/gpu/chain/casts.hpp"
 #include "engines/gpu/chain/map.hpp"
 #include "engines/gpu/convolution/families.hpp"
-#include "engines/gpu/dropout/recipe.hpp"
-#include "engines/gpu/fractional/recipe.hpp"
+#include "engines/gpu/dropout/dropout.hpp"
+#include "engines/gpu/fractional_pooling/fractional_pooling.hpp"
 #include "engines/gpu/pooling/recipes.hpp"
-#include "engines/gpu/unpooling/recipe.hpp"
+#include "engines/gpu/unpooling/unpooling.hpp"
 
 namespace sailfin::impl::gpu {
 namespace {

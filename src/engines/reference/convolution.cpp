@@ -36,8 +36,8 @@ class Formulas {
     w[1] = 0;
     for_each_index(window_, [&](const Dims& taps) {
       std::copy(taps.begin(), taps.end(), w.begin() + 2);
-      if (!find_wide(y, w, x)) return;
-      add_products(sum, {wide_port, x, 1}, {weights_port, w, 1}, conv_.group_channels());
+      if (!find_x(y, w, x)) return;
+      add_products(sum, {x_port, x, 1}, {weights_port, w, 1}, conv_.group_channels());
     });
     return sum;
   }
@@ -51,8 +51,8 @@ class Formulas {
     w[1] = dx[1] % conv_.group_channels();
     for_each_index(window_, [&](const Dims& taps) {
       std::copy(taps.begin(), taps.end(), w.begin() + 2);
-      if (!find_narrow(dx, w, dy)) return;
-      add_products(sum, {narrow_port, dy, 1}, {weights_port, w, 0}, conv_.group_filters());
+      if (!find_y(dx, w, dy)) return;
+      add_products(sum, {y_port, dy, 1}, {weights_port, w, 0}, conv_.group_filters());
     });
     return sum;
   }
@@ -67,8 +67,8 @@ class Formulas {
     x[1] = first_channel(dw[0]) + dw[1];
     for_each_index(outputs_, [&](const Dims& outputs) {
       std::copy(outputs.begin(), outputs.end(), dy.begin() + 2);
-      if (!find_wide(dy, dw, x)) return;
-      add_products(sum, {narrow_port, dy, 0}, {wide_port, x, 0}, conv_.batch());
+      if (!find_x(dy, dw, x)) return;
+      add_products(sum, {y_port, dy, 0}, {x_port, x, 0}, conv_.batch());
     });
     return sum;
   }
@@ -85,21 +85,21 @@ class Formulas {
 
   // Each fills in the position that meets the other two, or returns false if there is none.
 
-  bool find_wide(const Dims& narrow, const Dims& weight, Dims& wide) const {
-    for (std::size_t i = 2; i < wide.size(); ++i) {
+  bool find_x(const Dims& y, const Dims& weight, Dims& x) const {
+    for (std::size_t i = 2; i < x.size(); ++i) {
       const WindowAxis& axis = conv_.axes[i - 2];
-      wide[i] = axis.start(narrow[i]) + reach(axis, weight[i]);
-      if (wide[i] < 0 || wide[i] >= axis.input) return false;
+      x[i] = axis.start(y[i]) + reach(axis, weight[i]);
+      if (x[i] < 0 || x[i] >= axis.input) return false;
     }
     return true;
   }
 
-  bool find_narrow(const Dims& wide, const Dims& weight, Dims& narrow) const {
-    for (std::size_t i = 2; i < wide.size(); ++i) {
+  bool find_y(const Dims& x, const Dims& weight, Dims& y) const {
+    for (std::size_t i = 2; i < x.size(); ++i) {
       const WindowAxis& axis = conv_.axes[i - 2];
-      const int64_t start = wide[i] + axis.pad_before - reach(axis, weight[i]);
-      narrow[i] = start / axis.stride;
-      if (start < 0 || start % axis.stride != 0 || narrow[i] >= axis.output) return false;
+      const int64_t start = x[i] + axis.pad_before - reach(axis, weight[i]);
+      y[i] = start / axis.stride;
+      if (start < 0 || start % axis.stride != 0 || y[i] >= axis.output) return false;
     }
     return true;
   }
@@ -144,8 +144,8 @@ Sum convolution_element(const Convolution& convolution, std::span<void* const> p
 
 Sum bias_gradient_element(const Convolution& convolution, std::span<void* const> ports,
                           int64_t filter) {
-  const Elements upstream{convolution.narrow(), ports[narrow_port]};
-  Dims one_filter = convolution.narrow().extents;
+  const Elements upstream{convolution.y(), ports[y_port]};
+  Dims one_filter = convolution.y().extents;
   one_filter[1] = 1;
   Sum sum;
   for_each_index(one_filter, [&](Dims at) {

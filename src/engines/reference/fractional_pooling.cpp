@@ -26,7 +26,7 @@ void for_each_tap(const FractionalPooling& pooling, const RunArguments& run, con
   }
   for_each_index(window, [&](const Dims& tap) {
     Dims at = output;
-    int64_t index = (output[0] * pooling.wide().extents[1] + output[1]) * steps.back();
+    int64_t index = (output[0] * pooling.unpooled().extents[1] + output[1]) * steps.back();
     for (std::size_t i = 0; i < window.size(); ++i) {
       at[2 + i] = starts[i] + tap[i];
       index += steps[i] * (pooling.index_kind == IndexKind::compact ? tap[i] : at[2 + i]);
@@ -39,7 +39,7 @@ void for_each_tap(const FractionalPooling& pooling, const RunArguments& run, con
 
 void fractional_pool_forward(const FractionalPooling& pooling, const RunArguments& run) {
   const auto port = [&](std::size_t i) { return Elements{pooling.tensor(i), run.ports[i]}; };
-  for_each_index(pooling.narrow().extents, [&](const Dims& output) {
+  for_each_index(pooling.pooled().extents, [&](const Dims& output) {
     std::optional<double> best;
     for_each_tap(pooling, run, output, [&](const Dims& at, double index) {
       const double value = port(x)[at];
@@ -53,17 +53,17 @@ void fractional_pool_forward(const FractionalPooling& pooling, const RunArgument
 
 void fractional_pool_backward(const FractionalPooling& pooling, const RunArguments& run) {
   const auto port = [&](std::size_t i) { return Elements{pooling.tensor(i), run.ports[i]}; };
-  const Dims steps = row_major_strides(pooling.wide().extents);
-  std::vector<double> sums(static_cast<std::size_t>(pooling.wide().elements()));
+  const Dims steps = row_major_strides(pooling.unpooled().extents);
+  std::vector<double> sums(static_cast<std::size_t>(pooling.unpooled().elements()));
   const auto sum_at = [&](const Dims& at) -> double& {
     return sums[static_cast<std::size_t>(dot(at, steps))];
   };
-  for_each_index(pooling.narrow().extents, [&](const Dims& output) {
+  for_each_index(pooling.pooled().extents, [&](const Dims& output) {
     for_each_tap(pooling, run, output, [&](const Dims& at, double index) {
       if (index == port(indices)[output]) sum_at(at) += port(dy)[output];
     });
   });
-  for_each_index(pooling.wide().extents, [&](const Dims& at) { port(dx).set(at, sum_at(at)); });
+  for_each_index(pooling.unpooled().extents, [&](const Dims& at) { port(dx).set(at, sum_at(at)); });
 }
 
 }  // namespace sailfin::impl::reference

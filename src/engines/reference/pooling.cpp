@@ -130,7 +130,7 @@ class Window {
 }  // namespace
 
 void pool_forward(const Pooling& pooling, const RunArguments& run) {
-  for_each_index(pooling.narrow().extents, [&](const Dims& output) {
+  for_each_index(pooling.pooled().extents, [&](const Dims& output) {
     const Window window{pooling, run, output};
     const Elements y = window.port(Pooling::y);
     if (pooling.mode != PoolMode::max) {
@@ -147,17 +147,17 @@ void pool_forward(const Pooling& pooling, const RunArguments& run) {
 }
 
 void pool_backward(const Pooling& pooling, const RunArguments& run) {
-  const Dims& extents = pooling.wide().extents;
+  const Dims& extents = pooling.unpooled().extents;
   const Dims steps = row_major_strides(extents);
-  std::vector<double> sums(static_cast<std::size_t>(pooling.wide().elements()));
+  std::vector<double> sums(static_cast<std::size_t>(pooling.unpooled().elements()));
   const auto sum_at = [&](const Dims& at) -> double& {
     return sums[static_cast<std::size_t>(dot(at, steps))];
   };
-  for_each_index(pooling.narrow().extents, [&](const Dims& output) {
+  for_each_index(pooling.pooled().extents, [&](const Dims& output) {
     Window{pooling, run, output}.spread_gradient(
         [&](const Dims& at, double gradient) { sum_at(at) += gradient; });
   });
-  const Elements dx{pooling.wide(), run.ports[Pooling::dx]};
+  const Elements dx{pooling.unpooled(), run.ports[Pooling::dx]};
   for_each_index(extents, [&](const Dims& at) { dx.set(at, sum_at(at)); });
 }
 

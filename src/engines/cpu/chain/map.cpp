@@ -1,5 +1,5 @@
-// A chain by itself. A task stays at one place on the kept axes, and takes a share of the tiles
-// along the others. Shares depend on the shape alone, and are merged in order.
+// A chain by itself. A task stays at one place on the kept axes, and takes a split of the tiles
+// along the others. Splits depend on the shape alone, and are merged in order.
 #include "engines/cpu/chain/map.hpp"
 
 #include <algorithm>
@@ -21,9 +21,9 @@ struct Part {
   void merge_moments(const Part& other) {
     if (other.count == 0) return;
     const double gap = other.value - value;
-    const double share = other.count / (count + other.count);
-    squares += other.squares + gap * (count * share) * gap;
-    value += gap * share;
+    const double weight = other.count / (count + other.count);
+    squares += other.squares + gap * (count * weight) * gap;
+    value += gap * weight;
     count += other.count;
   }
 
@@ -78,15 +78,15 @@ class MapKernel {
         reduced_{chain.reductions} {
     if (chain.moments)
       reduced_.push_back({chain.moments->instruction, chain.moments->first_operand});
-    shares_ = std::clamp<int64_t>(chain.elements() / kept_.count / task_elements, 1,
+    splits_ = std::clamp<int64_t>(chain.elements() / kept_.count / task_elements, 1,
                                   std::max<int64_t>(walked_.count, 1));
-    if (!reduced_.empty()) shares_ = std::min(shares_, ceil_div(most_reduction_tasks, kept_.count));
+    if (!reduced_.empty()) splits_ = std::min(splits_, ceil_div(most_reduction_tasks, kept_.count));
     scratch_.add<std::byte>(interpreter_.scratch_bytes());
     sums_ = scratch_.add<double>(3 * std::ssize(reduced_) * columns_);
   }
 
   [[nodiscard]] int64_t workspace_bytes() const {
-    const int64_t parts = kept_.count * shares_ * std::ssize(reduced_) * kept_.size(0);
+    const int64_t parts = kept_.count * splits_ * std::ssize(reduced_) * kept_.size(0);
     return threads_.count() * scratch_.bytes() + parts * int64_t{sizeof(Part)} +
            ScratchLayout::line_bytes;
   }
@@ -95,7 +95,7 @@ class MapKernel {
     std::byte* const all = ScratchLayout::aligned(run.workspace);
     Part* const parts = reinterpret_cast<Part*>(all + threads_.count() * scratch_.bytes());
     const int64_t task_parts = std::ssize(reduced_) * kept_.size(0);
-    threads_.for_each(shares_ * kept_.count, [&](int64_t task, int worker) {
+    threads_.for_each(splits_ * kept_.count, [&](int64_t task, int worker) {
       run_task(run.ports, all + worker * scratch_.bytes(), task % kept_.count, task / kept_.count,
                parts + task * task_parts);
     });
@@ -126,7 +126,7 @@ class MapKernel {
     return {first, first + columns_, chain_.moments ? first + 2 * columns_ : nullptr};
   }
 
-  void run_task(std::span<void* const> ports, std::byte* scratch, int64_t block, int64_t share,
+  void run_task(std::span<void* const> ports, std::byte* scratch, int64_t block, int64_t split,
                 Part* parts) const {
     Patches start = origin(ports);
     const int64_t kept_columns = kept_.locate(block, chain_, start)[0];
@@ -134,8 +134,8 @@ class MapKernel {
     if (walked_.count > 0) run.prepare(start, axes_.inner_is_kept ? kept_columns : columns_);
     std::fill_n(sums_(scratch), 3 * std::ssize(reduced_) * columns_, identity());
     int64_t count = 0;
-    for (int64_t tile = walked_.count * share / shares_;
-         tile < walked_.count * (share + 1) / shares_; ++tile) {
+    for (int64_t tile = walked_.count * split / splits_;
+         tile < walked_.count * (split + 1) / splits_; ++tile) {
       Patches patches = start;
       const auto [first, second] = walked_.locate(tile, chain_, patches);
       const TileShape shape =
@@ -177,14 +177,14 @@ class MapKernel {
   }
 
   void finish(std::span<void* const> ports, int64_t block, const Part* parts,
-              int64_t share_step) const {
+              int64_t split_step) const {
     Patches patches = origin(ports);
     const int64_t kept_columns = kept_.locate(block, chain_, patches)[0];
     for (const Chain::Sink& sink : reduced_) {
       for (int64_t column = 0; column < kept_columns; ++column) {
         Part total{.value = identity()};
-        for (int64_t share = 0; share < shares_; ++share) {
-          const Part& part = parts[share * share_step + column];
+        for (int64_t split = 0; split < splits_; ++split) {
+          const Part& part = parts[split * split_step + column];
           if (chain_.moments)
             total.merge_moments(part);
           else
@@ -225,7 +225,7 @@ class MapKernel {
   Grid kept_;
   Grid walked_;
   std::vector<Chain::Sink> reduced_;
-  int64_t shares_;
+  int64_t splits_;
   ScratchLayout scratch_;
   ScratchLayout::Part<double> sums_;
 };

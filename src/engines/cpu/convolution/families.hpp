@@ -6,7 +6,7 @@ namespace sailfin::impl::cpu {
 
 /// Fprop or dgrad.
 Offer offer_convolution(const Problem& problem);
-Offer offer_weight_gradient(const Problem& problem);
+Offer offer_wgrad(const Problem& problem);
 Offer offer_weight_packing(const Problem& problem);
 
 }  // namespace sailfin::impl::cpu

@@ -96,8 +96,8 @@ Filter::Filter(const Tensor& weights, bool backward, int64_t group_count)
 Layer::Layer(const Convolution& convolution, int64_t lanes)
     : backward{convolution.direction == ConvDirection::dgrad},
       flipped{convolution.flipped},
-      source{backward ? convolution.narrow() : convolution.wide()},
-      result{backward ? convolution.wide() : convolution.narrow()},
+      source{backward ? convolution.y() : convolution.x()},
+      result{backward ? convolution.x() : convolution.y()},
       filter{convolution.weights(), backward, convolution.groups},
       axes{convolution.volume_axes()},
       groups{filter.groups},

@@ -7,7 +7,7 @@ namespace sailfin::impl::cpu {
 
 namespace {
 
-/// Shares are added until this many threads have work. More get smaller blocks.
+/// Splits are added until this many threads have work. More get smaller blocks.
 constexpr int64_t usual_threads = 16;
 /// A tile's columns of dy stay in the first-level cache, and a block's sums in the second.
 constexpr int64_t tile_box_bytes = 28 << 10;
@@ -61,19 +61,19 @@ WeightCut::WeightCut(const Layer& layer, const Registers& registers, int threads
   while ((block_bytes() > largest_block_bytes || (staged_channels() > 512 && !is_depthwise)) &&
          shrink(*this, layer)) {
   }
-  // A share's sums cost about as much to clear and to add up as a few hundred pixels do to
+  // A split's sums cost about as much to clear and to add up as a few hundred pixels do to
   // multiply.
-  const int64_t most_shares = std::min(boxes.count(), all_pixels / 512);
+  const int64_t most_splits = std::min(boxes.count(), all_pixels / 512);
   const auto wanted = static_cast<int64_t>(
       std::bit_ceil(static_cast<std::uint64_t>(ceil_div(usual_threads, blocks()))));
   const int64_t uneven =
       blocks() * wanted % usual_threads != 0 && blocks() < 4 * usual_threads ? 2 : 1;
-  shares = std::clamp<int64_t>(
-      static_cast<int64_t>(std::bit_floor(static_cast<std::uint64_t>(most_shares))), 1,
+  splits = std::clamp<int64_t>(
+      static_cast<int64_t>(std::bit_floor(static_cast<std::uint64_t>(most_splits))), 1,
       wanted * uneven);
 
   const auto is_even = [&] {
-    const int64_t tasks = blocks() * shares;
+    const int64_t tasks = blocks() * splits;
     return 8 * tasks >= 7 * round_up(tasks, threads);
   };
   while (!is_even() && shrink(*this, layer)) {

@@ -1,4 +1,4 @@
-// How wgrad is cut into tasks. The boxes and their shares affect a result's bits, so they do not
+// How wgrad is cut into tasks. The boxes and their splits affect a result's bits, so they do not
 // depend on the number of threads.
 #pragma once
 
@@ -6,7 +6,7 @@
 
 namespace sailfin::impl::cpu {
 
-/// A task sums one share of dy's boxes into a block of dw: part of a group, or some whole groups.
+/// A task sums one split of dy's boxes into a block of dw: part of a group, or some whole groups.
 struct WeightCut {
   struct Block {
     Range groups;
@@ -20,7 +20,7 @@ struct WeightCut {
   [[nodiscard]] Block block(const Layer& layer, int64_t number) const;
 
   Boxes boxes;
-  int64_t shares = 1;
+  int64_t splits = 1;
   int64_t unit_columns;  ///< A tile's width.
   int64_t block_groups = 1;
   int64_t block_columns;

@@ -100,7 +100,7 @@ class Kernel {
     for_each_row(window, last_ + 1, [&](const Point& at) {
       Tap& tap = taps_.emplace_back();
       for (std::size_t i = 0; i <= last_; ++i) {
-        tap.offset += at[i] * pooling.wide().strides[2 + i];
+        tap.offset += at[i] * pooling.unpooled().strides[2 + i];
         tap.index += at[i] * steps_[i];
       }
     });
@@ -134,8 +134,8 @@ class Kernel {
 
   /// Whatever the thread count, so that sums keep their order.
   static Cuts cut(const FractionalPooling& pooling) {
-    const Tensor& written = pooling.is_backward() ? pooling.wide() : pooling.narrow();
-    const bool interleaved = has_inner_channels(pooling.wide());
+    const Tensor& written = pooling.is_backward() ? pooling.unpooled() : pooling.pooled();
+    const bool interleaved = has_inner_channels(pooling.unpooled());
     Cuts cuts{{0, written.extents[0]}, {1, written.extents[1], interleaved ? 16 : 1}};
     for (std::size_t i = 2; i < written.rank(); ++i) cuts.push_back({i, written.extents[i]});
     cuts.back().longest = interleaved ? 32 : line_length;
@@ -167,7 +167,7 @@ class Kernel {
   /// Calls visit(line, the row of outputs, its windows' corner, the index of that corner).
   template <class Visit>
   void for_each_line(const Job& job, const Box& outputs, const Visit& visit) const {
-    const int64_t plane_index = (job.n * pooling_->wide().extents[1] + job.c) * steps_.back();
+    const int64_t plane_index = (job.n * pooling_->unpooled().extents[1] + job.c) * steps_.back();
     const Range columns = outputs[2 + last_];
     Line line;
     for (int64_t begin = columns.begin; begin < columns.end; begin += line_length) {

@@ -56,7 +56,10 @@ template <class T>
 class Kernel {
  public:
   Kernel(const Pooling& pooling, const RunArguments& run)
-      : pooling_{pooling}, run_{run}, rank_{pooling.wide().rank()}, steps_{pooling.index_steps()} {
+      : pooling_{pooling},
+        run_{run},
+        rank_{pooling.unpooled().rank()},
+        steps_{pooling.index_steps()} {
     ones_.fill(1);
     dilations_ = ones_;
     for (std::size_t i = 2; i < rank_; ++i) dilations_[i] = axis(i).dilation;
@@ -260,7 +263,7 @@ class Kernel {
 };
 
 Tiling tile(const Pooling& pooling, const Threads& threads) {
-  const Tensor& written = pooling.is_backward() ? pooling.wide() : pooling.narrow();
+  const Tensor& written = pooling.is_backward() ? pooling.unpooled() : pooling.pooled();
   Cuts cuts;
   for (std::size_t i = 0; i < written.rank(); ++i) cuts.push_back({i, written.extents[i]});
   // A scalar tap costs as much as many vectorised ones.

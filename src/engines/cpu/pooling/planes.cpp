@@ -56,18 +56,18 @@ HWY_INLINE void fill(T* plane, int64_t size, Wide<T> value) {
 template <class T>
 void average(const Pooling& pooling, const Volume& volume, const RunArguments& run,
              const Box& box) {
-  const auto wide_port = pooling.is_backward() ? Pooling::dx : Pooling::x;
-  const auto narrow_port = pooling.is_backward() ? Pooling::dy : Pooling::y;
+  const auto unpooled_port = pooling.is_backward() ? Pooling::dx : Pooling::x;
+  const auto pooled_port = pooling.is_backward() ? Pooling::dy : Pooling::y;
   const int64_t size = pooling.window_taps();
   const auto divisor = static_cast<double>(pooling.divisor != 0 ? pooling.divisor : size);
   const hn::ScalableTag<Wide<T>> d;
   for (int64_t image = box[image_axis].begin; image < box[image_axis].end; ++image) {
     for (int64_t lane = box[lane_axis].begin; lane < box[lane_axis].end; ++lane) {
-      T* plane =
-          static_cast<T*>(run.ports[wide_port]) + volume.views[wide_port].offset(image, lane);
+      T* plane = static_cast<T*>(run.ports[unpooled_port]) +
+                 volume.views[unpooled_port].offset(image, lane);
       T* mean =
-          static_cast<T*>(run.ports[narrow_port]) + volume.views[narrow_port].offset(image, lane);
-      if (wide_port == Pooling::dx) {
+          static_cast<T*>(run.ports[pooled_port]) + volume.views[pooled_port].offset(image, lane);
+      if (unpooled_port == Pooling::dx) {
         fill(plane, size, static_cast<Wide<T>>(static_cast<Wide<T>>(*mean) / divisor));
       } else {
         store(d, hn::Set(d, static_cast<Wide<T>>(sum_of(plane, size) / divisor)), mean, 1);
@@ -103,8 +103,8 @@ Offer offer_plane_average(const Problem& problem) {
   }
   if (pooling.axes.size() > volume_rank) return refuse("it has at most three spatial axes");
   const Volume volume{pooling};
-  const View wide{pooling.wide()};
-  if (!wide.flat || wide.pixel_step != 1 || volume.interleaved) {
+  const View unpooled{pooling.unpooled()};
+  if (!unpooled.flat || unpooled.pixel_step != 1 || volume.interleaved) {
     return refuse("planes are not contiguous");
   }
   const auto kernel = HWY_DYNAMIC_DISPATCH(plane_average_kernel)(pooling.type());

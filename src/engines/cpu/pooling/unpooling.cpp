@@ -56,35 +56,35 @@ class Kernel {
   Kernel(const Unpooling& unpooling, const Threads& threads)
       : unpooling_{&unpooling},
         threads_{&threads},
-        wide_{unpooling.wide()},
-        narrow_{unpooling.narrow()},
+        unpooled_{unpooling.unpooled()},
+        pooled_{unpooling.pooled()},
         indices_{unpooling.tensor(Unpooling::indices)},
-        channels_{unpooling.wide().extents[1]},
-        wide_plane_{plane_elements(unpooling.wide())},
-        narrow_plane_{plane_elements(unpooling.narrow())},
-        plane_index_step_{unpooling.indices_span_tensor ? wide_plane_ : 0},
-        along_channels_{has_inner_channels(unpooling.wide())} {}
+        channels_{unpooling.unpooled().extents[1]},
+        unpooled_plane_{plane_elements(unpooling.unpooled())},
+        pooled_plane_{plane_elements(unpooling.pooled())},
+        plane_index_step_{unpooling.indices_span_tensor ? unpooled_plane_ : 0},
+        along_channels_{has_inner_channels(unpooling.unpooled())} {}
 
   template <class Bits>
   void run(const RunArguments& run) const {
-    const Data<Bits> data{static_cast<Bits*>(run.ports[unpooling_->wide_port()]),
-                          static_cast<Bits*>(run.ports[unpooling_->narrow_port()]),
+    const Data<Bits> data{static_cast<Bits*>(run.ports[unpooling_->unpooled_port()]),
+                          static_cast<Bits*>(run.ports[unpooling_->pooled_port()]),
                           static_cast<const int64_t*>(run.ports[Unpooling::indices])};
     const bool needs_check = !unpooling_->skips_bad_indices || unpooling_->indices_span_tensor;
     if (needs_check && !all_stay_in_their_planes(data.indices)) return run_in_order(data);
     if (unpooling_->is_backward()) {
-      return for_each_tile(tiles(narrow_plane_, false), [&](const Box& box) { gather(data, box); });
+      return for_each_tile(tiles(pooled_plane_, false), [&](const Box& box) { gather(data, box); });
     }
-    const Tiling planes = tiles(narrow_plane_, true);
+    const Tiling planes = tiles(pooled_plane_, true);
     // Zeros are best written just ahead of the values, unless that leaves threads idle.
     const bool clears_first = planes.count() < threads_->count();
-    if (clears_first) clear_all(data.wide);
+    if (clears_first) clear_all(data.unpooled);
     for_each_tile(planes, [&](const Box& box) {
-      const int64_t together = along_channels_ ? length(box[1]) : ceil_div(4096, wide_plane_);
+      const int64_t together = along_channels_ ? length(box[1]) : ceil_div(4096, unpooled_plane_);
       for (int64_t n = box[0].begin; n < box[0].end; ++n) {
         for (int64_t c = box[1].begin; c < box[1].end; c += together) {
           const Range some{c, std::min(c + together, box[1].end)};
-          if (!clears_first) clear(data.wide, {{{n, n + 1}, some, {0, wide_plane_}}});
+          if (!clears_first) clear(data.unpooled, {{{n, n + 1}, some, {0, unpooled_plane_}}});
           scatter(data, {{{n, n + 1}, some, box[2]}});
         }
       }
@@ -94,13 +94,13 @@ class Kernel {
  private:
   template <class Bits>
   struct Data {
-    Bits* wide;
-    Bits* narrow;
+    Bits* unpooled;
+    Bits* pooled;
     const int64_t* indices;
   };
 
   [[nodiscard]] Tiling tiles(int64_t plane, bool keeps_planes_whole) const {
-    const int64_t batch = unpooling_->wide().extents[0];
+    const int64_t batch = unpooling_->unpooled().extents[0];
     const Cut channels{1, channels_, along_channels_ ? 32 : 1};
     const Cut positions{2, plane, keeps_planes_whole ? plane : 1};
     return {along_channels_ ? Cuts{{0, batch}, positions, channels}
@@ -127,22 +127,23 @@ class Kernel {
     }
   }
 
-  /// Calls visit(offset in the narrow tensor, n, c, position in the wide plane, whether it is one).
+  /// Calls visit(offset in the pooled tensor, n, c, position in the unpooled plane, whether it is
+  /// one).
   template <class Visit>
   void for_each_index(const int64_t* indices, const Box& box, Visit visit) const {
     const int64_t index_step = indices_.step(along_channels_);
-    const int64_t narrow_step = narrow_.step(along_channels_);
+    const int64_t pooled_step = pooled_.step(along_channels_);
     const int64_t channel_step = along_channels_ ? 1 : 0;
-    const auto plane = static_cast<std::uint64_t>(wide_plane_);
+    const auto plane = static_cast<std::uint64_t>(unpooled_plane_);
     const int64_t plane_index_step = plane_index_step_;
-    for_each_run(box, indices_.is_linear() && narrow_.is_linear(), [&](Run run) {
+    for_each_run(box, indices_.is_linear() && pooled_.is_linear(), [&](Run run) {
       const int64_t* from = indices + indices_.offset(run.n, run.c, run.position);
-      const int64_t origin = narrow_.offset(run.n, run.c, run.position);
+      const int64_t origin = pooled_.offset(run.n, run.c, run.position);
       const int64_t base = (run.n * channels_ + run.c) * plane_index_step;
       for (int64_t i = 0; i < run.count; ++i) {
         const auto position = static_cast<std::uint64_t>(from[i * index_step]) -
                               (base + i * channel_step * plane_index_step);
-        visit(origin + i * narrow_step, run.n, run.c + i * channel_step,
+        visit(origin + i * pooled_step, run.n, run.c + i * channel_step,
               static_cast<int64_t>(position), position < plane);
       }
     });
@@ -150,7 +151,7 @@ class Kernel {
 
   [[nodiscard]] bool all_stay_in_their_planes(const int64_t* indices) const {
     std::atomic<bool> all_stay = true;
-    for_each_tile(tiles(narrow_plane_, false), [&](const Box& box) {
+    for_each_tile(tiles(pooled_plane_, false), [&](const Box& box) {
       for_each_index(indices, box, [&](int64_t, int64_t, int64_t, int64_t, bool stays) {
         if (!stays) all_stay.store(false, std::memory_order_relaxed);
       });
@@ -159,16 +160,16 @@ class Kernel {
   }
 
   template <class Bits>
-  void clear(Bits* wide, const Box& box) const {
-    const int64_t step = wide_.step(along_channels_);
-    const bool is_one_run = along_channels_ && step == 1 && wide_.step(false) == length(box[1]);
+  void clear(Bits* unpooled, const Box& box) const {
+    const int64_t step = unpooled_.step(along_channels_);
+    const bool is_one_run = along_channels_ && step == 1 && unpooled_.step(false) == length(box[1]);
     if (is_one_run && length(box[0]) == 1) {
-      Bits* to = wide + wide_.offset(box[0].begin, box[1].begin, box[2].begin);
+      Bits* to = unpooled + unpooled_.offset(box[0].begin, box[1].begin, box[2].begin);
       std::memset(to, 0, length(box[1]) * length(box[2]) * sizeof(Bits));
       return;
     }
-    for_each_run(box, wide_.is_linear(), [&](Run run) {
-      Bits* to = wide + wide_.offset(run.n, run.c, run.position);
+    for_each_run(box, unpooled_.is_linear(), [&](Run run) {
+      Bits* to = unpooled + unpooled_.offset(run.n, run.c, run.position);
       if (step == 1) {
         std::memset(to, 0, run.count * sizeof(Bits));
       } else {
@@ -178,25 +179,26 @@ class Kernel {
   }
 
   template <class Bits>
-  void clear_all(Bits* wide) const {
-    for_each_tile(tiles(wide_plane_, false), [&](const Box& box) { clear(wide, box); });
+  void clear_all(Bits* unpooled) const {
+    for_each_tile(tiles(unpooled_plane_, false), [&](const Box& box) { clear(unpooled, box); });
   }
 
   template <class Bits>
   void scatter(Data<Bits> data, const Box& box) const {
     for_each_index(
         data.indices, box,
-        [data, wide = wide_](int64_t from, int64_t n, int64_t c, int64_t at, bool valid) {
-          if (valid) data.wide[wide.offset(n, c, at)] = data.narrow[from];
+        [data, unpooled = unpooled_](int64_t from, int64_t n, int64_t c, int64_t at, bool valid) {
+          if (valid) data.unpooled[unpooled.offset(n, c, at)] = data.pooled[from];
         });
   }
 
   template <class Bits>
   void gather(Data<Bits> data, const Box& box) const {
-    for_each_index(data.indices, box,
-                   [data, wide = wide_](int64_t to, int64_t n, int64_t c, int64_t at, bool valid) {
-                     data.narrow[to] = valid ? data.wide[wide.offset(n, c, at)] : 0;
-                   });
+    for_each_index(
+        data.indices, box,
+        [data, unpooled = unpooled_](int64_t to, int64_t n, int64_t c, int64_t at, bool valid) {
+          data.pooled[to] = valid ? data.unpooled[unpooled.offset(n, c, at)] : 0;
+        });
   }
 
   /// On one thread: for an index that is out of range, or in another plane than its element.
@@ -204,9 +206,9 @@ class Kernel {
   void run_in_order(Data<Bits> data) const {
     const auto for_each_element = [&](const auto& visit) {
       const int64_t limit = unpooling_->index_limit();
-      const int64_t count = unpooling_->narrow().elements();
+      const int64_t count = unpooling_->pooled().elements();
       for (int64_t number = 0; number < count; ++number) {
-        const int64_t index = data.indices[flat_offset(indices_, narrow_plane_, number)];
+        const int64_t index = data.indices[flat_offset(indices_, pooled_plane_, number)];
         visit(number, index, index >= 0 && index < limit);
       }
     };
@@ -215,11 +217,12 @@ class Kernel {
         if (!valid) unpooling_->reject_index(number, index);
       });
     }
-    if (!unpooling_->is_backward()) clear_all(data.wide);
+    if (!unpooling_->is_backward()) clear_all(data.unpooled);
     for_each_element([&](int64_t number, int64_t index, bool valid) {
-      Bits& element = data.narrow[flat_offset(narrow_, narrow_plane_, number)];
+      Bits& element = data.pooled[flat_offset(pooled_, pooled_plane_, number)];
       Bits nowhere = 0;
-      Bits& target = valid ? data.wide[flat_offset(wide_, wide_plane_, index)] : nowhere;
+      Bits& target =
+          valid ? data.unpooled[flat_offset(unpooled_, unpooled_plane_, index)] : nowhere;
       unpooling_->is_backward() ? element = target : target = element;
     });
   }
@@ -230,12 +233,12 @@ class Kernel {
 
   const Unpooling* unpooling_;
   const Threads* threads_;
-  Planes wide_;
-  Planes narrow_;
+  Planes unpooled_;
+  Planes pooled_;
   Planes indices_;
   int64_t channels_;
-  int64_t wide_plane_;
-  int64_t narrow_plane_;
+  int64_t unpooled_plane_;
+  int64_t pooled_plane_;
   int64_t plane_index_step_;
   bool along_channels_;  ///< Runs go along channels, and otherwise along positions.
 };

@@ -8,7 +8,7 @@ Volume::Volume(const Pooling& pooling)
       channels{lanes},
       spatial_rank{pooling.axes.size()},
       plane_index_step{pooling.index_steps().back()},
-      interleaved{channels > 1 && pooling.wide().strides[1] == 1} {
+      interleaved{channels > 1 && pooling.unpooled().strides[1] == 1} {
   const Dims steps = pooling.index_steps();
   for (std::size_t i = 0; i < spatial_rank; ++i) {
     axes[volume_rank - spatial_rank + i] = pooling.axes[i];

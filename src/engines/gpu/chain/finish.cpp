@@ -22,13 +22,13 @@ std::vector<std::size_t> operands_of(const Chain& chain) {
 
 }  // namespace
 
-void add_finish(Recipe& recipe, const BoundChain& bound, int64_t shares, std::size_t offset) {
+void add_finish(Recipe& recipe, const BoundChain& bound, int64_t splits, std::size_t offset) {
   const Chain& chain = bound.chain;
   const ChainAxes axes{chain};
   const int64_t part_bytes =
       (chain.moments ? 3 : std::ssize(chain.reductions)) * size_of(chain.compute);
   const Address partials{Address::workspace, round_up(recipe.workspace_bytes, partial_alignment)};
-  recipe.workspace_bytes = partials.offset + shares * axes.kept_count() * part_bytes;
+  recipe.workspace_bytes = partials.offset + splits * axes.kept_count() * part_bytes;
   recipe.launches.back().pointers.push_back({partials, offset});
 
   const std::vector<std::size_t> operands = operands_of(chain);
@@ -39,8 +39,8 @@ void add_finish(Recipe& recipe, const BoundChain& bound, int64_t shares, std::si
   }
   a.divisor = chain_constant(chain.divisor());
   a.elements = axes.kept_count();
-  a.shares = static_cast<int>(shares);
-  a.team_bits = std::min(bits_below(shares / 2), most_team_bits);
+  a.splits = static_cast<int>(splits);
+  a.team_bits = std::min(bits_below(splits / 2), most_team_bits);
   a.rank = static_cast<int>(axes.kept.size());
   a.operand_count = static_cast<int>(operands.size());
   std::vector<PointerSlot> pointers;

@@ -6,6 +6,6 @@ namespace sailfin::impl::gpu {
 
 /// Gives the latest launch room for the partials of a chain's reductions, at that offset among its
 /// arguments, and adds the launch that merges them.
-void add_finish(Recipe& recipe, const BoundChain& bound, int64_t shares, std::size_t offset);
+void add_finish(Recipe& recipe, const BoundChain& bound, int64_t splits, std::size_t offset);
 
 }  // namespace sailfin::impl::gpu

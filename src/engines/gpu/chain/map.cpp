@@ -35,12 +35,12 @@ class MapPlanner {
                text("sf::chain_map<{}, {}, {}, {}, {}, {}, {}>", program_type(bound_, lanes_),
                     lanes_.count, has_small_offsets() ? "int" : "sf::i64", axes_.kept.size(),
                     axes_.walked.size(), axes_.inner_is_kept, batch_),
-               launch_shape(a_.columns.value * a_.shares, threads,
+               launch_shape(a_.columns.value * a_.splits, threads,
                             threads * quantities * (axes_.inner_is_kept ? lanes_.count : 1) * wide),
                argument_bytes(a_),
                {}});
     bind_operands(launch, bound_, offsetof(sf::MapArguments, chain));
-    if (reduces_) add_finish(recipe_, bound_, a_.shares, offsetof(sf::MapArguments, partials));
+    if (reduces_) add_finish(recipe_, bound_, a_.splits, offsetof(sf::MapArguments, partials));
   }
 
  private:
@@ -111,7 +111,7 @@ class MapPlanner {
     const int64_t threads = reduces_ ? 256 : 128;
     const int64_t kept = a_.kept_items;
     const int64_t walked = std::max<int64_t>(a_.walked_items, 1);
-    // Few items across leave a reduction few shares to merge.
+    // Few items across leave a reduction few splits to merge.
     const int64_t widest = !axes_.inner_is_kept ? 1 : reduces_ ? 16 : 32;
     const int64_t most_across =
         std::max(kept < 2 * widest ? kept : widest, threads / ceil_div(walked, batch_));
@@ -121,19 +121,19 @@ class MapPlanner {
     const int64_t resident = int64_t{gpu_.multiprocessors} * (reduces_ ? 2 : 8);
     const int64_t rows = ceil_div(walked, down);
     const int64_t most_rounds = reduces_ ? longest_run / batch_ : 1;
-    int64_t shares = std::clamp<int64_t>(resident / columns, 1, rows);
-    const int64_t rounds = std::min(ceil_div(rows, shares * batch_), most_rounds);
-    const bool is_one_wave = rounds * batch_ * shares >= rows;
-    if (!is_one_wave) shares = ceil_div(rows, rounds * batch_);
+    int64_t splits = std::clamp<int64_t>(resident / columns, 1, rows);
+    const int64_t rounds = std::min(ceil_div(rows, splits * batch_), most_rounds);
+    const bool is_one_wave = rounds * batch_ * splits >= rows;
+    if (!is_one_wave) splits = ceil_div(rows, rounds * batch_);
     // Either way, memory is passed through in order.
-    a_.share_step = is_one_wave ? down : down * batch_ * rounds;
-    a_.batch_step = is_one_wave ? down * shares : down;
+    a_.split_step = is_one_wave ? down : down * batch_ * rounds;
+    a_.batch_step = is_one_wave ? down * splits : down;
     a_.round_step = a_.batch_step * batch_;
     a_.inner_threads = divider(axes_.inner_is_kept ? across : down);
     a_.columns = divider(columns);
     a_.across = static_cast<int>(across);
     a_.down = static_cast<int>(down);
-    a_.shares = static_cast<int>(std::min(shares, max_blocks));
+    a_.splits = static_cast<int>(std::min(splits, max_blocks));
     a_.rounds = static_cast<int>(rounds);
   }
 

@@ -27,7 +27,7 @@ int64_t planar_columns(const ConvTask& task) { return task.axes[2].stride > 1 ? 
 std::optional<Shape> planar_shape(const ConvTask& task) {
   const WindowAxis& across = task.axes[2];
   int64_t multiples = 4;
-  for (const Operand& tensor : {task.wide, task.narrow}) {
+  for (const Operand& tensor : {task.x, task.y}) {
     if (tensor.strides[4] != 1) return std::nullopt;
     multiples |= tensor.granule({4}) | tensor.extents[4];
   }
@@ -50,7 +50,7 @@ bool suits_groups(const ConvTask& task) {
 bool has_awkward_rows(const ConvTask& task, const Shape& shape) {
   if (task.type() == DType::f32) return false;
   if (shape.staged) return suits_groups(task);
-  if (!shape.is_planar()) return shape.must_copy(task.wide) || shape.must_copy(task.narrow);
+  if (!shape.is_planar()) return shape.must_copy(task.x) || shape.must_copy(task.y);
   const int64_t width = task.axes[2].input;
   if (task.taps() <= 9) return shape.run < 4 || width < 56;
   return width * shape.run < 56 || (shape.run == 1 && !task.is(ConvDirection::wgrad));
@@ -60,7 +60,7 @@ bool has_awkward_rows(const ConvTask& task, const Shape& shape) {
 InlineVector<Shape, 3> shapes_for(const GpuInfo& gpu, const ConvTask& task) {
   const Shape interleaved = interleaved_shape(task);
   const bool fits_pixels = task.groups % interleaved.lanes == 0;
-  if (fits_pixels && !interleaved.must_copy(task.wide) && !interleaved.must_copy(task.narrow))
+  if (fits_pixels && !interleaved.must_copy(task.x) && !interleaved.must_copy(task.y))
     return {interleaved};
   InlineVector<Shape, 3> shapes;
   const std::optional<Shape> planar = planar_shape(task);
@@ -82,7 +82,7 @@ InlineVector<Shape, 3> shapes_for(const GpuInfo& gpu, const ConvTask& task) {
 
 /// Dgrad with a stride of 1 is fprop from dy, with the weights reversed.
 void turn_into_fprop(ConvTask& task) {
-  std::swap(task.wide, task.narrow);
+  std::swap(task.x, task.y);
   task.direction = ConvDirection::fprop;
   task.flipped = !task.flipped;
   for (WindowAxis& axis : task.axes) {
@@ -111,7 +111,7 @@ Refusal check(const ConvTask& task) {
 void add_launches(Steps& steps, ConvTask task, const Shape& shape) {
   const bool is_wgrad = task.is(ConvDirection::wgrad);
   const Operand result = task.result();
-  for (Operand* tensor : {&task.wide, &task.narrow}) {
+  for (Operand* tensor : {&task.x, &task.y}) {
     if (!shape.must_copy(*tensor)) continue;
     const bool written = !is_wgrad && tensor == &task.result();
     *tensor = written ? allocate_interleaved(steps, *tensor) : add_interleaving(steps, *tensor);
@@ -141,7 +141,7 @@ void add_launches(Steps& steps, ConvTask task, const Shape& shape) {
            shape.reads_runs() ? a.pad_left : 0, shape.staged,
            is_wgrad ? "" : ", " + Epilogue::type_of(epilogue)),
       launch, a,
-      {task.wide.address, is_wgrad ? partials.address : weights.address, task.narrow.address,
+      {task.x.address, is_wgrad ? partials.address : weights.address, task.y.address,
        task.bias ? task.bias->address : Address{}});
   if (epilogue) epilogue->bind(steps, offsetof(sf::DepthwiseArguments, epilogue));
   if (is_wgrad) {

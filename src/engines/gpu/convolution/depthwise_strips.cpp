@@ -31,7 +31,7 @@ int64_t staged_bytes(const Operand& tensor, int64_t channels, int64_t images) {
 
 int64_t staged_bytes(const ConvTask& task, int team_bits, int64_t images) {
   const int64_t channels = sf::depthwise_threads >> team_bits;
-  return staged_bytes(task.wide, channels, images) + staged_bytes(task.narrow, channels, images);
+  return staged_bytes(task.x, channels, images) + staged_bytes(task.y, channels, images);
 }
 
 class Cutter {
@@ -45,8 +45,8 @@ class Cutter {
         steps_{steps_along(walk.down, true)},
         repeated_{(walk.down.window - 1) / walk.down.stride} {
     const sf::DepthwiseImage window = walk.image_of(task.unflipped_weights());
-    a_.wide_image = walk.image_of(task.wide);
-    a_.narrow_image = walk.image_of(task.narrow);
+    a_.x_image = walk.image_of(task.x);
+    a_.y_image = walk.image_of(task.y);
     a_.weight_steps[0] = narrowed(window.image_step);
     a_.weight_steps[1] = window.row_step;
     a_.weight_steps[2] = window.column_step;
@@ -95,14 +95,14 @@ class Cutter {
     const int64_t channels = sf::depthwise_threads >> best.team_bits;
     take_rows(best.rows);
     a_.team_bits = best.team_bits;
-    a_.workers = divider(best.shares << best.team_bits);
+    a_.workers = divider(best.splits << best.team_bits);
     a_.images = narrowed(walk_.images);
     a_.staged_images = narrowed(best.images);
     a_.channel_blocks = divider(ceil_div(task_.groups, channels));
-    a_.wide_image.staged_step = narrowed(staged_step(task_.wide, channels));
-    a_.narrow_image.staged_step = narrowed(staged_step(task_.narrow, channels));
-    a_.narrow_image.staged_offset = narrowed(staged_bytes(task_.wide, channels, best.images));
-    return {a_, launch_shape(best.shares * a_.channel_blocks.value, sf::depthwise_threads,
+    a_.x_image.staged_step = narrowed(staged_step(task_.x, channels));
+    a_.y_image.staged_step = narrowed(staged_step(task_.y, channels));
+    a_.y_image.staged_offset = narrowed(staged_bytes(task_.x, channels, best.images));
+    return {a_, launch_shape(best.splits * a_.channel_blocks.value, sf::depthwise_threads,
                              staged_bytes(task_, best.team_bits, best.images))};
   }
 
@@ -111,7 +111,7 @@ class Cutter {
     int64_t rows = 0;
     int team_bits = 0;
     int64_t images = 0;
-    int64_t shares = 0;  ///< Blocks with the same channels.
+    int64_t splits = 0;  ///< Blocks with the same channels.
     int64_t cost = std::numeric_limits<int64_t>::max();
   };
 
@@ -129,8 +129,8 @@ class Cutter {
     const int64_t stages = ceil_div(walk_.images, images);
     const int64_t turns =
         ceil_div(stages, std::max<int64_t>(gpu_.multiprocessors * resident / channel_blocks, 1));
-    const int64_t shares = ceil_div(stages, turns);
-    const int64_t blocks = ceil_div(shares * channel_blocks, gpu_.multiprocessors);
+    const int64_t splits = ceil_div(stages, turns);
+    const int64_t blocks = ceil_div(splits * channel_blocks, gpu_.multiprocessors);
     // In cycles. Blocks on a multiprocessor take turns to multiply, but wait at the same time.
     const int64_t step = shape_.columns * (task_.taps() + 8);
     const int64_t work =
@@ -138,7 +138,7 @@ class Cutter {
         images * 60;
     const int64_t wait = 2500 + bytes / 32;
     const int64_t weights = task_.taps() * (sf::depthwise_threads >> team_bits);
-    return {rows, team_bits, images, shares,
+    return {rows, team_bits, images, splits,
             turns * (blocks * work + ceil_div(blocks, resident) * wait) + blocks * weights};
   }
 
@@ -207,7 +207,7 @@ bool can_stage_planes(const GpuInfo& gpu, const ConvTask& task) {
   const auto is_packed = [](const Operand& tensor) {
     return tensor.strides[1] == tensor.plane() && (tensor.plane() == 1 || tensor.flat_step() == 1);
   };
-  return is_packed(task.wide) && is_packed(task.narrow) &&
+  return is_packed(task.x) && is_packed(task.y) &&
          staged_bytes(task, most_team_bits, 1) <= gpu.shared_bytes_per_block / 2;
 }
 

@@ -63,10 +63,10 @@ std::optional<Epilogue> Epilogue::of(const Steps& steps, const Operand& result, 
   return epilogue;
 }
 
-std::optional<Epilogue> Epilogue::of(const Steps& steps, PixelProduct& product, int64_t lanes) {
-  if (!product.result_has_granules()) return std::nullopt;
-  auto epilogue = of(steps, product.written, lanes);
-  if (epilogue) product.number_pixels();
+std::optional<Epilogue> Epilogue::of(const Steps& steps, PixelGemm& gemm, int64_t lanes) {
+  if (!gemm.result_has_granules()) return std::nullopt;
+  auto epilogue = of(steps, gemm.written, lanes);
+  if (epilogue) gemm.number_pixels();
   return epilogue;
 }
 

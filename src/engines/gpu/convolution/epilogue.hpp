@@ -2,7 +2,7 @@
 #pragma once
 
 #include "engines/gpu/chain/program.hpp"
-#include "engines/gpu/convolution/pixel_product.hpp"
+#include "engines/gpu/convolution/pixel_gemm.hpp"
 #include "engines/gpu/convolution/remap.hpp"
 
 namespace sailfin::impl::gpu {
@@ -14,8 +14,8 @@ class Epilogue {
   /// value for each channel or has evenly spaced pixels.
   static std::optional<Epilogue> of(const Steps& steps, const Operand& result, int64_t lanes);
 
-  /// If there is one, the product then numbers its result's pixels.
-  static std::optional<Epilogue> of(const Steps& steps, PixelProduct& product, int64_t lanes);
+  /// If there is one, the GEMM then numbers its result's pixels.
+  static std::optional<Epilogue> of(const Steps& steps, PixelGemm& gemm, int64_t lanes);
 
   static std::string type_of(const std::optional<Epilogue>& epilogue) {
     return epilogue ? program_type(*epilogue->bound_, epilogue->lanes_) : "sf::NoChain";

@@ -10,7 +10,7 @@ using Refusal = std::string_view;  ///< Static text; empty if there is none.
 /// `variant` is the start of the only variants that are wanted.
 using ConvFamily = Refusal (*)(Steps& steps, ConvTask task, std::string_view variant);
 
-/// Images of a few channels, folded into pixels that suit a matrix product.
+/// Images of a few channels, folded into pixels that suit a GEMM.
 Refusal add_stem(Steps& steps, ConvTask task, std::string_view variant);
 Refusal add_patches(Steps& steps, ConvTask task, std::string_view variant);
 Refusal add_depthwise(Steps& steps, ConvTask task, std::string_view variant);

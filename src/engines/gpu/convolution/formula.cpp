@@ -21,8 +21,8 @@ sf::FormulaAxis axis_of(const WindowAxis& axis, bool is_dgrad) {
 void bind_formula(Steps& steps, std::size_t offset) {
   const ConvTask& task = steps.stated;
   const bool is_dgrad = task.is(ConvDirection::dgrad);
-  const Operand& source = is_dgrad ? task.narrow : task.wide;
-  const Operand& result = is_dgrad ? task.wide : task.narrow;
+  const Operand& source = is_dgrad ? task.y : task.x;
+  const Operand& result = is_dgrad ? task.x : task.y;
   const Operand weights = task.unflipped_weights();
   sf::Formula f{};
   std::ranges::copy(source.strides, f.source_strides);

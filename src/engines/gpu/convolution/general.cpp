@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "engines/gpu/convolution/formula.hpp"
-#include "engines/gpu/convolution/product.hpp"
+#include "engines/gpu/convolution/gemm.hpp"
 
 namespace sailfin::impl::gpu {
 namespace {
@@ -13,18 +13,18 @@ void launch(Steps& steps, std::string kernel, LaunchShape shape, const sf::Gener
   bind_formula(steps, offsetof(sf::GeneralArguments, formula));
 }
 
-int64_t pixels_of(const ConvTask& task) { return task.batch() * task.narrow.plane(); }
+int64_t pixels_of(const ConvTask& task) { return task.batch() * task.y.plane(); }
 
-/// Cuts the pixels into about `wanted` shares of whole granules, and makes room for their sums.
-Partials share_pixels(Steps& steps, sf::GeneralArguments& a, int64_t wanted, int64_t granule,
+/// Cuts the pixels into about `wanted` splits of whole granules, and makes room for their sums.
+Partials split_pixels(Steps& steps, sf::GeneralArguments& a, int64_t wanted, int64_t granule,
                       int64_t elements) {
   const DType type = steps.stated.type();
   const int64_t pixels = pixels_of(steps.stated);
   const int64_t bytes = elements * size_of(sum_type(type));
   wanted = std::max<int64_t>(std::min(wanted, most_partial_bytes / bytes), 1);
-  a.share_pixels = round_up(ceil_div(std::max<int64_t>(pixels, 1), wanted), granule);
-  a.shares = std::max<int64_t>(ceil_div(pixels, a.share_pixels), 1);
-  return {steps.allocate(a.shares * bytes), sum_type(type), a.shares};
+  a.split_pixels = round_up(ceil_div(std::max<int64_t>(pixels, 1), wanted), granule);
+  a.splits = std::max<int64_t>(ceil_div(pixels, a.split_pixels), 1);
+  return {steps.allocate(a.splits * bytes), sum_type(type), a.splits};
 }
 
 void add_weight_sums(Steps& steps, const ConvTask& task, const Partials& partials) {
@@ -41,10 +41,10 @@ Refusal add_general(Steps& steps, ConvTask task, std::string_view /*variant*/) {
     constexpr int64_t longest_sum = 4096;
     const int64_t wanted = std::max<int64_t>(ceil_div(resident_threads(steps.gpu), a.results),
                                              pixels_of(task) / longest_sum);
-    const Partials partials = share_pixels(steps, a, wanted, 32, a.results);
+    const Partials partials = split_pixels(steps, a, wanted, 32, a.results);
     launch(steps,
            text("sf::wgrad_general<{}, {}>", kernel_type(task.type()), index_type(task.small)),
-           launch_shape(ceil_div(a.results * a.shares, sf::conv_threads), sf::conv_threads), a,
+           launch_shape(ceil_div(a.results * a.splits, sf::conv_threads), sf::conv_threads), a,
            partials.address);
     add_weight_sums(steps, task, partials);
     return {};
@@ -61,19 +61,19 @@ Refusal add_general(Steps& steps, ConvTask task, std::string_view /*variant*/) {
 
 void add_bias_gradient(Steps& steps, const ConvTask& task, const Operand& gradient) {
   sf::GeneralArguments a{};
-  a.filters = task.narrow.extents[1];
-  const int64_t multiples = task.narrow.channel_lanes() | a.filters;
-  const bool interleaved = task.narrow.strides[1] == 1;
+  a.filters = task.y.extents[1];
+  const int64_t multiples = task.y.channel_lanes() | a.filters;
+  const bool interleaved = task.y.strides[1] == 1;
   const int64_t lanes = interleaved ? multiples & -multiples : 1;
   const int64_t across = interleaved ? 8 : 1;
   const int64_t columns = ceil_div(a.filters, lanes * across);
   const Partials partials =
-      share_pixels(steps, a, resident_threads(steps.gpu) / sf::conv_threads / columns,
+      split_pixels(steps, a, resident_threads(steps.gpu) / sf::conv_threads / columns,
                    sf::conv_threads / across * 4, a.filters);
   launch(steps,
          text("sf::bias_gradient<{}, {}, {}, {}>", kernel_type(task.type()), lanes, across,
               index_type(task.small)),
-         launch_shape(columns * a.shares, sf::conv_threads,
+         launch_shape(columns * a.splits, sf::conv_threads,
                       sf::conv_threads * lanes * size_of(partials.type)),
          a, partials.address);
   add_scatter(steps, Remap{gradient}.then_axis(1, a.filters), partials, task.accumulate);

@@ -1,4 +1,4 @@
-// Launches for kernels/groups/groups.cu.
+// Launches for kernels/convolution/groups/groups.cu.
 #include <algorithm>
 #include <limits>
 #include <numeric>
@@ -6,7 +6,7 @@
 #include "engines/gpu/convolution/families.hpp"
 #include "engines/gpu/convolution/formula.hpp"
 #include "engines/gpu/convolution/remap.hpp"
-#include "engines/gpu/kernels/groups/arguments.hpp"
+#include "engines/gpu/kernels/convolution/groups/arguments.hpp"
 
 namespace sailfin::impl::gpu {
 namespace {
@@ -16,7 +16,7 @@ using Access = sf::GroupsAccess;
 constexpr int64_t most_taps = 25;
 constexpr int64_t most_taps_in_two_slices = 12;
 constexpr int64_t most_stride = 2;
-/// Steps and shares are multiples of this.
+/// Steps and splits are multiples of this.
 constexpr int64_t warp_pixels = 32;
 
 constexpr int64_t octet_parts = 8;
@@ -44,7 +44,7 @@ std::string access_name(const ConvTask& task, const Operand& tensor) {
   constexpr std::array names{"octet", "four_pixels", "one_pixel"};
   Access access = *access_for(tensor);
   // Wider accesses to the smaller tensor alone are not worth another compile.
-  if (access == Access::four_pixels && access_for(task.wide) == Access::one_pixel)
+  if (access == Access::four_pixels && access_for(task.x) == Access::one_pixel)
     access = Access::one_pixel;
   return text("sf::GroupsAccess::{}", names.at(static_cast<std::size_t>(access)));
 }
@@ -56,13 +56,13 @@ Refusal check(const GpuInfo& gpu, const ConvTask& task) {
     return "it needs several groups that divide 48 or 64 bytes, with as many filters as channels";
   if (gpu.is_amd() || gpu.lanes != 32 || gpu.architecture == "sm_75")
     return "it needs sm_80 or later";
-  if (task.wide.extents[1] * channel_parts(task.type()) % octet_parts != 0)
+  if (task.x.extents[1] * channel_parts(task.type()) % octet_parts != 0)
     return "the channels are not a multiple of 16 bytes";
   if (task.taps() > (span_of(task) == 1 ? most_taps : most_taps_in_two_slices) ||
       std::max(task.axes[1].stride, task.axes[2].stride) > most_stride)
     return "the window or its stride is too large";
   if (task.accumulate && task.is(ConvDirection::dgrad)) return "it does not add to dx";
-  if (!access_for(task.wide) || !access_for(task.narrow))
+  if (!access_for(task.x) || !access_for(task.y))
     return "a tensor has neither packed planes nor aligned, evenly spaced pixels";
   return task.small ? "" : "the tensors need 64-bit offsets";
 }
@@ -70,25 +70,25 @@ Refusal check(const GpuInfo& gpu, const ConvTask& task) {
 /// It starts more slowly, but then streams channels-last pixels faster. Its dgrad goes by phase,
 /// and its wgrad has whole steps whatever the stride, but no TF32 form.
 bool hopper_is_faster(const GpuInfo& gpu, const ConvTask& task) {
-  if (gpu.architecture != "sm_90a" || access_for(task.wide) != Access::octet ||
-      access_for(task.narrow) != Access::octet) {
+  if (gpu.architecture != "sm_90a" || access_for(task.x) != Access::octet ||
+      access_for(task.y) != Access::octet) {
     return false;
   }
   if (task.type() == DType::f32) return !task.is(ConvDirection::wgrad);
   if (span_of(task) == 2) return true;
   if (std::max(task.axes[1].stride, task.axes[2].stride) > 1 && !task.is(ConvDirection::fprop))
     return true;
-  constexpr int64_t long_share = 128 << 10;
-  return !task.is(ConvDirection::wgrad) && task.taps() <= 9 && task.wide.extents[1] % 64 == 0 &&
-         task.wide.elements() / gpu.multiprocessors >= long_share;
+  constexpr int64_t long_split = 128 << 10;
+  return !task.is(ConvDirection::wgrad) && task.taps() <= 9 && task.x.extents[1] % 64 == 0 &&
+         task.x.elements() / gpu.multiprocessors >= long_split;
 }
 
 /// Any direction as windows that slide over a source.
 struct Walk {
   explicit Walk(const ConvTask& task)
       : is_dgrad{task.is(ConvDirection::dgrad)},
-        source{is_dgrad ? task.narrow : task.wide},
-        result{is_dgrad ? task.wide : task.narrow},
+        source{is_dgrad ? task.y : task.x},
+        result{is_dgrad ? task.x : task.y},
         weights{is_dgrad != task.flipped ? task.weights.reversed() : task.weights},
         down{axis_of(task.axes[1], weights.strides[3])},
         across{axis_of(task.axes[2], weights.strides[4])},
@@ -143,7 +143,7 @@ struct Walk {
 int64_t blocks_in_registers(const ConvTask& task) {
   const bool has_loose_halves =
       channel_parts(task.type()) == 1 &&
-      (access_for(task.wide) == Access::one_pixel || access_for(task.narrow) == Access::one_pixel);
+      (access_for(task.x) == Access::one_pixel || access_for(task.y) == Access::one_pixel);
   return task.taps() > 9 || (span_of(task) == 2 && has_loose_halves) ? 1 : 2;
 }
 
@@ -210,19 +210,19 @@ std::optional<Block> choose_block(Steps& steps, const ConvTask& task, const Walk
   return best;
 }
 
-/// Shares fill the device a whole number of times, and each costs about two steps to start.
-int64_t choose_share_pixels(const GpuInfo& gpu, const Walk& walk, const Block& block) {
+/// Splits fill the device a whole number of times, and each costs about two steps to start.
+int64_t choose_split_pixels(const GpuInfo& gpu, const Walk& walk, const Block& block) {
   constexpr int64_t most_waves = 4;
   const int64_t channel_blocks = ceil_div(walk.source.extents[1], block.channels);
   const int64_t places = gpu.multiprocessors * block.resident;
   int64_t best = 0;
   int64_t least = std::numeric_limits<int64_t>::max();
   for (int64_t waves = 1; waves <= most_waves; ++waves) {
-    const int64_t shares = std::max<int64_t>(waves * places / channel_blocks, 1);
+    const int64_t splits = std::max<int64_t>(waves * places / channel_blocks, 1);
     const int64_t pixels =
-        round_up(std::max(ceil_div(walk.pixels(), shares), block.step_pixels / 2), warp_pixels);
+        round_up(std::max(ceil_div(walk.pixels(), splits), block.step_pixels / 2), warp_pixels);
     const int64_t cost =
-        ceil_div(shares * channel_blocks, places) * (pixels + 2 * block.step_pixels);
+        ceil_div(splits * channel_blocks, places) * (pixels + 2 * block.step_pixels);
     if (cost >= least) continue;
     least = cost;
     best = pixels;
@@ -253,7 +253,7 @@ sf::GroupsArguments arguments_for(const GpuInfo& gpu, const ConvTask& task, cons
   a.bias_step = task.bias ? narrowed(task.bias->strides[1]) : 0;
   a.channel_blocks = divider(ceil_div(walk.source.extents[1], block.channels));
   a.pixels = narrowed(walk.pixels());
-  a.share_pixels = narrowed(choose_share_pixels(gpu, walk, block));
+  a.split_pixels = narrowed(choose_split_pixels(gpu, walk, block));
   a.step_pixels = narrowed(block.step_pixels);
   a.ring_pixels = narrowed(block.ring_pixels);
   a.across.ring_step = static_cast<sf::u32>(sf::groups_pixel_bytes(narrowed(block.parts)));
@@ -274,19 +274,19 @@ Refusal add_groups(Steps& steps, ConvTask task, std::string_view variant) {
 
   const bool is_wgrad = task.is(ConvDirection::wgrad);
   const sf::GroupsArguments a = arguments_for(steps.gpu, task, walk, *block);
-  const int64_t shares = ceil_div(walk.pixels(), int64_t{a.share_pixels});
+  const int64_t splits = ceil_div(walk.pixels(), int64_t{a.split_pixels});
   const Partials partials{
-      is_wgrad ? steps.allocate(shares * walk.weights.elements() * size_of(DType::f32)) : Address{},
-      DType::f32, shares, task.meets_fillers};
+      is_wgrad ? steps.allocate(splits * walk.weights.elements() * size_of(DType::f32)) : Address{},
+      DType::f32, splits, task.meets_fillers};
   steps.recipe.variant = text("{}", block->parts);
   steps.rounds_to_tf32 = task.type() == DType::f32;
-  steps.add("groups/groups.cu",
+  steps.add("convolution/groups/groups.cu",
             text("sf::groups_{}<sf::GroupsShape<{}, {}, {}, {}, {}, {}, {}, {}, {}>>",
-                 is_wgrad ? "weights" : "pixels", kernel_type(task.type()), block->parts,
+                 is_wgrad ? "wgrad" : "fprop_dgrad", kernel_type(task.type()), block->parts,
                  span_of(task), walk.window_rows, walk.window_columns,
                  access_name(task, walk.source), access_name(task, walk.result),
                  a.down.spread_bits + a.across.spread_bits > 0, blocks_in_registers(task)),
-            launch_shape(shares * a.channel_blocks.value, sf::groups_threads, block->shared_bytes),
+            launch_shape(splits * a.channel_blocks.value, sf::groups_threads, block->shared_bytes),
             a,
             {walk.source.address, is_wgrad ? partials.address : walk.weights.address,
              walk.result.address, task.bias ? task.bias->address : Address{}});

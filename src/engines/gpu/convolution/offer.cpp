@@ -29,7 +29,7 @@ Offer offer_variant(const Problem& problem, ConvFamily family, std::string_view 
   if (steps.after && !steps.has_run_chain) return refuse("it cannot run this chain");
   if (bias_gradient) add_bias_gradient(steps, task, *bias_gradient);
   int64_t most_workspace = 64'000'000;
-  for (const Operand& tensor : {task.wide, task.weights, task.narrow})
+  for (const Operand& tensor : {task.x, task.weights, task.y})
     most_workspace += tensor.elements() * size_of(tensor.type);
   if (steps.recipe.workspace_bytes > most_workspace && family != add_general) {
     return refuse("its workspace would be more than the three tensors and 64 MB");

@@ -2,12 +2,12 @@
 #include <algorithm>
 #include <numeric>
 
-#include "engines/gpu/convolution/product.hpp"
+#include "engines/gpu/convolution/gemm.hpp"
 
 namespace sailfin::impl::gpu {
 namespace {
 
-/// With more, the products read the image well enough where it lies.
+/// With more, the GEMMs read the image well enough where it lies.
 constexpr int64_t most_channels = 7;
 
 Remap& then_window(Remap& remap, const ConvTask& task, int64_t pitch) {
@@ -40,7 +40,7 @@ Refusal add_patches(Steps& steps, ConvTask task, std::string_view variant) {
 
   ConvTask inner = task;
   Five extents{task.batch(), depth};
-  Remap image{task.wide};
+  Remap image{task.x};
   then_window(image, task, pitch);
   for (const std::size_t axis : {4, 3, 2}) {
     const WindowAxis& outer = task.axes.at(axis - 2);
@@ -62,8 +62,8 @@ Refusal add_patches(Steps& steps, ConvTask task, std::string_view variant) {
   inner.direction = is_dgrad ? ConvDirection::fprop : task.direction;
   inner.group_channels = is_dgrad ? task.group_filters : depth;
   inner.group_filters = is_dgrad ? depth : task.group_filters;
-  inner.wide = is_dgrad ? task.narrow : patches;
-  inner.narrow = is_dgrad ? patches : task.narrow;
+  inner.x = is_dgrad ? task.y : patches;
+  inner.y = is_dgrad ? patches : task.y;
   if (const Refusal refusal = take_best_units(steps.gpu, inner); !refusal.empty()) return refusal;
 
   Remap weights{task.unflipped_weights()};
@@ -71,15 +71,15 @@ Refusal add_patches(Steps& steps, ConvTask task, std::string_view variant) {
   then_window(weights, task, pitch);
   if (!is_dgrad) weights.then_axis(0, task.group_filters);
   if (task.is(ConvDirection::wgrad)) {
-    inner.narrow = readable(steps, inner, inner.narrow);
+    inner.y = readable(steps, inner, inner.y);
     Partials partials{};
-    const Refusal refusal = add_weight_product(steps, inner, variant, partials);
+    const Refusal refusal = add_wgrad_gemm(steps, inner, variant, partials);
     if (refusal.empty()) add_scatter(steps, weights, partials, task.accumulate);
     return refusal;
   }
   use_packed_weights(inner, add_gather(steps, weights));
-  inner.wide = readable(steps, inner, inner.wide);
-  const Refusal refusal = add_pixel_product(steps, inner, variant);
+  inner.x = readable(steps, inner, inner.x);
+  const Refusal refusal = add_fprop_dgrad_gemm(steps, inner, variant);
   if (is_dgrad) add_scatter(steps, image, {patches.address, patches.type}, false);
   return refusal;
 }

@@ -1,9 +1,9 @@
-// Launches for kernels/planes/, and the model that picks their tile.
+// Launches for kernels/convolution/planes/, and the model that picks their tile.
 #include <algorithm>
 #include <limits>
 
-#include "engines/gpu/convolution/pixel_product.hpp"
-#include "engines/gpu/kernels/planes/arguments.hpp"
+#include "engines/gpu/convolution/pixel_gemm.hpp"
+#include "engines/gpu/kernels/convolution/planes/arguments.hpp"
 
 namespace sailfin::impl::gpu {
 namespace {
@@ -104,30 +104,30 @@ sf::PlanesTensor layout_of(const Operand& tensor) {
 }
 
 Refusal add_pixels(Steps& steps, const ConvTask& task, const Tile& tile) {
-  PixelProduct product{task};
-  product.describe_result(product.stream, product.result, 1);
+  PixelGemm gemm{task};
+  gemm.describe_result(gemm.stream, gemm.result, 1);
   const int64_t chunks = depth_of(task) / tile.depth;
   const int64_t slice_bytes =
       chunks * task.taps() * size_of(DType::f32) * sf::planes_tap_floats(narrowed(tile.weights()));
   if (slice_bytes > most_shared_bytes) return "a group's weights do not fit in shared memory";
-  const int64_t slices = product.result.extents[1] / tile.results();
+  const int64_t slices = gemm.result.extents[1] / tile.results();
   const int64_t pixel_blocks =
-      ceil_div(product.stream.pixels(), int64_t{sf::planes_threads} * sf::planes_thread_pixels);
+      ceil_div(gemm.stream.pixels(), int64_t{sf::planes_threads} * sf::planes_thread_pixels);
   // Finding its pixels costs a block as much as a few taps, so it takes what slices it can while
   // the device has many blocks to share out.
   const int64_t enough_blocks = int64_t{24} * steps.gpu.multiprocessors;
   const int64_t block_slices =
-      std::clamp<int64_t>(pixel_blocks * product.phases * slices / enough_blocks, 1,
+      std::clamp<int64_t>(pixel_blocks * gemm.phases * slices / enough_blocks, 1,
                           std::clamp<int64_t>(most_shared_bytes / 4 / slice_bytes, 1, slices));
-  const int64_t blocks = pixel_blocks * product.phases * ceil_div(slices, block_slices);
+  const int64_t blocks = pixel_blocks * gemm.phases * ceil_div(slices, block_slices);
   if (blocks > max_blocks) return "it needs too many blocks";
 
   const bool is_dgrad = task.is(ConvDirection::dgrad);
   const Five& weight_steps = task.weights.strides;
   sf::PlanesPixelArguments a{};
-  a.problem = product.problem;
-  a.layout = layout_of(product.source);
-  a.result_channel_step = narrowed(product.result.strides[1]);
+  a.problem = gemm.problem;
+  a.layout = layout_of(gemm.source);
+  a.result_channel_step = narrowed(gemm.result.strides[1]);
   a.weight_group_step = narrowed(task.group_filters * weight_steps[0]);
   a.weight_column_step = narrowed(weight_steps[is_dgrad ? 1 : 0]);
   a.weight_depth_step = narrowed(weight_steps[is_dgrad ? 0 : 1]);
@@ -135,20 +135,21 @@ Refusal add_pixels(Steps& steps, const ConvTask& task, const Tile& tile) {
   a.taps = divider(task.taps());
   a.chunks = divider(chunks);
   a.group_columns = divider(columns_of(task));
-  a.phases = divider(product.phases);
+  a.phases = divider(gemm.phases);
   a.pixel_blocks = divider(pixel_blocks);
   a.slices = narrowed(slices);
   a.block_slices = narrowed(block_slices);
   a.accumulate = task.accumulate;
-  steps.add("planes/pixels.cu", text("sf::planes_pixels<{}>", tile.type_for(task)),
+  steps.add("convolution/planes/fprop_dgrad.cu",
+            text("sf::planes_fprop_dgrad<{}>", tile.type_for(task)),
             launch_shape(blocks, sf::planes_threads, block_slices * slice_bytes), a,
-            {product.source.address, task.weights.address, product.result.address, product.bias()});
+            {gemm.source.address, task.weights.address, gemm.result.address, gemm.bias()});
   return {};
 }
 
 /// Warps fill the device a whole number of times, and each costs a few steps to start and end.
-int64_t choose_share_pixels(const GpuInfo& gpu, const Tile& tile, int64_t pixels, int64_t tiles,
-                            int64_t most_shares) {
+int64_t choose_split_pixels(const GpuInfo& gpu, const Tile& tile, int64_t pixels, int64_t tiles,
+                            int64_t most_splits) {
   const int64_t registers = tile.taps * (tile.weights() + tile.sources() + 3) + tile.results() + 40;
   const int64_t places = gpu.multiprocessors *
                          (registers_per_multiprocessor / sf::planes_threads / registers) *
@@ -158,9 +159,9 @@ int64_t choose_share_pixels(const GpuInfo& gpu, const Tile& tile, int64_t pixels
   int64_t best = 0;
   int64_t least = std::numeric_limits<int64_t>::max();
   for (int64_t waves = 1; waves <= most_waves; ++waves) {
-    const int64_t shares = std::clamp<int64_t>(waves * places / tiles, 1, most_shares);
-    const int64_t steps = ceil_div(pixels, shares * gpu.lanes);
-    const int64_t cost = ceil_div(shares * tiles, places) * (steps + end_steps);
+    const int64_t splits = std::clamp<int64_t>(waves * places / tiles, 1, most_splits);
+    const int64_t steps = ceil_div(pixels, splits * gpu.lanes);
+    const int64_t cost = ceil_div(splits * tiles, places) * (steps + end_steps);
     if (cost >= least) continue;
     least = cost;
     best = steps * gpu.lanes;
@@ -175,8 +176,8 @@ Refusal add_weights(Steps& steps, const ConvTask& task, const Tile& tile) {
   if (bytes > most_partial_bytes) return "its sums are too many";
   sf::PlanesWeightArguments a{};
   a.stream = stream.arguments();
-  a.wide_layout = layout_of(task.wide);
-  a.narrow_layout = layout_of(task.narrow);
+  a.x_layout = layout_of(task.x);
+  a.y_layout = layout_of(task.y);
   for (std::size_t i = 0; i < task.axes.size(); ++i) {
     a.window[i] = divider(task.axes[i].window);
     a.dilations[i] = narrowed(task.axes[i].dilation);
@@ -190,14 +191,15 @@ Refusal add_weights(Steps& steps, const ConvTask& task, const Tile& tile) {
   a.taps = narrowed(task.taps());
   a.pixels = narrowed(stream.pixels());
   const int64_t tiles = a.tap_tiles.value * a.chunks.value * a.slices.value;
-  a.share_pixels = narrowed(
-      choose_share_pixels(steps.gpu, tile, stream.pixels(), tiles, most_partial_bytes / bytes));
-  const int64_t shares = ceil_div(stream.pixels(), int64_t{a.share_pixels});
-  const Partials partials{steps.allocate(shares * bytes), DType::f32, shares, task.meets_fillers};
-  steps.add("planes/weights.cu", text("sf::planes_weights<{}, {}>", tile.type_for(task), tile.taps),
-            launch_shape(ceil_div(shares * tiles * steps.gpu.lanes, int64_t{sf::planes_threads}),
+  a.split_pixels = narrowed(
+      choose_split_pixels(steps.gpu, tile, stream.pixels(), tiles, most_partial_bytes / bytes));
+  const int64_t splits = ceil_div(stream.pixels(), int64_t{a.split_pixels});
+  const Partials partials{steps.allocate(splits * bytes), DType::f32, splits, task.meets_fillers};
+  steps.add("convolution/planes/wgrad.cu",
+            text("sf::planes_wgrad<{}, {}>", tile.type_for(task), tile.taps),
+            launch_shape(ceil_div(splits * tiles * steps.gpu.lanes, int64_t{sf::planes_threads}),
                          sf::planes_threads),
-            a, {task.wide.address, task.narrow.address, partials.address});
+            a, {task.x.address, task.y.address, partials.address});
   add_scatter(steps,
               Remap{weights}.then_axis(1, task.group_channels).then_plane().then_axis(0, a.filters),
               partials, task.accumulate);
@@ -214,16 +216,16 @@ Refusal check(const ConvTask& task) {
       std::ranges::max(task.axes, {}, &WindowAxis::stride).stride > sf::most_phases) {
     return "the stride is more than 16";
   }
-  const Operand& result = task.is(ConvDirection::dgrad) ? task.wide : task.narrow;
+  const Operand& result = task.is(ConvDirection::dgrad) ? task.x : task.y;
   if (std::ranges::min(result.strides) < 0) return "the result has a negative stride";
   return task.weights.flat_step() ? "" : "the weights' taps are not evenly spaced";
 }
 
-/// A matrix product must copy planes first, and multiplies the zeros between merged groups.
-bool product_is_faster(const GpuInfo& gpu, ConvTask task, double instructions_each) {
+/// A GEMM must copy planes first, and multiplies the zeros between merged groups.
+bool gemm_is_faster(const GpuInfo& gpu, ConvTask task, double instructions_each) {
   if (!task.has_planes()) return true;
   if (!take_best_units(gpu, task).empty()) return false;
-  const auto tap_results = static_cast<double>(task.narrow.elements() * task.taps()) /
+  const auto tap_results = static_cast<double>(task.y.elements() * task.taps()) /
                            static_cast<double>(gpu.multiprocessors);
   const bool has_phases = task.is(ConvDirection::dgrad) && task.axes[2].stride > 1;
   // Cycles of one multiprocessor, fitted on an H100.
@@ -244,8 +246,8 @@ bool product_is_faster(const GpuInfo& gpu, ConvTask task, double instructions_ea
 Refusal add_planes(Steps& steps, ConvTask task, std::string_view variant) {
   if (const Refusal refusal = check(task); !refusal.empty()) return refusal;
   const auto [tile, cost] = choose_tile(task);
-  if (steps.may_defer && product_is_faster(steps.gpu, task, cost))
-    return "a matrix product is faster for these tensors";
+  if (steps.may_defer && gemm_is_faster(steps.gpu, task, cost))
+    return "a GEMM is faster for these tensors";
   if (!steps.considers(tile.name(), variant)) return "it has another tile";
   steps.recipe.variant = tile.name();
   return (task.is(ConvDirection::wgrad) ? add_weights : add_pixels)(steps, task, tile);

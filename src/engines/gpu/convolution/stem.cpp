@@ -7,8 +7,8 @@
 #include <numeric>
 
 #include "engines/gpu/convolution/formula.hpp"
-#include "engines/gpu/convolution/product.hpp"
-#include "engines/gpu/kernels/hopper/arguments.hpp"
+#include "engines/gpu/convolution/gemm.hpp"
+#include "engines/gpu/kernels/convolution/hopper/arguments.hpp"
 
 namespace sailfin::impl::gpu {
 namespace {
@@ -32,7 +32,7 @@ class Stem {
 
   Refusal add_fprop_or_wgrad(std::string_view variant) {
     const int64_t pixel = down_.stride * pitch_;
-    // The copy engine is slow to fill the rest of a line with zeros, so the window is widened.
+    // TMA is slow to fill the rest of a line with zeros, so the window is widened.
     int64_t window_columns = round_up(across_.window, granule_ / std::gcd(granule_, pixel));
     const int64_t needed = window_columns * pixel;
     const int64_t line = sf::line_bytes / size_of(task_.type());
@@ -49,10 +49,10 @@ class Stem {
     ConvTask inner = task_;
     inner.group_channels = window_columns * pixel;
     inner.meets_fillers |= window_columns > across_.window || down_.window % down_.stride != 0;
-    inner.wide = folded;
-    inner.wide.extents[1] = inner.group_channels;
-    inner.wide.extents[4] = across_.output;
-    inner.wide.strides[4] *= across_.stride;
+    inner.x = folded;
+    inner.x.extents[1] = inner.group_channels;
+    inner.x.extents[4] = across_.output;
+    inner.x.strides[4] *= across_.stride;
     inner.axes[1] = {.input = rows, .output = down_.output, .window = row_taps_};
     inner.axes[2] = {.input = across_.output, .output = across_.output};
 
@@ -63,11 +63,11 @@ class Stem {
         .then_axis(0, task_.group_filters);
     if (task_.is(ConvDirection::fprop)) {
       use_packed_weights(inner, add_gather(steps_, weights));
-      return add_pixel_product(steps_, inner, variant);
+      return add_fprop_dgrad_gemm(steps_, inner, variant);
     }
-    inner.narrow = readable(steps_, task_, inner.narrow);
+    inner.y = readable(steps_, task_, inner.y);
     Partials partials{};
-    const Refusal refusal = add_weight_product(steps_, inner, variant, partials);
+    const Refusal refusal = add_wgrad_gemm(steps_, inner, variant, partials);
     if (refusal.empty()) add_scatter(steps_, weights, partials, task_.accumulate);
     return refusal;
   }
@@ -89,8 +89,8 @@ class Stem {
     inner.axes[2] = folded_axis(across_, column_taps);
     inner.group_channels = task_.group_filters;
     inner.group_filters = block_elements();
-    inner.wide = readable(steps_, task_, task_.narrow);
-    inner.narrow = steps_.allocate(
+    inner.x = readable(steps_, task_, task_.y);
+    inner.y = steps_.allocate(
         task_.type(),
         {task_.batch(), block_elements(), 1, inner.axes[1].output, inner.axes[2].output},
         block_elements());
@@ -103,15 +103,15 @@ class Stem {
         .then(row_taps_, {0, 0, 0, -down_.stride});
     weights.then_axis(1, pitch_).then_axis(4, across_.stride).then_axis(3, down_.stride);
     use_packed_weights(inner, add_gather(steps_, weights));
-    const Refusal refusal = add_pixel_product(steps_, inner, variant);
-    add_fold(inner.narrow, true);
+    const Refusal refusal = add_fprop_dgrad_gemm(steps_, inner, variant);
+    add_fold(inner.y, true);
     return refusal;
   }
 
  private:
   void add_fold(const Operand& folded, bool unfold) {
     sf::FoldArguments a{};
-    std::ranges::copy(task_.wide.strides, a.strides);
+    std::ranges::copy(task_.x.strides, a.strides);
     a.height = static_cast<int>(down_.input);
     a.width = static_cast<int>(across_.input);
     a.pad_top = static_cast<int>(down_.pad_before);
@@ -123,11 +123,11 @@ class Stem {
     const std::string shape = text("{}, {}, {}, {}", kernel_type(task_.type()),
                                    task_.group_channels, pitch_, down_.stride);
     steps_.add(
-        "convolution/fold.cu",
+        "convolution/stem.cu",
         unfold ? text("sf::unfold<{}, {}>", shape, across_.stride) : text("sf::fold<{}>", shape),
         launch_shape(ceil_div(a.pixels * (unfold ? across_.stride : 1), sf::conv_threads),
                      sf::conv_threads),
-        a, {folded.address, task_.wide.address});
+        a, {folded.address, task_.x.address});
     if (unfold) bind_formula(steps_, offsetof(sf::FoldArguments, formula));
   }
 

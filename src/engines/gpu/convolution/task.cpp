@@ -70,9 +70,9 @@ Operand Operand::reversed() const {
 
 ConvTask::ConvTask(const Convolution& convolution)
     : direction{convolution.direction},
-      wide{operand_of(convolution, Convolution::wide_port)},
+      x{operand_of(convolution, Convolution::x_port)},
       weights{operand_of(convolution, Convolution::weights_port)},
-      narrow{operand_of(convolution, Convolution::narrow_port)},
+      y{operand_of(convolution, Convolution::y_port)},
       axes{convolution.volume_axes()},
       spatial_rank{static_cast<int>(convolution.axes.size())},
       groups{convolution.groups},

@@ -44,31 +44,31 @@ struct Operand {
   bool operator==(const Operand&) const = default;
 };
 
-/// What multiplies in a matrix product. Tensor cores take f32 as TF32.
+/// What multiplies in a GEMM. Tensor cores take f32 as TF32.
 enum class Units : std::uint8_t { scalar, mma, hopper };
 
 struct ConvTask {
   explicit ConvTask(const Convolution& convolution);
 
   [[nodiscard]] bool is(ConvDirection which) const { return direction == which; }
-  [[nodiscard]] DType type() const { return wide.type; }
-  [[nodiscard]] int64_t batch() const { return wide.extents[0]; }
+  [[nodiscard]] DType type() const { return x.type; }
+  [[nodiscard]] int64_t batch() const { return x.extents[0]; }
   [[nodiscard]] int64_t taps() const { return axes[0].window * axes[1].window * axes[2].window; }
-  /// Whether the wide tensor's channels are apart, and so the narrow one's unless it has one pixel.
+  /// Whether x's channels are apart, and so y's unless it has one pixel.
   [[nodiscard]] bool has_planes() const {
-    return wide.channel_lanes() == 0 && (narrow.channel_lanes() == 0 || narrow.plane() == 1);
+    return x.channel_lanes() == 0 && (y.channel_lanes() == 0 || y.plane() == 1);
   }
   /// The weights as a cross-correlation reads them.
   [[nodiscard]] Operand unflipped_weights() const { return flipped ? weights.reversed() : weights; }
 
   // For fprop and dgrad.
-  [[nodiscard]] Operand& source() { return is(ConvDirection::fprop) ? wide : narrow; }
-  [[nodiscard]] Operand& result() { return is(ConvDirection::fprop) ? narrow : wide; }
+  [[nodiscard]] Operand& source() { return is(ConvDirection::fprop) ? x : y; }
+  [[nodiscard]] Operand& result() { return is(ConvDirection::fprop) ? y : x; }
 
   ConvDirection direction;
-  Operand wide;
+  Operand x;
   Operand weights;
-  Operand narrow;
+  Operand y;
   std::optional<Operand> bias;  ///< Along the second axis.
   std::array<WindowAxis, max_convolution_axes> axes;
   int spatial_rank;
@@ -79,7 +79,7 @@ struct ConvTask {
   bool weights_transposed = false;  ///< Their first two axes are swapped.
   bool weights_are_packed = false;  ///< Wgrad may write its sums straight to them.
   bool diagonal = false;  ///< A group is 64 square, and its weights are zero outside blocks of 16.
-  bool planar = false;    ///< The window has one tap, and the product reads planes where they lie.
+  bool planar = false;    ///< The window has one tap, and the GEMM reads planes where they lie.
   /// Whether kernels multiply its inputs by zeros that the formula lacks, so that NaNs need repair.
   bool meets_fillers;
   Units units = Units::scalar;

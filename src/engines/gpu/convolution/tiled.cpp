@@ -4,7 +4,7 @@
 
 #include "engines/gpu/convolution/epilogue.hpp"
 #include "engines/gpu/convolution/formula.hpp"
-#include "engines/gpu/convolution/pixel_product.hpp"
+#include "engines/gpu/convolution/pixel_gemm.hpp"
 
 namespace sailfin::impl::gpu {
 namespace {
@@ -19,11 +19,11 @@ struct Tile {
 struct Choice {
   Tile tile{};
   int64_t tiles = 0;
-  int64_t shares = 1;
+  int64_t splits = 1;
   double cycles = std::numeric_limits<double>::infinity();
 };
 
-/// A product's sizes. Its sum has `steps` of one stage each.
+/// A GEMM's sizes. Its sum has `steps` of one stage each.
 struct Work {
   int64_t rows;
   int64_t columns;
@@ -75,21 +75,21 @@ Choice choose(Steps& steps, const ConvTask& task, const Work& work, std::string_
       continue;
     }
     const int64_t resident = tile.rows * tile.columns >= 8192 ? 2 : 4;
-    const int64_t most_shares =
+    const int64_t most_splits =
         std::max<int64_t>(std::min(work.steps / 2, most_partial_bytes / work.partial_bytes), 1);
     const double ends = 500 + static_cast<double>(tile.rows * tile.columns) / 8;
     for (const int64_t halves : {0, 1, 2, 4, 8, 12, 16}) {
-      const int64_t shares = std::clamp<int64_t>(processors * halves / 2 / tiles, 1, most_shares);
-      const int64_t turns = ceil_div(tiles * shares, processors);
+      const int64_t splits = std::clamp<int64_t>(processors * halves / 2 / tiles, 1, most_splits);
+      const int64_t turns = ceil_div(tiles * splits, processors);
       // Without its neighbours, a block hides less of its latency.
       const double blocks =
           static_cast<double>(turns) + static_cast<double>(round_up(turns, resident) - turns) / 4;
       double cycles =
           blocks *
-          (static_cast<double>(ceil_div(work.steps, shares)) * step_cycles(task, tile) + ends);
-      if (shares > 1 || task.is(ConvDirection::wgrad))
-        cycles += summing_cycles(shares * work.partial_bytes);
-      if (cycles < best.cycles) best = {tile, tiles, shares, cycles};
+          (static_cast<double>(ceil_div(work.steps, splits)) * step_cycles(task, tile) + ends);
+      if (splits > 1 || task.is(ConvDirection::wgrad))
+        cycles += summing_cycles(splits * work.partial_bytes);
+      if (cycles < best.cycles) best = {tile, tiles, splits, cycles};
     }
   }
   return best;
@@ -114,50 +114,50 @@ void launch(Steps& steps, const ConvTask& task, const Choice& c, const Arguments
   const bool wgrad = task.is(ConvDirection::wgrad);
   steps.recipe.variant = c.tile.name();
   steps.add(mma ? "convolution/mma.cu" : "convolution/tiled.cu",
-            text("sf::tiled_{}<sf::{}Tile<{}, {}, {}, {}>{}>", wgrad ? "weights" : "pixels",
+            text("sf::tiled_{}<sf::{}Tile<{}, {}, {}, {}>{}>", wgrad ? "wgrad" : "fprop_dgrad",
                  mma ? "Mma" : "Scalar", kernel_type(task.type()), c.tile.rows, c.tile.columns,
                  wgrad, more),
-            launch_shape(c.tiles * c.shares, sf::tiled_threads, shared_bytes(task, c.tile)),
+            launch_shape(c.tiles * c.splits, sf::tiled_threads, shared_bytes(task, c.tile)),
             arguments, addresses);
 }
 
 }  // namespace
 
-Refusal add_tiled_pixels(Steps& steps, const ConvTask& task, std::string_view variant) {
-  PixelProduct product{task};
+Refusal add_tiled_fprop_dgrad(Steps& steps, const ConvTask& task, std::string_view variant) {
+  PixelGemm gemm{task};
   const int64_t granule = granule_of(task.type());
-  const int64_t terms = task.taps() * round_up(product.depth, granule);
+  const int64_t terms = task.taps() * round_up(gemm.depth, granule);
   const Choice c =
       choose(steps, task,
-             {product.stream.pixels(), product.columns, task.groups * product.phases,
-              ceil_div(terms, step_elements(task) * product.phases), product.partial_bytes()},
+             {gemm.stream.pixels(), gemm.columns, task.groups * gemm.phases,
+              ceil_div(terms, step_elements(task) * gemm.phases), gemm.partial_bytes()},
              variant);
   if (c.tiles == 0) return "no tile fits";
-  product.open_result(steps, product.stream,
-                      {.tile_columns = c.tile.columns, .shares = c.shares, .accumulates = true});
+  gemm.open_result(steps, gemm.stream,
+                   {.tile_columns = c.tile.columns, .splits = c.splits, .accumulates = true});
 
   sf::TiledPixelArguments a{};
-  const auto epilogue = Epilogue::of(steps, product, granule);
+  const auto epilogue = Epilogue::of(steps, gemm, granule);
   if (epilogue) a.epilogue = epilogue->arguments();
-  a.problem = product.problem;
-  a.layout = layout_of(product.source);
-  a.granules = narrowed(ceil_div(product.depth, granule));
+  a.problem = gemm.problem;
+  a.layout = layout_of(gemm.source);
+  a.granules = narrowed(ceil_div(gemm.depth, granule));
   a.weight_lines = narrowed(task.weights.extents[0] / task.groups);
   a.weight_line_step = static_cast<sf::u32>(task.weights.strides[0] / granule);
   a.weight_tap_step = static_cast<sf::u32>(task.weights.flat_step().value_or(0) / granule);
-  a.all_phases = divider(product.phases);
+  a.all_phases = divider(gemm.phases);
   a.accumulate = task.accumulate && !a.problem.partial;
   launch(steps, task, c, a,
-         {product.source.address, task.weights.address, product.written.address, product.bias()},
-         text(", {}, {}", product.meets_fillers, Epilogue::type_of(epilogue)));
-  if (product.meets_fillers) bind_formula(steps, offsetof(sf::TiledPixelArguments, formula));
+         {gemm.source.address, task.weights.address, gemm.written.address, gemm.bias()},
+         text(", {}, {}", gemm.meets_fillers, Epilogue::type_of(epilogue)));
+  if (gemm.meets_fillers) bind_formula(steps, offsetof(sf::TiledPixelArguments, formula));
   if (epilogue) epilogue->bind(steps, offsetof(sf::TiledPixelArguments, epilogue));
-  product.close_result(steps);
+  gemm.close_result(steps);
   return {};
 }
 
-Refusal add_tiled_weights(Steps& steps, const ConvTask& task, std::string_view variant,
-                          Partials& partials) {
+Refusal add_tiled_wgrad(Steps& steps, const ConvTask& task, std::string_view variant,
+                        Partials& partials) {
   const int64_t granule = granule_of(task.type());
   const Stream stream = Stream::of_windows(task);
   const int64_t rows = task.taps() * round_up(task.group_channels, granule);
@@ -167,13 +167,13 @@ Refusal add_tiled_weights(Steps& steps, const ConvTask& task, std::string_view v
                            ceil_div(stream.pixels(), step_elements(task)), bytes},
                           variant);
   if (c.tiles == 0) return "no tile fits";
-  partials = {steps.allocate(c.shares * bytes), sum_type(task.type()), c.shares,
+  partials = {steps.allocate(c.splits * bytes), sum_type(task.type()), c.splits,
               task.meets_fillers};
 
-  sf::TiledWeightArguments a{};
+  sf::TiledWgradArguments a{};
   a.stream = stream.arguments();
-  a.wide_layout = layout_of(task.wide);
-  a.narrow_layout = layout_of(task.narrow);
+  a.x_layout = layout_of(task.x);
+  a.y_layout = layout_of(task.y);
   a.granules = divider(ceil_div(task.group_channels, granule));
   for (std::size_t i = 0; i < task.axes.size(); ++i) {
     a.window[i] = divider(task.axes[i].window);
@@ -184,10 +184,10 @@ Refusal add_tiled_weights(Steps& steps, const ConvTask& task, std::string_view v
   a.groups = divider(task.groups);
   a.rows = narrowed(rows);
   a.pixels = narrowed(stream.pixels());
-  a.shares = narrowed(c.shares);
+  a.splits = narrowed(c.splits);
   a.group_channels = narrowed(task.group_channels);
   a.group_filters = narrowed(task.group_filters);
-  launch(steps, task, c, a, {task.wide.address, task.narrow.address, partials.address});
+  launch(steps, task, c, a, {task.x.address, task.y.address, partials.address});
   return {};
 }
 

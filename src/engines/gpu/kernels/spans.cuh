@@ -1,5 +1,5 @@
 // Copies between global and shared memory, each made by one whole warp. Addresses and sizes are
-// multiples of 16. Where the device has a bulk copy engine, a copy is a single instruction.
+// multiples of 16. Where the device has TMA, a copy is a single instruction.
 #pragma once
 
 #include "pack.cuh"

@@ -49,8 +49,8 @@ Recipe forward(const PoolTask& task, const GpuInfo& gpu) {
 Recipe backward(const PoolTask& task) {
   if (task.searches()) return no_recipe("there are no indices to read");
   int64_t bytes = access_bytes;
-  for (const sf::PoolSlot wide : {sf::result_slot, sf::x_slot}) {
-    if (const auto& slot = task.slots.at(wide)) bytes = std::min(bytes, slot->tensor.alignment);
+  for (const sf::PoolSlot unpooled : {sf::result_slot, sf::x_slot}) {
+    if (const auto& slot = task.slots.at(unpooled)) bytes = std::min(bytes, slot->tensor.alignment);
   }
   const bool is_whole =
       bytes == access_bytes && task.axes[0].input * size_of(task.type) >= access_bytes;

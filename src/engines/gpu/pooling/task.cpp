@@ -112,8 +112,8 @@ bool PoolTask::is_channels_first() const {
 }
 
 bool PoolTask::has_channels_inside() const {
-  const auto& wide = slots[is_backward ? sf::result_slot : sf::source_slot];
-  return wide && channels > 1 && wide->tensor.strides[1] == 1;
+  const auto& unpooled = slots[is_backward ? sf::result_slot : sf::source_slot];
+  return unpooled && channels > 1 && unpooled->tensor.strides[1] == 1;
 }
 
 bool PoolTask::has_small_geometry() const {

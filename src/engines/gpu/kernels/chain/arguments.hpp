@@ -48,20 +48,20 @@ struct MapAxis {
   i64 steps[chain_operands];
 };
 
-/// A block has some kept items across, and `down` threads for each of them. Its walk is one share.
+/// A block has some kept items across, and `down` threads for each of them. Its walk is one split.
 struct MapArguments {
   ChainArguments chain;
-  void* partials;  ///< [share][quantity][kept element]
+  void* partials;  ///< [split][quantity][kept element]
   i64 kept_items;
   i64 walked_items;
-  i64 share_step;  ///< In walked items, as are the next two.
+  i64 split_step;  ///< In walked items, as are the next two.
   i64 batch_step;
   i64 round_step;
   Divider inner_threads;
   Divider columns;  ///< Blocks across all kept items.
   i32 across;
   i32 down;
-  i32 shares;
+  i32 splits;
   i32 rounds;
   MapAxis axes[chain_axes];  ///< The kept ones and then the walked, each innermost first.
 };
@@ -87,7 +87,7 @@ struct FinishArguments {
   ChainConstant divisor;
   ChainConstant epsilon;
   ChainConstant momentum;
-  i32 shares;
+  i32 splits;
   i32 team_bits;
   i32 rank;
   i32 operand_count;

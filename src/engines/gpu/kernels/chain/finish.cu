@@ -1,4 +1,4 @@
-// Merges the shares of a chain's reductions, in a fixed order, and writes the results. A team of
+// Merges the splits of a chain's reductions, in a fixed order, and writes the results. A team of
 // threads takes one element.
 #include "chain/program.cuh"
 #include "chain/reductions.cuh"
@@ -19,16 +19,16 @@ class Finisher {
   template <class Part>
   SF_DEVICE Part total() const {
     constexpr int batch = 7;
-    const int end = element_ < a_.elements ? a_.shares : 0;
+    const int end = element_ < a_.elements ? a_.splits : 0;
     Part total{};
     for (int first = member_; first < end; first += batch << a_.team_bits) {
       Array<Part, batch> parts{};
       SF_UNROLL
       for (int i = 0; i < batch * Part::quantities; ++i) {
-        const int share = first + (i % batch << a_.team_bits);
+        const int split = first + (i % batch << a_.team_bits);
         const W* const from = static_cast<const W*>(a_.partials) +
-                              (i64{share} * Part::quantities + i / batch) * a_.elements + element_;
-        if (share < end) parts[i % batch].quantity(i / batch, 0) = *from;
+                              (i64{split} * Part::quantities + i / batch) * a_.elements + element_;
+        if (split < end) parts[i % batch].quantity(i / batch, 0) = *from;
       }
       SF_UNROLL
       for (int i = 0; i < batch; ++i) total.merge(parts[i]);

@@ -1,4 +1,4 @@
-// A chain by itself. A thread stays at one kept item and walks through a share of the others; an
+// A chain by itself. A thread stays at one kept item and walks through a split of the others; an
 // item is Lanes elements along the innermost axis. finish.cu ends any reduction.
 #include "chain/program.cuh"
 #include "chain/reductions.cuh"
@@ -46,7 +46,7 @@ SF_DEVICE typename Part::Single merged_lanes(Part part) {
 
 /// Merges the parts of the threads that have one kept item, by halves, and stores the result.
 template <class W, int Lanes, class Part>
-SF_DEVICE void store_partial(const MapArguments& a, Part part, i64 kept, int share, int member,
+SF_DEVICE void store_partial(const MapArguments& a, Part part, i64 kept, int split, int member,
                              int spacing) {
   Part* const mine = reinterpret_cast<Part*>(shared_memory()) + thread_index();
   for (int members = a.down; members > 1;) {
@@ -59,7 +59,7 @@ SF_DEVICE void store_partial(const MapArguments& a, Part part, i64 kept, int sha
   if (member > 0 || kept >= a.kept_items) return;
   SF_UNROLL
   for (int i = 0; i < Part::quantities * Lanes; ++i) {
-    const i64 item = (i64{share} * Part::quantities + i / Lanes) * a.kept_items + kept;
+    const i64 item = (i64{split} * Part::quantities + i / Lanes) * a.kept_items + kept;
     static_cast<W*>(a.partials)[item * Lanes + i % Lanes] = part.quantity(i / Lanes, i % Lanes);
   }
 }
@@ -76,9 +76,9 @@ void chain_map(const MapArguments a) {
   int outer = static_cast<int>(thread_index());
   const int inner = peel(outer, a.inner_threads);
   const int member = InnerIsKept ? outer : inner;
-  int share = static_cast<int>(block_index());
+  int split = static_cast<int>(block_index());
   const Index kept =
-      static_cast<Index>(peel(share, a.columns)) * a.across + (InnerIsKept ? inner : outer);
+      static_cast<Index>(peel(split, a.columns)) * a.across + (InnerIsKept ? inner : outer);
   const Index end =
       kept < static_cast<Index>(a.kept_items) ? static_cast<Index>(a.walked_items) : 0;
 
@@ -95,7 +95,7 @@ void chain_map(const MapArguments a) {
     // A reduction starts at the end, which is still cached, and leaves the start for what follows.
     const Index first =
         (reduces ? a.rounds - 1 - round : round) * static_cast<Index>(a.round_step) +
-        share * static_cast<Index>(a.share_step) + member;
+        split * static_cast<Index>(a.split_step) + member;
     const auto item = [&](int i) { return first + i * static_cast<Index>(a.batch_step); };
     const auto place = [&](int i) { return origin.template with<KeptRank, WalkedRank>(item(i)); };
     Array<typename Runner::Loads, Batch> loads{};
@@ -113,9 +113,9 @@ void chain_map(const MapArguments a) {
   }
 
   if constexpr (reduces && InnerIsKept) {
-    store_partial<W, Lanes>(a, open.closed(), kept, share, member, a.across);
+    store_partial<W, Lanes>(a, open.closed(), kept, split, member, a.across);
   } else if constexpr (reduces) {
-    store_partial<W, 1>(a, merged_lanes<Lanes>(open.closed()), kept, share, member, 1);
+    store_partial<W, 1>(a, merged_lanes<Lanes>(open.closed()), kept, split, member, 1);
   }
 }
 

@@ -55,7 +55,7 @@ struct TransposeArguments {
   Divider pixel_tiles;
 };
 
-// ---- fold.cu ----
+// ---- stem.cu ----
 
 struct FoldArguments {
   void* folded;
@@ -75,14 +75,14 @@ struct FoldArguments {
 // ---- general.cu ----
 
 struct GeneralArguments {
-  void* partials;  ///< [share][filter][tap][channel], or for the bias [share][filter].
+  void* partials;  ///< [split][filter][tap][channel], or for the bias [split][filter].
   Formula formula;
   Divider inner_channels;  ///< The result's channels if they are innermost, or else 1.
   Divider outer_channels;
   i64 filters;
   i64 results;       ///< Elements of the result, or in wgrad of the weights.
-  i64 share_pixels;  ///< How many of the formula's one share of a sum takes.
-  i64 shares;
+  i64 split_pixels;  ///< How many of the formula's one split of a sum takes.
+  i64 splits;
 };
 
 // ---- depthwise.cu ----
@@ -102,12 +102,12 @@ struct DepthwiseImage {
 };
 
 struct DepthwiseArguments {
-  void* wide;
+  void* x;
   void* weights;  ///< In wgrad, packed partial sums: [team][tap][channel].
-  void* narrow;
+  void* y;
   const void* bias;
-  DepthwiseImage wide_image;
-  DepthwiseImage narrow_image;
+  DepthwiseImage x_image;
+  DepthwiseImage y_image;
   i32 weight_steps[3];  ///< For a channel, a row and a column.
   i32 bias_step;
   i32 pad_top;

@@ -1,15 +1,15 @@
 // Depthwise convolution. A thread keeps one pack of channels' weights in registers and walks down a
 // strip of columns, so that it loads each row once.
 //
-// Step i covers the wide rows from i * row stride, counted from the top of the padding, and meets
-// the narrow rows i, i - 1 and so on.
+// Step i covers x's rows from i * row stride, counted from the top of the padding, and meets
+// y's rows i, i - 1 and so on.
 #include "chain/program.cuh"
 #include "convolution/depthwise_workers.cuh"
 #include "team.cuh"
 
 namespace sf {
 
-/// Columns counts narrow ones. Rows are loaded Ahead steps at a time. One access takes Lanes
+/// Columns counts y's. Rows are loaded Ahead steps at a time. One access takes Lanes
 /// channels, or in planes a Run of columns; to align those, the left Pad is then a constant.
 /// Staged planes pass through shared memory.
 template <class Element, int Lanes, int WindowRows, int WindowColumns, int RowStride,
@@ -29,7 +29,7 @@ struct DepthwiseShape {
   static constexpr int columns = Columns;
   static constexpr int ahead = Ahead;
   static constexpr int open_rows = (WindowRows + RowStride - 1) / RowStride;
-  static constexpr int wide_columns = (Columns - 1) * ColumnStride + WindowColumns;
+  static constexpr int x_columns = (Columns - 1) * ColumnStride + WindowColumns;
   using Weights = Array<Array<Sums, WindowColumns>, WindowRows>;
 };
 
@@ -130,7 +130,7 @@ class Band {
 };
 
 template <class S>
-using WideBand = Band<S, S::wide_columns, S::pad>;
+using XBand = Band<S, S::x_columns, S::pad>;
 
 /// Calls use(i, load(i, i < end)) for whole batches of steps, loading each during the one before.
 /// With no branch inside a batch, sums pass from row to row without a copy.
@@ -179,22 +179,22 @@ SF_DEVICE typename S::Sums load_bias(const DepthwiseArguments& a, int channel) {
   return a.bias != nullptr ? load_channels<S>(a.bias, channel, a.bias_step) : typename S::Sums{};
 }
 
-/// The wide rows of one step.
+/// x's rows of one step.
 template <class S>
-SF_DEVICE auto load_wide_rows(const WideBand<S>& band, int first_row, bool wanted) {
-  Array<typename WideBand<S>::Row, least(S::row_stride, S::window_rows)> rows;
+SF_DEVICE auto load_x_rows(const XBand<S>& band, int first_row, bool wanted) {
+  Array<typename XBand<S>::Row, least(S::row_stride, S::window_rows)> rows;
   SF_UNROLL
   for (int i = 0; i < least(S::row_stride, S::window_rows); ++i)
     rows[i] = band.load(first_row + i, wanted);
   return rows;
 }
 
-/// Calls visit(r, s, q, value) with what tap (r, s) of narrow column q reads in a step's rows.
+/// Calls visit(r, s, q, value) with what tap (r, s) of y's column q reads in a step's rows.
 template <class S, class Rows, class Visit>
 SF_DEVICE void for_each_product(const Rows& rows, const Visit& visit) {
   SF_UNROLL
   for (int r = 0; r < S::window_rows; ++r) {
-    const auto values = WideBand<S>::widened(rows[r % S::row_stride]);
+    const auto values = XBand<S>::widened(rows[r % S::row_stride]);
     SF_UNROLL
     for (int q = 0; q < S::columns; ++q) {
       SF_UNROLL
@@ -216,14 +216,13 @@ void depthwise_fprop(const DepthwiseArguments a) {
 
   worker.template for_each_strip<Direction::fprop>(a, [&](const Strip& strip) {
     const int left = strip.column * S::columns;
-    const WideBand<S> x{strip.wide, a.wide_image, strip.image,
-                        left * S::column_stride - a.pad_left};
-    const Band<S, S::columns> y{strip.narrow, a.narrow_image, strip.image, left};
-    const int end = least(strip.first_row + a.strip_rows, a.narrow_image.rows) + S::open_rows - 1;
+    const XBand<S> x{strip.x, a.x_image, strip.image, left * S::column_stride - a.pad_left};
+    const Band<S, S::columns> y{strip.y, a.y_image, strip.image, left};
+    const int end = least(strip.first_row + a.strip_rows, a.y_image.rows) + S::open_rows - 1;
 
     Array<Array<typename S::Sums, S::columns>, S::open_rows> sums{};
     const auto load = [&](int step, bool wanted) {
-      return load_wide_rows<S>(x, step * S::row_stride - a.pad_top, wanted);
+      return load_x_rows<S>(x, step * S::row_stride - a.pad_top, wanted);
     };
     for_each_step<S::ahead>(strip.first_row, end, load, [&](int step, const auto& rows) {
       SF_UNROLL
@@ -242,7 +241,7 @@ void depthwise_fprop(const DepthwiseArguments a) {
   });
 }
 
-/// With a stride: strips and steps tile the padded wide tensor, and no product is with a zero. In
+/// With a stride: strips and steps tile the padded x, and no product is with a zero. In
 /// planes, strips start after the pad.
 template <class S, class After>
 SF_KERNEL(depthwise_threads)
@@ -258,9 +257,9 @@ void depthwise_dgrad(const DepthwiseArguments a) {
   const auto output = output_for<After, S::lanes>(a.epilogue, channel);
 
   worker.template for_each_strip<Direction::dgrad>(a, [&](const Strip& strip) {
-    const Band<S, written> dx{strip.wide, a.wide_image, strip.image,
+    const Band<S, written> dx{strip.x, a.x_image, strip.image,
                               strip.column * written - (a.pad_left - S::pad)};
-    const Band<S, read, before> dy{strip.narrow, a.narrow_image, strip.image,
+    const Band<S, read, before> dy{strip.y, a.y_image, strip.image,
                                    strip.column * S::columns - before};
 
     Array<Array<typename S::Sums, read>, S::open_rows> recent{};
@@ -271,9 +270,9 @@ void depthwise_dgrad(const DepthwiseArguments a) {
       recent[0] = dy.widened(row);
       SF_UNROLL
       for (int phase = 0; phase < S::row_stride; ++phase) {
-        const int wide_row = step * S::row_stride + phase - a.pad_top;
+        const int x_row = step * S::row_stride + phase - a.pad_top;
         const bool wanted =
-            within(step - strip.first_row, a.strip_rows) & within(wide_row, a.wide_image.rows);
+            within(step - strip.first_row, a.strip_rows) & within(x_row, a.x_image.rows);
         Array<typename S::Sums, written> sums;
         SF_UNROLL
         for (int w = 0; w < written; ++w) {
@@ -288,7 +287,7 @@ void depthwise_dgrad(const DepthwiseArguments a) {
             }
           }
         }
-        dx.store(wide_row, wanted, sums, output);
+        dx.store(x_row, wanted, sums, output);
       }
     };
     for_each_step<S::ahead>(strip.first_row - (S::open_rows - 1), strip.first_row + a.strip_rows,
@@ -306,26 +305,25 @@ void depthwise_wgrad(const DepthwiseArguments a) {
 
   worker.template for_each_strip<Direction::wgrad>(a, [&](const Strip& strip) {
     const int left = strip.column * S::columns;
-    const WideBand<S> x{strip.wide, a.wide_image, strip.image,
-                        left * S::column_stride - a.pad_left};
-    const Band<S, S::columns> dy{strip.narrow, a.narrow_image, strip.image, left};
-    const int last = least(strip.first_row + a.strip_rows, a.narrow_image.rows) - 1;
+    const XBand<S> x{strip.x, a.x_image, strip.image, left * S::column_stride - a.pad_left};
+    const Band<S, S::columns> dy{strip.y, a.y_image, strip.image, left};
+    const int last = least(strip.first_row + a.strip_rows, a.y_image.rows) - 1;
 
     struct Loaded {
-      decltype(load_wide_rows<S>(x, 0, true)) wide;
-      typename Band<S, S::columns>::Row narrow;
+      decltype(load_x_rows<S>(x, 0, true)) x_rows;
+      typename Band<S, S::columns>::Row dy_row;
     };
     const auto load = [&](int step, bool wanted) {
-      return Loaded{load_wide_rows<S>(x, step * S::row_stride - a.pad_top, wanted),
+      return Loaded{load_x_rows<S>(x, step * S::row_stride - a.pad_top, wanted),
                     dy.load(step, step <= last)};
     };
     Array<Array<typename S::Sums, S::columns>, S::open_rows> recent{};
     const auto use = [&](int step, const Loaded& rows) {
       SF_UNROLL
       for (int j = S::open_rows - 1; j > 0; --j) recent[j] = recent[j - 1];
-      recent[0] = dy.widened(rows.narrow);
+      recent[0] = dy.widened(rows.dy_row);
       if (x.can_skip(step * S::row_stride - a.pad_top, S::row_stride)) return;
-      for_each_product<S>(rows.wide, [&](int r, int s, int q, const auto& value) {
+      for_each_product<S>(rows.x_rows, [&](int r, int s, int q, const auto& value) {
         add_product(sums[r][s], value, recent[r / S::row_stride][q]);
       });
     };

@@ -15,8 +15,8 @@ struct Strip {
   int image;
   int column;
   int first_row;
-  void* wide = nullptr;  ///< The start of the worker's channel in this image, as is the next.
-  void* narrow = nullptr;
+  void* x = nullptr;  ///< The start of the worker's channel in this image, as is the next.
+  void* y = nullptr;
 };
 
 /// Neighbouring threads read neighbouring memory: other channels, or in planes other strips.
@@ -39,8 +39,8 @@ struct DirectWorker {
         return static_cast<typename S::T*>(data) + strip.image * image.image_step +
                channel * image.channel_step;
       };
-      strip.wide = start(a.wide, a.wide_image);
-      strip.narrow = start(a.narrow, a.narrow_image);
+      strip.x = start(a.x, a.x_image);
+      strip.y = start(a.y, a.y_image);
       visit(strip);
     }
   }
@@ -120,15 +120,15 @@ class StagedPlanes {
 template <class S>
 struct StagedWorker {
   SF_DEVICE explicit StagedWorker(const DepthwiseArguments& a)
-      : share{static_cast<int>(block_index())} {
+      : split{static_cast<int>(block_index())} {
     const int block_channels = depthwise_threads >> a.team_bits;
-    first_channel = peel(share, a.channel_blocks) * block_channels;
+    first_channel = peel(split, a.channel_blocks) * block_channels;
     channels = least(block_channels, static_cast<int>(a.packs.value) - first_channel);
     const int team = static_cast<int>(thread_index()) >> a.team_bits;
     exists = team < channels;
     channel = first_channel + (exists ? team : 0);
     member = static_cast<int>(thread_index()) - (team << a.team_bits);
-    number = (share << a.team_bits) + member;
+    number = (split << a.team_bits) + member;
   }
 
   /// The whole block must call it.
@@ -137,19 +137,19 @@ struct StagedWorker {
     const auto image_strips = static_cast<int>(a.column_strips.value * a.row_strips.value);
     const int leap = static_cast<int>(a.workers.value >> a.team_bits) * a.staged_images;
     using Planes = StagedPlanes<typename S::T>;
-    const auto wide = [&](int first) {
-      return Planes{a.wide, a.wide_image, first, first_channel, channels};
+    const auto x = [&](int first) {
+      return Planes{a.x, a.x_image, first, first_channel, channels};
     };
-    const auto narrow = [&](int first) {
-      return Planes{a.narrow, a.narrow_image, first, first_channel, channels};
+    const auto y = [&](int first) {
+      return Planes{a.y, a.y_image, first, first_channel, channels};
     };
     const auto images_from = [&](int first) { return least(a.staged_images, a.images - first); };
     const auto start_loading = [&](int first) {
-      if (D != Direction::dgrad) wide(first).start_loading(images_from(first));
-      if (D != Direction::fprop) narrow(first).start_loading(images_from(first));
+      if (D != Direction::dgrad) x(first).start_loading(images_from(first));
+      if (D != Direction::fprop) y(first).start_loading(images_from(first));
     };
     const SpanCopies stores{shared_memory()};  // Only its loads would use that memory.
-    int first = share * a.staged_images;
+    int first = split * a.staged_images;
     start_loading(first);
     SF_UNROLL_BY(1)
     for (; first < a.images; first += leap) {
@@ -159,21 +159,20 @@ struct StagedWorker {
       SF_UNROLL_BY(1)
       for (int i = member; exists && i < images_from(first) * image_strips; i += 1 << a.team_bits) {
         Strip strip{a, i};
-        strip.wide = wide(first).plane(strip.image, channel - first_channel);
-        strip.narrow = narrow(first).plane(strip.image, channel - first_channel);
+        strip.x = x(first).plane(strip.image, channel - first_channel);
+        strip.y = y(first).plane(strip.image, channel - first_channel);
         visit(strip);
       }
       stores.publish_shared_writes();
       barrier();
       if (D != Direction::wgrad)
-        (D == Direction::fprop ? narrow(first) : wide(first))
-            .start_storing(images_from(first), stores);
+        (D == Direction::fprop ? y(first) : x(first)).start_storing(images_from(first), stores);
       if (first + leap < a.images) start_loading(first + leap);
     }
     stores.finish_stores();
   }
 
-  int share;
+  int split;
   int first_channel;
   int channels;
   int member;

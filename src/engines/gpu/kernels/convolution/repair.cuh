@@ -7,7 +7,7 @@
 #pragma once
 
 #include "convolution/formula.cuh"
-#include "convolution/product.cuh"
+#include "convolution/gemm.cuh"
 #include "team.cuh"
 
 namespace sf {
@@ -31,7 +31,7 @@ class ResultRepair {
     if (is_nan(widen(*stored.address(f_)))) stored.store(f_);
   }
 
-  /// For a thread's sums of a matrix product: sum(i) is the one at row(i) and column(i) of the
+  /// For a thread's sums of a GEMM: sum(i) is the one at row(i) and column(i) of the
   /// tile.
   template <int Count, class Sum, class Row, class Column>
   SF_DEVICE void in_tile(const PixelProblem& p, const Item& item, const Phase& phase,

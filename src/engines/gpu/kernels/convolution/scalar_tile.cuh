@@ -1,12 +1,12 @@
 // A block's tile of sums, multiplied with ordinary arithmetic.
 #pragma once
 
-#include "convolution/product.cuh"
+#include "convolution/gemm.cuh"
 
 namespace sf {
 
 /// A thread holds sums[i][j], for row_of(i) and column_of(j). Its columns come in runs of adjacent
-/// ones. Across is as in product.hpp.
+/// ones. Across is as in gemm.hpp.
 template <class Element, int Rows, int Columns, bool Across>
 class ScalarTile {
   static constexpr int threads_across = least(8, Columns / 4);

@@ -1,4 +1,4 @@
-// Convolution as a matrix product on any GPU. A block copies granules of both operands through a
+// Convolution as a GEMM on any GPU. A block copies granules of both operands through a
 // few stages of shared memory, and a Tile multiplies them.
 #include "chain/program.cuh"
 #include "convolution/repair.cuh"
@@ -172,7 +172,7 @@ SF_DEVICE void store_pixels(const TiledPixelArguments& a, const Item& item, cons
   SF_UNROLL
   for (int i = 0; i < Tile::own_rows; ++i) {
     const u32 place = phase.place_of(p, item.first_row + Tile::row_of(i));
-    const i64 first = item.share * p.share_step + i64{place} * granule<T> + item.first_channel;
+    const i64 first = item.split * p.split_step + i64{place} * granule<T> + item.first_channel;
     SF_UNROLL
     for (int j = 0; j < Tile::own_columns; j += run) {
       if (place == Phase::no_row || Tile::column_of(j) >= item.channels) continue;
@@ -198,7 +198,7 @@ SF_DEVICE void store_pixels(const TiledPixelArguments& a, const Item& item, cons
 /// Fprop or dgrad. Each thread copies one granule of the step from several lines.
 template <class Tile, bool Repairs, class After>
 SF_KERNEL(tiled_threads)
-void tiled_pixels(const TiledPixelArguments a) {
+void tiled_fprop_dgrad(const TiledPixelArguments a) {
   await_earlier_kernels();
   using T = typename Tile::T;
   constexpr int step_granules = tiled_step_bytes / granule_bytes;
@@ -207,8 +207,8 @@ void tiled_pixels(const TiledPixelArguments a) {
   const PixelProblem& p = a.problem;
   int number = static_cast<int>(block_index());
   const Phase phase{p, peel(number, a.all_phases)};
-  const int share = peel(number, p.shares);
-  const Item item{p, number, share, Tile::rows, Tile::columns};
+  const int split = peel(number, p.splits);
+  const Item item{p, number, split, Tile::rows, Tile::columns};
   const int line = static_cast<int>(thread_index()) / step_granules;
   const int in_line = static_cast<int>(thread_index()) % step_granules;
 
@@ -224,8 +224,8 @@ void tiled_pixels(const TiledPixelArguments a) {
 
   const int granules = phase.taps[0].count * phase.taps[1].count * phase.taps[2].count * a.granules;
   const i64 steps = (granules + step_granules - 1) / step_granules;
-  const auto begin = static_cast<int>(divide(steps * item.share, p.shares));
-  const auto end = static_cast<int>(divide(steps * (item.share + 1), p.shares));
+  const auto begin = static_cast<int>(divide(steps * item.split, p.splits));
+  const auto end = static_cast<int>(divide(steps * (item.split + 1), p.splits));
   TapWalk walk{a, phase, begin * step_granules + in_line};
   Tile tile;
   multiply_steps<false>(tile, end - begin, [&](char* left, char* right) {
@@ -258,20 +258,20 @@ void tiled_pixels(const TiledPixelArguments a) {
   }
 }
 
-/// Wgrad: rows are the taps' channels, columns are filters, and the sum runs over one share of the
+/// Wgrad: rows are the taps' channels, columns are filters, and the sum runs over one split of the
 /// pixels. Each thread copies several granules from one pixel of the step.
 template <class Tile>
 SF_KERNEL(tiled_threads)
-void tiled_weights(const TiledWeightArguments a) {
+void tiled_wgrad(const TiledWgradArguments a) {
   await_earlier_kernels();
   using T = typename Tile::T;
   constexpr int step_pixels = tiled_step_bytes / sizeof(T);
   constexpr int sharers = tiled_threads / step_pixels;
   constexpr int span = sharers * granule<T>;
-  int share = static_cast<int>(block_index());
-  const int first_row = peel(share, a.row_tiles) * Tile::rows;
-  const int first_column = peel(share, a.column_tiles) * Tile::columns;
-  const int group = peel(share, a.groups);
+  int split = static_cast<int>(block_index());
+  const int first_row = peel(split, a.row_tiles) * Tile::rows;
+  const int first_column = peel(split, a.column_tiles) * Tile::columns;
+  const int group = peel(split, a.groups);
   const int line = static_cast<int>(thread_index()) / sharers;
   const int in_line = static_cast<int>(thread_index()) % sharers * granule<T>;
 
@@ -284,41 +284,41 @@ void tiled_weights(const TiledWeightArguments a) {
     SF_UNROLL
     for (int axis = 2; axis >= 0; --axis)
       offsets[axis] = peel(rest, a.window[axis]) * a.dilations[axis];
-    taps[i] = {a.wide_layout, offsets, static_cast<u32>(channel),
-               rest == 0 && channel < a.wide_layout.channels};
+    taps[i] = {a.x_layout, offsets, static_cast<u32>(channel),
+               rest == 0 && channel < a.x_layout.channels};
   }
 
   const i64 steps = (a.pixels + step_pixels - 1) / step_pixels;
-  const auto begin = static_cast<int>(steps * share / a.shares);
-  const auto end = static_cast<int>(steps * (share + 1) / a.shares);
+  const auto begin = static_cast<int>(steps * split / a.splits);
+  const auto end = static_cast<int>(steps * (split + 1) / a.splits);
   const int first_filter = (group * a.group_filters + first_column + in_line) / granule<T>;
   int pixel = begin * step_pixels + line;
   Tile tile;
   multiply_steps<true>(tile, end - begin, [&](char* left, char* right) {
     const StreamPlace place{a.stream, pixel};
     const bool exists = pixel < a.pixels;
-    const Spot corner{a.wide_layout, place.corner(a.stream).at,
-                      place.image * a.wide_layout.image_step, exists};
+    const Spot corner{a.x_layout, place.corner(a.stream).at, place.image * a.x_layout.image_step,
+                      exists};
     left += line * tiled_line_bytes(true, Tile::rows, sizeof(T)) + in_line * sizeof(T);
     SF_UNROLL
     for (int i = 0; i < Tile::rows / span; ++i) {
-      copy_granule(left + i * span * sizeof(T), a.wide, a.wide_layout, corner, taps[i]);
+      copy_granule(left + i * span * sizeof(T), a.x, a.x_layout, corner, taps[i]);
     }
-    const Spot own{a.narrow_layout, place.at, place.image * a.narrow_layout.image_step, true};
+    const Spot own{a.y_layout, place.at, place.image * a.y_layout.image_step, true};
     right += line * tiled_line_bytes(true, Tile::columns, sizeof(T)) + in_line * sizeof(T);
     SF_UNROLL
     for (int i = 0; i < Tile::columns; i += span) {
       if (Tile::columns < span && in_line >= Tile::columns) break;
       const int filter = first_filter + i / granule<T>;
-      copy_granule(right + i * sizeof(T), a.narrow, own.offset + filter,
-                   exists && filter < a.narrow_layout.channels);
+      copy_granule(right + i * sizeof(T), a.y, own.offset + filter,
+                   exists && filter < a.y_layout.channels);
     }
     pixel += step_pixels;
   });
 
   Wide<T>* const partials =
       static_cast<Wide<T>*>(a.partials) +
-      ((share * a.groups.value + group) * a.group_filters + first_column) * a.rows + first_row;
+      ((split * a.groups.value + group) * a.group_filters + first_column) * a.rows + first_row;
   SF_UNROLL
   for (int j = 0; j < Tile::own_columns; ++j) {
     const int column = Tile::column_of(j);

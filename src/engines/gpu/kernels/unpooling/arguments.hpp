@@ -27,21 +27,21 @@ struct UnpoolSources {
   u32 end;
 };
 
-/// An image's channels are cut into groups. A group's narrow elements are cut into slices, and its
-/// wide ones into tiles, each a span of positions. Both count through (outer channels, positions,
-/// inner channels), where one of the channel counts is 1.
+/// An image's channels are cut into groups. A group's pooled elements are cut into slices, and its
+/// unpooled ones into tiles, each a span of positions. Both count through (outer channels,
+/// positions, inner channels), where one of the channel counts is 1.
 struct UnpoolArguments {
-  void* wide;    ///< y or dy.
-  void* narrow;  ///< x or dx.
+  void* unpooled;  ///< y or dy.
+  void* pooled;    ///< x or dx.
   const i64* indices;
   UnpoolSources* sources;  ///< For each tile; null if every tile reads its whole group.
   i64* bad_index;          ///< On the host, for any index out of range; null if those are skipped.
-  UnpoolPlanes wide_planes;
-  UnpoolPlanes narrow_planes;
+  UnpoolPlanes unpooled_planes;
+  UnpoolPlanes pooled_planes;
   UnpoolPlanes index_planes;
   Divider channels;
-  Divider wide_plane;
-  Divider narrow_plane;
+  Divider unpooled_plane;
+  Divider pooled_plane;
   Divider group;
   Divider groups;  ///< In an image.
   Divider inner_channels;

@@ -1,0 +1,120 @@
+// Tiles, their costs, and tensor maps.
+#include "engines/gpu/convolution/hopper/tiles.hpp"
+
+#include <algorithm>
+
+namespace sailfin::impl::gpu {
+namespace {
+
+/// The narrowest width that wgmma.cuh has and that covers the columns in as few tiles as `widest`.
+int64_t even_width(int64_t columns, int64_t widest) {
+  const int64_t each = ceil_div(columns, ceil_div(columns, widest));
+  const int64_t width = each <= 16 ? 16 : round_up(each, 32);
+  return width == 224 ? 256 : width;
+}
+
+int64_t upper_corner(const StreamAxis& axis, int64_t input) {
+  return axis.corner + (axis.extent - 1) * axis.stride - (input - 1);
+}
+
+/// An axis of extent 1 has no stride, but a map wants one.
+std::uint64_t stride_bytes(DType type, int64_t stride) {
+  return static_cast<std::uint64_t>(std::max<int64_t>(stride * size_of(type), sf::granule_bytes));
+}
+
+}  // namespace
+
+double Tile::cycles(int64_t depth, double copied_bytes) const {
+  constexpr double shared_bytes_per_cycle = 128;
+  constexpr double cache_bytes_per_cycle = 46;
+  constexpr double handover_cycles = 290;
+  const auto multiplies = static_cast<double>(depth * warpgroups * slabs);
+  const auto width = static_cast<double>(columns);
+  const double shared = multiplies * 32 * (sf::slab_lines + width) + copied_bytes;
+  const double loading = copied_bytes / cache_bytes_per_cycle;
+  // Even loads that keep up take power, and so clock speed.
+  return std::max(
+             {multiplies * width / 2, shared / shared_bytes_per_cycle, loading, handover_cycles}) +
+         loading / 16;
+}
+
+Tiles tiles_for(Steps& steps, const ConvTask& task, int64_t columns, std::string_view variant) {
+  const int64_t wide = even_width(columns, 256);
+  const int64_t medium = even_width(columns, 128);
+  const int64_t narrow = even_width(columns, 64);
+  Tiles all{{2, 1, narrow}};
+  // Three warpgroups have registers for 192 columns of one slab.
+  if (medium <= 96) all.push_back({3, 2, medium});
+  if (medium > 96 || wide == medium) all.push_back({2, 2, medium});
+  if (medium > 16) all.push_back({3, 1, medium});
+  if (wide > medium && wide <= 192) all.push_back({3, 1, wide});
+  if (wide > narrow) all.push_back({2, 1, wide});
+  if (wide == 256 && columns % 192 == 0 && !task.is(ConvDirection::wgrad))
+    all.push_back({3, 1, 192});
+  // Planes wait for memory whatever the tile, and other image sizes need the rest as well.
+  if (task.planar) all = {{2, 1, wide}};
+  Tiles tiles;
+  for (const Tile& tile : all) {
+    if (steps.considers(tile.name(), variant)) tiles.push_back(tile);
+  }
+  return tiles;
+}
+
+bool fits_im2col(const Stream& stream, const Operand& tensor) {
+  const auto& [rank, images, axes] = stream;
+  const int64_t limit = int64_t{1} << (rank == 1 ? 15 : rank == 2 ? 7 : 4);
+  for (std::size_t i = 0; i < axes.size(); ++i) {
+    const StreamAxis& axis = axes[i];
+    const int64_t upper = upper_corner(axis, tensor.extents[2 + i]);
+    if (axis.stride > 8 || axis.reach >= 2 * limit || std::min(axis.corner, upper) < -limit ||
+        std::max(axis.corner, upper) >= limit) {
+      return false;
+    }
+  }
+  return stream.pixels() < INT32_MAX - 1024 && tensor.extents[1] < 1 << 24;
+}
+
+TensorMapSpec tiled_map(DType type, std::initializer_list<int64_t> extents,
+                        std::initializer_list<int64_t> strides,
+                        std::initializer_list<int64_t> box) {
+  TensorMapSpec spec{.element = type == DType::f32 ? TensorMapSpec::Element::tf32
+                                                   : TensorMapSpec::Element::any_16_bits,
+                     .rank = static_cast<unsigned>(extents.size())};
+  std::ranges::copy(extents, spec.extents.begin());
+  std::ranges::transform(strides, spec.stride_bytes.begin(),
+                         [&](int64_t stride) { return stride_bytes(type, stride); });
+  std::ranges::copy(box, spec.box.begin());
+  return spec;
+}
+
+TensorMapSpec planar_map(const Operand& tensor) {
+  return tiled_map(tensor.type, {tensor.plane(), tensor.extents[1], tensor.extents[0], 1},
+                   {tensor.strides[1], tensor.strides[0], 0},
+                   {sf::line_halves, sf::slab_lines, 1, 1});
+}
+
+Stream in_whole_slabs(Stream stream) {
+  stream.axes[2].extent = round_up(stream.axes[2].extent, sf::slab_lines);
+  return stream;
+}
+
+TensorMapSpec im2col_map(const Stream& stream, const Operand& tensor, int64_t pixels,
+                         int64_t line_bytes) {
+  TensorMapSpec spec =
+      tiled_map(tensor.type, {tensor.extents[1]}, {}, {line_bytes / size_of(tensor.type)});
+  spec.rank = static_cast<unsigned>(stream.rank + 2);
+  spec.pixels = static_cast<std::uint32_t>(pixels);
+  for (std::size_t i = 0; i + 1 < spec.rank; ++i) {
+    const std::size_t axis = i + 2 < spec.rank ? 4 - i : 0;
+    spec.extents.at(i + 1) = static_cast<std::uint64_t>(tensor.extents.at(axis));
+    spec.stride_bytes.at(i) = stride_bytes(tensor.type, tensor.strides.at(axis));
+    if (axis == 0) continue;
+    const StreamAxis& walked = stream.axes.at(axis - 2);
+    spec.steps.at(i + 1) = static_cast<std::uint32_t>(walked.stride);
+    spec.lower_corner.at(i) = static_cast<int>(walked.corner);
+    spec.upper_corner.at(i) = static_cast<int>(upper_corner(walked, tensor.extents.at(axis)));
+  }
+  return spec;
+}
+
+}  // namespace sailfin::impl::gpu

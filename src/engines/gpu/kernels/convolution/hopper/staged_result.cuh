@@ -1,0 +1,219 @@
+// The way from a warpgroup's sums, through a ring of swizzled slabs, to the result.
+#pragma once
+
+#include "convolution/hopper/staged_moments.cuh"
+
+namespace sf {
+
+/// A piece is one slab of rows by one line of columns. Scarce is whether registers are.
+template <class T, int Slabs, int Columns, bool Scarce, bool TakesMoments = false>
+class StagedResult {
+ public:
+  static constexpr int line_elements = line_bytes / sizeof(T);
+  static constexpr int pieces = (Columns + line_elements - 1) / line_elements;
+  static constexpr int line_granules = least(Columns, line_elements) / granule<T>;
+
+  /// Rounds a warp's 16 rows of one piece into as many lines.
+  static SF_DEVICE void stage_piece(const Array<float, Columns / 2>& sums, int piece, u32 lines,
+                                    int lane) {
+    constexpr int sixteens = line_elements / 16;
+    SF_UNROLL
+    for (int i = 0; i < sixteens; ++i) {
+      if (piece * sixteens + i >= Columns / 16) break;
+      Array<float, 8> values;
+      SF_UNROLL
+      for (int j = 0; j < 8; ++j) values[j] = sums[8 * (piece * sixteens + i) + j];
+      stage_square(narrow<T, 8>(values), lines, i, lane);
+    }
+  }
+
+  static SF_DEVICE uint4 read(u32 lines, int row, int granule_number) {
+    return *reinterpret_cast<const uint4*>(pointer_to(lines) + swizzled(row, granule_number));
+  }
+
+  /// Every warp of a warpgroup calls it, to round its sums into the ring.
+  static SF_DEVICE void stage(const Array<Array<float, Columns / 2>, Slabs>& sums, Ring& ring,
+                              int warp, int lane) {
+    SF_UNROLL
+    for (int piece = 0; piece < Slabs * pieces; ++piece, ring.advance()) {
+      ring.await_emptied();
+      stage_piece(sums[piece / pieces], piece % pieces, ring.data() + warp * 16 * line_bytes, lane);
+      fence_for_bulk_stores();
+      __syncwarp();
+      arrive(ring.filled(), lane == 0);
+    }
+  }
+
+  SF_DEVICE StagedResult(const PixelArguments& a, const Ring& ring, int lane)
+      : a_{a}, p_{a.problem}, ring_{ring}, lane_{lane}, moments_{a, lane} {}
+
+  SF_DEVICE auto& moments() { return moments_; }
+
+  /// Stores the next slab. One warp calls it; for boxes with no moments, one thread may.
+  SF_DEVICE void drain(const Item& item, const Phase& phase, int first_row) {
+    if constexpr (TakesMoments) moments_.start_slab(phase, first_row);
+    if (a_.drain == Drain::boxes) return drain_boxes(item, first_row);
+    if (TakesMoments || a_.drain == Drain::lines) return drain_lines(item, phase, first_row);
+    if (a_.drain == Drain::unaligned_lines) return drain_elements(item, phase, first_row);
+    if (is_half<T> && a_.drain == Drain::paired_planes)
+      return drain_planes<is_half<T>>(item, phase, first_row);
+    drain_planes<false>(item, phase, first_row);
+  }
+
+ private:
+  static SF_DEVICE const char* pointer_to(u32 address) {
+    return shared_memory() + (address - shared_address(shared_memory()));
+  }
+
+  static SF_DEVICE int swizzled(int row, int granule_number) {
+    return row * line_bytes + (granule_number ^ (row % 8)) * granule_bytes;
+  }
+
+  /// A warp's 16 rows by 16 columns.
+  static SF_DEVICE void stage_square(const Pack<T, 8>& values, u32 lines, int square, int lane) {
+    if constexpr (is_half<T>) {
+      const auto words = bit_cast<Array<u32, 4>>(values);
+      asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
+                       lines + swizzled(lane % 16, square * 2 + lane / 16)),
+                   "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
+                   : "memory");
+    } else {
+      SF_UNROLL
+      for (int j = 0; j < 4; ++j) {
+        const int at =
+            swizzled(j % 2 * 8 + lane / 4, square * 4 + j / 2 * 2 + lane % 4 / 2) + lane % 2 * 8;
+        asm volatile("st.shared.v2.f32 [%0], {%1, %2};" ::"r"(lines + at), "f"(values[2 * j]),
+                     "f"(values[2 * j + 1])
+                     : "memory");
+      }
+    }
+  }
+
+  /// Calls store(first column) for each piece.
+  template <bool Bulk = false, class Store>
+  SF_DEVICE void for_each_piece(const Store& store) {
+    SF_UNROLL_BY(1)
+    for (int piece = 0; piece < pieces; ++piece, ring_.advance()) {
+      ring_.await_filled();
+      store(piece * line_elements);
+      if constexpr (TakesMoments) moments_.add_piece(pointer_to(ring_.data()));
+      if constexpr (Bulk) finish_bulk_stores();
+      arrive(ring_.emptied(), lane_ == 0);
+    }
+  }
+
+  SF_DEVICE uint4 read(int row, int granule_number) const {
+    return read(ring_.data(), row, granule_number);
+  }
+
+  SF_DEVICE void drain_boxes(const Item& item, int first_row) {
+    for_each_piece<true>([&](int column) {
+      if (lane_ == 0 && column < item.channels)
+        store_box(a_.boxes, item.first_channel + column, first_row, ring_.data());
+    });
+  }
+
+  SF_DEVICE void drain_lines(const Item& item, const Phase& phase, int first_row) {
+    constexpr int down = 32 / line_granules;
+    constexpr int rounds = slab_lines / down;
+    constexpr int batch = least(Scarce ? 4 : 16, rounds);
+    const u32 upper = phase.place_of(p_, first_row + lane_);
+    const u32 lower = phase.place_of(p_, first_row + 32 + lane_);
+    Array<u32, rounds> places;
+    SF_UNROLL
+    for (int i = 0; i < rounds; ++i) {
+      places[i] =
+          __shfl_sync(~0U, i * down < 32 ? upper : lower, i * down % 32 + lane_ / line_granules);
+    }
+    for_each_piece([&](int column) {
+      column += lane_ % line_granules * granule<T>;
+      T* const result = static_cast<T*>(p_.result) + item.first_channel + column;
+      const bool exists = column < least(item.channels, Columns);
+      SF_UNROLL
+      for (int first = 0; first < rounds; first += batch) {
+        Array<uint4, batch> packs;
+        SF_UNROLL
+        for (int i = 0; i < batch; ++i)
+          packs[i] = read((first + i) * down + lane_ / line_granules, lane_ % line_granules);
+        SF_UNROLL
+        for (int i = 0; i < batch; ++i) {
+          uint4* const to = reinterpret_cast<uint4*>(result) + places[first + i];
+          if ((places[first + i] != Phase::no_row) & exists) *to = packs[i];
+        }
+      }
+      __syncwarp();
+    });
+  }
+
+  SF_DEVICE void drain_elements(const Item& item, const Phase& phase, int first_row) {
+    constexpr int parts = (least(Columns, line_elements) + 31) / 32;
+    constexpr int batch = Scarce ? 4 : 8;
+    const u32 upper = phase.place_of(p_, first_row + lane_);
+    const u32 lower = phase.place_of(p_, first_row + 32 + lane_);
+    for_each_piece([&](int column) {
+      T* const result = static_cast<T*>(p_.result) + item.first_channel + column + lane_;
+      const int count = least(item.channels, Columns) - column - lane_;
+      const char* const lines = pointer_to(ring_.data()) + lane_ % granule<T> * sizeof(T);
+      SF_UNROLL_BY(1)
+      for (int first = 0; first < slab_lines; first += batch) {
+        Array<T, batch * parts> values;
+        SF_UNROLL
+        for (int i = 0; i < batch * parts; ++i) {
+          values[i] = *reinterpret_cast<const T*>(
+              lines + swizzled(first + i / parts, (i % parts * 32 + lane_) / granule<T>));
+        }
+        SF_UNROLL
+        for (int row = 0; row < batch; ++row) {
+          const u32 place = __shfl_sync(~0U, first < 32 ? upper : lower, first + row);
+          SF_UNROLL
+          for (int i = 0; i < parts; ++i) {
+            if ((place != Phase::no_row) & (32 * i < count))
+              (result + place)[32 * i] = values[row * parts + i];
+          }
+        }
+      }
+      __syncwarp();
+    });
+  }
+
+  /// Each lane takes two rows, so that a store covers neighbouring pixels of one plane.
+  template <bool Paired>
+  SF_DEVICE void drain_planes(const Item& item, const Phase& phase, int first_row) {
+    const Array<int, 2> rows{{Paired ? 2 * lane_ : lane_, Paired ? 2 * lane_ + 1 : lane_ + 32}};
+    const u32 first = phase.place_of(p_, first_row + rows[0]);
+    const u32 second = Paired ? first : phase.place_of(p_, first_row + rows[1]);
+    for_each_piece([&](int column) {
+      T* const planes = static_cast<T*>(p_.result) + (item.first_channel + column) * a_.plane_step;
+      T* upper = planes + first;
+      T* lower = planes + second;
+      const int count = least(item.channels, Columns) - column;
+      const int upper_count = first != Phase::no_row ? count : 0;
+      const int lower_count = second != Phase::no_row ? count : 0;
+      SF_UNROLL_BY(Scarce ? 2 : 4)
+      for (int g = 0; g < line_granules; ++g) {
+        const auto a = bit_cast<Array<u32, 4>>(read(rows[0], g));
+        const auto b = bit_cast<Array<u32, 4>>(read(rows[1], g));
+        SF_UNROLL
+        for (int i = 0; i < granule<T>; ++i, upper += a_.plane_step, lower += a_.plane_step) {
+          const int plane = g * granule<T> + i;
+          if constexpr (Paired) {
+            const u32 pair = permute_bytes(a[i / 2], b[i / 2], i % 2 == 0 ? 0x5410 : 0x7632);
+            if (plane < upper_count) *reinterpret_cast<u32*>(upper) = pair;
+          } else {
+            if (plane < upper_count) *upper = bit_cast<Pack<T, granule<T>>>(a)[i];
+            if (plane < lower_count) *lower = bit_cast<Pack<T, granule<T>>>(b)[i];
+          }
+        }
+      }
+      __syncwarp();
+    });
+  }
+
+  const PixelArguments& a_;
+  const PixelProblem& p_;
+  Ring ring_;
+  int lane_;
+  StagedMoments<T, Columns> moments_;
+};
+
+}  // namespace sf
