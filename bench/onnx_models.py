@@ -14,6 +14,20 @@ import torch
 VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 
 
+def network(name: str, size: int = 224) -> torch.nn.Module:
+    """One of torchvision's, with one batch's statistics so that values stay in range."""
+    import torchvision  # noqa: PLC0415
+
+    torch.manual_seed(0)
+    model = torchvision.models.get_model(name)
+    for module in model.modules():
+        if isinstance(module, torch.nn.BatchNorm2d):
+            module.momentum = 1
+    with torch.no_grad():
+        model(torch.randn(4, 3, size, size))
+    return model.eval()
+
+
 def exported(network: torch.nn.Module, dtype: torch.dtype = torch.float32) -> bytes:
     """An image classifier whose input x has any batch and size."""
     file = io.BytesIO()

@@ -19,25 +19,12 @@ from typing import Any
 import numpy as np
 import onnxruntime
 import torch
-import torchvision
 
 import onnx_models
 import sailfin.onnxruntime
 import timing
 
 Feeds = dict[str, Any]
-
-
-def network(name: str) -> torch.nn.Module:
-    """With the statistics of one batch, so that values neither vanish nor overflow."""
-    torch.manual_seed(0)
-    model = torchvision.models.get_model(name)
-    for module in model.modules():
-        if isinstance(module, torch.nn.BatchNorm2d):
-            module.momentum = 1
-    with torch.no_grad():
-        model(torch.randn(4, 3, 224, 224))
-    return model.eval()
 
 
 def in_turns(works: Sequence[Callable[[], object]], rounds: int) -> list[float]:
@@ -67,7 +54,7 @@ def cpu_cases(names: Sequence[str]) -> Iterator[tuple[str, bytes, Iterator[Feeds
             lengths = np.random.default_rng(0).permutation(range(60, 140)).tolist()
             yield "speech, new lengths", model, map(onnx_models.utterance, itertools.cycle(lengths))
             continue
-        model = onnx_models.exported(network(name))
+        model = onnx_models.exported(onnx_models.network(name))
         for batch in (1, 8):
             feeds = {"x": torch.randn(batch, 3, 224, 224).numpy()}
             yield f"{name}, batch {batch}", model, itertools.repeat(feeds)
@@ -96,7 +83,7 @@ def compare_loading(regions: int, given: argparse.Namespace) -> None:
 
 def compare_on_gpu(name: str, batch: int) -> None:
     """Both read and write device memory, and the host waits for each run."""
-    module = network(name).half().float()
+    module = onnx_models.network(name).half().float()
     x = torch.randn(batch, 3, 224, 224).half()
     with torch.no_grad():
         exact = module(x.float()).numpy()
@@ -136,7 +123,9 @@ def resident_megabytes() -> float:
 
 
 def measure_memory(name: str, device: str) -> None:
-    session = sailfin.onnxruntime.session(onnx_models.exported(network(name)), device, False)
+    session = sailfin.onnxruntime.session(
+        onnx_models.exported(onnx_models.network(name)), device, False
+    )
     shapes = np.random.default_rng(0).permutation(list(itertools.product(range(1, 101), repeat=2)))
     sizes = []
     for count, (height, width) in enumerate(shapes, 1):
@@ -163,7 +152,7 @@ def main() -> None:
     elif given.what == "quantized":
         for name in given.models or ["resnet50", "mobilenet_v2"]:
             feeds = {"x": torch.randn(1, 3, 224, 224).numpy()}
-            model = onnx_models.quantized(onnx_models.exported(network(name)), feeds)
+            model = onnx_models.quantized(onnx_models.exported(onnx_models.network(name)), feeds)
             compare_on_cpu(f"{name}, QDQ", model, itertools.repeat(feeds), given)
     elif given.what == "loading":
         for regions in (100, 1_000, 3_000):

@@ -11,7 +11,7 @@ add_library(sailfin_onnxruntime MODULE ${sources})
 target_include_directories(sailfin_onnxruntime PRIVATE .)
 target_include_directories(sailfin_onnxruntime SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE_DIR})
 target_link_libraries(sailfin_onnxruntime
-  PRIVATE sailfin::sailfin fmt::fmt-header-only sailfin_warnings)
+  PRIVATE sailfin::sailfin fmt::fmt-header-only nlohmann_json::nlohmann_json sailfin_warnings)
 target_link_options(sailfin_onnxruntime PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 set_target_properties(sailfin_onnxruntime PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -1,10 +1,9 @@
 #include "builder.hpp"
 
-#include <algorithm>
-#include <bit>
-#include <cmath>
 #include <cstring>
 
+#include "operators/operators.hpp"
+#include "ort.hpp"
 #include "sailfin/pointwise.hpp"
 #include "sailfin/reshape.hpp"
 
@@ -14,16 +13,8 @@ namespace {
 template <class T>
 T first_of(const std::string& bytes) {
   T value{};
-  std::memcpy(&value, bytes.data(), sizeof value);
+  std::memcpy(static_cast<void*>(&value), bytes.data(), sizeof value);
   return value;
-}
-
-double from_half(std::uint16_t bits) {
-  const int exponent = (bits >> 10) & 31;
-  const int fraction = bits & 1023;
-  double magnitude = std::ldexp(exponent == 0 ? 2 * fraction : 1024 + fraction, exponent - 25);
-  if (exponent == 31) magnitude = fraction == 0 ? INFINITY : NAN;
-  return (bits >> 15) != 0 ? -magnitude : magnitude;
 }
 
 Dims extents_for(const Dims& shape) {
@@ -40,39 +31,34 @@ bool is_row_major(const TensorDesc& desc) {
 
 }  // namespace
 
-void Builder::add(const Node& node, Lower lower) {
-  node_ = &node;
+Builder::Builder(const Outline& outline, std::span<const Argument> arguments)
+    : outline_{outline}, arguments_{arguments} {
   try {
-    lower(*this, node);
+    for (const Node& node : outline.nodes) {
+      node_ = &node;
+      node.op->lower(*this, node);
+    }
   } catch (const Error& error) {
-    throw Error{error.status(), node.label() + ": " + error.what()};
+    throw Error{error.status(), node_->label() + ": " + error.what()};
   }
 }
 
 Result Builder::finish(const std::string& name, bool is_aligned) {
-  const Dims& shape = values_.at(name).shape;
+  auto [value, shape] = values_.at(name);
   if (count_of(shape) == 0) return {std::nullopt, shape};
-  Tensor value = values_.at(name).tensor;
   const TensorDesc desc = value.desc();
-  const auto is_it = [&](const auto& source) { return source.tensor.uid() == value.uid(); };
-  const bool is_bound = std::ranges::any_of(sources.given, is_it) ||
-                        std::ranges::count(output_uids_, value.uid()) > 0;
+  const bool is_bound = given.contains(value.uid()) || output_uids_.contains(value.uid());
+  const TensorDesc wanted{desc.type, desc.extents, {}, is_aligned ? alignment : size_of(desc.type)};
   if (is_floating(desc.type) && (is_bound || !is_row_major(desc) || !is_aligned))
-    value = cast(graph, value, {desc.type, desc.extents, {}, is_aligned ? 16 : size_of(desc.type)});
-  output_uids_.push_back(value.uid());
+    value = cast(graph, value, wanted);
+  output_uids_.insert(value.uid());
   return {graph.output(value).uid(), shape};
 }
 
 std::size_t Builder::argument_of(std::size_t i) const {
-  const auto found = std::ranges::find(names_, node_->inputs.at(i).name);
-  if (found == names_.end()) reject("input {} is not an input of its region", i);
-  return static_cast<std::size_t>(found - names_.begin());
-}
-
-Tensor Builder::bind(std::size_t argument, TensorDesc desc) {
-  if (!arguments_[argument].is_aligned) desc.alignment = size_of(desc.type);
-  sources.given.push_back({graph.input(shortened(names_[argument]), desc), argument});
-  return sources.given.back().tensor;
+  const auto found = outline_.input_numbers.find(node_->inputs.at(i).name);
+  if (found == outline_.input_numbers.end()) reject("input {} is not an input of its region", i);
+  return found->second;
 }
 
 Dims Builder::shape(std::size_t i) const {
@@ -82,83 +68,73 @@ Dims Builder::shape(std::size_t i) const {
 }
 
 Tensor Builder::input(std::size_t i) {
-  const Dims given = shape(i);
+  const Dims own = shape(i);
   const std::string& name = node_->inputs[i].name;
-  if (const auto found = values_.find(name); found != values_.end()) return found->second.tensor;
-  Tensor tensor = input_as(i, extents_for(given));
-  values_.emplace(name, Value{tensor, given});
-  return tensor;
+  if (!values_.contains(name)) values_.emplace(name, Value{input_as(i, extents_for(own)), own});
+  return values_.at(name).tensor;
 }
 
 std::optional<Tensor> Builder::optional_input(std::size_t i) {
   return node_->reads(i) ? std::optional{input(i)} : std::nullopt;
 }
 
+Tensor Builder::wide_input(std::size_t i) {
+  const Tensor x = input(i);
+  return converted(x, wide_type(x.desc().type));
+}
+
 void Builder::set_output(std::size_t i, const Tensor& tensor, const Dims& shape) {
-  if (node_->writes(i))
-    values_.emplace(node_->outputs[i].name, Value{reshaped(tensor, shape), shape});
+  if (!node_->writes(i)) return;
+  const Port& port = node_->outputs[i];
+  values_.emplace(port.name, Value{reshaped(converted(tensor, port.type.value()), shape), shape});
+}
+
+std::optional<double> Builder::number(std::size_t i) const {
+  if (!outline_.input_numbers.contains(node_->inputs.at(i).name)) return std::nullopt;
+  const DType type = outline_.inputs[argument_of(i)].type;
+  const std::string& bytes = arguments_[argument_of(i)].bytes;
+  if (std::ssize(bytes) != size_of(type)) return std::nullopt;
+  if (type == DType::f16) return first_of<Ort::Float16_t>(bytes).ToFloat();
+  if (type == DType::bf16) return first_of<Ort::BFloat16_t>(bytes).ToFloat();
+  if (type == DType::f32) return first_of<float>(bytes);
+  return type == DType::f64 ? first_of<double>(bytes) : first_of<std::uint8_t>(bytes);  // A bool.
 }
 
 Tensor Builder::input_as(std::size_t i, const Dims& extents) {
   const std::size_t argument = argument_of(i);
-  return bind(argument, {arguments_[argument].type, extents});
-}
-
-Tensor Builder::transposed_input(std::size_t i) {
-  const std::size_t argument = argument_of(i);
-  TensorDesc desc =
-      TensorDesc::channels_first(arguments_[argument].type, arguments_[argument].extents);
-  std::ranges::reverse(desc.extents);
-  std::ranges::reverse(desc.strides);
-  return bind(argument, desc);
+  const Outline::Input& input = outline_.inputs[argument];
+  const std::int64_t multiple = arguments_[argument].is_aligned ? alignment : size_of(input.type);
+  Tensor tensor = graph.input(shortened(input.name), {input.type, extents, {}, multiple});
+  given.emplace(tensor.uid(), argument);
+  return tensor;
 }
 
 Dims Builder::integers(std::size_t i) const {
   if (!node_->reads(i)) return {};
-  const Argument& argument = arguments_[argument_of(i)];
-  if (argument.type != DType::i64 || argument.extents.size() > 1) {
-    reject("input {} is {} {}; expected a list of int64", i, name(argument.type), argument.extents);
-  }
-  Dims values(argument.bytes.size() / sizeof(std::int64_t));
-  std::ranges::copy(argument.bytes, reinterpret_cast<char*>(values.data()));
+  const auto& [extents, is_aligned, bytes] = arguments_[argument_of(i)];
+  if (const DType type = node_->inputs[i].type.value(); type != DType::i64 || extents.size() > 1)
+    reject("input {} is {} {}; expected a list of int64", i, name(type), extents);
+  Dims values(bytes.size() / sizeof(std::int64_t));
+  std::ranges::copy(bytes, reinterpret_cast<char*>(values.data()));
   return values;
 }
 
 std::optional<double> Builder::scalar(std::size_t i) const {
   if (!node_->reads(i)) return std::nullopt;
-  const auto& [type, extents, is_aligned, bytes] = arguments_[argument_of(i)];
-  if (std::ssize(bytes) != size_of(type))
-    reject("input {} has shape {}; expected one element", i, extents);
-  switch (type) {
-    case DType::f16:
-      return from_half(first_of<std::uint16_t>(bytes));
-    case DType::bf16:
-      return std::bit_cast<float>(std::uint32_t{first_of<std::uint16_t>(bytes)} << 16);
-    case DType::f32:
-      return first_of<float>(bytes);
-    case DType::f64:
-      return first_of<double>(bytes);
-    default:
-      return bytes.find_first_not_of('\0') == std::string::npos ? 0 : 1;
-  }
+  if (count_of(shape(i)) != 1) reject("input {} has shape {}; expected one element", i, shape(i));
+  return number(i);
 }
 
-Tensor Builder::number(double value, DType like, const Dims& extents) {
-  const TensorDesc desc{like == DType::f64 ? like : DType::f32, extents, Dims(extents.size())};
-  sources.numbers.push_back({graph.input("number", desc), value});
-  return sources.numbers.back().tensor;
-}
-
-Tensor Builder::filled(double value, DType type, const Dims& shape) {
-  const TensorDesc desc{type, extents_for(shape)};
-  if (desc.elements() > 0) return cast(graph, number(value, type, desc.extents), desc);
-  sources.numbers.push_back({graph.input("empty", desc), value});
-  return sources.numbers.back().tensor;
+Tensor Builder::zeros(DType type, const Dims& shape) {
+  // They are sums of nothing, and a run need not bind an empty tensor.
+  const std::int64_t count = count_of(shape);
+  if (count == 0) return graph.input("empty", {type, extents_for(shape)});
+  return reshaped(sum_to(graph, graph.input("empty", {type, {0, count}}), {type, {count}}), shape);
 }
 
 Tensor Builder::noise() {
   Tensor seed = graph.input("seed", {DType::i64, {2}, {}, alignof(Seed), true});
-  sources.noises.push_back({seed.uid(), node_});
+  seeds.emplace(seed.uid(), node_ - outline_.nodes.data());
   return seed;
 }
 
@@ -170,11 +146,6 @@ Tensor Builder::reshaped(const Tensor& x, const Dims& shape) {
 
 Tensor Builder::converted(const Tensor& x, DType type) {
   return x.desc().type == type ? x : cast(graph, x, type);
-}
-
-Tensor Builder::scaled(const Tensor& x, double factor) {
-  const TensorDesc desc = x.desc();
-  return multiply(graph, x, number(factor, desc.type), desc.packed());
 }
 
 }  // namespace sailfin::onnx

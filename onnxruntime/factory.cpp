@@ -13,17 +13,6 @@ class Factory : public OrtEpFactory {
   explicit Factory(Version version);
 
  private:
-  struct Listed {
-    explicit Listed(Device device);
-    Listed(const Listed&) = delete;
-    Listed& operator=(const Listed&) = delete;
-    ~Listed() { Ort::GetEpApi().ReleaseHardwareDevice(hardware); }
-
-    Gpu gpu;
-    /// ONNX Runtime's own search finds no GPU in some containers.
-    OrtHardwareDevice* hardware = nullptr;
-  };
-
   static Factory& of(OrtEpFactory* self) { return *static_cast<Factory*>(self); }
 
   OrtEpDevice* describe(const OrtHardwareDevice* hardware, Device device);
@@ -34,14 +23,8 @@ class Factory : public OrtEpFactory {
   Gpu* gpu_at(const OrtMemoryDevice* place);
 
   Version version_;
-  std::list<Listed> gpus_;
+  std::list<Gpu> gpus_;
 };
-
-Factory::Listed::Listed(Device device) : gpu{device} {
-  Ort::ThrowOnError(Ort::GetEpApi().CreateHardwareDevice(OrtHardwareDeviceType_GPU, gpu.vendor_id(),
-                                                         static_cast<std::uint32_t>(device.index),
-                                                         gpu.vendor_name(), nullptr, &hardware));
-}
 
 Factory::Factory(Version version) : OrtEpFactory{}, version_{version} {
   for (const Device device : devices()) {
@@ -76,11 +59,8 @@ Factory::Factory(Version version) : OrtEpFactory{}, version_{version} {
     static_cast<Gpu*>(allocator)->free_idle_memory();
   };
   CreateDataTransfer = [](OrtEpFactory* self, OrtDataTransferImpl** transfer) noexcept {
-    return guard([&] {
-      std::vector<Gpu*> gpus;
-      for (Listed& each : of(self).gpus_) gpus.push_back(&each.gpu);
-      *transfer = gpus.empty() ? nullptr : Gpu::new_transfer(std::move(gpus));
-    });
+    std::list<Gpu>& gpus = of(self).gpus_;
+    return guard([&] { *transfer = gpus.empty() ? nullptr : Gpu::new_transfer(gpus); });
   };
   IsStreamAware = [](const OrtEpFactory* self) noexcept {
     return !static_cast<const Factory*>(self)->gpus_.empty();
@@ -108,11 +88,10 @@ std::size_t Factory::list_devices(std::span<const OrtHardwareDevice* const> foun
   const auto cpu =
       std::ranges::find(found, OrtHardwareDeviceType_CPU, Ort::GetApi().HardwareDevice_Type);
   if (cpu != found.end() && !listed.empty()) listed[count++] = describe(*cpu, Device::cpu());
-  for (Listed& each : gpus_) {
+  for (const Gpu& gpu : gpus_) {
     if (count == listed.size()) break;
-    listed[count] = describe(each.hardware, each.gpu.handle().device());
-    Ort::ThrowOnError(
-        Ort::GetEpApi().EpDevice_AddAllocatorInfo(listed[count++], each.gpu.memory()));
+    listed[count] = describe(gpu.hardware(), gpu.handle().device());
+    Ort::ThrowOnError(Ort::GetEpApi().EpDevice_AddAllocatorInfo(listed[count++], gpu.memory()));
   }
   return count;
 }
@@ -120,16 +99,15 @@ std::size_t Factory::list_devices(std::span<const OrtHardwareDevice* const> foun
 OrtEp* Factory::make_provider(std::span<const OrtHardwareDevice* const> chosen,
                               const OrtSessionOptions* options, const OrtLogger* logger) {
   if (chosen.size() != 1) reject("a sailfin session takes one device, not {}", chosen.size());
-  const auto found = std::ranges::find(gpus_, chosen[0], &Listed::hardware);
-  Gpu* gpu = found == gpus_.end() ? nullptr : &found->gpu;
+  const auto found = std::ranges::find(gpus_, chosen[0], &Gpu::hardware);
+  Gpu* gpu = found == gpus_.end() ? nullptr : &*found;
   if (gpu != nullptr) gpu->prepare_session();
   return new Provider{gpu, Ort::ConstSessionOptions{options}, logger, version_};
 }
 
 Gpu* Factory::gpu_at(const OrtMemoryDevice* place) {
-  const auto found =
-      std::ranges::find_if(gpus_, [&](const Listed& each) { return each.gpu.owns(place); });
-  return found == gpus_.end() ? nullptr : &found->gpu;
+  const auto found = std::ranges::find_if(gpus_, [&](const Gpu& gpu) { return gpu.owns(place); });
+  return found == gpus_.end() ? nullptr : &*found;
 }
 
 Version version_from(const char* text) {

@@ -67,7 +67,7 @@ struct SyncStream : Implements<OrtSyncStreamImpl, SyncStream> {
 };
 
 struct Transfer : Implements<OrtDataTransferImpl, Transfer> {
-  explicit Transfer(std::vector<Gpu*> all) : gpus{std::move(all)} {
+  explicit Transfer(std::list<Gpu>& all) : gpus{&all} {
     // NOLINTNEXTLINE(*-exception-escape): GetEpApi throws only in a build that has no plugins.
     CanCopy = [](const OrtDataTransferImpl* self, const OrtMemoryDevice* from,
                  const OrtMemoryDevice* to) noexcept {
@@ -88,13 +88,13 @@ struct Transfer : Implements<OrtDataTransferImpl, Transfer> {
   }
 
   [[nodiscard]] Gpu* gpu_between(const OrtMemoryDevice* a, const OrtMemoryDevice* b) const {
-    const auto found = std::ranges::find_if(gpus, [&](const Gpu* gpu) {
-      return gpu->owns(a) ? is_host(b) || gpu->owns(b) : is_host(a) && gpu->owns(b);
+    const auto found = std::ranges::find_if(*gpus, [&](const Gpu& gpu) {
+      return gpu.owns(a) ? is_host(b) || gpu.owns(b) : is_host(a) && gpu.owns(b);
     });
-    return found == gpus.end() ? nullptr : *found;
+    return found == gpus->end() ? nullptr : &*found;
   }
 
-  std::vector<Gpu*> gpus;
+  std::list<Gpu>* gpus;
 };
 
 struct CopyKernel : Implements<OrtKernelImpl, CopyKernel> {
@@ -134,14 +134,15 @@ Gpu::Gpu(Device device)
     const Ort::Status ignored{guard([&] { static_cast<Gpu*>(self)->give_back(data); })};
   };
   Info = [](const OrtAllocator* self) noexcept { return static_cast<const Gpu*>(self)->memory(); };
+  Ort::ThrowOnError(Ort::GetEpApi().CreateHardwareDevice(
+      OrtHardwareDeviceType_GPU, vendor_id_, index_, vendor_id_ == nvidia ? "NVIDIA" : "AMD",
+      nullptr, &hardware_));
 }
-
-const char* Gpu::vendor_name() const { return vendor_id() == nvidia ? "NVIDIA" : "AMD"; }
 
 bool Gpu::owns(const OrtMemoryDevice* place) const {
   const OrtEpApi& api = Ort::GetEpApi();
   return api.MemoryDevice_GetDeviceType(place) == OrtMemoryInfoDeviceType_GPU &&
-         api.MemoryDevice_GetVendorId(place) == vendor_id() &&
+         api.MemoryDevice_GetVendorId(place) == vendor_id_ &&
          api.MemoryDevice_GetDeviceId(place) == index_;
 }
 
@@ -229,9 +230,7 @@ void Gpu::copy(OrtValue* to, const OrtValue* from, Stream given) {
 
 OrtSyncStreamImpl* Gpu::new_stream() { return new SyncStream{*this}; }
 
-OrtDataTransferImpl* Gpu::new_transfer(std::vector<Gpu*> gpus) {
-  return new Transfer{std::move(gpus)};
-}
+OrtDataTransferImpl* Gpu::new_transfer(std::list<Gpu>& gpus) { return new Transfer{gpus}; }
 
 void Gpu::add_copy_kernels(Ort::KernelRegistry& registry) {
   const auto create = [](void* gpu, const OrtKernelInfo*, OrtKernelImpl** kernel) noexcept {

@@ -1,12 +1,12 @@
 // A GPU as ONNX Runtime needs it: memory, copies and a stream.
 #pragma once
 
+#include <list>
 #include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <unordered_map>
-#include <vector>
 
 #include "ort.hpp"
 #include "sailfin/plan.hpp"
@@ -19,10 +19,10 @@ class Gpu : public OrtAllocator {
   explicit Gpu(Device device);
   Gpu(const Gpu&) = delete;
   Gpu& operator=(const Gpu&) = delete;
-  ~Gpu() = default;
+  ~Gpu() { Ort::GetEpApi().ReleaseHardwareDevice(hardware_); }
 
-  [[nodiscard]] std::uint32_t vendor_id() const { return vendor_id_; }
-  [[nodiscard]] const char* vendor_name() const;
+  /// ONNX Runtime's own search finds no GPU in some containers.
+  [[nodiscard]] const OrtHardwareDevice* hardware() const { return hardware_; }
   [[nodiscard]] const OrtMemoryInfo* memory() const { return memory_; }
   [[nodiscard]] bool owns(const OrtMemoryDevice* place) const;
 
@@ -58,7 +58,7 @@ class Gpu : public OrtAllocator {
 
   // ONNX Runtime releases what these return.
   OrtSyncStreamImpl* new_stream();
-  static OrtDataTransferImpl* new_transfer(std::vector<Gpu*> gpus);
+  static OrtDataTransferImpl* new_transfer(std::list<Gpu>& gpus);
 
   /// The kernels of the nodes that ONNX Runtime puts between a CPU node and one of ours.
   void add_copy_kernels(Ort::KernelRegistry& registry);
@@ -71,6 +71,7 @@ class Gpu : public OrtAllocator {
   std::uint32_t vendor_id_;
   std::uint32_t index_;
   Ort::MemoryInfo memory_;
+  OrtHardwareDevice* hardware_ = nullptr;
 
   std::mutex checking_mutex_;
   std::optional<OwnedStream> checking_stream_;

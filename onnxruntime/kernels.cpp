@@ -19,29 +19,15 @@ void run_on_their_threads(void* /*user*/, std::int64_t count, void (*task)(void*
   for (std::int64_t i = 0; !status.IsOK() && i < count; ++i) task(context, i);
 }
 
-class KernelCall final : public Call {
- public:
-  explicit KernelCall(OrtKernelContext* context) : context_{context} { running_context = context; }
-
-  [[nodiscard]] Dims extents(std::size_t input) const override {
-    return context_.GetInput(input).GetTensorTypeAndShapeInfo().GetShape();
-  }
-  [[nodiscard]] const void* data(std::size_t input) const override {
-    return memory_of(context_.GetInput(input));
-  }
-  [[nodiscard]] void* allocate(std::size_t output, const Dims& extents) const override {
-    return memory_of(Ort::ConstValue{context_.GetOutput(output, extents)});
-  }
-  [[nodiscard]] Stream stream() const override { return context_.GetGPUComputeStream(); }
-
- private:
-  Ort::KernelContext context_;
-};
+OrtStatus* compute(Region& region, OrtKernelContext* context) noexcept {
+  running_context = context;
+  return guard([&] { region.run(Ort::KernelContext{context}); });
+}
 
 struct SingleNode : Implements<OrtKernelImpl, SingleNode> {
-  SingleNode(Outline outline, Planners& planners) : region{std::move(outline), planners} {
+  SingleNode(Outline outline, Target& target) : region{std::move(outline), target} {
     Compute = [](OrtKernelImpl* self, OrtKernelContext* context) noexcept {
-      return guard([&] { static_cast<SingleNode*>(self)->region.run(KernelCall{context}); });
+      return compute(static_cast<SingleNode*>(self)->region, context);
     };
   }
 
@@ -52,24 +38,24 @@ struct SingleNode : Implements<OrtKernelImpl, SingleNode> {
 
 sailfin_parallel_for their_threads() { return {run_on_their_threads, nullptr}; }
 
-FusedNode::FusedNode(Outline outline, Planners& planners)
-    : OrtNodeComputeInfo{}, region{std::move(outline), planners} {
+FusedNode::FusedNode(Outline outline, Target& target)
+    : OrtNodeComputeInfo{}, region{std::move(outline), target} {
   ort_version_supported = api_version;
   CreateState = [](OrtNodeComputeInfo* self, OrtNodeComputeContext*, void** state) -> OrtStatus* {
     *state = self;
     return nullptr;
   };
   Compute = [](OrtNodeComputeInfo* self, void*, OrtKernelContext* context) {
-    return guard([&] { static_cast<FusedNode*>(self)->region.run(KernelCall{context}); });
+    return compute(static_cast<FusedNode*>(self)->region, context);
   };
   ReleaseState = [](OrtNodeComputeInfo*, void*) {};
 }
 
-void add_kernels(Ort::KernelRegistry& registry, Planners& planners) {
+void add_kernels(Ort::KernelRegistry& registry, Target& target) {
   const auto create = [](void* shared, const OrtKernelInfo* node, OrtKernelImpl** made) noexcept {
     return guard([&] {
       *made = std::make_unique<SingleNode>(read_outline(Ort::ConstKernelInfo{node}),
-                                           *static_cast<Planners*>(shared))
+                                           *static_cast<Target*>(shared))
                   .release();
     });
   };
@@ -79,7 +65,7 @@ void add_kernels(Ort::KernelRegistry& registry, Planners& planners) {
         .SetDomain("")
         .SetSinceVersion(each.oldest_version, each.newest_version)
         .SetExecutionProvider(provider_name);
-    Ort::ThrowOnError(registry.AddKernel(kernel.Build(), create, &planners));
+    Ort::ThrowOnError(registry.AddKernel(kernel.Build(), create, &target));
   }
 }
 

@@ -9,12 +9,12 @@ namespace sailfin::onnx {
 sailfin_parallel_for their_threads();
 
 struct FusedNode : OrtNodeComputeInfo {
-  FusedNode(Outline outline, Planners& planners);
+  FusedNode(Outline outline, Target& target);
 
   Region region;
 };
 
-/// One for each operator. `planners` must outlive them.
-void add_kernels(Ort::KernelRegistry& registry, Planners& planners);
+/// One for each operator. `target` must outlive them.
+void add_kernels(Ort::KernelRegistry& registry, Target& target);
 
 }  // namespace sailfin::onnx

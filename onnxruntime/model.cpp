@@ -8,8 +8,22 @@
 namespace sailfin::onnx {
 namespace {
 
-Port port_of(std::string name, const OrtTypeInfo* known) {
-  Port port{std::move(name)};
+std::optional<DType> type_of(ONNXTensorElementDataType type) {
+  static const std::map<ONNXTensorElementDataType, DType> types{
+      {ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT16, DType::f16},
+      {ONNX_TENSOR_ELEMENT_DATA_TYPE_BFLOAT16, DType::bf16},
+      {ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT, DType::f32},
+      {ONNX_TENSOR_ELEMENT_DATA_TYPE_DOUBLE, DType::f64},
+      {ONNX_TENSOR_ELEMENT_DATA_TYPE_INT8, DType::i8},
+      {ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT8, DType::u8},
+      {ONNX_TENSOR_ELEMENT_DATA_TYPE_BOOL, DType::u8},
+      {ONNX_TENSOR_ELEMENT_DATA_TYPE_INT32, DType::i32},
+      {ONNX_TENSOR_ELEMENT_DATA_TYPE_INT64, DType::i64}};
+  return types.contains(type) ? std::optional{types.at(type)} : std::nullopt;
+}
+
+Port port_of(std::string name, const OrtTypeInfo* known, bool is_constant = false) {
+  Port port{.name = std::move(name), .is_constant = is_constant};
   if (const Ort::ConstTypeInfo info{known};
       known != nullptr && info.GetONNXType() == ONNX_TYPE_TENSOR) {
     const auto tensor = info.GetTensorTypeAndShapeInfo();
@@ -23,63 +37,50 @@ Port read_port(Ort::ConstValueInfo value) {
   if (value == nullptr) return {};
   const OrtTypeInfo* known = nullptr;
   const Ort::Status status{Ort::GetApi().GetValueInfoTypeInfo(value, &known)};
-  return port_of(value.GetName(), status.IsOK() ? known : nullptr);
+  return port_of(value.GetName(), status.IsOK() ? known : nullptr, value.IsConstantInitializer());
 }
 
-/// `read(name, value)` fills a value of the attribute's type, and says whether the node has it.
-void read_attributes(Node& node, const auto& read) {
-  const auto read_all = [&](const auto& names, auto value) {
-    for (const char* name : names) {
-      if (read(name, value)) node.attributes.emplace(name, value);
-    }
+std::optional<Node::Value> read_attribute(Ort::ConstNode node, const char* name) {
+  Ort::ConstOpAttr attribute{nullptr};
+  if (!node.GetAttributeByName(name, attribute).IsOK() || attribute == nullptr) return std::nullopt;
+  const OrtOpAttrType type = attribute.GetType();
+  if (std::int64_t value = 0; type == ORT_OP_ATTR_INT && attribute.GetValue(value).IsOK())
+    return value;
+  if (float value = 0; type == ORT_OP_ATTR_FLOAT && attribute.GetValue(value).IsOK()) return value;
+  if (std::string value; type == ORT_OP_ATTR_STRING && attribute.GetValue(value).IsOK())
+    return value;
+  if (Dims value; attribute.GetValueArray(value).IsOK()) return value;
+  return std::nullopt;
+}
+
+/// A kernel can neither list its attributes nor ask for their types.
+std::optional<Node::Value> read_attribute(Ort::ConstKernelInfo kernel, const char* name) {
+  const OrtApi& api = Ort::GetApi();
+  const auto gives = [&](auto get, auto... room) {
+    return Ort::Status{get(kernel, name, room...)}.IsOK();
   };
-  read_all(integer_attributes, std::int64_t{});
-  read_all(real_attributes, float{});
-  read_all(text_attributes, std::string{});
-  read_all(list_attributes, Dims{});
+  if (std::int64_t value = 0; gives(api.KernelInfoGetAttribute_int64, &value)) return value;
+  if (float value = 0; gives(api.KernelInfoGetAttribute_float, &value)) return value;
+  std::size_t size = 0;
+  if (gives(api.KernelInfoGetAttribute_string, nullptr, &size))
+    return kernel.GetAttribute<std::string>(name);
+  if (gives(api.KernelInfoGetAttributeArray_int64, nullptr, &size))
+    return kernel.GetAttributes<std::int64_t>(name);
+  return std::nullopt;
 }
 
-void tidy(Node& node) {
+/// Finishes a node that has its ports, from ONNX Runtime's node or kernel.
+void complete(Node& node, auto theirs) {
   for (std::vector<Port>* ports : {&node.inputs, &node.outputs}) {
     while (!ports->empty() && ports->back().name.empty()) ports->pop_back();
   }
   if (node.name.empty() && !node.outputs.empty()) node.name = node.outputs[0].name;
   node.name = shortened(std::move(node.name));
-}
-
-/// Notes how the node takes that input of its own, which is the outline's too.
-void note_reading(Outline::Input& input, const Node& node, std::size_t i, bool is_constant) {
-  input.type = node.inputs[i].type.value_or(DType::f32);
-  input.is_constant = is_constant;
-  input.is_read_on_host |= reading(node, i) == Reading::values;
-}
-
-bool read_attribute(Ort::ConstOpAttr attribute, Dims& value) {
-  return attribute.GetValueArray(value).IsOK();
-}
-bool read_attribute(Ort::ConstOpAttr attribute, auto& value) {
-  return attribute.GetValue(value).IsOK();
-}
-
-bool read_attribute(Ort::ConstKernelInfo kernel, const char* name, std::int64_t& value) {
-  return Ort::Status{Ort::GetApi().KernelInfoGetAttribute_int64(kernel, name, &value)}.IsOK();
-}
-bool read_attribute(Ort::ConstKernelInfo kernel, const char* name, float& value) {
-  return Ort::Status{Ort::GetApi().KernelInfoGetAttribute_float(kernel, name, &value)}.IsOK();
-}
-bool read_attribute(Ort::ConstKernelInfo kernel, const char* name, std::string& value) {
-  std::size_t size = 0;
-  const Ort::Status status{
-      Ort::GetApi().KernelInfoGetAttribute_string(kernel, name, nullptr, &size)};
-  if (status.IsOK()) value = kernel.GetAttribute<std::string>(name);
-  return status.IsOK();
-}
-bool read_attribute(Ort::ConstKernelInfo kernel, const char* name, Dims& value) {
-  std::size_t size = 0;
-  const Ort::Status status{
-      Ort::GetApi().KernelInfoGetAttributeArray_int64(kernel, name, nullptr, &size)};
-  if (status.IsOK()) value = kernel.GetAttributes<std::int64_t>(name);
-  return status.IsOK();
+  node.op = find_operator(node.type);
+  if (node.op == nullptr) return;
+  for (const Attribute& each : node.op->attributes) {
+    if (auto value = read_attribute(theirs, each.name)) node.attributes.emplace(each.name, *value);
+  }
 }
 
 std::vector<Ort::ConstValueInfo> all_inputs(Ort::ConstNode node) {
@@ -88,49 +89,13 @@ std::vector<Ort::ConstValueInfo> all_inputs(Ort::ConstNode node) {
   return inputs;
 }
 
+std::vector<std::string> names_of(const std::vector<Ort::ConstValueInfo>& values) {
+  std::vector<std::string> names(values.size());
+  std::ranges::transform(values, names.begin(), &Ort::ConstValueInfo::GetName);
+  return names;
+}
+
 }  // namespace
-
-std::optional<DType> type_of(ONNXTensorElementDataType type) {
-  switch (type) {
-    case ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT16:
-      return DType::f16;
-    case ONNX_TENSOR_ELEMENT_DATA_TYPE_BFLOAT16:
-      return DType::bf16;
-    case ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT:
-      return DType::f32;
-    case ONNX_TENSOR_ELEMENT_DATA_TYPE_DOUBLE:
-      return DType::f64;
-    case ONNX_TENSOR_ELEMENT_DATA_TYPE_INT8:
-      return DType::i8;
-    case ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT8:
-    case ONNX_TENSOR_ELEMENT_DATA_TYPE_BOOL:
-      return DType::u8;
-    case ONNX_TENSOR_ELEMENT_DATA_TYPE_INT32:
-      return DType::i32;
-    case ONNX_TENSOR_ELEMENT_DATA_TYPE_INT64:
-      return DType::i64;
-    default:
-      return std::nullopt;
-  }
-}
-
-Node read_node(Ort::ConstNode node) {
-  Node read{node.GetOperatorType(), node.GetName(), node.GetSinceVersion()};
-  if (const std::string domain = node.GetDomain(); !domain.empty() && domain != "ai.onnx")
-    read.type = domain + "." + read.type;
-  std::ranges::transform(all_inputs(node), std::back_inserter(read.inputs), read_port);
-  std::ranges::transform(node.GetOutputs(), std::back_inserter(read.outputs), read_port);
-  tidy(read);
-  if (find_operator(read) == nullptr) return read;
-  std::map<std::string, Ort::ConstOpAttr, std::less<>> attributes;
-  for (const Ort::ConstOpAttr& each : node.GetAttributes())
-    attributes.emplace(each.GetName(), each);
-  read_attributes(read, [&](std::string_view name, auto& value) {
-    const auto found = attributes.find(name);
-    return found != attributes.end() && read_attribute(found->second, value);
-  });
-  return read;
-}
 
 std::vector<Ort::ConstNode> sorted_nodes(Ort::ConstGraph graph) {
   const std::vector<Ort::ConstNode> nodes = graph.GetNodes();
@@ -165,51 +130,49 @@ std::vector<Ort::ConstNode> sorted_nodes(Ort::ConstGraph graph) {
   return sorted;
 }
 
-Outline read_outline(Ort::ConstGraph graph, Ort::ConstNode fused) {
-  Outline outline;
-  for (const Ort::ConstValueInfo& input : fused.GetInputs())
-    outline.input_names.push_back(input.GetName());
-  for (const Ort::ConstValueInfo& output : fused.GetOutputs())
-    outline.output_names.push_back(output.GetName());
-  outline.inputs.resize(outline.input_names.size());
-
-  for (const Ort::ConstNode& node : sorted_nodes(graph)) {
-    const Node& read = outline.nodes.emplace_back(read_node(node));
-    const std::vector<Ort::ConstValueInfo> values = node.GetInputs();
-    for (std::size_t i = 0; i < read.inputs.size(); ++i) {
-      const auto found = std::ranges::find(outline.input_names, read.inputs[i].name);
-      if (found == outline.input_names.end()) continue;
-      note_reading(outline.inputs[static_cast<std::size_t>(found - outline.input_names.begin())],
-                   read, i, values[i].IsConstantInitializer());
+std::vector<Node> read_nodes(std::span<const Ort::ConstNode> sorted) {
+  std::vector<Node> nodes;
+  std::unordered_map<std::string, std::size_t> producers;
+  for (const Ort::ConstNode& theirs : sorted) {
+    Node node{theirs.GetOperatorType(), theirs.GetName(), theirs.GetSinceVersion()};
+    if (const std::string domain = theirs.GetDomain(); !domain.empty() && domain != "ai.onnx")
+      node.type = domain + "." + node.type;
+    std::ranges::transform(all_inputs(theirs), std::back_inserter(node.inputs), read_port);
+    std::ranges::transform(theirs.GetOutputs(), std::back_inserter(node.outputs), read_port);
+    complete(node, theirs);
+    for (Port& input : node.inputs) {
+      if (producers.contains(input.name)) input.producer = producers.at(input.name);
     }
+    for (const Port& output : node.outputs) {
+      if (!output.name.empty()) producers.emplace(output.name, nodes.size());
+    }
+    nodes.push_back(std::move(node));
   }
-  return outline;
+  return nodes;
+}
+
+Outline read_outline(Ort::ConstGraph graph, Ort::ConstNode fused) {
+  return {read_nodes(sorted_nodes(graph)), names_of(fused.GetInputs()),
+          names_of(fused.GetOutputs())};
 }
 
 Outline read_outline(Ort::ConstKernelInfo kernel) {
   Node node{kernel.GetOperatorType(), kernel.GetNodeName(), kernel.GetOperatorSinceVersion()};
+  std::vector<std::string> inputs;
   for (std::size_t i = 0; i < kernel.GetInputCount(); ++i) {
-    const std::string name = kernel.GetInputName(i);
-    node.inputs.push_back(name.empty() ? Port{} : port_of(name, kernel.GetInputTypeInfo(i)));
+    const std::string& name = inputs.emplace_back(kernel.GetInputName(i));
+    int is_constant = 0;
+    if (!name.empty()) kernel.GetTensorConstantInput(i, &is_constant);
+    node.inputs.push_back(
+        name.empty() ? Port{} : port_of(name, kernel.GetInputTypeInfo(i), is_constant != 0));
   }
+  std::vector<std::string> outputs;
   for (std::size_t i = 0; i < kernel.GetOutputCount(); ++i) {
-    const std::string name = kernel.GetOutputName(i);
+    const std::string& name = outputs.emplace_back(kernel.GetOutputName(i));
     node.outputs.push_back(name.empty() ? Port{} : port_of(name, kernel.GetOutputTypeInfo(i)));
   }
-  tidy(node);
-  read_attributes(
-      node, [&](const char* name, auto& value) { return read_attribute(kernel, name, value); });
-
-  Outline outline;
-  for (std::size_t i = 0; i < node.inputs.size(); ++i) {
-    int is_constant = 1;
-    if (node.reads(i)) kernel.GetTensorConstantInput(i, &is_constant);
-    outline.input_names.push_back(node.inputs[i].name);
-    note_reading(outline.inputs.emplace_back(), node, i, is_constant != 0);
-  }
-  for (const Port& port : node.outputs) outline.output_names.push_back(port.name);
-  outline.nodes.push_back(std::move(node));
-  return outline;
+  complete(node, kernel);
+  return {{std::move(node)}, inputs, std::move(outputs)};
 }
 
 }  // namespace sailfin::onnx

@@ -6,14 +6,11 @@
 
 namespace sailfin::onnx {
 
-/// A bool is a u8.
-std::optional<DType> type_of(ONNXTensorElementDataType type);
-
-/// A node of another domain gets that in its type, and what its subgraphs read among its inputs.
-Node read_node(Ort::ConstNode node);
-
 /// Producers before their consumers.
 std::vector<Ort::ConstNode> sorted_nodes(Ort::ConstGraph graph);
+
+/// A node of another domain gets that in its type, and what its subgraphs read among its inputs.
+std::vector<Node> read_nodes(std::span<const Ort::ConstNode> sorted);
 
 /// `fused` is the node that stands for the graph.
 Outline read_outline(Ort::ConstGraph graph, Ort::ConstNode fused);

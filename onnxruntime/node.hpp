@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <variant>
 #include <vector>
@@ -30,23 +31,32 @@ inline std::string shortened(std::string name) {
   return name;
 }
 
+inline std::int64_t count_of(std::span<const std::int64_t> extents) {
+  return TensorDesc{.extents = {extents.begin(), extents.end()}}.elements();
+}
+
 /// An input or output, as the model declares it.
 struct Port {
   std::string name{};           ///< Empty if it is left out.
   std::optional<DType> type{};  ///< None if sailfin has no such type. A bool is a u8.
   std::optional<Dims> shape{};  ///< An extent that is not known is negative.
+  bool is_constant = false;
+  std::optional<std::size_t> producer{};  ///< For an input, the number of the node that writes it.
 };
 
+struct Operator;
+
 struct Node {
-  using Attribute = std::variant<std::int64_t, float, std::string, Dims>;
+  using Value = std::variant<std::int64_t, float, std::string, Dims>;
 
   std::string type;
-  std::string name;  ///< Its first output's, if it has none.
-  int version = 0;   ///< The opset in which its operator last changed.
+  std::string name;              ///< Its first output's, if it has none.
+  int version = 0;               ///< The opset in which its operator last changed.
+  const Operator* op = nullptr;  ///< Null if sailfin has none.
   // Neither list ends with a port that is left out.
   std::vector<Port> inputs{};
   std::vector<Port> outputs{};
-  std::map<std::string, Attribute, std::less<>> attributes{};
+  std::map<std::string, Value, std::less<>> attributes{};
 
   [[nodiscard]] std::string label() const { return fmt::format("{} node \"{}\"", type, name); }
 
@@ -60,17 +70,16 @@ struct Node {
   template <class T>
   [[nodiscard]] std::optional<T> find(std::string_view attribute) const {
     const auto found = attributes.find(attribute);
-    if (found == attributes.end()) return std::nullopt;
-    if (const T* value = std::get_if<T>(&found->second)) return *value;
-    reject("attribute {} has the wrong type", attribute);
+    return found == attributes.end() ? std::nullopt : std::optional{std::get<T>(found->second)};
   }
 
   [[nodiscard]] std::int64_t integer(std::string_view attribute, std::int64_t otherwise) const {
     return find<std::int64_t>(attribute).value_or(otherwise);
   }
   [[nodiscard]] bool flag(std::string_view attribute) const { return integer(attribute, 0) != 0; }
-  [[nodiscard]] double real(std::string_view attribute, float otherwise) const {
-    return find<float>(attribute).value_or(otherwise);
+  /// ONNX Runtime gives a node the defaults of those that it leaves out.
+  [[nodiscard]] double real(std::string_view attribute) const {
+    return find<float>(attribute).value();
   }
   [[nodiscard]] Dims list(std::string_view attribute) const {
     return find<Dims>(attribute).value_or(Dims{});

@@ -46,7 +46,7 @@ class Implements : public Table {
 };
 
 /// ONNX Runtime makes a tensor even when its allocator has failed.
-inline void* memory_of(Ort::ConstValue tensor) {
+inline void* memory_of(const auto& tensor) {
   void* data = const_cast<void*>(tensor.GetTensorRawData());
   if (data == nullptr && tensor.GetTensorSizeInBytes() > 0) {
     throw Error{Status::allocation_failed, "out of memory for a tensor of " +

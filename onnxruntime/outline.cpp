@@ -1,14 +1,32 @@
 #include "outline.hpp"
 
+#include <fmt/std.h>
+
 #include <unordered_map>
 
+#include "operators/operators.hpp"
+
 namespace sailfin::onnx {
-namespace {
 
-std::string text_of(const std::string& value) { return fmt::format("{:?}", value); }
-std::string text_of(const auto& value) { return fmt::format("{}", value); }
-
-}  // namespace
+Outline::Outline(std::vector<Node> sorted, const std::vector<std::string>& input_names,
+                 std::vector<std::string> results)
+    : nodes{std::move(sorted)}, output_names{std::move(results)} {
+  for (const std::string& name : input_names) {
+    if (!name.empty()) input_numbers.emplace(name, inputs.size());
+    inputs.push_back({name});
+  }
+  for (const Node& node : nodes) {
+    for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+      const Port& port = node.inputs[i];
+      const auto found = input_numbers.find(port.name);
+      if (found == input_numbers.end()) continue;
+      Input& input = inputs[found->second];
+      input.type = port.type.value_or(DType::f32);
+      input.is_constant = port.is_constant;
+      input.is_read_on_host |= reads_on_host(node, i);
+    }
+  }
+}
 
 std::string Outline::signature() const {
   // Values are numbered as they appear. The empty name is a port that was left out.
@@ -18,18 +36,14 @@ std::string Outline::signature() const {
   };
 
   std::string text;
-  for (std::size_t i = 0; i < inputs.size(); ++i)
-    text += fmt::format("input {} {}\n", number_of(input_names[i]), inputs[i].is_constant);
+  for (const Input& input : inputs)
+    text += fmt::format("input {} {}\n", number_of(input.name), input.is_constant);
   for (const Node& node : nodes) {
-    text += fmt::format("{} {}", node.type, node.version);
+    text += fmt::format("{} {} {}", node.type, node.version, node.attributes);
     for (const auto* ports : {&node.inputs, &node.outputs}) {
       text += " |";
       for (const Port& port : *ports)
         text += fmt::format(" {}:{}", number_of(port.name), port.type ? name(*port.type) : "");
-    }
-    for (const auto& [key, value] : node.attributes) {
-      text += fmt::format(" {:?}:{}={}", key, value.index(),
-                          std::visit([](const auto& each) { return text_of(each); }, value));
     }
     text += '\n';
   }

@@ -7,19 +7,23 @@ namespace sailfin::onnx {
 
 struct Outline {
   struct Input {
+    std::string name;
     DType type = DType::f32;
-    bool is_constant = false;
+    bool is_constant = true;
     bool is_read_on_host = false;
   };
 
-  std::vector<Node> nodes;
-  // A blank name is a port of a single node's that is left out.
-  std::vector<std::string> input_names;
-  std::vector<Input> inputs;
-  std::vector<std::string> output_names;
+  /// A blank name is a port of a single node's that is left out.
+  Outline(std::vector<Node> sorted, const std::vector<std::string>& input_names,
+          std::vector<std::string> results);
 
   /// Equal for outlines that differ only in their names.
   [[nodiscard]] std::string signature() const;
+
+  std::vector<Node> nodes;
+  std::vector<Input> inputs;
+  std::map<std::string, std::size_t> input_numbers;
+  std::vector<std::string> output_names;
 };
 
 }  // namespace sailfin::onnx

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <numeric>
-#include <unordered_map>
 
 #include "operators/operators.hpp"
 
@@ -12,7 +11,6 @@ namespace sailfin::onnx {
 
 std::vector<std::vector<std::size_t>> find_regions(std::span<const Node> nodes,
                                                    const std::vector<bool>& is_claimed) {
-  std::unordered_map<std::string_view, std::size_t> producers;
   std::vector<std::size_t> depths(nodes.size());
   std::vector<std::size_t> leaders(nodes.size());
   std::iota(leaders.begin(), leaders.end(), 0);
@@ -24,19 +22,15 @@ std::vector<std::vector<std::size_t>> find_regions(std::span<const Node> nodes,
   for (std::size_t i = 0; i < nodes.size(); ++i) {
     std::vector<std::size_t> neighbours;
     for (std::size_t input = 0; input < nodes[i].inputs.size(); ++input) {
-      const auto found = producers.find(nodes[i].inputs[input].name);
-      if (found == producers.end()) continue;
-      const std::size_t producer = found->second;
-      const bool can_join = is_claimed[i] && reading(nodes[i], input) == Reading::tensor;
+      if (!nodes[i].inputs[input].producer) continue;
+      const std::size_t producer = *nodes[i].inputs[input].producer;
+      const bool can_join = is_claimed[i] && !reads_on_host(nodes[i], input);
       depths[i] =
           std::max(depths[i], depths[producer] + (is_claimed[producer] && !can_join ? 1 : 0));
       if (can_join && is_claimed[producer]) neighbours.push_back(producer);
     }
     for (const std::size_t neighbour : neighbours) {
       if (depths[neighbour] == depths[i]) leaders[leader_of(neighbour)] = leader_of(i);
-    }
-    for (const Port& output : nodes[i].outputs) {
-      if (!output.name.empty()) producers.emplace(output.name, i);
     }
   }
 

@@ -1,47 +1,67 @@
 #include "program.hpp"
 
+#include <nlohmann/json.hpp>
+
+#include "sailfin/folding.hpp"
+
 namespace sailfin::onnx {
 namespace {
 
-std::size_t bytes_of(const Program& program) {
-  // About what a port's shape, uid and allocations take.
-  constexpr std::size_t port_bytes = 128;
-  const std::size_t ports = program.key.varying.size() + program.inputs.size() +
-                            program.outputs.size() + program.numbers.bindings.size();
-  return sizeof program + ports * port_bytes + (program.plan ? program.plan->host_bytes() : 0);
+/// Without names, which differ between like regions, and with uids counted from 0 in the same
+/// order, since they shift when a shape adds or drops an operation.
+std::string canonical_json(const Graph& graph) {
+  auto json = nlohmann::json::parse(graph.json());
+  std::map<std::int64_t, std::size_t> numbers;
+  for (auto& tensor : json["tensors"]) {
+    tensor.erase("name");
+    tensor["uid"] = numbers.emplace(tensor["uid"], numbers.size()).first->second;
+  }
+  for (auto& operation : json["operations"]) {
+    if (operation.contains("attributes")) operation["attributes"].erase("name");
+    for (auto& uid : operation["tensors"]) uid = numbers.at(uid);
+  }
+  return json.dump();
 }
 
 }  // namespace
 
-Key::Key(std::vector<Argument> varying_inputs) : varying{std::move(varying_inputs)} {
-  for (const Argument& argument : varying) {
-    hash += std::hash<std::string>{}(argument.bytes);
-    for (const std::int64_t extent : argument.extents)
-      hash = hash * 1'000'003 + static_cast<std::size_t>(extent);
+Program::Program(const Outline& outline, std::span<const Argument> arguments,
+                 bool outputs_are_aligned, const Handle& handle, const PlanOptions& options) {
+  Builder builder{outline, arguments};
+  for (const std::string& name : outline.output_names)
+    outputs.push_back(name.empty() ? Result{} : builder.finish(name, outputs_are_aligned));
+  if (std::ranges::none_of(outputs, [](const Result& each) { return each.uid.has_value(); }))
+    return;
+
+  std::vector<Tensor> constants;
+  for (const Tensor& input : builder.graph.inputs()) {
+    const auto given = builder.given.find(input.uid());
+    if (given != builder.given.end() && outline.inputs[given->second].is_constant)
+      constants.push_back(input);
+  }
+  const auto [first, step] = fold(builder.graph, constants, handle.device().kind);
+  workspace_bytes = plan.emplace(step.build(handle, options)).workspace_bytes();
+  if (first) {
+    setup = Setup{canonical_json(*first), {}};
+    for (const Tensor& input : first->inputs())
+      setup->inputs.push_back(builder.given.at(input.uid()));
+    for (const Tensor& output : first->outputs()) folded.push_back(output.uid());
+  }
+  for (const Tensor& input : step.inputs()) {
+    // Folding gives out again the uids of inputs that no operation reads.
+    if (std::ranges::binary_search(folded, input.uid())) continue;
+    if (const auto found = builder.given.find(input.uid()); found != builder.given.end())
+      inputs.emplace_back(*found);
+    if (const auto found = builder.seeds.find(input.uid()); found != builder.seeds.end())
+      seeds.emplace_back(*found);
   }
 }
 
-std::shared_ptr<const Program> ProgramCache::find(const Planner& maker, const Key& key) {
-  const std::lock_guard lock{mutex_};
-  const auto found = places_.find({&maker, &key});
-  if (found == places_.end()) return nullptr;
-  entries_.splice(entries_.begin(), entries_, found->second);
-  return found->second->program;
-}
-
-void ProgramCache::add(const Planner& maker, std::shared_ptr<const Program> program) {
-  const std::size_t bytes = bytes_of(*program);
-  std::list<Entry> dropped;  // Freed after the lock, since that may wait for a GPU.
-  const std::lock_guard lock{mutex_};
-  entries_.push_front({std::move(program), &maker, bytes});
-  places_.emplace(Place{&maker, &entries_.front().program->key}, entries_.begin());
-  bytes_ += bytes;
-  while (bytes_ > most_bytes) {
-    const Entry& oldest = entries_.back();
-    places_.erase({oldest.maker, &oldest.program->key});
-    bytes_ -= oldest.bytes;
-    dropped.splice(dropped.end(), entries_, std::prev(entries_.end()));
-  }
+std::size_t Program::bytes() const {
+  // About what a port's shape, uid and allocations take.
+  constexpr std::size_t port_bytes = 128;
+  return sizeof(Program) + (inputs.size() + outputs.size()) * port_bytes +
+         (plan ? plan->host_bytes() : 0) + (setup ? setup->json.capacity() : 0);
 }
 
 }  // namespace sailfin::onnx

@@ -13,8 +13,8 @@ namespace {
 
 thread_local std::string refusals_of_thread;
 
-bool is_set(Ort::ConstSessionOptions options, const char* key) {
-  const std::string value = options.HasConfigEntry(key) ? options.GetConfigEntry(key) : "0";
+bool is_set(Ort::ConstSessionOptions options, const char* key, const char* usual = "0") {
+  const std::string value = options.GetConfigEntryOrDefault(key, usual);
   if (value != "0" && value != "1") reject("{} is \"{}\"; expected 0 or 1", key, value);
   return value == "1";
 }
@@ -39,7 +39,8 @@ Provider::Provider(Gpu* gpu, Ort::ConstSessionOptions options, const OrtLogger* 
           {.allow_tf32 = is_set(options, "ep.sailfinexecutionprovider.allow_tf32")}},
       logger_{logger},
       version_{version},
-      can_fall_back_{!is_set(options, "session.disable_cpu_ep_fallback")} {
+      can_fall_back_{!is_set(options, "session.disable_cpu_ep_fallback")},
+      may_fuse_{is_set(options, "ep.sailfinexecutionprovider.fuse", "1")} {
   refusals_of_thread.clear();
   ort_version_supported = version < Version{1, 25, 0} ? api_version : 25;
   GetName = [](const OrtEp*) noexcept { return provider_name; };
@@ -57,7 +58,7 @@ Provider::Provider(Gpu* gpu, Ort::ConstSessionOptions options, const OrtLogger* 
     *kernels = provider_of(self).kernels_;
     return nullptr;
   };
-  add_kernels(kernels_, planners_);
+  add_kernels(kernels_, target_);
   if (gpu == nullptr) return;
   gpu->add_copy_kernels(kernels_);
   add_waits();
@@ -83,16 +84,14 @@ void Provider::add_waits() {
 
 void Provider::claim(Ort::ConstGraph graph, OrtEpGraphSupportInfo* support) {
   const std::vector<Ort::ConstNode> theirs = sorted_nodes(graph);
-  std::vector<Node> nodes;
-  std::vector<bool> is_free;
-  for (const Ort::ConstNode& node : theirs) {
-    nodes.push_back(read_node(node));
-    is_free.push_back(owner_of(node).empty());
-  }
+  const std::vector<Node> nodes = read_nodes(theirs);
+  std::vector<bool> is_free(nodes.size());
+  for (std::size_t i = 0; i < nodes.size(); ++i) is_free[i] = owner_of(theirs[i]).empty();
 
   const bool is_in_subgraph = graph.GetParentNode() != nullptr;
   // Older releases name fused nodes from 0 in each graph and pass, and then find them in conflict.
-  const bool can_fuse = version_ >= Version{1, 24, 4} || (!is_in_subgraph && !has_fused_);
+  const bool can_fuse =
+      may_fuse_ && (version_ >= Version{1, 24, 4} || (!is_in_subgraph && !has_fused_));
   const Claims claims =
       choose_claims(nodes, is_free, {can_fall_back_, gpu_ == nullptr, is_in_subgraph, can_fuse});
 
@@ -121,7 +120,7 @@ void Provider::compile(std::span<const OrtGraph*> graphs, const OrtNode** fused,
   made.reserve(graphs.size());
   for (std::size_t i = 0; i < graphs.size(); ++i) {
     made.push_back(std::make_unique<FusedNode>(
-        read_outline(Ort::ConstGraph{graphs[i]}, Ort::ConstNode{fused[i]}), planners_));
+        read_outline(Ort::ConstGraph{graphs[i]}, Ort::ConstNode{fused[i]}), target_));
   }
   for (std::size_t i = 0; i < graphs.size(); ++i) compiled[i] = made[i].release();
   has_fused_ = true;

@@ -1,9 +1,7 @@
 // One session's execution provider: it claims nodes, and runs them as regions.
 #pragma once
 
-#include "gpu.hpp"
-#include "node.hpp"
-#include "planner.hpp"
+#include "target.hpp"
 
 namespace sailfin::onnx {
 
@@ -34,11 +32,11 @@ class Provider : public ProviderTable {
 
   Gpu* gpu_;
   Target target_;
-  Planners planners_{target_};
   Ort::KernelRegistry kernels_;
   Ort::Logger logger_;
   Version version_;
   bool can_fall_back_;
+  bool may_fuse_;
   bool has_fused_ = false;
   std::string refusals_;  ///< Of this pass over the model, which ends with its main graph.
 };

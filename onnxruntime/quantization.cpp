@@ -2,20 +2,12 @@
 // QuantizeLinear. A Gemm needs no QuantizeLinear.
 #include "quantization.hpp"
 
-#include <unordered_map>
-
 namespace sailfin::onnx {
 
 std::vector<bool> find_quantized(std::span<const Node> nodes) {
-  std::unordered_map<std::string_view, std::size_t> producers;
-  for (std::size_t i = 0; i < nodes.size(); ++i) {
-    if (nodes[i].writes(0)) producers.emplace(nodes[i].outputs[0].name, i);
-  }
   // Of a node's first input. A type of another domain starts with that domain.
-  const auto source_of = [&](std::size_t i) -> std::optional<std::size_t> {
-    const auto found =
-        nodes[i].reads(0) ? producers.find(nodes[i].inputs[0].name) : producers.end();
-    return found == producers.end() ? std::nullopt : std::optional{found->second};
+  const auto source_of = [&](std::size_t i) {
+    return nodes[i].reads(0) ? nodes[i].inputs[0].producer : std::nullopt;
   };
   const auto follows = [&](std::size_t i, std::string_view part_of_type) {
     const std::optional<std::size_t> source = source_of(i);

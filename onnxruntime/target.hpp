@@ -1,4 +1,4 @@
-// The device that a session's regions share.
+// The device and the programs that a session's regions share.
 #pragma once
 
 #include <memory>
@@ -6,10 +6,12 @@
 #include <vector>
 
 #include "gpu.hpp"
-#include "sailfin/plan.hpp"
+#include "program.hpp"
+#include "sailfin/plan_cache.hpp"
 
 namespace sailfin::onnx {
 
+/// Thread-safe.
 class Target {
  public:
   /// All of the work goes to one stream, so memory may be reused as soon as its work is launched.
@@ -52,9 +54,16 @@ class Target {
     handle.synchronize(stream);
   }
 
+  /// A model repeats its blocks. Those with one signature get one number, and so share programs.
+  std::size_t kind_of(std::string signature) {
+    const std::lock_guard lock{mutex_};
+    return kinds_.try_emplace(std::move(signature), kinds_.size()).first->second;
+  }
+
   const Handle handle;
   void* const stream;
   const PlanOptions options;
+  const PlanCache<std::shared_ptr<const Program>> programs{std::size_t{64} << 20U};
 
  private:
   std::optional<Buffer> take() {
@@ -68,6 +77,7 @@ class Target {
   Gpu* gpu_;
   std::mutex mutex_;
   std::vector<Buffer> idle_;
+  std::map<std::string, std::size_t> kinds_;
 };
 
 }  // namespace sailfin::onnx

@@ -1,68 +1,11 @@
-// The operators whose result has the shape of their input.
-#include <algorithm>
+// The operators that work on each element by itself.
 #include <cmath>
-#include <limits>
 
 #include "operators/operators.hpp"
-#include "sailfin/batch_norm.hpp"
-#include "sailfin/dropout.hpp"
-#include "sailfin/pointwise.hpp"
+#include "sailfin/reshape.hpp"
 
 namespace sailfin::onnx {
 namespace {
-
-double greatest(DType type) {
-  if (type == DType::f16) return 65504;
-  if (type == DType::bf16) return 0x1.FEp127;
-  return type == DType::f32 ? std::numeric_limits<float>::max()
-                            : std::numeric_limits<double>::max();
-}
-
-/// A bound that is left out is the type's greatest number, and one that is NaN bounds nothing.
-Activation clip_of(const Builder& builder, const Node& node) {
-  const double most = greatest(node.inputs[0].type.value_or(DType::f32));
-  const auto bound = [&](std::size_t input, std::string_view attribute, double otherwise) {
-    const std::optional<float> given = node.find<float>(attribute);
-    const double value = builder.scalar(input).value_or(given ? *given : otherwise);
-    return std::isnan(value) ? otherwise * INFINITY : value;
-  };
-  const double high = bound(2, "max", most);
-  return {.function = Function::clip, .low = std::min(bound(1, "min", -most), high), .high = high};
-}
-
-Activation activation_of(const Builder& builder, const Node& node) {
-  if (node.type == "Clip") return clip_of(builder, node);
-  if (node.type == "LeakyRelu")
-    return {.function = Function::leaky_relu, .slope = node.real("alpha", 0.01F)};
-  if (node.type == "Gelu") {
-    const std::string approximate = node.find<std::string>("approximate").value_or("none");
-    if (approximate != "none" && approximate != "tanh")
-      reject("approximate is \"{}\"; expected none or tanh", approximate);
-    return {approximate == "tanh" ? Function::gelu_tanh : Function::gelu};
-  }
-  if (node.type == "HardSwish") return {Function::hard_swish};
-  if (node.type == "Sigmoid") return {Function::sigmoid};
-  if (node.type == "Swish") return {Function::silu};
-  return {node.type == "Tanh" ? Function::tanh : Function::relu};
-}
-
-/// ONNX keeps the variance of the population, where sailfin keeps an estimate from a sample.
-void set_statistics(Builder& builder, const Node& node, const NormParameters& running,
-                    const NormResults& batch, double count) {
-  const double momentum = node.real("momentum", 0.9F);
-  const std::array before{running.mean, running.variance};
-  const std::array now{*batch.saved_mean,
-                       builder.scaled(*batch.next_variance, (count - 1) / std::max(count, 1.0))};
-  for (std::size_t i = 0; i < now.size(); ++i) {
-    const auto set = [&](std::size_t output, const Tensor& value) {
-      const DType type = builder.input(3 + i).desc().type;
-      builder.set_output(output, builder.converted(value, type), builder.shape(3 + i));
-    };
-    set(1 + i, add(builder.graph, builder.scaled(*before[i], momentum),
-                   builder.scaled(now[i], 1 - momentum)));
-    if (node.writes(3 + i)) set(3 + i, i == 0 ? *batch.saved_mean : *batch.saved_inverse_std);
-  }
-}
 
 /// That of the node's inputs together, if they agree.
 Dims broadcast_shape(const Builder& builder, const Node& node) {
@@ -80,113 +23,184 @@ Dims broadcast_shape(const Builder& builder, const Node& node) {
 /// An input, fit to be combined into that shape. Too many axes are broadcast one at a time.
 Tensor operand(Builder& builder, std::size_t i, const Dims& shape) {
   Tensor x = builder.input(i);
-  if (shape.size() <= most_axes) return x;
-  const DType type = x.desc().type;
   Dims own = builder.shape(i);
+  // A view stores a small result, which a chain would work out again for each element of a large
+  // one.
+  if (count_of(own) < count_of(shape) && !builder.given.contains(x.uid()))
+    x = reshape(builder.graph, x, x.desc().packed());
+  if (shape.size() <= most_axes) return x;
   own.insert(own.begin(), shape.size() - own.size(), 1);
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
     if (own[axis] == shape[axis]) continue;
     if (own[axis] != 1) reject("{} does not broadcast to {}", builder.shape(i), shape);
-    x = builder.reshaped(x, around(own, axis));
+    const Tensor zeros = builder.zeros(x.desc().type, {shape[axis], 1});
+    x = subtract(builder.graph, builder.reshaped(x, around(own, axis)), zeros);
     own[axis] = shape[axis];
-    const TensorDesc wider{type, around(own, axis)};
-    x = multiply(builder.graph, x, builder.number(1, type, wider.extents), wider);
   }
   return builder.reshaped(x, shape);
 }
 
+/// A constant of one element needs no tensor, unless it is NaN, which the library takes for an
+/// error.
+TensorOrNumber term(Builder& builder, std::size_t i, const Dims& shape) {
+  if (const double number = builder.number(i).value_or(NAN); !std::isnan(number)) return number;
+  return operand(builder, i, shape);
+}
+
+// ---- Operators that are more than one function ----
+
+/// Sets the output to a formula of the one input, and rounds only at the end.
+template <Tensor (*Formula)(Graph&, const Node&, const Tensor&)>
+void composed(Builder& builder, const Node& node) {
+  builder.set_output(0, Formula(builder.graph, node, builder.wide_input(0)), builder.shape(0));
+}
+
+Tensor neg(Graph& graph, const Node& /*node*/, const Tensor& x) { return multiply(graph, x, -1); }
+
+Tensor reciprocal(Graph& graph, const Node& /*node*/, const Tensor& x) {
+  return divide(graph, 1, x);
+}
+
+Tensor selu(Graph& graph, const Node& node, const Tensor& x) {
+  const Tensor y = activate(graph, x, {.function = Function::elu, .alpha = node.real("alpha")});
+  return multiply(graph, y, node.real("gamma"));
+}
+
+/// ONNX's own formula, which holds for an alpha of either sign.
+Tensor celu(Graph& graph, const Node& node, const Tensor& x) {
+  const double alpha = node.real("alpha");
+  if (alpha == 1) return activate(graph, x, {Function::elu});
+  const Tensor power = activate(graph, divide(graph, x, alpha), {Function::exp});
+  const Tensor curve = multiply(graph, subtract(graph, power, 1), alpha);
+  return add(graph, activate(graph, x, {Function::relu}),
+             pointwise(graph, {Function::minimum}, {curve, 0}));
+}
+
+/// Without the threshold, which f64 would notice.
+Tensor whole_softplus(Graph& graph, const Node& /*node*/, const Tensor& x) {
+  return activate(graph, x, {.function = Function::softplus, .threshold = INFINITY});
+}
+
+Tensor swish(Graph& graph, const Node& node, const Tensor& x) {
+  const double alpha = node.real("alpha");
+  if (alpha == 1) return activate(graph, x, {Function::silu});
+  return multiply(graph, x, activate(graph, multiply(graph, x, alpha), {Function::sigmoid}));
+}
+
+void lower_gelu(Builder& builder, const Node& node) {
+  const std::string approximate = node.find<std::string>("approximate").value_or("none");
+  if (approximate != "none" && approximate != "tanh")
+    reject("approximate is \"{}\"; expected none or tanh", approximate);
+  lower_function(builder, node, approximate == "tanh" ? Function::gelu_tanh : Function::gelu);
+}
+
+void lower_pow(Builder& builder, const Node& node) {
+  // GELU's approximation has a cube, which is many times cheaper as products.
+  if (builder.number(1) != 3 || builder.shape(1).size() > builder.shape(0).size())
+    return lower_function(builder, node, Function::pow);
+  const Tensor x = builder.wide_input(0);
+  builder.set_output(0, multiply(builder.graph, multiply(builder.graph, x, x), x),
+                     builder.shape(0));
+}
+
+/// ONNX keeps a 0 as it is, where the function would multiply it by a slope that is not finite.
+void lower_prelu(Builder& builder, const Node& node) {
+  const Dims shape = broadcast_shape(builder, node);
+  const Tensor x = operand(builder, 0, shape);
+  const Tensor y = pointwise(builder.graph, {Function::prelu}, {x, term(builder, 1, shape)});
+  builder.set_output(0, pointwise(builder.graph, {Function::where}, {x, y, x}), shape);
+}
+
+/// Takes any number of inputs in turn, and likewise rounds only at the end.
+template <Function Step, bool IsMean = false>
+void variadic(Builder& builder, const Node& node) {
+  const Dims shape = broadcast_shape(builder, node);
+  Tensor y = operand(builder, 0, shape);
+  if (IsMean || node.inputs.size() > 2) y = builder.converted(y, wide_type(y.desc().type));
+  for (std::size_t i = 1; i < node.inputs.size(); ++i)
+    y = pointwise(builder.graph, {Step}, {y, term(builder, i, shape)});
+  if (IsMean) y = multiply(builder.graph, y, 1.0 / static_cast<double>(node.inputs.size()));
+  builder.set_output(0, y, shape);
+}
+
+void lower_cast(Builder& builder, const Node& /*node*/) {
+  builder.set_output(0, builder.input(0), builder.shape(0));
+}
+
+double greatest(DType type) {
+  if (type == DType::f16) return 65504;
+  if (type == DType::bf16) return 0x1.FEp127;
+  return type == DType::f32 ? FLT_MAX : DBL_MAX;
+}
+
+/// A bound that is left out is the type's greatest number, and one that is NaN bounds nothing.
+void lower_clip(Builder& builder, const Node& node) {
+  const double most = greatest(node.inputs[0].type.value());
+  const auto bound = [&](std::size_t input, std::string_view attribute, double otherwise) {
+    const std::optional<float> given = node.find<float>(attribute);
+    const double value = builder.scalar(input).value_or(given ? *given : otherwise);
+    return std::isnan(value) ? otherwise * INFINITY : value;
+  };
+  const double high = bound(2, "max", most);
+  const Activation clip{Function::clip, std::min(bound(1, "min", -most), high), high};
+  builder.set_output(0, activate(builder.graph, builder.input(0), clip), builder.shape(0));
+}
+
 }  // namespace
 
-void lower_arithmetic(Builder& builder, const Node& node) {
-  const auto combine = node.type == "Mul" ? multiply : add;
-  const Dims shape = broadcast_shape(builder, node);
-  Tensor result = operand(builder, 0, shape);
-  const DType type = result.desc().type;
-  // A sum of several is rounded once.
-  if (node.inputs.size() > 2) result = builder.converted(result, wide_type(type));
-  for (std::size_t i = 1; i < node.inputs.size(); ++i)
-    result = combine(builder.graph, result, operand(builder, i, shape), std::nullopt);
-  builder.set_output(0, builder.converted(result, type), shape);
-}
-
-void lower_activation(Builder& builder, const Node& node) {
-  const Tensor x = builder.input(0);
-  if (const double alpha = node.real("alpha", 1); node.type == "Swish" && alpha != 1) {
-    const Tensor gate = activate(builder.graph, builder.scaled(x, alpha), {Function::sigmoid});
-    return builder.set_output(0, multiply(builder.graph, x, gate), builder.shape(0));
-  }
-  builder.set_output(0, activate(builder.graph, x, activation_of(builder, node)), builder.shape(0));
-}
-
-void lower_cast(Builder& builder, const Node& node) {
-  const Tensor x = builder.input(0);
-  const DType type = node.outputs[0].type.value_or(x.desc().type);
-  builder.set_output(0, builder.converted(x, type), builder.shape(0));
-}
-
-void lower_dropout(Builder& builder, const Node& node) {
-  const Tensor x = builder.input(0);
-  const TensorDesc desc = x.desc();
-  const Dims shape = builder.shape(0);
-  const bool is_training = builder.scalar(2).value_or(0) != 0;
-  const double ratio = is_training ? builder.scalar(1).value_or(0.5) : 0;
-  if (ratio < 0 || ratio >= 1 || std::isnan(ratio))
-    reject("ratio is {}; expected at least 0 and less than 1", ratio);
-
-  // Before opset 10 the mask had the input's type.
-  const bool has_byte_mask = node.writes(1) && node.version >= 10;
-  if (node.writes(1) && !has_byte_mask)
-    builder.set_output(1, builder.filled(1, desc.type, shape), shape);
-  if (ratio == 0 && !has_byte_mask) return builder.set_output(0, x, shape);
-
-  Dropout options{.p = ratio, .source = NoiseKind::seed, .name = node.name};
-  DropoutLayouts layouts;
-  if (has_byte_mask) {
-    options.save = NoiseKind::mask_bytes;
-    layouts.saved = uncopied(DType::u8, desc.extents);
-  }
-  const auto [y, mask] = dropout(builder.graph, x, builder.noise(), options, layouts);
-  builder.set_output(0, y, shape);
-  if (mask) builder.set_output(1, *mask, shape);
-}
-
-void lower_batch_norm(Builder& builder, const Node& node) {
-  const TensorDesc given{builder.input(0).desc().type, builder.shape(0)};
-  if (given.extents.empty()) reject("its input is a scalar; expected N, C and any other axes");
-  // One axis is a batch with one channel. Without `spatial`, each position is a channel.
-  Dims extents = given.extents;
-  const bool is_spatial = node.integer("spatial", 1) != 0;
-  if (extents.size() == 1 || !is_spatial)
-    extents = {extents[0], count_of(std::span{given.extents}.subspan(1))};
-  if (extents.size() > most_axes) extents = around(extents, 1);
-  const Tensor x = builder.reshaped(builder.input(0), extents);
-
-  const BatchNorm norm{
-      .training = node.version >= 14 ? node.flag("training_mode") : node.outputs.size() > 1,
-      .epsilon = node.real("epsilon", 1e-5F),
-      .momentum = 1,
-      .name = node.name};
-  if (extents[1] == 0) {
-    for (std::size_t i = 0; i < node.outputs.size(); ++i) {
-      const std::size_t like = i == 0 ? 0 : 4 - i % 2;
-      builder.set_output(i, builder.input(like), builder.shape(like));
-    }
-    return;
-  }
-  const auto parameter = [&](std::size_t i) {
-    const Tensor row =
-        is_spatial ? builder.input(i) : builder.reshaped(builder.input(i), {extents[1]});
-    return builder.converted(row, wide_type(given.type));
+std::vector<Operator> elementwise_operators() {
+  using enum Function;
+  const auto any = [](const char* name) { return Attribute{name, nullptr, -HUGE_VAL, HUGE_VAL}; };
+  // The function takes its shift from 1, which would be lost beside a greater one.
+  const Attribute shift{"beta", &Activation::shift, -0x1p23, 0x1p23};
+  return {
+      {"Abs", 6, 13, abs},
+      {"Add", 7, 14, add},
+      {"Cast", 6, 28, lower_cast},
+      {"Celu", 12, 28, composed<celu>, {{"alpha"}}},
+      {"Clip", 6, 13, lower_clip, {any("min"), any("max")}, Weight::light, 1},
+      {"Div", 7, 14, divide},
+      {"Elu", 6, 22, elu, {{"alpha", &Activation::alpha}}},
+      {"Erf", 9, 13, erf},
+      {"Exp", 6, 13, exp},
+      {"Gelu", 20, 20, lower_gelu, {{"approximate"}}},
+      {"HardSigmoid", 6, 22, hard_sigmoid, {{"alpha", &Activation::scale}, shift}},
+      {"HardSwish", 14, 22, hard_swish},
+      {"Identity", 1, 25, lower_cast},
+      {"LeakyRelu", 6, 16, leaky_relu, {{"alpha", &Activation::slope}}},
+      {"Log", 6, 13, log},
+      {"Max", 6, 13, variadic<maximum>},
+      {"Mean", 6, 13, variadic<add, true>},
+      {"Min", 6, 13, variadic<minimum>},
+      {"Mish", 18, 22, mish},
+      {"Mul", 7, 14, multiply},
+      {"Neg", 6, 13, composed<neg>},
+      {"Pow", 7, 15, lower_pow},
+      {"PRelu", 7, 16, lower_prelu},
+      {"Reciprocal", 6, 13, composed<reciprocal>},
+      {"Relu", 6, 14, relu},
+      {"Selu", 6, 22, composed<selu>, {{"alpha"}, {"gamma"}}},
+      {"Sigmoid", 6, 13, sigmoid},
+      {"Softplus", 1, 22, composed<whole_softplus>},
+      {"Sqrt", 6, 13, sqrt},
+      {"Sub", 7, 14, subtract},
+      {"Sum", 6, 13, variadic<add>},
+      {"Swish", 24, 24, composed<swish>, {{"alpha"}}},
+      {"Tanh", 6, 13, tanh},
   };
-  const NormParameters parameters{parameter(1), parameter(2), parameter(3), parameter(4)};
-  const NormResults results = batch_norm(builder.graph, x, parameters, norm);
-  builder.set_output(0, results.y, given.extents);
-  if (norm.training) {
-    const std::int64_t count = extents[0] * count_of(std::span{extents}.subspan(2));
-    set_statistics(builder, node, parameters, results, static_cast<double>(count));
-  } else if (node.writes(1) || node.writes(2)) {
-    reject("it has statistics among its outputs, but training_mode is 0");
+}
+
+void lower_function(Builder& builder, const Node& node, Function function) {
+  const Dims shape = broadcast_shape(builder, node);
+  Activation activation{function};
+  for (const Attribute& each : node.op->attributes) {
+    if (each.parameter != nullptr) activation.*each.parameter = node.real(each.name);
   }
+  std::vector<TensorOrNumber> terms;
+  terms.reserve(node.inputs.size());
+  for (std::size_t i = 0; i < node.inputs.size(); ++i) terms.push_back(term(builder, i, shape));
+  if (!terms.front().tensor && !terms.back().tensor) terms.front() = operand(builder, 0, shape);
+  builder.set_output(0, pointwise(builder.graph, activation, terms), shape);
 }
 
 }  // namespace sailfin::onnx

@@ -1,62 +1,59 @@
-// The ONNX operators that sailfin runs.
+// The ONNX operators that sailfin runs. Each file of this folder has a table of its own.
 #pragma once
 
-#include <array>
+#include <cfloat>
 
 #include "builder.hpp"
+#include "sailfin/pointwise.hpp"
 
 namespace sailfin::onnx {
 
-/// How a node takes one of its inputs.
-enum class Reading : std::uint8_t {
-  tensor,
-  transposed,  ///< Through other strides, which only an input of the region can be given.
-  values,      ///< On the host, while it is planned.
+struct Attribute {
+  const char* name;
+  std::optional<double> Activation::* parameter = nullptr;  ///< The function's, that it sets.
+  // A node whose number is beyond these, or NaN, stays with ONNX Runtime.
+  double least = -FLT_MAX;
+  double most = FLT_MAX;
 };
+
+/// A light operator is pointwise or only moves values, which ONNX Runtime does as fast by itself.
+enum class Weight : std::uint8_t { light, heavy };
 
 struct Operator {
+  using Lower = void (*)(Builder&, const Node&);
+
+  void lower(Builder& builder, const Node& node) const;
+
   std::string_view type;
-  Builder::Lower lower;
-  int oldest_version;                       ///< The one that opset 7 has.
-  int newest_version;                       ///< A later one may mean something else.
-  std::size_t first_read_value = SIZE_MAX;  ///< Inputs from this one on are Reading::values.
+  int oldest_version;  ///< The one that opset 7 has, or its first.
+  int newest_version;  ///< A later one may mean something else.
+  std::variant<Function, Lower> work;
+  std::vector<Attribute> attributes{};  ///< A node has no others.
+  Weight weight = Weight::light;
+  std::size_t first_read_value = SIZE_MAX;  ///< Inputs from this one on are read on the host.
+  std::string (*refusal)(const Node&) = nullptr;
 };
 
-// The attributes that operators read, by type. A kernel can ask for its own only by name.
-inline constexpr std::array integer_attributes{"allowzero",
-                                               "axis",
-                                               "ceil_mode",
-                                               "count_include_pad",
-                                               "group",
-                                               "keepdims",
-                                               "noop_with_empty_axes",
-                                               "p",
-                                               "seed",
-                                               "spatial",
-                                               "storage_order",
-                                               "training_mode",
-                                               "transA",
-                                               "transB"};
-inline constexpr std::array real_attributes{"alpha", "beta", "epsilon", "max", "min", "momentum"};
-inline constexpr std::array text_attributes{"approximate", "auto_pad"};
-inline constexpr std::array list_attributes{
-    "axes", "dilations", "kernel_shape", "output_padding", "output_shape", "pads", "strides"};
-
+std::vector<Operator> elementwise_operators();
+std::vector<Operator> layer_operators();
+std::vector<Operator> shape_operators();
+std::vector<Operator> window_operators();
 std::span<const Operator> all_operators();
 
 /// Null if there is none.
-const Operator* find_operator(const Node& node);
+const Operator* find_operator(std::string_view type);
 
 /// Why the node must stay with ONNX Runtime; empty if it need not.
 std::string refusal(const Node& node);
 
-/// Whether it is pointwise or only moves f32 values, which ONNX Runtime does as fast by itself.
-bool is_light(const Node& node);
+/// Whether the node's plan depends on that input's values, so that it must come from outside.
+bool reads_on_host(const Node& node, std::size_t input);
 
-Reading reading(const Node& node, std::size_t input);
+/// Sets the node's output to the function of its inputs.
+void lower_function(Builder& builder, const Node& node, Function function);
 
-/// An axis that may count from the end, checked against a rank.
-std::size_t axis_from(std::int64_t axis, std::size_t rank);
+/// The number of its window's axes, if anything in the model says.
+std::optional<std::size_t> spatial_axes(const Node& node);
 
 /// Three axes: all before that one, itself, and all after it.
 inline Dims around(std::span<const std::int64_t> shape, std::size_t axis) {
@@ -67,27 +64,5 @@ inline Dims around(std::span<const std::int64_t> shape, std::size_t axis) {
 inline TensorDesc uncopied(DType type, const Dims& extents) {
   return {type, extents, {}, size_of(type)};
 }
-
-// windows.cpp
-std::string window_refusal(const Node& node);
-/// The number of its spatial axes, if anything in the model says.
-std::optional<std::size_t> spatial_axes(const Node& node);
-void lower_pool(Builder& builder, const Node& node);
-void lower_unpool(Builder& builder, const Node& node);
-void lower_conv(Builder& builder, const Node& node);
-
-// elementwise.cpp
-void lower_arithmetic(Builder& builder, const Node& node);
-void lower_activation(Builder& builder, const Node& node);
-void lower_cast(Builder& builder, const Node& node);
-void lower_dropout(Builder& builder, const Node& node);
-void lower_batch_norm(Builder& builder, const Node& node);
-
-// matrices.cpp
-void lower_concat(Builder& builder, const Node& node);
-void lower_flatten(Builder& builder, const Node& node);
-void lower_reshape(Builder& builder, const Node& node);
-void lower_mean(Builder& builder, const Node& node);
-void lower_gemm(Builder& builder, const Node& node);
 
 }  // namespace sailfin::onnx

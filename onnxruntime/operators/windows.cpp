@@ -4,7 +4,6 @@
 
 #include "operators/operators.hpp"
 #include "sailfin/convolution.hpp"
-#include "sailfin/pointwise.hpp"
 #include "sailfin/pooling.hpp"
 #include "sailfin/unpooling.hpp"
 
@@ -163,7 +162,7 @@ Dims transposed_extents(const Window& window, const Dims& shape, const Dims& out
 Tensor bias_alone(Builder& builder, const Node& node, const Dims& shape) {
   if (*std::min_element(shape.begin() + 2, shape.end()) < 1)
     reject("its window leaves no output from {}", builder.shape(0));
-  Tensor zeros = builder.filled(0, builder.input(0).desc().type, shape);
+  Tensor zeros = builder.zeros(builder.input(0).desc().type, shape);
   if (!node.reads(2)) return zeros;
   if (builder.shape(2) != Dims{shape[1]})
     reject("its bias has shape {}, but its output has {} channels", builder.shape(2), shape[1]);
@@ -172,20 +171,8 @@ Tensor bias_alone(Builder& builder, const Node& node, const Dims& shape) {
   return add(builder.graph, zeros, builder.reshaped(builder.input(2), column));
 }
 
-}  // namespace
-
-std::optional<std::size_t> spatial_axes(const Node& node) {
-  for (const Port& port : std::span{node.inputs}.first(node.reads(1) ? 2 : 1)) {
-    if (port.shape) return std::max<std::size_t>(port.shape->size(), 2) - 2;
-  }
-  for (const std::string_view list : {"kernel_shape", "strides", "dilations", "pads"}) {
-    if (const std::size_t count = node.list(list).size(); count > 0)
-      return list == "pads" ? count / 2 : count;
-  }
-  return std::nullopt;
-}
-
 std::string window_refusal(const Node& node) try {
+  if (const std::int64_t p = node.integer("p", 2); p < 1) return fmt::format("p is {}", p);
   const std::size_t axes = spatial_axes(node).value_or(1);
   if (axes < 1 || axes > most_spatial_axes)
     return fmt::format("it has {} spatial axes, and sailfin takes 1 to 3", axes);
@@ -227,8 +214,8 @@ void lower_pool(Builder& builder, const Node& node) {
     pooling.auto_pad = window.auto_pad;
   }
   if (std::ranges::min(shape) == 0) {
-    builder.set_output(0, builder.filled(0, type, shape), shape);
-    if (node.writes(1)) builder.set_output(1, builder.filled(0, DType::i64, shape), shape);
+    builder.set_output(0, builder.zeros(type, shape), shape);
+    if (node.writes(1)) builder.set_output(1, builder.zeros(DType::i64, shape), shape);
     return;
   }
   if (node.type.ends_with("AveragePool")) {
@@ -259,7 +246,7 @@ void lower_unpool(Builder& builder, const Node& node) {
   if (builder.shape(1) != given)
     reject("its input has shape {}, but its indices have shape {}", given, builder.shape(1));
   if (count_of(given) == 0)
-    return builder.set_output(0, builder.filled(0, x.desc().type, shape), shape);
+    return builder.set_output(0, builder.zeros(x.desc().type, shape), shape);
   Dims output{shape.begin() + 2, shape.end()};
   // An index counts through all axes, so any number of them can be taken as one.
   if (output.size() > most_spatial_axes) {
@@ -317,6 +304,41 @@ void lower_conv(Builder& builder, const Node& node) {
     return builder.set_output(0, conv_transpose(builder.graph, x, w, conv, transposition, bias));
   extents.insert(extents.begin(), {given[0], grouped});
   builder.set_output(0, bias_alone(builder, node, extents));
+}
+
+}  // namespace
+
+std::vector<Operator> window_operators() {
+  const std::vector<Attribute> attributes{
+      {"auto_pad"}, {"ceil_mode"},    {"count_include_pad"}, {"dilations"},
+      {"group"},    {"kernel_shape"}, {"output_padding"},    {"output_shape"},
+      {"p"},        {"pads"},         {"storage_order"},     {"strides"}};
+  const auto row = [&](std::string_view type, int oldest, int newest, Operator::Lower lower) {
+    return Operator{type,       oldest,        newest,   lower,
+                    attributes, Weight::heavy, SIZE_MAX, window_refusal};
+  };
+  return {
+      row("AveragePool", 7, 22, lower_pool),
+      row("Conv", 1, 22, lower_conv),
+      row("ConvTranspose", 1, 22, lower_conv),
+      row("GlobalAveragePool", 1, 22, lower_pool),
+      row("GlobalLpPool", 2, 22, lower_pool),
+      row("GlobalMaxPool", 1, 22, lower_pool),
+      row("LpPool", 2, 22, lower_pool),
+      row("MaxPool", 1, 22, lower_pool),
+      {"MaxUnpool", 9, 22, lower_unpool, attributes, Weight::heavy, 2},
+  };
+}
+
+std::optional<std::size_t> spatial_axes(const Node& node) {
+  for (const Port& port : std::span{node.inputs}.first(node.reads(1) ? 2 : 1)) {
+    if (port.shape) return std::max<std::size_t>(port.shape->size(), 2) - 2;
+  }
+  for (const std::string_view list : {"kernel_shape", "strides", "dilations", "pads"}) {
+    if (const std::size_t count = node.list(list).size(); count > 0)
+      return list == "pads" ? count / 2 : count;
+  }
+  return std::nullopt;
 }
 
 }  // namespace sailfin::onnx

@@ -37,8 +37,6 @@ def _devices() -> dict[str, onnxruntime.OrtEpDevice]:
 
 def provider_device(device: str = "cpu") -> onnxruntime.OrtEpDevice:
     """ONNX Runtime's description of "cpu", "cuda" or "cuda:1". Registers the plugin if needed."""
-    if not hasattr(onnxruntime, "get_ep_devices"):
-        raise Error(Status.NOT_SUPPORTED, "sailfin needs ONNX Runtime 1.24 or later")
     with _registering:
         if not _devices():
             onnxruntime.register_execution_provider_library(PROVIDER, str(library_path()))
@@ -81,7 +79,9 @@ def session(
         options = onnxruntime.SessionOptions()
     # ONNX Runtime would keep a pattern for every input shape that it ever sees.
     options.enable_mem_pattern = False
-    options.add_provider_for_devices([chosen], {"allow_tf32": str(int(allow_tf32))})
+    # ONNX Runtime cannot save a fused node, and does not tell a provider that it will try.
+    choices = {"allow_tf32": allow_tf32, "fuse": not options.optimized_model_filepath}
+    options.add_provider_for_devices([chosen], {key: str(int(on)) for key, on in choices.items()})
     if not fallback:
         options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
     try:

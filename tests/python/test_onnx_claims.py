@@ -1,5 +1,6 @@
 """Which nodes the provider takes: in subgraphs, in very many regions and in quantized models."""
 
+import re
 from collections import Counter
 
 import numpy as np
@@ -134,9 +135,9 @@ def crowd(count, length):
     for i in range(count * (length + 1)):
         is_ours = i % (length + 1) < length
         attributes = {"kernel_shape": [1, 1]} if is_ours else {}
-        nodes.append(node("MaxPool" if is_ours else "Neg", last, f"c{i}", **attributes))
+        nodes.append(node("MaxPool" if is_ours else "Sin", last, f"c{i}", **attributes))
         last = f"c{i}"
-    return [*nodes, node("Neg", last, "crowd")]
+    return [*nodes, node("Sin", last, "crowd")]
 
 
 def test_only_the_largest_regions_are_fused_and_all_are_ours(device):
@@ -149,27 +150,49 @@ def test_only_the_largest_regions_are_fused_and_all_are_ours(device):
 
 
 @pytest.mark.parametrize("opset", [9, 21])
-def test_each_operator_runs_unfused_too(device, opset):
-    inputs = {"x": randn(2, 4, 5, 6, dtype=np.float16)}  # The CPU leaves light nodes in f32.
+def test_each_operator_runs_unfused_too(device, opset, tmp_path):
+    inputs = {"x": randn(2, 4, 5, 6)}
     cases = [*examples(opset), *((blank, held) for blank, _, held in blank_ports(opset))]
     norm = node("BatchNormalization", "x a a a a", "y _ m" + " _ _" * (opset < 14))
     norm.attribute.extend([onnx.helper.make_attribute("training_mode", 1)] * (opset >= 14))
-    cases.append((norm, {"a": randn(4) ** 2}))
-    nodes, constants, expected = crowd(128, 3), {}, []
-    for i, (own, held) in enumerate(cases):
-        halves = {k: v.astype("e") if v.dtype == np.float32 else v for k, v in held.items()}
-        model = model_of(own, inputs, "y", halves, opset)
-        expected += run(plugin.session(model, device, False, options=unoptimized()), inputs)
-        graph = onnx.compose.add_prefix_graph(
-            onnx.load_from_string(model).graph, f"{i}.", rename_inputs=False
+    for nodes, constants in [*cases, (norm, {"a": randn(4) ** 2})]:
+        model, saving = model_of(nodes, inputs, "y", constants, opset), unoptimized()
+        saving.optimized_model_filepath = str(tmp_path / "saved.onnx")  # No fused node can be.
+        sessions = (
+            plugin.session(model, device, False, options=each) for each in (saving, unoptimized())
         )
-        nodes += graph.node
-        constants |= {f"{i}.{name}": array for name, array in halves.items()}
-    outputs = " ".join(f"{i}.y" for i in range(len(cases)))
-    model = model_of(nodes, inputs, outputs + " crowd", constants, opset)
-    session, parts = assigned(model, device, unoptimized())
-    assert sum(len(part) == 1 for part in parts) == len(cases) + 1
-    assert_close(run(session, inputs)[:-1], expected, 2e-3, 2e-3)
+        assert_close(*(run(session, inputs) for session in sessions))
+
+
+@pytest.mark.parametrize("dtype", ["f", "e"])
+def test_the_cpu_leaves_each_light_operator_beside_a_node_that_falls_back(dtype):
+    inputs = {"x": randn(2, 4, 5, 6, dtype=dtype)}
+    for only, held in examples(21, is_f32=dtype == "f"):
+        if re.search("Conv|Pool|Norm|Dropout|Gemm|Cast", str(only)):
+            continue
+        constants = {k: v.astype(dtype) if v.dtype == np.float32 else v for k, v in held.items()}
+        model = model_of([only, node("Sin", "y", "z")], inputs, "z", constants, 21)
+        session, parts = assigned(model, "cpu", unoptimized())
+        assert parts == []
+        assert_close(run(session, inputs), run(stock(model), inputs))
+
+
+@pytest.mark.parametrize(
+    ("body", "ours"),
+    [
+        ("h = Div(a, k) e = Erf(h) g = Mul(a, e)", "Conv | Mul Conv"),
+        ("h = Relu(a) g = Erf(h)", "Conv Relu | Conv"),
+        ("m = ReduceMean <axes = [1]> (a) g = Sub(a, m)", "Conv | Sub Conv"),
+        ("m = ReduceMean <axes = [2]> (a) g = Sub(a, m)", "Conv ReduceMean Sub Conv"),
+        ("m = ReduceSum(a) g = Div(a, m)", "Conv | Div Conv"),
+    ],
+)
+def test_the_cpu_leaves_what_would_be_slower(body, ours):
+    model = parsed(f"k = Constant <value = float {{2}}> () a = Conv(x, u) {body} y = Conv(g, v)")
+    session, parts = assigned(model.SerializeToString(), "cpu", unoptimized())
+    assert sorted(map(sorted, parts)) == sorted(sorted(part.split()) for part in ours.split("|"))
+    feeds = X | {"c": np.array(True)}
+    assert_close(session.run(None, feeds), stock(model.SerializeToString()).run(None, feeds))
 
 
 def quantized(nodes, constants=None, domain=""):
@@ -231,3 +254,30 @@ def test_a_convolution_with_only_its_weights_quantized_is_ours(device):
     session, parts = assigned(model, device)
     assert list(map(sorted, parts)) == [["Conv", "Relu"]]
     assert_close(session.run(None, inputs), stock(model).run(None, inputs))
+
+
+ODD = {"x": np.float32([[[1, np.nan, -np.inf, -2, 0]]])}
+LEFT = {
+    "alpha is nan": node("Elu", "a", alpha=np.nan),
+    "gamma is inf": node("Selu", "a", gamma=np.inf),
+    "beta is 1000000000": node("HardSigmoid", "a", beta=1e9),
+    "floating-point types only": node("Pow", "a n"),
+    "keep a NaN that ONNX Runtime skips": node("ReduceMax", "a"),
+}
+
+
+@pytest.mark.parametrize("reason", LEFT)
+def test_a_node_that_would_differ_stays_with_onnx_runtime(device, reason, capfd):
+    constants = {"w": np.ones((1, 1, 1), "f"), "n": np.array(3)}
+    model = model_of([node("Conv", "x w", "a"), LEFT[reason]], ODD, "y", constants)
+    options = unoptimized()
+    options.log_severity_level = 1
+    session, parts = assigned(model, device, options)
+    assert parts == [["Conv"]]
+    assert reason in capfd.readouterr().err
+    assert_close(run(session, ODD), run(stock(model), ODD))
+
+
+def test_without_fallback_the_greatest_of_values_with_nan_is_nan(device):
+    session = plugin.session(model_of(node("ReduceMax", "x"), ODD), device, fallback=False)
+    assert np.isnan(run(session, ODD)[0]).all()

@@ -163,7 +163,7 @@ def test_the_tests_of_a_gpu_pass_on_a_pretend_one(pretend):
     parts = "operators", "sessions", "claims", "random", "gpu"
     files = [HERE / f"test_onnx_{part}.py" for part in parts]
     done = run_python("-m", "pytest", "-q", "-k", "cuda", *files, **pretend)
-    assert int(done.stdout.splitlines()[-1].split()[0]) > 350
+    assert int(done.stdout.splitlines()[-1].split()[0]) > 450
 
 
 def test_a_gpu_that_cannot_be_used_is_refused_alone(pretend, tmp_path):
@@ -198,10 +198,10 @@ def test_a_run_may_be_given_another_providers_stream(pretend, tmp_path):
     root = Path(os.environ.get("ONNXRUNTIME_ROOT", "/usr"))
     if not (headers := list(root.glob("include/**/onnxruntime_c_api.h"))):
         pytest.skip("ONNXRUNTIME_ROOT has no C library of ONNX Runtime")
-    nodes = [node("Relu", "x", "a"), node("Neg", "a", "b"), node("Add", "b x")]
+    nodes = [node("Relu", "x", "a"), node("Sign", "a", "b"), node("Add", "b x")]
     (path := tmp_path / "model.onnx").write_bytes(model_of(nodes, X))
     program = tmp_path / "foreign"
     build = ["cc", HERE / "onnx_foreign_stream.c", pretend["LD_PRELOAD"], f"-I{headers[0].parent}"]
     link = [f"-L{root}/lib", "-lonnxruntime", f"-Wl,-rpath,{root}/lib,--allow-shlib-undefined"]
     subprocess.run([*build, *link, "-o", program], check=True)
-    assert run(program, plugin.library_path(), path).stdout == "-1 0\n"
+    assert run(program, plugin.library_path(), path).stdout == "-1 3\n"

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import onnx_models
 import sailfin
@@ -26,6 +27,25 @@ def test_resnet50_needs_no_fallback(device):
     for shape in [(1, 3, 224, 224), (3, 3, 97, 130)]:
         inputs = {"x": randn(*shape)}
         assert_close(ours.run(None, inputs), theirs.run(None, inputs), 1e-4, 1e-4)
+
+
+def many_activations():
+    nn = torch.nn
+    layers = [nn.Mish(), nn.PReLU(8), nn.PReLU(), nn.ELU(), nn.Softplus(), nn.Hardsigmoid()]
+    pairs = (nn.Sequential(nn.Conv2d(8, 8, 3, padding=1), each) for each in layers)
+    return nn.Sequential(nn.Conv2d(3, 8, 1), *pairs)
+
+
+@pytest.mark.parametrize("name", ["mobilenet_v3_small", "efficientnet_b0", "Mish and PReLU"])
+def test_an_exported_network_is_one_region(device, name):
+    pytest.importorskip("torchvision", reason="torchvision is not installed")
+    network = many_activations() if "Mish" in name else onnx_models.network(name, 64)
+    model, inputs = onnx_models.exported(network), {"x": randn(2, 3, 64, 64)}
+    ours = plugin.session(model, device, fallback=False)
+    assert_close(ours.run(None, inputs), ort.InferenceSession(model).run(None, inputs), 1e-3, 1e-3)
+    runs = sailfin.stats()["runs"]
+    ours.run(None, inputs)
+    assert sailfin.stats()["runs"] == runs + 1
 
 
 def test_a_speech_model_with_changing_lengths(device):

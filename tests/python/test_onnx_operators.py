@@ -22,9 +22,11 @@ from onnx_support import (
     unoptimized,
 )
 
-OPERATORS = """Add AveragePool BatchNormalization Cast Clip Concat Conv ConvTranspose Dropout
-    Flatten Gelu Gemm GlobalAveragePool GlobalLpPool GlobalMaxPool HardSwish Identity LeakyRelu
-    LpPool MaxPool MaxUnpool Mul ReduceMean Relu Reshape Sigmoid Sum Swish Tanh""".split()  # noqa: SIM905
+OPERATORS = """Abs Add AveragePool BatchNormalization Cast Celu Clip Concat Conv ConvTranspose Div
+    Dropout Elu Erf Exp Flatten Gelu Gemm GlobalAveragePool GlobalLpPool GlobalMaxPool HardSigmoid
+    HardSwish Identity LeakyRelu Log LpPool Max MaxPool MaxUnpool Mean Min Mish Mul Neg Pow PRelu
+    Reciprocal ReduceMax ReduceMean ReduceSum Relu Reshape Selu Sigmoid Softplus Sqrt Sub Sum Swish
+    Tanh""".split()  # noqa: SIM905
 Types = onnx.TensorProto
 FLOATS = {Types.FLOAT16, Types.BFLOAT16, Types.FLOAT, Types.DOUBLE}
 EDGES = json.loads((Path(__file__).parents[1] / "data/onnx_edges.json").read_text())
@@ -49,7 +51,8 @@ def onnx_cases():
 
 def has_our_types(case):
     graph = case.model.graph
-    types = {each.type.tensor_type.elem_type for each in (graph.input[0], graph.output[0])}
+    operands = graph.input[: 2 if graph.node[0].op_type == "Pow" else 1]
+    types = {each.type.tensor_type.elem_type for each in (*operands, graph.output[0])}
     return types <= FLOATS or graph.node[0].op_type == "MaxPool"
 
 
@@ -86,6 +89,8 @@ def test_onnxs_own_case(device, case):
     model.opset_import[0].version = min(model.opset_import[0].version, NEWEST_OPSET)
     if graph.node[0].op_type == "Gemm" and len(graph.input[0].type.tensor_type.shape.dim) != 2:
         pytest.skip("Gemm takes an A of any rank only from opset 29")
+    if case.name.endswith(("_celu_float16", "_celu_bfloat16")) and NEWEST_OPSET < 28:
+        pytest.skip("Celu takes other types than f32 only from opset 28")
     session = ours(model.SerializeToString(), device)
     for inputs, outputs in case.data_sets:
         feeds = {each.name: as_array(x) for each, x in zip(graph.input, inputs, strict=True)}
@@ -122,7 +127,7 @@ def test_an_edge(device, case):
         assert_close(results, list(map(array_of, case["outputs"])), case["rtol"], case["atol"])
 
 
-def examples(opset):
+def examples(opset, is_f32=True):
     """A use of each operator that the opset has, with its constants."""
     row = randn(4)
     window = {"kernel_shape": [3, 2], "strides": [2, 1], "pads": [1, 0, 1, 1]}
@@ -131,7 +136,15 @@ def examples(opset):
     yield from [
         (node("Add", "x b"), {"b": randn(4, 1, 1)}),
         (node("Mul", "x b"), {"b": randn(6)}),
-        (node("Sum", "x x x"), {}),
+        (node("Sub", "b x"), {"b": np.float32(3)}),
+        (node("Div", "x b"), {"b": np.float32([3])}),
+        (node("Pow", "b x"), {"b": row.reshape(4, 1, 1) ** 2}),
+        (node("PRelu", "x b"), {"b": randn(4, 1, 1)}),
+        *((node(op, "x b x"), {"b": randn(2, 4, 5, 6)}) for op in ("Sum", "Mean", "Min", "Max")),
+        *((node(op, "x", alpha=0.3), {}) for op in ("LeakyRelu", "Elu")),
+        *[(node("Celu", "x", alpha=0.3), {})] * (opset >= 12 and is_f32),
+        (node("Selu", "x", alpha=0.3, gamma=2.0), {}),
+        (node("HardSigmoid", "x", alpha=0.3, beta=0.6), {}),
         (node("AveragePool", "x", count_include_pad=counts_pads, **window), {}),
         (node("LpPool", "x", p=3, **window), {}),
         (node("MaxPool", "x", "y i" if opset >= 8 else "y", **window), {}),
@@ -145,19 +158,22 @@ def examples(opset):
         (node("ConvTranspose", "x w b", **window), {"w": randn(4, 4, 3, 2), "b": row}),
         (node("Dropout", "x"), {}),
         (node("Flatten", "x", axis=2), {}),
-        (node("LeakyRelu", "x", alpha=0.3), {}),
         (node("Reshape", "x s"), {"s": np.array([0, -1, 3])}),
-        (node("ReduceMean", "x a"), {"a": np.array([2, 3])})
-        if opset >= 18
-        else (node("ReduceMean", "x", axes=[2, 3], keepdims=0), {}),
         (
             [node("Flatten", "x", "f"), node("Gemm", "f w c", alpha=0.5, transB=1)],
             {"w": randn(4, 120), "c": row},
         ),
     ]
-    since = {"HardSwish": 14, "Gelu": 20}
+    reductions = [("ReduceMean", 18, [2, 3]), ("ReduceSum", 13, [0, 2]), ("ReduceMax", 18, [1])]
+    for op, takes_input_since, axes in reductions:
+        if opset >= takes_input_since:
+            yield node(op, "x a"), {"a": np.array(axes)}
+        else:
+            yield node(op, "x", axes=axes, keepdims=0), {}
+    since = {"Erf": 9, "HardSwish": 14, "Mish": 18, "Gelu": 20}
     plain = ["GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool", "Identity", "Relu", "Sigmoid"]
-    yield from ((node(op, "x"), {}) for op in [*plain, "Tanh", *since] if opset >= since.get(op, 0))
+    plain += ["Tanh", "Softplus", "Neg", "Abs", "Exp", "Log", "Sqrt", "Reciprocal"]
+    yield from ((node(op, "x"), {}) for op in [*plain, *since] if opset >= since.get(op, 0))
 
 
 @pytest.mark.parametrize("opset", range(7, 25))
@@ -184,7 +200,7 @@ def test_each_type_agrees_with_f32(device, kind, tolerance):
             for name, array in arrays.items()
         }
 
-    for nodes, constants in examples(21 if kind == Types.DOUBLE else 22):
+    for nodes, constants in examples(21 if kind == Types.DOUBLE else 22, is_f32=False):
         results = []
         for to, make, opset in [(dtype, lambda m: ours(m, device), 22), (np.float32, stock, 21)]:
             inputs = converted({"x": randn(2, 4, 5, 6)}, to)
@@ -288,6 +304,12 @@ LIKE_STOCK = {
     "the mean of nothing": (node("ReduceMean", "x"), {"x": randn(2, 0)}),
     "no bounds": (node("Clip", "x"), {"x": np.float32([-np.inf, 1, np.inf])}),
     "ten axes": (node("Mul", "x z"), {"x": randn(*[2, 1] * 5), "z": randn(*[1, 2] * 5)}),
+    "ten axes to reduce": (node("ReduceMax", "x"), {"x": randn(*[2, 1] * 5)}),
+    "the sum of nothing": (node("ReduceSum", "x"), {"x": randn(2, 0)}),
+    "the greatest of nothing": (node("ReduceMax", "x"), {"x": randn(2, 0)}),
+    "an axis of a scalar": (node("ReduceSum", "x a"), {"x": randn(), "a": np.array([0])}),
+    "a slope of more axes": (node("PRelu", "x z"), {"x": -np.ones(2, "f"), "z": randn(3, 1)}),
+    "a wider exponent": (node("Pow", "x z"), {"x": randn(3) ** 2, "z": randn(3, dtype="d")}),
     "a thousand parts": (node("Concat", "x " * 1000, axis=0), {"x": randn(2, 3)}),
     "long names": (
         node("Relu", "x" + "é" * 3000, "y", name="é" * 3000),
@@ -317,3 +339,72 @@ def test_an_index_outside_the_output_is_an_error(device, index):
     with pytest.raises(Exception, match=r'INVALID_ARGUMENT.*MaxUnpool node "culprit".*ind[ei]'):
         run(session, good | {"i": np.array([[[0, index]]])})
     assert run(session, good)[0].tolist() == [[[5, 0, 0, 7]]]
+
+
+ODD = np.float32([np.nan, np.inf, -np.inf, 0, -0.0, 1, -1, 0.5, 3, 30, -30, 200, -200, 3e38, -3e38])
+FACTORS = [{}, {"alpha": 0.0}, {"alpha": -2.0}, {"alpha": 0.5}]
+UNARY = {
+    **{op: [{}] for op in ("Abs", "Erf", "Exp", "Log", "Mish", "Neg", "Reciprocal", "Sqrt")},
+    "Softplus": [{}],
+    "Elu": FACTORS,
+    "Celu": FACTORS,
+    "Selu": [*FACTORS, {"gamma": 0.0}, {"gamma": -2.0}],
+    "HardSigmoid": [*FACTORS, {"beta": -3.0}, {"alpha": -1.0, "beta": 2.0**23}],
+}
+
+
+@pytest.mark.parametrize("op", UNARY)
+def test_a_function_at_nan_infinity_and_odd_attributes(device, op):
+    inputs = {"x": ODD[1:] if op == "Erf" and RELEASE < (1, 30) else ODD}  # 1.24 makes 1 of NaN.
+    for attributes in UNARY[op]:
+        model = model_of(node(op, "x", **attributes), inputs)
+        assert_close(run(ours(model, device), inputs), run(stock(model), inputs))
+
+
+@pytest.mark.parametrize("op", ["Add", "Sub", "Mul", "Div", "Pow", "PRelu", "Min", "Max", "Mean"])
+def test_each_pair_of_odd_operands_as_tensors_and_as_numbers(device, op):
+    if op == "PRelu" and RELEASE < (1, 30):
+        pytest.skip("ONNX Runtime 1.24 lets an infinite slope spoil a positive x")
+    numbers = {f"n{i}": each for i, each in enumerate(ODD)}
+    reads = ["x z", *(f"x {each}" for each in numbers), *(f"{each} x" for each in numbers)]
+    nodes = [node(op, each, f"y{i}") for i, each in enumerate([*reads, "n7 n8"])]
+    inputs = {"x": ODD, "z": ODD[:, None]}
+    model = model_of(nodes, inputs, " ".join(each.output[0] for each in nodes), numbers)
+    assert_close(run(ours(model, device), inputs), run(stock(model), inputs))
+
+
+@pytest.mark.parametrize("kind", sorted(FLOATS))
+def test_a_number_of_each_type_with_more_axes_than_its_tensor(device, kind):
+    dtype = helper.tensor_dtype_to_np_dtype(kind)
+    results = ran(
+        device, node("Sub", "n x"), {"x": np.array([1, 6], dtype)}, n=np.array([[-2.5]], dtype)
+    )
+    assert_close(results, [np.array([[-3.5, -8.5]], dtype)], 0, 0)
+
+
+def test_softplus_has_no_threshold(device):
+    x = np.float64([19, 21, 30])
+    assert_close(ran(device, node("Softplus", "x"), {"x": x}), [np.logaddexp(x, 0)], 1e-14, 0)
+
+
+@pytest.mark.parametrize("op", ["Conv", "ConvTranspose"])
+@pytest.mark.parametrize(
+    ("x", "weight", "scale", "mean", "variance"),
+    [
+        pytest.param([1499, 1500, 1501, 1502], 1, 1.3, 1500, 1.1, id="large mean"),
+        pytest.param([30000, -20000, 12000, 50000], 0.002, 0.0016, 0, 1600, id="tiny scale"),
+        pytest.param([1e-4, -2e-4, 3e-4, 0], 100, 1000, 0, 1e-2, id="huge scale"),
+    ],
+)
+def test_an_f16_convolution_and_its_norm_stay_accurate(
+    device, op, x, weight, scale, mean, variance
+):
+    """A weight with the norm's factor in it would be beyond f16, or swamp x - mean."""
+    x, w = np.float16(x).reshape(1, 2, 1, 2), np.float16(np.eye(2) * weight).reshape(2, 2, 1, 1)
+    rows = np.float32([[scale], [0], [mean], [variance]]).repeat(2, 1)
+    nodes = [node(op, "x w", "a"), node("BatchNormalization", "a s b m v")]
+    model = model_of(nodes, {"x": x}, "y", {"w": w, **dict(zip("sbmv", rows, strict=True))})
+    right = (np.float64(x) * np.float64(w.max()) - mean) / np.sqrt(variance + 1e-5) * scale
+    for options in (unoptimized(), None):
+        session = plugin.session(model, device, fallback=False, options=options)
+        assert_close(run(session, {"x": x}), [np.float16(right)], 4e-3, 0)

@@ -16,6 +16,9 @@ Types = onnx.TensorProto
 IS_OLD = RELEASE < (1, 32)
 # Why the provider may leave one of these nodes to ONNX Runtime.
 REASONS = "sailfin takes 1 to 3", "output_padding is below neither", "window is larger"
+PLAIN = """Abs Erf Exp HardSwish Identity Log Mish Neg Reciprocal Relu Sigmoid Softplus Sqrt
+    Tanh""".split()  # noqa: SIM905
+ODD = math.nan, math.inf, -math.inf
 
 
 class Model:
@@ -226,19 +229,30 @@ def arithmetic(m):
         if m.chance(0.2):
             return m.x
         wider = [m.extent() if each == 1 and m.chance() else each for each in m.shape]
+        if m.chance(0.3):
+            number = m.pick(0, 0.5, 1, 2, 3, -1, *([] if IS_OLD and op == "PRelu" else ODD))
+            return m.given(np.full([1] * m.pick(0, 0, 1, len(m.shape) + 1), number, m.dtype))
         return m.given(m.values(m.broadcast([2, *wider] if m.chance(0.1) else wider)))
 
-    op = m.pick("Add", "Mul", "Sum")
-    m.add(op, [operand() for _ in range(m.random.randint(0, 3) if op == "Sum" else 1)])
+    variadic = "Sum", "Mean", "Min", "Max"
+    op = m.pick("Add", "Sub", "Mul", "Div", "Pow", "PRelu", *variadic)
+    m.add(op, [operand() for _ in range(m.random.randint(0, 3) if op in variadic else 1)])
+    if m.chance(0.3):
+        m.nodes[-1].input.reverse()
 
 
 def activation(m):
-    op = m.pick("Relu", "LeakyRelu", "Sigmoid", "Tanh", "HardSwish", "Gelu", "Identity", "Cast")
+    def factor():
+        return m.sometimes(m.pick(-2.0, 0.0, 0.3, 3.0))
+
     attributes = {
-        "LeakyRelu": {"alpha": m.sometimes(m.pick(-2.0, 0.0, 0.3, 3.0))},
+        **{op: {"alpha": factor()} for op in ("LeakyRelu", "Elu", "Celu")},
+        "Selu": {"alpha": factor(), "gamma": factor()},
+        "HardSigmoid": {"alpha": factor(), "beta": factor()},
         "Gelu": {"approximate": m.sometimes("tanh")},
         "Cast": {"to": m.pick(Types.FLOAT, Types.DOUBLE)},
     }
+    op = m.pick(*PLAIN, *attributes)
     m.add(op, **attributes.get(op, {}))
 
 
@@ -276,13 +290,14 @@ def reshape(m):
     return m.add("Reshape", [m.given(np.int64(shape))], allowzero=m.sometimes(1, 14))
 
 
-def mean(m):
+def reduction(m):
+    op = m.pick("ReduceMean", "ReduceSum", "ReduceMax")
     axes = [axis_of(m, len(m.shape)) for _ in range(m.random.randint(0, len(m.shape)))]
     keepdims = m.sometimes(0)
-    if m.opset < 18:
-        return m.add("ReduceMean", axes=axes, keepdims=keepdims)
+    if m.opset < (13 if op == "ReduceSum" else 18):
+        return m.add(op, axes=axes, keepdims=keepdims)
     inputs = [m.optional(np.int64(axes))]
-    return m.add("ReduceMean", inputs, keepdims=keepdims, noop_with_empty_axes=m.sometimes(1))
+    return m.add(op, inputs, keepdims=keepdims, noop_with_empty_axes=m.sometimes(1))
 
 
 def gemm(m):
@@ -304,8 +319,8 @@ def gemm(m):
     )
 
 
-STEPS = [pool] * 4 + [conv] * 4 + [gemm, arithmetic] * 2
-STEPS += [global_pool, unpool, batch_norm, dropout, activation, clip, concat, reshape, mean]
+STEPS = [pool] * 4 + [conv] * 4 + [arithmetic, activation] * 4 + [gemm, reduction] * 2
+STEPS += [global_pool, unpool, batch_norm, dropout, clip, concat, reshape]
 
 
 def copied(feeds):
@@ -353,7 +368,7 @@ def try_seed(seed, device):
 
 
 def test_random_models_agree_with_onnx_runtime(device):
-    seeds, operators = (600, 26) if device == "cpu" else (80, 18)  # A GPU compiles for each.
+    seeds, operators = (900, 50) if device == "cpu" else (80, 30)  # A GPU compiles for each.
     assert len({op for seed in range(seeds) for op in try_seed(seed, device)}) >= operators
 
 

@@ -79,6 +79,30 @@ def test_a_model_may_be_a_path(device, tmp_path):
     assert_close(run(plugin.session(path, device), X), run(stock(NETWORK), X))
 
 
+@pytest.mark.parametrize("name", ["saved.onnx", "saved.ort"])
+@pytest.mark.parametrize(
+    ("model", "fallback"), [(NETWORK, False), (MIXED, True)], ids=["ours", "mixed"]
+)
+def test_the_optimized_model_may_be_saved(device, model, fallback, name, tmp_path):
+    options = ort.SessionOptions()
+    options.optimized_model_filepath = path = str(tmp_path / name)
+    saving = plugin.session(model, device, fallback, options=options)
+    for session in (saving, plugin.session(path, device, fallback)):
+        runs = sailfin.stats()["runs"]
+        assert_close(run(session, X), run(stock(model), X))
+        assert sailfin.stats()["runs"] > runs
+
+
+def test_a_constant_number_is_no_tensor_of_the_graph(device, tmp_path):
+    model = model_of(node("Div", "x n"), X, "y", {"n": np.float32([0.375])})
+    (path := tmp_path / "model.onnx").write_bytes(model)
+    script = f"""if True:
+        import numpy, sailfin.onnxruntime
+        session = sailfin.onnxruntime.session({str(path)!r}, {device!r})
+        session.run(None, {{"x": numpy.ones(3, "f")}})"""
+    assert '"other":0.375' in run_python("-c", script, SAILFIN_LOG="graphs").stderr
+
+
 def test_the_cpp_example_on_the_oldest_release(tmp_path):
     example = Path(__file__).parents[2] / "build/test/examples/onnx_session"
     if not example.exists():
@@ -219,6 +243,12 @@ UNLIKE = {
     "real": twins(block("w1", "LeakyRelu", alpha=0.5), block("w2", "LeakyRelu", alpha=0.25)),
     "wiring": twins(block("w1", "Add", "{0} {1}"), block("w2", "Add", "{0} {0}")),
     "weight shape": twins(block("w1"), block("w2"), w2=randn(4, 8, 3, 3) / 8),
+    "number": twins(
+        block("w1", "Div", "{0} n1"),
+        block("w2", "Div", "{0} n2"),
+        n1=np.array(2, "f"),
+        n2=np.array(3, "f"),
+    ),
     "bound": twins(
         block("w1", "Clip", "{0} low1"),
         block("w2", "Clip", "{0} low2"),
