@@ -16,7 +16,9 @@ clang-format-19 --dry-run --Werror "${sources[@]}"
 
 # Tests are left out, and Highway's kernels are read for one target, to keep this short.
 # GCC 12's stable_sort uses a function that it has deprecated itself.
+# Clang cannot read the headers that GCC precompiled, and reads their text.
 .env/bin/python "$(command -v run-clang-tidy-19)" -clang-tidy-binary clang-tidy-19 -quiet \
   -p build/test -j "$(nproc)" -extra-arg=-DHWY_COMPILE_ONLY_STATIC \
   -extra-arg=-Wno-unknown-warning-option -extra-arg=-Wno-deprecated-declarations \
+  -extra-arg=-Wno-ignored-gch \
   "^$PWD/(src|cli|onnxruntime|python|examples)/"
