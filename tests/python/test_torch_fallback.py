@@ -176,7 +176,7 @@ assert sailfin.stats()["runs"] == 0 < sailfin.stats()["fallbacks"]
 """
     nowhere = {"SAILFIN_NVRTC": str(tmp_path / "none.so"), "SAILFIN_CACHE_DIR": str(tmp_path)}
     done = run_python("-W", "always", "-c", script, Path(__file__).parent, **nowhere)
-    assert done.stderr.count("PyTorch computes what sailfin cannot run") == 1
+    assert done.stderr.count("Warning: PyTorch computes what sailfin cannot run") == 1
 
 
 def test_kernels_load_when_pytorchs_cache_holds_all_memory(cuda):
