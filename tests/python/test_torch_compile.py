@@ -7,6 +7,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
+from torchvision.ops import SqueezeExcitation, StochasticDepth
 
 import sailfin
 from sailfin.torch._compiler import inductor
@@ -122,6 +123,82 @@ def test_autocast_is_close_to_exact_and_repeats(device, left_to_inductor):
     torch.testing.assert_close(first, second, rtol=0, atol=0)
     assert error(first) < 4 * error(under_autocast(model))
     assert [sum("sailfin.region" in name for name in graph) for graph in left_to_inductor] == [1, 1]
+
+
+class Arithmetic(nn.Module):
+    def forward(self, x):
+        return (2 - x) / (x * x + 1.5) - (-x) / 3 * 0.25
+
+
+class Functions(nn.Module):
+    """Each after a layer of its own, whose results lie on both sides of every bend."""
+
+    def __init__(self):
+        super().__init__()
+        functions = [
+            nn.Hardsigmoid(),
+            nn.Mish(),
+            nn.ELU(0.7),
+            nn.ELU(1.3, inplace=True),
+            nn.Softplus(2, 3),
+            nn.PReLU(4),
+            Arithmetic(),
+        ]
+        self.branches = nn.ModuleList(nn.Sequential(nn.Conv2d(4, 4, 1), f) for f in functions)
+
+    def forward(self, x):
+        return torch.cat([branch(x) for branch in self.branches], 1)
+
+
+def test_functions_join_their_layers(device, left_to_inductor):
+    eager, compiled = pair(Functions().to(device, torch.float64))
+    x = 8 * torch.randn(2, 4, 6, 6, device=device, dtype=torch.float64)
+    torch.testing.assert_close(step(compiled, x), step(eager, x))
+    assert len(left_to_inductor) == 2
+    for graph in left_to_inductor:
+        assert sum("sailfin.region" in name for name in graph) == 1
+        assert {name for name in graph if "aten." in name} <= {"aten.view.default"}
+
+
+@pytest.mark.parametrize("batch", [1, 3])
+def test_squeeze_excite_and_stochastic_depth_cut_no_region(device, left_to_inductor, batch):
+    def block():
+        excite = SqueezeExcitation(8, 4, scale_activation=nn.Hardsigmoid)
+        return unit(8, 8, nn.SiLU()), excite, StochasticDepth(0.5, "row")
+
+    model = nn.Sequential(*block(), *block(), nn.Conv2d(8, 8, 1))
+    model.to(device, torch.float64, memory_format=LAYOUTS["last"])
+    x = torch.randn(batch, 8, 5, 5, device=device).double().to(memory_format=LAYOUTS["last"])
+    results = []
+    for each in pair(model, options={"fallback_random": True}):
+        torch.manual_seed(3)
+        results.append(step(each, x))
+    torch.testing.assert_close(*results)
+    assert results[0][1].any()
+    assert [sum("sailfin.region" in name for name in graph) for graph in left_to_inductor] == [1, 1]
+
+
+def test_a_norm_after_global_pooling(device, left_to_inductor):
+    """ConvNeXt's head. Inductor can scatter the pooling's gradient before its target exists."""
+
+    def head(x, w, scale, v):
+        pooled = F.adaptive_avg_pool2d(F.conv2d(x.to(memory_format=LAYOUTS["last"]), w), 1)
+        normal = F.layer_norm(pooled.permute(0, 2, 3, 1), [24], scale).permute(0, 3, 1, 2)
+        return (F.linear(normal.flatten(1), v),)
+
+    expect_as_eager(head, leaves(device, (2, 4, 2, 2), (24, 4, 1, 1), (24,), (5, 24)))
+    assert "aten.as_strided_scatter.default" not in left_to_inductor[1]
+
+
+def test_inductor_keeps_the_whole_of_a_norm_over_channels(device, left_to_inductor):
+    def network(x, w):
+        y = F.conv2d(x, w)
+        centred = y - y.mean(1, keepdim=True)
+        return (F.conv2d(centred / (centred.square().mean(1, keepdim=True) + 1).sqrt(), w),)
+
+    expect_as_eager(network, leaves(device, (2, 4, 5, 5), (4, 4, 1, 1)))
+    assert sum("sailfin.region" in name for name in left_to_inductor[0]) == 2
+    assert {"aten.sub.Tensor", "aten.div.Tensor"} <= set(left_to_inductor[0])
 
 
 def test_regions_that_differ_only_in_shapes_stay_apart(device):

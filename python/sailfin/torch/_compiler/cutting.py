@@ -1,7 +1,7 @@
 """Finds the regions of a traced graph, and puts an operator in the place of each."""
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from math import prod
 from typing import NamedTuple
 
@@ -24,6 +24,7 @@ from sailfin.torch._compiler.rules import ANCHORS
 aten = torch.ops.aten
 
 _CONVOLUTIONS = (aten.convolution.default, aten.convolution_backward.default)
+_STARTERS = {*ANCHORS, torch.ops.sailfin.normalized_again.default}
 # A region holds all of its inputs and outputs while it runs, so training's are kept to a share of
 # the model, or to a size that does not matter.
 _SHARES = 8
@@ -70,6 +71,14 @@ def _device(node: Node) -> torch.device:
     return example(_producer(node).all_input_nodes[0]).device
 
 
+def _must_wait(node: Node, region: Collection[Node], waiting: Collection[Node]) -> bool:
+    if any(each in region or each in waiting for each in node.all_input_nodes):
+        return True
+    # A region draws nothing, so a draw may pass it, though not another draw.
+    is_draw = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+    return any(each.is_impure() for each in waiting) if is_draw else node.is_impure()
+
+
 def _in_order(graph: Graph, *, training: bool) -> Iterator[Node | list[Node]]:
     """Every node, alone or in its region. Those that need a region's results wait until it ends."""
     chosen = _chosen(graph)
@@ -78,19 +87,19 @@ def _in_order(graph: Graph, *, training: bool) -> Iterator[Node | list[Node]]:
     waiting: dict[Node, None] = {}
     size = 0
     for node in list(graph.nodes):
-        if node in chosen:
+        follows_inductor = any(each in waiting for each in node.all_input_nodes)
+        # Inductor fuses what follows its own operators, as far as the next anchor.
+        if node in chosen and (not follows_inductor or node.target in _STARTERS):
             is_full = training and size > most_bytes and node.target in _CONVOLUTIONS
-            must_end = any(each in waiting for each in node.all_input_nodes)
-            if region and (is_full or must_end or _device(node) != _device(next(iter(region)))):
+            if region and (
+                is_full or follows_inductor or _device(node) != _device(next(iter(region)))
+            ):
                 yield list(region)
                 yield from waiting
                 region, waiting, size = {}, {}, 0
             region[node] = None
             size += _bytes(node)
-        elif region and (
-            node.is_impure()
-            or any(each in region or each in waiting for each in node.all_input_nodes)
-        ):
+        elif region and _must_wait(node, region, waiting):
             waiting[node] = None
         else:
             yield node
@@ -180,8 +189,10 @@ def swap_regions(graph: Graph, *, training: bool) -> list[Swapped]:
     end = graph.output_node()
     swapped = []
     for item in list(_in_order(graph, training=training)):
-        if isinstance(item, list):
+        if isinstance(item, list) and any(node.target in _STARTERS for node in item):
             swapped.append(_swap(graph, item, end))
-        elif item is not end and not item._erased:
-            end.prepend(item)
+            continue
+        for node in item if isinstance(item, list) else [item]:
+            if node is not end and not node._erased:
+                end.prepend(node)
     return swapped

@@ -21,13 +21,13 @@ from sailfin.torch._compiler.claims import claim
 from sailfin.torch._compiler.cutting import swap_regions
 from sailfin.torch._compiler.joint import rewrite
 from sailfin.torch._compiler.nodes import example, is_item
-from sailfin.torch._compiler.rules import RULES, TRAINING_NORMS
+from sailfin.torch._compiler.rules import ARITHMETIC, RULES, TRAINING_NORMS
 from sailfin.torch._compiler.saving import Partitioner
 from sailfin.torch._convolution import uses_tf32
 
 # Inductor would take these apart before they reached us.
 _KEPT_WHOLE = RULES.keys() & select_decomp_table().keys() - {
-    torch.ops.aten.add.Tensor,
+    *ARITHMETIC,
     torch.ops.aten.cat.default,
 }
 _DROPOUTS = {

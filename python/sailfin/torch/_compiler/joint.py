@@ -7,13 +7,15 @@ from typing import Any
 
 import torch
 from torch._guards import detect_fake_mode
+from torch._prims_common import is_contiguous_or_false
 from torch.fx import Graph, Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 from torch.fx.node import map_arg
 from torch.utils._pytree import tree_leaves
 
 from sailfin.torch._compiled_pooling import TAPS_IN_A_BYTE
 from sailfin.torch._compiler.nodes import example, example_layout, is_item, is_supported, results_of
-from sailfin.torch._compiler.rules import TRAINING_NORMS, sliding
+from sailfin.torch._compiler.rules import ARITHMETIC, GRADIENTS, TRAINING_NORMS, sliding
 from sailfin.torch._layouts import suggests_channels_last
 
 aten = torch.ops.aten
@@ -21,14 +23,6 @@ ours = torch.ops.sailfin
 
 _INFERENCE = aten._native_batch_norm_legit_no_training.default
 _CAST = torch.ops.prims.convert_element_type.default
-_GRADIENTS_AT_X = (
-    aten.threshold_backward.default,
-    aten.hardtanh_backward.default,
-    aten.leaky_relu_backward.default,
-    aten.silu_backward.default,
-    aten.gelu_backward.default,
-    aten.hardswish_backward.default,
-)
 _MAX_POOLS = {
     aten.max_pool2d_with_indices.default: aten.max_pool2d_with_indices_backward.default,
     aten.max_pool3d_with_indices.default: aten.max_pool3d_with_indices_backward.default,
@@ -166,16 +160,73 @@ def _compact_indices(pool: Any) -> None:
         )
 
 
+def _same_shape(node: Any, other: Any) -> bool:
+    shapes = [
+        example(each).shape
+        for each in (node, other)
+        if isinstance(each, Node) and isinstance(example(each), torch.Tensor)
+    ]
+    return len(shapes) == 2 and statically_known_true(sym_eq(*shapes))
+
+
 def _divide_before_expanding(division: Any) -> None:
     """The gradient of a mean then stays as small as the mean, unless something needs it whole."""
     expansion, divisor = division.args
     if expansion.target is not aten.expand.default or not isinstance(divisor, int | float):
         return
-    if all(user.target in _GRADIENTS_AT_X and user.args[0] is division for user in division.users):
-        small = _insert(division, division.target, expansion.args[0], divisor)
-        division.replace_all_uses_with(
-            _insert(division, aten.expand.default, small, expansion.args[1])
+    small = _insert(division, division.target, expansion.args[0], divisor)
+    # A tensor with no axes would not widen the other operand.
+    broadcasts = example(small).dim() > 0
+    for user in list(division.users):
+        others = [each for each in user.all_input_nodes if each is not division]
+        if (
+            broadcasts
+            and user.target in ARITHMETIC
+            and any(_same_shape(each, user) for each in others)
+        ):
+            user.replace_input_with(division, small)
+        elif user.target in GRADIENTS and user.args[0] is division:
+            user.update_arg(0, _insert(division, aten.expand.default, small, expansion.args[1]))
+
+
+def _before_reshaping(node: Any) -> Node | None:
+    """The node whose elements it has, all of them and in their order."""
+    if node.target in (aten.view.default, aten.squeeze.dim):
+        return node.args[0]
+    if node.target not in (aten.as_strided.default, aten.as_strided_scatter.default):
+        return None
+    tensors = 1 if node.target is aten.as_strided.default else 2
+    base = example(node.args[0])
+    with base.fake_mode:
+        view = base.as_strided(
+            *map_arg(node.args[tensors:], example), **map_arg(node.kwargs, example)
         )
+    extents = [(each.numel(), each.storage_offset()) for each in (base, view)]
+    is_whole = statically_known_true(sym_eq(*extents))
+    return (
+        node.args[tensors - 1]
+        if is_whole and all(map(is_contiguous_or_false, (base, view)))
+        else None
+    )
+
+
+def _shows_memory(node: Any) -> bool:
+    """Whether it matters to this node where its input lies."""
+    if node.op == "output" or "as_strided" in str(node.target):
+        return True
+    return getattr(node.target, "is_view", False) and any(map(_shows_memory, node.users))
+
+
+def _skip_restriding(view: Node) -> None:
+    """Global pooling of a channels-last image sets the strides of two axes of extent 1.
+
+    That would cut a region, and Inductor can run its gradient's scatter before the target exists.
+    """
+    source = _before_reshaping(view)
+    while source is not None and not _same_shape(source, view):
+        source = _before_reshaping(source)
+    if source is not None:
+        view.replace_all_uses_with(source, lambda user: not _shows_memory(user))
 
 
 def rewrite(graph: Graph) -> None:
@@ -187,8 +238,10 @@ def rewrite(graph: Graph) -> None:
         elif node.target is aten.convolution_backward.default:
             _skip_if_empty(node)
             _split_bias_gradient(node)
+        elif node.target is aten.as_strided.default:
+            _skip_restriding(node)
     for node in list(graph.nodes):
-        if node.target in _GRADIENTS_AT_X and is_supported(node):
+        if node.target in GRADIENTS and is_supported(node):
             _normalize_again(node)
         elif node.target in _MAX_POOLS:
             _compact_indices(node)

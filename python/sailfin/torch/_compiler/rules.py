@@ -153,8 +153,30 @@ def _norm_backward(
 
 
 def _binary(function: str, site: Site, x: Any, other: Any, *, alpha: Any = 1) -> Tensor:
-    _require(alpha == 1 and isinstance(x, Tensor) and isinstance(other, Tensor))
+    """Either operand may be a number."""
+    _require(alpha == 1)
     return add_pointwise(site.graph, function, x, other)
+
+
+def _prelu_backward(site: Site, dy: Tensor, x: Tensor, weight: Tensor) -> list[Tensor]:
+    """The weight's gradient is still to be summed."""
+    apply = partial(add_pointwise, site.graph)
+    is_positive = apply("greater", x, 0)
+    return [
+        apply("where", is_positive, dy, apply("multiply", dy, weight)),
+        apply("where", is_positive, 0, apply("multiply", dy, x)),
+    ]
+
+
+def _elu_backward(site: Site, dy: Tensor, *arguments: Any) -> Tensor:
+    *settings, at_result, at = arguments
+    elu = _elu(*settings)
+    if not at_result:
+        return add_pointwise_backward(site.graph, dy, at, elu)
+    apply = partial(add_pointwise, site.graph)
+    return apply(
+        "multiply", dy, apply("where", apply("greater", at, 0), 1, apply("add", at, elu.alpha))
+    )
 
 
 def _cast(site: Site, x: Tensor, _: torch.dtype) -> Tensor:
@@ -182,6 +204,15 @@ def _threshold(threshold: Any) -> Activation:
 def _leaky_relu(slope: Any = 0.01, at_result: bool = False) -> Activation:
     _require(slope >= 0 or not at_result)
     return Activation("leaky_relu", slope=float(slope))
+
+
+def _elu(alpha: Any = 1, scale: Any = 1, input_scale: Any = 1) -> Activation:
+    _require(scale == input_scale == 1)
+    return Activation("elu", alpha=float(alpha))
+
+
+def _softplus(beta: Any = 1, threshold: Any = 20) -> Activation:
+    return Activation("softplus", beta=float(beta), threshold=float(threshold))
 
 
 def _plain(function: str) -> Callable[[], Activation]:
@@ -217,6 +248,14 @@ def _slice(
     return add(
         site.graph, "slice", x=x, axis=axis % len(x.shape), start=taken.start, count=len(taken)
     )[0]
+
+
+def _sum(site: Site, x: Tensor, axes: Any, keepdim: bool = False, dtype: Any = None) -> Tensor:
+    """The gradient of a factor for each channel. Inductor fuses a sum over channels better."""
+    axes = sorted(axis % max(len(x.shape), 1) for axis in axes or ())
+    _require(keepdim and len(x.shape) > 2 and axes and 1 not in axes)
+    wide = _cast(site, x, dtype)
+    return add(site.graph, "reduction", x=wide, reducer="sum", axes=axes, keep_axes=True)[0]
 
 
 # ---- Pooling ----
@@ -332,32 +371,56 @@ ANCHORS: dict[Any, Rule] = {
     torch.ops.sailfin.pool_backward.default: _own_pool_backward,
 }
 
-# Each with its gradient, and what reads the arguments after their tensors.
-_ACTIVATIONS: list[tuple[Any, Any, Callable[..., Activation]]] = [
-    (
-        aten.hardtanh.default,
-        aten.hardtanh_backward.default,
-        lambda low=-1, high=1: _clip(low, high),
-    ),
-    (aten.leaky_relu.default, aten.leaky_relu_backward.default, _leaky_relu),
-    (aten.sigmoid.default, aten.sigmoid_backward.default, _plain("sigmoid")),
-    (aten.tanh.default, aten.tanh_backward.default, _plain("tanh")),
-    (aten.silu.default, aten.silu_backward.default, _plain("silu")),
-    (aten.gelu.default, aten.gelu_backward.default, _gelu),
-    (aten.hardswish.default, aten.hardswish_backward.default, _plain("hard_swish")),
-]
+# Each has a gradient named `*_backward`. The value reads the arguments after their tensors.
+_ACTIVATIONS: dict[str, Callable[..., Activation]] = {
+    "gelu": _gelu,
+    "hardsigmoid": _plain("hard_sigmoid"),
+    "hardswish": _plain("hard_swish"),
+    "hardtanh": lambda low=-1, high=1: _clip(low, high),
+    "leaky_relu": _leaky_relu,
+    "mish": _plain("mish"),
+    "sigmoid": _plain("sigmoid"),
+    "silu": _plain("silu"),
+    "softplus": _softplus,
+    "tanh": _plain("tanh"),
+}
+
+# These take dy, and then the tensor that the slope is taken at.
+GRADIENTS: dict[Any, Rule] = {
+    aten.threshold_backward.default: partial(_activate_backward, _threshold),
+    **{
+        getattr(aten, f"{name}_backward").default: partial(_activate_backward, describe)
+        for name, describe in _ACTIVATIONS.items()
+    },
+}
+
+ARITHMETIC: dict[Any, Rule] = {
+    overload: partial(_binary, function)
+    for packet, function in {
+        aten.add: "add",
+        aten.sub: "subtract",
+        aten.mul: "multiply",
+        aten.div: "divide",
+    }.items()
+    for overload in (packet.Tensor, packet.Scalar)
+}
 
 RULES: dict[Any, Rule] = {
     **ANCHORS,
-    **{forward: partial(_activate, describe) for forward, _, describe in _ACTIVATIONS},
-    **{backward: partial(_activate_backward, describe) for _, backward, describe in _ACTIVATIONS},
-    aten.relu.default: partial(_activate, _plain("relu")),
-    aten.threshold_backward.default: partial(_activate_backward, _threshold),
-    aten.add.Tensor: partial(_binary, "add"),
-    aten.mul.Tensor: partial(_binary, "multiply"),
+    **GRADIENTS,
+    **ARITHMETIC,
+    **{
+        getattr(aten, name).default: partial(_activate, describe)
+        for name, describe in (_ACTIVATIONS | {"relu": _plain("relu"), "elu": _elu}).items()
+    },
+    aten.elu_backward.default: _elu_backward,
+    aten._prelu_kernel.default: partial(_binary, "prelu"),
+    aten._prelu_kernel_backward.default: _prelu_backward,
+    aten.neg.default: partial(_binary, "multiply", other=-1),
     torch.ops.prims.convert_element_type.default: _cast,
     aten.cat.default: _concatenate,
     aten.slice.Tensor: _slice,
+    aten.sum.dim_IntList: _sum,
     aten.mean.dim: _mean,
     torch.ops.sailfin.normalized_again.default: _norm_again,
 }
