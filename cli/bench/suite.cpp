@@ -15,8 +15,10 @@ namespace {
 
 using Json = nlohmann::json;
 
-/// Tens of thousands of layers, which would take days.
-constexpr std::size_t most_suite_bytes = std::size_t{4} << 20U;
+/// Millions of layers, which would take months.
+constexpr std::size_t most_suite_bytes = std::size_t{256} << 20U;
+/// A layer has a few lists of a few numbers.
+constexpr int most_values_in_a_layer = 1000;
 
 struct BuiltIn {
   std::string_view name;
@@ -82,7 +84,6 @@ void take_input(Layer& layer, std::string_view spelling) {
 }
 
 Layer parse_layer(const Json& entry) {
-  if (!entry.is_object()) fail("it is not an object");
   if (!entry.contains("name") || !entry["name"].is_string()) fail("it needs a name, as text");
   Layer layer{&recognise(entry, false), entry["name"].get<std::string>()};
   for (const auto& [key, value] : entry.items()) {
@@ -96,42 +97,46 @@ Layer parse_layer(const Json& entry) {
   return layer;
 }
 
-/// In a list of layers. An object that has been parsed holds only the last of them.
-void refuse_repeated_keys(std::string_view text, std::string_view origin) {
-  std::set<std::string> keys;
-  int number = 0;
-  const Json nothing = Json::parse(text, [&](int depth, Json::parse_event_t event, Json& key) {
-    if (depth == 1 && event == Json::parse_event_t::object_start) {
-      keys.clear();
-      ++number;
-    }
-    if (depth == 2 && event == Json::parse_event_t::key && !keys.insert(key).second)
-      fail("{}, layer {}: {} is given twice", origin, number, key.dump());
-    return false;
-  });
-}
-
+/// Takes each layer as it ends, so that junk is refused before it fills memory.
 std::vector<Layer> parse_suite(std::string_view text, std::string_view origin) {
-  Json entries;
+  using Event = Json::parse_event_t;
+  std::vector<Layer> layers;
+  std::set<std::string> names;
+  std::set<std::string> keys;
+  int values = 0;
+  const auto take = [&](int depth, Event event, const Json& parsed) {
+    if (depth > 1) {
+      if (++values > most_values_in_a_layer) fail("it has over {} values", most_values_in_a_layer);
+      if (depth == 2 && event == Event::key && !keys.insert(parsed).second)
+        fail("{:.100} is given twice", parsed.dump());
+    } else if (event == Event::object_end) {
+      Layer layer = parse_layer(parsed);
+      if (!names.insert(layer.name).second) fail("an earlier layer is also named {}", layer.name);
+      layers.push_back(std::move(layer));
+      keys.clear();
+      values = 0;
+    } else if (event != Event::object_start) {
+      fail("it is not an object");
+    }
+  };
   try {
-    entries = Json::parse(text);
+    const Json nothing = Json::parse(text, [&](int depth, Event event, Json& parsed) {
+      if (depth == 0) {
+        if (event != Event::array_start && layers.empty())
+          fail("{} must hold a list of layers", origin);
+        return true;
+      }
+      try {
+        take(depth, event, parsed);
+      } catch (const std::runtime_error& error) {
+        fail("{}, layer {}: {}", origin, layers.size() + 1, error.what());
+      }
+      return depth > 1 || event == Event::object_start;
+    });
   } catch (const Json::exception& error) {
     const std::string_view reason = error.what();
     fail("{} is not JSON: {:.500}", origin, reason.substr(reason.find(' ') + 1));
   }
-  if (!entries.is_array() || entries.empty()) fail("{} must hold a list of layers", origin);
-  std::vector<Layer> layers;
-  std::set<std::string> names;
-  for (const Json& entry : entries) {
-    try {
-      Layer layer = parse_layer(entry);
-      if (!names.insert(layer.name).second) fail("an earlier layer is also named {}", layer.name);
-      layers.push_back(std::move(layer));
-    } catch (const std::runtime_error& error) {
-      fail("{}, layer {}: {}", origin, layers.size() + 1, error.what());
-    }
-  }
-  refuse_repeated_keys(text, origin);
   return layers;
 }
 

@@ -49,7 +49,7 @@ def test_bench_checks_and_times_and_pytorch_joins(device, tmp_path, problem):
     ("arguments", "message"),
     [
         (["missing.json"], "neither a built-in suite"),
-        (["/dev/zero"], "a suite may have 4 MiB"),
+        (["/dev/zero"], "a suite may have 256 MiB"),
         (["--mode", "max", "--window", "0,2", *SMALL], "window"),
         (["--p", "2", *SMALL], "from 0 to 1"),
         (["--device", "tpu"], "expected cpu"),
@@ -60,6 +60,31 @@ def test_bench_explains_bad_input(arguments, message):
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode != 0
     assert message in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("[]", "must hold a list of layers"),
+        ('{"name": "a"}', "must hold a list of layers"),
+        ("[[[[", "layer 1: it is not an object"),
+        ('[{"x": ' + "[" * 2000, "layer 1: it has over 1000 values"),
+        ('[{"x": [' + "1,{}," * 500_000 + "1]}]", "layer 1: it has over 1000 values"),
+        ('[{"name": "a", "p": 0.5, "x": [4]}', "is not JSON"),
+    ],
+    ids=["empty", "object", "lists", "deep", "long", "cut"],
+)
+def test_a_suite_is_refused_at_its_first_fault(tmp_path, text, message):
+    (tmp_path / "suite.json").write_text(text)
+    command = [sys.executable, "-m", "sailfin", "bench", tmp_path / "suite.json"]
+    assert message in subprocess.run(command, capture_output=True, text=True, check=False).stderr
+
+
+def test_a_long_suite_opens(tmp_path):
+    layers = [{"name": f"layer {i}.", "p": 0.5, "x": [1, 16]} for i in range(100_000)]
+    (tmp_path / "suite.json").write_text(json.dumps(layers))
+    only = "--filter", "layer 99999.", "--types", "f32", "-d", "cpu", "--json"
+    assert json.loads(sailfin("bench", tmp_path / "suite.json", *only))["results"]
 
 
 def test_a_suite_may_spell_whole_numbers_with_a_point(tmp_path):
@@ -80,12 +105,9 @@ def test_choices_may_be_typed_in_any_letter_case(tmp_path):
     assert "vgg_" in sailfin("bench", "Dropout", "-f", "vgg", "--batch-divisor", "999", *only)
 
 
-@pytest.mark.parametrize("first", ["[1, 16]", "[" + "1,{}," * 500_000 + "1]"], ids=["same", "long"])
-def test_a_key_given_twice_is_an_error(tmp_path, first):
-    layers = (
-        '{"name": "a", "p": 0.5, "x": [1, 16]}, {"name": "b", "x": FIRST, "p": 0, "x": [1, 16]}'
-    )
-    (tmp_path / "suite.json").write_text(f"[{layers.replace('FIRST', first)}]")
+def test_a_key_given_twice_is_an_error(tmp_path):
+    layers = '{"name": "a", "p": 0.5, "x": [1, 16]}, {"name": "b", "x": [1], "p": 0, "x": [1]}'
+    (tmp_path / "suite.json").write_text(f"[{layers}]")
     command = [sys.executable, "-m", "sailfin", "bench", tmp_path / "suite.json"]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == 1
