@@ -13,7 +13,7 @@ function(sailfin_test name)
   # As one unit, since most of a file's cost is GoogleTest's templates and the frontend's.
   set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0
     RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
-  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
+  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
     WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 endfunction()
 
@@ -26,14 +26,16 @@ function(sailfin_test_library name)
   target_link_libraries(${name} PRIVATE sailfin_warnings)
 endfunction()
 
-# Guarded tensors, seeded problems, and the checks against the reference.
-add_library(sailfin_test_cases STATIC support/test_tensor.cpp support/pooling_cases.cpp
-  support/convolution_cases.cpp support/convolution_laws.cpp support/dropout_cases.cpp
-  support/function_cases.cpp support/graph_cases.cpp support/graph_shapes.cpp support/indexed_cases.cpp)
+# Guarded tensors, seeded problems, the checks against the reference, and the registry.
+file(GLOB lists CONFIGURE_DEPENDS support/*_suites.cpp)
+file(GLOB checks CONFIGURE_DEPENDS support/*_cases.cpp)
+list(APPEND lists support/convolution_laws.cpp support/graph_shapes.cpp support/registry.cpp)
+add_library(sailfin_test_cases STATIC support/test_tensor.cpp ${checks} ${lists})
+set_property(SOURCE ${lists} PROPERTY COMPILE_OPTIONS -O0)
 target_include_directories(sailfin_test_cases PRIVATE .
   $<TARGET_PROPERTY:sailfin_objects,INTERFACE_INCLUDE_DIRECTORIES>)
-target_link_libraries(sailfin_test_cases PRIVATE sailfin_warnings GTest::gtest
-  nlohmann_json::nlohmann_json)
+target_link_libraries(sailfin_test_cases
+  PUBLIC nlohmann_json::nlohmann_json PRIVATE sailfin_warnings GTest::gmock)
 
 add_subdirectory(api)
 add_subdirectory(runtime)

@@ -1,12 +1,10 @@
-sailfin_test(reference_test reference_pooling_test.cpp)
+sailfin_test(reference_test reference_convolution_test.cpp reference_pooling_test.cpp
+  registry_test.cpp)
 target_link_libraries(reference_test PRIVATE sailfin_test_cases)
 
-sailfin_test(cpu_test cpu_convolution_test.cpp cpu_dropout_test.cpp cpu_indexed_test.cpp
-  cpu_graph_test.cpp cpu_pooling_test.cpp cpu_simd_test.cpp)
+sailfin_test(cpu_test cpu_cases_test.cpp cpu_convolution_test.cpp cpu_dropout_test.cpp
+  cpu_indexed_test.cpp cpu_graph_test.cpp cpu_pooling_test.cpp cpu_simd_test.cpp)
 target_link_libraries(cpu_test PRIVATE sailfin_test_cases)
-
-sailfin_test(reference_convolution_test reference_convolution_test.cpp)
-target_link_libraries(reference_convolution_test PRIVATE sailfin_test_cases)
 
 add_subdirectory(cudnn)
 add_subdirectory(gpu)

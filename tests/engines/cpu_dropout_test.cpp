@@ -4,8 +4,8 @@
 
 #include "engines/reference/dropout.hpp"
 #include "runtime/fails_with.hpp"
-#include "support/dropout_cases.hpp"
 #include "support/simd_targets.hpp"
+#include "support/test_tensor.hpp"
 
 namespace sailfin::testing {
 namespace {
@@ -43,21 +43,6 @@ TEST(CpuDropout, GivesTheDocumentedMasks) {
   }
   EXPECT_EQ(far, 0xd67bffdfU);
 }
-
-TEST(CpuDropout, MatchesTheReference) {
-  Random random{1};
-  for_each_simd_target([&] {
-    for (int i = 0; i < 600 && !HasFailure(); ++i) {
-      expect_matches_reference(Handle{}, random_dropout_case(random));
-    }
-    for (const DropoutCase& problem : dropout_layers()) {
-      const int threads = pick<int>(random, {1, 2, 7});
-      expect_matches_reference(Handle{Device::cpu(), {.threads = threads}}, problem);
-    }
-  });
-}
-
-TEST(CpuDropout, AStateContinues) { expect_state_continues(Handle{}); }
 
 TEST(CpuDropout, DropsAtItsRateAndIndependently) {
   constexpr std::size_t count = 1 << 20;

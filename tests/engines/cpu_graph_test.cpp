@@ -3,38 +3,11 @@
 
 #include <cmath>
 
-#include "support/function_cases.hpp"
-#include "support/graph_shapes.hpp"
 #include "support/simd_targets.hpp"
+#include "support/test_tensor.hpp"
 
 namespace sailfin::testing {
 namespace {
-
-void check(const GraphCase& problem) {
-  problem.check(with_threads(2));
-  const GraphCase::Values alone = problem.run(with_threads(1));
-  const GraphCase::Values shared = problem.run(with_threads(7));
-  for (std::size_t i = 0; i < alone.size(); ++i) expect_identical(shared[i], alone[i]);
-}
-
-TEST(CpuGraph, RandomGraphs) {
-  for_each_simd_target([random = std::make_shared<Random>(1)] {
-    for (int i = 0; i < 100 && !::testing::Test::HasFailure(); ++i)
-      check(random_graph(*random, 1 + i % 12));
-  });
-}
-
-TEST(CpuGraph, EveryFunctionAndReduction) {
-  for_each_simd_target([] {
-    for (const DType type : {DType::f16, DType::bf16, DType::f32, DType::f64}) {
-      SCOPED_TRACE(name(type));
-      expect_accurate_functions(Handle{}, type);
-      for (const GraphCase& problem : reductions(type)) check(problem);
-    }
-  });
-}
-
-TEST(CpuGraph, ScalarsAtRunTime) { expect_scalars_at_run_time(Handle{}); }
 
 TEST(CpuGraph, ShuffledViewsAreNeverInPlace) {
   const TensorDesc square{DType::f32, {4, 4}};
@@ -50,57 +23,6 @@ TEST(CpuGraph, ShuffledViewsAreNeverInPlace) {
     EXPECT_THAT([&] { plan.run({{x, both.data()}, {y, both.data()}}, workspace); },
                 ::testing::ThrowsMessage<Error>(::testing::HasSubstr("overlaps")));
   }
-}
-
-TEST(CpuGraph, ChainsTooLongForOneKernel) {
-  Random random{2};
-  for (int i = 0; i < 30; ++i) check(random_graph(random, 30, false));
-}
-
-TEST(CpuGraph, LayersOfNetworks) {
-  for_each_simd_target([] {
-    for (const Layer& layer :
-         {Layer{},
-          Layer{.type = DType::f32, .x = {3, 20, 9, 7}, .filters = 100, .stride = 2, .bias = true},
-          Layer{.type = DType::f64, .x = {2, 24, 30}, .filters = 24, .groups = 24}}) {
-      for (const GraphCase& problem : {residual_layer(layer, false), residual_layer(layer, true),
-                                       residual_layer_backward(layer), branches(layer)})
-        check(problem);
-    }
-  });
-}
-
-TEST(CpuGraph, ResidualsAndActivationsInRegisters) {
-  for_each_simd_target([] {
-    const std::vector<Activation> activations{{Function::relu},
-                                              {.function = Function::clip, .low = -1, .high = 0.5},
-                                              {.function = Function::leaky_relu, .slope = -3}};
-    std::size_t turn = 0;
-    for (const Layer& layer :
-         {Layer{.type = DType::f32, .x = {2, 32, 5, 7}, .filters = 80, .bias = true},
-          Layer{.type = DType::f32, .x = {1, 32, 7, 7}, .filters = 48, .window = 1, .stride = 2},
-          Layer{.type = DType::f32, .x = {1, 1040, 3, 3}, .filters = 32, .stride = 2},
-          Layer{.type = DType::f32, .x = {1, 32, 3, 3}, .filters = 1040, .stride = 2},
-          Layer{.type = DType::f32, .x = {1, 3, 9, 9}, .filters = 32, .stride = 2},
-          Layer{.type = DType::f64, .x = {2, 64, 11}, .filters = 64, .groups = 2},
-          Layer{.type = DType::f32, .x = {2, 112, 5, 5}, .filters = 112, .groups = 112}}) {
-      for (const int kind : {0, 1, 2, 3})
-        check(activated_sum(layer, kind / 2 == 1, activations[turn++ % 3], kind % 2 == 1));
-    }
-  });
-}
-
-TEST(CpuGraph, FoldedNormsInRegisters) {
-  for_each_simd_target([] {
-    for (const Layer& layer :
-         {Layer{.type = DType::f32, .x = {2, 32, 5, 7}, .filters = 80, .bias = true},
-          Layer{.type = DType::f32, .x = {1, 1040, 3, 3}, .filters = 32},
-          Layer{.type = DType::f64, .x = {2, 112, 11}, .filters = 112, .groups = 112},
-          Layer{.type = DType::f32, .x = {2, 48, 5, 5}, .filters = 32, .groups = 16}}) {
-      for (const bool has_bias : {false, true})
-        check(folded_layer(layer, has_bias).plant(INFINITY));
-    }
-  });
 }
 
 TEST(CpuGraph, AResidualIsUpdatedInPlaceAndKeepsItsNans) {
@@ -132,14 +54,6 @@ TEST(CpuGraph, AResidualIsUpdatedInPlaceAndKeepsItsNans) {
       expect_identical(both.values(), expected);
     }
   });
-}
-
-TEST(CpuGraph, DropoutInPlace) { expect_dropout_in_place(with_threads(2)); }
-
-TEST(CpuGraph, StatisticsStayAccurateWhenTheMeanDwarfsTheSpread) {
-  for (const auto layout : {TensorDesc::channels_first, TensorDesc::channels_last}) {
-    expect_accurate_statistics(with_threads(3), layout(DType::f32, {9, 3, 100, 100}));
-  }
 }
 
 }  // namespace

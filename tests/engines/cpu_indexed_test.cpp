@@ -5,28 +5,12 @@
 
 #include "core/half.hpp"
 #include "runtime/fails_with.hpp"
-#include "support/indexed_cases.hpp"
+#include "support/test_tensor.hpp"
 
 namespace sailfin::testing {
 namespace {
 
 using ::testing::ElementsAre;
-
-TEST(CpuIndexed, RandomProblemsMatchTheReference) {
-  Random random{1};
-  for (int i = 0; i < 400 && !HasFailure(); ++i) {
-    expect_matches_reference(Handle{}, random_fractional_case(random));
-    expect_matches_reference(Handle{}, random_unpooling_case(random));
-  }
-}
-
-TEST(CpuIndexed, LayersMatchTheReferenceOnAnyThreadCount) {
-  for (const int threads : {1, 2, 5}) {
-    const Handle cpu{Device::cpu(), {.threads = threads}};
-    for (const auto& layer : fractional_layers()) expect_matches_reference(cpu, layer);
-    for (const auto& layer : unpooling_layers()) expect_matches_reference(cpu, layer);
-  }
-}
 
 TEST(CpuIndexed, QuickRoundingAgreesWithTheExactOne) {
   for (std::uint32_t high = 0; high < 1U << 20U; high += 1) {

@@ -1,4 +1,5 @@
 sailfin_test_library(sailfin_fuzz_targets c_calls.cpp exercise.cpp graphs.cpp stored_formats.cpp)
+target_link_libraries(sailfin_fuzz_targets PRIVATE sailfin_test_cases)
 
 if(NOT SAILFIN_BUILD_FUZZERS)
   # The sanitizer's allocator finds leaks even in code that is not instrumented.

@@ -1,6 +1,7 @@
 // A short run of each fuzz target, on the same inputs every time.
 #include <gtest/gtest.h>
 
+#include "fuzz/graphs.hpp"
 #include "fuzz/targets.hpp"
 
 namespace sailfin::fuzz {
@@ -44,7 +45,17 @@ TEST(Fuzz, GraphJson) { run_on(graph_json, damaged(graph_json_seeds(), 3000)); }
 TEST(Fuzz, CacheEntries) { run_on(cache_entry, damaged(cache_entry_seeds(), 1000)); }
 TEST(Fuzz, DropoutStates) { run_on(dropout_state, damaged(dropout_state_seeds(), 3000)); }
 
-TEST(Fuzz, NoiseOftenMakesAValidGraph) { EXPECT_GT(graph_json_seeds().size(), 160); }
+TEST(Fuzz, ChangesAreOftenValid) {
+  int changed = 0;
+  for (std::string text : noise(200, 256)) {
+    Choices all{bytes_of(text)};
+    const std::string json = chosen_graph(all).json();
+    text.resize(6);  // Enough for the case alone.
+    Choices few{bytes_of(text)};
+    changed += json != chosen_graph(few).json() ? 1 : 0;
+  }
+  EXPECT_GT(changed, 100);
+}
 
 }  // namespace
 }  // namespace sailfin::fuzz

@@ -43,9 +43,9 @@ void graph_json(Bytes bytes) {
 
 std::vector<std::string> graph_json_seeds() {
   std::vector<std::string> seeds;
-  for (const std::string& text : noise(400, 256)) {
+  for (const std::string& text : noise(250, 256)) {
     Choices choose{bytes_of(text)};
-    if (const std::optional<Graph> graph = chosen_graph(choose)) seeds.push_back(graph->json());
+    seeds.push_back(chosen_graph(choose).json());
   }
   return seeds;
 }

@@ -90,7 +90,13 @@ Values random_values(Random& random, const impl::Tensor& tensor, bool exact) {
   const std::int64_t steps = exact ? 2 : size_of(tensor.type) == 2 ? 255 : (1 << 23) - 1;
   const double unit = exact ? 1 : 1.0 / static_cast<double>(steps + 1);
   Values values(static_cast<std::size_t>(tensor.elements()));
-  for (double& value : values) value = static_cast<double>(between(random, -steps, steps)) * unit;
+  // A congruential generator's high bits, since tensors for a GPU have tens of millions of values.
+  std::uint64_t state = random();
+  for (double& value : values) {
+    state = state * 6364136223846793005U + 1442695040888963407U;
+    const auto step = static_cast<std::int64_t>((state >> 32U) * (2 * steps + 1) >> 32U);
+    value = static_cast<double>(step - steps) * unit;
+  }
   return values;
 }
 
@@ -170,7 +176,8 @@ Outcome run(const Handle& handle, const ConvolutionCase& problem, const PlanOpti
       plant(random, tensor.extents, outcome.before[port]);
     tensors.emplace_back(handle, is_weights ? problem.w : desc_of(tensor), outcome.before[port]);
     // A broadcast input holds only one of the values that share a place.
-    if (!conv.writes(port)) outcome.before[port] = tensors.back().values();
+    if (!conv.writes(port) && tensor.may_overlap_itself())
+      outcome.before[port] = tensors.back().values();
     bindings.emplace_back(is_weights ? stated.weights_uid.value_or(tensor.uid) : tensor.uid,
                           tensors.back().data());
   }

@@ -1,15 +1,24 @@
-#include "support/dropout_cases.hpp"
-
+// Seeded dropout problems, and the checks that every engine must pass.
 #include <gtest/gtest.h>
 
 #include <array>
 #include <cmath>
 #include <limits>
 
+#include "support/registry.hpp"
+
 namespace sailfin::testing {
 namespace {
 
 using Values = std::vector<double>;
+
+struct DropoutCase {
+  TensorDesc x;
+  Dropout dropout{};
+  DropoutPlan::Options options{};
+  bool in_place = false;
+  Seed seed{};
+};
 
 bool chance(Random& random, int one_in) { return between(random, 1, one_in) == 1; }
 
@@ -68,8 +77,7 @@ std::array<Values, 4> run(const Handle& handle, DropoutCase problem, Engine engi
   return {written.values(), saved.values(), source.values(), dx.values()};
 }
 
-}  // namespace
-
+/// Any valid problem: up to 8 axes, every type, layout, source and saved form.
 DropoutCase random_dropout_case(Random& random) {
   const auto type = static_cast<DType>(between(random, 0, 3));
   Dims extents(pick<std::size_t>(random, {0, 1, 2, 3, 3, 4, 4, 4, 5, 8}));
@@ -109,6 +117,7 @@ DropoutCase random_dropout_case(Random& random) {
   return problem;
 }
 
+/// Shapes like those of networks, which take the fast kernels, in several tasks or blocks.
 std::vector<DropoutCase> dropout_layers() {
   std::vector<DropoutCase> cases;
   for (const auto layout : {TensorDesc::channels_first, TensorDesc::channels_last}) {
@@ -131,6 +140,7 @@ std::vector<DropoutCase> dropout_layers() {
   return cases;
 }
 
+/// Every bit must equal the reference's.
 void expect_matches_reference(const Handle& handle, const DropoutCase& problem) {
   const auto expected = run(Handle{}, problem, Engine::reference);
   const auto actual = run(handle, problem, Engine::automatic);
@@ -142,6 +152,7 @@ void expect_matches_reference(const Handle& handle, const DropoutCase& problem) 
   }
 }
 
+/// A state advances with each forward, and a saved one continues the sequence.
 void expect_state_continues(const Handle& handle) {
   const TensorDesc desc{DType::f32, {500}};
   const auto draw = [&](const Handle& device, const DropoutState& state) {
@@ -158,6 +169,43 @@ void expect_state_continues(const Handle& handle) {
   const Values second = draw(handle, state);
   EXPECT_NE(second, first);
   EXPECT_EQ(draw(Handle{}, restored), second);
+}
+
+Cases cases_of(const std::vector<DropoutCase>& problems) {
+  Cases cases;
+  for (const DropoutCase& problem : problems) {
+    cases.push_back({[=](const Handle& on) { expect_matches_reference(on, problem); },
+                     [=](const Handle& on) {
+                       const DropoutPlan plan{on, problem.x, problem.dropout, problem.options};
+                       return std::vector{plan.forward_plan(), plan.backward_plan()};
+                     }});
+  }
+  return cases;
+}
+
+}  // namespace
+
+Suites dropout_suites() {
+  using namespace on;
+  const auto any = [](Random& random, const Run& run, const Handle&) {
+    std::vector<DropoutCase> problems;
+    while (std::ssize(problems) < run.count) problems.push_back(random_dropout_case(random));
+    return cases_of(problems);
+  };
+  const auto layers = [](Random&, const Run&, const Handle&) { return cases_of(dropout_layers()); };
+  return {
+      {"Dropout",
+       any,
+       {{cpu, 600},
+        {full_32, 30},
+        {full_64, 30},
+        {.place = gpu, .count = 150, .parts = 2},
+        {fuzzer}}},
+      {"DropoutLayers",
+       layers,
+       {{cpu}, {full_32}, {full_64}, {gpu}, {sm_90a}, {.place = gfx942, .every = 3}}},
+      {"DropoutState", only(expect_state_continues), {{cpu}, {full_32}, {full_64}, {gpu}}},
+  };
 }
 
 }  // namespace sailfin::testing

@@ -1,5 +1,4 @@
-// Every pointwise function and every reduction, for any engine to be compared with the reference
-// on.
+// Checks of every pointwise function and every reduction against the reference.
 #pragma once
 
 #include "support/graph_cases.hpp"

@@ -1,9 +1,11 @@
-#include "support/indexed_cases.hpp"
-
+// Seeded problems of fractional pooling and unpooling, and the check of any engine against the
+// reference. All data are small integers or special values, so results must be identical.
 #include <gtest/gtest.h>
 
 #include <cmath>
 #include <limits>
+
+#include "support/registry.hpp"
 
 namespace sailfin::testing {
 namespace {
@@ -12,6 +14,26 @@ using Values = std::vector<double>;
 
 constexpr double infinity = std::numeric_limits<double>::infinity();
 constexpr double nan = std::numeric_limits<double>::quiet_NaN();
+
+struct FractionalCase {
+  TensorDesc x;
+  TensorDesc samples;
+  FractionalPooling pooling;
+  PoolingLayouts layouts{};
+};
+
+enum class Indices : std::uint8_t {
+  local,      ///< Near their element's own place, as pooling leaves them; some are equal.
+  scattered,  ///< Anywhere in range.
+  bad,        ///< Some are out of range, and are skipped.
+};
+
+struct UnpoolingCase {
+  TensorDesc x;
+  Unpooling unpooling;  ///< Gives the output's extents.
+  Indices indices = Indices::local;
+  UnpoolingLayouts layouts{};
+};
 
 DType random_float(Random& random) { return static_cast<DType>(between(random, 0, 3)); }
 
@@ -134,8 +156,7 @@ std::vector<Values> results(const Handle& handle, const UnpoolingCase& problem, 
   return {y.values(), dx.values()};
 }
 
-template <class Case>
-void compare(const Handle& handle, const Case& problem) {
+void compare(const Handle& handle, const auto& problem) {
   const auto plan = plan_on(handle, problem, Engine::automatic);
   SCOPED_TRACE(plan.forward_plan().explain());
   const auto actual = results(handle, problem, Engine::automatic);
@@ -146,7 +167,7 @@ void compare(const Handle& handle, const Case& problem) {
   }
 }
 
-}  // namespace
+// Every type, rank, layout and index kind. A few thousand elements.
 
 FractionalCase random_fractional_case(Random& random) {
   const auto rank = pick<std::int64_t>(random, {1, 2, 2, 2, 3, 3, 4, 5});
@@ -190,6 +211,14 @@ UnpoolingCase random_unpooling_case(Random& random) {
   return problem;
 }
 
+/// A stride that no element uses still calls for the kernels with 64-bit offsets.
+TensorDesc far(TensorDesc desc) {
+  desc.strides[0] = std::int64_t{1} << 40;
+  return desc;
+}
+
+// Problems large enough to be cut into tiles, in both layouts.
+
 std::vector<FractionalCase> fractional_layers() {
   std::vector<FractionalCase> layers;
   for (const auto layout : {TensorDesc::channels_first, TensorDesc::channels_last}) {
@@ -202,6 +231,9 @@ std::vector<FractionalCase> fractional_layers() {
     add(DType::f16, {1, 3, 20, 21, 22}, {{2, 2, 2}, {14, 10, 15}, IndexKind::onnx});
     add(DType::f32, {1, 2, 900}, {{300}, {580}, IndexKind::compact, DType::bf16});
   }
+  layers.push_back({far(TensorDesc::channels_first(DType::f32, {1, 3, 20, 17})),
+                    {DType::f32, {1, 3, 2}},
+                    {{2, 3}, {13, 11}, IndexKind::onnx}});
   return layers;
 }
 
@@ -216,23 +248,51 @@ std::vector<UnpoolingCase> unpooling_layers() {
                         indices});
     }
   }
+  for (const IndexKind kind : {IndexKind::pytorch, IndexKind::onnx}) {
+    layers.push_back({far(TensorDesc::channels_last(DType::f32, {1, 12, 20, 17})),
+                      {.output = {40, 34}, .indices = kind}});
+  }
   return layers;
 }
 
-FractionalPoolingPlan plan_for(const Handle& handle, const FractionalCase& problem) {
-  return plan_on(handle, problem, Engine::automatic);
+Case case_of(const auto& problem) {
+  return {[=](const Handle& on) { compare(on, problem); },
+          [=](const Handle& on) {
+            const auto plan = plan_on(on, problem, Engine::automatic);
+            if (!plan.dx()) return std::vector{plan.forward_plan()};
+            return std::vector{plan.forward_plan(), plan.backward_plan()};
+          }};
 }
 
-UnpoolingPlan plan_for(const Handle& handle, const UnpoolingCase& problem) {
-  return plan_on(handle, problem, Engine::automatic);
+Source at_random(const auto& draw) {
+  return [draw = &draw](Random& random, const Run& run, const Handle&) {
+    Cases cases;
+    while (std::ssize(cases) < run.count) cases.push_back(case_of(draw(random)));
+    return cases;
+  };
 }
 
-void expect_matches_reference(const Handle& handle, const FractionalCase& problem) {
-  compare(handle, problem);
+Source listed(const auto& problems) {
+  return [=](Random&, const Run&, const Handle&) {
+    Cases cases;
+    for (const auto& problem : problems) cases.push_back(case_of(problem));
+    return cases;
+  };
 }
 
-void expect_matches_reference(const Handle& handle, const UnpoolingCase& problem) {
-  compare(handle, problem);
+}  // namespace
+
+Suites indexed_suites() {
+  using namespace on;
+  const std::vector<Run> any{{cpu, 134}, {full_32, 16}, {tiny_64, 16}, {gpu, 40}, {fuzzer}};
+  const std::vector<Run> layers{{cpu}, {full_32}, {tiny_64},
+                                {gpu}, {sm_90a},  {.place = gfx942, .every = 5}};
+  return {
+      {"FractionalPooling", at_random(random_fractional_case), any},
+      {"FractionalLayers", listed(fractional_layers()), layers},
+      {"Unpooling", at_random(random_unpooling_case), any},
+      {"UnpoolingLayers", listed(unpooling_layers()), layers},
+  };
 }
 
 }  // namespace sailfin::testing

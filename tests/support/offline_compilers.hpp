@@ -1,8 +1,6 @@
 // Compiles kernels for GPUs that are not here.
 #pragma once
 
-#include <gtest/gtest.h>
-
 #include <optional>
 #include <span>
 #include <string>
@@ -31,12 +29,5 @@ std::vector<KernelResources> compile_with_nvrtc(std::span<const impl::KernelRequ
 
 std::vector<KernelResources> compile_with_hiprtc(std::span<const impl::KernelRequest> requests,
                                                  const std::string& architecture);
-
-inline void expect_in_registers(const std::vector<KernelResources>& kernels) {
-  ASSERT_FALSE(kernels.empty());
-  for (const KernelResources& kernel : kernels) {
-    EXPECT_EQ(kernel.spill_bytes + kernel.stack_bytes, 0) << kernel.instantiation;
-  }
-}
 
 }  // namespace sailfin::testing

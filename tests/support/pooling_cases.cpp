@@ -171,6 +171,46 @@ std::optional<PoolingResults> try_shapes(const PoolingCase& problem) {
   }
 }
 
+std::vector<Pooling> common_windows() {
+  constexpr auto average = PoolMode::average;
+  constexpr auto lp = PoolMode::lp;
+  constexpr auto compact = IndexKind::compact;
+  return {
+      {.window = {2, 2}, .indices = compact},
+      {.window = {3, 3}, .stride = {2, 2}},
+      {.window = {3, 3}, .stride = {2, 2}, .indices = compact},
+      {.window = {3, 3}, .stride = {2, 2}, .indices = IndexKind::pytorch},
+      {.window = {3, 3}, .stride = {1, 1}, .indices = compact},
+      {.window = {3, 2}, .stride = {1, 3}, .indices = IndexKind::onnx_column_major},
+      {.window = {5, 5}, .stride = {1, 1}, .indices = compact},
+      {.window = {6, 6}, .stride = {1, 1}, .indices = compact},
+      {.window = {13, 13}, .stride = {1, 1}, .indices = compact},
+      {.window = {3, 3}, .stride = {1, 1}, .dilation = {2, 2}, .indices = compact},
+      {.window = {4}, .indices = compact},
+      {.window = {3}, .stride = {1}, .indices = IndexKind::onnx},
+      {.window = {2, 2, 2}, .indices = compact},
+      {.window = {3, 3, 3}, .stride = {2, 2, 2}, .indices = compact},
+      {.window = {1, 3, 3}, .stride = {1, 2, 2}, .indices = IndexKind::onnx},
+      {.mode = average, .window = {2, 2}},
+      {.mode = average, .window = {3, 3}, .stride = {1, 1}},
+      {.mode = average, .window = {5, 5}, .stride = {3, 3}, .count_pads = true},
+      {.mode = average, .window = {8, 8}},
+      {.mode = average, .window = {25}, .stride = {1}, .divisor = 3},
+      {.mode = average, .window = {3, 3, 3}, .stride = {1, 1, 1}, .count_pads = true},
+      {.mode = lp, .window = {3, 3}, .stride = {2, 2}},
+      {.mode = lp, .window = {2, 2}, .p = 1},
+      {.mode = lp, .window = {3, 3}, .stride = {1, 1}, .p = 3},
+      {.mode = lp, .window = {3, 3}, .stride = {2, 2}, .p = infinity},
+      {.mode = average, .adaptive = {6, 6}},
+      {.adaptive = {7, 3}, .indices = IndexKind::pytorch},
+      {.mode = average, .adaptive = {2, 5, 3}},
+      {.mode = average, .global = true},
+      {.global = true, .indices = IndexKind::onnx},
+      {.global = true},
+      {.mode = lp, .global = true, .p = 3},
+  };
+}
+
 }  // namespace
 
 std::string describe(const PoolingCase& problem) {
@@ -245,6 +285,24 @@ PoolingCase random_layer(Random& random, Pooling pooling, DType type, bool chann
     if (!channels_last && chance(random, 3)) problem.x.alignment = size_of(type);
     if (try_shapes(problem)) return problem;
   }
+}
+
+std::vector<PoolingCase> common_layers(Random& random, int sizes) {
+  std::vector<PoolingCase> layers;
+  for (const Pooling& pooling : common_windows()) {
+    for (const bool channels_last : {false, true}) {
+      std::vector types{DType::f16, DType::bf16, DType::bf16, DType::f32, DType::f32, DType::f64};
+      if (pooling.mode == PoolMode::max)
+        types.push_back(pick<DType>(random, {DType::i8, DType::u8}));
+      const DType type = pick(random, types);
+      const auto channels =
+          pick<std::int64_t>(random, channels_last ? Dims{8, 16, 6} : Dims{1, 3, 6});
+      for (int i = 0; i < sizes; ++i) {
+        layers.push_back(random_layer(random, pooling, type, channels_last, channels));
+      }
+    }
+  }
+  return layers;
 }
 
 void expect_matches_reference(const Handle& handle, const PoolingCase& problem,

@@ -32,6 +32,9 @@ PoolingCase random_pooling_case(Random& random);
 PoolingCase random_layer(Random& random, Pooling pooling, DType type, bool channels_last,
                          std::int64_t channels);
 
+/// The windows of common networks, `sizes` times each, in both layouts and a spread of types.
+std::vector<PoolingCase> common_layers(Random& random, int sizes);
+
 /// Runs forward and backward, in poisoned buffers with guard bands.
 void expect_matches_reference(const Handle& handle, const PoolingCase& problem,
                               const PlanOptions& options = {}, Passes passes = Passes::both);

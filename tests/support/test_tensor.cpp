@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <numeric>
 
 #include "engines/elements.hpp"
@@ -20,18 +21,36 @@ namespace {
 constexpr std::size_t guard_bytes = 256;
 constexpr std::byte poison{0xFF};
 
-std::vector<std::int64_t> element_offsets(const TensorDesc& desc) {
-  const impl::Dims extents{desc.extents};
-  const impl::Dims strides =
-      desc.strides.empty() ? impl::row_major_strides(extents) : impl::Dims{desc.strides};
-  std::vector<std::int64_t> offsets;
-  impl::for_each_index(
-      extents, [&](const impl::Dims& index) { offsets.push_back(impl::dot(index, strides)); });
-  return offsets;
+impl::Dims strides_of(const TensorDesc& desc) {
+  return desc.strides.empty() ? impl::row_major_strides(impl::Dims{desc.extents})
+                              : impl::Dims{desc.strides};
 }
 
-std::size_t bytes_below_origin(const std::vector<std::int64_t>& offsets, DType type) {
-  return offsets.empty() ? 0 : static_cast<std::size_t>(-std::ranges::min(offsets) * size_of(type));
+/// Calls visit(element) in row-major order. Tensors for a GPU have tens of millions.
+template <class Visit>
+void for_each_element(const TensorDesc& desc, std::byte* origin, Visit visit) {
+  const impl::Dims strides = strides_of(desc);
+  impl::Dims rows{desc.extents};
+  const std::int64_t length = rows.empty() ? 1 : std::exchange(rows.back(), 1);
+  const std::int64_t step = rows.empty() ? 0 : strides.back();
+  impl::with_elements(desc.type, origin, [&](auto* elements) {
+    impl::for_each_index(rows, [&](const impl::Dims& row) {
+      auto* const first = elements + impl::dot(row, strides);
+      for (std::int64_t i = 0; i < length; ++i) visit(first[i * step]);
+    });
+  });
+}
+
+std::size_t bytes_below_origin(const TensorDesc& desc) {
+  const impl::Dims strides = strides_of(desc);
+  std::int64_t below = 0;
+  for (std::size_t axis = 0; desc.elements() > 0 && axis < strides.size(); ++axis)
+    below -= (desc.extents[axis] - 1) * std::min<std::int64_t>(strides[axis], 0);
+  return static_cast<std::size_t>(below * size_of(desc.type));
+}
+
+bool is_all_poison(const std::vector<std::byte>& bytes) {
+  return bytes[0] == poison && std::memcmp(&bytes[0], &bytes[1], bytes.size() - 1) == 0;
 }
 
 std::size_t just_aligned(std::size_t least, std::int64_t alignment) {
@@ -40,7 +59,7 @@ std::size_t just_aligned(std::size_t least, std::int64_t alignment) {
 }
 
 void compare(const std::vector<double>& actual, const std::vector<double>& expected,
-             const std::function<bool(std::size_t)>& agrees) {
+             const auto& agrees) {
   ASSERT_EQ(actual.size(), expected.size());
   std::vector<std::size_t> wrong;
   for (std::size_t i = 0; i < actual.size(); ++i) {
@@ -73,14 +92,21 @@ TestTensor::TestTensor(const Handle& handle, const TensorDesc& desc,
                        const std::vector<double>& values)
     : handle_{handle},
       desc_{desc},
-      offsets_{element_offsets(desc)},
-      origin_{just_aligned(guard_bytes + bytes_below_origin(offsets_, desc.type), desc.alignment)},
-      begin_{origin_ - bytes_below_origin(offsets_, desc.type)},
+      origin_{just_aligned(guard_bytes + bytes_below_origin(desc), desc.alignment)},
+      begin_{origin_ - bytes_below_origin(desc)},
       buffer_{handle, begin_ + desc.bytes() + guard_bytes} {
   std::vector<std::byte> image(buffer_.bytes(), poison);
-  for (std::size_t i = 0; i < values.size(); ++i) {
-    impl::store(desc_.type, &image[origin_], offsets_.at(i), values[i]);
-  }
+  if (std::ssize(values) > desc.elements()) throw std::out_of_range{"there are too many values"};
+  for_each_element(desc_, &image[origin_], [&, next = values.begin()]<class T>(T& element) mutable {
+    if (next == values.end()) return;
+    const double value = *next++;
+    if constexpr (std::is_class_v<T>) {
+      const auto single = static_cast<float>(value);
+      element = single == value ? T::narrow(single) : T::round(value);
+    } else {
+      impl::store(desc_.type, &element, 0, value);
+    }
+  });
   handle_.copy(buffer_.data(), image.data(), image.size());
   handle_.synchronize();
   fence_guards(true);
@@ -107,23 +133,18 @@ std::vector<std::byte> TestTensor::download() const {
   return image;
 }
 
-bool TestTensor::untouched() const {
-  return std::ranges::all_of(download(), [](std::byte byte) { return byte == poison; });
-}
+bool TestTensor::untouched() const { return is_all_poison(download()); }
 
 std::vector<double> TestTensor::values() const {
   std::vector<std::byte> image = download();
   std::vector<double> values;
-  values.reserve(offsets_.size());
-  for (const std::int64_t offset : offsets_) {
-    values.push_back(impl::load(desc_.type, &image[origin_], offset));
-  }
-  const std::int64_t size = size_of(desc_.type);
-  for (const std::int64_t offset : offsets_) {
-    std::fill_n(&image[origin_] + offset * size, size, poison);
-  }
-  EXPECT_EQ(std::ranges::count(image, poison), std::ssize(image))
-      << "memory outside the tensor was written";
+  values.reserve(static_cast<std::size_t>(desc_.elements()));
+  for_each_element(desc_, &image[origin_], [&]<class T>(const T& element) {
+    values.push_back(static_cast<std::conditional_t<std::is_class_v<T>, float, double>>(element));
+  });
+  for_each_element(desc_, &image[origin_],
+                   [](auto& element) { std::memset(&element, 0xFF, sizeof element); });
+  EXPECT_TRUE(is_all_poison(image)) << "memory outside the tensor was written";
   return values;
 }
 

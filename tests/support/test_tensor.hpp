@@ -49,9 +49,8 @@ class TestTensor {
 
   Handle handle_;
   TensorDesc desc_;
-  std::vector<std::int64_t> offsets_;  ///< Of each element, in row-major order.
-  std::size_t origin_;                 ///< Bytes before data().
-  std::size_t begin_;                  ///< Bytes before the lowest element.
+  std::size_t origin_;  ///< Bytes before data().
+  std::size_t begin_;   ///< Bytes before the lowest element.
   Buffer buffer_;
 };
 

@@ -1,15 +1,10 @@
-sailfin_test_library(sailfin_gpu_suites convolution_suite.cpp pooling_suite.cpp)
-target_link_libraries(sailfin_gpu_suites PUBLIC sailfin_test_cases)
+sailfin_emulation_test(gpu_emulation_test emulation_test.cpp)
+target_link_libraries(gpu_emulation_test PRIVATE sailfin_test_cases)
 
-sailfin_emulation_test(gpu_emulation_test convolution_emulation_test.cpp dropout_emulation_test.cpp
-  graph_emulation_test.cpp indexed_emulation_test.cpp pooling_emulation_test.cpp)
-target_link_libraries(gpu_emulation_test PRIVATE sailfin_gpu_suites)
+sailfin_test(gpu_device_test autotune_device_test.cpp cases_device_test.cpp dropout_device_test.cpp
+  indexed_device_test.cpp pooling_device_test.cpp)
+target_link_libraries(gpu_device_test PRIVATE sailfin_test_cases)
 
-sailfin_test(gpu_device_test autotune_device_test.cpp convolution_device_test.cpp
-  dropout_device_test.cpp graph_device_test.cpp indexed_device_test.cpp pooling_device_test.cpp)
-target_link_libraries(gpu_device_test PRIVATE sailfin_gpu_suites)
-
-sailfin_test(gpu_selection_test convolution_selection_test.cpp dropout_selection_test.cpp
-  graph_selection_test.cpp indexed_selection_test.cpp pooling_selection_test.cpp)
-target_link_libraries(gpu_selection_test PRIVATE sailfin_gpu_suites sailfin_offline_compilers
-  nlohmann_json::nlohmann_json)
+sailfin_test(gpu_selection_test convolution_selection_test.cpp graph_selection_test.cpp
+  selection_test.cpp)
+target_link_libraries(gpu_selection_test PRIVATE sailfin_test_cases sailfin_offline_compilers)

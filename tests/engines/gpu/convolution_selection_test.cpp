@@ -3,19 +3,12 @@
 #include <nlohmann/json.hpp>
 
 #include "emulation/recording_gpu.hpp"
-#include "engines/gpu/convolution_suite.hpp"
 #include "runtime/fails_with.hpp"
+#include "support/convolution_cases.hpp"
 #include "support/gpu_handles.hpp"
-#include "support/offline_compilers.hpp"
 
 namespace sailfin::testing {
 namespace {
-
-void expect_compiles(const char* kernel, const ConvolutionKnobs& knobs, int count,
-                     bool tf32 = false) {
-  const ConvolutionSuite suite{forcing(kernel, tf32), knobs, count, h100_info()};
-  expect_in_registers(compile_with_nvrtc(suite.kernels(), "sm_90a"));
-}
 
 Handle recorder() { return handle_for(std::make_shared<RecordingGpu>()); }
 
@@ -164,7 +157,7 @@ TEST(ChosenConvolution, DepthwisePlanesWithShortRowsAreNotCopied) {
         const Plan plan = plan_convolution(recorder(), problem, {.allow_tf32 = true});
         EXPECT_EQ(plan.workspace_bytes(), 0) << describe(problem);
         EXPECT_FALSE(plan.kernels().at(0).guarantees.tf32) << describe(problem);
-        EXPECT_GT(plan_convolution(recorder(), problem, forcing("conv_depthwise<pixels"))
+        EXPECT_GT(plan_convolution(recorder(), problem, {.kernel = "conv_depthwise<pixels"})
                       .workspace_bytes(),
                   0)
             << describe(problem);
@@ -198,32 +191,6 @@ TEST(ChosenConvolution, Tf32OnlyWhenAllowed) {
                   allowed);
       }
     }
-  }
-}
-
-TEST(CompiledConvolution, WithNvrtc) {
-  if (const auto why = nvrtc_missing()) GTEST_SKIP() << *why;
-  expect_compiles("conv_hopper", dense_knobs(), 3);
-  expect_compiles("conv_stem", stem_knobs(), 1);
-  expect_compiles("conv_depthwise", depthwise_knobs(), 2);
-  expect_compiles("conv_depthwise<staged", staged_depthwise_knobs(), 1);
-  expect_compiles("conv_planes", planar_group_knobs(), 2);
-  expect_compiles("conv_groups", narrow_group_knobs(4), 3);
-  expect_compiles("conv_groups", in_types(narrow_group_knobs(4), {DType::f32}), 1, true);
-  expect_compiles("conv_hopper", in_types(planar_pointwise_knobs(), {DType::bf16}), 1);
-  expect_compiles("conv_hopper", in_types(dense_knobs(), {DType::f32}), 1, true);
-  expect_compiles("conv_mma", in_types(dense_knobs(), {DType::f16, DType::f32}), 1, true);
-  expect_compiles("conv_general", {}, 1);
-}
-
-TEST(CompiledConvolution, WithHiprtc) {
-  if (const auto why = hiprtc_missing()) GTEST_SKIP() << *why;
-  impl::GpuInfo info = h100_info();
-  info.architecture = "gfx942";
-  for (const char* kernel :
-       {"conv_depthwise", "conv_depthwise<staged", "conv_planes", "conv_tiled", "conv_general"}) {
-    const ConvolutionSuite suite{forcing(kernel), depthwise_knobs(), 1, info};
-    EXPECT_FALSE(compile_with_hiprtc(suite.kernels(), "gfx942").empty());
   }
 }
 

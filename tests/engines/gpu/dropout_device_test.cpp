@@ -1,18 +1,14 @@
 // Dropout on a real device.
 #include <set>
 
-#include "engines/gpu/dropout_suite.hpp"
 #include "engines/reference/dropout.hpp"
 #include "runtime/fails_with.hpp"
 #include "support/captured_graph.hpp"
+#include "support/gpu_handles.hpp"
+#include "support/test_tensor.hpp"
 
 namespace sailfin::testing {
 namespace {
-
-TEST(GpuDropout, MatchesTheReference) {
-  SAILFIN_NEED_GPU();
-  DropoutSuite{1, 150}.check(Handle{Device::cuda()}, *impl::open_cuda_device(0));
-}
 
 TEST(GpuDropout, AReplayedGraphDrawsAFreshMask) {
   SAILFIN_NEED_GPU();

@@ -1,17 +1,13 @@
 // Fractional pooling and unpooling on a real device.
 #include <algorithm>
 
-#include "engines/gpu/indexed_suite.hpp"
+#include "engines/gpu/bad_indices.hpp"
 #include "runtime/cuda/cuda.hpp"
 #include "support/captured_graph.hpp"
+#include "support/gpu_handles.hpp"
 
 namespace sailfin::testing {
 namespace {
-
-TEST(GpuIndexed, MatchesTheReference) {
-  SAILFIN_NEED_GPU();
-  IndexedSuite{1, 40}.check(Handle{Device::cuda()}, *impl::open_cuda_device(0));
-}
 
 TEST(GpuIndexed, ReportsABadIndexToItsOwnStream) {
   SAILFIN_NEED_GPU();

@@ -1,50 +1,18 @@
-// The GPU engine on a real device.
+// Pooling on a real device.
 #include <gtest/gtest.h>
 
 #include <algorithm>
 #include <cstdint>
 
-#include "engines/gpu/pooling_suite.hpp"
-#include "runtime/cuda/cuda.hpp"
 #include "support/captured_graph.hpp"
 #include "support/gpu_handles.hpp"
+#include "support/test_tensor.hpp"
 
 namespace sailfin::testing {
 namespace {
 
-class GpuPooling : public ::testing::Test {
- protected:
-  void SetUp() override { SAILFIN_NEED_GPU(); }
-
-  static void check(const GpuPoolingSuite& suite) {
-    check_suite(Handle{Device::cuda()}, *impl::open_cuda_device(0), suite);
-  }
-};
-
-TEST_F(GpuPooling, CommonLayers) { check(common_layers(1, 3)); }
-
-TEST_F(GpuPooling, CommonLayersInOtherTypes) { check(common_layers(2, 2)); }
-
-TEST_F(GpuPooling, RandomGeometry) { check(random_geometry(1, 200)); }
-
-TEST_F(GpuPooling, LongWindows) { check(long_windows()); }
-
-TEST_F(GpuPooling, ExtentsBeyondAGridsHeight) {
-  GpuPoolingSuite suite;
-  for (const Dims& extents : {Dims{70000, 1, 3, 2}, Dims{1, 70000, 3, 2}, Dims{1, 2, 70000, 2}}) {
-    for (const auto layout : {TensorDesc::channels_first, TensorDesc::channels_last}) {
-      for (const Pooling& pooling : {
-               Pooling{.window = {2, 2}, .stride = {1, 1}, .indices = IndexKind::compact},
-               Pooling{.mode = PoolMode::average, .global = true},
-           }) {
-        suite.push_back({{layout(DType::f32, extents), pooling}});
-      }
-    }
-  }
-  check(suite);
-}
-
-TEST_F(GpuPooling, ACapturedGraphOutlivesItsPlan) {
+TEST(GpuPooling, ACapturedGraphOutlivesItsPlan) {
+  SAILFIN_NEED_GPU();
   const Handle gpu{Device::cuda()};
   const auto image = TensorDesc::channels_first(DType::f32, {1, 1, 2, 4});
   const TestTensor x{gpu, image, {1, 5, 2, 0, 3, 4, 8, 6}};
@@ -108,7 +76,8 @@ void check_huge(TensorDesc (*layout)(DType, Dims), const Pooling& pooling) {
   }
 }
 
-TEST_F(GpuPooling, MoreThanTwoBillionElements) {
+TEST(GpuPooling, MoreThanTwoBillionElements) {
+  SAILFIN_NEED_GPU();
   for (const auto layout : {TensorDesc::channels_first, TensorDesc::channels_last}) {
     check_huge(layout,
                {.window = {3, 3}, .stride = {1, 1}, .pad = {1, 1}, .indices = IndexKind::compact});

@@ -1,0 +1,75 @@
+// That real compilers take the registry's kernels, and which kernels pooling and dropout choose.
+#include "emulation/recording_gpu.hpp"
+#include "support/gpu_handles.hpp"
+#include "support/offline_compilers.hpp"
+#include "support/pooling_cases.hpp"
+#include "support/registry.hpp"
+
+namespace sailfin::testing {
+namespace {
+
+class CompiledCases : public ::testing::TestWithParam<Entry> {};
+
+TEST_P(CompiledCases, StayInRegisters) {
+  const testing::Run& run = GetParam().run;
+  const impl::GpuInfo info = run.place.info();
+  if (const auto why = info.is_amd() ? hiprtc_missing() : nvrtc_missing()) GTEST_SKIP() << *why;
+  const std::vector<impl::KernelRequest> all = Drawn{GetParam(), info}.kernels;
+  std::vector<impl::KernelRequest> sample;
+  for (std::size_t i = 0; i < all.size(); i += run.every) sample.push_back(all[i]);
+  ASSERT_FALSE(sample.empty());
+  const auto compile = info.is_amd() ? compile_with_hiprtc : compile_with_nvrtc;
+  for (const KernelResources& kernel : compile(sample, info.architecture)) {
+    EXPECT_GT(kernel.registers, 0) << kernel.instantiation;
+    EXPECT_TRUE(kernel.stack_bytes == 0 || run.may_use != Memory::none) << kernel.instantiation;
+    EXPECT_TRUE(kernel.spill_bytes == 0 || run.may_use == Memory::spills) << kernel.instantiation;
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(, CompiledCases, ::testing::ValuesIn(entries(Way::compiled)),
+                         ::testing::PrintToStringParamName());
+
+TEST(PoolingSelection, ALayerNeedsFewKernelsOverAllSizes) {
+  Random random{1};
+  for (const PoolingCase& problem : common_layers(random, 1)) {
+    const auto recorder = std::make_shared<RecordingGpu>();
+    for (int i = 0; i < 100; ++i) {
+      Dims extents = problem.x.extents;
+      extents[0] = between(random, 1, 256);
+      for (std::size_t axis = 2; axis < extents.size(); ++axis) {
+        extents[axis] = between(random, 25, extents.size() == 5 ? 64 : 600);
+      }
+      const auto layout = problem.x.strides.empty() || problem.x.strides[1] != 1
+                              ? TensorDesc::channels_first
+                              : TensorDesc::channels_last;
+      PoolingPlan{handle_for(recorder), layout(problem.x.type, extents), problem.pooling};
+    }
+    EXPECT_LE(recorder->requests().size(), 8) << describe(problem);
+  }
+}
+
+TEST(PoolingSelection, WorkspaceDoesNotGrowWithTheInput) {
+  const Handle gpu = handle_for(std::make_shared<RecordingGpu>());
+  for (const Pooling& pooling : {Pooling{.window = {2, 2}}, Pooling{.global = true}}) {
+    for (const auto layout : {TensorDesc::channels_first, TensorDesc::channels_last}) {
+      const PoolingPlan plan{gpu, layout(DType::f32, {256, 64, 512, 512}), pooling};
+      EXPECT_LE(plan.workspace_bytes(), 9 << 20);
+    }
+  }
+}
+
+TEST(DropoutSelection, FewKernelsServeEverySize) {
+  for (const auto layout : {TensorDesc::channels_first, TensorDesc::channels_last}) {
+    const auto recorder = std::make_shared<RecordingGpu>();
+    Random random{1};
+    for (int i = 0; i < 1000; ++i) {
+      const Dims extents{between(random, 1, 64), 64, between(random, 1, 99),
+                         between(random, 1, 99)};
+      DropoutPlan{handle_for(recorder), layout(DType::f16, extents), {.source = NoiseKind::seed}};
+    }
+    EXPECT_LE(recorder->requests().size(), 3U);
+  }
+}
+
+}  // namespace
+}  // namespace sailfin::testing

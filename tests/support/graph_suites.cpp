@@ -1,0 +1,281 @@
+#include <gtest/gtest.h>
+
+#include <cmath>
+
+#include "support/function_cases.hpp"
+#include "support/graph_shapes.hpp"
+#include "support/registry.hpp"
+
+namespace sailfin::testing {
+namespace {
+
+using Graphs = std::vector<GraphCase>;
+
+/// Only a check needs the unfused graph too, and only the CPU has threads to vary.
+Cases cases_of(const Graphs& graphs, const Run& run, const PlanOptions& options = {}) {
+  Cases cases;
+  for (const GraphCase& graph : graphs) {
+    cases.push_back({[=](const Handle& on) { graph.check(on, options); },
+                     [=, way = run.place.way](const Handle& on) {
+                       if (way == Way::emulated || way == Way::gpu) graph.plan(on, options);
+                       return std::vector{graph.graph().build(on, options)};
+                     }});
+    if (run.place.way == Way::emulated) continue;
+    cases.back().results = [=](const Handle& on) {
+      std::vector<double> all;
+      for (const std::vector<double>& values : graph.run(on, options))
+        all.insert(all.end(), values.begin(), values.end());
+      return all;
+    };
+  }
+  return cases;
+}
+
+/// `make` gives the graphs.
+Source each_of(const auto& make, const PlanOptions& options = {}) {
+  return [=](Random&, const Run& run, const Handle&) { return cases_of(make(), run, options); };
+}
+
+/// From `least` operations to `most`.
+Source random_graphs(int least, int most, bool with_anchors) {
+  return [=](Random& random, const Run& run, const Handle&) {
+    Graphs graphs;
+    for (int i = 0; i < run.count; ++i)
+      graphs.push_back(random_graph(random, least + i % (most - least + 1), with_anchors));
+    return cases_of(graphs, run);
+  };
+}
+
+/// Forward in inference and in training, backward, and side by side.
+Source blocks(const std::vector<Layer>& layers) {
+  return each_of([=] {
+    Graphs graphs;
+    for (const Layer& layer : layers) {
+      graphs.insert(graphs.end(), {residual_layer(layer, false), residual_layer(layer, true),
+                                   residual_layer_backward(layer), branches(layer)});
+    }
+    return graphs;
+  });
+}
+
+/// A layer's kernel must repair its sums before the chain, or the statistics, take them.
+Source non_finite_blocks(const std::vector<Layer>& layers, const std::string& family = "") {
+  return each_of(
+      [=] {
+        Graphs graphs;
+        for (const Layer& layer : layers) {
+          graphs.push_back(residual_layer(layer, false).plant(INFINITY));
+          graphs.push_back(residual_layer(layer, true).plant(NAN));
+        }
+        return graphs;
+      },
+      {.kernel = family});
+}
+
+Source functions_and_reductions(DType type) {
+  return [=](Random&, const Run& run, const Handle&) {
+    Graphs graphs = reductions(type);
+    if (run.place.way == Way::compiled) graphs = {reductions(DType::f16).front()};
+    Cases cases = cases_of(graphs, run);
+    cases.push_back(
+        {[=](const Handle& on) { expect_accurate_functions(on, type); },
+         [=](const Handle& on) { return std::vector{every_function(type).build(on)}; }});
+    return cases;
+  };
+}
+
+/// On a GPU, each is one kernel.
+Source chains_around_pooling_and_dropout(DType type) {
+  return [=](Random&, const Run& run, const Handle& planner) {
+    const TensorDesc image = TensorDesc::channels_last(type, {2, 16, 9, 8});
+    const Graphs graphs{pooling_between_chains(image, PoolMode::max),
+                        pooling_between_chains(image, PoolMode::average),
+                        pooling_between_chains(image, PoolMode::average, true),
+                        pooling_backward_into_chain(image),
+                        dropout_between_chains({type, {3, 20, 24}}),
+                        dropout_between_chains(image, {2, 16, 1, 1})};
+    for (const GraphCase& graph : type == DType::bf16 ? graphs : Graphs{})
+      EXPECT_EQ(graph.kernels(planner).size(), 1U) << graph.graph().json();
+    return cases_of(graphs, run);
+  };
+}
+
+Cases chains_after_scalar_kernels(Random&, const Run& run, const Handle& planner) {
+  const Graphs graphs{residual_layer({.groups = 16, .bias = true}, false),
+                      residual_layer_backward({.stride = 2, .groups = 16}),
+                      residual_layer({.x = {1, 512, 2, 2}, .bias = true}, false),
+                      residual_layer({.type = DType::f32, .filters = 24, .bias = true}, false)};
+  for (const std::size_t i : {0, 2, 3}) EXPECT_EQ(graphs[i].kernels(planner).size(), 1U);
+  return cases_of(graphs, run);
+}
+
+Source chains_after_hopper_tile(const std::string& tile, std::int64_t filters) {
+  return [=](Random&, const Run& run, const Handle& planner) {
+    const Layer layer{.x = {3, 8, 21, 19}, .filters = filters, .bias = true};
+    const Graphs graphs{residual_layer(layer, false), residual_layer(layer, true)};
+    const PlanOptions options{.kernel = "conv_hopper<" + tile};
+    EXPECT_EQ(graphs[0].kernels(planner, options).size(), 1U);
+    EXPECT_EQ(graphs[1].kernels(planner, options).size(), 2U);
+    return cases_of(graphs, run, options);
+  };
+}
+
+Graphs chains_after_mma() {
+  return {residual_layer({.x = {3, 8, 21, 19}, .filters = 72, .bias = true}, false),
+          residual_layer_backward({.stride = 2})};
+}
+
+/// A block keeps its columns in the first, and changes them in the second.
+Graphs statistics_of_many_tiles() {
+  return {residual_layer({.x = {50, 8, 20, 20}, .filters = 64, .window = 1}, true),
+          residual_layer({.x = {12, 8, 20, 20}, .filters = 320, .window = 1}, true)};
+}
+
+void expect_accurate_statistics_in_epilogues(const Handle& handle) {
+  expect_accurate_statistics_after(handle, DType::f16);
+  expect_accurate_statistics_after(handle, DType::bf16);
+  expect_accurate_statistics_after(handle, DType::f32, {.allow_tf32 = true});
+}
+
+Source statistics_of(const Dims& extents) {
+  return only([=](const Handle& on) {
+    for (const auto layout : {TensorDesc::channels_first, TensorDesc::channels_last})
+      expect_accurate_statistics(on, layout(DType::f32, extents));
+  });
+}
+
+Source norms_of(const std::vector<TensorDesc>& images) {
+  return each_of([=] {
+    Graphs graphs;
+    for (const TensorDesc& x : images) graphs.push_back(normalization(x));
+    return graphs;
+  });
+}
+
+Graphs activated_sums() {
+  const std::vector<Activation> activations{{Function::relu},
+                                            {.function = Function::clip, .low = -1, .high = 0.5},
+                                            {.function = Function::leaky_relu, .slope = -3}};
+  Graphs graphs;
+  for (const Layer& layer :
+       {Layer{.type = DType::f32, .x = {2, 32, 5, 7}, .filters = 80, .bias = true},
+        Layer{.type = DType::f32, .x = {1, 32, 7, 7}, .filters = 48, .window = 1, .stride = 2},
+        Layer{.type = DType::f32, .x = {1, 1040, 3, 3}, .filters = 32, .stride = 2},
+        Layer{.type = DType::f32, .x = {1, 32, 3, 3}, .filters = 1040, .stride = 2},
+        Layer{.type = DType::f32, .x = {1, 3, 9, 9}, .filters = 32, .stride = 2},
+        Layer{.type = DType::f64, .x = {2, 64, 11}, .filters = 64, .groups = 2},
+        Layer{.type = DType::f32, .x = {2, 112, 5, 5}, .filters = 112, .groups = 112}}) {
+    for (const int kind : {0, 1, 2, 3})
+      graphs.push_back(
+          activated_sum(layer, kind / 2 == 1, activations[graphs.size() % 3], kind % 2 == 1));
+  }
+  return graphs;
+}
+
+Graphs folded_norms() {
+  Graphs graphs;
+  for (const Layer& layer :
+       {Layer{.type = DType::f32, .x = {2, 32, 5, 7}, .filters = 80, .bias = true},
+        Layer{.type = DType::f32, .x = {1, 1040, 3, 3}, .filters = 32},
+        Layer{.type = DType::f64, .x = {2, 112, 11}, .filters = 112, .groups = 112},
+        Layer{.type = DType::f32, .x = {2, 48, 5, 5}, .filters = 32, .groups = 16}}) {
+    for (const bool has_bias : {false, true})
+      graphs.push_back(folded_layer(layer, has_bias).plant(INFINITY));
+  }
+  return graphs;
+}
+
+Graphs blocks_of_real_size() {
+  const Layer large{.x = {32, 64, 28, 28}, .filters = 256, .window = 1};
+  return {residual_layer(large, false),
+          residual_layer(large, true),
+          residual_layer_backward(large),
+          residual_layer({.x = large.x, .filters = 64, .groups = 64}, false),
+          pooling_between_chains(TensorDesc::channels_last(DType::bf16, large.x), PoolMode::max),
+          dropout_between_chains({DType::f16, large.x}),
+          normalization(TensorDesc::channels_last(DType::bf16, {8, 64, 9, 9}))};
+}
+
+}  // namespace
+
+Suites graph_suites() {
+  using namespace on;
+  using enum DType;
+  constexpr auto first = TensorDesc::channels_first;
+  constexpr auto last = TensorDesc::channels_last;
+  const Layer stem{.x = {3, 3, 40, 40}, .filters = 32, .stride = 2};
+  const std::vector<Layer> groups{
+      {.x = {3, 128, 21, 19}, .filters = 128, .groups = 32, .bias = true},
+      {.x = {1, 400, 5, 5}, .filters = 400, .groups = 2}};
+  return {
+      {"Chains",
+       random_graphs(2, 7, false),
+       {{turing_32, 12, 1}, {.place = gpu, .count = 40, .parts = 4}}},
+      {"ChainsTooLongForOneKernel", random_graphs(30, 30, false), {{cpu, 10, 2}}},
+      {"Graphs",
+       random_graphs(2, 7, true),
+       {{turing_32, 12, 2}, {.place = gpu, .count = 25, .seed = 2, .parts = 5}}},
+      {"Graphs", random_graphs(1, 12, true), {{cpu, 100}}},
+      {"Graphs", random_graphs(3, 3, true), {{fuzzer}}},
+
+      {"FunctionsF16", functions_and_reductions(f16), {{cpu}, {gpu}}},
+      {"FunctionsBf16", functions_and_reductions(bf16), {{cpu}, {gpu}}},
+      {"FunctionsF32",
+       functions_and_reductions(f32),
+       {{cpu}, {turing_32}, {gpu}, {sm_90a}, {gfx942}}},
+      {"FunctionsF64", functions_and_reductions(f64), {{cpu}, {gpu}}},
+      {"ScalarsAtRunTime", only(expect_scalars_at_run_time), {{cpu}, {turing_32}, {gpu}}},
+      {"FewCasts", each_of([] { return Graphs{casts(9, f32, bf16)}; }), {{turing_32}}},
+      {"ManyCasts",
+       each_of([] { return Graphs{casts(70, f32, bf16), casts(5, f16, f32)}; }),
+       {{gpu}}},
+
+      {"BatchNorm", norms_of({last(bf16, {5, 24, 20, 19})}), {{turing_64}}},
+      {"BatchNorm", norms_of({first(bf16, {8, 40, 56, 56}), last(bf16, {8, 40, 56, 56})}), {{gpu}}},
+      {"BatchNorm", norms_of({first(f16, {8, 64, 8, 8})}), {{gfx942}}},
+      {"Statistics", statistics_of({9, 3, 100, 100}), {{cpu}}},
+      {"Statistics", statistics_of({3, 2, 70, 70}), {{turing_64}}},
+      {"Statistics", statistics_of({16, 4, 200, 200}), {{gpu}}},
+      {"StatisticsInEpilogues", only(expect_accurate_statistics_in_epilogues), {{hopper}}},
+      {"StatisticsOfManyTiles",
+       each_of(statistics_of_many_tiles, {.kernel = "conv_hopper<128x64"}),
+       {{hopper}}},
+
+      {"DropoutInPlace", only(expect_dropout_in_place), {{cpu}, {turing_32}, {gpu}}},
+      {"ChainsAroundPoolingBf16", chains_around_pooling_and_dropout(bf16), {{turing_32}, {gpu}}},
+      {"ChainsAroundPoolingF64", chains_around_pooling_and_dropout(f64), {{gpu}}},
+
+      {"Blocks",
+       blocks({{},
+               {.type = f32, .x = {3, 20, 9, 7}, .filters = 100, .stride = 2, .bias = true},
+               {.type = f64, .x = {2, 24, 30}, .filters = 24, .groups = 24}}),
+       {{cpu}}},
+      {"Blocks",
+       blocks({stem,
+               {.type = f16, .x = {2, 24, 15, 15}, .filters = 24, .stride = 2, .groups = 24},
+               {.x = {2, 48, 50}, .filters = 48, .window = 5, .groups = 48, .bias = true},
+               {.x = {1, 512, 3, 3}, .filters = 64, .bias = true},
+               {.x = {4, 72, 17, 13}, .filters = 40, .stride = 2},
+               {.type = f32, .x = {3, 8, 21, 19}, .filters = 72}}),
+       {{.place = gpu, .parts = 3}}},
+      {"Blocks", each_of(blocks_of_real_size), {{sm_90a}}},
+      {"ActivatedSums", each_of(activated_sums), {{cpu}}},
+      {"FoldedNorms", each_of(folded_norms), {{cpu}}},
+      {"ChainsAfterScalarKernels", chains_after_scalar_kernels, {{turing_32}}},
+      {"ChainsAfterMma", each_of(chains_after_mma, {.kernel = "conv_mma"}), {{tensor_cores}}},
+      {"ChainsAfter128x16", chains_after_hopper_tile("128x16", 8), {{hopper}}},
+      {"ChainsAfter384x32", chains_after_hopper_tile("384x32", 32), {{hopper}}},
+      {"ChainsAfter384x96", chains_after_hopper_tile("384x96", 88), {{hopper}}},
+      {"ChainsAfter256x128", chains_after_hopper_tile("256x128", 128), {{hopper}}},
+      {"ChainsAfter192x192", chains_after_hopper_tile("192x192", 384), {{hopper}}},
+      {"ChainsAfter128x256", chains_after_hopper_tile("128x256", 248), {{hopper}}},
+
+      {"NonFiniteInChains", non_finite_blocks({{.groups = 4, .bias = true}}), {{turing_32}}},
+      {"NonFiniteAfterStems", non_finite_blocks({stem}), {{gpu}}},
+      {"NonFiniteAfterTiled", non_finite_blocks(groups, "conv_tiled"), {{gpu}}},
+      {"NonFiniteAfterMma", non_finite_blocks(groups, "conv_mma"), {{hopper}}},
+      {"NonFiniteAfterWgmma", non_finite_blocks(groups, "conv_hopper"), {{hopper}}},
+  };
+}
+
+}  // namespace sailfin::testing

@@ -1,0 +1,184 @@
+#include <gmock/gmock.h>
+
+#include <cmath>
+
+#include "support/pooling_cases.hpp"
+#include "support/registry.hpp"
+
+namespace sailfin::testing {
+namespace {
+
+constexpr auto average = PoolMode::average;
+constexpr auto lp = PoolMode::lp;
+constexpr auto compact = IndexKind::compact;
+
+Case case_of(const PoolingCase& problem, const PlanOptions& options = {},
+             Passes passes = Passes::both) {
+  return {[=](const Handle& on) { expect_matches_reference(on, problem, options, passes); },
+          [=](const Handle& on) {
+            const PoolingPlan plan{
+                on, problem.x, problem.pooling, {passes, problem.layouts, options}};
+            std::vector<Plan> plans;
+            if (passes != Passes::backward) plans.push_back(plan.forward_plan());
+            if (passes != Passes::forward && plan.dx()) plans.push_back(plan.backward_plan());
+            return plans;
+          }};
+}
+
+/// It must take tuned kernels.
+Case layer_of(const PoolingCase& problem, const Handle& planner) {
+  const Case layer = case_of(problem);
+  for (const Plan& plan : is_floating(problem.x.type) ? layer.plans(planner) : std::vector<Plan>{})
+    EXPECT_THAT(plan.kernels().at(0).name, ::testing::Not(::testing::HasSubstr("general")))
+        << describe(problem);
+  return layer;
+}
+
+/// On a GPU, one in four is forced onto the general kernel.
+Cases any_pooling(Random& random, const Run& run, const Handle& planner) {
+  Cases cases;
+  for (int i = 0; i < run.count; ++i) {
+    const bool is_forced = planner.device().kind != DeviceKind::cpu && i % 4 == 0;
+    cases.push_back(
+        case_of(random_pooling_case(random), {.kernel = is_forced ? "pool_general" : ""}));
+  }
+  return cases;
+}
+
+Cases general_pooling_on_the_cpu(Random& random, const Run& run, const Handle&) {
+  Cases cases;
+  for (int i = 0; i < run.count; ++i) {
+    const PoolingCase problem = random_pooling_case(random);
+    cases.push_back(case_of(problem, {.kernel = "pool_general"}, Passes::forward));
+    if (is_floating(problem.x.type))
+      cases.push_back(case_of(problem, {.kernel = "pool_backward_general"}, Passes::backward));
+  }
+  return cases;
+}
+
+/// Large enough to be cut into many tasks, with every way of reducing rows.
+Cases pooling_in_many_tasks(Random& random, const Run&, const Handle& planner) {
+  const std::vector<Pooling> poolings{
+      {.window = {3, 3}, .stride = {2, 2}, .indices = compact},
+      {.window = {2, 2}, .indices = IndexKind::pytorch},
+      {.window = {5, 5}, .stride = {1, 1}, .indices = IndexKind::onnx},
+      {.window = {17, 17}, .stride = {3, 3}, .indices = compact},
+      {.window = {3, 3}, .stride = {1, 1}, .dilation = {2, 3}},
+      {.window = {3, 3, 3}, .stride = {2, 2, 2}, .indices = compact},
+      {.window = {150}, .stride = {70}, .indices = compact},
+      {.adaptive = {5, 7}, .indices = compact},
+      {.mode = average, .window = {3, 3}, .stride = {1, 1}},
+      {.mode = average, .window = {2, 2}, .stride = {3, 3}, .count_pads = true},
+      {.mode = average, .window = {100}, .stride = {1}},
+      {.mode = average, .window = {3, 3, 3}, .stride = {1, 1, 1}},
+      {.mode = average, .adaptive = {6, 6}},
+      {.mode = average, .global = true},
+      {.mode = lp, .window = {3, 3}, .stride = {2, 2}},
+  };
+  Cases cases;
+  for (const Pooling& pooling : poolings) {
+    for (const bool channels_last : {false, true}) {
+      const auto type = pick<DType>(random, {DType::f32, DType::f32, DType::bf16, DType::f64});
+      const auto channels = pick<std::int64_t>(random, {3, 40, 64, 144});
+      const PoolingCase problem = random_layer(random, pooling, type, channels_last, channels);
+      cases.push_back(layer_of(problem, planner));
+      cases.back().results = [=](const Handle& on) { return pooling_results(on, problem); };
+    }
+  }
+  return cases;
+}
+
+Cases common_pooling(Random& random, const Run& run, const Handle& planner) {
+  Cases cases;
+  for (const PoolingCase& problem : common_layers(random, run.count))
+    cases.push_back(run.place.is_tiny ? case_of(problem) : layer_of(problem, planner));
+  return cases;
+}
+
+/// Its sums have the same bits at any alignment.
+Cases pooling_at_two_alignments(Random& random, const Run& run, const Handle&) {
+  Cases cases;
+  for (PoolingCase aligned : common_layers(random, run.count)) {
+    if (aligned.pooling.mode == PoolMode::max) continue;
+    aligned.data = Data::real;
+    PoolingCase loose = aligned;
+    aligned.x.alignment = 16;
+    loose.x.alignment = size_of(loose.x.type);
+    cases.push_back({[=](const Handle& on) {
+                       SCOPED_TRACE(describe(aligned));
+                       expect_identical(pooling_results(on, aligned), pooling_results(on, loose));
+                     },
+                     [=](const Handle& on) {
+                       case_of(aligned).plans(on);
+                       return case_of(loose).plans(on);
+                     }});
+  }
+  return cases;
+}
+
+/// Few of them, which teams and several blocks share.
+Cases long_windows(Random&, const Run&, const Handle&) {
+  Cases cases;
+  for (const Pooling& pooling : {
+           Pooling{.mode = average, .global = true},
+           Pooling{.global = true, .indices = compact},
+           Pooling{.global = true},
+           Pooling{.mode = lp, .adaptive = {1, 2}},
+       }) {
+    const Data data = pooling.mode == PoolMode::max ? Data::ties : Data::real;
+    for (const TensorDesc& x : {TensorDesc::channels_last(DType::f16, {1, 8, 171, 203}),
+                                TensorDesc::channels_first(DType::f32, {1, 2, 301, 299})})
+      cases.push_back(case_of({x, pooling, {}, data}));
+  }
+  return cases;
+}
+
+Cases extents_beyond_a_grids_height(Random&, const Run&, const Handle&) {
+  Cases cases;
+  for (const Dims& extents : {Dims{70000, 1, 3, 2}, Dims{1, 70000, 3, 2}, Dims{1, 2, 70000, 2}}) {
+    for (const auto layout : {TensorDesc::channels_first, TensorDesc::channels_last}) {
+      for (const Pooling& pooling :
+           {Pooling{.window = {2, 2}, .stride = {1, 1}, .indices = compact},
+            Pooling{.mode = average, .global = true}})
+        cases.push_back(case_of(PoolingCase{layout(DType::f32, extents), pooling}));
+    }
+  }
+  return cases;
+}
+
+}  // namespace
+
+Suites pooling_suites() {
+  using namespace on;
+  return {
+      {"Pooling",
+       any_pooling,
+       {{cpu, 1000},
+        {full_32, 100},
+        {full_64, 100},
+        {tiny_32, 100, 33},
+        {tiny_64, 100, 65},
+        {.place = gpu, .count = 200, .parts = 8},
+        {fuzzer}}},
+      {"GeneralPooling", general_pooling_on_the_cpu, {{cpu, 100, 2}}},
+      {"PoolingInManyTasks", pooling_in_many_tasks, {{cpu, 1, 3}}},
+      {"CommonPooling",
+       common_pooling,
+       {{full_32, 2},
+        {full_64, 2},
+        {tiny_32, 2},
+        {tiny_64, 2},
+        {.place = gpu, .count = 3, .parts = 3},
+        {.place = sm_90a, .every = 7, .may_use = Memory::stack},
+        {.place = sm_75, .every = 23, .may_use = Memory::stack},
+        {.place = gfx942, .every = 17, .may_use = Memory::spills}}},
+      {"CommonPoolingInOtherTypes",
+       common_pooling,
+       {{.place = gpu, .count = 2, .seed = 2, .parts = 3}}},
+      {"PoolingAtTwoAlignments", pooling_at_two_alignments, {{full_32}, {full_64}}},
+      {"LongWindows", long_windows, {{full_32}, {full_64}, {tiny_32}, {tiny_64}, {gpu}}},
+      {"PoolingBeyondAGridsHeight", extents_beyond_a_grids_height, {{gpu}}},
+  };
+}
+
+}  // namespace sailfin::testing
