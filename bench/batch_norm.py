@@ -12,8 +12,8 @@ import torch
 from sailfin import _core
 from sailfin._batch_norm import NormParameters, add_batch_norm, add_batch_norm_backward
 from sailfin._pointwise import Activation, add_pointwise, add_pointwise_backward
-from sailfin.torch._launch import handle_for
-from sailfin.torch._layouts import DTYPES, layout_of
+from sailfin.torch._launch import plan_launch
+from sailfin.torch._layouts import Form
 from timing import captured, gpu_microseconds, sets_for
 
 BATCH = 128
@@ -47,13 +47,9 @@ def backward(graph: _core.Graph, dy: Any, x: Any, *rows: Any) -> list[_core.Tens
     return [*add_batch_norm_backward(graph, gradient, x, parameters, True, 1e-5)]
 
 
-def planned(define: Callable[..., list[_core.Tensor]], *tensors: torch.Tensor) -> _core.TorchLaunch:
-    graph = _core.Graph()
-    inputs = [graph.input("", layout_of(each)) for each in tensors]
-    results = [graph.output(each) for each in define(graph, *inputs)]
-    outputs = [(each.uid, each.shape, each.layout[2], DTYPES[each.dtype]) for each in results]
-    plan = graph.build(handle_for(tensors[0].device))
-    return _core.TorchLaunch(plan, [each.uid for each in inputs], outputs, tensors[0].device)
+def planned(define: Callable[..., list[_core.Tensor]], *tensors: torch.Tensor) -> Any:
+    forms = Form("bf16", (0, 2, 3, 1)), Form("f32", (0,)), Form("f32", (0,))
+    return plan_launch(lambda site, *given: define(site.graph, *given), forms, *tensors)
 
 
 def measure(channels: int, side: int) -> tuple[float, float]:

@@ -1,60 +1,88 @@
-"""Host microseconds for one pooling call from PyTorch, on a tensor too small to matter."""
+"""Host microseconds for a call with and without enable(), on tensors too small to matter.
+
+PyTorch is timed before the first enable(), and again in turn with sailfin. Its best counts.
+"""
 
 import argparse
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import torch
-from torch import Tensor
+from torch import nn
+from torchvision import models
 
 import sailfin.torch
 
-CALLS = {
-    "max_pool2d": (3, 2, 1),
-    "avg_pool2d": (2,),
-    "adaptive_avg_pool2d": (1,),
+Call = Callable[[], object]
+
+ROUNDS = 6
+LAYERS = {
+    "conv 3x3": partial(nn.Conv2d, 8, 8, 3, padding=1, bias=False),
+    "conv 1x1, bias": partial(nn.Conv2d, 8, 8, 1),
+    "depthwise 3x3": partial(nn.Conv2d, 8, 8, 3, padding=1, groups=8, bias=False),
+    "batch norm": partial(nn.BatchNorm2d, 8),
+    "max pool": partial(nn.MaxPool2d, 3, 2, 1),
+    "average pool": partial(nn.AvgPool2d, 2),
+    "global pool": partial(nn.AdaptiveAvgPool2d, 1),
+}
+FORMS = {
+    "f32 NCHW": (torch.float32, torch.contiguous_format),
+    "bf16 NHWC": (torch.bfloat16, torch.channels_last),
 }
 
 
-def microseconds(call: Callable[[], object], device: str) -> float:
-    """The best of many runs, each too short to fill a GPU's launch queue."""
-    best, repeats = float("inf"), 100
-    for _ in range(100):
-        if device == "cuda":
-            torch.cuda.synchronize()
+def microseconds(call: Call, repeats: int, device: str) -> float:
+    """The best of a few runs, each too short to fill a GPU's launch queue."""
+    best = float("inf")
+    for _ in range(4):
         start = time.perf_counter()
         for _ in range(repeats):
             call()
+        # A network is timed to its end.
+        if repeats > 1:
+            best = min(best, time.perf_counter() - start)
+        if device == "cuda":
+            torch.cuda.synchronize()
         best = min(best, time.perf_counter() - start)
     return best / repeats * 1e6
 
 
-def measure(pool: Callable[..., Tensor], arguments: tuple[int, ...], device: str) -> list[float]:
-    x = torch.randn(1, 1, 4, 4, device=device)
-    leaf, dy = x.clone().requires_grad_(), torch.ones_like(pool(x, *arguments))
-    calls = (
-        partial(pool, x, *arguments),
-        partial(pool, leaf, *arguments),
-        lambda: torch.autograd.grad(pool(leaf, *arguments), leaf, dy),
-    )
-    return [microseconds(call, device) for call in calls]
+def step(layer: nn.Module, x: torch.Tensor) -> Call:
+    leaves, dy = [x.requires_grad_(), *layer.parameters()], torch.randn_like(layer(x))
+    return lambda: torch.autograd.grad(layer(x), leaves, dy)
+
+
+def calls(device: str) -> Iterator[tuple[str, Call, int]]:
+    for form, (dtype, memory_format) in FORMS.items():
+        settings = {"device": device, "dtype": dtype, "memory_format": memory_format}
+        for name, make in LAYERS.items():
+            x = torch.randn(2, 8, 4, 4).to(**settings)  # type: ignore[call-overload]
+            frozen, layer = (make().to(**settings) for _ in range(2))  # type: ignore[operator]
+            yield f"{name}, {form}", partial(frozen.eval().requires_grad_(False), x), 40
+            yield "    with backward", step(layer, x.clone()), 20
+        network = models.mobilenet_v3_large().to(**settings).eval().requires_grad_(False)
+        image = torch.randn(1, 3, 224, 224).to(**settings)  # type: ignore[call-overload]
+        yield f"MobileNetV3 at batch 1, {form}", partial(network, image), 1
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
+    parser.add_argument("device", choices=["cpu", "cuda"])
     device = parser.parse_args().device
     torch.set_num_threads(1)
-    print(f"PyTorch {torch.__version__} on {device}; microseconds, sailfin / PyTorch")
-    print(f"{'':20}{'no gradient':>16}{'with autograd':>16}{'and backward':>16}")
-    for name, arguments in CALLS.items():
-        ours, theirs = (
-            measure(getattr(module, name), arguments, device)
-            for module in (sailfin.torch.functional, torch.nn.functional)
-        )
-        cells = (f"{a:.1f} / {b:.1f}".rjust(16) for a, b in zip(ours, theirs, strict=True))
-        print(f"{name:20}{''.join(cells)}")
+    cases = list(calls(device))
+    stock = [min(microseconds(*case[1:], device) for _ in range(ROUNDS)) for case in cases]
+    print(f"PyTorch {torch.__version__} on {device}; microseconds")
+    print(f"{'':34}{'PyTorch':>9}{'disabled':>9}{'enabled':>9}{'ratio':>7}")
+    for (name, call, repeats), before in zip(cases, stock, strict=True):
+        after = ours = float("inf")
+        for _ in range(ROUNDS):
+            with sailfin.torch.enable(strict=True):
+                ours = min(ours, microseconds(call, repeats, device))
+            after = min(after, microseconds(call, repeats, device))
+        ratio = ours / min(before, after)
+        print(f"{name:34}{before:9.1f}{after:9.1f}{ours:9.1f}{ratio:7.2f}", flush=True)
 
 
 if __name__ == "__main__":

@@ -22,9 +22,14 @@ namespace nb = nanobind;
 void bind_library(nb::module_& core);
 void bind_graph(nb::module_& core);
 void bind_arrays(nb::module_& core);
+void bind_plan_cache(nb::module_& core);
+void bind_libtorch(nb::module_& core);
 void bind_torch_launch(nb::module_& core);
-void bind_torch_plan_cache(nb::module_& core);
+void bind_torch_overrides(nb::module_& core);
 void bind_torch_threads(nb::module_& core);
+
+/// The host memory of every plan that this thread has built, less those that the cache has counted.
+inline thread_local std::size_t uncounted_plan_bytes = 0;
 
 /// Python holds addresses and streams as integers.
 inline void* to_pointer(std::uintptr_t address) { return std::bit_cast<void*>(address); }

@@ -43,7 +43,9 @@ Plan build(const Graph& graph, const Handle& handle, std::string_view engine, bo
                             .unfused = !fuse,
                             .choose_layouts = choose_layouts};
   const nb::gil_scoped_release released;
-  return graph.build(handle, options);
+  Plan plan = graph.build(handle, options);
+  if (!dry_run) uncounted_plan_bytes += plan.host_bytes();
+  return plan;
 }
 
 void run(const Plan& plan, const std::vector<std::pair<std::int64_t, std::uintptr_t>>& addresses,

@@ -1,114 +1,126 @@
-// Runs a plan on PyTorch's tensors, with its allocator and on its current stream.
-#include <array>
-
-#include "torch_names.hpp"
-#include "torch_plan_bytes.hpp"
+#include "torch_launch.hpp"
 
 namespace sailfin::python {
 namespace {
 
-class TorchLaunch {
- public:
-  /// Each output is (uid, shape, strides, dtype). The device is a torch.device. An input whose uid
-  /// is 0 is ignored.
-  TorchLaunch(Plan plan, Dims input_uids, const std::vector<nb::tuple>& outputs, nb::object device)
-      : plan_{std::move(plan)},
-        workspace_bytes_{plan_.workspace_bytes()},
-        input_uids_{std::move(input_uids)},
-        device_{std::move(device)} {
-    const nb::object& torch = torch_names().torch;
-    for (const nb::tuple& output : outputs) {
-      outputs_.push_back({nb::cast<std::int64_t>(output[0]), nb::tuple{output[1]},
-                          nb::tuple{output[2]}, output[3]});
-    }
-    workspace_ = {0, nb::make_tuple(workspace_bytes_), nb::make_tuple(1), torch.attr("uint8")};
-    const std::string type = nb::cast<std::string>(device_.attr("type"));
-    quick_empty_ =
-        torch.attr("_C").attr("_dynamo").attr("guards").attr(("_empty_strided_" + type).c_str());
-    if (type == "cuda") {
-      current_device_ = torch.attr("_C").attr("_cuda_getDevice");
-      current_stream_ = torch.attr("_C").attr("_cuda_getCurrentRawStream");
-      device_index_ = device_.attr("index");
-    }
-    uncounted_plan_bytes +=
-        plan_.host_bytes() + (input_uids_.size() + outputs_.size()) * port_bytes;
-  }
+void check(int status) {
+  if (status != 0) throw Error{Status::execution_failed, "a call to PyTorch failed"};
+}
 
-  /// Returns the one output, or a tuple of them. The inputs must be laid out as planned.
-  nb::object operator()(const nb::args& inputs) const {
-    if (inputs.size() != input_uids_.size()) throw nb::type_error("wrong number of tensors");
-    const bool is_current = !current_device_.is_valid() || current_device_().equal(device_index_);
-    std::vector<Binding> bindings;
-    bindings.reserve(input_uids_.size() + outputs_.size());
-    for (std::size_t i = 0; i < input_uids_.size(); ++i) {
-      if (input_uids_[i] != 0)
-        bindings.emplace_back(input_uids_[i], to_pointer(address_of(inputs[i])));
-    }
-    nb::list results;
-    for (const Allocation& output : outputs_) {
-      const nb::object result = allocate(output, is_current);
-      bindings.emplace_back(output.uid, to_pointer(address_of(result)));
-      results.append(result);
-    }
-    run(bindings, is_current);
-    if (outputs_.size() == 1) return results[0];
-    return nb::tuple{results};
-  }
+void* data_of(Body body) {
+  void* data = nullptr;
+  check(libtorch->data(&body, &data));
+  return data;
+}
 
-  [[nodiscard]] const Plan& plan() const { return plan_; }
-
- private:
-  /// About what Python keeps for each tensor, in tuples of extents and lists of places.
-  static constexpr std::size_t port_bytes = 256;
-
-  struct Allocation {
-    std::int64_t uid = 0;
-    nb::object shape, strides, dtype;
-  };
-
-  [[nodiscard]] nb::object allocate(const Allocation& what, bool is_current) const {
-    if (is_current) return quick_empty_(what.shape, what.strides, what.dtype);
-    const TorchNames& names = torch_names();
-    const std::array arguments{what.shape.ptr(), what.strides.ptr(), what.dtype.ptr(),
-                               device_.ptr()};
-    PyObject* tensor = PyObject_Vectorcall(names.empty_strided.ptr(), arguments.data(), 2,
-                                           names.dtype_and_device.ptr());
-    if (tensor == nullptr) throw nb::python_error{};
-    return nb::steal(tensor);
-  }
-
-  void run(std::span<const Binding> bindings, bool is_current) const {
-    // The allocator reuses this only for later work in the same stream, so it may go at once.
-    const nb::object scratch =
-        workspace_bytes_ > 0 ? allocate(workspace_, is_current) : nb::object{};
-    const Workspace workspace{scratch.is_valid() ? to_pointer(address_of(scratch)) : nullptr,
-                              workspace_bytes_};
-    Stream stream = nullptr;
-    if (current_stream_.is_valid()) {
-      stream = to_pointer(nb::cast<std::uintptr_t>(current_stream_(device_index_)));
-    }
-    const nb::gil_scoped_release released;
-    plan_.run(bindings, workspace, stream);
-  }
-
-  Plan plan_;
-  std::size_t workspace_bytes_;
-  Dims input_uids_;
-  nb::object device_;
-  std::vector<Allocation> outputs_;
-  Allocation workspace_;
-  nb::object
-      quick_empty_;  ///< As compiled code allocates: with no dispatch, on the current device.
-  nb::object current_device_, current_stream_, device_index_;  ///< Unset on the CPU.
-};
+TorchLaunch::Port port_of(nb::handle port) {
+  // About what it takes here, and in the keys and closures that lead here.
+  uncounted_plan_bytes += 256;
+  int (*const type)() = libtorch->find("aoti_torch_dtype_" + nb::cast<std::string>(port[2]));
+  return {nb::cast<std::int64_t>(port[0]),  nb::cast<std::size_t>(port[1]),
+          static_cast<std::int8_t>(type()), nb::cast<Dims>(port[3]),
+          nb::cast<Dims>(port[4]),          nb::cast<std::optional<Dims>>(port[5])};
+}
 
 }  // namespace
 
+TorchLaunch::TorchLaunch(Plan plan, const nb::list& inputs, const nb::list& updates,
+                         const nb::list& results, int device)
+    : plan_{std::move(plan)},
+      workspace_{0, 0, 0, {static_cast<std::int64_t>(plan_.workspace_bytes())}, {1}, {}},
+      device_{static_cast<std::int8_t>(device >= 0), static_cast<std::int8_t>(device)} {
+  if (device >= 0 && (libtorch->empty_cuda == nullptr || libtorch->cuda_stream == nullptr))
+    throw Error{Status::not_initialized, "this PyTorch's CUDA functions cannot be found"};
+  for (const nb::handle each : inputs) inputs_.push_back(port_of(each));
+  for (const nb::handle each : updates) updates_.push_back(port_of(each));
+  for (const nb::handle each : results)
+    results_.push_back(each.is_none() ? std::nullopt : std::optional{port_of(each)});
+}
+
+OwnedTensor TorchLaunch::allocate(const Port& port, const Dims& strides) const {
+  const auto empty = device_.is_cuda != 0 ? libtorch->empty_cuda : libtorch->empty_cpu;
+  return OwnedTensor{new Body{empty(port.shape, strides, port.type, {}, device_, {}).body}};
+}
+
+OwnedTensor TorchLaunch::copied(const Port& port, Body tensor) const {
+  OwnedTensor copy = allocate(port, *port.copy);
+  libtorch->copy(copy.get(), &tensor, false);
+  return copy;
+}
+
+std::vector<OwnedTensor> TorchLaunch::run(std::span<const Body> arguments) const {
+  std::vector<Binding> bindings;
+  std::vector<OwnedTensor> results;
+  std::vector<OwnedTensor> copies;
+  bindings.reserve(inputs_.size() + results_.size() + updates_.size());
+  results.reserve(results_.size());
+  for (const Port& port : inputs_) {
+    Body tensor = arguments[port.place];
+    if (port.copy) tensor = *copies.emplace_back(copied(port, tensor));
+    bindings.emplace_back(port.uid, data_of(tensor));
+  }
+  for (const auto& port : results_) {
+    results.push_back(port ? allocate(*port, port->strides)
+                           : OwnedTensor{new Body{libtorch->undefined}});
+    if (port && port->uid != 0) bindings.emplace_back(port->uid, data_of(*results.back()));
+  }
+  for (const Port& port : updates_) bindings.emplace_back(port.uid, data_of(arguments[port.place]));
+  try {
+    launch(bindings);
+  } catch (const Error& error) {
+    if (updates_.empty() || error.status() != Status::bad_argument) throw;
+    // Unlike a plan, PyTorch lets a tensor that is updated share memory with any argument.
+    std::vector<OwnedTensor> apart;
+    bindings.erase(bindings.end() - std::ssize(updates_), bindings.end());
+    for (const Port& port : updates_)
+      bindings.emplace_back(port.uid, data_of(*apart.emplace_back(allocate(port, port.strides))));
+    launch(bindings);
+    for (std::size_t i = 0; i < apart.size(); ++i)
+      libtorch->copy(&arguments[updates_[i].place], apart[i].get(), false);
+  }
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    if (results_[i] && results_[i]->copy) results[i] = copied(*results_[i], *results[i]);
+  }
+  return results;
+}
+
+void TorchLaunch::launch(std::span<const Binding> bindings) const {
+  // The allocator reuses this only for later work in the same stream, so it may go at once.
+  const auto bytes = static_cast<std::size_t>(workspace_.shape[0]);
+  const OwnedTensor scratch = bytes > 0 ? allocate(workspace_, workspace_.strides) : nullptr;
+  Stream stream = nullptr;
+  if (device_.is_cuda != 0) check(libtorch->cuda_stream(device_.index, &stream));
+  plan_.run(bindings, {scratch ? data_of(*scratch) : nullptr, bytes}, stream);
+}
+
+nb::object TorchLaunch::operator()(const nb::args& arguments) const {
+  std::vector<Body> bodies(arguments.size());
+  for (const auto* ports : {&inputs_, &updates_}) {
+    for (const Port& port : *ports) {
+      Body& body = bodies.at(port.place);
+      body = body_of(arguments[port.place]);
+    }
+  }
+  std::vector<OwnedTensor> tensors;
+  try {
+    const nb::gil_scoped_release released;
+    tensors = run(bodies);
+  } catch (const Error&) {
+    throw;
+  } catch (...) {
+    libtorch->raise_in_python(std::current_exception());
+    throw nb::python_error{};
+  }
+  nb::list results;
+  for (const OwnedTensor& tensor : tensors) results.append(nb::steal(libtorch->wrap(tensor.get())));
+  if (results.size() == 1) return results[0];
+  return nb::tuple{results};
+}
+
 void bind_torch_launch(nb::module_& core) {
   nb::class_<TorchLaunch>(core, "TorchLaunch")
-      .def(nb::init<Plan, Dims, const std::vector<nb::tuple>&, nb::object>())
-      .def("__call__", &TorchLaunch::operator())
-      .def_prop_ro("plan", &TorchLaunch::plan);
+      .def(nb::init<Plan, const nb::list&, const nb::list&, const nb::list&, int>())
+      .def("__call__", &TorchLaunch::operator());
 }
 
 }  // namespace sailfin::python

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch.autograd import gradcheck, gradgradcheck
 
 import sailfin.torch
+from sailfin import _core
 from sailfin.torch import _convolution, grad
 from sailfin.torch import functional as sf
 from sailfin.torch._dispatch import plans
@@ -236,13 +237,14 @@ def test_networks_have_pytorchs_gradients(cuda, switch, name, layout):
 @pytest.mark.parametrize("name", ["conv2d", "conv_transpose2d"])
 def test_a_cold_cache_plans_the_backward_pass_ahead(device, ours, name, monkeypatch):
     planned = []
-    plan = _convolution.Product._plan
+    build = _core.Graph.build
 
-    def record(*arguments):
-        planned.append(arguments)
-        return plan(*arguments)
+    def record(*arguments, **options):
+        plan = build(*arguments, **options)
+        planned.append(plan.explain())
+        return plan
 
-    monkeypatch.setattr(_convolution.Product, "_plan", record)
+    monkeypatch.setattr(_core.Graph, "build", record)
     monkeypatch.setattr(_convolution, "_is_cache_cold", lambda device: True)
     x = channels_last(small_integers(2, 8, 6, 6, device=device)).requires_grad_()
     w = channels_last(small_integers(8, 8, 3, 3, device=device)).requires_grad_()
@@ -253,5 +255,5 @@ def test_a_cold_cache_plans_the_backward_pass_ahead(device, ours, name, monkeypa
             y = getattr(module, name)(x, w)
         foreseen, planned = planned, []
         y.backward(torch.ones_like(y))
-    assert len(planned) == 2
+    assert len(planned) == 1
     assert set(planned) <= set(foreseen)

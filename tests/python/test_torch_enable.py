@@ -3,7 +3,9 @@
 import copy
 import importlib
 import re
+import sys
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -12,12 +14,14 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 from torch.autograd import gradgradcheck
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils.data import DataLoader
 
 import sailfin
 import sailfin.torch
+from sailfin.torch._dispatch import plans
 from sailfin.torch._scopes import scopes
-from support import run_python, served
+from support import assert_same, channels_last, run_python, served
 
 
 @pytest.fixture(autouse=True)
@@ -144,8 +148,8 @@ def test_googlenet_gives_pytorchs_outputs_and_gradients(device, memory_format):
     with sailfin.torch.enable(strict=True):
         before = sailfin.stats()["runs"]
         actual = step(copy.deepcopy(model), x)
-        # Poolings, batch norms and convolutions, of which the first needs no dgrad.
-        assert sailfin.stats()["runs"] - before == 2 * 14 + 2 * 57 + 3 * 57 - 1
+        # Max poolings, batch norms and convolutions. The global average is PyTorch's mean.
+        assert sailfin.stats()["runs"] - before == 2 * (13 + 57 + 57)
     torch.testing.assert_close(actual, step(model, x))
 
 
@@ -157,10 +161,116 @@ def test_modes_and_autocast(device, mode):
     with mode(), torch.autocast(device, torch.bfloat16):
         expected = model(x)
         with sailfin.torch.enable(strict=True):
-            assert runs_during(model, x) == 6
+            assert runs_during(model, x) == (5 if mode is torch.enable_grad else 6)
             actual = model(x)
     torch.testing.assert_close(actual, expected, atol=0.02, rtol=0.02)
     assert actual.requires_grad == expected.requires_grad
+
+
+LAYERS = {
+    "convolution": lambda: nn.Conv2d(4, 6, 3),
+    "depthwise": lambda: nn.Conv2d(4, 4, 3, groups=4, bias=False),
+    "transposed": lambda: nn.ConvTranspose2d(4, 6, 2, 2, bias=False),
+    "batch norm": lambda: nn.BatchNorm2d(4),
+    "frozen batch norm": lambda: nn.BatchNorm2d(4).eval(),
+    "max": lambda: nn.MaxPool2d(3, 2, 1),
+    "average": lambda: nn.AvgPool2d(2),
+    "adaptive average": lambda: nn.AdaptiveAvgPool2d(4),
+    "adaptive max": lambda: nn.AdaptiveMaxPool2d(4),
+}
+
+
+def our_python_in(function):
+    """On this thread, which then runs backward passes too."""
+    files = []
+    sys.setprofile(lambda frame, *_: files.append(frame.f_code.co_filename))
+    try:
+        with torch.autograd.set_multithreading_enabled(False):
+            function()
+    finally:
+        sys.setprofile(None)
+    return {each for each in files if each.startswith(str(Path(sailfin.__file__).parent))}
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode, torch.enable_grad])
+@pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last], ids=str)
+@pytest.mark.parametrize("name", LAYERS)
+def test_a_call_that_has_its_plan_runs_no_python(device, name, memory_format, mode):
+    layer = LAYERS[name]().to(device, torch.float64)
+    x = torch.randn(2, 4, 6, 6).to(device, torch.float64, memory_format=memory_format)
+    leaves, found = [x.requires_grad_(), *layer.parameters()], []
+
+    def call():
+        with mode():
+            y = layer(x)
+            found[:] = y, *(torch.autograd.grad(y.sin().sum(), leaves) if y.requires_grad else ())
+
+    call()
+    expected = found.copy()
+    plans.clear()
+    with sailfin.torch.enable(strict=True):
+        assert our_python_in(call)
+        with served():
+            assert not our_python_in(call)
+    assert_same(tuple(found), tuple(expected))
+    assert not our_python_in(call)
+
+
+def test_a_cached_call_keeps_none_of_its_tensors():
+    with sailfin.torch.enable(strict=True):
+        for _ in range(2):
+            x, w = torch.ones(2, 1, 2, 3, 3).unbind()
+            tensors = [weakref.ref(each) for each in (x, w, F.conv2d(x, w))]
+            del x, w
+            assert [each() for each in tensors] == [None] * 3
+
+
+@pytest.mark.parametrize("warm", [False, True])
+def test_a_result_that_is_too_large_is_pytorchs_error(warm):
+    x = torch.ones(1, 1, 1, 1)
+    with sailfin.torch.enable():
+        for _ in range(1 + warm):
+            with pytest.raises(RuntimeError, match="allocate"):
+                F.adaptive_avg_pool2d(x.expand(1, 1024, 1, 1), 2**20)
+
+
+def test_a_large_input_saves_less_than_in_pytorch(device):
+    x = torch.randn(1, 16, 1024, 1024 if device == "cuda" else 4, device=device).requires_grad_()
+    with sailfin.torch.enable(strict=True), served():
+        y, means = F.max_pool2d(x, 2), F.adaptive_avg_pool2d(x, 1)
+        assert [each.nbytes for each in y.grad_fn.saved_tensors] == [y.numel()]
+        assert not means.grad_fn.saved_tensors
+        actual = torch.autograd.grad((y * means).sum(), x)
+    expected = torch.autograd.grad((F.max_pool2d(x, 2) * F.adaptive_avg_pool2d(x, 1)).sum(), x)
+    torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("axes", [1, 2, 3])
+@pytest.mark.parametrize("layout", ["contiguous", "channels last", "unbatched", "sliced"])
+@pytest.mark.parametrize(
+    "family", ["max_pool", "avg_pool", "adaptive_max_pool", "adaptive_avg_pool"]
+)
+def test_poolings_gradients_are_laid_out_as_pytorchs(device, family, layout, axes):
+    x = torch.randn(2, 4, *[6] * axes, dtype=torch.float64, device=device)
+    x = x if layout == "contiguous" else channels_last(x)
+    x = {"unbatched": x[0], "sliced": x[:, 1:, 1:]}.get(layout, x).requires_grad_()
+
+    def outcome():
+        y = getattr(F, f"{family}{axes}d")(x, 2)
+        return y, *torch.autograd.grad(y.sin().sum(), x)
+
+    with sailfin.torch.enable(strict=True), served():
+        actual = outcome()
+    assert_same(actual, outcome())
+
+
+def test_symbolic_sizes_stay_symbolic():
+    def halve(x):
+        return F.adaptive_avg_pool2d(x, (x.shape[2] // 2, x.shape[3] // 2))
+
+    with sailfin.torch.enable():
+        traced = make_fx(halve, tracing_mode="symbolic")(torch.ones(2, 3, 8, 10))
+    assert traced(torch.ones(2, 3, 12, 14)).shape == (2, 3, 6, 7)
 
 
 def test_double_backward(device):

@@ -1,4 +1,4 @@
-"""What differs in a ROCm build of PyTorch, as far as it can be run without one."""
+"""What differs in a ROCm or CUDA build of PyTorch, as far as it can be run without one."""
 
 import pytest
 import torch
@@ -19,22 +19,40 @@ def test_its_gpus_go_to_the_hip_back_end(monkeypatch):
 
 
 def call_in_place_of(name, *arguments):
-    (plan, tensors), *_ = (leaf[1:] for leaf in _batch_norm.LEAVES if leaf[0] == name)
+    (rule,) = (each for each in _batch_norm.RULES if each.name == name)
     schema = getattr(aten, name).default._schema
-    results = plan(arguments[0], False, *arguments[1:])(*arguments[:tensors])
+    results = rule.plan(*arguments)(*arguments)
     assert (len(arguments), len(results)) == (len(schema.arguments), len(schema.returns))
     return results
 
 
-def test_miopens_batch_norm_operators():
+@pytest.mark.parametrize(("library", "reserves"), [("miopen", 0), ("cudnn", 1)])
+def test_a_librarys_batch_norm_operators(library, reserves):
     x, dy = torch.randn(2, 4, 3, 5, 5)
     weight, bias, *running = torch.rand(4, 3)
     ours, theirs = ([each.clone() for each in running] for _ in range(2))
-    y, *saved = call_in_place_of("miopen_batch_norm", x, weight, bias, *ours, True, 0.1, 1e-5)
+    name = f"{library}_batch_norm"
+    y, *saved = call_in_place_of(name, x, weight, bias, *ours, True, 0.1, 1e-5)
+    saved, reserve = saved[:2], saved[2:]
     expected = aten.native_batch_norm(x, weight, bias, *theirs, True, 0.1, 1e-5)
     torch.testing.assert_close((y, *saved, *ours), (*expected, *theirs))
+    assert [(each.dtype, each.shape) for each in reserve] == [(torch.uint8, (0,))] * reserves
 
     others = weight, *ours, *saved
-    gradients = call_in_place_of("miopen_batch_norm_backward", x, dy, *others, 1e-5)
+    gradients = call_in_place_of(f"{name}_backward", x, dy, *others, 1e-5, *reserve)
     expected = aten.native_batch_norm_backward(dy, x, *others, True, 1e-5, [True] * 3)
     torch.testing.assert_close(tuple(gradients), expected)
+
+    arguments = x, weight, bias, *ours, False, 0.1, 1e-5
+    actual = call_in_place_of(name, *arguments)
+    torch.testing.assert_close(actual[:3], aten.native_batch_norm(*arguments))
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.float64], ids=str)
+def test_on_a_gpu_inference_returns_its_statistics(dtype):
+    x, wide = torch.randn(2, 3, 5).to(dtype), torch.promote_types(dtype, torch.float32)
+    weight, bias, mean, variance = torch.rand(4, 3).to(dtype)
+    arguments = x, weight, bias, mean, variance, False, 0.1, 1e-3
+    actual = _batch_norm._plan_forward("cuda", *arguments)(*arguments)
+    y = aten.native_batch_norm(*arguments)[0]
+    torch.testing.assert_close(actual, (y, mean.to(wide), (variance.to(wide) + 1e-3).rsqrt()))

@@ -129,7 +129,8 @@ usage.restype = Usage
 def allocated():
     gc.collect()
     return usage().heap + usage().mapped
-plans = _dispatch.plans = _overrides.plans = type(_dispatch.plans)(4 << 20, (), ())
+plans = type(_dispatch.plans)(4 << 20, [torch.Tensor, nn.Parameter])
+_dispatch.plans = _overrides.plans = plans
 layers = [(nn.Conv2d(n, n + 1, 3, 1, 1), nn.BatchNorm2d(n + 1), nn.MaxPool2d(1)) for n in (2, 3, 4)]
 model = nn.Sequential(*sum(layers, ()))
 if sys.argv[1] == "compiled":
@@ -152,7 +153,7 @@ def test_the_cache_drops_the_least_recently_used():
         def __init__(self, _):
             pass
 
-    cache = _core.TorchPlanCache(10_000, (), ())
+    cache = _core.PlanCache(5_000, ())
     first, second = (weakref.ref(cache.find(Planned, key)) for key in (1, 2))
     assert cache.find(Planned, 1) is first()
     cache.find(Planned, 3)
@@ -161,7 +162,7 @@ def test_the_cache_drops_the_least_recently_used():
 
 
 def test_the_key_holds_layouts_and_values_but_no_data():
-    cache, memory = _core.TorchPlanCache(1 << 20, (), ()), torch.zeros(32)
+    cache, memory = _core.PlanCache(1 << 20, [torch.Tensor]), torch.zeros(32)
     x = memory[:16].view(4, 4)
     tensors = [x, x.t(), x[:2], x.double(), memory[1:17].view(4, 4)]
     for argument in [*tensors, 1, 1.0, True, None, (1,), (1, 1), ((1,), 1), ((1, 1),)]:
@@ -169,19 +170,29 @@ def test_the_key_holds_layouts_and_values_but_no_data():
     assert cache.find(id, torch.ones(4, 4)) == id(x)
 
 
-def test_the_key_holds_the_switches_and_one_that_turns_in_planning_keeps_no_plan():
-    switch = ["a"]
-    cache = _core.TorchPlanCache(1 << 20, (lambda: switch[0] * 2,), ())
+@pytest.mark.parametrize(
+    ("owner", "name", "values"),
+    [
+        (torch.backends.mkldnn, "enabled", (True, False)),
+        (torch.backends.cudnn, "enabled", (True, False)),
+        (torch.backends.cudnn, "allow_tf32", (True, False)),
+        (torch.backends.cudnn.conv, "fp32_precision", ("tf32", "ieee")),
+        (torch.backends.cuda.matmul, "allow_tf32", (False, True)),
+    ],
+)
+def test_the_key_holds_the_switches_and_one_that_turns_keeps_no_plan(switch, owner, name, values):
+    cache, x = _core.PlanCache(1 << 20, [torch.Tensor]), torch.ones(1)
+    switch(owner, name, values[0])
 
-    def turn(to):
-        switch[0] = to
+    def turn(_, to):
+        setattr(owner, name, to)
         return object()
 
-    first = cache.find(turn, "a")
-    assert cache.find(turn, "a") is first
-    cache.find(turn, "b")
+    first = cache.find(turn, x, values[0])
+    assert cache.find(turn, x, values[0]) is first
+    cache.find(turn, x, values[1])
     assert len(cache) == 1
-    assert cache.find(turn, "a") is not first
+    assert cache.find(turn, x, values[0]) is not first
 
 
 def test_many_threads_share_the_cache(device):

@@ -8,23 +8,23 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sailfin._graph import Layout, output_layouts
-from sailfin._pooling import Pooling, add_pooling, add_pooling_backward
+from sailfin._pooling import Pooling
 from sailfin.torch._dispatch import UnservedError, find_compiled
-from sailfin.torch._launch import Launch, Operand, plan_launch
-from sailfin.torch._layouts import layout_of, packed
-from sailfin.torch._pooling_formulas import Formula, gradient_natively, pool_natively
+from sailfin.torch._pooling import BACKWARD, FORWARD, Pool
+from sailfin.torch._pooling_formulas import axes_of, pool_natively
 
 TAPS_IN_A_BYTE = 256
 
 
-def compiled_pool(x: Tensor, pooling: Pooling, formula: Formula, *, channels_last: bool) -> Any:
+def compiled_pool(x: Tensor, pooling: Pooling, *, channels_last: bool) -> Any:
     """For a traced x. PyTorch's own function checks the call, and gives the output's shape."""
-    axes = len(pooling.window or pooling.adaptive)
-    with torch.no_grad():
-        shape = formula(x).shape[-axes:]
-    if pooling.p or not x.is_floating_point() or 0 in shape:
+    axes = axes_of(pooling)
+    if pooling.p or not x.is_floating_point():
         raise UnservedError("it has no compiled form")
+    with torch.no_grad():
+        shape = pool_natively(pooling._replace(indices=None), x).shape[-axes:]
+    if 0 in shape:
+        raise UnservedError("its result is empty")
     wants_indices = pooling.indices == "pytorch"
     if pooling.indices and (pooling.adaptive or prod(pooling.window) > TAPS_IN_A_BYTE):
         pooling = pooling._replace(indices="pytorch")
@@ -43,11 +43,6 @@ def parse_pooling(text: str) -> Pooling:
     return Pooling(*values)
 
 
-def _operand(tensor: Tensor, channels_last: bool) -> Operand:
-    layout = layout_of(tensor)
-    return Operand(layout, packed(layout, channels_last=channels_last))
-
-
 def _empty(like: Tensor, extents: list[int], channels_last: bool, dtype: torch.dtype) -> Tensor:
     if channels_last:
         return like.new_empty(like.shape[0], *extents, like.shape[1], dtype=dtype).movedim(-1, 1)
@@ -58,37 +53,11 @@ def _laid_out(tensor: Tensor, channels_last: bool) -> Tensor:
     return _empty(tensor, list(tensor.shape[2:]), channels_last, tensor.dtype).copy_(tensor)
 
 
-def _plan_forward(x: Tensor, text: str, channels_last: bool) -> Launch:
-    pooling, operand = parse_pooling(text), _operand(x, channels_last)
-    shapes = output_layouts(lambda graph, x: add_pooling(graph, pooling, x), {"x": operand.inside})
-    outputs = [packed(each, channels_last=channels_last) for each in shapes]
-    return plan_launch(
-        x.device,
-        lambda graph, x: add_pooling(graph, pooling, x, *outputs),
-        {"x": operand},
-        list(map(Operand, outputs, outputs)),
-        batched=True,
-    )
-
-
-def _plan_backward(text: str, extents: list[int], channels_last: bool, *given: Tensor) -> Launch:
-    names = ("dy", "indices")
-    inputs = {name: _operand(each, channels_last) for name, each in zip(names, given, strict=False)}
-    dy = inputs["dy"].inside
-    dx = packed(Layout(dy.type, (*dy.shape[:2], *extents)), channels_last=channels_last)
-    return plan_launch(
-        given[0].device,
-        lambda graph, **tensors: add_pooling_backward(graph, parse_pooling(text), dx, **tensors),
-        inputs,
-        [Operand(dx, dx)],
-        batched=True,
-    )
-
-
 @torch.library.custom_op("sailfin::pool", mutates_args=())
 def _pool(x: Tensor, pooling: str, extents: list[int], channels_last: bool) -> list[Tensor]:
-    launch = find_compiled("pooling", _plan_forward, x, pooling, channels_last)
-    results = launch(x) if launch else pool_natively(parse_pooling(pooling), x)
+    pool = Pool(parse_pooling(pooling), x.shape, channels_last, channels_last)
+    launch = find_compiled(FORWARD.name, FORWARD.plan, x, pool)
+    results = launch(x) if launch else FORWARD.native(x, pool)
     results = list(results) if isinstance(results, tuple) else [results]
     return results if launch else [_laid_out(each, channels_last) for each in results]
 
@@ -97,11 +66,11 @@ def _pool(x: Tensor, pooling: str, extents: list[int], channels_last: bool) -> l
 def _pool_backward(
     dy: Tensor, saved: list[Tensor], pooling: str, extents: list[int], channels_last: bool
 ) -> Tensor:
-    settings = pooling, extents, channels_last
-    if launch := find_compiled("pooling's backward", _plan_backward, *settings, dy, *saved):
-        return launch(dy, *saved)
-    dx = gradient_natively(parse_pooling(pooling), (*dy.shape[:2], *extents), dy, *saved)
-    return _laid_out(dx, channels_last)
+    pool = Pool(parse_pooling(pooling), (*dy.shape[:2], *extents), channels_last, channels_last)
+    arguments = dy, saved[0] if saved else None, None, None, pool
+    if launch := find_compiled(BACKWARD.name, BACKWARD.plan, *arguments):
+        return launch(*arguments)
+    return _laid_out(BACKWARD.native(*arguments), channels_last)
 
 
 @_pool.register_fake

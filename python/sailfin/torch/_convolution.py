@@ -1,42 +1,33 @@
-"""PyTorch's convolutions as operators. Each direction's gradients are the other two directions."""
+"""ATen's convolution and convolution_backward, and the functions of PyTorch's that reach them."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import Function
 from torch.nn import functional, grad
 
 from sailfin import _core
 from sailfin._convolution import Geometry, add_convolution
-from sailfin._graph import Dims, Layout
+from sailfin._graph import Dims
 from sailfin._library import stats
 from sailfin._operations import add
 from sailfin.torch._arguments import check_rank, integer, per_axis
-from sailfin.torch._dispatch import (
-    Operator,
-    UnservedError,
-    dispatch,
-    find,
-    in_pytorch,
-    plan_or_refusal,
-    plans,
-)
+from sailfin.torch._dispatch import Operator, Planned, UnservedError, dispatch
 from sailfin.torch._internals import (
     convolution_is_channels_last,
     convolutions_allow_tf32,
-    direct_apply,
     is_compiled,
 )
-from sailfin.torch._launch import Launch, Operand, plan_launch
-from sailfin.torch._layouts import layout_of, packed, suggests_channels_last
+from sailfin.torch._launch import Site, plan_launch
+from sailfin.torch._layouts import Form, form_like, layout_of, suggests_channels_last
+from sailfin.torch._rule import Rule, compute, prepare
 
-aten = torch.ops.aten
-Planned = Callable[..., Tensor]
+Maybe = Tensor | None
 
 # NVIDIA's libraries obey this over any setting of PyTorch's.
 _TF32_IS_BARRED = os.environ.get("NVIDIA_TF32_OVERRIDE") == "0"
@@ -52,257 +43,209 @@ def uses_tf32(device: torch.device) -> bool:
     return device.type == "cuda" and not _TF32_IS_BARRED and convolutions_allow_tf32()
 
 
-def allows_tf32(tensor: Tensor) -> bool:
-    if tensor.dtype is not torch.float32 or not tensor.is_cuda:
-        return False
-    return not _TF32_IS_BARRED and convolutions_allow_tf32()
+# ---- In a graph ----
 
 
-def convolve(
-    graph: _core.Graph,
-    direction: str,
-    geometry: Geometry,
-    result: Layout,
-    a: _core.Tensor,
-    b: _core.Tensor,
-    bias: _core.Tensor | None = None,
-) -> list[_core.Tensor]:
-    """Adds one direction of a layer, which is transposed if it has an output padding."""
-    if direction != "dgrad" and any(_surplus(geometry)):
+def _describe(x: Any, w: Any, *settings: Any) -> tuple[Geometry, Dims]:
+    """Also returns y's shape. A transposed layer is one that has an output padding."""
+    stride, padding, dilation, transposed, output_padding, groups = settings
+    axes = len(w.shape) - 2
+    pad, extra = per_axis(padding, axes), per_axis(output_padding, axes) if transposed else ()
+    geometry = Geometry(per_axis(stride, axes), pad, pad, per_axis(dilation, axes), groups, extra)
+    reaches = [d * (k - 1) for k, d in zip(w.shape[2:], geometry.dilation, strict=True)]
+    each_axis = zip(x.shape[2:], reaches, geometry.stride, pad, extra or pad, strict=True)
+    if transposed:
+        extents = [(n - 1) * step + reach + 1 - 2 * p + e for n, reach, step, p, e in each_axis]
+    else:
+        extents = [(n + 2 * p - reach - 1) // step + 1 for n, reach, step, p, _ in each_axis]
+    return geometry, (x.shape[0], w.shape[1] * groups if transposed else w.shape[0], *extents)
+
+
+def _add_forward(site: Site, x: Any, w: Any, bias: Any, *settings: Any) -> list[_core.Tensor]:
+    geometry, shape = _describe(x, w, *settings)
+    direction = "dgrad" if geometry.output_padding else "fprop"
+    return add_convolution(site.graph, direction, geometry, site.forms[0].layout(shape), x, w, bias)
+
+
+def _sums_dy(wanted: Sequence[bool], transposed: bool) -> bool:
+    """Whether the bias's gradient is wanted where no wgrad gives it."""
+    return wanted[2] and (transposed or not wanted[1])
+
+
+def _add_backward(site: Site, dy: Any, x: Any, w: Any, *arguments: Any) -> list[Any]:
+    _, *settings, wanted = arguments
+    geometry, shape = _describe(x, w, *settings)
+    transposed = bool(geometry.output_padding)
+    if dy.shape != shape or _sums_dy(wanted, transposed):
+        raise UnservedError(f"grad_output has the size {dy.shape}, or only its sum is wanted")
+    if any(a >= b for a, b in zip(geometry.output_padding, geometry.stride, strict=False)):
         # No window of a transposed layer reaches its output padding, so its gradients skip that.
-        wide, pads = a if direction == "fprop" else b, []
-        for axis, extra in enumerate(geometry.output_padding, 2):
-            pad = geometry.pad[axis - 2]
-            pads.append(max(pad - extra, 0))
-            wide = add(
-                graph, "slice", x=wide, axis=axis, count=wide.shape[axis] - max(extra - pad, 0)
-            )[0]
-        a, b = (wide, b) if direction == "fprop" else (a, wide)
-        geometry = geometry._replace(pad_after=tuple(pads))
-    return add_convolution(graph, direction, geometry, result, a, b, bias)
-
-
-def _surplus(geometry: Geometry) -> list[int]:
-    """How many more windows fit along each axis for a transposed layer's output padding."""
-    pairs = zip(geometry.output_padding, geometry.stride, strict=False)
-    return [extra // step for extra, step in pairs]
-
-
-class Product(NamedTuple):
-    """One direction: fprop of x and w, dgrad of dy and w, or wgrad of dy and x."""
-
-    direction: str
-    geometry: Geometry
-    shape: Dims
-    channels_last: bool
-
-    def prepare(self, first: Tensor, *others: Tensor) -> None:
-        """Raises if a call would be refused."""
-        planned = plans.find(
-            plan_or_refusal, Product.plan, self, first, allows_tf32(first), *others
+        pairs = list(zip(geometry.pad, geometry.output_padding, strict=True))
+        for axis, (pad, extra) in enumerate(pairs, 2):
+            count = dy.shape[axis] - max(extra - pad, 0)
+            dy = add(site.graph, "slice", x=dy, axis=axis, count=count)[0]
+        geometry = geometry._replace(pad_after=tuple(max(pad - extra, 0) for pad, extra in pairs))
+    results: list[Any] = [None, None, None]
+    if wanted[0]:
+        direction, dx = "fprop" if transposed else "dgrad", site.forms[0].layout(x.shape)
+        results[0] = add_convolution(site.graph, direction, geometry, dx, dy, w)[0]
+    if wanted[1]:
+        dw, operands = site.forms[1].layout(w.shape), (x, dy) if transposed else (dy, x)
+        results[1 : 2 + wanted[2]] = add_convolution(
+            site.graph, "wgrad", geometry, dw, *operands, None, wanted[2]
         )
-        if isinstance(planned, str):
-            raise UnservedError(planned)
-
-    def compute(self, first: Tensor, *others: Tensor) -> Tensor:
-        launch = find("convolution", Product.plan, self, first, allows_tf32(first), *others)
-        tensors = first, *others
-        if launch is None:
-            return in_pytorch(self.natively, *tensors)
-        if torch.is_grad_enabled() and any(each.requires_grad for each in tensors):
-            return _apply(self, launch, *tensors)
-        return launch(*tensors)
-
-    def plan(self, first: Tensor, tf32: bool, *others: Tensor) -> Launch:
-        return self._plan(first.device, tf32, *map(layout_of, (first, *others)))
-
-    def _plan(self, device: torch.device, tf32: bool, *inputs: Layout) -> Launch:
-        layouts = dict(zip(("a", "b", "bias"), inputs, strict=False))
-        result = packed(Layout(layouts["a"].type, self.shape), channels_last=self.channels_last)
-        return plan_launch(
-            device,
-            lambda graph, **given: convolve(graph, self.direction, self.geometry, result, **given),
-            {name: Operand(each, each) for name, each in layouts.items()},
-            [Operand(result, result)],
-            batched=True,
-            tf32=tf32,
-        )
-
-    def foresee_gradients(self, x: Tensor, weight: Tensor) -> None:
-        """Compiles a layer's backward kernels in the background, while the forward pass goes on."""
-        if not (torch.is_grad_enabled() and _is_cache_cold(x.device)):
-            return
-        image, filters = layout_of(x), layout_of(weight)
-        dy = packed(Layout(image.type, self.shape), channels_last=self.channels_last)
-        is_plain = self.direction == "fprop"
-        for like, direction, *inputs in (
-            (x, "dgrad" if is_plain else "fprop", dy, filters),
-            (weight, "wgrad", *((dy, image) if is_plain else (image, dy))),
-        ):
-            if like.requires_grad:
-                product = self._replace(direction=direction, shape=tuple(like.shape))
-                # Any error comes again when the backward pass is planned.
-                _background.submit(product._plan, x.device, allows_tf32(x), *inputs)
-
-    def natively(self, a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
-        """By PyTorch's operators, whose pads are the same on both sides."""
-        stride, pad, pad_after, dilation, groups, *_ = self.geometry
-        extra = [after - before for before, after in zip(pad, pad_after, strict=True)]
-        widening = [amount for each in reversed(extra) for amount in (0, each)]
-        settings = stride, pad, dilation, False, [0] * len(pad), groups
-        surplus = [amount for each in reversed(_surplus(self.geometry)) for amount in (0, each)]
-        if self.direction == "fprop":
-            y = aten.convolution(functional.pad(a, widening), b, bias, *settings)
-            return functional.pad(y, [-amount for amount in surplus]) if any(surplus) else y
-        if any(surplus):
-            a = functional.pad(a, surplus)
-        # It stands for the tensor whose gradient is wanted, and gives only its shape.
-        unread = torch.zeros((), dtype=a.dtype, device=a.device).expand(self.shape)
-        is_dgrad = self.direction == "dgrad"
-        x, w = (unread, b) if is_dgrad else (b, unread)
-        dx, dw, _ = aten.convolution_backward(
-            a, functional.pad(x, widening), w, None, *settings, (is_dgrad, not is_dgrad, False)
-        )
-        if not is_dgrad:
-            return dw
-        dx = functional.pad(dx, [-amount for amount in widening])
-        return dx if bias is None else dx + bias.view(-1, *[1] * len(pad))
-
-    def gradient(self, direction: str, like: Tensor) -> "Product":
-        return Product(direction, self.geometry, tuple(like.shape), _is_channels_last(like))
+    return results
 
 
-class SailfinConvolution(Function):
-    @staticmethod
-    def forward(ctx: Any, product: Product, launch: Launch, *tensors: Tensor) -> Tensor:
-        ctx.product = product
-        ctx.save_for_backward(*tensors[:2])
-        return launch(*tensors)
-
-    @staticmethod
-    def backward(ctx: Any, g: Tensor) -> tuple[Tensor | None, ...]:
-        a, b = ctx.saved_tensors
-        recipes = {
-            "fprop": (("dgrad", g, b), ("wgrad", g, a)),
-            "dgrad": (("fprop", g, b), ("wgrad", a, g)),
-            "wgrad": (("fprop", b, g), ("dgrad", a, g)),
-        }[ctx.product.direction]
-        wanted = ctx.needs_input_grad[2:]
-        gradients = [
-            ctx.product.gradient(direction, like).compute(*tensors) if needed else None
-            for (direction, *tensors), like, needed in zip(recipes, (a, b), wanted, strict=False)
-        ]
-        if len(wanted) == 3:
-            gradients.append(g.sum([0, *range(2, g.dim())]) if wanted[2] else None)
-        return None, None, *gradients
+# ---- Eagerly ----
 
 
-_apply = direct_apply(SailfinConvolution)
-
-
-def _is_channels_last(tensor: Tensor) -> bool:
-    return suggests_channels_last(tuple(tensor.shape), tensor.stride())
-
-
-def is_laid_out_channels_last(x: Tensor, weight: Tensor, *settings: Any) -> bool:
-    """Takes the settings of ATen's convolution."""
+def _form(x: Tensor, w: Tensor, *settings: Any) -> Form:
     try:
-        return convolution_is_channels_last(x, weight, *settings)
+        return form_like(x, channels_last=convolution_is_channels_last(x, w, *settings))
     except RuntimeError as error:
         raise UnservedError(str(error)) from error
 
 
-def _check(axes: int, x: Tensor, other: Any, bias: Any = None) -> None:
+def _launcher(x: Tensor) -> Callable[..., Planned]:
+    tf32 = x.dtype is torch.float32 and uses_tf32(x.device)
+    return partial(plan_launch, device=x.device, tf32=tf32)
+
+
+def _plan_forward(x: Tensor, w: Tensor, bias: Maybe, *settings: Any) -> Planned:
+    form = _form(x, w, *settings)
+    wanted = [each is not None and each.requires_grad for each in (x, w, bias)]
+    if torch.is_grad_enabled() and any(wanted[:2]) and _is_cache_cold(x.device):
+        # The backward kernels compile while this pass goes on. Any error comes again in that one.
+        wanted[2] &= not _sums_dy(wanted, settings[3])
+        tensors = form.layout(_describe(x, w, *settings)[1]), layout_of(x), layout_of(w)
+        forms = form, form, Form("", (0,))
+        _background.submit(_launcher(x), _add_backward, forms, *tensors, None, *settings, wanted)
+    return _launcher(x)(_add_forward, [form], x, w, bias, *settings)
+
+
+def _plan_backward(like: Dims, dy: Tensor, x: Tensor, w: Tensor, *arguments: Any) -> Planned:
+    """dx and dw have the formats of the tensors whose places are `like`, or else PyTorch's."""
+    _, *settings, wanted = arguments
+    forms = [_form(x, w, *settings)] * 2
+    for i, model in enumerate((dy, x, w)[place] for place in like):
+        forms[i] = form_like(x, channels_last=suggests_channels_last(model.shape, model.stride()))
+    sums = _sums_dy(wanted, settings[3])
+    arguments = dy, x, w, None, *settings, (*wanted[:2], wanted[2] and not sums)
+    if not any(wanted[:2]) and dy.shape == _describe(x, w, *settings)[1]:
+        launch: Planned = lambda *_: (None, None, None)  # noqa: E731
+    else:
+        launch = _launcher(x)(_add_backward, [*forms, Form("", (0,))], *arguments)
+    if not sums:
+        return launch
+    return lambda dy, *others: (*launch(dy, *others)[:2], dy.sum([0, *range(2, dy.dim())]))
+
+
+def _differentiate_forward(ctx: Any, wanted: Sequence[bool], dy: Tensor) -> Any:
+    return compute(_GRADIENTS, dy, *ctx.saved_tensors, None, *ctx.settings, wanted)
+
+
+def _differentiate_backward(ctx: Any, wanted: Sequence[bool], *gradients: Maybe) -> Any:
+    """Each of the three is linear in either of its tensors."""
+    (dy, x, w), (_, *settings, _), (ddx, ddw, ddbias) = ctx.saved_tensors, ctx.settings, gradients
+    found: list[Any] = [None, None, None]
+    terms = [] if ddbias is None else [ddbias.view(-1, *[1] * (dy.dim() - 2)).expand_as(dy)]
+    for place, a, b in ((1, x, ddw), (2, ddx, w)):
+        if a is None or b is None:
+            continue
+        if wanted[0]:
+            terms.append(compute(_FORWARD, a, b, None, *settings))
+        if wanted[place]:
+            mask = place == 1, place == 2, False
+            found[place] = compute(_GRADIENTS, dy, a, b, None, *settings, mask)[place - 1]
+    return sum(terms[1:], terms[0]) if wanted[0] else None, *found[1:]
+
+
+_FORWARD = Rule(
+    "convolution",
+    _add_forward,
+    _plan_forward,
+    tensors=3,
+    save=lambda ctx, y, x, w, bias: ctx.save_for_backward(x, w),
+    differentiate=_differentiate_forward,
+)
+_BACKWARD = Rule(
+    "convolution_backward",
+    _add_backward,
+    partial(_plan_backward, ()),
+    tensors=3,
+    save=lambda ctx, results, *tensors: ctx.save_for_backward(*tensors),
+    differentiate=_differentiate_backward,
+)
+_GRADIENTS = replace(_BACKWARD, plan=partial(_plan_backward, (1, 2)))
+_GRADIENTS_LIKE_DY = replace(_BACKWARD, plan=partial(_plan_backward, (0, 0)))
+RULES = [_FORWARD, _BACKWARD]
+
+
+# ---- As functions ----
+
+
+def _settings(axes: int, x: Tensor, other: Any, bias: Any, *sizes: Any, groups: Any) -> list[Any]:
+    """ATen's, from the stride, the padding, the dilation and any output padding."""
     check_rank(x, axes)
-    tensors = [other] if bias is None else [other, bias]
-    if is_compiled() or not all(isinstance(t, Tensor) and t.device == x.device for t in tensors):
-        raise UnservedError("it is being compiled, or its tensors are on different devices")
+    if is_compiled() or not isinstance(other, Tensor) or not isinstance(bias, Tensor | None):
+        raise UnservedError("it is being compiled, or a parameter is not a tensor")
     if other.dim() != axes + 2:
         raise UnservedError(f"the second tensor has {other.dim()} axes")
+    stride, padding, dilation, extra, *_ = (per_axis(each, axes) for each in (*sizes, 0))
+    return [stride, padding, dilation, len(sizes) == 4, extra, integer(groups)]
 
 
-def _geometry(axes: int, stride: Any, padding: Any, dilation: Any, groups: Any) -> Geometry:
-    steps, pad = per_axis(stride, axes), per_axis(padding, axes)
-    if min(steps) < 1:
-        raise UnservedError(f"stride is {stride}")
-    return Geometry(steps, pad, pad, per_axis(dilation, axes), integer(groups))
+def _layer(x: Tensor, w: Tensor, bias: Maybe, settings: list[Any], widening: Dims = ()) -> Planned:
+    batched = x.dim() == w.dim()
+    if batched and not any(widening):
+        return prepare(_FORWARD, x, w, bias, *settings)
+
+    def adapted(x: Tensor) -> Tensor:
+        x = x if batched else x.unsqueeze(0)
+        return functional.pad(x, widening) if any(widening) else x
+
+    run = prepare(_FORWARD, adapted(x), w, bias, *settings)
+    if batched:
+        return lambda x, *others: run(adapted(x), *others)
+    return lambda x, *others: run(adapted(x), *others).squeeze(0)
 
 
-def _spans(weight: Tensor, geometry: Geometry) -> list[int]:
-    return [d * (k - 1) + 1 for k, d in zip(weight.shape[2:], geometry.dilation, strict=True)]
+def _plan_conv(axes: int, x: Tensor, _: bool, w: Tensor, bias: Any, *arguments: Any) -> Planned:
+    stride, padding, dilation, groups = arguments
+    amount = 0 if padding in ("same", "valid") else padding
+    settings = _settings(axes, x, w, bias, stride, amount, dilation, groups=groups)
+    if padding != "same":
+        return _layer(x, w, bias, settings)
+    if max(settings[0]) > 1:
+        raise UnservedError("padding is 'same' with a stride")
+    reaches = [d * (k - 1) for k, d in zip(w.shape[2:], settings[2], strict=True)]
+    settings[1] = tuple(each // 2 for each in reaches)
+    return _layer(x, w, bias, settings, sum(((0, each % 2) for each in reversed(reaches)), ()))
 
 
-def layer_product(
-    x: Tensor, weight: Tensor, geometry: Geometry, *, transposed: bool, channels_last: bool
-) -> Product:
-    """The forward pass of a layer, for a batched x."""
-    each_axis = zip(x.shape[2:], _spans(weight, geometry), *geometry[:3], strict=True)
-    if transposed:
-        channels = weight.shape[1] * geometry.groups
-        least = [(size - 1) * step + span - a - b for size, span, step, a, b in each_axis]
-        extents = [a + b for a, b in zip(least, geometry.output_padding, strict=True)]
-    else:
-        channels = weight.shape[0]
-        extents = [(size + a + b - span) // step + 1 for size, span, step, a, b in each_axis]
-    shape = (x.shape[0], channels, *extents)
-    return Product("dgrad" if transposed else "fprop", geometry, shape, channels_last)
-
-
-def _layer(geometry: Geometry, x: Tensor, weight: Tensor, bias: Tensor | None) -> Planned:
-    batched = x.dim() == weight.dim()
-    x = x if batched else x.unsqueeze(0)
-    stride, _, pad, dilation, groups, extra, _ = geometry
-    transposed = bool(extra)
-    settings = stride, pad, dilation, transposed, extra or (0,) * len(pad), groups
-    channels_last = is_laid_out_channels_last(x, weight, *settings)
-    product = layer_product(x, weight, geometry, transposed=transposed, channels_last=channels_last)
-    product.foresee_gradients(x, weight)
-    product.prepare(x, weight, *([] if bias is None else [bias]))
-
-    def run(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        others = (weight,) if bias is None else (weight, bias)
-        if batched:
-            return product.compute(x, *others)
-        return product.compute(x.unsqueeze(0), *others).squeeze(0)
-
-    return run
-
-
-def _plan_conv(axes: int, x: Tensor, _: bool, weight: Tensor, bias: Any, *settings: Any) -> Planned:
-    _check(axes, x, weight, bias)
-    stride, padding, dilation, groups = settings
-    geometry = _geometry(
-        axes, stride, 0 if padding in ("same", "valid") else padding, dilation, groups
-    )
-    spans = _spans(weight, geometry)
-    if padding == "same":
-        if max(geometry.stride) > 1:
-            raise UnservedError("padding is 'same' with a stride")
-        before = tuple((span - 1) // 2 for span in spans)
-        geometry = geometry._replace(pad=before, pad_after=tuple(span // 2 for span in spans))
-    return _layer(geometry, x, weight, bias)
-
-
-def _plan_transpose(
-    axes: int, x: Tensor, _: bool, weight: Tensor, bias: Any, *settings: Any
-) -> Planned:
-    _check(axes, x, weight, bias)
-    stride, padding, output_padding, groups, dilation = settings
-    geometry = _geometry(axes, stride, padding, dilation, groups)
-    extra = per_axis(output_padding, axes)
-    return _layer(geometry._replace(output_padding=extra), x, weight, bias)
+def _plan_transpose(axes: int, x: Tensor, _: bool, w: Tensor, bias: Any, *given: Any) -> Planned:
+    stride, padding, output_padding, groups, dilation = given
+    sizes = stride, padding, dilation, output_padding
+    return _layer(x, w, bias, _settings(axes, x, w, bias, *sizes, groups=groups))
 
 
 def _plan_gradient(
-    direction: str, axes: int, dy: Tensor, _: bool, other: Tensor, shape: Any, *settings: Any
+    place: int, axes: int, dy: Tensor, _: bool, other: Tensor, shape: Any, *arguments: Any
 ) -> Planned:
-    _check(axes, dy, other)
-    if not isinstance(shape, tuple | list) or len(shape) != axes + 2 or dy.dim() != axes + 2:
+    """That of x, whose place is 0, or of w."""
+    settings = _settings(axes, dy, other, None, *arguments[:3], groups=arguments[3])
+    is_shape = isinstance(shape, tuple | list) and len(shape) == axes + 2 == dy.dim()
+    if not is_shape or min(shape := tuple(map(integer, shape))) < 0:
         raise UnservedError(f"the result's size is {shape}, and grad_output has {dy.dim()} axes")
-    geometry = _geometry(axes, *settings)
-    product = Product(direction, geometry, tuple(map(integer, shape)), _is_channels_last(dy))
-    product.prepare(dy, other)
-    return product.compute
+
+    def tensors(dy: Tensor, other: Tensor) -> tuple[Tensor, ...]:
+        unread = dy.new_empty_strided(shape, (0,) * len(shape))
+        return (dy, other, unread) if place else (dy, unread, other)
+
+    wanted = place == 0, place == 1, False
+    run = prepare(_GRADIENTS_LIKE_DY, *tensors(dy, other), None, *settings, wanted)
+    return lambda dy, other: run(*tensors(dy, other))[place]
 
 
 def _layers(family: str, plan: Callable[..., Planned]) -> dict[int, Operator]:
@@ -313,20 +256,19 @@ def _layers(family: str, plan: Callable[..., Planned]) -> dict[int, Operator]:
     }
 
 
-def _gradient(direction: str, axes: int) -> Operator:
-    name = f"conv{axes}d_{'input' if direction == 'dgrad' else 'weight'}"
+def _gradient(place: int, axes: int) -> Operator:
+    name = f"conv{axes}d_{'weight' if place else 'input'}"
 
     def native(dy: Tensor, other: Tensor, shape: Any, *settings: Any) -> Any:
-        first_two = (shape, other) if direction == "dgrad" else (other, shape)
-        return getattr(grad, name)(*first_two, dy, *settings)
+        return getattr(grad, name)(*((other, shape) if place else (shape, other)), dy, *settings)
 
-    return Operator(name, native, partial(_plan_gradient, direction, axes), other_tensors=1)
+    return Operator(name, native, partial(_plan_gradient, place, axes), other_tensors=1)
 
 
 CONV = _layers("conv", _plan_conv)
 CONV_TRANSPOSE = _layers("conv_transpose", _plan_transpose)
-INPUT_GRADIENT = {axes: _gradient("dgrad", axes) for axes in (1, 2, 3)}
-WEIGHT_GRADIENT = {axes: _gradient("wgrad", axes) for axes in (1, 2, 3)}
+INPUT_GRADIENT = {axes: _gradient(0, axes) for axes in (1, 2, 3)}
+WEIGHT_GRADIENT = {axes: _gradient(1, axes) for axes in (1, 2, 3)}
 
 
 def convolve_with_autocast(operator: Operator, *arguments: Any) -> Any:

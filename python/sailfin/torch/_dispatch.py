@@ -1,5 +1,6 @@
 """Sends a call to its cached plan, or back to PyTorch. Knows no operation."""
 
+import os
 import threading
 import warnings
 from collections.abc import Callable
@@ -13,12 +14,11 @@ from sailfin import _core
 from sailfin._errors import Error, Status
 from sailfin._library import record_fallback
 from sailfin.torch._internals import (
-    CPU_SWITCHES,
-    CUDA_SWITCHES,
     hidden_from_modes,
     is_compiled,
     is_traced,
     is_transformed,
+    load_libtorch,
     saved_tensor_hooks,
 )
 from sailfin.torch._recomputation import is_checkpointing, showing_only
@@ -27,7 +27,9 @@ from sailfin.torch._scopes import is_strict
 # Takes a call's tensors.
 Planned = Callable[..., Any]
 
-plans = _core.TorchPlanCache(256 << 20, CPU_SWITCHES, CUDA_SWITCHES)
+load_libtorch()
+plans = _core.PlanCache(256 << 20, (Tensor, torch.nn.Parameter))
+os.register_at_fork(after_in_child=plans.abandon)
 
 TRANSFORMED = "a tracer, a transform or a mode is active"
 NOT_PLAIN = "a tensor is not a plain CPU or CUDA one"
@@ -51,22 +53,11 @@ class Operator(NamedTuple):
     is_random: bool = False
 
 
-class _Thread(threading.local):
-    is_in_pytorch = False
-
-
-this_thread = _Thread()
-
-
 def in_pytorch(function: Callable[..., Any], *arguments: Any) -> Any:
     """Calls a function of PyTorch's so that it reaches PyTorch's own kernels, enabled or not."""
     if is_dynamo_compiling():
         return function(*arguments)
-    before, this_thread.is_in_pytorch = this_thread.is_in_pytorch, True
-    try:
-        return function(*arguments)
-    finally:
-        this_thread.is_in_pytorch = before
+    return _core.in_pytorch(function, *arguments)
 
 
 def dispatch(operator: Operator, x: Tensor, *arguments: Any) -> Any:
@@ -108,33 +99,34 @@ def attempt(operator: Operator, x: Tensor, needs_grad: bool, arguments: tuple[An
 def find(name: str, planner: Callable[..., Planned], *arguments: Any) -> Planned | None:
     """The plan for a step that the caller can also have PyTorch compute, which None asks for."""
     if is_transformed():
-        note_fallback(name, TRANSFORMED)
-        return None
-    planned = plans.find(plan_or_refusal, planner, *arguments)
-    if callable(planned):
-        return planned
-    note_fallback(name, planned or NOT_PLAIN)
-    return None
+        return _noted(name, TRANSFORMED)
+    return _noted(name, plans.find(plan_or_refusal, planner, *arguments))
 
 
 def find_compiled(name: str, planner: Callable[..., Planned], *arguments: Any) -> Planned | None:
     """The same for the kernel of a registered operator, which every mode has seen already."""
-    planned = plans.find(plan_or_refusal, planner, *arguments)
-    if planned is None:
-        planned = plans.find(plan_or_refusal, planner, *map(_as_plain, arguments))
+    return _noted(name, plan_beneath_modes(planner, *arguments))
+
+
+def _noted(name: str, planned: Planned | str | None) -> Planned | None:
     if callable(planned):
         return planned
     note_fallback(name, planned or NOT_PLAIN)
     return None
 
 
+def plan_beneath_modes(planner: Callable[..., Planned], *arguments: Any) -> Planned | str | None:
+    return plans.find(plan_or_refusal, planner, *arguments) or plans.find(
+        plan_or_refusal, planner, *map(_as_plain, arguments)
+    )
+
+
 def _as_plain(value: Any) -> Any:
     """A subclass that does not intercept operators holds its elements as any tensor does."""
-    if isinstance(value, list):
-        return list(map(_as_plain, value))
-    if isinstance(value, Tensor) and type(value).__torch_dispatch__ is Tensor.__torch_dispatch__:
-        return value.as_subclass(Tensor)
-    return value
+    if not isinstance(value, Tensor) or type(value) is Tensor:
+        return value
+    intercepts = type(value).__torch_dispatch__ is not Tensor.__torch_dispatch__
+    return value if intercepts else value.as_subclass(Tensor)
 
 
 def note_fallback(operation: str, reason: str) -> None:

@@ -7,33 +7,39 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import Function
 from torch.nn import functional
 
 from sailfin._dropout import add_dropout
 from sailfin._graph import Layout
-from sailfin.torch._dispatch import Operator, UnservedError, find_compiled, plan_or_refusal, plans
-from sailfin.torch._internals import direct_apply, is_compiled, is_traced, is_transformed, is_view
-from sailfin.torch._launch import Launch, Operand, plan_launch
+from sailfin.torch._dispatch import (
+    Operator,
+    Planned,
+    UnservedError,
+    find_compiled,
+    plan_or_refusal,
+    plans,
+)
+from sailfin.torch._internals import is_compiled, is_traced, is_transformed, is_view
+from sailfin.torch._launch import plan_launch
 from sailfin.torch._layouts import layout_of
+from sailfin.torch._rule import Rule, record
 
 _MOST_AXES = 8
 _SEED = Layout("i64", (2,), (1,), 8)
 
 
-def _plan_launch(x: Tensor, p: float, own_axes: int, in_place: bool) -> Launch:
+def _plan_launch(x: Tensor, p: float, own_axes: int, in_place: bool) -> Planned:
     """The first `own_axes` axes have noise of their own, which repeats along the rest."""
-    layout = layout_of(x)
-    noise = (*layout.shape[:own_axes], *[1] * (x.dim() - own_axes))
-    y = layout
+    y = layout_of(x)
+    noise = (*y.shape[:own_axes], *[1] * (x.dim() - own_axes))
     if not in_place:
-        y = Layout(layout.type, layout.shape, torch.empty_like(x, device="meta").stride())
+        y = Layout(y.type, y.shape, torch.empty_like(x, device="meta").stride())
     return plan_launch(
-        x.device,
-        lambda graph, x, seed: add_dropout(graph, x, seed, p, noise, y=y),
-        {"x": Operand(layout, layout), "seed": Operand(_SEED, _SEED)},
-        [] if in_place else [Operand(y, y)],
-        batched=True,
+        lambda site, x, seed: add_dropout(site.graph, x, seed, p, noise, y=y),
+        [] if in_place else [y],
+        x,
+        _SEED,
+        updates=[0] * in_place,
     )
 
 
@@ -44,36 +50,24 @@ def _drop(x: Tensor, seed: Tensor, p: float, own_axes: int) -> Tensor:
     elif is_traced():
         return _drop_operator(x, seed, p, own_axes)
     if not callable(launch):
-        return _apply(x, seed, partial(_drop_operator, p=p, own_axes=own_axes), p, own_axes, False)
-    if x.requires_grad and torch.is_grad_enabled():
-        return _apply(x, seed, launch, p, own_axes, False)
-    return launch(x, seed)
+        launch = partial(_drop_operator, p=p, own_axes=own_axes)
+    elif not (x.requires_grad and torch.is_grad_enabled()):
+        return launch(x, seed)
+    return record(_RULE, (p, own_axes), launch, x, seed)
 
 
-class SailfinDropout(Function):
-    @staticmethod
-    def forward(
-        ctx: Any, x: Tensor, seed: Tensor, launch: Launch, p: float, own_axes: int, in_place: bool
-    ) -> Tensor:
-        ctx.settings = p, own_axes
-        ctx.save_for_backward(seed)
-        ctx.save_for_forward(seed)
-        if not in_place:
-            return launch(x, seed)
+def _save(ctx: Any, y: Tensor, x: Tensor, seed: Tensor) -> None:
+    ctx.save_for_backward(seed)
+    ctx.save_for_forward(seed)
+    if y is x:
         ctx.mark_dirty(x)
-        launch(x, seed, x)
-        return x
-
-    @staticmethod
-    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
-        return _drop(dy, ctx.saved_tensors[0], *ctx.settings), None, None, None, None, None
-
-    @staticmethod
-    def jvp(ctx: Any, tangent: Tensor, *_: Any) -> Tensor:
-        return _drop(tangent, ctx.saved_tensors[0], *ctx.settings)
 
 
-_apply = direct_apply(SailfinDropout)
+_RULE = Rule(
+    "dropout",
+    save=_save,
+    differentiate=lambda ctx, _, dy: (_drop(dy, ctx.saved_tensors[0], *ctx.settings),),
+)
 
 
 @torch.library.custom_op("sailfin::dropout", mutates_args=())
@@ -132,18 +126,22 @@ def _plan(
         if is_transformed():
             return _drop(x, _draw_seed(x), p, own_axes)
         if needs_grad:
-            return _apply(x, _draw_seed(x), launch, p, own_axes, False)
+            return record(_RULE, (p, own_axes), launch, x, _draw_seed(x))
         return launch(x, _draw_seed(x))
 
     if not in_place:
         return drop
     overwrite = _plan_launch(x, p, own_axes, True)
 
+    def overwritten(x: Tensor, seed: Tensor) -> Tensor:
+        overwrite(x, seed)
+        return x
+
     def drop_in_place(x: Tensor) -> Tensor:
         # PyTorch refuses to write to some tensors, and copy_ says so before anything is lost.
         if is_transformed() or is_view(x) or x.is_inference() or (x.requires_grad and x.is_leaf):
             return x.copy_(drop(x))
-        return _apply(x, _draw_seed(x), overwrite, p, own_axes, True)
+        return record(_RULE, (p, own_axes), overwritten, x, _draw_seed(x))
 
     return drop_in_place
 

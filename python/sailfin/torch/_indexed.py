@@ -1,177 +1,110 @@
-"""Fractional max pooling and max unpooling as operators."""
+"""Fractional max pooling and max unpooling as rules and operators."""
 
 from collections.abc import Callable
 from functools import partial
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.autograd import Function
 from torch.nn import functional
 
-from sailfin._graph import Dims, Layout
+from sailfin._graph import Dims
 from sailfin._operations import add
 from sailfin.torch._arguments import check_rank, exactly_per_axis, flag, integer, per_axis
-from sailfin.torch._dispatch import Operator, UnservedError, find
-from sailfin.torch._internals import assert_on_device, direct_apply, is_compiled
-from sailfin.torch._launch import Launch, Operand, plan_launch
-from sailfin.torch._layouts import layout_of, packed, suggests_channels_last
+from sailfin.torch._dispatch import Operator, Planned, UnservedError
+from sailfin.torch._internals import assert_on_device, is_compiled, saved_tensor_hooks
+from sailfin.torch._launch import Site, plan_launch
+from sailfin.torch._layouts import TYPE_NAMES, Form, layout_of, order_of, suggests_channels_last
+from sailfin.torch._rule import Rule, compute, prepare
 
-Planned = Callable[[Tensor, Tensor], Any]
 
-
-class Indexed:
+class Indexed(NamedTuple):
     """An operation on x and one more tensor, whose gradient follows indices within each plane."""
 
-    forward: Launch
+    x_shape: Dims
+    output: Dims
+    channels_last: bool
+    # For fractional pooling.
+    window: Dims = ()
+    placement_type: str | None = None
 
-    def __init__(self, x: Tensor, other: Tensor, axes: int, *, channels_last: bool) -> None:
-        if is_compiled() or not isinstance(other, Tensor) or other.device != x.device:
-            raise UnservedError("it is being compiled, or its tensors are on different devices")
-        self.axes = axes
-        self.batched = x.dim() == axes + 2
-        self.channels_last = channels_last
-        self.x_shape = x.shape
-        self.x = self.operand(x).inside
+    def launch(self, direction: str, image: Tensor, indices: Any, samples: Any) -> Planned:
+        kind = f"{'fractional_' if self.window else 'un'}pooling_{direction}"
+        order = order_of(len(self.output) + 2, channels_last=self.channels_last)
+        forms = [Form(layout_of(image).type, order), Form("i64", order)]
+        settings: dict[str, Any] = {"output": self.output}
+        if self.window:
+            settings |= {"window": self.window, "placement_type": self.placement_type}
+            settings["index_kind"] = "pytorch"
 
-    def operand(self, tensor: Tensor) -> Operand:
-        layout = layout_of(tensor, batched=self.batched)
-        return Operand(layout, packed(layout, channels_last=self.channels_last))
+        def define(site: Site, image: Any, indices: Any, samples: Any) -> Any:
+            batch, named = image.shape[:2], settings | {"indices": indices, "samples": samples}
+            if direction == "backward":
+                dx = forms[0].layout((*batch, *self.x_shape[-len(self.output) :]))
+                named |= {"dy": image, "dx": dx} | ({} if self.window else {"output": None})
+            else:
+                y, found = (form.layout((*batch, *self.output)) for form in forms)
+                named |= {"x": image, "y": y, "indices": indices or found}
+            return add(site.graph, kind, **named)
 
-    def shaped(self, extents: Dims, type_name: str | None = None) -> Operand:
-        layout = Layout(type_name or self.x.type, (*self.x.shape[:2], *extents))
-        layout = packed(layout, channels_last=self.channels_last)
-        return Operand(layout, layout)
-
-    def plan_backward(self, dy: Tensor, *saved: Tensor) -> Launch:
-        """For the indices, and then any samples."""
-        raise NotImplementedError
-
-    def backward_by_formula(self, dy: Tensor, indices: Tensor) -> Tensor:
-        """Takes flattened planes."""
-        raise NotImplementedError
-
-    def function(self, *, needs_grad: bool) -> Planned:
-        return partial(_apply, self) if needs_grad else self.forward
-
-
-class Fractional(Indexed):
-    def __init__(self, x: Tensor, samples: Tensor, window: Dims, output: Dims) -> None:
-        super().__init__(x, samples, len(window), channels_last=False)
-        # On the CPU, PyTorch places windows in the input's own precision.
-        placement = self.x.type if x.is_cpu or self.x.type == "f64" else "f32"
-        self.settings = {
-            "window": window,
-            "output": output,
-            "placement_type": placement,
-            "index_kind": "pytorch",
-        }
-        self.samples = packed(layout_of(samples), channels_last=False)._replace(alignment=16)
-        self.forward = plan_launch(
-            x.device,
-            lambda graph, x, samples: add(
-                graph,
-                "fractional_pooling_forward",
-                **self.settings,
-                x=x,
-                samples=samples,
-                indices=...,
-            ),
-            {"x": self.operand(x), "samples": Operand(self.samples, self.samples)},
-            [self.shaped(output), self.shaped(output, "i64")],
-            batched=self.batched,
-        )
-
-    def plan_backward(self, dy: Tensor, *saved: Tensor) -> Launch:
-        samples = Operand(layout_of(saved[1]), self.samples)
-        return plan_launch(
-            dy.device,
-            lambda graph, **given: add(
-                graph, "fractional_pooling_backward", **self.settings, **given, dx=self.x
-            ),
-            {"dy": self.operand(dy), "indices": self.operand(saved[0]), "samples": samples},
-            [Operand(self.x, self.x)],
-            batched=self.batched,
-        )
-
-    def backward_by_formula(self, dy: Tensor, indices: Tensor) -> Tensor:
-        return dy.new_zeros(self.x_shape).flatten(-self.axes).scatter_add(-1, indices, dy)
+        # Samples have a batch axis even where the image has none.
+        drawn = None if samples is None else layout_of(samples)
+        return plan_launch(define, forms, image, indices, drawn, order=order)
 
 
-def _with_checked_indices(launch: Launch, plane: int, x: Tensor, indices: Tensor) -> Tensor:
-    """A GPU reports a bad one to sailfin's next call, but the program may wait only on PyTorch."""
-    least, greatest = indices.aminmax()
-    assert_on_device((least >= 0) & (greatest < plane), "an unpooling index is out of range")
-    return launch(x, indices)
+def _plan_forward(x: Tensor, indices: Any, samples: Any, operation: Indexed) -> Planned:
+    other = samples if indices is None else indices
+    if is_compiled() or other.device != x.device:
+        raise UnservedError("it is being compiled, or its tensors are on different devices")
+    launch = operation.launch("forward", x, indices, samples)
+    if indices is None or not x.is_cuda or not x.numel():
+        return launch
+
+    def checked(x: Tensor, indices: Tensor, _: None) -> Any:
+        """A GPU reports a bad one to sailfin's next call, but programs may wait only on PyTorch."""
+        least, greatest = indices.aminmax()
+        is_inside = (least >= 0) & (greatest < prod(operation.output))
+        assert_on_device(is_inside, "an unpooling index is out of range")
+        return launch(x, indices)
+
+    return checked
 
 
-class Unpool(Indexed):
-    def __init__(self, x: Tensor, indices: Tensor, output: Dims, *, channels_last: bool) -> None:
-        super().__init__(x, indices, len(output), channels_last=channels_last)
-        y = self.shaped(output)
-        self.forward = plan_launch(
-            x.device,
-            lambda graph, **given: add(
-                graph, "unpooling_forward", **given, output=y.inside.shape[2:], y=y.inside
-            ),
-            {"x": self.operand(x), "indices": self.operand(indices)},
-            [y],
-            batched=self.batched,
-        )
-        if x.is_cuda and x.numel():
-            self.forward = partial(_with_checked_indices, self.forward, prod(output))
-
-    def plan_backward(self, dy: Tensor, *saved: Tensor) -> Launch:
-        return plan_launch(
-            dy.device,
-            lambda graph, **given: add(graph, "unpooling_backward", **given, dx=self.x),
-            {"dy": self.operand(dy), "indices": self.operand(saved[0])},
-            [Operand(self.x, self.x)],
-            batched=self.batched,
-        )
-
-    def backward_by_formula(self, dy: Tensor, indices: Tensor) -> Tensor:
-        return dy.gather(-1, indices)
+def _save(ctx: Any, results: Any, x: Tensor, indices: Any, samples: Any) -> None:
+    """Hooks on saved tensors see what PyTorch's would, so that a checkpoint's passes agree."""
+    ctx.samples = samples
+    shown = [x] if indices is None and saved_tensor_hooks() else []
+    ctx.save_for_backward(*shown, results[1] if indices is None else indices)
 
 
-class SailfinIndexed(Function):
-    @staticmethod
-    def forward(ctx: Any, operation: Indexed, x: Tensor, other: Tensor) -> Any:
-        results = operation.forward(x, other)
-        ctx.operation = operation
-        ctx.set_materialize_grads(False)
-        # As in PyTorch, hooks on saved tensors see the indices and not the samples.
-        is_fractional = isinstance(results, tuple)
-        ctx.samples = (other,) if is_fractional else ()
-        ctx.save_for_backward(results[1] if is_fractional else other)
-        if is_fractional:
-            ctx.mark_non_differentiable(results[1])
-        return results
-
-    @staticmethod
-    def backward(ctx: Any, dy: Tensor | None, *_: Any) -> tuple[None, Tensor | None, None]:
-        if dy is None:
-            return None, None, None
-        operation, saved = ctx.operation, (*ctx.saved_tensors, *ctx.samples)
-        if not torch.is_grad_enabled():
-            planner = type(operation).plan_backward
-            if launch := find("a backward pass through indices", planner, operation, dy, *saved):
-                return None, launch(dy, *saved), None
-        planes = (
-            each.reshape(*each.shape[: -operation.axes], each.shape[-operation.axes :].numel())
-            for each in (dy, saved[0])
-        )
-        return None, operation.backward_by_formula(*planes).view(operation.x_shape), None
+def _differentiate(ctx: Any, _: Any, dy: Tensor, *__: Any) -> tuple[Tensor]:
+    return (compute(_BACKWARD, dy, ctx.saved_tensors[-1], ctx.samples, *ctx.settings),)
 
 
-_apply = direct_apply(SailfinIndexed)
+def _backward_natively(dy: Tensor, indices: Tensor, _: Any, operation: Indexed) -> Tensor:
+    axes, x_shape = len(operation.output), operation.x_shape
+    dy, indices = (
+        each.reshape(*each.shape[:-axes], each.shape[-axes:].numel()) for each in (dy, indices)
+    )
+    if not operation.window:
+        return dy.gather(-1, indices).view(x_shape)
+    return dy.new_zeros(x_shape).flatten(-axes).scatter_add(-1, indices, dy).view(x_shape)
+
+
+_FORWARD = Rule("pooling through indices", None, _plan_forward, 3, _save, _differentiate)
+_BACKWARD = Rule(
+    "a backward pass through indices",
+    plan=lambda dy, indices, samples, operation: operation.launch("backward", dy, indices, samples),
+    tensors=3,
+    formula=_backward_natively,
+)
 
 
 def _plan_fractional(
     axes: int,
     x: Tensor,
-    needs_grad: bool,
+    _: bool,
     samples: Tensor | None,
     kernel_size: Any,
     output_size: Any,
@@ -192,7 +125,10 @@ def _plan_fractional(
     example = x.new_empty(shape) if samples is None else samples
     if not isinstance(example, Tensor) or (example.shape, example.dtype) != (shape, x.dtype):
         raise UnservedError("the samples do not have the input's type, batch and channels")
-    pool = Fractional(x, example, window, output).function(needs_grad=needs_grad)
+    # On the CPU, PyTorch places windows in the input's own precision.
+    placement = TYPE_NAMES.get(x.dtype) if x.is_cpu or x.dtype is torch.float64 else "f32"
+    operation = Indexed(x.shape, output, False, window, placement)
+    pool = prepare(_FORWARD, x, None, example.new_empty(shape), operation)
     with_indices = flag(return_indices)
 
     def run(x: Tensor, samples: Tensor | None) -> Any:
@@ -200,14 +136,14 @@ def _plan_fractional(
             samples = torch.rand(shape, dtype=x.dtype, device=x.device)
         # PyTorch's 2-D samples are for the width, then the height. A copy is always aligned.
         samples = samples.detach().contiguous()
-        results = pool(x, samples.flip(-1) if axes == 2 else samples.clone())
+        results = pool(x, None, samples.flip(-1) if axes == 2 else samples.clone())
         return results if with_indices else results[0]
 
     return run
 
 
 def _plan_unpool_to(
-    axes: int, x: Tensor, needs_grad: bool, indices: Tensor, output_size: Any, stride: Any = 1
+    axes: int, x: Tensor, _: bool, indices: Tensor, output_size: Any, stride: Any = 1, *__: Any
 ) -> Planned:
     check_rank(x, axes)
     if min(per_axis(stride, axes)) < 1:
@@ -222,8 +158,9 @@ def _plan_unpool_to(
         and x.is_cpu
         and suggests_channels_last((*x.shape, *extra), (*x.stride(), *extra))
     )
-    unpool = Unpool(x, indices, exactly_per_axis(output_size, axes), channels_last=channels_last)
-    return unpool.function(needs_grad=needs_grad)
+    operation = Indexed(x.shape, exactly_per_axis(output_size, axes), channels_last)
+    unpool = prepare(_FORWARD, x, indices, None, operation)
+    return lambda x, indices, *_: unpool(x, indices, None)
 
 
 def _plan_unpool(
@@ -261,12 +198,25 @@ def _fractional(axes: int) -> Operator:
     )
 
 
-def _unpool(axes: int, plan: Callable[..., Planned]) -> Operator:
+def _unpool(axes: int) -> Operator:
     name = f"max_unpool{axes}d"
-    return Operator(name, getattr(functional, name), partial(plan, axes), other_tensors=1)
+    return Operator(name, getattr(functional, name), partial(_plan_unpool, axes), other_tensors=1)
+
+
+def _plan_with_samples(axes: int, x: Tensor, _: bool, window: Any, size: Any, drawn: Any) -> Any:
+    pool = _plan_fractional(axes, x, False, drawn, window, size, None, True)
+    return lambda x, _, __, drawn: pool(x, drawn)
+
+
+def _rule(family: str, plan: Callable[..., Planned], axes: int) -> Rule:
+    name = f"{family}{axes}d"
+    above = Operator(name, getattr(torch.ops.aten, name), partial(plan, axes), other_tensors=3)
+    return Rule(name, plan=lambda x, *others: above.plan(x, False, *others), above_autograd=above)
 
 
 FRACTIONAL = {axes: _fractional(axes) for axes in (2, 3)}
-UNPOOL = {axes: _unpool(axes, _plan_unpool) for axes in (1, 2, 3)}
-# As PyTorch's kernels take it: with the output's extents already worked out.
-UNPOOL_TO = {axes: _unpool(axes, _plan_unpool_to) for axes in (2, 3)}
+UNPOOL = {axes: _unpool(axes) for axes in (1, 2, 3)}
+RULES = [
+    *(_rule("fractional_max_pool", _plan_with_samples, axes) for axes in (2, 3)),
+    *(_rule("max_unpool", _plan_unpool_to, axes) for axes in (2, 3)),
+]

@@ -2,12 +2,15 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import partial, reduce
+from operator import or_
 from typing import Any
 from weakref import WeakSet
 
 import torch
 from torch._C import (
+    DispatchKey,
+    DispatchKeySet,
     _are_functorch_transforms_active,
     _is_torch_function_mode_enabled,
     _is_tracing,
@@ -21,16 +24,7 @@ from torch.overrides import _get_current_function_mode_stack
 from torch.utils._device import DeviceContext
 from torch.utils._python_dispatch import _detect_infra_mode, _disable_current_modes
 
-# A library whose dependencies include PyTorch's OpenMP runtime.
-EXTENSION_LIBRARY: str = torch._C.__file__
-
-# The settings by which PyTorch picks a kernel, and so the strides of its results.
-CPU_SWITCHES = torch.get_num_threads, torch._C._get_mkldnn_enabled, torch._C._get_nnpack_enabled
-CUDA_SWITCHES = tuple(
-    getattr(torch._C, name)
-    for name in ("_get_cudnn_enabled", "_get_cudnn_depthwise_kernel")
-    if hasattr(torch._C, name)
-)
+from sailfin import _core
 
 # The compilations whose graphs may hold sailfin's operators.
 claimed_graphs: WeakSet[TracingContext] = WeakSet()
@@ -73,6 +67,16 @@ def is_traced() -> bool:
 def hidden_from_modes() -> Iterator[None]:
     with torch._C.DisableTorchFunction(), _disable_current_modes():
         yield
+
+
+def load_libtorch() -> None:
+    names = ["BackendSelect", "ADInplaceOrView"]
+    names += [kind + each for kind in ("", "Autograd", "Autocast") for each in ("CPU", "CUDA")]
+    plain = reduce(or_, (DispatchKeySet(getattr(DispatchKey, name)) for name in names))
+    with hidden_from_modes(), torch._C._DisableFuncTorch():
+        sample = torch.empty(0, device="cpu")
+        keys = torch._C._dispatch_keys(sample)
+        _core.load_libtorch(torch._C.__file__, plain.raw_repr(), sample, keys.raw_repr())
 
 
 def is_compiled() -> bool:

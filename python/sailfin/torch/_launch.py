@@ -1,6 +1,6 @@
 """Turns a graph into a function of PyTorch's tensors. Knows no operation."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -8,94 +8,123 @@ import torch
 from torch import Tensor
 
 from sailfin import _core, _library
-from sailfin._graph import Definition, Dims, Layout, build
-from sailfin.torch._internals import EXTENSION_LIBRARY
-from sailfin.torch._layouts import DTYPES
-
-# Takes the inputs in order, and returns the one output or a tuple of them.
-Launch = Callable[..., Any]
+from sailfin._graph import Dims, Layout
+from sailfin._pointwise import add_cast
+from sailfin.torch._dispatch import Planned, UnservedError
+from sailfin.torch._layouts import DTYPES, Form, layout_of
 
 
-class Operand(NamedTuple):
-    """A tensor's layout in PyTorch, and the one that suits the fast kernels."""
+class Site(NamedTuple):
+    """Where a rule adds its operations, and what PyTorch's results are like."""
 
-    outside: Layout
-    inside: Layout
+    graph: _core.Graph
+    forms: Sequence[Any]
+    # Whether the results go straight to PyTorch, and so must have their forms.
+    is_last: bool = False
 
-    @property
-    def differs(self) -> bool:
-        return not self.outside.has_order_of(self.inside)
 
-    @property
-    def has_contiguous_rows(self) -> bool:
-        """Whether the axis that is innermost inside has a stride of 1 outside too."""
-        axes = zip(self.inside.shape, self.inside.strides, self.outside.strides, strict=True)
-        return all(outside == 1 for extent, inside, outside in axes if inside == 1 and extent > 1)
+class Port(NamedTuple):
+    """One of a launch's tensors, as PyTorch allocates it."""
 
-    @property
-    def in_place(self) -> Layout:
-        # The stride of an axis of extent 1 is arbitrary; the inside layout's never misleads.
-        if self.differs:
-            return self.outside
-        return self.inside._replace(alignment=self.outside.alignment)
+    # 0 for a result that nothing writes.
+    uid: int
+    # Among the arguments.
+    place: int
+    dtype: str
+    shape: Dims
+    strides: Dims
+    # The strides of a copy, which is read or returned in its stead.
+    copy: Dims | None
 
 
 def plan_launch(
-    device: torch.device,
-    define: Definition,
-    inputs: Mapping[str, Operand],
-    outputs: Sequence[Operand],
-    *,
-    batched: bool,
+    add: Callable[..., Sequence[Any]],
+    forms: Sequence[Form | Layout | None],
+    *arguments: Any,
+    updates: Sequence[int] = (),
+    order: Dims = (),
+    device: torch.device | None = None,
     tf32: bool = False,
-) -> Launch:
-    """`define` gives its outputs their inside layouts. Tensors are copied only if that pays.
+) -> Planned:
+    """A function of such arguments, which returns the one result or a tuple of them.
 
-    With no `outputs`, the caller passes them after the inputs.
+    add(site, *arguments) gets a graph's tensors in the place of PyTorch's, and of Layouts. Its
+    results have `forms`, and its last ones go back into the arguments whose places are `updates`.
+    With an `order`, kernels work on images whose axes lie so, which are copied where they do not.
     """
+    tensors = {place: each for place, each in enumerate(arguments) if isinstance(each, Tensor)}
+    device = device or tensors[0].device
+    if any(each.device != device for each in tensors.values()):
+        raise UnservedError("its tensors are on different devices")
     handle = handle_for(device)
-    first_axis = 0 if batched else 1
-    layouts = {name: each.in_place for name, each in inputs.items()}
-    copied = {name: each.inside for name, each in inputs.items() if each.differs}
+    first_axis = int(bool(order) and tensors[0].dim() < len(order))
+    layouts = {place: layout_of(each, batched=not first_axis) for place, each in tensors.items()}
+    inner = [each._replace(order=order) if order and each else each for each in forms]  # type: ignore[call-arg]
+
+    def port(uid: int, place: int, layout: Layout, copy: Layout | None = None) -> Port:
+        dtype = str(DTYPES[layout.type]).removeprefix("torch.")
+        strides = None if copy is None else copy.strides[first_axis:]
+        return Port(
+            uid, place, dtype, layout.shape[first_axis:], layout.strides[first_axis:], strides
+        )
+
+    def define(copies: dict[int, Layout]) -> tuple[_core.Graph, list[Any], list[Any], list[Any]]:
+        graph, current = _core.Graph(), layouts | copies
+        given = [current.get(place, each) for place, each in enumerate(arguments)]
+        given = [graph.input("", each) if isinstance(each, Layout) else each for each in given]
+        made = add(Site(graph, inner, is_last=True), *given)
+        taken = {each.uid for each in given if isinstance(each, _core.Tensor)}
+        results: list[Port | None] = []
+        for tensor, form, inside in zip(made, forms, inner, strict=False):
+            if form is None or tensor is None:
+                results.append(port(0, 0, form) if isinstance(form, Layout) else None)
+                continue
+            wanted, written = _layout(form, tensor), _layout(inside, tensor)
+            is_ready = tensor.dtype == written.type and written.has_order_of(Layout(*tensor.layout))
+            ready = tensor.uid not in taken and is_ready
+            uid = graph.output(tensor if ready else add_cast(graph, tensor, written)).uid
+            taken.add(uid)
+            as_written = [wanted] if wanted.has_order_of(written) else [written, wanted]
+            results.append(port(uid, 0, *as_written))
+        updated = [
+            port(graph.output(tensor).uid, place, Layout(*tensor.layout))
+            for tensor, place in zip(made[len(made) - len(updates) :], updates, strict=True)
+        ]
+        # Some give only their shape.
+        read = {each.uid for each in graph.inputs()}
+        inputs = [
+            port(each.uid, place, Layout(*each.layout), copies.get(place))
+            for place, each in enumerate(given)
+            if isinstance(each, _core.Tensor) and each.uid in read
+        ]
+        return graph, inputs, updated, results
+
+    def families(copies: dict[int, Layout]) -> list[str]:
+        kernels = define(copies)[0].build(handle, dry_run=True).kernels
+        return [name.partition("<")[0] for name in kernels]
+
+    copies, slices = {}, set()
+    for place, layout in layouts.items() if order else ():
+        packed = Form(layout.type, order).layout(layout.shape)
+        if layout.has_order_of(packed):
+            # The stride of an axis of extent 1 is arbitrary; a packed layout's never misleads.
+            layouts[place] = packed._replace(alignment=layout.alignment)
+            continue
+        copies[place] = packed
+        axes = zip(packed.shape, packed.strides, layout.strides, strict=True)
+        if all(theirs == 1 for extent, ours, theirs in axes if ours == 1 and extent > 1):
+            slices.add(place)
     # A slice is read where it lies, unless that would cost it the kernel that a copy would get.
-    slices = {name for name in copied if inputs[name].has_contiguous_rows}
-    others = {name: copied[name] for name in copied.keys() - slices}
-    if slices and _families(handle, define, layouts | others) == _families(
-        handle, define, layouts | copied
-    ):
-        copied = others
-    program = build(handle, define, layouts | copied, tf32=tf32)
-
-    allocations = []
-    for uid, each in zip(program.outputs, outputs, strict=False):
-        dtype, shape, strides, *_ = each.inside if each.differs else each.outside
-        allocations.append((uid, shape[first_axis:], strides[first_axis:], DTYPES[dtype]))
-    given = program.input_uids if outputs else [*program.input_uids, *program.outputs]
-    launch = _core.TorchLaunch(program.plan, given, allocations, device)
-
-    before = [copied[name].strides[first_axis:] if name in copied else None for name in inputs]
-    after = [each.outside.strides[first_axis:] if each.differs else None for each in outputs]
-    if not any(before + after):
-        return launch
-
-    def launch_with_copies(*tensors: Tensor) -> Any:
-        results = launch(*map(_restrided, tensors, before))
-        if len(after) == 1:
-            return _restrided(results, after[0])
-        return tuple(map(_restrided, results, after))
-
-    return launch_with_copies
+    others = {place: copies[place] for place in copies.keys() - slices}
+    graph, *ports = define(others if slices and families(others) == families(copies) else copies)
+    plan = graph.build(handle, tf32=tf32, choose_layouts=True)
+    return _core.TorchLaunch(plan, *ports, -1 if device.type == "cpu" else device.index)
 
 
-def _families(handle: _core.Handle, define: Definition, inputs: Mapping[str, Layout]) -> list[str]:
-    kernels = build(handle, define, inputs, dry_run=True).plan.kernels
-    return [name.partition("<")[0] for name in kernels]
-
-
-def _restrided(tensor: Tensor, strides: Dims | None) -> Tensor:
-    if strides is None:
-        return tensor
-    return tensor.new_empty_strided(tensor.shape, strides).copy_(tensor)
+def _layout(form: Any, like: _core.Tensor) -> Layout:
+    if isinstance(form, Layout):
+        return form
+    return Form(form.dtype or like.dtype, form.order).layout(like.shape)
 
 
 def handle_for(device: torch.device) -> _core.Handle:
@@ -105,6 +134,4 @@ def handle_for(device: torch.device) -> _core.Handle:
     return _library.handle("hip" if torch.version.hip else "cuda", device.index)
 
 
-@cache
-def _cpu_handle(threads: int) -> _core.Handle:
-    return _core.torch_cpu_handle(threads, EXTENSION_LIBRARY)
+_cpu_handle = cache(_core.torch_cpu_handle)

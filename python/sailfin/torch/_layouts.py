@@ -1,5 +1,8 @@
 """PyTorch's tensors as layouts, and its rules for memory formats."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
@@ -20,6 +23,22 @@ DTYPES = {
 TYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 
 
+class Form(NamedTuple):
+    """A tensor's type, and its axes from the outermost in memory: a layout for any shape."""
+
+    # A launch's result may leave it empty, to keep the type that its operation gives it.
+    dtype: str
+    order: Dims
+
+    def layout(self, shape: Sequence[int]) -> Layout:
+        """As torch.empty lays that shape out."""
+        strides, step = [0] * len(shape), 1
+        for axis in reversed(self.order):
+            strides[axis] = step
+            step *= max(shape[axis], 1)
+        return Layout(self.dtype, tuple(shape), tuple(strides))
+
+
 def layout_of(tensor: Tensor, *, batched: bool = True) -> Layout:
     """An unbatched tensor is described as a batch of one."""
     if tensor.dtype not in TYPE_NAMES:
@@ -30,17 +49,12 @@ def layout_of(tensor: Tensor, *, batched: bool = True) -> Layout:
     return Layout(TYPE_NAMES[tensor.dtype], shape, strides, _core.alignment_of(tensor.data_ptr()))
 
 
-def packed(layout: Layout, *, channels_last: bool) -> Layout:
-    """As torch.empty lays that shape out."""
-    strides, step = [0] * len(layout.shape), 1
-    for axis in _innermost_first(len(layout.shape), channels_last=channels_last):
-        strides[axis] = step
-        step *= max(layout.shape[axis], 1)
-    return Layout(layout.type, layout.shape, tuple(strides))
+def form_like(image: Tensor, *, channels_last: bool) -> Form:
+    return Form(layout_of(image).type, order_of(image.dim(), channels_last=channels_last))
 
 
-def is_packed(layout: Layout, *, channels_last: bool) -> bool:
-    return layout.has_order_of(packed(layout, channels_last=channels_last))
+def order_of(rank: int, *, channels_last: bool) -> Dims:
+    return (0, *range(2, rank), 1) if channels_last else tuple(range(rank))
 
 
 def suggests_channels_last(shape: Dims, strides: Dims) -> bool:
@@ -48,12 +62,8 @@ def suggests_channels_last(shape: Dims, strides: Dims) -> bool:
     if strides[1] == 0 or 0 in shape:
         return False
     least = 0
-    for axis in _innermost_first(len(shape), channels_last=True):
+    for axis in reversed(order_of(len(shape), channels_last=True)):
         if strides[axis] < least or (axis == 0 and least == strides[1]):
             return False
         least = strides[axis] * shape[axis]
     return True
-
-
-def _innermost_first(rank: int, *, channels_last: bool) -> list[int]:
-    return [1, *range(rank - 1, 1, -1), 0] if channels_last else list(range(rank - 1, -1, -1))

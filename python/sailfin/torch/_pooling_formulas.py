@@ -12,13 +12,16 @@ from sailfin._graph import Dims
 from sailfin._pooling import Pooling
 from sailfin.torch._dispatch import in_pytorch
 
-# The same function of x as a pooling, built from differentiable operators.
-Formula = Callable[[Tensor], Tensor]
+
+def norm_by_average(x: Tensor, p: float, window: Dims, average: Callable[[Tensor], Any]) -> Tensor:
+    """PyTorch's formula for Lp pooling."""
+    mean = average(x.pow(p))
+    return (mean.sign() * mean.abs().relu()).mul(prod(window)).pow(1.0 / p)
 
 
 def pool_natively(pooling: Pooling, x: Tensor) -> Any:
     """With indices of either kind, returns y and those."""
-    axes, is_max = _axes(pooling), pooling.mode == "max"
+    axes, is_max = axes_of(pooling), pooling.mode == "max"
     name = f"{'adaptive_' * bool(pooling.adaptive)}{'max' if is_max else 'avg'}_pool{axes}d"
     settings: list[Any] = [pooling.window, pooling.stride, pooling.pad]
     if pooling.adaptive:
@@ -39,10 +42,10 @@ def pool_natively(pooling: Pooling, x: Tensor) -> Any:
     return y, taps.to(torch.uint8)
 
 
-def gradient_natively(pooling: Pooling, x_shape: Dims, dy: Tensor, *indices: Tensor) -> Tensor:
-    if not indices:
+def gradient_natively(pooling: Pooling, x_shape: Dims, dy: Tensor, indices: Any) -> Tensor:
+    if indices is None:
         return _spread(pooling, x_shape, dy)
-    positions, found = _winners(pooling, x_shape, *indices)
+    positions, found = _winners(pooling, x_shape, indices)
     planes = dy.new_zeros(_planes(pooling, x_shape))
     dy = dy.reshape(positions.shape).where(found, 0)
     return planes.scatter_add(-1, positions, dy).view(x_shape)
@@ -50,7 +53,7 @@ def gradient_natively(pooling: Pooling, x_shape: Dims, dy: Tensor, *indices: Ten
 
 def _spread(pooling: Pooling, x_shape: Dims, dy: Tensor) -> Tensor:
     """The gradient of an average, by the operators that autograd would call."""
-    if _axes(pooling) == 1:
+    if axes_of(pooling) == 1:
         rows = {
             name: (least, *sizes)
             for name, least in (("window", 1), ("stride", 1), ("pad", 0), ("adaptive", 1))
@@ -59,7 +62,7 @@ def _spread(pooling: Pooling, x_shape: Dims, dy: Tensor) -> Tensor:
         shape = (*x_shape[:-1], 1, x_shape[-1])
         return _spread(pooling._replace(**rows), shape, dy.unsqueeze(-2)).squeeze(-2)  # type: ignore[arg-type]
     # It gives only its shape.
-    x, name = dy.new_empty(x_shape), f"avg_pool{_axes(pooling)}d_backward"
+    x, name = dy.new_empty(x_shape), f"avg_pool{axes_of(pooling)}d_backward"
     if pooling.adaptive:
         return in_pytorch(getattr(torch.ops.aten, f"_adaptive_{name}"), dy, x)
     geometry = pooling.window, pooling.stride, pooling.pad, pooling.ceil_mode
@@ -75,17 +78,17 @@ def gather_from_winners(pooling: Pooling, x: Tensor, indices: Tensor) -> Tensor:
     return planes.gather(-1, positions).where(found, 0).reshape(indices.shape)
 
 
-def _axes(pooling: Pooling) -> int:
+def axes_of(pooling: Pooling) -> int:
     return len(pooling.window or pooling.adaptive)
 
 
 def _planes(pooling: Pooling, shape: Dims) -> Dims:
-    return (*shape[: -_axes(pooling)], prod(shape[-_axes(pooling) :]))
+    return (*shape[: -axes_of(pooling)], prod(shape[-axes_of(pooling) :]))
 
 
 def _winners(pooling: Pooling, x_shape: Dims, indices: Tensor) -> tuple[Tensor, Tensor]:
     """Each window's winner as a position in its flattened plane, and whether it has one."""
-    axes, positions, found = _axes(pooling), indices, indices >= 0
+    axes, positions, found = axes_of(pooling), indices, indices >= 0
     if pooling.indices == "compact":
         taps, positions, step = indices.long(), torch.zeros_like(indices, dtype=torch.int64), 1
         for axis in range(-1, -axes - 1, -1):

@@ -7,28 +7,9 @@ from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor
-from torch.autograd import Function
 from torch.autograd.graph import saved_tensors_hooks
 
-from sailfin.torch._internals import direct_apply
-
 Hooks = tuple[Callable[[Tensor], Any], Callable[[Any], Tensor]]
-
-
-class SailfinSave(Function):
-    """Returns x and saves it, as PyTorch's pooling operators do."""
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor) -> Tensor:
-        ctx.save_for_backward(x)
-        return x
-
-    @staticmethod
-    def backward(ctx: Any, dx: Tensor) -> Tensor:
-        return dx
-
-
-save = direct_apply(SailfinSave)
 
 
 def is_checkpointing(hooks: Hooks) -> bool:

@@ -15,8 +15,9 @@ from torch.utils._pytree import tree_leaves
 
 from sailfin.torch._compiled_pooling import TAPS_IN_A_BYTE
 from sailfin.torch._compiler.nodes import example, example_layout, is_item, is_supported, results_of
-from sailfin.torch._compiler.rules import ARITHMETIC, GRADIENTS, TRAINING_NORMS, sliding
+from sailfin.torch._compiler.rules import ARITHMETIC, GRADIENTS, TRAINING_NORMS
 from sailfin.torch._layouts import suggests_channels_last
+from sailfin.torch._pooling_operators import sliding
 
 aten = torch.ops.aten
 ours = torch.ops.sailfin

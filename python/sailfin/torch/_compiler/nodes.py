@@ -13,11 +13,11 @@ from sailfin import _core
 from sailfin._errors import Error
 from sailfin._graph import Dims, Layout
 from sailfin.torch._compiler.region import Call, Use
-from sailfin.torch._compiler.rules import RULES, TRAINING_NORMS, Form
+from sailfin.torch._compiler.rules import RULES, TRAINING_NORMS
 from sailfin.torch._dispatch import UnservedError, plan_or_refusal
 from sailfin.torch._internals import example_size
 from sailfin.torch._launch import handle_for
-from sailfin.torch._layouts import TYPE_NAMES
+from sailfin.torch._layouts import TYPE_NAMES, Form
 
 
 def example(node: Node) -> Any:

@@ -13,12 +13,11 @@ from torch.fx.node import map_aggregate
 from sailfin import _core
 from sailfin._core import Tensor
 from sailfin._graph import Layout
-from sailfin._pointwise import add_cast
-from sailfin.torch._compiler.rules import RULES, Form, Site
+from sailfin.torch._compiler.rules import RULES
 from sailfin.torch._convolution import uses_tf32
-from sailfin.torch._dispatch import find_compiled, in_pytorch
-from sailfin.torch._launch import Launch, handle_for
-from sailfin.torch._layouts import DTYPES, layout_of
+from sailfin.torch._dispatch import Planned, find_compiled, in_pytorch
+from sailfin.torch._launch import Site, plan_launch
+from sailfin.torch._layouts import DTYPES, Form, layout_of
 
 # PyTorch's own kernel wants the statistics that we drop, in the types that it would have saved.
 _LENIENT = dict(get_decompositions([torch.ops.aten.native_batch_norm_backward.default]))
@@ -65,40 +64,20 @@ class Region:
     # Traced tensors that are like the outputs.
     examples: list[torch.Tensor] = field(repr=False)
 
-    def plan(self, device: torch.device, tf32: bool, layouts: Sequence[Layout]) -> Launch:
-        graph = _core.Graph()
-        inputs = [graph.input("", layout) for layout in layouts]
+    def plan(self, device: torch.device, tf32: bool, layouts: Sequence[Layout]) -> Planned:
+        forms = [form for _, form in self.outputs]
+        updates = range(len(layouts) - len(self.updates), len(layouts))
+        return plan_launch(self._add, forms, *layouts, updates=updates, device=device, tf32=tf32)
+
+    def _add(self, site: Site, *inputs: Tensor) -> list[Tensor]:
         results: list[list[Any]] = []
 
         def find(use: Use) -> Tensor:
             return (inputs if use.call is None else results[use.call])[use.index]
 
         for call in self.calls:
-            results.append(call.add_to(graph, find))
-        taken = {tensor.uid for tensor in inputs}
-        allocations = []
-        for use, form in self.outputs:
-            tensor = find(use)
-            layout = form.layout(tensor.shape)
-            if (
-                tensor.uid in taken
-                or tensor.dtype != layout.type
-                or not layout.has_order_of(Layout(*tensor.layout))
-            ):
-                tensor = add_cast(graph, tensor, layout)
-            taken.add(graph.output(tensor).uid)
-            allocations.append((tensor.uid, layout.shape, layout.strides, DTYPES[layout.type]))
-        updated = [graph.output(find(use)).uid for use in self.updates]
-
-        # Some inputs give only their shape.
-        read = {tensor.uid for tensor in graph.inputs()}
-        bound = [i for i, tensor in enumerate(inputs) if tensor.uid in read]
-        uids = [inputs[i].uid for i in bound] + updated
-        bound += range(len(inputs) - len(updated), len(inputs))
-        launch = _core.TorchLaunch(
-            graph.build(handle_for(device), tf32=tf32), uids, allocations, device
-        )
-        return lambda tensors: launch(*[tensors[i] for i in bound])
+            results.append(call.add_to(site.graph, find))
+        return [*(find(use) for use, _ in self.outputs), *map(find, self.updates)]
 
     def natively(self, tensors: list[torch.Tensor]) -> Any:
         """What a launch does, by PyTorch's operators."""
@@ -126,14 +105,15 @@ _regions: dict[str, Region] = {}
 _library = torch.library.Library("sailfin", "FRAGMENT")
 
 
-def _plan(region: Region, tf32: bool, tensors: list[torch.Tensor]) -> Launch:
-    return region.plan(tensors[0].device, tf32, [layout_of(tensor) for tensor in tensors])
+def _plan(region: Region, *tensors: torch.Tensor) -> Planned:
+    device = tensors[0].device
+    return region.plan(device, uses_tf32(device), [layout_of(tensor) for tensor in tensors])
 
 
 def _run(inputs: list[torch.Tensor], updated: list[torch.Tensor], key: str) -> Any:
     region, tensors = _regions[key], inputs + updated
-    launch = find_compiled("a region", _plan, region, uses_tf32(tensors[0].device), tensors)
-    results = launch(tensors) if launch else in_pytorch(region.natively, tensors)
+    launch = find_compiled("a region", _plan, region, *tensors)
+    results = launch(*tensors) if launch else in_pytorch(region.natively, tensors)
     return results if region.outputs else None
 
 

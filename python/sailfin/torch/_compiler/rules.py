@@ -1,16 +1,15 @@
 """ATen's operators as operations of a sailfin graph. A rule refuses what it cannot do exactly."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
 from sailfin import _core
-from sailfin._batch_norm import NormParameters, add_batch_norm, add_batch_norm_backward
-from sailfin._convolution import Geometry, add_convolution
+from sailfin._batch_norm import NormParameters, add_batch_norm
 from sailfin._core import Tensor
-from sailfin._graph import Dims, Layout
+from sailfin._graph import Layout
 from sailfin._operations import add
 from sailfin._pointwise import (
     Activation,
@@ -19,34 +18,14 @@ from sailfin._pointwise import (
     add_pointwise,
     add_pointwise_backward,
 )
-from sailfin._pooling import Pooling, add_pooling, add_pooling_backward
-from sailfin.torch._arguments import per_axis
+from sailfin._pooling import Pooling, add_pooling
+from sailfin.torch import _operators
 from sailfin.torch._compiled_pooling import parse_pooling
-from sailfin.torch._convolution import convolve
 from sailfin.torch._dispatch import UnservedError
+from sailfin.torch._launch import Site
+from sailfin.torch._pooling import add_backward, add_forward
 
 aten = torch.ops.aten
-
-
-class Form(NamedTuple):
-    """A tensor's type, and its axes from the outermost in memory: a layout for any shape."""
-
-    dtype: str
-    order: Dims
-
-    def layout(self, shape: Sequence[int]) -> Layout:
-        strides, step = [0] * len(shape), 1
-        for axis in reversed(self.order):
-            strides[axis] = step
-            step *= max(shape[axis], 1)
-        return Layout(self.dtype, tuple(shape), tuple(strides))
-
-
-class Site(NamedTuple):
-    """Where a rule adds its operations, and what PyTorch's results are like."""
-
-    graph: _core.Graph
-    forms: Sequence[Any]
 
 
 # Takes a Site and the operator's arguments. Returns a result or a sequence of them, with None for
@@ -78,75 +57,10 @@ def _require(condition: object) -> None:
         raise UnservedError("sailfin has no operation for these arguments")
 
 
-# ---- Convolution ----
-
-
-def _geometry(w: Tensor, *settings: Any) -> Geometry:
-    stride, padding, dilation, transposed, output_padding, groups = settings
-    axes = len(w.shape) - 2
-    pad, extra = per_axis(padding, axes), per_axis(output_padding, axes) if transposed else ()
-    return Geometry(per_axis(stride, axes), pad, pad, per_axis(dilation, axes), groups, extra)
-
-
-def _convolution(site: Site, x: Tensor, w: Tensor, bias: Tensor | None, *settings: Any) -> Tensor:
-    geometry = _geometry(w, *settings)
-    direction = "dgrad" if geometry.output_padding else "fprop"
-    shape = add_convolution(_core.Graph(), direction, geometry, None, x, w)[0].shape
-    return add_convolution(
-        site.graph, direction, geometry, site.forms[0].layout(shape), x, w, bias
-    )[0]
-
-
-def _convolution_backward(
-    site: Site, dy: Tensor, x: Tensor, w: Tensor, *arguments: Any
-) -> list[Tensor | None]:
-    _, *settings, wanted = arguments
-    geometry = _geometry(w, *settings)
-    transposed = bool(geometry.output_padding)
-    _require(not wanted[2] or (wanted[1] and not transposed))
-    results: list[Tensor | None] = [None, None, None]
-    if wanted[0]:
-        direction = "fprop" if transposed else "dgrad"
-        results[0] = convolve(
-            site.graph, direction, geometry, site.forms[0].layout(x.shape), dy, w
-        )[0]
-    if wanted[1]:
-        dw = site.forms[1].layout(w.shape)
-        results[1 : 2 + wanted[2]] = (
-            convolve(site.graph, "wgrad", geometry, dw, x, dy)
-            if transposed
-            else add_convolution(site.graph, "wgrad", geometry, dw, dy, x, None, wanted[2])
-        )
-    return results
-
-
-# ---- Batch norm ----
-
-
-def _norm_training(site: Site, x: Tensor, *arguments: Any) -> list[Tensor | None]:
-    *parameters, training, momentum, eps = arguments
-    _require(training)
-    return [*add_batch_norm(site.graph, x, NormParameters(*parameters), True, eps, momentum)]
-
-
-def _norm_inference(site: Site, x: Tensor, *arguments: Any) -> list[Tensor | None]:
-    *parameters, _, eps = arguments
-    return [*add_batch_norm(site.graph, x, NormParameters(*parameters), False, eps, 0)]
-
-
 def _norm_again(
     site: Site, _: Tensor, x: Tensor, parameters: list[Tensor | None], eps: float
 ) -> Tensor:
     return add_batch_norm(site.graph, x, NormParameters(*parameters), False, eps, 0)[0]
-
-
-def _norm_backward(
-    site: Site, dy: Tensor, x: Tensor, scale: Tensor | None, *arguments: Any
-) -> list[Tensor]:
-    mean, variance, saved_mean, inverse_std, training, eps, _ = arguments
-    statistics = (saved_mean, None, inverse_std) if training else (mean, variance, None)
-    parameters = NormParameters(scale, None, *statistics)
-    return [*add_batch_norm_backward(site.graph, dy, x, parameters, training, eps)]
 
 
 # ---- Pointwise ----
@@ -261,71 +175,6 @@ def _sum(site: Site, x: Tensor, axes: Any, keepdim: bool = False, dtype: Any = N
 # ---- Pooling ----
 
 
-def sliding(
-    mode: str,
-    axes: int,
-    kernel: Any,
-    stride: Any = (),
-    padding: Any = 0,
-    dilation: Any = 1,
-    ceil: bool = False,
-) -> Pooling:
-    window, pad = per_axis(kernel, axes), per_axis(padding, axes)
-    return Pooling(
-        mode,
-        window,
-        per_axis(stride or kernel, axes),
-        pad,
-        pad,
-        per_axis(dilation, axes),
-        ceil_mode=ceil,
-    )
-
-
-def _maximum(axes: int, *settings: Any) -> Pooling:
-    return sliding("max", axes, *settings)._replace(indices="pytorch")
-
-
-def _average(
-    axes: int,
-    kernel: Any,
-    stride: Any = (),
-    padding: Any = 0,
-    ceil: bool = False,
-    pads: bool = True,
-    divisor: int | None = None,
-) -> Pooling:
-    pooling = sliding("average", axes, kernel, stride, padding, 1, ceil)
-    return pooling._replace(count_pads=pads and divisor is None, divisor=divisor)
-
-
-def _add_pooling(site: Site, pooling: Pooling, x: Tensor) -> list[Tensor]:
-    """Indices cannot be cast as they leave a region, so they are written in PyTorch's layout."""
-    if not pooling.indices or (indices := site.forms[1]) is None:
-        return add_pooling(site.graph, pooling._replace(indices=None), x)
-    shape = add_pooling(_core.Graph(), pooling, x)[0].shape
-    y = indices._replace(dtype=x.dtype)
-    return add_pooling(site.graph, pooling, x, y.layout(shape), indices.layout(shape))
-
-
-def _pool(
-    describe: Callable[..., Pooling], axes: int, site: Site, x: Tensor, *settings: Any
-) -> list[Tensor]:
-    _require(len(x.shape) == axes + 2)
-    return _add_pooling(site, describe(axes, *settings), x)
-
-
-def _pool_backward(
-    describe: Callable[..., Pooling], axes: int, site: Site, dy: Tensor, x: Tensor, *settings: Any
-) -> list[Tensor]:
-    _require(len(x.shape) == axes + 2)
-    indices = settings[-1] if describe is _maximum else None
-    pooling = describe(axes, *(settings[:-1] if indices else settings))
-    return add_pooling_backward(
-        site.graph, pooling, site.forms[0].layout(x.shape), dy=dy, indices=indices
-    )
-
-
 def _mean(site: Site, x: Tensor, axes: Any, keepdim: bool = False) -> list[Tensor]:
     rank = len(x.shape)
     _require(
@@ -335,15 +184,15 @@ def _mean(site: Site, x: Tensor, axes: Any, keepdim: bool = False) -> list[Tenso
 
 
 def _own_pool(site: Site, x: Tensor, pooling: str, *_: Any) -> list[Tensor]:
-    return _add_pooling(site, parse_pooling(pooling), x)
+    return add_forward(site, x, parse_pooling(pooling))
 
 
 def _own_pool_backward(
     site: Site, dy: Tensor, saved: list[Tensor], pooling: str, extents: list[int], _: bool
 ) -> list[Tensor]:
-    dx = site.forms[0].layout((*dy.shape[:2], *extents))
-    return add_pooling_backward(
-        site.graph, parse_pooling(pooling), dx, dy=dy, indices=saved[0] if saved else None
+    indices = saved[0] if saved else None
+    return add_backward(
+        site, dy, parse_pooling(pooling), (*dy.shape[:2], *extents), indices=indices
     )
 
 
@@ -354,19 +203,7 @@ TRAINING_NORMS = (
 
 # A region is worth making only around one of these.
 ANCHORS: dict[Any, Rule] = {
-    aten.convolution.default: _convolution,
-    aten.convolution_backward.default: _convolution_backward,
-    **dict.fromkeys(TRAINING_NORMS, _norm_training),
-    aten._native_batch_norm_legit_no_training.default: _norm_inference,
-    aten.native_batch_norm_backward.default: _norm_backward,
-    aten.max_pool2d_with_indices.default: partial(_pool, _maximum, 2),
-    aten.max_pool3d_with_indices.default: partial(_pool, _maximum, 3),
-    aten.avg_pool2d.default: partial(_pool, _average, 2),
-    aten.avg_pool3d.default: partial(_pool, _average, 3),
-    aten.max_pool2d_with_indices_backward.default: partial(_pool_backward, _maximum, 2),
-    aten.max_pool3d_with_indices_backward.default: partial(_pool_backward, _maximum, 3),
-    aten.avg_pool2d_backward.default: partial(_pool_backward, _average, 2),
-    aten.avg_pool3d_backward.default: partial(_pool_backward, _average, 3),
+    **{rule.native: rule.add for rule in _operators.RULES if rule.add},
     torch.ops.sailfin.pool.default: _own_pool,
     torch.ops.sailfin.pool_backward.default: _own_pool_backward,
 }
