@@ -6,6 +6,7 @@ PyTorch is timed before the first enable(), and again in turn with sailfin. Its 
 import argparse
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import torch
@@ -39,7 +40,7 @@ def microseconds(call: Call, repeats: int, device: str) -> float:
         start = time.perf_counter()
         for _ in range(repeats):
             call()
-        # A network is timed to its end.
+        # A layer is timed to its last launch, and a network to its end.
         if repeats > 1:
             best = min(best, time.perf_counter() - start)
         if device == "cuda":
@@ -66,6 +67,21 @@ def calls(device: str) -> Iterator[tuple[str, Call, int]]:
         yield f"MobileNetV3 at batch 1, {form}", partial(network, image), 1
 
 
+def compile_side_by_side(every: list[Call]) -> None:
+    """A network would compile its layers' kernels one after another."""
+    layers: list[Call] = []
+
+    def note(module: nn.Module, inputs: tuple[torch.Tensor, ...]) -> None:
+        if not list(module.children()):
+            layers.append(partial(module, *(each.clone() for each in inputs)))
+
+    with nn.modules.module.register_module_forward_pre_hook(note):
+        for call in every:
+            call()
+    with sailfin.torch.enable(strict=True), ThreadPoolExecutor() as pool:
+        list(pool.map(lambda call: call(), layers + every))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("device", choices=["cpu", "cuda"])
@@ -73,6 +89,7 @@ def main() -> None:
     torch.set_num_threads(1)
     cases = list(calls(device))
     stock = [min(microseconds(*case[1:], device) for _ in range(ROUNDS)) for case in cases]
+    compile_side_by_side([call for _, call, _ in cases])
     print(f"PyTorch {torch.__version__} on {device}; microseconds")
     print(f"{'':34}{'PyTorch':>9}{'disabled':>9}{'enabled':>9}{'ratio':>7}")
     for (name, call, repeats), before in zip(cases, stock, strict=True):
