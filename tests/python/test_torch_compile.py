@@ -178,6 +178,18 @@ def test_squeeze_excite_and_stochastic_depth_cut_no_region(device, left_to_induc
     assert [sum("sailfin.region" in name for name in graph) for graph in left_to_inductor] == [1, 1]
 
 
+def test_fallback_random_draws_what_eager_does(device):
+    def noisy(x, w):
+        y = F.conv2d(x, w)
+        return F.dropout(y * torch.empty_like(y).exponential_()) + torch.empty_like(y).bernoulli_()
+
+    tensors, results = leaves(device, (2, 3, 5, 5), (4, 3, 1, 1)), []
+    for run in (noisy, torch.compile(noisy, backend="sailfin", options={"fallback_random": True})):
+        torch.manual_seed(1)
+        results.append(run(*tensors))
+    torch.testing.assert_close(*results)
+
+
 def test_a_norm_after_global_pooling(device, left_to_inductor):
     """ConvNeXt's head. Inductor can scatter the pooling's gradient before its target exists."""
 

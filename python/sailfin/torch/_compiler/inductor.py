@@ -143,11 +143,14 @@ def backend(
     patches["custom_partitioner_fn"] = Partitioner(
         patches.get("custom_partitioner_fn", inductor_config.custom_partitioner_fn)
     )
-    if not patches.get("fallback_random", inductor_config.fallback_random):
-        _take_dropout(module)
-    table = {
-        target: rule for target, rule in select_decomp_table().items() if target not in _KEPT_WHOLE
-    }
+    with inductor_config.patch(patches):
+        if not inductor_config.fallback_random:
+            _take_dropout(module)
+        table = {
+            target: rule
+            for target, rule in select_decomp_table().items()
+            if target not in _KEPT_WHOLE
+        }
     return compile_fx(
         module, inputs, inner_compile=_compile, config_patches=patches, decompositions=table
     )
