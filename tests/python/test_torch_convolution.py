@@ -74,6 +74,17 @@ def test_gradcheck(device):
     assert gradgradcheck(layer, tensors, fast_mode=True)
 
 
+@pytest.mark.parametrize("name", ["conv2d", "conv_transpose2d"])
+@pytest.mark.parametrize("batch", [2, 0])
+def test_only_the_bias_learns(device, ours, name, batch):
+    x, w = small_integers(batch, 3, 5, 5, device=device), small_integers(3, 3, 2, 2, device=device)
+    bias = small_integers(3, device=device).requires_grad_()
+    with ours() as module, served():
+        y = getattr(module, name)(x, w, bias)
+        dy = small_integers(*y.shape, device=device)
+        assert torch.equal(torch.autograd.grad(y, bias, dy)[0], dy.sum((0, 2, 3)))
+
+
 def test_autocast(device):
     x, w = torch.ones(1, 8, 5, device=device), torch.ones(8, 8, 3, device=device)
     with torch.autocast(device, torch.bfloat16), served():

@@ -170,7 +170,7 @@ def test_modes_and_autocast(device, mode):
 LAYERS = {
     "convolution": lambda: nn.Conv2d(4, 6, 3),
     "depthwise": lambda: nn.Conv2d(4, 4, 3, groups=4, bias=False),
-    "transposed": lambda: nn.ConvTranspose2d(4, 6, 2, 2, bias=False),
+    "transposed": lambda: nn.ConvTranspose2d(4, 6, 2, 2),
     "batch norm": lambda: nn.BatchNorm2d(4),
     "frozen batch norm": lambda: nn.BatchNorm2d(4).eval(),
     "max": lambda: nn.MaxPool2d(3, 2, 1),
@@ -262,6 +262,31 @@ def test_poolings_gradients_are_laid_out_as_pytorchs(device, family, layout, axe
     with sailfin.torch.enable(strict=True), served():
         actual = outcome()
     assert_same(actual, outcome())
+
+
+def test_a_newer_pytorch_gets_only_pythons_kernels():
+    script = """
+import torch, sailfin, sailfin.torch
+from sailfin.torch import _dispatcher
+_dispatcher._HAS_FRONTS = False
+x = torch.randn(2, 2, 6, 6, requires_grad=True)
+def gradient():
+    return torch.autograd.grad(torch.max_pool2d(torch.conv2d(x, x, padding=1), 2).sum(), x)
+expected = gradient()
+with sailfin.torch.enable(strict=True):
+    torch.testing.assert_close(gradient(), expected)
+torch.testing.assert_close(gradient(), expected)
+assert sailfin.stats()["runs"] == 4
+"""
+    run_python("-c", script)
+
+
+def test_a_parameter_in_an_opaque_layout_goes_to_pytorch():
+    x = torch.randn(2, 2, 6, 6)
+    w = nn.Parameter(x.to_mkldnn(), requires_grad=False)
+    with sailfin.torch.enable():
+        actual = F.conv2d(x.to_mkldnn(), w).to_dense()
+    torch.testing.assert_close(actual, F.conv2d(x, x))
 
 
 def test_symbolic_sizes_stay_symbolic():

@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import pickle
 import re
 
 import numpy as np
@@ -238,3 +239,4 @@ def test_signatures(name):
     else:
         expected = list(inspect.signature(theirs).parameters)
     assert list(inspect.signature(getattr(sf, name)).parameters) == expected
+    assert pickle.loads(pickle.dumps(getattr(sf, name))).__name__ == name

@@ -1,7 +1,9 @@
 """Reads PyTorch's arguments. Whatever it might reject is refused, so that the error is its own."""
 
+import inspect
+from collections.abc import Callable
 from numbers import Integral
-from typing import Any
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from torch import SymInt, Tensor
 
@@ -9,6 +11,30 @@ from sailfin._graph import Dims
 from sailfin.torch._dispatch import UnservedError
 
 _INT32_MAX = 2**31 - 1
+_Parameters = ParamSpec("_Parameters")
+_Result = TypeVar("_Result")
+
+
+def for_axes(
+    function: Callable[Concatenate[int, _Parameters], _Result], name: str, counts: Dims = (1, 2, 3)
+) -> list[Callable[_Parameters, _Result]]:
+    """A public function for each number of spatial axes. `name` is PyTorch's, with {} for that."""
+    signature = inspect.signature(function)
+    parameters = list(signature.parameters.values())[1:]
+
+    def bind(axes: int) -> Callable[_Parameters, _Result]:
+        def bound(*arguments: _Parameters.args, **named: _Parameters.kwargs) -> _Result:
+            return function(axes, *arguments, **named)
+
+        bound.__name__ = bound.__qualname__ = name.format(axes)
+        bound.__module__ = function.__module__
+        bound.__doc__ = f"As torch.nn.{function.__module__.rpartition('.')[2]}.{bound.__name__}."
+        bound.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+        # Dynamo limits the graphs that it keeps for one code object.
+        bound.__code__ = bound.__code__.replace(co_name=bound.__name__)
+        return bound
+
+    return [bind(axes) for axes in counts]
 
 
 def check_rank(x: Tensor, axes: int) -> None:

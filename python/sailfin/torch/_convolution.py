@@ -67,17 +67,17 @@ def _add_forward(site: Site, x: Any, w: Any, bias: Any, *settings: Any) -> list[
     return add_convolution(site.graph, direction, geometry, site.forms[0].layout(shape), x, w, bias)
 
 
-def _sums_dy(wanted: Sequence[bool], transposed: bool) -> bool:
-    """Whether the bias's gradient is wanted where no wgrad gives it."""
-    return wanted[2] and (transposed or not wanted[1])
-
-
 def _add_backward(site: Site, dy: Any, x: Any, w: Any, *arguments: Any) -> list[Any]:
     _, *settings, wanted = arguments
     geometry, shape = _describe(x, w, *settings)
     transposed = bool(geometry.output_padding)
-    if dy.shape != shape or _sums_dy(wanted, transposed):
-        raise UnservedError(f"grad_output has the size {dy.shape}, or only its sum is wanted")
+    if dy.shape != shape:
+        raise UnservedError(f"grad_output has the size {dy.shape}")
+    results: list[Any] = [None, None, None]
+    with_dbias = wanted[2] and wanted[1] and not transposed
+    if wanted[2] and not with_dbias:
+        axes = [0, *range(2, len(shape))]
+        results[2] = add(site.graph, "reduction", x=dy, reducer="sum", axes=axes)[0]
     if any(a >= b for a, b in zip(geometry.output_padding, geometry.stride, strict=False)):
         # No window of a transposed layer reaches its output padding, so its gradients skip that.
         pairs = list(zip(geometry.pad, geometry.output_padding, strict=True))
@@ -85,14 +85,13 @@ def _add_backward(site: Site, dy: Any, x: Any, w: Any, *arguments: Any) -> list[
             count = dy.shape[axis] - max(extra - pad, 0)
             dy = add(site.graph, "slice", x=dy, axis=axis, count=count)[0]
         geometry = geometry._replace(pad_after=tuple(max(pad - extra, 0) for pad, extra in pairs))
-    results: list[Any] = [None, None, None]
     if wanted[0]:
         direction, dx = "fprop" if transposed else "dgrad", site.forms[0].layout(x.shape)
         results[0] = add_convolution(site.graph, direction, geometry, dx, dy, w)[0]
     if wanted[1]:
         dw, operands = site.forms[1].layout(w.shape), (x, dy) if transposed else (dy, x)
-        results[1 : 2 + wanted[2]] = add_convolution(
-            site.graph, "wgrad", geometry, dw, *operands, None, wanted[2]
+        results[1 : 2 + with_dbias] = add_convolution(
+            site.graph, "wgrad", geometry, dw, *operands, None, with_dbias
         )
     return results
 
@@ -117,7 +116,6 @@ def _plan_forward(x: Tensor, w: Tensor, bias: Maybe, *settings: Any) -> Planned:
     wanted = [each is not None and each.requires_grad for each in (x, w, bias)]
     if torch.is_grad_enabled() and any(wanted[:2]) and _is_cache_cold(x.device):
         # The backward kernels compile while this pass goes on. Any error comes again in that one.
-        wanted[2] &= not _sums_dy(wanted, settings[3])
         tensors = form.layout(_describe(x, w, *settings)[1]), layout_of(x), layout_of(w)
         forms = form, form, Form("", (0,))
         _background.submit(_launcher(x), _add_backward, forms, *tensors, None, *settings, wanted)
@@ -126,19 +124,10 @@ def _plan_forward(x: Tensor, w: Tensor, bias: Maybe, *settings: Any) -> Planned:
 
 def _plan_backward(like: Dims, dy: Tensor, x: Tensor, w: Tensor, *arguments: Any) -> Planned:
     """dx and dw have the formats of the tensors whose places are `like`, or else PyTorch's."""
-    _, *settings, wanted = arguments
-    forms = [_form(x, w, *settings)] * 2
+    forms = [_form(x, w, *arguments[1:-1])] * 2
     for i, model in enumerate((dy, x, w)[place] for place in like):
         forms[i] = form_like(x, channels_last=suggests_channels_last(model.shape, model.stride()))
-    sums = _sums_dy(wanted, settings[3])
-    arguments = dy, x, w, None, *settings, (*wanted[:2], wanted[2] and not sums)
-    if not any(wanted[:2]) and dy.shape == _describe(x, w, *settings)[1]:
-        launch: Planned = lambda *_: (None, None, None)  # noqa: E731
-    else:
-        launch = _launcher(x)(_add_backward, [*forms, Form("", (0,))], *arguments)
-    if not sums:
-        return launch
-    return lambda dy, *others: (*launch(dy, *others)[:2], dy.sum([0, *range(2, dy.dim())]))
+    return _launcher(x)(_add_backward, [*forms, Form("", (0,))], dy, x, w, *arguments)
 
 
 def _differentiate_forward(ctx: Any, wanted: Sequence[bool], dy: Tensor) -> Any:

@@ -28,7 +28,8 @@ from sailfin.torch._scopes import is_strict
 Planned = Callable[..., Any]
 
 load_libtorch()
-plans = _core.PlanCache(256 << 20, (Tensor, torch.nn.Parameter))
+_PLAIN_TYPES = Tensor, torch.nn.Parameter
+plans = _core.PlanCache(256 << 20, _PLAIN_TYPES)
 os.register_at_fork(after_in_child=plans.abandon)
 
 TRANSFORMED = "a tracer, a transform or a mode is active"
@@ -123,10 +124,10 @@ def plan_beneath_modes(planner: Callable[..., Planned], *arguments: Any) -> Plan
 
 def _as_plain(value: Any) -> Any:
     """A subclass that does not intercept operators holds its elements as any tensor does."""
-    if not isinstance(value, Tensor) or type(value) is Tensor:
+    if not isinstance(value, Tensor) or type(value) in _PLAIN_TYPES:
         return value
     intercepts = type(value).__torch_dispatch__ is not Tensor.__torch_dispatch__
-    return value if intercepts else value.as_subclass(Tensor)
+    return value if intercepts or value.layout is not torch.strided else value.as_subclass(Tensor)
 
 
 def note_fallback(operation: str, reason: str) -> None:

@@ -90,7 +90,8 @@ def _save(ctx: Any, results: Any, x: Tensor) -> None:
 
 def _differentiate(ctx: Any, _: Any, dy: Tensor, *__: Any) -> tuple[Tensor]:
     pool, saved = ctx.settings[0], ctx.saved_tensors
-    pool = pool._replace(channels_last=pool.works_channels_last)
+    if pool.channels_last != pool.works_channels_last:
+        pool = pool._replace(channels_last=pool.works_channels_last)
     if pool.pooling.p:
         return (compute(_NORM_BACKWARD, dy, None, *saved, pool),)
     return (compute(BACKWARD, dy, saved[0] if saved else None, None, None, pool),)

@@ -47,11 +47,12 @@ def prepare(rule: Rule, *arguments: Any) -> Planned:
     launch, settings = rule.plan(*arguments), arguments[rule.tensors :]
 
     def run(*tensors: Tensor | None) -> Any:
-        if not (is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)):
-            return launch(*tensors)
-        if rule.differentiate is None:
-            return in_pytorch(rule.native, *tensors, *settings)
-        return record(rule, settings, launch, *tensors)
+        for each in tensors if is_grad_enabled() else ():
+            if each is not None and each.requires_grad:
+                if rule.differentiate is None:
+                    return in_pytorch(rule.native, *tensors, *settings)
+                return record(rule, settings, launch, *tensors)
+        return launch(*tensors)
 
     return run
 
@@ -76,7 +77,7 @@ class Sailfin(Function):
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
         wanted, found = ctx.needs_input_grad[3:], ()
-        if any(each is not None for each in gradients):
+        if gradients[0] is not None or any(each is not None for each in gradients):
             found = ctx.rule.differentiate(ctx, wanted, *gradients)
         return None, None, None, *found, *[None] * (len(wanted) - len(found))
 

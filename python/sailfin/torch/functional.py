@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from sailfin.torch._arguments import for_axes
 from sailfin.torch._batch_norm import BATCH_NORM
 from sailfin.torch._convolution import CONV, CONV_TRANSPOSE, convolve_with_autocast
 from sailfin.torch._dispatch import dispatch
@@ -59,7 +60,8 @@ _Size = int | Sequence[int]
 _OutputSize = int | Sequence[int | None]
 
 
-def max_pool1d(
+def _max_pool(
+    axes: int,
     input: Tensor,
     kernel_size: _Size,
     stride: _Size | None = None,
@@ -68,40 +70,12 @@ def max_pool1d(
     ceil_mode: bool = False,
     return_indices: bool = False,
 ) -> Any:
-    """As torch.nn.functional.max_pool1d."""
-    return dispatch(
-        MAX[1], input, kernel_size, stride, padding, dilation, ceil_mode, return_indices
-    )
-
-
-def max_pool2d(
-    input: Tensor,
-    kernel_size: _Size,
-    stride: _Size | None = None,
-    padding: _Size = 0,
-    dilation: _Size = 1,
-    ceil_mode: bool = False,
-    return_indices: bool = False,
-) -> Any:
-    """As torch.nn.functional.max_pool2d."""
-    return dispatch(
-        MAX[2], input, kernel_size, stride, padding, dilation, ceil_mode, return_indices
-    )
-
-
-def max_pool3d(
-    input: Tensor,
-    kernel_size: _Size,
-    stride: _Size | None = None,
-    padding: _Size = 0,
-    dilation: _Size = 1,
-    ceil_mode: bool = False,
-    return_indices: bool = False,
-) -> Any:
-    """As torch.nn.functional.max_pool3d."""
     # Autocast has no rule for the form with indices.
     pool = dispatch if return_indices else pool_with_autocast
-    return pool(MAX[3], input, kernel_size, stride, padding, dilation, ceil_mode, return_indices)
+    return pool(MAX[axes], input, kernel_size, stride, padding, dilation, ceil_mode, return_indices)
+
+
+max_pool1d, max_pool2d, max_pool3d = for_axes(_max_pool, "max_pool{}d")
 
 
 def avg_pool1d(
@@ -117,7 +91,8 @@ def avg_pool1d(
     return dispatch(AVERAGE[1], input, kernel_size, stride, padding, ceil_mode, count_include_pad)
 
 
-def avg_pool2d(
+def _avg_pool(
+    axes: int,
     input: Tensor,
     kernel_size: _Size,
     stride: _Size | None = None,
@@ -126,170 +101,81 @@ def avg_pool2d(
     count_include_pad: bool = True,
     divisor_override: int | None = None,
 ) -> Tensor:
-    """As torch.nn.functional.avg_pool2d."""
     stride = () if stride is None else stride
-    return dispatch(
-        AVERAGE[2],
-        input,
-        kernel_size,
-        stride,
-        padding,
-        ceil_mode,
-        count_include_pad,
-        divisor_override,
-    )
+    settings = kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override
+    return pool_with_autocast(AVERAGE[axes], input, *settings)
 
 
-def avg_pool3d(
+avg_pool2d, avg_pool3d = for_axes(_avg_pool, "avg_pool{}d", (2, 3))
+
+
+def _lp_pool(
+    axes: int,
     input: Tensor,
+    norm_type: float,
+    kernel_size: _Size,
+    stride: _Size | None = None,
+    ceil_mode: bool = False,
+) -> Tensor:
+    return dispatch(LP[axes], input, norm_type, kernel_size, stride, ceil_mode, _is_autocasting())
+
+
+lp_pool1d, lp_pool2d, lp_pool3d = for_axes(_lp_pool, "lp_pool{}d")
+
+
+def _adaptive_avg_pool(axes: int, input: Tensor, output_size: _OutputSize) -> Tensor:
+    return pool_with_autocast(ADAPTIVE_AVERAGE[axes], input, output_size)
+
+
+adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = for_axes(
+    _adaptive_avg_pool, "adaptive_avg_pool{}d"
+)
+
+
+def _adaptive_max_pool(
+    axes: int, input: Tensor, output_size: _OutputSize, return_indices: bool = False
+) -> Any:
+    return pool_with_autocast(ADAPTIVE_MAX[axes], input, output_size, return_indices)
+
+
+adaptive_max_pool1d, adaptive_max_pool2d, adaptive_max_pool3d = for_axes(
+    _adaptive_max_pool, "adaptive_max_pool{}d"
+)
+
+
+def _fractional_max_pool(
+    axes: int,
+    input: Tensor,
+    kernel_size: _Size,
+    output_size: _Size | None = None,
+    output_ratio: float | Sequence[float] | None = None,
+    return_indices: bool = False,
+    _random_samples: Tensor | None = None,
+) -> Any:
+    arguments = _random_samples, kernel_size, output_size, output_ratio, return_indices
+    return pool_with_autocast(FRACTIONAL[axes], input, *arguments)
+
+
+fractional_max_pool2d, fractional_max_pool3d = for_axes(
+    _fractional_max_pool, "fractional_max_pool{}d", (2, 3)
+)
+
+
+def _max_unpool(
+    axes: int,
+    input: Tensor,
+    indices: Tensor,
     kernel_size: _Size,
     stride: _Size | None = None,
     padding: _Size = 0,
-    ceil_mode: bool = False,
-    count_include_pad: bool = True,
-    divisor_override: int | None = None,
+    output_size: Sequence[int] | None = None,
 ) -> Tensor:
-    """As torch.nn.functional.avg_pool3d."""
-    stride = () if stride is None else stride
     return pool_with_autocast(
-        AVERAGE[3],
-        input,
-        kernel_size,
-        stride,
-        padding,
-        ceil_mode,
-        count_include_pad,
-        divisor_override,
+        UNPOOL[axes], input, indices, kernel_size, stride, padding, output_size
     )
 
 
-def lp_pool1d(
-    input: Tensor,
-    norm_type: float,
-    kernel_size: int,
-    stride: _Size | None = None,
-    ceil_mode: bool = False,
-) -> Tensor:
-    """As torch.nn.functional.lp_pool1d."""
-    return dispatch(LP[1], input, norm_type, kernel_size, stride, ceil_mode, _is_autocasting())
-
-
-def lp_pool2d(
-    input: Tensor,
-    norm_type: float,
-    kernel_size: _Size,
-    stride: _Size | None = None,
-    ceil_mode: bool = False,
-) -> Tensor:
-    """As torch.nn.functional.lp_pool2d."""
-    return dispatch(LP[2], input, norm_type, kernel_size, stride, ceil_mode, _is_autocasting())
-
-
-def lp_pool3d(
-    input: Tensor,
-    norm_type: float,
-    kernel_size: _Size,
-    stride: _Size | None = None,
-    ceil_mode: bool = False,
-) -> Tensor:
-    """As torch.nn.functional.lp_pool3d."""
-    return dispatch(LP[3], input, norm_type, kernel_size, stride, ceil_mode, _is_autocasting())
-
-
-def adaptive_avg_pool1d(input: Tensor, output_size: _Size) -> Tensor:
-    """As torch.nn.functional.adaptive_avg_pool1d."""
-    return dispatch(ADAPTIVE_AVERAGE[1], input, output_size)
-
-
-def adaptive_avg_pool2d(input: Tensor, output_size: _OutputSize) -> Tensor:
-    """As torch.nn.functional.adaptive_avg_pool2d."""
-    return dispatch(ADAPTIVE_AVERAGE[2], input, output_size)
-
-
-def adaptive_avg_pool3d(input: Tensor, output_size: _OutputSize) -> Tensor:
-    """As torch.nn.functional.adaptive_avg_pool3d."""
-    return pool_with_autocast(ADAPTIVE_AVERAGE[3], input, output_size)
-
-
-def adaptive_max_pool1d(input: Tensor, output_size: _Size, return_indices: bool = False) -> Any:
-    """As torch.nn.functional.adaptive_max_pool1d."""
-    return dispatch(ADAPTIVE_MAX[1], input, output_size, return_indices)
-
-
-def adaptive_max_pool2d(
-    input: Tensor, output_size: _OutputSize, return_indices: bool = False
-) -> Any:
-    """As torch.nn.functional.adaptive_max_pool2d."""
-    return dispatch(ADAPTIVE_MAX[2], input, output_size, return_indices)
-
-
-def adaptive_max_pool3d(
-    input: Tensor, output_size: _OutputSize, return_indices: bool = False
-) -> Any:
-    """As torch.nn.functional.adaptive_max_pool3d."""
-    return pool_with_autocast(ADAPTIVE_MAX[3], input, output_size, return_indices)
-
-
-def fractional_max_pool2d(
-    input: Tensor,
-    kernel_size: _Size,
-    output_size: _Size | None = None,
-    output_ratio: float | Sequence[float] | None = None,
-    return_indices: bool = False,
-    _random_samples: Tensor | None = None,
-) -> Any:
-    """As torch.nn.functional.fractional_max_pool2d."""
-    arguments = _random_samples, kernel_size, output_size, output_ratio, return_indices
-    return pool_with_autocast(FRACTIONAL[2], input, *arguments)
-
-
-def fractional_max_pool3d(
-    input: Tensor,
-    kernel_size: _Size,
-    output_size: _Size | None = None,
-    output_ratio: float | Sequence[float] | None = None,
-    return_indices: bool = False,
-    _random_samples: Tensor | None = None,
-) -> Any:
-    """As torch.nn.functional.fractional_max_pool3d."""
-    arguments = _random_samples, kernel_size, output_size, output_ratio, return_indices
-    return pool_with_autocast(FRACTIONAL[3], input, *arguments)
-
-
-def max_unpool1d(
-    input: Tensor,
-    indices: Tensor,
-    kernel_size: _Size,
-    stride: _Size | None = None,
-    padding: _Size = 0,
-    output_size: Sequence[int] | None = None,
-) -> Tensor:
-    """As torch.nn.functional.max_unpool1d."""
-    return pool_with_autocast(UNPOOL[1], input, indices, kernel_size, stride, padding, output_size)
-
-
-def max_unpool2d(
-    input: Tensor,
-    indices: Tensor,
-    kernel_size: _Size,
-    stride: _Size | None = None,
-    padding: _Size = 0,
-    output_size: Sequence[int] | None = None,
-) -> Tensor:
-    """As torch.nn.functional.max_unpool2d."""
-    return pool_with_autocast(UNPOOL[2], input, indices, kernel_size, stride, padding, output_size)
-
-
-def max_unpool3d(
-    input: Tensor,
-    indices: Tensor,
-    kernel_size: _Size,
-    stride: _Size | None = None,
-    padding: _Size = 0,
-    output_size: Sequence[int] | None = None,
-) -> Tensor:
-    """As torch.nn.functional.max_unpool3d."""
-    return pool_with_autocast(UNPOOL[3], input, indices, kernel_size, stride, padding, output_size)
+max_unpool1d, max_unpool2d, max_unpool3d = for_axes(_max_unpool, "max_unpool{}d")
 
 
 def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
@@ -297,28 +183,17 @@ def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool 
     return dispatch(DROPOUT, input, p, training, inplace)
 
 
-def dropout1d(
-    input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
+def _dropout(
+    axes: int, input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
 ) -> Tensor:
-    """As torch.nn.functional.dropout1d."""
-    return dispatch(CHANNEL_DROPOUT[1], input, p, training, inplace)
+    return dispatch(CHANNEL_DROPOUT[axes], input, p, training, inplace)
 
 
-def dropout2d(
-    input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
-) -> Tensor:
-    """As torch.nn.functional.dropout2d."""
-    return dispatch(CHANNEL_DROPOUT[2], input, p, training, inplace)
+dropout1d, dropout2d, dropout3d = for_axes(_dropout, "dropout{}d")
 
 
-def dropout3d(
-    input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
-) -> Tensor:
-    """As torch.nn.functional.dropout3d."""
-    return dispatch(CHANNEL_DROPOUT[3], input, p, training, inplace)
-
-
-def conv1d(
+def _conv(
+    axes: int,
     input: Tensor,
     weight: Tensor,
     bias: Tensor | None = None,
@@ -327,37 +202,16 @@ def conv1d(
     dilation: _Size = 1,
     groups: int = 1,
 ) -> Tensor:
-    """As torch.nn.functional.conv1d."""
-    return convolve_with_autocast(CONV[1], input, weight, bias, stride, padding, dilation, groups)
+    return convolve_with_autocast(
+        CONV[axes], input, weight, bias, stride, padding, dilation, groups
+    )
 
 
-def conv2d(
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = None,
-    stride: _Size = 1,
-    padding: _Size | str = 0,
-    dilation: _Size = 1,
-    groups: int = 1,
-) -> Tensor:
-    """As torch.nn.functional.conv2d."""
-    return convolve_with_autocast(CONV[2], input, weight, bias, stride, padding, dilation, groups)
+conv1d, conv2d, conv3d = for_axes(_conv, "conv{}d")
 
 
-def conv3d(
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = None,
-    stride: _Size = 1,
-    padding: _Size | str = 0,
-    dilation: _Size = 1,
-    groups: int = 1,
-) -> Tensor:
-    """As torch.nn.functional.conv3d."""
-    return convolve_with_autocast(CONV[3], input, weight, bias, stride, padding, dilation, groups)
-
-
-def conv_transpose1d(
+def _conv_transpose(
+    axes: int,
     input: Tensor,
     weight: Tensor,
     bias: Tensor | None = None,
@@ -367,39 +221,13 @@ def conv_transpose1d(
     groups: int = 1,
     dilation: _Size = 1,
 ) -> Tensor:
-    """As torch.nn.functional.conv_transpose1d."""
     settings = stride, padding, output_padding, groups, dilation
-    return convolve_with_autocast(CONV_TRANSPOSE[1], input, weight, bias, *settings)
+    return convolve_with_autocast(CONV_TRANSPOSE[axes], input, weight, bias, *settings)
 
 
-def conv_transpose2d(
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = None,
-    stride: _Size = 1,
-    padding: _Size = 0,
-    output_padding: _Size = 0,
-    groups: int = 1,
-    dilation: _Size = 1,
-) -> Tensor:
-    """As torch.nn.functional.conv_transpose2d."""
-    settings = stride, padding, output_padding, groups, dilation
-    return convolve_with_autocast(CONV_TRANSPOSE[2], input, weight, bias, *settings)
-
-
-def conv_transpose3d(
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = None,
-    stride: _Size = 1,
-    padding: _Size = 0,
-    output_padding: _Size = 0,
-    groups: int = 1,
-    dilation: _Size = 1,
-) -> Tensor:
-    """As torch.nn.functional.conv_transpose3d."""
-    settings = stride, padding, output_padding, groups, dilation
-    return convolve_with_autocast(CONV_TRANSPOSE[3], input, weight, bias, *settings)
+conv_transpose1d, conv_transpose2d, conv_transpose3d = for_axes(
+    _conv_transpose, "conv_transpose{}d"
+)
 
 
 def batch_norm(

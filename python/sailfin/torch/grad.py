@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
+from sailfin.torch._arguments import for_axes
 from sailfin.torch._convolution import INPUT_GRADIENT, WEIGHT_GRADIENT
 from sailfin.torch._dispatch import dispatch
 
@@ -22,7 +23,8 @@ __all__ = [
 _Size = int | Sequence[int]
 
 
-def conv1d_input(
+def _conv_input(
+    axes: int,
     input_size: Sequence[int],
     weight: Tensor,
     grad_output: Tensor,
@@ -31,12 +33,15 @@ def conv1d_input(
     dilation: _Size = 1,
     groups: int = 1,
 ) -> Tensor:
-    """As torch.nn.grad.conv1d_input."""
     settings = input_size, stride, padding, dilation, groups
-    return dispatch(INPUT_GRADIENT[1], grad_output, weight, *settings)
+    return dispatch(INPUT_GRADIENT[axes], grad_output, weight, *settings)
 
 
-def conv1d_weight(
+conv1d_input, conv2d_input, conv3d_input = for_axes(_conv_input, "conv{}d_input")
+
+
+def _conv_weight(
+    axes: int,
     input: Tensor,
     weight_size: Sequence[int],
     grad_output: Tensor,
@@ -45,62 +50,8 @@ def conv1d_weight(
     dilation: _Size = 1,
     groups: int = 1,
 ) -> Tensor:
-    """As torch.nn.grad.conv1d_weight."""
     settings = weight_size, stride, padding, dilation, groups
-    return dispatch(WEIGHT_GRADIENT[1], grad_output, input, *settings)
+    return dispatch(WEIGHT_GRADIENT[axes], grad_output, input, *settings)
 
 
-def conv2d_input(
-    input_size: Sequence[int],
-    weight: Tensor,
-    grad_output: Tensor,
-    stride: _Size = 1,
-    padding: _Size = 0,
-    dilation: _Size = 1,
-    groups: int = 1,
-) -> Tensor:
-    """As torch.nn.grad.conv2d_input."""
-    settings = input_size, stride, padding, dilation, groups
-    return dispatch(INPUT_GRADIENT[2], grad_output, weight, *settings)
-
-
-def conv2d_weight(
-    input: Tensor,
-    weight_size: Sequence[int],
-    grad_output: Tensor,
-    stride: _Size = 1,
-    padding: _Size = 0,
-    dilation: _Size = 1,
-    groups: int = 1,
-) -> Tensor:
-    """As torch.nn.grad.conv2d_weight."""
-    settings = weight_size, stride, padding, dilation, groups
-    return dispatch(WEIGHT_GRADIENT[2], grad_output, input, *settings)
-
-
-def conv3d_input(
-    input_size: Sequence[int],
-    weight: Tensor,
-    grad_output: Tensor,
-    stride: _Size = 1,
-    padding: _Size = 0,
-    dilation: _Size = 1,
-    groups: int = 1,
-) -> Tensor:
-    """As torch.nn.grad.conv3d_input."""
-    settings = input_size, stride, padding, dilation, groups
-    return dispatch(INPUT_GRADIENT[3], grad_output, weight, *settings)
-
-
-def conv3d_weight(
-    input: Tensor,
-    weight_size: Sequence[int],
-    grad_output: Tensor,
-    stride: _Size = 1,
-    padding: _Size = 0,
-    dilation: _Size = 1,
-    groups: int = 1,
-) -> Tensor:
-    """As torch.nn.grad.conv3d_weight."""
-    settings = weight_size, stride, padding, dilation, groups
-    return dispatch(WEIGHT_GRADIENT[3], grad_output, input, *settings)
+conv1d_weight, conv2d_weight, conv3d_weight = for_axes(_conv_weight, "conv{}d_weight")
