@@ -122,7 +122,10 @@ class Decomposer {
   std::size_t sum(std::size_t terms, BatchNorm::Port port) {
     const std::size_t total = wide_per_channel(port);
     to_.reduce(total, Reducer::sum, terms);
-    if (norm_.has(port) && !is_wide(port)) to_.copy(per_channel(port), total);
+    if (!norm_.has(port) || is_wide(port)) return total;
+    // Over few elements, summing twice costs less than a launch that only rounds.
+    norm_.tensor(x).elements() < 1 << 20 ? to_.reduce(per_channel(port), Reducer::sum, terms)
+                                         : to_.copy(per_channel(port), total);
     return total;
   }
 

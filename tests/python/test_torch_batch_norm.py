@@ -140,6 +140,17 @@ def test_gradients_in_16_bits_far_from_zero(device, way, wide_parameters, names)
         assert (result - truth).abs().max() <= 5e-3 * truth.abs().max()
 
 
+@pytest.mark.parametrize("side", [4, 256])
+def test_gradients_of_16_bit_parameters_are_sums_rounded_once(device, side):
+    x, dy = torch.randint(-2, 3, (2, 2, 8, side, side), device=device).bfloat16()
+    weight, zeros, ones = x.new_ones(8), torch.zeros(8, device=device), torch.ones(8, device=device)
+    arguments = dy, x, weight, None, None, zeros, ones, True, 1e-5, [True] * 3
+    with sailfin.torch.enable(strict=True), served():
+        _, *actual = torch.ops.aten.native_batch_norm_backward(*arguments)
+    expected = [each.sum((0, 2, 3), dtype=torch.float32).bfloat16() for each in (dy * x, dy)]
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0)
+
+
 def test_backward_uses_the_statistics_that_it_is_given():
     x, dy = torch.randn(2, 4, 3, 5).bfloat16()
     weight, mean, inverse_std = torch.tensor([[1.0], [3], [0.5]]).repeat(1, 3).bfloat16()
