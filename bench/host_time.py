@@ -1,6 +1,9 @@
 """Host microseconds for a call with and without enable(), on tensors too small to matter.
 
-PyTorch is timed before the first enable(), and again in turn with sailfin. Its best counts.
+PyTorch is timed before the first enable(), and then takes short turns with sailfin. Each time is
+the lowest decile of its turns. `ratio` compares sailfin with the faster of PyTorch's two. `paired`
+is the median ratio of neighbouring turns, which a busy host disturbs less, but PyTorch's side of it
+includes the passing on of each call.
 """
 
 import argparse
@@ -8,6 +11,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from statistics import median
 
 import torch
 from torch import nn
@@ -17,7 +21,7 @@ import sailfin.torch
 
 Call = Callable[[], object]
 
-ROUNDS = 6
+SECONDS = 7
 LAYERS = {
     "conv 3x3": partial(nn.Conv2d, 8, 8, 3, padding=1, bias=False),
     "conv 1x1, bias": partial(nn.Conv2d, 8, 8, 1),
@@ -34,19 +38,22 @@ FORMS = {
 
 
 def microseconds(call: Call, repeats: int, device: str) -> float:
-    """The best of a few runs, each too short to fill a GPU's launch queue."""
-    best = float("inf")
-    for _ in range(4):
-        start = time.perf_counter()
-        for _ in range(repeats):
-            call()
-        # A layer is timed to its last launch, and a network to its end.
-        if repeats > 1:
-            best = min(best, time.perf_counter() - start)
-        if device == "cuda":
-            torch.cuda.synchronize()
-        best = min(best, time.perf_counter() - start)
-    return best / repeats * 1e6
+    """A layer is timed to its last launch, and a network to its end."""
+    wait = torch.get_device_module(device).synchronize
+    call()
+    wait()
+    start = time.perf_counter()
+    for _ in range(repeats):
+        call()
+    if repeats == 1:
+        wait()
+    return (time.perf_counter() - start) / repeats * 1e6
+
+
+def for_seconds(seconds: float) -> Iterator[None]:
+    end = time.perf_counter() + seconds
+    while time.perf_counter() < end:
+        yield
 
 
 def step(layer: nn.Module, x: torch.Tensor) -> Call:
@@ -60,8 +67,8 @@ def calls(device: str) -> Iterator[tuple[str, Call, int]]:
         for name, make in LAYERS.items():
             x = torch.randn(2, 8, 4, 4).to(**settings)  # type: ignore[call-overload]
             frozen, layer = (make().to(**settings) for _ in range(2))  # type: ignore[operator]
-            yield f"{name}, {form}", partial(frozen.eval().requires_grad_(False), x), 40
-            yield "    with backward", step(layer, x.clone()), 20
+            yield f"{name}, {form}", partial(frozen.eval().requires_grad_(False), x), 20
+            yield "    with backward", step(layer, x.clone()), 8
         network = models.mobilenet_v3_large().to(**settings).eval().requires_grad_(False)
         image = torch.randn(1, 3, 224, 224).to(**settings)  # type: ignore[call-overload]
         yield f"MobileNetV3 at batch 1, {form}", partial(network, image), 1
@@ -88,18 +95,26 @@ def main() -> None:
     device = parser.parse_args().device
     torch.set_num_threads(1)
     cases = list(calls(device))
-    stock = [min(microseconds(*case[1:], device) for _ in range(ROUNDS)) for case in cases]
+    for _name, call, _repeats in cases:
+        call()
+    turns: list[tuple[list[float], ...]] = [([], [], []) for _ in cases]
+    for _ in for_seconds(SECONDS):
+        for (_name, call, repeats), (stock, *_others) in zip(cases, turns, strict=True):
+            stock.append(microseconds(call, repeats, device))
     compile_side_by_side([call for _, call, _ in cases])
-    print(f"PyTorch {torch.__version__} on {device}; microseconds")
-    print(f"{'':34}{'PyTorch':>9}{'disabled':>9}{'enabled':>9}{'ratio':>7}")
-    for (name, call, repeats), before in zip(cases, stock, strict=True):
-        after = ours = float("inf")
-        for _ in range(ROUNDS):
+    for _ in for_seconds(2 * SECONDS):
+        for (_name, call, repeats), (_stock, off, on) in zip(cases, turns, strict=True):
+            off.append(microseconds(call, repeats, device))
             with sailfin.torch.enable(strict=True):
-                ours = min(ours, microseconds(call, repeats, device))
-            after = min(after, microseconds(call, repeats, device))
-        ratio = ours / min(before, after)
-        print(f"{name:34}{before:9.1f}{after:9.1f}{ours:9.1f}{ratio:7.2f}", flush=True)
+                on.append(microseconds(call, repeats, device))
+
+    print(f"PyTorch {torch.__version__} on {device}; microseconds")
+    print(f"{'':34}{'PyTorch':>9}{'disabled':>9}{'enabled':>9}{'ratio':>7}{'paired':>7}")
+    for (name, *_rest), times in zip(cases, turns, strict=True):
+        before, after, ours = (sorted(each)[len(each) // 10] for each in times)
+        paired = median(b / a for a, b in zip(*times[1:], strict=True))
+        ratios = f"{ours / min(before, after):7.2f}{paired:7.2f}"
+        print(f"{name:34}{before:9.1f}{after:9.1f}{ours:9.1f}{ratios}")
 
 
 if __name__ == "__main__":

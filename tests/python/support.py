@@ -39,7 +39,7 @@ def as_tuple(result):
 def assert_same(ours, theirs, **tolerance):
     for a, b in zip(as_tuple(ours), as_tuple(theirs), strict=True):
         torch.testing.assert_close(a, b, equal_nan=True, **tolerance)
-        assert storage_of(a) == storage_of(b)
+        assert storage_of(a) == storage_of(b), f"{storage_of(a)} is not {storage_of(b)}"
 
 
 def storage_of(x):

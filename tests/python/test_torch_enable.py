@@ -207,6 +207,9 @@ def test_a_call_that_has_its_plan_runs_no_python(device, name, memory_format, mo
 
     call()
     expected = found.copy()
+    if name == "frozen batch norm" and expected[1:]:
+        # On a GPU, PyTorch's dx is contiguous whatever x is. Ours is laid out like x.
+        expected[1] = torch.empty_like(x).copy_(expected[1])
     plans.clear()
     with sailfin.torch.enable(strict=True):
         assert our_python_in(call)

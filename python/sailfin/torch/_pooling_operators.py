@@ -173,7 +173,9 @@ def _rules(name: str, describe: Describe, axes: int, *, is_compiled_too: bool) -
         pooling, indices = describe_backward(dy, x, *others)
         if dy.dim() != x.dim() or (indices is not None and indices.dim() != x.dim()):
             raise UnservedError("its tensors' ranks differ")
-        pool = describe_pool(x, pooling, channels_last=_is_channels_last(x, pooling))
+        # On a GPU, PyTorch's gradient of an unbatched volume ends up contiguous.
+        channels_last = _is_channels_last(x, pooling) and (x.is_cpu or x.dim() == axes + 2)
+        pool = describe_pool(x, pooling, channels_last=channels_last)
         return pool.launch(add_gradient, 1, dy, x, *others)
 
     above = Operator(name, getattr(torch.ops.aten, name), partial(_plan, describe, axes))
