@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from sailfin import _core
 from sailfin._arrays import call_layer
 from sailfin._core import Tensor
+from sailfin._errors import Error, Status
 from sailfin._graph import Engine, Layout
 from sailfin._operations import add
 
@@ -87,8 +88,12 @@ def batch_norm(
     stream: int | None = None,
 ) -> Any:
     """Training uses the batch's statistics, and moves any mean and variance towards them."""
+    if not training and (mean is None or variance is None):
+        raise Error(
+            Status.BAD_ARGUMENT, "batch_norm needs mean and variance, unless it is training"
+        )
     arrays = {"x": x, "mean": mean, "variance": variance, "scale": scale, "bias": bias}
-    written = {"next_mean": mean, "next_variance": variance} if training else {}
+    written = {"the updated mean": mean, "the updated variance": variance} if training else {}
     settings = (bool(training), epsilon, momentum)
     return call_layer(_layer, settings, arrays, written | {"out": out}, engine, stream)[-1]
 

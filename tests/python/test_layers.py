@@ -44,6 +44,14 @@ def test_batch_norm_and_its_running_statistics(device, training):
     torch.testing.assert_close([torch.from_dlpack(y), *ours], [expected, *theirs])
 
 
+def test_batch_norm_names_its_own_arguments():
+    x, row = np.ones((4, 3), np.float32), np.ones(3, np.float32)
+    with pytest.raises(sailfin.Error, match="needs mean and variance, unless"):
+        sailfin.batch_norm(x, row)
+    with pytest.raises(Exception, match=r"updated variance .*(writ|read-only)"):
+        sailfin.batch_norm(x, row, np.broadcast_to(row.copy(), 3), training=True)
+
+
 def test_batch_norm_in_place_without_statistics():
     x = random(4, 3, 5)
     expected = F.batch_norm(x, None, None, training=True)
