@@ -63,7 +63,7 @@ def test_refusals_change_nothing():
     x, mean = np.ones((2, 3, 4)), np.zeros(3)
     with refused("all or none of mean, variance"):
         sailfin.batch_norm(x, mean, training=True)
-    with refused("it needs mean"):
+    with refused("needs mean and variance"):
         sailfin.batch_norm(x)
     with refused("w has type f32, but x has type f64"):
         sailfin.conv(x, np.ones((1, 3, 1), np.float32))

@@ -164,17 +164,20 @@ def test_functions_join_their_layers(device, left_to_inductor):
 def test_squeeze_excite_and_stochastic_depth_cut_no_region(device, left_to_inductor, batch):
     def block():
         excite = SqueezeExcitation(8, 4, scale_activation=nn.Hardsigmoid)
-        return unit(8, 8, nn.SiLU()), excite, StochasticDepth(0.5, "row")
+        return unit(8, 8, nn.SiLU()), excite, StochasticDepth(0.3, "row")
 
     model = nn.Sequential(*block(), *block(), nn.Conv2d(8, 8, 1))
     model.to(device, torch.float64, memory_format=LAYOUTS["last"])
     x = torch.randn(batch, 8, 5, 5, device=device).double().to(memory_format=LAYOUTS["last"])
-    results = []
-    for each in pair(model, options={"fallback_random": True}):
-        torch.manual_seed(3)
-        results.append(step(each, x))
-    torch.testing.assert_close(*results)
-    assert results[0][1].any()
+    models, reaches_first_layer = pair(model, options={"fallback_random": True}), False
+    for seed in range(6):
+        results = []
+        for each in models:
+            torch.manual_seed(seed)
+            results.append(step(each, x))
+        torch.testing.assert_close(*results)
+        reaches_first_layer |= results[0][1].any().item()
+    assert reaches_first_layer
     assert [sum("sailfin.region" in name for name in graph) for graph in left_to_inductor] == [1, 1]
 
 
