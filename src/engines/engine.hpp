@@ -60,6 +60,8 @@ using Executable = std::function<void(const RunArguments&)>;
 struct Candidate {
   std::string variant{};  ///< Follows the family's name in the kernel's identity.
   int64_t workspace_bytes = 0;
+  /// Modelled, for ranking. An operation's families all give it, or none does.
+  double microseconds = 0;
   Guarantees guarantees{};
   std::size_t host_bytes = 512;  ///< About what its Executable holds.
   std::vector<KernelRequest> gpu_kernels{};

@@ -44,19 +44,28 @@ std::string objection(const std::string& name, const Candidate& candidate,
   return {};
 }
 
-/// Later families are not asked once there are `most`.
-std::vector<Selection> first_kernels(const Problem& problem, const PlanOptions& options,
-                                     std::size_t most) {
+/// Whether a candidate outranks one that comes before it. A model is not exact, so a near tie goes
+/// to the earlier, more specialised family.
+bool outranks(const Candidate& later, const Candidate& earlier) {
+  constexpr double margin = 1.25;
+  return later.microseconds * margin < earlier.microseconds;
+}
+
+/// The best first. Unless all are wanted, a candidate with no modelled time ends the search.
+std::vector<Selection> ranked_kernels(const Problem& problem, const PlanOptions& options,
+                                      bool wants_all) {
   const EngineSpec& engine = engine_for(problem.device, options.engine);
   std::vector<Selection> found;
   for (const Family& family : engine.families) {
-    if (family.operation != problem.anchor.spec().kind || found.size() >= most) continue;
+    if (family.operation != problem.anchor.spec().kind) continue;
+    if (!wants_all && !found.empty() && found[0].candidate.microseconds == 0) break;
     for (Offer offer = ask(family, problem); Candidate & candidate : offer.candidates) {
       std::string name = kernel_name(family, candidate);
       if (!objection(name, candidate, options).empty()) continue;
       found.push_back(
           {{engine.id, std::move(name), engine.architecture(problem.device), candidate.guarantees},
            std::move(candidate)});
+      if (outranks(found.back().candidate, found[0].candidate)) std::swap(found[0], found.back());
     }
   }
   return found;
@@ -71,7 +80,7 @@ Selection chain_selection(const EngineSpec& engine, const Device& device, Candid
 }  // namespace
 
 Selection select_kernel(const Problem& problem, const PlanOptions& options) {
-  std::vector<Selection> found = first_kernels(problem, options, 1);
+  std::vector<Selection> found = ranked_kernels(problem, options, false);
   if (!found.empty()) return std::move(found.front());
   fail(Status::not_supported, "the {} engine has no kernel for {}",
        name(engine_for(problem.device, options.engine).id), explain_selection(problem, options));
@@ -79,7 +88,7 @@ Selection select_kernel(const Problem& problem, const PlanOptions& options) {
 
 bool takes_chain(const Problem& problem, const PlanOptions& options) {
   const auto family_for = [&](const Problem& each) {
-    const std::vector<Selection> found = first_kernels(each, options, 1);
+    const std::vector<Selection> found = ranked_kernels(each, options, false);
     return found.empty() ? "" : found[0].kernel.name.substr(0, found[0].kernel.name.find('<'));
   };
   const std::string family = family_for(problem);
@@ -110,24 +119,26 @@ Selection select_casts(std::span<const Cast> casts, const Device& device) {
 }
 
 std::vector<Selection> list_kernels(const Problem& problem, const PlanOptions& options) {
-  return first_kernels(problem, options, SIZE_MAX);
+  return ranked_kernels(problem, options, true);
 }
 
 std::string explain_selection(const Problem& problem, const PlanOptions& options) {
   std::string lines = problem.anchor.describe();
-  bool taken = false;
+  const std::vector<Selection> ranked = ranked_kernels(problem, options, false);
   for (const Family& family : engine_for(problem.device, options.engine).families) {
     if (family.operation != problem.anchor.spec().kind) continue;
     const Offer offer = ask(family, problem);
     if (offer.candidates.empty()) lines += text("\n  refused {}: {}", family.name, offer.refusal);
     for (const Candidate& candidate : offer.candidates) {
       const std::string name = kernel_name(family, candidate);
+      const double time = candidate.microseconds;
       if (const std::string why = objection(name, candidate, options); !why.empty()) {
         lines += text("\n  refused {}: {}", name, why);
-      } else if (std::exchange(taken, true)) {
-        lines += text("\n  passed over {}: it ranks lower", name);
+      } else if (const bool won = name == ranked.front().kernel.name; time > 0) {
+        lines += text("\n  {} {}: modelled at {:.1f} us", won ? "took" : "passed over", name, time);
       } else {
-        lines += text("\n  took {}: it is the first that fits", name);
+        lines += won ? text("\n  took {}: it is the first that fits", name)
+                     : text("\n  passed over {}: it ranks lower", name);
       }
     }
   }

@@ -29,7 +29,7 @@ struct Selection {
   std::string explanation{};  ///< Set if explain_selection does not give the reason.
 };
 
-/// The first candidate that the options allow. If there is none, throws with every refusal.
+/// The best candidate that the options allow. If there is none, throws with every refusal.
 Selection select_kernel(const Problem& problem, const PlanOptions& options);
 
 /// Whether the family that the anchor would get by itself can also run the problem's chain.
@@ -42,7 +42,7 @@ Selection select_chain(const Chain& chain, const Device& device, const PlanOptio
 bool batches_casts(const Device& device, const PlanOptions& options);
 Selection select_casts(std::span<const Cast> casts, const Device& device);
 
-/// Every candidate that the options allow, in order of rank.
+/// Every candidate that the options allow, the best first.
 std::vector<Selection> list_kernels(const Problem& problem, const PlanOptions& options);
 
 /// A line for each candidate or refusal.
