@@ -62,6 +62,7 @@ struct Candidate {
   int64_t workspace_bytes = 0;
   /// Modelled, for ranking. An operation's families all give it, or none does.
   double microseconds = 0;
+  bool is_near_floor = false;  ///< If it leads, no later family need be asked.
   Guarantees guarantees{};
   std::size_t host_bytes = 512;  ///< About what its Executable holds.
   std::vector<KernelRequest> gpu_kernels{};

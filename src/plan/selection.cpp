@@ -44,21 +44,25 @@ std::string objection(const std::string& name, const Candidate& candidate,
   return {};
 }
 
-/// Whether a candidate outranks one that comes before it. A model is not exact, so a near tie goes
-/// to the earlier, more specialised family.
+/// Whether a candidate outranks one that comes before it. A model is not exact, and each family
+/// that a layer uses at some size costs compiles, so a near tie goes to the earlier one.
 bool outranks(const Candidate& later, const Candidate& earlier) {
-  constexpr double margin = 1.25;
-  return later.microseconds * margin < earlier.microseconds;
+  constexpr double factor = 1.25;
+  constexpr double microseconds = 5;
+  return !earlier.is_near_floor &&
+         later.microseconds * factor + microseconds < earlier.microseconds;
 }
 
-/// The best first. Unless all are wanted, a candidate with no modelled time ends the search.
+bool ends_search(const Candidate& best) { return best.microseconds == 0 || best.is_near_floor; }
+
+/// The best first.
 std::vector<Selection> ranked_kernels(const Problem& problem, const PlanOptions& options,
                                       bool wants_all) {
   const EngineSpec& engine = engine_for(problem.device, options.engine);
   std::vector<Selection> found;
   for (const Family& family : engine.families) {
     if (family.operation != problem.anchor.spec().kind) continue;
-    if (!wants_all && !found.empty() && found[0].candidate.microseconds == 0) break;
+    if (!wants_all && !found.empty() && ends_search(found[0].candidate)) break;
     for (Offer offer = ask(family, problem); Candidate & candidate : offer.candidates) {
       std::string name = kernel_name(family, candidate);
       if (!objection(name, candidate, options).empty()) continue;

@@ -340,6 +340,23 @@ Suites dense_on_gpus() {
                                   .group_filters = {2, 8, 72},
                                   .positions = 60});
   };
+  const Knobs long_windows{.axes = {1, 1, 2, 2, 3},
+                           .groups = {1},
+                           .group_channels = {1, 1, 3, 10},
+                           .group_filters = {1, 7, 24},
+                           .windows = {1, 2, 5, 9, 21},
+                           .strides = {1, 2, 7, 18},
+                           .dilations = {1, 1, 1, 1, 2},
+                           .positions = 120};
+  const Knobs long_sums{.axes = {1, 2},
+                        .batches = {1, 5, 9},
+                        .groups = {1, 3},
+                        .group_channels = {1, 6, 90},
+                        .group_filters = {1, 2, 70},
+                        .windows = {1, 6, 19},
+                        .strides = {1, 1, 4, 6},
+                        .dilations = {1, 1, 3, 4},
+                        .positions = 100};
   Knobs large_strides = dense;
   large_strides.axes = {1, 2};
   large_strides.group_channels = large_strides.group_filters = {8, 72};
@@ -350,6 +367,16 @@ Suites dense_on_gpus() {
       {"GeneralConvolution",
        forcing("conv_general", {}),
        {{full_32, 12}, {single_64, 12}, {gpu, 25}, {sm_90a}, compiled_for_amd}},
+      {"GeneralLongSums", forcing("conv_general", long_sums), {{full_64, 4}, {gpu, 12}}},
+      {"LongWindows",
+       forcing("conv_patches", long_windows),
+       {{.place = gpu, .count = 24, .parts = 3}}},
+      {"LongWindowsInTf32",
+       forcing("conv_patches", in_types(long_windows, {DType::f32}), with_tf32),
+       {{tensor_cores, 6}}},
+      {"LongWindows",
+       forcing("conv_patches", in_types(long_windows, {DType::f16})),
+       {{turing_32, 8}, {sm_90a}}},
       {"OnnxEdges", only([](const Handle& on) { expect_onnx_edges_pass(on); }), {{cpu}, {gpu}}},
       {"Adjoint", adjoint_in_each_family, {{gpu}}},
       {"LargeStrides", forcing("", large_strides), {{gpu, 5}}},

@@ -132,6 +132,13 @@ std::vector<DropoutCase> dropout_layers() {
     }
     cases.push_back({layout(DType::bf16, {4, 24, 8, 10}),
                      {.noise_shape = {4, 24, 1, 1}, .save = NoiseKind::mask_bits}});
+    // Packs run on from one row into the next.
+    for (const NoiseKind save : {NoiseKind::mask_bits, NoiseKind::mask_bytes}) {
+      cases.push_back(
+          {layout(DType::f16, {3, 21, 13, 5}), {.noise_shape = {3, 21, 1, 1}, .save = save}});
+    }
+    cases.push_back({layout(DType::f32, {5, 3, 1, 3}),
+                     {.noise_shape = {5, 1, 1, 3}, .source = NoiseKind::seed}});
     // A stride that no element uses still calls for the kernels with 64-bit offsets.
     TensorDesc far = layout(DType::f32, {1, 12, 8, 9});
     far.strides[0] = std::int64_t{1} << 40;

@@ -58,7 +58,9 @@ std::size_t host_bytes(const std::vector<Launch>& launches) {
 }  // namespace
 
 Candidate candidate_for(Recipe recipe, const Device& device, Guarantees guarantees) {
-  Candidate candidate{std::move(recipe.variant), recipe.workspace_bytes, std::move(guarantees)};
+  Candidate candidate{.variant = std::move(recipe.variant),
+                      .workspace_bytes = recipe.workspace_bytes,
+                      .guarantees = std::move(guarantees)};
   candidate.host_bytes = host_bytes(recipe.launches);
   for (Launch& each : recipe.launches) {
     candidate.gpu_kernels.push_back({kernel_sources(), each.file, std::move(each.instantiation)});

@@ -1,6 +1,7 @@
 // The kernels that convolution chooses, for GPUs that are not here.
 #include <fstream>
 #include <nlohmann/json.hpp>
+#include <numeric>
 
 #include "emulation/recording_gpu.hpp"
 #include "runtime/fails_with.hpp"
@@ -67,13 +68,61 @@ TEST(ChosenConvolution, TheWorkspaceIsAtMostTheTensorsAnd64Megabytes) {
   }
 }
 
+/// The time of the kernel that was taken, from the explanation.
+double modelled_microseconds(const Plan& plan) {
+  const std::string lines = plan.explain();
+  constexpr std::string_view marker = "modelled at ";
+  return std::stod(lines.substr(lines.find(marker, lines.find("took ")) + marker.size()));
+}
+
+TEST(ChosenConvolution, NoProblemIsModelledFarSlowerThanItsUsefulWork) {
+  // An H100's memory, and its ordinary arithmetic, in a microsecond.
+  constexpr double bytes = 2.9e6;
+  constexpr double products = 3e7;
+  constexpr double launch = 2;
+  int slow = 0;
+  Random random{1};
+  const Handle handle = recorder();
+  for (int i = 0; i < 3000; ++i) {
+    const ConvolutionCase problem =
+        random_convolution_case(random, static_cast<ConvDirection>(i % 3),
+                                {.types = {DType::bf16, DType::f32},
+                                 .layouts = {Layout::channels_first, Layout::channels_last},
+                                 .axes = {1, 1, 2, 2, 3},
+                                 .batches = {1, 4, 32},
+                                 .groups = {1, 1, 1, 3, 40},
+                                 .group_channels = {1, 1, 3, 20, 130},
+                                 .group_filters = {1, 1, 3, 20, 130},
+                                 .windows = {1, 2, 3, 7, 16, 40},
+                                 .strides = {1, 1, 2, 5, 16, 32},
+                                 .dilations = {1, 1, 1, 2, 9},
+                                 .positions = 100'000});
+    const TensorDesc& y = problem.y.value();
+    const auto moved = static_cast<double>(problem.x.bytes() + problem.w.bytes() + y.bytes());
+    const auto count = [](const Dims& extents) {
+      return std::reduce(extents.begin() + 1, extents.end(), 1.0, std::multiplies<double>{});
+    };
+    const double useful =
+        static_cast<double>(y.extents[0]) * count(y.extents) * count(problem.w.extents);
+    const Plan plan = plan_convolution(handle, problem, {.dry_run = true});
+    const double factor =
+        modelled_microseconds(plan) / (launch + std::max(moved / bytes, useful / products));
+    EXPECT_LE(factor, 200) << plan.explain();
+    slow += factor > 25 ? 1 : 0;
+  }
+  EXPECT_LE(slow, 30);
+}
+
 TEST(ChosenConvolution, AWorkspaceLimitIsMetOrExplained) {
   ConvolutionCase problem{.x = {DType::f16, {8, 64, 30, 30}}, .w = {DType::f16, {32, 64, 3, 3}}};
   EXPECT_GT(plan_convolution(recorder(), problem).workspace_bytes(), 0);
   EXPECT_EQ(plan_convolution(recorder(), problem, {.workspace_limit = 0}).workspace_bytes(), 0);
   problem.direction = ConvDirection::wgrad;
+  EXPECT_EQ(plan_convolution(recorder(), problem, {.workspace_limit = 0}).workspace_bytes(), 0);
   EXPECT_THAT(
-      [&] { plan_convolution(recorder(), problem, {.workspace_limit = 100}); },
+      [&] {
+        plan_convolution(recorder(), problem, {.kernel = "conv_mma", .workspace_limit = 100});
+      },
       fails_with(Status::not_supported,
                  "dw=f16.32, 64, 3, 3.*needs [0-9]+ bytes of workspace, and the limit is 100"));
 }

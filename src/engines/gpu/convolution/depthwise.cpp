@@ -130,6 +130,8 @@ void add_launches(Steps& steps, ConvTask task, const Shape& shape) {
       is_wgrad ? steps.allocate(teams * weights.elements() * size_of(DType::f32)) : Address{},
       DType::f32, teams, task.meets_fillers};
   steps.recipe.variant = shape.name();
+  steps.cycles +=
+      std::max(1.3 * steps.memory_cycles(task), steps.issue_cycles(2 * task.products()));
   steps.add(
       "convolution/depthwise.cu",
       text("sf::depthwise_{}<sf::DepthwiseShape<{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}>{}>",

@@ -12,6 +12,7 @@ using ConvFamily = Refusal (*)(Steps& steps, ConvTask task, std::string_view var
 
 /// Images of a few channels, folded into pixels that suit a GEMM.
 Refusal add_stem(Steps& steps, ConvTask task, std::string_view variant);
+/// Space to depth, for large strides and for windows as large as the image.
 Refusal add_patches(Steps& steps, ConvTask task, std::string_view variant);
 Refusal add_depthwise(Steps& steps, ConvTask task, std::string_view variant);
 Refusal add_groups(Steps& steps, ConvTask task, std::string_view variant);

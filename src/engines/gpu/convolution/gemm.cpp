@@ -195,11 +195,6 @@ int64_t weight_sum_bytes(const ConvTask& task) {
          round_up(task.group_channels, granule_of(task.type())) * size_of(sum_type(task.type()));
 }
 
-double memory_cycles(const ConvTask& task) {
-  return static_cast<double>((task.x.elements() + task.y.elements()) * size_of(task.type())) /
-         memory_bytes_per_cycle;
-}
-
 Refusal add_fprop_dgrad_gemm(Steps& steps, const ConvTask& task, std::string_view variant) {
   steps.rounds_to_tf32 = task.type() == DType::f32 && task.units != Units::scalar;
   return (task.units == Units::hopper ? add_hopper_fprop_dgrad : add_tiled_fprop_dgrad)(steps, task,

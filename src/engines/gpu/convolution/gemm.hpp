@@ -16,9 +16,6 @@ namespace sailfin::impl::gpu {
 
 inline constexpr int64_t most_partial_bytes = 48 << 20;
 
-/// An H100's, for the whole device.
-inline constexpr double memory_bytes_per_cycle = 1650;
-
 inline int64_t granule_of(DType type) { return sf::granule_bytes / size_of(type); }
 
 /// Gives the task the fastest units that can run it on this device.
@@ -52,9 +49,6 @@ Refusal add_tiled_wgrad(Steps& steps, const ConvTask& task, std::string_view var
 
 /// Of one copy of wgrad's partial sums.
 int64_t weight_sum_bytes(const ConvTask& task);
-
-/// Cycles that reading or writing both images takes.
-double memory_cycles(const ConvTask& task);
 
 /// Cycles that adding up partial sums of this many bytes costs, both writing and reading them.
 inline double summing_cycles(int64_t bytes) { return 4000 + static_cast<double>(bytes) / 900; }

@@ -280,6 +280,11 @@ Refusal add_groups(Steps& steps, ConvTask task, std::string_view variant) {
       DType::f32, splits, task.meets_fillers};
   steps.recipe.variant = text("{}", block->parts);
   steps.rounds_to_tf32 = task.type() == DType::f32;
+  // Each tap of each result takes a row of a matrix, of which its group is a part.
+  const double products = task.products() / static_cast<double>(task.group_channels) *
+                          static_cast<double>(span_of(task) * sf::groups_slice);
+  steps.cycles += std::max(1.3 * steps.memory_cycles(task),
+                           2 * steps.product_cycles(products, task.type(), Units::mma));
   steps.add("convolution/groups/groups.cu",
             text("sf::groups_{}<sf::GroupsShape<{}, {}, {}, {}, {}, {}, {}, {}, {}>>",
                  is_wgrad ? "wgrad" : "fprop_dgrad", kernel_type(task.type()), block->parts,

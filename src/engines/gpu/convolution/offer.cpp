@@ -2,10 +2,22 @@
 #include <algorithm>
 
 #include "engines/gpu/convolution/epilogue.hpp"
-#include "engines/gpu/convolution/families.hpp"
+#include "engines/gpu/convolution/gemm.hpp"
 
 namespace sailfin::impl::gpu {
 namespace {
+
+/// To start a kernel and drain it.
+constexpr double launch_cycles = 3500;
+
+/// Roofline: one launch, that waits only for memory or only for the best units.
+double floor_cycles(const Steps& steps, ConvTask task) {
+  if (!take_best_units(steps.gpu, task).empty()) task.units = Units::scalar;
+  const double memory =
+      steps.memory_cycles(task.moved_bytes() + task.weights.elements() * size_of(task.type()));
+  return launch_cycles +
+         std::max(memory, steps.product_cycles(task.products(), task.type(), task.units));
+}
 
 /// Also reports the variants that the family chose among.
 Offer offer_variant(const Problem& problem, ConvFamily family, std::string_view variant,
@@ -17,6 +29,7 @@ Offer offer_variant(const Problem& problem, ConvFamily family, std::string_view 
   if (task.is(ConvDirection::wgrad)) std::swap(bias_gradient, task.bias);
 
   Steps steps{problem.device.gpu->info(), task};
+  steps.workspace_limit = problem.allowed.workspace_bytes;
   steps.may_defer = problem.allowed.kernel_prefix.empty() && !problem.allowed.every_variant;
   if (const Chain* after = problem.after) {
     if (task.accumulate || after->compute != DType::f32) return refuse("it takes only f32 chains");
@@ -37,7 +50,14 @@ Offer offer_variant(const Problem& problem, ConvFamily family, std::string_view 
   Guarantees guarantees = widened_guarantees(task.type());
   guarantees.tf32 = steps.rounds_to_tf32;
   variants = std::move(steps.variants);
-  return offer_recipe(std::move(steps.recipe), problem, guarantees);
+  const double cycles =
+      steps.cycles + launch_cycles * static_cast<double>(steps.recipe.launches.size());
+  Offer offer = offer_recipe(std::move(steps.recipe), problem, guarantees);
+  for (Candidate& candidate : offer.candidates) {
+    candidate.microseconds = cycles / steps.rates.megahertz;
+    candidate.is_near_floor = cycles < 2.5 * floor_cycles(steps, task);
+  }
+  return offer;
 }
 
 }  // namespace

@@ -125,8 +125,8 @@ void PixelGemm::describe_result(const Stream& walked, const Operand& tensor, int
 
 void PixelGemm::open_result(Steps& steps, const Stream& walked, const Writing& writing) {
   sf::PixelProblem& p = problem;
-  p.partial =
-      writing.splits > 1 || (task.accumulate && !(writing.accumulates && result_has_granules()));
+  p.partial = writing.splits > 1 || task.keeps_sums ||
+              (task.accumulate && !(writing.accumulates && result_has_granules()));
   writes_elements = !p.partial && !result_has_granules() && writing.elements &&
                     (has_runs_along(4, result) || (has_runs_along(1, result) && !steps.after));
   p.split_step = task.batch() * result.plane() * pitch;
@@ -154,7 +154,9 @@ void PixelGemm::number_pixels() {
 }
 
 void PixelGemm::close_result(Steps& steps) const {
-  if (problem.partial) {
+  if (task.keeps_sums) {
+    steps.sums = {written.address, written.type, problem.splits.value};
+  } else if (problem.partial) {
     // A chain could hide a NaN that needs repair.
     if (!meets_fillers &&
         add_chain_on_partials(steps, result, written, problem.splits.value, task.bias))

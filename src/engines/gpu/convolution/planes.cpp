@@ -221,24 +221,43 @@ Refusal check(const ConvTask& task) {
   return task.weights.flat_step() ? "" : "the weights' taps are not evenly spaced";
 }
 
+bool has_phases(const ConvTask& task) {
+  return task.is(ConvDirection::dgrad) && task.axes[2].stride > 1;
+}
+
+/// Dgrad tries every tap at each place in dx, though a window without padding has few there.
+double tap_results(const ConvTask& task) {
+  auto count = static_cast<double>(task.batch()) * static_cast<double>(task.y.extents[1]);
+  for (const WindowAxis& axis : task.axes) {
+    const int64_t places =
+        task.is(ConvDirection::dgrad) ? ceil_div(axis.input, axis.stride) : axis.output;
+    count *= static_cast<double>(places * axis.window);
+  }
+  return count;
+}
+
+/// Fitted on an H100, as is the next. Lanes are neighbouring pixels, whatever lies between them.
+double own_cycles(const Steps& steps, const ConvTask& task, double instructions_each) {
+  const int64_t apart =
+      task.is(ConvDirection::dgrad) ? task.y.strides[4] : task.x.strides[4] * task.axes[2].stride;
+  const double scattered = std::clamp(static_cast<double>(std::abs(apart)) / 4, 1.0, 8.0);
+  const double products = tap_results(task) * static_cast<double>(task.group_channels);
+  return 1.6 * scattered * steps.issue_cycles(products * instructions_each) +
+         steps.memory_cycles(task) * (has_phases(task) ? 2 : 0.3);
+}
+
 /// A GEMM must copy planes first, and multiplies the zeros between merged groups.
-bool gemm_is_faster(const GpuInfo& gpu, ConvTask task, double instructions_each) {
+bool gemm_is_faster(const Steps& steps, ConvTask task, double cycles) {
+  if (!take_best_units(steps.gpu, task).empty()) return false;
   if (!task.has_planes()) return true;
-  if (!take_best_units(gpu, task).empty()) return false;
-  const auto tap_results = static_cast<double>(task.y.elements() * task.taps()) /
-                           static_cast<double>(gpu.multiprocessors);
-  const bool has_phases = task.is(ConvDirection::dgrad) && task.axes[2].stride > 1;
-  // Cycles of one multiprocessor, fitted on an H100.
-  constexpr double instructions_per_cycle = 80;
-  const double direct = tap_results * static_cast<double>(task.group_channels) * instructions_each /
-                            instructions_per_cycle +
-                        memory_cycles(task) * (has_phases ? 2 : 0.3);
   const double tap_cycles = task.units == Units::hopper ? 0.08
                             : task.units == Units::mma  ? 0.25
                             : task.group_channels <= 16 ? 0.3
                                                         : 0.6;
-  const double copies = has_phases || task.is(ConvDirection::wgrad) ? 2.3 : 1.3;
-  return tap_results * tap_cycles + memory_cycles(task) * copies < direct;
+  const double copies = has_phases(task) || task.is(ConvDirection::wgrad) ? 2.3 : 1.3;
+  return tap_results(task) / steps.gpu.multiprocessors * tap_cycles +
+             steps.memory_cycles(task) * copies <
+         cycles;
 }
 
 }  // namespace
@@ -246,10 +265,15 @@ bool gemm_is_faster(const GpuInfo& gpu, ConvTask task, double instructions_each)
 Refusal add_planes(Steps& steps, ConvTask task, std::string_view variant) {
   if (const Refusal refusal = check(task); !refusal.empty()) return refusal;
   const auto [tile, cost] = choose_tile(task);
-  if (steps.may_defer && gemm_is_faster(steps.gpu, task, cost))
+  const double cycles = own_cycles(steps, task, cost);
+  if (steps.may_defer && gemm_is_faster(steps, task, cycles))
     return "a GEMM is faster for these tensors";
   if (!steps.considers(tile.name(), variant)) return "it has another tile";
   steps.recipe.variant = tile.name();
+  // A thread's taps follow each other, however few the threads are.
+  const int64_t serial =
+      task.is(ConvDirection::wgrad) ? 0 : task.taps() * depth_of(task) / tile.depth;
+  steps.cycles += std::max({cycles, steps.memory_cycles(task), 150 * static_cast<double>(serial)});
   return (task.is(ConvDirection::wgrad) ? add_weights : add_pixels)(steps, task, tile);
 }
 

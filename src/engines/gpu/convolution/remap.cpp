@@ -1,6 +1,7 @@
 #include "engines/gpu/convolution/remap.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 #include "engines/gpu/convolution/formula.hpp"
 
@@ -21,6 +22,7 @@ sf::RemapArguments arguments_for(const Remap& remap) {
   std::ranges::copy(remap.tensor.extents, a.extents);
   std::ranges::copy(remap.tensor.strides, a.strides);
   a.elements = remap.elements();
+  a.filled = narrowed(std::min<int64_t>(remap.filled, INT32_MAX));
   return a;
 }
 
@@ -35,11 +37,29 @@ int64_t lanes_for(const Remap& remap, DType type) {
 
 /// How many of a pack's lanes move together in the tensor, or 0 if they are not neighbours there.
 int64_t piece_of(const Remap& remap, int64_t lanes) {
-  if (remap.tensor.strides[1] != 1 || remap.digits[0].moves != Five{0, 1}) return 0;
+  if (remap.tensor.strides[1] != 1 || remap.digits[0].moves != Five{0, 1} ||
+      remap.filled < remap.digits[0].extent)
+    return 0;
   int64_t multiples =
       lanes | remap.tensor.channel_lanes() | remap.tensor.extents[1] | remap.origin[1];
   for (std::size_t i = 1; i < remap.digits.size(); ++i) multiples |= remap.digits[i].moves[1];
   return multiples & -multiples;
+}
+
+/// A thread finds where its pack lies, and then each piece of it.
+double cycles_for(const Steps& steps, const Remap& remap, int64_t lanes, int64_t packed_bytes) {
+  const int64_t pieces = lanes / std::max<int64_t>(piece_of(remap, lanes), 1);
+  const int64_t instructions = 15 * std::ssize(remap.digits) + 30 * pieces;
+  // Elements that lie apart each move a sector.
+  const Remap::Digit& first = *std::ranges::max_element(
+      remap.digits, {}, [](const auto& digit) { return digit.extent > 1; });
+  const int64_t apart = std::abs(std::inner_product(first.moves.begin(), first.moves.end(),
+                                                    remap.tensor.strides.begin(), int64_t{0}));
+  const int64_t bytes = std::clamp<int64_t>(apart, 1, 3) * size_of(remap.tensor.type);
+  return std::max(
+      steps.issue_cycles(static_cast<double>(remap.elements()) / static_cast<double>(lanes) *
+                         static_cast<double>(instructions)),
+      steps.memory_cycles(remap.elements() * (packed_bytes + bytes)));
 }
 
 bool can_transpose(const Operand& tensor) {
@@ -60,6 +80,8 @@ void add_transpose(Steps& steps, const Operand& planar, const Operand& packed, b
                                  .plane_lanes = static_cast<int>(multiples & -multiples),
                                  .channel_tiles = divider(ceil_div(pitch, side)),
                                  .pixel_tiles = divider(ceil_div(planar.plane(), side))};
+  steps.cycles += steps.memory_cycles((planar.elements() + planar.extents[0] * packed.strides[0]) *
+                                      size_of(planar.type));
   steps.add("convolution/transpose.cu",
             text("sf::transpose<{}, {}>", kernel_type(planar.type), to_planes),
             launch_shape(planar.extents[0] * a.channel_tiles.value * a.pixel_tiles.value,
@@ -102,6 +124,7 @@ int64_t Remap::elements() const {
 Address add_gather(Steps& steps, const Remap& remap) {
   const DType type = remap.tensor.type;
   const int64_t lanes = lanes_for(remap, type);
+  steps.cycles += cycles_for(steps, remap, lanes, size_of(type));
   const Address packed = steps.allocate(remap.elements() * size_of(type));
   steps.add(file,
             text("sf::remap_gather<{}, {}, {}, {}, {}>", kernel_type(type), lanes,
@@ -115,6 +138,9 @@ void add_scatter(Steps& steps, const Remap& remap, const Partials& partials, boo
                  const std::optional<Operand>& bias) {
   const int64_t lanes = lanes_for(remap, sum_type(partials.type));
   const int64_t packs = remap.elements() / lanes;
+  // Stores of single elements are slower than such loads.
+  steps.cycles += (piece_of(remap, lanes) > 1 || partials.copies > 1 ? 1 : 2) *
+                  cycles_for(steps, remap, lanes, partials.copies * size_of(partials.type));
   sf::RemapArguments a = arguments_for(remap);
   a.copies = static_cast<int>(partials.copies);
   a.accumulate = accumulate;

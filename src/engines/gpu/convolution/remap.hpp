@@ -25,15 +25,8 @@ struct Remap {
 
   Operand tensor;
   Five origin{};
+  int64_t filled = INT64_MAX;  ///< The rest of the innermost axis lies outside the tensor.
   InlineVector<Digit, sf::remap_max_digits> digits;
-};
-
-/// Packed copies of a result, to be added up.
-struct Partials {
-  Address address;
-  DType type;
-  int64_t copies = 1;
-  bool met_fillers = false;  ///< Only if they add up to the stated result.
 };
 
 /// Returns where the packed array is.

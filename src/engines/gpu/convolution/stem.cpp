@@ -120,6 +120,8 @@ class Stem {
     a.rows = divider(folded.extents[3]);
     a.slices = divider(folded.extents[2]);
     a.pixels = static_cast<int>(task_.batch() * folded.plane());
+    steps_.cycles +=
+        steps_.memory_cycles((task_.x.elements() + folded.elements()) * size_of(task_.type()));
     const std::string shape = text("{}, {}, {}, {}", kernel_type(task_.type()),
                                    task_.group_channels, pitch_, down_.stride);
     steps_.add(

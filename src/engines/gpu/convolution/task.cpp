@@ -90,6 +90,43 @@ ConvTask::ConvTask(const Convolution& convolution)
   }
 }
 
+double ConvTask::products() const {
+  auto count = static_cast<double>(y.elements()) * static_cast<double>(group_channels);
+  for (const WindowAxis& axis : axes)
+    count *= static_cast<double>(std::min(axis.window, ceil_div(axis.input, axis.dilation)));
+  return count;
+}
+
+int64_t ConvTask::moved_bytes() const {
+  constexpr int64_t sector_bytes = 32;
+  int64_t elements = x.extents[0] * x.extents[1];
+  for (std::size_t i = 0; i < axes.size(); ++i) {
+    const int64_t apart = std::max<int64_t>(std::abs(x.strides.at(2 + i)), 1) * size_of(type());
+    const int64_t read = axes[i].output * (axes[i].window + sector_bytes / apart);
+    elements *= is(ConvDirection::dgrad) ? axes[i].input : std::min(axes[i].input, read);
+  }
+  return (elements + y.elements()) * size_of(type());
+}
+
+double Steps::memory_cycles(int64_t bytes) const {
+  return static_cast<double>(bytes) / (rates.memory_bytes * gpu.multiprocessors);
+}
+
+double Steps::memory_cycles(const ConvTask& task) const {
+  return memory_cycles((task.x.elements() + task.y.elements()) * size_of(task.type()));
+}
+
+double Steps::product_cycles(double products, DType type, Units units) const {
+  const double rate = units != Units::scalar ? rates.matrix_products / (type == DType::f32 ? 2 : 1)
+                      : type == DType::f64   ? rates.f64_products
+                                             : rates.f32_products;
+  return products / (rate * gpu.multiprocessors);
+}
+
+double Steps::issue_cycles(double instructions) const {
+  return product_cycles(instructions, DType::f32, Units::scalar);
+}
+
 bool Steps::considers(std::string name, std::string_view wanted) {
   if (!wanted.empty() && !(name + ">").starts_with(wanted)) return false;
   variants.push_back(std::move(name));

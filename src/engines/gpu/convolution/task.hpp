@@ -9,6 +9,7 @@
 #include "engines/gpu/kernels/convolution/arguments.hpp"
 #include "engines/gpu/recipe.hpp"
 #include "ops/convolution.hpp"
+#include "runtime/targets.hpp"
 
 namespace sailfin::impl::gpu {
 
@@ -54,6 +55,10 @@ struct ConvTask {
   [[nodiscard]] DType type() const { return x.type; }
   [[nodiscard]] int64_t batch() const { return x.extents[0]; }
   [[nodiscard]] int64_t taps() const { return axes[0].window * axes[1].window * axes[2].window; }
+  /// Those of the formula, but for most that lie over padding.
+  [[nodiscard]] double products() const;
+  /// Of both images, but for the rows and sectors of x that a stride skips.
+  [[nodiscard]] int64_t moved_bytes() const;
   /// Whether x's channels are apart, and so y's unless it has one pixel.
   [[nodiscard]] bool has_planes() const {
     return x.channel_lanes() == 0 && (y.channel_lanes() == 0 || y.plane() == 1);
@@ -82,15 +87,25 @@ struct ConvTask {
   bool planar = false;    ///< The window has one tap, and the GEMM reads planes where they lie.
   /// Whether kernels multiply its inputs by zeros that the formula lacks, so that NaNs need repair.
   bool meets_fillers;
+  bool keeps_sums = false;  ///< A GEMM leaves its result unrounded, as Steps::sums.
   Units units = Units::scalar;
   bool allows_tf32 = false;
   bool accumulate;
   bool small;  ///< Every offset into the original tensors has room to spare in 32 bits.
 };
 
+/// Packed copies of a result, to be added up.
+struct Partials {
+  Address address;
+  DType type;
+  int64_t copies = 1;
+  bool met_fillers = false;  ///< Only if they add up to the stated result.
+};
+
 class Steps {
  public:
-  Steps(const GpuInfo& target, const ConvTask& task) : gpu{target}, stated{task} {}
+  Steps(const GpuInfo& target, const ConvTask& task)
+      : gpu{target}, rates{rates_of(target)}, stated{task} {}
 
   Address allocate(int64_t bytes);
   /// A packed tensor in the workspace.
@@ -103,14 +118,26 @@ class Steps {
         Launch{file, std::move(kernel), shape, argument_bytes(arguments), addresses});
   }
 
+  // Cycles that the whole device takes for so much, at best.
+  [[nodiscard]] double memory_cycles(int64_t bytes) const;
+  /// To read or write both images.
+  [[nodiscard]] double memory_cycles(const ConvTask& task) const;
+  [[nodiscard]] double product_cycles(double products, DType type, Units units) const;
+  /// For instructions of one lane each.
+  [[nodiscard]] double issue_cycles(double instructions) const;
+
   /// Notes a variant, and returns whether its name starts with what is wanted.
   bool considers(std::string name, std::string_view wanted);
 
   const GpuInfo& gpu;
+  const GpuRates& rates;
   const ConvTask& stated;  ///< Before any adapter changed it.
   Recipe recipe;
+  double cycles = 0;  ///< Modelled, for the launches so far, without what each takes to start.
+  Partials sums{};
   std::vector<std::string> variants;
   bool rounds_to_tf32 = false;
+  int64_t workspace_limit = 0;
   /// Whether a family may refuse a task because a later one is faster.
   bool may_defer = false;
 

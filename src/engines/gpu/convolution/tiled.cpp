@@ -21,6 +21,7 @@ struct Choice {
   int64_t tiles = 0;
   int64_t splits = 1;
   double cycles = std::numeric_limits<double>::infinity();
+  double busy = 0;  ///< Those of them that are not for adding up splits.
 };
 
 /// A GEMM's sizes. Its sum has `steps` of one stage each.
@@ -56,12 +57,13 @@ InlineVector<Tile, 4> tiles_for(const GpuInfo& gpu, DType type, int64_t columns)
 }
 
 /// With one multiprocessor to itself.
-double step_cycles(const ConvTask& task, const Tile& tile) {
+double step_cycles(const GpuRates& rates, const ConvTask& task, const Tile& tile) {
   const auto sums = static_cast<double>(tile.rows * tile.columns);
   const auto lines = static_cast<double>(tile.rows + tile.columns);
-  if (task.units == Units::mma) return sums / 48 + lines + 60;
-  const double products_per_cycle = task.type() == DType::f64 ? 64 : 128;
-  return sums * static_cast<double>(step_elements(task)) / products_per_cycle + 1.5 * lines + 100;
+  // A step is 32 products of 16 bits for each sum, and mma.sync reaches three quarters of the peak.
+  if (task.units == Units::mma) return sums * 32 / (0.75 * rates.matrix_products) + lines + 60;
+  const double products = task.type() == DType::f64 ? rates.f64_products : rates.f32_products;
+  return sums * static_cast<double>(step_elements(task)) / products + 1.5 * lines + 100;
 }
 
 Choice choose(Steps& steps, const ConvTask& task, const Work& work, std::string_view variant) {
@@ -84,12 +86,12 @@ Choice choose(Steps& steps, const ConvTask& task, const Work& work, std::string_
       // Without its neighbours, a block hides less of its latency.
       const double blocks =
           static_cast<double>(turns) + static_cast<double>(round_up(turns, resident) - turns) / 4;
-      double cycles =
-          blocks *
-          (static_cast<double>(ceil_div(work.steps, splits)) * step_cycles(task, tile) + ends);
-      if (splits > 1 || task.is(ConvDirection::wgrad))
-        cycles += summing_cycles(splits * work.partial_bytes);
-      if (cycles < best.cycles) best = {tile, tiles, splits, cycles};
+      const double busy = blocks * (static_cast<double>(ceil_div(work.steps, splits)) *
+                                        step_cycles(steps.rates, task, tile) +
+                                    ends);
+      const bool is_summed = splits > 1 || task.is(ConvDirection::wgrad);
+      const double cycles = busy + (is_summed ? summing_cycles(splits * work.partial_bytes) : 0);
+      if (cycles < best.cycles) best = {tile, tiles, splits, cycles, busy};
     }
   }
   return best;
@@ -113,6 +115,11 @@ void launch(Steps& steps, const ConvTask& task, const Choice& c, const Arguments
   const bool mma = task.units == Units::mma;
   const bool wgrad = task.is(ConvDirection::wgrad);
   steps.recipe.variant = c.tile.name();
+  // What suffices to compare tiles leaves out some stalls.
+  steps.cycles += (mma     ? 1.6
+                   : wgrad ? 1
+                           : 1.2) *
+                  std::max(c.busy, steps.memory_cycles(task.moved_bytes()));
   steps.add(mma ? "convolution/mma.cu" : "convolution/tiled.cu",
             text("sf::tiled_{}<sf::{}Tile<{}, {}, {}, {}>{}>", wgrad ? "wgrad" : "fprop_dgrad",
                  mma ? "Mma" : "Scalar", kernel_type(task.type()), c.tile.rows, c.tile.columns,

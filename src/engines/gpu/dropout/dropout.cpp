@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <utility>
 
 #include "engines/dropout_axes.hpp"
 #include "engines/gpu/chain/map.hpp"
@@ -37,6 +38,10 @@ class Planner {
     DropoutAxes axes = dropout_axes(dropout_);
     const bool shared = axes[0].noise == 0;
     const int64_t lanes = axes[0].noise == 0 || axes[0].noise == 1 ? widest_pack(axes, !shared) : 1;
+    if (const int64_t across = widest_pack({axes[0]}, false);
+        2 * lanes < across && dropout_.broadcasts() && is_packed(axes)) {
+      return across_rows(axes, across);
+    }
     // Each byte of the mask must come from neighbouring threads, and only from them.
     const bool saves_bits = saves_own_bits() && axes[0].noise == 1 &&
                             (axes.size() == 1 || axes[0].extent % draw_elements == 0);
@@ -91,6 +96,22 @@ class Planner {
   }
 
  private:
+  Offer across_rows(const DropoutAxes& axes, int64_t lanes) {
+    sf::DropoutArguments a = common_arguments();
+    set_axes(a, axes);
+    add(text("sf::dropout_across_rows<{}, {}, {}, {}, {}>", kernel_type(dropout_.type()), lanes,
+             index_, axes.size(), form_of(dropout_.source_kind)),
+        ceil_div(a.items, lanes), a);
+    return finish(text("{} across rows", lanes), false);
+  }
+
+  static bool is_packed(const DropoutAxes& axes) {
+    int64_t step = 1;
+    return std::ranges::all_of(axes, [&](const DropoutAxis& axis) {
+      return axis.in == step && axis.out == std::exchange(step, step * axis.extent);
+    });
+  }
+
   [[nodiscard]] bool saves_own_bits() const {
     return dropout_.saved_kind == NoiseKind::mask_bits && !dropout_.broadcasts();
   }

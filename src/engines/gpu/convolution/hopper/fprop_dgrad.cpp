@@ -55,6 +55,11 @@ class Planner {
       }
     }
     if (!best) return "no tile fits";
+    // TMA is slow to fill most of a line with zeros.
+    const bool has_short_lines = 4 * gemm_.source.extents[1] < line_elements_ && task_.taps() > 1;
+    const double summing =
+        best->splits > 1 ? summing_cycles(best->splits * gemm_.partial_bytes()) : 0;
+    steps_.cycles += (has_short_lines ? 2 : 1) * (best->cycles - summing);
     launch(*best);
     return {};
   }
@@ -176,7 +181,7 @@ class Planner {
                                     static_cast<double>(c.keeps_weights ? 0 : weight_bytes(tile)));
     const auto epilogue = static_cast<double>(
         gemm_.phases * (400 + ceil_div(tile.rows() * tile.columns * size_of(task_.type()), 96)));
-    const double memory = memory_cycles(task_);
+    const double memory = steps_.memory_cycles(task_);
     // A block that keeps its weights must keep its columns.
     const int64_t processors = steps_.gpu.multiprocessors -
                                (c.keeps_weights ? steps_.gpu.multiprocessors % column_tiles : 0);

@@ -29,8 +29,9 @@ Stream over_y(Stream stream) {
   return stream;
 }
 
-std::optional<Choice> best_for(const GpuInfo& gpu, const ConvTask& task, const Tile& tile,
+std::optional<Choice> best_for(const Steps& all, const ConvTask& task, const Tile& tile,
                                bool shifted, int64_t partial_bytes) {
+  const GpuInfo& gpu = all.gpu;
   Choice c{.tile = tile, .stream = Stream::of_windows(task)};
   if (task.planar) c.stream = in_whole_slabs(c.stream);
   const int64_t slabs = tile.warpgroups * tile.slabs;
@@ -57,7 +58,7 @@ std::optional<Choice> best_for(const GpuInfo& gpu, const ConvTask& task, const T
   const double slowed = task.group_channels < sf::line_halves ? 2 : 1;
   const double step = tile.cycles(4, slowed * static_cast<double>(c.slot_bytes));
   const double ends = 2000 + static_cast<double>(tile.rows() * tile.columns) / 16;
-  const double memory = memory_cycles(task);
+  const double memory = all.memory_cycles(task);
   const int64_t most_splits =
       std::max<int64_t>(std::min(steps, most_partial_bytes / partial_bytes), 1);
   const auto consider = [&](int64_t split_steps, int64_t turns) {
@@ -130,12 +131,15 @@ Refusal add_hopper_wgrad(Steps& steps, const ConvTask& task, std::string_view va
   std::optional<Choice> best;
   for (const Tile& tile : tiles_for(steps, task, task.group_filters, variant)) {
     for (const bool shifted : {false, true}) {
-      const auto choice = best_for(steps.gpu, task, tile, shifted, bytes);
+      const auto choice = best_for(steps, task, tile, shifted, bytes);
       if (choice && (!best || choice->cycles < best->cycles)) best = choice;
     }
   }
   if (!best) return "no tile fits, or TMA cannot reach so far";
   const Choice& c = *best;
+  // Short lines cost less beside other kernels than they do between tiles.
+  steps.cycles += (task.group_channels < sf::line_halves ? 0.6 : 1) *
+                  (c.cycles - (is_direct(task, c) ? 0 : summing_cycles(c.splits * bytes)));
 
   partials = {is_direct(task, c) ? task.weights.address : steps.allocate(c.splits * bytes),
               DType::f32, c.splits, meets_fillers(task)};

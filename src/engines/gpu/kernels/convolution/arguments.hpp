@@ -31,6 +31,7 @@ struct RemapArguments {
   i64 strides[conv_rank];
   i64 elements;  ///< Of one packed copy.
   i64 bias_step;
+  i32 filled;  ///< How much of the innermost axis can lie in the tensor, unless that is adjacent.
   i32 copies;
   i32 team_bits;
   bool accumulate;
@@ -74,14 +75,63 @@ struct FoldArguments {
 
 // ---- general.cu ----
 
+/// A coordinate of a thread's result, and what one more of it adds to the three offsets.
+struct GeneralDigit {
+  Divider inner;  ///< The product of the extents of those that vary faster.
+  Divider extent;
+  i64 source_step;
+  i64 factor_step;
+  i64 result_step;
+};
+
+/// One loop of the sum. Term t of result r pairs factor t with source r * stride + t * dilation -
+/// pad. If it is transposed, it pairs factor t with the source s for which s * stride + t *
+/// dilation - pad is r.
+struct GeneralLoop {
+  GeneralDigit digit;
+  Divider stride;
+  Divider dilation;
+  Divider common;  ///< Their greatest common divisor.
+  Divider skip;    ///< dilation / common, by which a transposed loop's sources step.
+  i64 inverse;     ///< Of stride / common, modulo that.
+  i64 window;
+  i64 sources;
+  i64 pad;
+  i64 source_stride;
+  i64 factor_stride;
+  i64 source_step;  ///< From one term to the next, as is the next.
+  i64 factor_step;
+  i32 team_bits;  ///< Terms are dealt out to neighbouring lanes, and then to splits.
+  i32 split_bits;
+  i32 split_shift;
+};
+
+/// Wgrad's factors are dy, and its images are a group's channels.
 struct GeneralArguments {
-  void* partials;  ///< [split][filter][tap][channel], or for the bias [split][filter].
+  const void* source;
+  const void* factors;
+  void* result;
+  const void* bias;
+  void* partials;        ///< If set, takes the sums in the result's place: [split][image][thread].
+  GeneralLoop loops[4];  ///< The outermost first.
+  GeneralDigit column;
+  GeneralDigit group;
+  GeneralDigit images;  ///< In tiles, with the steps of one image.
+  i64 image_count;
+  i64 bias_step;
+  Divider results;  ///< Of tiles.
+  i64 threads;
+  i32 team_bits;
+  bool accumulate;
+};
+
+// ---- bias_gradient.cu ----
+
+struct BiasArguments {
+  void* partials;  ///< [split][filter].
   Formula formula;
-  Divider inner_channels;  ///< The result's channels if they are innermost, or else 1.
-  Divider outer_channels;
   i64 filters;
-  i64 results;       ///< Elements of the result, or in wgrad of the weights.
-  i64 split_pixels;  ///< How many of the formula's one split of a sum takes.
+  i64 split_pixels;
   i64 splits;
 };
 

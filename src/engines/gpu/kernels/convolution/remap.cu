@@ -19,13 +19,14 @@ class Coordinates {
   }
 
   SF_DEVICE void move(int digit, Index steps) {
+    if (digit == 0) innermost_ += steps;
     SF_UNROLL
     for (int axis = 0; axis < conv_rank; ++axis)
       at_[axis] += steps * (Adjacent && digit == 0 ? axis == 1 : a_.digits[digit].moves[axis]);
   }
 
   SF_DEVICE bool inside() const {
-    bool all = true;
+    bool all = Adjacent || innermost_ < a_.filled;
     SF_UNROLL
     for (int axis = 0; axis < conv_rank; ++axis) {
       all &= within(at_[axis], static_cast<Index>(a_.extents[axis]));
@@ -53,6 +54,7 @@ class Coordinates {
  private:
   const RemapArguments& a_;
   Array<Index, conv_rank> at_;
+  Index innermost_ = 0;
 };
 
 /// Fills the array, with zeros for what lies outside the tensor. Unless Piece is 0, channels are
