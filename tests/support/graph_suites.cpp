@@ -101,12 +101,16 @@ Source chains_around_pooling_and_dropout(DType type) {
 }
 
 Cases chains_after_scalar_kernels(Random&, const Run& run, const Handle& planner) {
-  const Graphs graphs{residual_layer({.groups = 16, .bias = true}, false),
-                      residual_layer_backward({.stride = 2, .groups = 16}),
-                      residual_layer({.x = {1, 512, 2, 2}, .bias = true}, false),
-                      residual_layer({.type = DType::f32, .filters = 24, .bias = true}, false)};
-  for (const std::size_t i : {0, 2, 3}) EXPECT_EQ(graphs[i].kernels(planner).size(), 1U);
-  return cases_of(graphs, run);
+  const Graphs depthwise{residual_layer({.groups = 16, .bias = true}, false),
+                         residual_layer_backward({.stride = 2, .groups = 16})};
+  const Graphs dense{residual_layer({.x = {1, 512, 2, 2}, .bias = true}, false),
+                     residual_layer({.type = DType::f32, .filters = 24, .bias = true}, false)};
+  const PlanOptions tiled{.kernel = "conv_tiled"};
+  EXPECT_EQ(depthwise[0].kernels(planner).size(), 1U);
+  for (const GraphCase& graph : dense) EXPECT_EQ(graph.kernels(planner, tiled).size(), 1U);
+  Cases cases = cases_of(depthwise, run);
+  std::ranges::move(cases_of(dense, run, tiled), std::back_inserter(cases));
+  return cases;
 }
 
 Source chains_after_hopper_tile(const std::string& tile, std::int64_t filters) {
