@@ -78,6 +78,21 @@ Source forcing(const std::string& family, const Knobs& knobs, bool tf32 = false)
   };
 }
 
+/// A few elements, in a geometry whose products outgrow 64 bits.
+Cases vast_steps(Random&, const Run&, const Handle&) {
+  constexpr std::int64_t far = std::int64_t{1} << 34;
+  Cases cases;
+  for (const ConvDirection direction : {fprop, dgrad, wgrad}) {
+    for (const Convolution& geometry :
+         {Convolution{.stride = {far + 1}, .pad = {2 * far}, .dilation = {far + 3}},
+          Convolution{.stride = {32 * far}, .pad = {1}}}) {
+      cases.push_back(
+          case_of({direction, {DType::f32, {2, 2, 9}}, {DType::f32, {3, 2, 3}}, geometry}));
+    }
+  }
+  return cases;
+}
+
 constexpr bool with_tf32 = true;
 
 Knobs in_types(Knobs knobs, std::vector<DType> types) {
@@ -377,6 +392,7 @@ Suites dense_on_gpus() {
       {"LongWindows",
        forcing("conv_patches", in_types(long_windows, {DType::f16})),
        {{turing_32, 8}, {sm_90a}}},
+      {"VastSteps", vast_steps, {{cpu}, {turing_32}, {gpu}}},
       {"OnnxEdges", only([](const Handle& on) { expect_onnx_edges_pass(on); }), {{cpu}, {gpu}}},
       {"Adjoint", adjoint_in_each_family, {{gpu}}},
       {"LargeStrides", forcing("", large_strides), {{gpu, 5}}},

@@ -4,6 +4,7 @@
 #include <limits>
 #include <numeric>
 
+#include "core/limits.hpp"
 #include "engines/gpu/convolution/gemm.hpp"
 
 namespace sailfin::impl::gpu {
@@ -18,6 +19,11 @@ int64_t inverse_modulo(int64_t value, int64_t modulus) {
   for (int64_t next = 0, rest = modulus; rest != 0; value = std::exchange(rest, value % rest))
     inverse = std::exchange(next, inverse - value / rest * next);
   return (inverse % modulus + modulus) % modulus;
+}
+
+/// One that leaves every tensor is never taken, and must only not overflow.
+int64_t step_of(int64_t stride, int64_t count) {
+  return stride * std::min(count, 2 * max_offset / std::max<int64_t>(std::abs(stride), 1) + 1);
 }
 
 /// A coordinate of the result.
@@ -120,6 +126,9 @@ class Planner {
 
   void describe_axis(std::size_t axis, sf::GeneralLoop& loop) {
     WindowAxis window = task_.axes.at(axis - 2);
+    // Steps that are never taken may be of any size.
+    if (window.window == 1) window.dilation = 1;
+    if (window.output == 1) window.stride = is_dgrad_ ? window.input + window.pad_before : 1;
     if (is_wgrad_) {
       std::swap(window.window, window.output);
       std::swap(window.stride, window.dilation);
@@ -128,7 +137,7 @@ class Planner {
     loop.factor_stride = factors_.strides.at(axis);
     describe_loop(loop, window);
     add_digit(loop.digit, result_.extents.at(axis), axis, 1,
-              is_dgrad_ ? loop.source_stride : loop.source_stride * window.stride);
+              is_dgrad_ ? loop.source_stride : step_of(loop.source_stride, window.stride));
   }
 
   void describe_loop(sf::GeneralLoop& loop, const WindowAxis& axis) {
@@ -143,9 +152,9 @@ class Planner {
     loop.window = axis.window;
     loop.sources = is_dgrad_ ? axis.output : axis.input;
     loop.pad = axis.pad_before;
-    loop.source_step = loop.source_stride * (is_dgrad_ ? skip : axis.dilation);
-    loop.factor_step = loop.factor_stride * (is_dgrad_ ? -period : 1);
-    is_small_ &= axis.dilation < 1 << 28 && (!is_dgrad_ || skip < 1 << 15);
+    loop.source_step = step_of(loop.source_stride, is_dgrad_ ? skip : axis.dilation);
+    loop.factor_step = is_dgrad_ ? -step_of(loop.factor_stride, period) : loop.factor_stride;
+    is_small_ &= std::max(axis.dilation, axis.stride) < 1 << 29 && (!is_dgrad_ || skip < 1 << 15);
     const int64_t terms = is_dgrad_
                               ? std::min(ceil_div(axis.window, period), ceil_div(axis.output, skip))
                               : std::min(axis.window, ceil_div(axis.input, axis.dilation));

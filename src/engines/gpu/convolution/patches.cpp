@@ -23,16 +23,22 @@ class Patches {
   Patches(Steps& steps, const ConvTask& task) : steps_{steps}, task_{task}, inner_{task} {
     patch_[1] = task.group_channels;
     for (const std::size_t axis : inside_out) fold(axis);
-    choose_innermost();
-    inner_.group_channels = depth_;
     inner_.flipped = false;
   }
 
   Refusal add(std::string_view variant) {
-    if (patch_[2] * patch_[3] * patch_[4] == 1) return "it has no stride or whole axis to fold";
-    double elements = static_cast<double>(task_.batch()) * static_cast<double>(depth_);
-    for (const std::size_t axis : inside_out) elements *= static_cast<double>(pixels_.at(axis));
-    if (elements >= 1 << 30) return "the tensors need 64-bit offsets";
+    double size = 1;
+    auto pixels = static_cast<double>(task_.batch());
+    for (const std::size_t axis : inside_out) {
+      size *= static_cast<double>(patch_.at(axis));
+      pixels *= static_cast<double>(pixels_.at(axis));
+    }
+    if (size == 1) return "it has no stride or whole axis to fold";
+    constexpr Refusal too_large = "the tensors need 64-bit offsets";
+    if (size >= 1 << 28) return too_large;
+    choose_innermost();
+    if (pixels * static_cast<double>(depth_) >= 1 << 30) return too_large;
+    inner_.group_channels = depth_;
     pixels_[0] = task_.batch();
     pixels_[1] = depth_;
     inner_.x = Operand::interleaved(task_.type(), pixels_, depth_);

@@ -41,6 +41,19 @@ SF_DEVICE Terms<Index> terms_of(const GeneralLoop& loop, Index result) {
           least(end, static_cast<Index>(loop.window)) - first};
 }
 
+/// Something that equals the product, modulo skip.
+SF_DEVICE i32 times_inverse(const GeneralLoop& loop, i32 value) {
+  return value * static_cast<i32>(loop.inverse);
+}
+/// By doubling, since 64 bits may not hold it.
+SF_DEVICE i64 times_inverse(const GeneralLoop& loop, i64 value) {
+  const auto skip = static_cast<u64>(loop.skip.value);
+  u64 product = 0;
+  for (u64 left = loop.inverse, doubled = value; left != 0; left /= 2, doubled = 2 * doubled % skip)
+    product = (product + left % 2 * doubled) % skip;
+  return static_cast<i64>(product);
+}
+
 template <class Index>
 SF_DEVICE Terms<Index> transposed_terms_of(const GeneralLoop& loop, Index result) {
   const Index place = result + static_cast<Index>(loop.pad);
@@ -52,7 +65,7 @@ SF_DEVICE Terms<Index> transposed_terms_of(const GeneralLoop& loop, Index result
     // Only every skip-th source has a tap on this place, if any has.
     Index reduced = place;
     if (peel(reduced, loop.common) != 0) return {};
-    Index ahead = peel(reduced, loop.skip) * static_cast<Index>(loop.inverse);
+    Index ahead = times_inverse(loop, peel(reduced, loop.skip));
     Index behind = first;
     ahead += static_cast<Index>(loop.skip.value) - peel(behind, loop.skip);
     first += peel(ahead, loop.skip);
