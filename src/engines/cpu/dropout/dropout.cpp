@@ -17,6 +17,9 @@ namespace {
 // A block of a channels-last tensor.
 constexpr int64_t block_lanes = 256;
 constexpr int64_t block_pixels = 512;
+// Lines up to this long are scaled several at a time, by a table of factors.
+constexpr int64_t short_line = 64;
+constexpr int64_t table_factors = 1024;
 
 template <class T>
 class Scaler {
@@ -54,7 +57,9 @@ class Scaler {
   void visit(const Box& box, std::size_t axis, Cursor at) {
     at = at.moved(axes_[axis], box[axis].begin);
     const int64_t count = length(box[axis]);
-    if (axis > 0) {
+    if (axis == 1 && has_short_lines()) {
+      scale_short_lines(at, count);
+    } else if (axis > 0) {
       for (int64_t i = 0; i < (axis == crossing_ ? 1 : count); ++i) {
         visit(box, axis - 1, at.moved(axes_[axis], i));
       }
@@ -67,14 +72,24 @@ class Scaler {
     }
   }
 
+  /// Small planes, or pixels of few channels, that follow one another. No box cuts so short a line.
+  [[nodiscard]] bool has_short_lines() const {
+    const int64_t line = axes_[0].extent;
+    return crossing_ == 0 && line <= short_line && axes_[0].is_contiguous() &&
+           axes_[1].in == line && axes_[1].out == line;
+  }
+
   /// `kept(i)` gives the lanes to keep from element i on.
   template <class Kept>
-  HWY_INLINE void scale(const T* in, T* out, int64_t count, const Kept& kept) const {
-    constexpr int64_t ahead = 8192 / sizeof(T);
-    const auto factor = hn::Set(d, scale_);
-    const auto factors = [&](int64_t i) HWY_ATTR {
-      return hn::IfThenElseZero(hn::RebindMask(d, kept(i)), factor);
+  HWY_INLINE auto factors_of(const Kept& kept) const {
+    return [kept, factor = scale_](int64_t i) HWY_ATTR {
+      return hn::IfThenElseZero(hn::RebindMask(d, kept(i)), hn::Set(d, factor));
     };
+  }
+
+  template <class Factors>
+  static HWY_INLINE void scale(const T* in, T* out, int64_t count, const Factors& factors) {
+    constexpr int64_t ahead = 8192 / sizeof(T);
     int64_t i = 0;
     for (; i + width <= count; i += width) {
       store(d, hn::Mul(load(d, in + i), factors(i)), out + i);
@@ -93,17 +108,41 @@ class Scaler {
     for (int64_t i = 0; i < count; ++i) at.out[i * axis.out] = values[i];
   }
 
-  HWY_FLATTEN void scale_packed(Cursor at, int64_t count) {
+  /// Calls use(factors) for a line's elements from that place in the noise on.
+  template <class Use>
+  HWY_INLINE void with_factors(int64_t noise, int64_t count, const Use& use) {
     const int64_t step = axes_[0].noise;
     if (step == 0) {
-      const auto all =
-          hn::TestBit(hn::Set(words, bits_.find(at.noise, 1).word(0)), hn::Set(words, 1));
-      return scale(at.in, at.out, count, [&](int64_t) HWY_ATTR { return all; });
+      const auto all = hn::TestBit(hn::Set(words, bits_.find(noise, 1).word(0)), hn::Set(words, 1));
+      return use(factors_of([&](int64_t) HWY_ATTR { return all; }));
     }
-    const BitRun bits = bits_.find(at.noise, count, step);
+    const BitRun bits = bits_.find(noise, count, step);
     const auto own_bit = hn::Shl(hn::Set(words, 1), hn::Iota(words, 0));
-    scale(at.in, at.out, count,
-          [&](int64_t i) HWY_ATTR { return hn::TestBit(hn::Set(words, bits.word(i)), own_bit); });
+    use(factors_of([&](int64_t i)
+                       HWY_ATTR { return hn::TestBit(hn::Set(words, bits.word(i)), own_bit); }));
+  }
+
+  HWY_FLATTEN void scale_packed(Cursor at, int64_t count) {
+    with_factors(at.noise, count,
+                 [&](const auto& factors) HWY_ATTR { scale(at.in, at.out, count, factors); });
+  }
+
+  HWY_FLATTEN void scale_short_lines(Cursor at, int64_t lines) {
+    const int64_t count = axes_[0].extent;
+    const int64_t step = axes_[1].noise;
+    // Lines that share their noise share the table, which is then short, since it costs the most.
+    const int64_t together = step == 0 ? width : table_factors / count;
+    W table[table_factors + width];
+    for (int64_t first = 0; first < lines; first += together) {
+      const Cursor run = at.moved(axes_[1], first);
+      const int64_t taken = std::min(together, lines - first);
+      for (int64_t line = 0; line < taken && (step != 0 || first == 0); ++line) {
+        with_factors(run.noise + line * step, count, [&](const auto& factors) HWY_ATTR {
+          for (int64_t i = 0; i < count; i += width) store(d, factors(i), table + line * count + i);
+        });
+      }
+      scale(run.in, run.out, taken * count, [&](int64_t i) HWY_ATTR { return load(d, table + i); });
+    }
   }
 
   /// A word holds 32 pixels of one lane, so each pixel tests the same bit of adjacent words.
@@ -117,9 +156,9 @@ class Scaler {
     for (int64_t pixel = 0; pixel < pixels; ++pixel) {
       const Cursor line = at.moved(axes_[crossing_], pixel);
       const auto bit = hn::Set(words, Word{1} << pixel % 32);
-      scale(line.in, line.out, count, [&](int64_t lane) HWY_ATTR {
-        return hn::TestBit(hn::LoadU(words, &kept[pixel / 32][lane]), bit);
-      });
+      scale(line.in, line.out, count, factors_of([&](int64_t lane) HWY_ATTR {
+              return hn::TestBit(hn::LoadU(words, &kept[pixel / 32][lane]), bit);
+            }));
     }
   }
 
