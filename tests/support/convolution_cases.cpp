@@ -37,6 +37,7 @@ TensorDesc inferred_y(const ConvolutionCase& problem) {
 /// A case as a graph, with the checked operation that the reference reads.
 class Stated {
  public:
+  /// Weights are packed by a plan of their own, since a forced kernel is forced on a whole plan.
   explicit Stated(const ConvolutionCase& problem) {
     const bool fprop = problem.direction == ConvDirection::fprop;
     const bool dgrad = problem.direction == ConvDirection::dgrad;
@@ -51,12 +52,14 @@ class Stated {
     const TensorDesc bias{
         problem.w.type, {(dgrad ? problem.x : y).extents[1]}, {}, problem.w.alignment};
     if (fprop || dgrad) {
-      const Tensor w = graph.input("w", problem.w);
-      weights_uid = w.uid();
-      node.read(SAILFIN_CONVOLUTION_W,
-                problem.packed_weights
-                    ? pack_weights(graph, w, problem.convolution.groups, problem.direction)
-                    : w);
+      if (problem.packed_weights) {
+        Graph packer;
+        const Tensor plain = packer.input("w", problem.w);
+        const Tensor result = packer.output(
+            pack_weights(packer, plain, problem.convolution.groups, problem.direction));
+        packing = Packing{std::move(packer), plain.uid(), result.uid(), result.desc()};
+      }
+      node.read(SAILFIN_CONVOLUTION_W, graph.input("w", packing ? packing->desc : problem.w));
       if (problem.bias) node.read(SAILFIN_CONVOLUTION_BIAS, graph.input("bias", bias));
     } else {
       node.write(SAILFIN_CONVOLUTION_DW, "dw", problem.w);
@@ -73,8 +76,15 @@ class Stated {
     return static_cast<const impl::Convolution&>(*operation_);
   }
 
+  struct Packing {
+    Graph graph;
+    std::int64_t plain_uid;
+    std::int64_t packed_uid;
+    TensorDesc desc;
+  };
+
   Graph graph;
-  std::optional<std::int64_t> weights_uid;  ///< Of w before any packing.
+  std::optional<Packing> packing;
 
  private:
   std::shared_ptr<const impl::Operation> operation_;
@@ -165,6 +175,7 @@ Outcome run(const Handle& handle, const ConvolutionCase& problem, const PlanOpti
 
   Random random{problem.seed};
   std::deque<TestTensor> tensors;
+  std::optional<Buffer> packed;
   std::vector<Binding> bindings;
   for (std::size_t port = 0; port <= bias_port && conv.has(port); ++port) {
     const impl::Tensor& tensor = conv.tensor(port);
@@ -178,8 +189,13 @@ Outcome run(const Handle& handle, const ConvolutionCase& problem, const PlanOpti
     // A broadcast input holds only one of the values that share a place.
     if (!conv.writes(port) && tensor.may_overlap_itself())
       outcome.before[port] = tensors.back().values();
-    bindings.emplace_back(is_weights ? stated.weights_uid.value_or(tensor.uid) : tensor.uid,
-                          tensors.back().data());
+    void* data = tensors.back().data();
+    if (const auto& packing = stated.packing; packing && is_weights) {
+      void* const kept = packed.emplace(handle, packing->desc.bytes()).data();
+      packing->graph.build(handle).run({{packing->plain_uid, data}, {packing->packed_uid, kept}});
+      data = kept;
+    }
+    bindings.emplace_back(tensor.uid, data);
   }
   // One element at each end spans the workspace without an offset for every byte of it.
   const auto workspace_bytes = static_cast<std::int64_t>(plan.workspace_bytes());

@@ -23,6 +23,12 @@ Case case_of(const ConvolutionCase& problem, const PlanOptions& options = {}) {
           [=](const Handle& on) { return convolution_results(on, real, options); }};
 }
 
+/// The CPU's family that is, or has, that path.
+PlanOptions family_with(const std::string& path, ConvDirection direction) {
+  if (path.empty() || path.starts_with("conv_")) return {.kernel = path};
+  return {.kernel = direction == wgrad ? "conv_weights" : "conv<"};
+}
+
 /// Some must take the path. Packed weights and planted values must change no bit either.
 Source taking(const std::string& path, const Knobs& knobs) {
   return [=](Random& random, const Run& run, const Handle& planner) {
@@ -32,17 +38,18 @@ Source taking(const std::string& path, const Knobs& knobs) {
       ConvolutionCase problem =
           random_convolution_case(random, static_cast<ConvDirection>(i % 3), knobs);
       problem.packed_weights = problem.direction != wgrad && between(random, 0, 2) == 0;
-      const auto kernels = plan_convolution(planner, problem).kernels();
+      const PlanOptions options = family_with(path, problem.direction);
+      const auto kernels = plan_convolution(planner, problem, options).kernels();
       taken += !kernels.empty() && kernels.back().name.find(path) != std::string::npos ? 1 : 0;
-      cases.push_back(case_of(problem));
+      cases.push_back(case_of(problem, options));
       problem.exact = false;
       if (i % 2 == 1) problem.planted = Planted::images;
-      cases.back().results = [problem](const Handle& on) {
+      cases.back().results = [problem, options](const Handle& on) {
         SCOPED_TRACE(describe(problem));
-        const std::vector<double> results = convolution_results(on, problem);
+        const std::vector<double> results = convolution_results(on, problem, options);
         ConvolutionCase plain = problem;
         if (std::exchange(plain.packed_weights, false))
-          expect_identical(convolution_results(on, plain), results);
+          expect_identical(convolution_results(on, plain, options), results);
         return results;
       };
     }
@@ -189,11 +196,12 @@ Suites convolution_on_the_cpu() {
   };
   const auto small_groups = [&](std::int64_t width) {
     // AVX2's vectors have no room for two groups of 8, nor NEON's for two of 4.
-    return suite("GroupsOf" + std::to_string(width), width == 2 ? "small_groups" : "", 8,
+    return suite("GroupsOf" + std::to_string(width), width == 2 ? "small_groups" : "<", 8,
                  {.groups = {2, 7, 16, 41}, .group_channels = {width}, .group_filters = {width}});
   };
-  return {
-      {"Convolution", taking("", {}), {{on::cpu, 60}, {on::fuzzer}}},
+  Suites suites{
+      {"Convolution", taking("", {}), {{on::cpu, 30}, {on::fuzzer}}},
+      suite("RegisterTiles", "<", 60, {}),
       {"Adjoint", adjoint_on_the_cpu, {{on::cpu, 20}}},
       suite("Dense", "dense", 8,
             {.groups = {1, 1, 2},
@@ -263,15 +271,46 @@ Suites convolution_on_the_cpu() {
              .strides = {1, 1, 1, 2},
              .dilations = {1},
              .positions = 1500}),
-      suite("ManyTasks", "", 4,
-            {.types = {DType::f32},
-             .batches = {3},
-             .groups = {1, 16},
-             .group_channels = {1, 3},
-             .group_filters = {1, 2},
-             .windows = {1, 3},
-             .positions = 10000}),
   };
+  const Knobs many_tasks{.types = {DType::f32},
+                         .batches = {3},
+                         .groups = {1, 16},
+                         .group_channels = {1, 3},
+                         .group_filters = {1, 2},
+                         .windows = {1, 3},
+                         .positions = 10000};
+  const Knobs long_windows{.axes = {1},
+                           .groups = {1, 1, 2},
+                           .group_channels = {1, 1, 3},
+                           .group_filters = {1, 2, 13},
+                           .windows = {40, 300, 1100},
+                           .strides = {1, 3, 37, 256},
+                           .dilations = {1, 1, 2},
+                           .positions = 3000};
+  const Knobs large_windows{.axes = {2},
+                            .batches = {1, 2},
+                            .groups = {1, 3},
+                            .group_channels = {1, 1, 2},
+                            .group_filters = {1, 2},
+                            .windows = {1, 11, 36},
+                            .strides = {1, 4, 16},
+                            .dilations = {1, 1, 3},
+                            .positions = 3000};
+  const Knobs wide{.groups = {1, 2},
+                   .group_channels = {1, 40, 230},
+                   .group_filters = {1, 40, 230},
+                   .windows = {1, 2, 3},
+                   .positions = 40};
+  suites.push_back(suite("ManyTasks", "<", 4, many_tasks));
+  for (const auto& [name, family] :
+       {std::pair<std::string, const char*>{"Rows", "conv_rows"}, {"Windows", "conv_windows"}}) {
+    suites.push_back(suite(name, family, 40, {}));
+    suites.push_back(suite(name + "InManyTasks", family, 3, many_tasks));
+    suites.push_back(suite(name + "OfLongWindows", family, 5, long_windows));
+    suites.push_back(suite(name + "OfLargeWindows", family, 5, large_windows));
+    suites.push_back(suite(name + "OfManyChannels", family, 5, wide));
+  }
+  return suites;
 }
 
 constexpr Run compiled_for_amd{.place = on::gfx942, .may_use = Memory::spills};

@@ -33,8 +33,14 @@ constexpr auto families = std::to_array<Family>({
     {"dropout", SAILFIN_DROPOUT_BACKWARD, offer_dropout},
 
     {"conv", SAILFIN_CONVOLUTION_FPROP, offer_convolution, true, true},
+    {"conv_rows", SAILFIN_CONVOLUTION_FPROP, offer_rows, true},
+    {"conv_windows", SAILFIN_CONVOLUTION_FPROP, offer_windows, true},
     {"conv", SAILFIN_CONVOLUTION_DGRAD, offer_convolution, true, true},
+    {"conv_rows", SAILFIN_CONVOLUTION_DGRAD, offer_rows, true},
+    {"conv_windows", SAILFIN_CONVOLUTION_DGRAD, offer_windows, true},
     {"conv_weights", SAILFIN_CONVOLUTION_WGRAD, offer_wgrad},
+    {"conv_rows", SAILFIN_CONVOLUTION_WGRAD, offer_rows},
+    {"conv_windows", SAILFIN_CONVOLUTION_WGRAD, offer_windows},
     {"pack_weights", SAILFIN_WEIGHT_PACKING, offer_weight_packing},
 });
 

@@ -7,6 +7,9 @@ namespace sailfin::impl::cpu {
 /// Fprop or dgrad.
 Offer offer_convolution(const Problem& problem);
 Offer offer_wgrad(const Problem& problem);
+/// Any direction.
+Offer offer_rows(const Problem& problem);
+Offer offer_windows(const Problem& problem);
 Offer offer_weight_packing(const Problem& problem);
 
 }  // namespace sailfin::impl::cpu

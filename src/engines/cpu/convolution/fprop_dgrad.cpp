@@ -7,6 +7,7 @@
 #include "engines/cpu/convolution/epilogue.hpp"
 #include "engines/cpu/convolution/families.hpp"
 #include "engines/cpu/convolution/pixel_cut.hpp"
+#include "engines/cpu/convolution/work.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "engines/cpu/convolution/fprop_dgrad.cpp"
@@ -73,6 +74,9 @@ class PixelKernel {
   }
 
   [[nodiscard]] std::string_view variant() const { return layer_.path_name(); }
+  [[nodiscard]] double microseconds() const {
+    return pixel_work(layer_, {lanes<W>, sizeof(W), most_vectors}).microseconds();
+  }
   [[nodiscard]] std::size_t host_bytes() const { return sizeof *this + zeros_.size() * sizeof(W); }
   [[nodiscard]] int64_t workspace_bytes() const {
     return threads_.count() * scratch_.bytes() + ScratchLayout::line_bytes;

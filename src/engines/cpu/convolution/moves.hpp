@@ -25,6 +25,7 @@ Offer offer_in_wide_type(const Problem& problem, const More&... more) {
   const auto offer = [&](const auto& kernel) {
     return propose({.variant = std::string{kernel.variant()},
                     .workspace_bytes = kernel.workspace_bytes(),
+                    .microseconds = kernel.microseconds(),
                     .guarantees = widened_guarantees(conv.type()),
                     .host_bytes = kernel.host_bytes(),
                     .build = [kernel](auto) -> Executable { return kernel; }});

@@ -5,6 +5,7 @@
 
 #include "engines/cpu/convolution/families.hpp"
 #include "engines/cpu/convolution/weight_cut.hpp"
+#include "engines/cpu/convolution/work.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "engines/cpu/convolution/wgrad.cpp"
@@ -70,6 +71,9 @@ class WeightKernel {
   }
 
   [[nodiscard]] std::string_view variant() const { return layer_.path_name(); }
+  [[nodiscard]] double microseconds() const {
+    return weight_work(layer_, {lanes<W>, sizeof(W), most_vectors}).microseconds();
+  }
   [[nodiscard]] std::size_t host_bytes() const { return sizeof *this + zeros_.size() * sizeof(W); }
   [[nodiscard]] int64_t workspace_bytes() const {
     const int64_t shared = cut_.splits == 1 ? 0 : cut_.splits * cut_.blocks() * block_room_;

@@ -1,0 +1,75 @@
+#include "engines/cpu/convolution/copy.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+
+namespace sailfin::impl::cpu {
+
+Copy Copy::of(const Image& image, const Box& box, Range channels, const Four& buffer_steps,
+              int64_t buffer_channel_step) {
+  Copy copy{.offset = channels.begin * image.channel_step};
+  for (std::size_t i = 0; i < box.size.size(); ++i) {
+    copy.offset += box.begin[i] * image.steps[i];
+    copy.axes[i] = {box.size[i], image.steps[i], buffer_steps[i]};
+  }
+  copy.axes.back() = {channels.end - channels.begin, image.channel_step, buffer_channel_step};
+  return copy;
+}
+
+Copy Copy::in_loop_order() const {
+  const auto is_inside = [](const Axis& a, const Axis& b) {
+    return std::pair{std::abs(a.step), a.buffer_step} < std::pair{std::abs(b.step), b.buffer_step};
+  };
+  // The innermost first.
+  std::array<Axis, 5> sorted{};
+  std::size_t count = 0;
+  for (const Axis& axis : axes) {
+    if (axis.size <= 0) return nothing();
+    if (axis.size == 1) continue;
+    std::size_t at = count++;
+    for (; at > 0 && is_inside(axis, sorted[at - 1]); --at) sorted[at] = sorted[at - 1];
+    sorted[at] = axis;
+  }
+  Copy copy{offset, buffer_offset};
+  Axis* const last = &copy.axes.back();
+  Axis* outer = last;
+  *last = sorted[0];
+  for (std::size_t i = 1; i < count; ++i) {
+    if (sorted[i].step == outer->size * outer->step &&
+        sorted[i].buffer_step == outer->size * outer->buffer_step) {
+      outer->size *= sorted[i].size;
+    } else {
+      *--outer = sorted[i];
+    }
+  }
+  if (copy.moves_vectors()) return copy;
+  constexpr int64_t long_enough = 8;
+  Axis* best = last;
+  for (Axis* axis = last; axis != outer && best->size < long_enough;) {
+    if ((--axis)->size > best->size) best = axis;
+  }
+  std::rotate(best, best + 1, last + 1);
+  return copy;
+}
+
+Work Copy::work(const Registers& registers) const {
+  const Copy copy = in_loop_order();
+  const int64_t line = ScratchLayout::line_bytes / registers.element_bytes;
+  double loops = 1;
+  double in_line = 1;  // Elements that it takes from each.
+  for (const Axis& axis : copy.axes) {
+    if (&axis != &copy.axes.back()) loops *= product(axis.size);
+    const int64_t neighbours = line / std::max<int64_t>(std::abs(axis.step), 1);
+    in_line *= product(std::max<int64_t>(std::min(axis.size, neighbours), 1));
+  }
+  const int64_t run = copy.axes.back().size;
+  // The hardware does not fetch scattered lines ahead.
+  const double scattering = 2 * in_line < product(line) ? 2.5 : 1;
+  return {.vectors = copy.moves_vectors() ? product(loops, ceil_div(run, registers.lanes)) : 0,
+          .elements = copy.moves_vectors() ? 0 : product(loops, run),
+          .lines = product(loops, run, scattering) / std::min(in_line, product(line)),
+          .loops = loops,
+          .setups = 1};
+}
+
+}  // namespace sailfin::impl::cpu

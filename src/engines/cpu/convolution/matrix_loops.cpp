@@ -1,0 +1,279 @@
+#include "engines/cpu/convolution/matrix_loops.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "engines/cpu/convolution/matrix_loops.cpp"
+#include "engines/cpu/each_target.hpp"
+// Once for each target:
+#include "engines/cpu/convolution/tiles.hpp"
+
+#ifndef SAILFIN_CPU_MATRIX_TILES
+#define SAILFIN_CPU_MATRIX_TILES
+namespace sailfin::impl::cpu {
+namespace {
+
+/// The rows of the tiles of each product. A tile takes what is too few for the one before it.
+constexpr std::array multiply_heights{6, 4, 2, 1};
+constexpr std::array dot_heights{3, 1};
+
+constexpr int tile_width(int rows, int64_t most_vectors) {
+  return static_cast<int>(std::min<int64_t>((rows == 2 ? 4 : 6) * most_vectors / rows, 8));
+}
+
+/// The rows of b that a tile takes at once, so that its part of them stays in the first cache.
+constexpr int64_t depth_slice = 192;
+
+}  // namespace
+}  // namespace sailfin::impl::cpu
+#endif
+
+HWY_BEFORE_NAMESPACE();
+namespace sailfin::impl::cpu::HWY_NAMESPACE {
+namespace {
+
+/// A list's entries from `first` on. The last is repeated, so that every tile is whole.
+template <int Count>
+HWY_INLINE std::array<int64_t, Count> entries(std::span<const int64_t> list, int64_t first) {
+  std::array<int64_t, Count> some{};
+  SAILFIN_UNROLL
+  for (int i = 0; i < Count; ++i) some[i] = list[std::min(first + i, std::ssize(list) - 1)];
+  return some;
+}
+
+template <class W, int Rows>
+HWY_NOINLINE void multiply_tiles(const Factors<W> f, Matrix<W> c, Matrix<const W> first,
+                                 Range rows) {
+  constexpr int width = tile_width(Rows, most_vectors);
+  const hn::ScalableTag<W> d;
+  for (int64_t vector = 0; vector < std::ssize(f.starts); vector += width) {
+    const auto starts = entries<width>(f.starts, vector);
+    for (int64_t row = rows.begin; row < rows.end; row += Rows) {
+      Sums<W, Rows, width> sums;
+      SAILFIN_UNROLL
+      for (int i = 0; i < Rows * width; ++i) {
+        const int64_t r = row + i / width;
+        sums.at[i / width][i % width] =
+            first.data != nullptr ? hn::Set(d, first.data[r * first.row_step])
+                                  : hn::LoadU(d, c.data + r * c.row_step + starts[i % width]);
+      }
+      const W* a = f.a.data + row * f.a.row_step;
+      for (const int64_t offset : f.b_rows) {
+        sums.add_outer_product([&](int r) { return a[r * f.a.row_step]; },
+                               [&](int v) { return f.b + starts[v] + offset; });
+        a += f.a.column_step;
+      }
+      SAILFIN_UNROLL
+      for (int i = 0; i < Rows * width; ++i) {
+        hn::StoreU(sums.at[i / width][i % width], d,
+                   c.data + (row + i / width) * c.row_step + starts[i % width]);
+      }
+    }
+  }
+}
+
+template <class W, int Rows>
+HWY_NOINLINE void add_dot_tiles(const Factors<W> f, Matrix<W> c, Range rows) {
+  constexpr int width = tile_width(Rows, most_vectors);
+  const hn::ScalableTag<W> d;
+  for (int64_t column = 0; column < std::ssize(f.b_rows); column += width) {
+    const auto offsets = entries<width>(f.b_rows, column);
+    for (int64_t row = rows.begin; row < rows.end; row += Rows) {
+      Sums<W, Rows, width> sums;
+      sums.clear();
+      for (const int64_t start : f.starts) {
+        Sums<W, Rows, 1> own;
+        own.load_rows([&](int r) { return f.a.data + (row + r) * f.a.row_step + start; });
+        SAILFIN_UNROLL
+        for (int v = 0; v < width; ++v) {
+          const auto other = hn::LoadU(d, f.b + offsets[v] + start);
+          SAILFIN_UNROLL
+          for (int r = 0; r < Rows; ++r)
+            sums.at[r][v] = hn::MulAdd(own.at[r][0], other, sums.at[r][v]);
+        }
+      }
+      SAILFIN_UNROLL
+      for (int i = 0; i < Rows * width; ++i) {
+        if (column + i % width >= std::ssize(f.b_rows)) continue;
+        c.data[(row + i / width) * c.row_step + (column + i % width) * c.column_step] +=
+            hn::GetLane(hn::SumOfLanes(d, sums.at[i / width][i % width]));
+      }
+    }
+  }
+}
+
+/// Calls visit(std::integral_constant, rows) for each height of tile that gets some.
+template <auto Heights, std::size_t Next = 0, class Visit>
+void for_each_height(Range rows, const Visit& visit) {
+  if constexpr (Next < Heights.size()) {
+    const int64_t end = rows.end - (rows.end - rows.begin) % Heights[Next];
+    if (end > rows.begin)
+      visit(std::integral_constant<int, Heights[Next]>{}, Range{rows.begin, end});
+    for_each_height<Heights, Next + 1>({end, rows.end}, visit);
+  }
+}
+
+template <class W>
+void multiply(const Factors<W>& factors, Matrix<W> c, Matrix<const W> first) {
+  const int64_t depth = std::ssize(factors.b_rows);
+  for (int64_t k = 0; k < depth || first.data != nullptr; k += depth_slice) {
+    Factors<W> slice = factors;
+    slice.a.data += k * factors.a.column_step;
+    slice.b_rows = factors.b_rows.subspan(k, std::min(depth - k, depth_slice));
+    for_each_height<multiply_heights>({0, factors.rows}, [&](auto height, Range rows) {
+      multiply_tiles<W, height>(slice, c, first, rows);
+    });
+    first.data = nullptr;
+  }
+}
+
+template <class W>
+void add_dots(const Factors<W>& factors, Matrix<W> c) {
+  for_each_height<dot_heights>({0, factors.rows}, [&](auto height, Range rows) {
+    add_dot_tiles<W, height>(factors, c, rows);
+  });
+}
+
+enum class Move : std::uint8_t { read, write, add };
+
+/// One vector, or the first `count` lanes of one.
+template <Move How, class W, class T, class... Count>
+HWY_INLINE void move_vector(T* tensor, W* buffer, Count... count) {
+  const hn::ScalableTag<W> d;
+  if constexpr (How == Move::read) {
+    store(d, load(d, tensor, count...), buffer, count...);
+  } else if constexpr (How == Move::write) {
+    store(d, load(d, buffer, count...), tensor, count...);
+  } else {
+    store(d, load(d, buffer, count...) + load(d, tensor, count...), tensor, count...);
+  }
+}
+
+template <Move How, class W, class T>
+HWY_INLINE void move_run(T* tensor, W* buffer, Copy::Axis run, bool in_vectors) {
+  if (in_vectors) {
+    int64_t i = 0;
+    for (; i + lanes<W> <= run.size; i += lanes<W>) move_vector<How>(tensor + i, buffer + i);
+    if (i == run.size) return;
+    if (How == Move::add || i == 0) return move_vector<How>(tensor + i, buffer + i, run.size - i);
+    return move_vector<How>(tensor + run.size - lanes<W>, buffer + run.size - lanes<W>);
+  }
+#pragma GCC unroll 2
+  for (int64_t i = 0; i < run.size; ++i) {
+    T& element = tensor[i * run.step];
+    W& value = buffer[i * run.buffer_step];
+    if constexpr (How == Move::read) {
+      value = static_cast<W>(element);
+    } else if constexpr (std::is_class_v<T>) {
+      element = T::round(How == Move::add ? value + static_cast<W>(element) : value);
+    } else {
+      element = How == Move::add ? value + element : value;
+    }
+  }
+}
+
+template <Move How, class W, class T>
+HWY_NOINLINE void move_elements(T* tensor, W* buffer, const Copy& copy) {
+  const auto [a, b, c, d, run] = copy.axes;
+  const bool in_vectors = copy.moves_vectors();
+  for (int64_t i = 0; i < a.size; ++i) {
+    for (int64_t j = 0; j < b.size; ++j) {
+      for (int64_t k = 0; k < c.size; ++k) {
+        T* const there = tensor + (copy.offset + i * a.step + j * b.step + k * c.step);
+        W* const here = buffer + (copy.buffer_offset + i * a.buffer_step + j * b.buffer_step +
+                                  k * c.buffer_step);
+        for (int64_t l = 0; l < d.size; ++l)
+          move_run<How>(there + l * d.step, here + l * d.buffer_step, run, in_vectors);
+      }
+    }
+  }
+}
+
+template <Move How, class W>
+void move(void* tensor, DType type, const Copy& copy, W* buffer) {
+  const Copy ordered = copy.in_loop_order();
+  if constexpr (std::is_same_v<W, float>) {
+    if (type == DType::f16) return move_elements<How>(static_cast<Half*>(tensor), buffer, ordered);
+    if (type == DType::bf16)
+      return move_elements<How>(static_cast<BFloat*>(tensor), buffer, ordered);
+  }
+  move_elements<How>(static_cast<W*>(tensor), buffer, ordered);
+}
+
+template <class W>
+void write(W* buffer, const Copy& copy, void* tensor, DType type, bool accumulate) {
+  (accumulate ? move<Move::add, W> : move<Move::write, W>)(tensor, type, copy, buffer);
+}
+
+template <class W>
+bool has_nan(const W* values, int64_t count) {
+  const hn::ScalableTag<W> d;
+  auto found = hn::FirstN(d, 0);
+  for (int64_t i = 0; i < count; i += lanes<W>)
+    found = hn::Or(found, hn::IsNaN(hn::LoadU(d, values + i)));
+  return !hn::AllFalse(d, found);
+}
+
+template <class W>
+constexpr MatrixLoops<W> loops{{lanes<W>, sizeof(W), most_vectors},
+                               multiply<W>,
+                               add_dots<W>,
+                               move<Move::read, W>,
+                               write<W>,
+                               has_nan<W>};
+
+}  // namespace
+
+std::pair<const MatrixLoops<float>*, const MatrixLoops<double>*> matrix_loops() {
+#if HWY_HAVE_FLOAT64
+  return {&loops<float>, &loops<double>};
+#else
+  return {&loops<float>, nullptr};
+#endif
+}
+
+}  // namespace sailfin::impl::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace sailfin::impl::cpu {
+
+HWY_EXPORT(matrix_loops);
+
+template <class W>
+const MatrixLoops<W>* MatrixLoops<W>::dispatched() {
+  return std::get<const MatrixLoops*>(HWY_DYNAMIC_DISPATCH(matrix_loops)());
+}
+
+template struct MatrixLoops<float>;
+template struct MatrixLoops<double>;
+
+Work multiply_work(int64_t rows, double depth, int64_t vectors, const Registers& registers) {
+  Work work{.setups = 1};
+  for (const int height : multiply_heights) {
+    const int width = tile_width(height, registers.most_vectors);
+    const double tiles = product(rows / height, ceil_div(vectors, width));
+    // A low tile waits for its loads.
+    work.add({.multiply_adds = product(depth, width, std::max(height, 2)),
+              .vectors = product(height, width),
+              .loops = 2},
+             tiles);
+    rows %= height;
+  }
+  return work;
+}
+
+Work dot_work(int64_t rows, int64_t b_rows, double vectors, const Registers& registers) {
+  Work work{.setups = 1};
+  for (const int height : dot_heights) {
+    const int width = tile_width(height, registers.most_vectors);
+    const double tiles = product(rows / height, ceil_div(b_rows, width));
+    work.add({.multiply_adds = product(vectors, width, height + 1),
+              .elements = product(3, height, width),
+              .loops = 2},
+             tiles);
+    rows %= height;
+  }
+  return work;
+}
+
+}  // namespace sailfin::impl::cpu
+#endif

@@ -1,0 +1,51 @@
+// All the vector code of `conv_rows` and `conv_windows`: two matrix products, and strided copies.
+#pragma once
+
+#include <span>
+
+#include "engines/cpu/convolution/copy.hpp"
+
+namespace sailfin::impl::cpu {
+
+/// Steps are in elements.
+template <class W>
+struct Matrix {
+  W* data;
+  int64_t row_step;
+  int64_t column_step = 1;
+};
+
+/// The operands of a product. b's rows may lie anywhere, and overlap. Each is the vectors that
+/// begin `starts` into it.
+template <class W>
+struct Factors {
+  Matrix<const W> a;
+  int64_t rows;  ///< Of a, and of the result.
+  const W* b;
+  std::span<const int64_t> b_rows;
+  std::span<const int64_t> starts;
+};
+
+template <class W>
+struct MatrixLoops {
+  /// For the target that plans use now. Null if it has no vectors of W.
+  static const MatrixLoops* dispatched();
+
+  Registers registers;
+  /// c = a b. Its rows have their vectors where b's do, and start from one of `first` each, or
+  /// from what they hold if that is null.
+  void (*multiply)(const Factors<W>&, Matrix<W> c, Matrix<const W> first);
+  /// c += a bᵀ, where a's rows have their vectors where b's do.
+  void (*add_dots)(const Factors<W>&, Matrix<W> c);
+  void (*read)(void* tensor, DType, const Copy&, W* buffer);
+  void (*write)(W* buffer, const Copy&, void* tensor, DType, bool accumulate);
+  bool (*has_nan)(const W* values, int64_t count);  ///< Of whole vectors.
+};
+
+Work multiply_work(int64_t rows, double depth, int64_t vectors, const Registers& registers);
+Work dot_work(int64_t rows, int64_t b_rows, double vectors, const Registers& registers);
+
+extern template struct MatrixLoops<float>;
+extern template struct MatrixLoops<double>;
+
+}  // namespace sailfin::impl::cpu

@@ -1,0 +1,405 @@
+// `conv_rows`: a vector holds neighbouring pixels of one plane, so it is full however few the
+// channels and filters are. A box of the source is copied so that every term reads it at a fixed
+// offset from the result: with its padding, and with each phase of a stride in a plane of its own.
+#include <numeric>
+#include <vector>
+
+#include "engines/cpu/convolution/families.hpp"
+#include "engines/cpu/convolution/weight_sums.hpp"
+
+namespace sailfin::impl::cpu {
+namespace {
+
+using enum Convolution::Port;
+
+constexpr int64_t most_phases = 1024;
+constexpr int64_t most_source_elements = 32 << 10;
+constexpr int64_t most_result_elements = 48 << 10;
+
+/// Along one axis, the results that the same taps meet, as a layer that reads forward. Only a
+/// strided dgrad has more than one.
+struct AxisPhase {
+  WindowAxis axis;
+  int64_t first_result = 0;
+  int64_t result_step = 1;
+  int64_t first_tap = 0;
+  int64_t tap_step = 1;
+};
+
+std::vector<AxisPhase> phases_of(const WindowAxis& axis, bool backward) {
+  if (!backward) return {{axis}};
+  const int64_t common = std::gcd(axis.stride, axis.dilation);
+  const int64_t period = axis.stride / common;
+  std::vector<AxisPhase> phases;
+  for (int64_t i = 0; i < std::min(axis.stride, axis.input); ++i) {
+    const WindowAxis reversed{.input = axis.output,
+                              .output = ceil_div(axis.input - i, axis.stride),
+                              .window = 0,
+                              .dilation = axis.dilation / common};
+    phases.push_back({reversed, i, axis.stride, 0, -period});
+  }
+  for (int64_t tap = std::max<int64_t>(axis.window - period, 0); tap < axis.window; ++tap) {
+    const int64_t reach = tap * axis.dilation - axis.pad_before;
+    const int64_t whole = floor_div(reach, axis.stride);
+    if (reach - whole * axis.stride >= std::ssize(phases)) continue;
+    AxisPhase& phase = phases[reach - whole * axis.stride];
+    phase.first_tap = tap;
+    phase.axis.window = tap / period + 1;
+    phase.axis.pad_before = whole;
+  }
+  return phases;
+}
+
+/// Where a buffer holds what a box of results reads with a block of terms. Along each axis, taps
+/// that are a period apart share a strip, and each starts a jump further into it.
+struct Strips {
+  Strips() = default;
+  Strips(const Axes& axes, const Four& box, const Four& terms, const Registers& registers) {
+    lengths[0] = box[0];
+    for (std::size_t i = 1; i < box.size(); ++i) {
+      const int64_t common = std::gcd(axes[i - 1].stride, axes[i - 1].dilation);
+      periods[i] = std::min(axes[i - 1].stride / common, terms[i]);
+      jumps[i] = axes[i - 1].dilation / common;
+      if (jumps[i] >= box[i]) periods[i] = terms[i];
+      lengths[i] = box[i] + (terms[i] - 1) / periods[i] * jumps[i];
+    }
+    steps = packed_steps(lengths);
+    plane = odd_pitch(lengths[0] * steps[0] + registers.lanes, registers);
+    strip_steps = packed_steps(periods, plane);
+  }
+
+  /// From a box's first result to beyond its last.
+  [[nodiscard]] int64_t reach(const Box& box) const {
+    return std::inner_product(box.size.begin(), box.size.end(), steps.begin(), int64_t{1},
+                              std::plus{}, [](auto size, auto step) { return (size - 1) * step; });
+  }
+
+  Four periods{1, 1, 1, 1};
+  Four jumps{};
+  Four lengths{};
+  Four steps{};        ///< Within a plane, which results have too.
+  int64_t plane = 0;   ///< With room for a last vector.
+  Four strip_steps{};  ///< The first is a channel's.
+};
+
+template <class W>
+class Rows {
+ public:
+  Rows(const Convolution& conv, const MatrixLoops<W>& matrix_loops)
+      : operands{conv}, loops{&matrix_loops} {
+    const Filter& filter = operands.filter;
+    Four extents{operands.x.extents[0]};
+    Four terms{filter.depth};
+    for (std::size_t i = 0; i < phases_.size(); ++i) {
+      phases_[i] = phases_of(operands.axes[i], operands.backward);
+      widest_[i] = phases_[i][0].axis;
+      for (const AxisPhase& phase : phases_[i])
+        widest_[i].window = std::max({widest_[i].window, phase.axis.window, int64_t{1}});
+      extents[i + 1] = widest_[i].output;
+      terms[i + 1] = widest_[i].window;
+    }
+    const int64_t columns = even_part(filter.columns, 24, filter.columns > 24 ? 6 : 1);
+    const double share = product(Box{{}, extents}.pixels(), filter.groups) / usual_tasks;
+    const double most_pixels = std::min(4096.0, product(most_result_elements / 2 / columns));
+    cut.pixels = {extents, static_cast<int64_t>(std::clamp(share, 512.0, most_pixels))};
+    const Box box = cut.pixels.largest();
+    for (int64_t most = 1024;; most = cut.terms.largest().pixels() * 3 / 4) {
+      cut.terms = {terms, most};
+      strips_ = {widest_, box.size, cut.terms.largest().size, loops->registers};
+      if (most <= 1 || source_room(cut.terms.largest()) <= most_source_elements) break;
+    }
+    cut.columns = std::clamp<int64_t>(most_result_elements / strips_.plane, 1, columns);
+
+    const Box block = cut.terms.largest();
+    starts_ = scratch.add<int64_t>(box.pixels());
+    offsets_ = scratch.add<int64_t>(block.pixels());
+    source_ = scratch.add<W>(source_room(block));
+    results_ = scratch.add<W>(cut.columns * strips_.plane);
+    weights_ = scratch.add<W>(cut.columns * block.pixels());
+    bias_ = scratch.add<W>(cut.columns);
+  }
+
+  [[nodiscard]] std::size_t host_bytes() const {
+    return (phases_[0].size() + phases_[1].size() + phases_[2].size()) * sizeof(AxisPhase);
+  }
+
+  // Fprop and dgrad. A task has a box, of every phase, and some columns of a group.
+
+  [[nodiscard]] int64_t tasks() const { return cut.pixels.count() * filter().groups * ranges(); }
+
+  void run_task(Ports ports, std::byte* own, int64_t task) const {
+    const Range columns = part_of(filter().columns, cut.columns, task % ranges());
+    task /= ranges();
+    // Neighbouring tasks share lines of the cache.
+    const bool groups_inner = source().channel_step == 1;
+    const int64_t group = groups_inner ? task % filter().groups : task / cut.pixels.count();
+    const Box box = cut.pixels[groups_inner ? task / filter().groups : task % cut.pixels.count()];
+    operands.read_bias(*loops, ports, shifted(columns, group * filter().columns), bias_(own));
+    for (const AxisPhase& d : phases_[0]) {
+      for (const AxisPhase& h : phases_[1]) {
+        for (const AxisPhase& w : phases_[2])
+          run_phase(ports, own, {&d, &h, &w}, {group, columns, {}, box});
+      }
+    }
+  }
+
+  [[nodiscard]] Work task_work() const {
+    const Box box = cut.pixels.largest();
+    const Box block = cut.terms.largest();
+    const Phase first{phases_[0].data(), phases_[1].data(), phases_[2].data()};
+    const Products products{0, {0, cut.columns}, block, box};
+    const double phases = product(phases_[0].size(), phases_[1].size(), phases_[2].size());
+    Work each_block = source_work(block);
+    each_block.add(multiply_work(cut.columns, product(block.pixels()), vectors(), registers()));
+    // Packed weights count as those that were packed.
+    each_block.elements += product(cut.columns, block.pixels()) / (operands.backward ? 1 : 4);
+    Work each_phase = result_of(first, products).work(registers());
+    each_phase.add({.vectors = product(cut.columns, vectors()),
+                    .elements = product(vectors()),
+                    .setups = product(cut.terms.count() + 2)});
+    return Work{.setups = 3}
+        .add(each_phase, phases)
+        .add(each_block, live_terms() / product(block.pixels()));
+  }
+
+  // Wgrad.
+
+  Gradient<W> read_gradient(Ports ports, std::byte* own, const Products& products) const {
+    W* const dy = results_(own);
+    std::fill_n(dy, length(products.filters) * strips_.plane, W{0});
+    loops->read(ports[y_port], operands.y.type, gradient_of(products), dy);
+    return {{dy, strips_.plane}, strips_.reach(products.pixels)};
+  }
+
+  void multiply_gradient(Ports ports, std::byte* own, const Products& products,
+                         const Gradient<W>& dy, Matrix<W> sums) const {
+    read_source(ports, own, operands.axes, products, true);
+    loops->add_dots({dy.values, length(products.filters), source_(own),
+                     list_offsets(own, products.terms), list_starts(own, products.pixels)},
+                    sums);
+  }
+
+  [[nodiscard]] Work gradient_work() const {
+    const Box block = cut.terms.largest();
+    Work work = source_work(block);
+    work.add(gradient_of({0, {0, cut.columns}, block, cut.pixels.largest()}).work(registers()));
+    work.vectors += product(cut.columns, strips_.plane / registers().lanes) / 2;
+    work.elements += product(vectors());
+    return work.add(dot_work(cut.columns, block.pixels(), product(vectors()), registers()));
+  }
+
+  Operands operands;
+  const MatrixLoops<W>* loops;
+  ProductCut cut;
+  ScratchLayout scratch;
+
+ private:
+  using Phase = std::array<const AxisPhase*, max_convolution_axes>;
+
+  [[nodiscard]] const Filter& filter() const { return operands.filter; }
+  [[nodiscard]] const Registers& registers() const { return loops->registers; }
+  [[nodiscard]] const Image& source() const { return operands.backward ? operands.y : operands.x; }
+  [[nodiscard]] const Image& result() const { return operands.backward ? operands.x : operands.y; }
+  [[nodiscard]] int64_t ranges() const { return ceil_div(filter().columns, cut.columns); }
+  [[nodiscard]] int64_t source_room(const Box& terms) const {
+    return terms.size[0] * strips_.strip_steps[0];
+  }
+
+  void run_phase(Ports ports, std::byte* own, const Phase& phase, Products products) const {
+    const Axes axes{phase[0]->axis, phase[1]->axis, phase[2]->axis};
+    Box& box = products.pixels;
+    for (std::size_t i = 1; i < box.size.size(); ++i)
+      box.size[i] = std::min(box.size[i], axes[i - 1].output - box.begin[i]);
+    if (box.pixels() == 0) return;
+    const Matrix<W> results{results_(own), strips_.plane};
+    Matrix<const W> first{bias_(own), 1};
+    Factors<W> factors{
+        {weights_(own), 0}, length(products.filters), source_(own), {}, list_starts(own, box)};
+    for (int64_t block = 0; block < cut.terms.count(); ++block) {
+      products.terms = clip_terms(cut.terms[block], box, axes);
+      if (products.terms.pixels() == 0) continue;
+      read_source(ports, own, axes, products, false);
+      operands.read_weights(*loops, ports, weights_of(phase, products), products.filters,
+                            weights_(own));
+      factors.a.row_step = products.terms.pixels();
+      factors.b_rows = list_offsets(own, products.terms);
+      loops->multiply(factors, results, std::exchange(first, {}));
+    }
+    if (first.data != nullptr) loops->multiply(factors, results, first);
+    loops->write(results.data, result_of(phase, products), ports[operands.conv->result_port()],
+                 result().type, operands.conv->accumulates());
+  }
+
+  [[nodiscard]] Copy weights_of(const Phase& phase, const Products& products) const {
+    Box terms = products.terms;
+    for (std::size_t i = 1; i < terms.size.size(); ++i)
+      terms.begin[i] = phase[i - 1]->first_tap + terms.begin[i] * phase[i - 1]->tap_step;
+    Copy copy = operands.weights_of(products.group, products.filters, terms,
+                                    packed_steps(terms.size), terms.pixels());
+    for (std::size_t i = 1; i < terms.size.size(); ++i)
+      copy.axes[i].step *= terms.size[i] > 1 ? phase[i - 1]->tap_step : 0;
+    return copy;
+  }
+
+  [[nodiscard]] Copy result_of(const Phase& phase, const Products& products) const {
+    Box box = products.pixels;
+    for (std::size_t i = 1; i < box.size.size(); ++i)
+      box.begin[i] = phase[i - 1]->first_result + box.begin[i] * phase[i - 1]->result_step;
+    Copy copy =
+        Copy::of(result(), box, shifted(products.filters, products.group * filter().columns),
+                 strips_.steps, strips_.plane);
+    for (std::size_t i = 1; i < box.size.size(); ++i)
+      copy.axes[i].step *= box.size[i] > 1 ? phase[i - 1]->result_step : 0;
+    return copy;
+  }
+
+  [[nodiscard]] Copy gradient_of(const Products& products) const {
+    return Copy::of(operands.y, products.pixels,
+                    shifted(products.filters, products.group * filter().columns), strips_.steps,
+                    strips_.plane);
+  }
+
+  /// What the source has of one strip along each axis.
+  [[nodiscard]] Copy strip_of(const Axes& axes, const Products& products, const Four& strip) const {
+    const Box& terms = products.terms;
+    Box read = products.pixels;
+    int64_t buffer_offset = 0;
+    for (std::size_t i = 1; i < strip.size(); ++i) {
+      const WindowAxis& axis = axes[i - 1];
+      const int64_t origin =
+          axis.start(read.begin[i]) + (terms.begin[i] + strip[i]) * axis.dilation;
+      const int64_t wanted =
+          read.size[i] + (terms.size[i] - 1 - strip[i]) / strips_.periods[i] * strips_.jumps[i];
+      const Range inside = multiples_in({-origin, axis.input - origin}, axis.stride, {0, wanted});
+      if (length(inside) == 0) return Copy::nothing();
+      read.begin[i] = origin + inside.begin * axis.stride;
+      read.size[i] = length(inside);
+      buffer_offset += strip[i] * strips_.strip_steps[i] + inside.begin * strips_.steps[i];
+    }
+    Copy copy =
+        Copy::of(source(), read, shifted(range_of(terms, 0), products.group * filter().depth),
+                 strips_.steps, strips_.strip_steps[0]);
+    copy.buffer_offset = buffer_offset;
+    for (std::size_t i = 1; i < strip.size(); ++i)
+      copy.axes[i].step *= read.size[i] > 1 ? axes[i - 1].stride : 0;
+    return copy;
+  }
+
+  /// Vectors also read between a box's rows. That matters only where their lanes are added up.
+  void read_source(Ports ports, std::byte* own, const Axes& axes, const Products& products,
+                   bool clears) const {
+    const Four& taps = products.terms.size;
+    for (std::size_t i = 1; i < taps.size(); ++i) {
+      const WindowAxis& axis = axes[i - 1];
+      const Range outputs = range_of(products.pixels, i);
+      const Range reach = range_of(products.terms, i);
+      clears = clears || axis.start(outputs.begin) + reach.begin * axis.dilation < 0 ||
+               axis.start(outputs.end - 1) + (reach.end - 1) * axis.dilation >= axis.input;
+    }
+    if (clears) std::fill_n(source_(own), source_room(products.terms), W{0});
+    for (int64_t d = 0; d < std::min(taps[1], strips_.periods[1]); ++d) {
+      for (int64_t h = 0; h < std::min(taps[2], strips_.periods[2]); ++h) {
+        for (int64_t w = 0; w < std::min(taps[3], strips_.periods[3]); ++w) {
+          loops->read(ports[operands.backward ? y_port : x_port], source().type,
+                      strip_of(axes, products, {0, d, h, w}), source_(own));
+        }
+      }
+    }
+  }
+
+  /// Where each term's source is, from its result.
+  std::span<const int64_t> list_offsets(std::byte* own, const Box& terms) const {
+    int64_t* const offsets = offsets_(own);
+    offsets[0] = 0;
+    int64_t count = 1;
+    for (std::size_t i = terms.size.size(); i-- > 0; count *= terms.size[i]) {
+      const int64_t period = i > 0 ? strips_.periods[i] : terms.size[0];
+      for (int64_t tap = 1; tap < terms.size[i]; ++tap) {
+        const int64_t* const before = offsets + (tap < period ? tap - 1 : tap - period) * count;
+        const int64_t by =
+            tap < period ? strips_.strip_steps[i] : strips_.jumps[i] * strips_.steps[i];
+        for (int64_t j = 0; j < count; ++j) offsets[tap * count + j] = before[j] + by;
+      }
+    }
+    return {offsets, offsets + count};
+  }
+
+  /// The fewest vectors that cover a box. One may hold the ends of several rows.
+  std::span<const int64_t> list_starts(std::byte* own, const Box& box) const {
+    int64_t* last = starts_(own);
+    const int64_t lanes = registers().lanes;
+    const Four steps = strips_.steps;
+    const Four size = box.size;
+    int64_t start = 0;
+    for (int64_t n = 0; n < size[0]; ++n) {
+      for (int64_t d = 0; d < size[1]; ++d) {
+        for (int64_t h = 0; h < size[2]; ++h) {
+          const int64_t row = n * steps[0] + d * steps[1] + h * steps[2];
+          for (start = std::max(start, row); start < row + size[3]; start += lanes) *last++ = start;
+        }
+      }
+    }
+    return {starts_(own), last};
+  }
+
+  /// About as many as list_starts() gives for the largest box.
+  [[nodiscard]] int64_t vectors() const {
+    Box part{{}, {1, 1, 1, 1}};
+    int64_t count = 1;
+    for (std::size_t i = part.size.size(); i-- > 0;) {
+      part.size[i] = cut.pixels.largest().size[i];
+      count = std::min(count * part.size[i], ceil_div(strips_.reach(part), registers().lanes));
+    }
+    return count;
+  }
+
+  /// That a box in the middle meets, in all phases together.
+  [[nodiscard]] double live_terms() const {
+    double terms = product(filter().depth);
+    for (std::size_t i = 0; i < phases_.size(); ++i) {
+      const int64_t reach = (cut.pixels.largest().size[i + 1] - 1) * widest_[i].stride;
+      const int64_t most = (widest_[i].input - 1 + reach) / widest_[i].dilation + 1;
+      int64_t taps = 0;
+      for (const AxisPhase& phase : phases_[i]) taps += std::min(phase.axis.window, most);
+      terms *= product(taps);
+    }
+    return terms;
+  }
+
+  [[nodiscard]] Work source_work(const Box& block) const {
+    Box read{{}, strips_.lengths};
+    for (std::size_t i = 1; i < read.size.size(); ++i)
+      read.size[i] = std::min(read.size[i], ceil_div(widest_[i - 1].input, widest_[i - 1].stride));
+    Copy copy = Copy::of(source(), read, range_of(block, 0), strips_.steps, strips_.strip_steps[0]);
+    for (std::size_t i = 1; i < read.size.size(); ++i)
+      copy.axes[i].step *= read.size[i] > 1 ? widest_[i - 1].stride : 0;
+    return Work{.vectors = product(source_room(block) / registers().lanes) / 2,
+                .elements = product(block.pixels()),
+                .setups = 3}
+        .add(copy.work(registers()).add({.setups = 1}), product(Box{{}, strips_.periods}.pixels()));
+  }
+
+  std::array<std::vector<AxisPhase>, max_convolution_axes> phases_;
+  Axes widest_;  ///< With the most results and taps that any phase has.
+  Strips strips_;
+  ScratchLayout::Part<int64_t> starts_, offsets_;
+  ScratchLayout::Part<W> source_, results_, weights_, bias_;
+};
+
+}  // namespace
+
+Offer offer_rows(const Problem& problem) {
+  const auto& conv = problem.as<Convolution>();
+  double phases = 1;
+  for (const WindowAxis& axis : conv.axes) phases *= product(std::min(axis.stride, axis.input));
+  if (conv.direction == ConvDirection::dgrad && phases > most_phases)
+    return refuse("its strides make more than 1024 phases");
+  return offer_with_loops(problem, [&]<class W>(const MatrixLoops<W>& loops) {
+    const Threads& threads = *problem.device.threads;
+    if (conv.direction == ConvDirection::wgrad)
+      return offer_kernel(conv, WeightSums<W, Rows<W>>{{conv, loops}, threads});
+    return offer_kernel(conv, Tasks<Rows<W>>{{conv, loops}, &threads});
+  });
+}
+
+}  // namespace sailfin::impl::cpu

@@ -1,0 +1,169 @@
+#include "engines/cpu/convolution/work.hpp"
+
+#include <cmath>
+
+#include "engines/cpu/convolution/weight_cut.hpp"
+
+namespace sailfin::impl::cpu {
+namespace {
+
+bool has_fillers(const Layer& layer) {
+  return layer.path == Path::narrow_groups || layer.path == Path::few_columns;
+}
+
+double lines_of(double elements, DType type) {
+  return product(elements, size_of(type)) / ScratchLayout::line_bytes;
+}
+
+/// Of transposing that many runs from each of some planes.
+Work transposing(double runs, int64_t run, int64_t planes, const Registers& registers) {
+  const int64_t rounded = round_up(planes, registers.lanes);
+  return {.vectors = product(runs, ceil_div(run, registers.lanes), rounded, 2),
+          .loops = product(runs, rounded) / 4,
+          .setups = runs / 2};
+}
+
+/// Of bringing all channels of a box to the tiles, or back, in that many parts.
+Work staging(const Image& image, Four size, double parts, const Registers& registers) {
+  const double pixels = product(size[0], size[1], size[2], size[3]);
+  if (pixels == 0) return {};
+  for (const std::size_t axis : {2, 1, 0}) {
+    if (size[axis] > 1 && image.steps[axis] != size[3] * image.steps[3]) break;
+    size[3] *= size[axis];
+  }
+  const double runs = parts * pixels / product(size[3]);
+  const auto channels = static_cast<int64_t>(std::ceil(product(image.channels) / parts));
+  const double vectors = product(pixels, parts, ceil_div(channels, registers.lanes));
+  Work work{.lines = lines_of(product(pixels, image.channels), image.type)};
+  if (image.channel_step == 1) {
+    const bool is_whole = channels % registers.lanes == 0;
+    return work.add({.vectors = vectors / 2, .loops = is_whole ? 0 : pixels * parts});
+  }
+  if (image.steps[3] == 1) return work.add(transposing(runs, size[3], channels, registers));
+  return work.add(
+      {.elements = product(vectors, registers.lanes), .loops = 3 * vectors, .setups = runs / 2});
+}
+
+Work source_staging(const Layer& layer, const Box& box, double parts, bool is_in_place,
+                    const Registers& registers) {
+  const Image& image = layer.source;
+  const double pixels = product(layer.most_source_pixels(box));
+  Four size = box.size;
+  double met = product(box.pixels());  // Without what other boxes meet too.
+  for (std::size_t i = 1; i < size.size(); ++i) {
+    const WindowAxis& axis = layer.axes[i - 1];
+    size[i] = std::min(layer.spreads(i) ? (size[i] + axis.span() - 2) / axis.stride + 1
+                                        : (size[i] - 1) * axis.stride + axis.span(),
+                       image.extents[i]);
+    met *=
+        layer.spreads(i) ? 1 / product(axis.stride) : product(std::min(axis.stride, axis.window));
+  }
+  if (layer.path == Path::stem) {
+    const double elements = product(pixels, image.channels);
+    const bool is_tight = image.channel_step == 1;
+    return {.vectors = is_tight ? elements / product(registers.lanes) : 0,
+            .elements = is_tight ? 0 : elements,
+            .lines = lines_of(elements, image.type),
+            .setups = product(size[0], size[1], size[2]) / 2};
+  }
+  if (is_in_place && image.channel_step == 1 && size_of(image.type) == registers.element_bytes)
+    return {.lines = lines_of(product(std::min(met, pixels), image.channels), image.type)};
+  return staging(image, size, parts, registers);
+}
+
+/// Of reading or writing all weights once. Their layout is taken to be the source's, since packed
+/// ones must count the same.
+Work weight_moves(const Layer& layer, const Registers& registers) {
+  const double strands = product(layer.groups, layer.columns, layer.taps);
+  const double weights = product(strands, layer.filter.depth);
+  const double vectors =
+      product(layer.groups, ceil_div(layer.columns, registers.lanes), layer.taps, layer.depth);
+  Work work{.vectors = 2 * vectors, .lines = lines_of(weights, layer.source.type)};
+  if (has_fillers(layer) || layer.has_small_groups())
+    return work.add({.elements = 3 * weights, .setups = has_fillers(layer) ? strands / 2 : 0});
+  if (!layer.backward || layer.taps == 1 || layer.source.channel_step == 1) return work;
+  return work.add(
+      transposing(product(layer.groups, layer.depth), layer.taps, layer.columns, registers));
+}
+
+}  // namespace
+
+Work& Work::add(const Work& more, double times) {
+  multiply_adds += more.multiply_adds * times;
+  vectors += more.vectors * times;
+  elements += more.elements * times;
+  lines += more.lines * times;
+  loops += more.loops * times;
+  setups += more.setups * times;
+  return *this;
+}
+
+double Work::microseconds() const {
+  // Nanoseconds, fitted to random layers on a core with two multiply-adds to a cycle.
+  return (2000 + 0.16 * multiply_adds + 0.5 * vectors + 0.33 * elements + 0.8 * lines +
+          1.6 * loops + 32 * setups) /
+         1000;
+}
+
+Work pixel_work(const Layer& layer, const Registers& registers) {
+  const PixelCut cut{layer, registers, 1, false};
+  const Box box = cut.boxes.largest();
+  double phases = 1;
+  double taps = product(layer.taps);  // That meet one phase.
+  for (std::size_t i = 1; i < box.size.size() && layer.spreads(i); ++i) {
+    phases *= product(std::min(layer.axes[i - 1].stride, box.size[i]));
+    taps /= product(layer.axes[i - 1].stride);
+  }
+  const bool is_depthwise = layer.path == Path::depthwise;
+  const int64_t vectors = cut.unit_columns / registers.lanes;
+  const int64_t rows = is_depthwise ? 4 : registers.rows_with(vectors);
+  const double pixels = product(box.pixels());
+  const double row_tiles = phases * std::ceil(pixels / phases / product(rows));
+  const double tiles = product(row_tiles, layer.groups, cut.group_units);
+  const double all_vectors = product(layer.groups, ceil_div(layer.columns, registers.lanes));
+  // Narrow tiles, and depthwise ones, wait for their loads.
+  const double narrowness = is_depthwise ? 1.5 : vectors == 1 ? 1.3 : 1;
+  Work each{.multiply_adds = product(row_tiles, rows, taps, layer.depth, all_vectors, narrowness),
+            .elements = product(pixels, taps + 1, cut.ranges),
+            .loops = tiles * (4 + taps * (is_depthwise ? 0.25 : 2)),
+            .setups = product(phases, 2 + taps + product(layer.taps) / 4, cut.ranges) +
+                      product(layer.groups, cut.group_units, 2 + phases / 4)};
+  const bool is_whole = layer.columns % registers.lanes == 0;
+  const double parts = product(is_depthwise ? cut.ranges : layer.groups);
+  each.add(source_staging(layer, box, parts, is_whole || !is_depthwise, registers),
+           is_depthwise ? 1 : product(ceil_div(cut.group_units, cut.task_units)));
+  if (layer.path == Path::few_columns) {
+    each.elements += product(pixels, layer.columns, 2);
+    each.loops += product(pixels, layer.columns) / product(box.size[3]);
+  } else {
+    each.add(staging(layer.result, box.size, parts, registers));
+  }
+  const double boxes = product(cut.boxes.count());
+  return Work{}.add(each, boxes).add(weight_moves(layer, registers), cut.keeps_weights ? 1 : boxes);
+}
+
+Work weight_work(const Layer& layer, const Registers& registers) {
+  const WeightCut cut{layer, registers, 1};
+  const Box box = cut.boxes.largest();
+  const bool is_depthwise = layer.path == Path::depthwise;
+  const int64_t vectors = cut.unit_columns / registers.lanes;
+  const int64_t least_rows = is_depthwise ? 1 : vectors == 1 ? 8 : 4;
+  const double pixels = product(box.pixels());
+  const double sums = product(layer.groups, ceil_div(layer.columns, registers.lanes), layer.taps,
+                              round_up(layer.depth, least_rows));
+  const double narrowness = is_depthwise ? 2 : vectors == 1 ? 1.5 : 1.15;
+  Work each{.multiply_adds = sums * pixels * narrowness,
+            .vectors = 2 * sums,
+            .elements = product(pixels, layer.taps + 1, cut.blocks()),
+            .loops = sums / 3,
+            .setups = product(layer.taps + 10, cut.blocks())};
+  const bool is_whole = (is_depthwise ? layer.columns : layer.depth) % registers.lanes == 0;
+  each.add(source_staging(layer, box, 1, is_whole, registers),
+           is_depthwise ? 1 : product(cut.counts[1]));
+  each.add(staging(layer.result, box.size, 1, registers), product(cut.counts[2]));
+  return Work{.vectors = product(2, sums, cut.splits)}
+      .add(each, product(cut.boxes.count()))
+      .add(weight_moves(layer, registers));
+}
+
+}  // namespace sailfin::impl::cpu
