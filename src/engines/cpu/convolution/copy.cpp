@@ -64,7 +64,7 @@ Work Copy::work(const Registers& registers) const {
   }
   const int64_t run = copy.axes.back().size;
   // The hardware does not fetch scattered lines ahead.
-  const double scattering = 2 * in_line < product(line) ? 2.5 : 1;
+  const double scattering = 2 * in_line < product(line) ? 4 : 1;
   return {.vectors = copy.moves_vectors() ? product(loops, ceil_div(run, registers.lanes)) : 0,
           .elements = copy.moves_vectors() ? 0 : product(loops, run),
           .lines = product(loops, run, scattering) / std::min(in_line, product(line)),

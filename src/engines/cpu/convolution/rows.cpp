@@ -2,6 +2,7 @@
 // channels and filters are. A box of the source is copied so that every term reads it at a fixed
 // offset from the result: with its padding, and with each phase of a stride in a plane of its own.
 #include <numeric>
+#include <tuple>
 #include <vector>
 
 #include "engines/cpu/convolution/families.hpp"
@@ -82,10 +83,27 @@ struct Strips {
   Four strip_steps{};  ///< The first is a channel's.
 };
 
+enum class BoxShape : std::uint8_t {
+  long_rows,
+  one_image,  ///< Likewise, which may let it read the source in place.
+  thick,      ///< As thick as the windows, so that it shares less of its source with others.
+};
+
+Boxes boxes_of(BoxShape shape, const Four& extents, const Axes& axes, int64_t pixels) {
+  Four thickness{1, 1, 1, 1};
+  if (shape == BoxShape::one_image) pixels = std::min(pixels, extents[1] * extents[2] * extents[3]);
+  for (std::size_t i = 1; shape == BoxShape::thick && i < 3; ++i) {
+    thickness[i] =
+        std::clamp<int64_t>(2 * (axes[i - 1].window - 1), 1, std::min<int64_t>(extents[i], 16));
+    pixels = std::max<int64_t>(pixels / thickness[i], 32);
+  }
+  return {extents, pixels, thickness};
+}
+
 template <class W>
 class Rows {
  public:
-  Rows(const Convolution& conv, const MatrixLoops<W>& matrix_loops)
+  Rows(const Convolution& conv, const MatrixLoops<W>& matrix_loops, BoxShape shape)
       : operands{conv}, loops{&matrix_loops} {
     const Filter& filter = operands.filter;
     Four extents{operands.x.extents[0]};
@@ -101,7 +119,8 @@ class Rows {
     const int64_t columns = even_part(filter.columns, 24, filter.columns > 24 ? 6 : 1);
     const double share = product(Box{{}, extents}.pixels(), filter.groups) / usual_tasks;
     const double most_pixels = std::min(4096.0, product(most_result_elements / 2 / columns));
-    cut.pixels = {extents, static_cast<int64_t>(std::clamp(share, 512.0, most_pixels))};
+    cut.pixels = boxes_of(shape, extents, widest_,
+                          static_cast<int64_t>(std::clamp(share, 512.0, most_pixels)));
     const Box box = cut.pixels.largest();
     for (int64_t most = 1024;; most = cut.terms.largest().pixels() * 3 / 4) {
       cut.terms = {terms, most};
@@ -109,6 +128,12 @@ class Rows {
       if (most <= 1 || source_room(cut.terms.largest()) <= most_source_elements) break;
     }
     cut.columns = std::clamp<int64_t>(most_result_elements / strips_.plane, 1, columns);
+
+    has_sources_steps_ = find_sources_steps();
+    // With little to multiply, it waits for memory, and the hardware follows only so many planes.
+    if (const Four most = cut.terms.largest().size;
+        has_sources_steps_ && columns < 6 && most[0] > 8)
+      cut.terms = {terms, 8 * most[1] * most[2] * most[3]};
 
     const Box block = cut.terms.largest();
     starts_ = scratch.add<int64_t>(box.pixels());
@@ -166,17 +191,19 @@ class Rows {
 
   Gradient<W> read_gradient(Ports ports, std::byte* own, const Products& products) const {
     W* const dy = results_(own);
-    std::fill_n(dy, length(products.filters) * strips_.plane, W{0});
+    const int64_t reach = strips_.reach(products.pixels);
+    const int64_t gapless = reach == products.pixels.pixels() ? reach : 0;
+    for (int64_t row = 0; row < length(products.filters); ++row)
+      std::fill_n(dy + row * strips_.plane + gapless, reach + registers().lanes - gapless, W{0});
     loops->read(ports[y_port], operands.y.type, gradient_of(products), dy);
-    return {{dy, strips_.plane}, strips_.reach(products.pixels)};
+    return {{dy, strips_.plane}, reach};
   }
 
   void multiply_gradient(Ports ports, std::byte* own, const Products& products,
                          const Gradient<W>& dy, Matrix<W> sums) const {
-    read_source(ports, own, operands.axes, products, true);
-    loops->add_dots({dy.values, length(products.filters), source_(own),
-                     list_offsets(own, products.terms), list_starts(own, products.pixels)},
-                    sums);
+    const auto [x, offsets] = fetch_source(ports, own, operands.axes, products);
+    loops->add_dots(
+        {dy.values, length(products.filters), x, offsets, list_starts(own, products.pixels)}, sums);
   }
 
   [[nodiscard]] Work gradient_work() const {
@@ -218,11 +245,10 @@ class Rows {
     for (int64_t block = 0; block < cut.terms.count(); ++block) {
       products.terms = clip_terms(cut.terms[block], box, axes);
       if (products.terms.pixels() == 0) continue;
-      read_source(ports, own, axes, products, false);
+      std::tie(factors.b, factors.b_rows) = fetch_source(ports, own, axes, products);
       operands.read_weights(*loops, ports, weights_of(phase, products), products.filters,
                             weights_(own));
       factors.a.row_step = products.terms.pixels();
-      factors.b_rows = list_offsets(own, products.terms);
       loops->multiply(factors, results, std::exchange(first, {}));
     }
     if (first.data != nullptr) loops->multiply(factors, results, first);
@@ -285,18 +311,49 @@ class Rows {
     return copy;
   }
 
-  /// Vectors also read between a box's rows. That matters only where their lanes are added up.
-  void read_source(Ports ports, std::byte* own, const Axes& axes, const Products& products,
-                   bool clears) const {
-    const Four& taps = products.terms.size;
-    for (std::size_t i = 1; i < taps.size(); ++i) {
+  /// Whether a box's part of each of the source's planes is laid out as its one strip would be.
+  [[nodiscard]] bool find_sources_steps() const {
+    const Tensor& tensor = operands.backward ? operands.conv->y() : operands.conv->x();
+    if (size_of(tensor.type) != sizeof(W) || !tensor.is_channels_first()) return false;
+    for (std::size_t i = 0; i < strips_.steps.size(); ++i) {
+      if (strips_.periods[i] > 1) return false;
+      if (strips_.lengths[i] == 1) continue;
+      if (strips_.steps[i] != source().steps[i] || (i > 0 && widest_[i - 1].stride > 1))
+        return false;
+    }
+    return true;
+  }
+
+  /// Returns the first term's source, and where each term's is from there.
+  std::pair<const W*, std::span<const int64_t>> fetch_source(Ports ports, std::byte* own,
+                                                             const Axes& axes,
+                                                             const Products& products) const {
+    const Box& terms = products.terms;
+    bool is_padded = false;
+    for (std::size_t i = 1; i < terms.size.size(); ++i) {
       const WindowAxis& axis = axes[i - 1];
       const Range outputs = range_of(products.pixels, i);
-      const Range reach = range_of(products.terms, i);
-      clears = clears || axis.start(outputs.begin) + reach.begin * axis.dilation < 0 ||
-               axis.start(outputs.end - 1) + (reach.end - 1) * axis.dilation >= axis.input;
+      const Range taps = range_of(terms, i);
+      is_padded = is_padded || axis.start(outputs.begin) + taps.begin * axis.dilation < 0 ||
+                  axis.start(outputs.end - 1) + (taps.end - 1) * axis.dilation >= axis.input;
     }
-    if (clears) std::fill_n(source_(own), source_room(products.terms), W{0});
+    if (has_sources_steps_ && !is_padded) {
+      const int64_t first = strip_of(axes, products, {}).offset;
+      const auto offsets = list_offsets(own, terms, source().channel_step);
+      // The last vector must end within the tensor.
+      if (first + offsets.back() + strips_.reach(products.pixels) + registers().lanes <=
+          Box{{}, source().extents}.pixels() * source().channels)
+        return {static_cast<const W*>(ports[operands.backward ? y_port : x_port]) + first, offsets};
+    }
+    // Vectors also read between a box's rows. That matters only where their lanes are added up.
+    if (is_padded || operands.conv->direction == ConvDirection::wgrad)
+      std::fill_n(source_(own), source_room(terms), W{0});
+    read_strips(ports, own, axes, products);
+    return {source_(own), list_offsets(own, terms, strips_.strip_steps[0])};
+  }
+
+  void read_strips(Ports ports, std::byte* own, const Axes& axes, const Products& products) const {
+    const Four& taps = products.terms.size;
     for (int64_t d = 0; d < std::min(taps[1], strips_.periods[1]); ++d) {
       for (int64_t h = 0; h < std::min(taps[2], strips_.periods[2]); ++h) {
         for (int64_t w = 0; w < std::min(taps[3], strips_.periods[3]); ++w) {
@@ -307,17 +364,17 @@ class Rows {
     }
   }
 
-  /// Where each term's source is, from its result.
-  std::span<const int64_t> list_offsets(std::byte* own, const Box& terms) const {
+  std::span<const int64_t> list_offsets(std::byte* own, const Box& terms,
+                                        int64_t channel_step) const {
     int64_t* const offsets = offsets_(own);
     offsets[0] = 0;
     int64_t count = 1;
     for (std::size_t i = terms.size.size(); i-- > 0; count *= terms.size[i]) {
       const int64_t period = i > 0 ? strips_.periods[i] : terms.size[0];
+      const int64_t strip_step = i > 0 ? strips_.strip_steps[i] : channel_step;
       for (int64_t tap = 1; tap < terms.size[i]; ++tap) {
         const int64_t* const before = offsets + (tap < period ? tap - 1 : tap - period) * count;
-        const int64_t by =
-            tap < period ? strips_.strip_steps[i] : strips_.jumps[i] * strips_.steps[i];
+        const int64_t by = tap < period ? strip_step : strips_.jumps[i] * strips_.steps[i];
         for (int64_t j = 0; j < count; ++j) offsets[tap * count + j] = before[j] + by;
       }
     }
@@ -367,6 +424,13 @@ class Rows {
   }
 
   [[nodiscard]] Work source_work(const Box& block) const {
+    const bool is_padded = operands.backward ? filter().taps > 1 : operands.conv->has_padding();
+    if (has_sources_steps_ && !is_padded) {
+      return {.elements = product(block.pixels()),
+              .lines = product(source_room(block), registers().element_bytes) /
+                       ScratchLayout::line_bytes,
+              .setups = 3};
+    }
     Box read{{}, strips_.lengths};
     for (std::size_t i = 1; i < read.size.size(); ++i)
       read.size[i] = std::min(read.size[i], ceil_div(widest_[i - 1].input, widest_[i - 1].stride));
@@ -382,6 +446,7 @@ class Rows {
   std::array<std::vector<AxisPhase>, max_convolution_axes> phases_;
   Axes widest_;  ///< With the most results and taps that any phase has.
   Strips strips_;
+  bool has_sources_steps_ = false;
   ScratchLayout::Part<int64_t> starts_, offsets_;
   ScratchLayout::Part<W> source_, results_, weights_, bias_;
 };
@@ -396,9 +461,20 @@ Offer offer_rows(const Problem& problem) {
     return refuse("its strides make more than 1024 phases");
   return offer_with_loops(problem, [&]<class W>(const MatrixLoops<W>& loops) {
     const Threads& threads = *problem.device.threads;
-    if (conv.direction == ConvDirection::wgrad)
-      return offer_kernel(conv, WeightSums<W, Rows<W>>{{conv, loops}, threads});
-    return offer_kernel(conv, Tasks<Rows<W>>{{conv, loops}, &threads});
+    const auto offer_best = [&](const auto& make) {
+      auto best = make(BoxShape::long_rows);
+      for (const BoxShape shape : {BoxShape::one_image, BoxShape::thick}) {
+        auto other = make(shape);
+        if (other.work().microseconds() < best.work().microseconds()) best = std::move(other);
+      }
+      return offer_kernel(conv, std::move(best));
+    };
+    if (conv.direction == ConvDirection::wgrad) {
+      return offer_best(
+          [&](BoxShape shape) { return WeightSums<W, Rows<W>>{{conv, loops, shape}, threads}; });
+    }
+    return offer_best(
+        [&](BoxShape shape) { return Tasks<Rows<W>>{{conv, loops, shape}, &threads}; });
   });
 }
 

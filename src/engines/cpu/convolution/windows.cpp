@@ -177,15 +177,27 @@ class Windows {
     return {{{}, x.extents}, x.steps, x.channel_step, group * filter().depth};
   }
 
-  /// Padding, and the end of each row's last vector, are zeros.
+  /// Zeros what each row's last vector has beyond the terms.
+  void clear_ends(W* buffer, int64_t rows, const Box& terms) const {
+    for (int64_t i = terms.pixels(); i % registers().lanes != 0; ++i) {
+      for (int64_t row = 0; row < rows; ++row) buffer[row * pitch_ + i] = 0;
+    }
+  }
+
+  /// Padding is zeros.
   const W* read_windows(Ports ports, std::byte* own, const Products& products) const {
     W* const buffer = windows_(own);
     const WindowMatrix matrix = matrix_of(products.pixels, products.terms);
     const Region region = all_of_x(products.group);
-    bool clears = products.terms.pixels() % registers().lanes != 0;
+    // Short rows are quicker to clear whole.
+    bool clears = products.terms.pixels() < 8 * registers().lanes;
     for (std::size_t i = 1; i < region.steps.size(); ++i)
       clears = clears || length(matrix.inner_pixels(region, i)) < products.pixels.size[i];
-    if (clears) std::fill_n(buffer, products.pixels.pixels() * pitch_, W{0});
+    if (clears) {
+      std::fill_n(buffer, products.pixels.pixels() * pitch_, W{0});
+    } else {
+      clear_ends(buffer, products.pixels.pixels(), products.terms);
+    }
     matrix.for_each_copy(region, [&](const Copy& copy) {
       loops->read(ports[x_port], operands.x.type, copy, buffer);
     });
@@ -227,7 +239,9 @@ class Gather : public Windows<W> {
 
   Gather(const Convolution& conv, const MatrixLoops<W>& matrix_loops) : Base{conv, matrix_loops} {
     const bool is_wgrad = conv.direction == ConvDirection::wgrad;
-    cut.columns = even_part(filter().columns, 96, filter().columns > 96 ? 6 : 1);
+    // Weights that few pixels use should not leave the first-level cache.
+    const int64_t most = is_wgrad || Box{{}, operands.y.extents}.pixels() > 8 ? 96 : 12;
+    cut.columns = even_part(filter().columns, most, filter().columns > most ? 6 : 1);
     cut.terms = {operands.terms_of(filter().depth), is_wgrad && cut.columns > 12 ? 256 : 1024,
                  operands.x.channel_step == 1};
     const int64_t terms = cut.terms.largest().pixels();
@@ -264,7 +278,7 @@ class Gather : public Windows<W> {
       const Box& terms = products.terms =
           clip_terms(cut.terms[block], products.pixels, operands.axes);
       if (terms.pixels() == 0) continue;
-      if (terms.pixels() % registers().lanes != 0) std::fill_n(weights, rows * pitch_, W{0});
+      this->clear_ends(weights, rows, terms);
       operands.read_weights(*loops, ports,
                             operands.weights_of(products.group, products.filters, terms,
                                                 cut.terms.steps(terms), pitch_),

@@ -11,14 +11,15 @@ bool has_fillers(const Layer& layer) {
   return layer.path == Path::narrow_groups || layer.path == Path::few_columns;
 }
 
+/// Tiles come to a line for a part of it at a time, which costs about three times a plain copy.
 double lines_of(double elements, DType type) {
-  return product(elements, size_of(type)) / ScratchLayout::line_bytes;
+  return product(3, elements, size_of(type)) / ScratchLayout::line_bytes;
 }
 
 /// Of transposing that many runs from each of some planes.
 Work transposing(double runs, int64_t run, int64_t planes, const Registers& registers) {
   const int64_t rounded = round_up(planes, registers.lanes);
-  return {.vectors = product(runs, ceil_div(run, registers.lanes), rounded, 2),
+  return {.vectors = product(runs, ceil_div(run, registers.lanes), rounded, 3),
           .loops = product(runs, rounded) / 4,
           .setups = runs / 2};
 }
@@ -37,8 +38,11 @@ Work staging(const Image& image, Four size, double parts, const Registers& regis
   Work work{.lines = lines_of(product(pixels, image.channels), image.type)};
   if (image.channel_step == 1) {
     const bool is_whole = channels % registers.lanes == 0;
-    return work.add({.vectors = vectors / 2, .loops = is_whole ? 0 : pixels * parts});
+    return work.add({.vectors = vectors, .loops = is_whole ? 0 : pixels * parts});
   }
+  // Each run starts a stream of its own in every plane.
+  if (size[3] < image.extents[1] * image.extents[2] * image.extents[3])
+    work.lines += product(8, runs, channels);
   if (image.steps[3] == 1) return work.add(transposing(runs, size[3], channels, registers));
   return work.add(
       {.elements = product(vectors, registers.lanes), .loops = 3 * vectors, .setups = runs / 2});
@@ -78,12 +82,19 @@ Work weight_moves(const Layer& layer, const Registers& registers) {
   const double weights = product(strands, layer.filter.depth);
   const double vectors =
       product(layer.groups, ceil_div(layer.columns, registers.lanes), layer.taps, layer.depth);
-  Work work{.vectors = 2 * vectors, .lines = lines_of(weights, layer.source.type)};
+  Work work{.vectors = 3 * vectors, .lines = lines_of(weights, layer.source.type)};
   if (has_fillers(layer) || layer.has_small_groups())
     return work.add({.elements = 3 * weights, .setups = has_fillers(layer) ? strands / 2 : 0});
   if (!layer.backward || layer.taps == 1 || layer.source.channel_step == 1) return work;
   return work.add(
       transposing(product(layer.groups, layer.depth), layer.taps, layer.columns, registers));
+}
+
+/// The counts leave out the lists of lines to prefetch, and tiles that are partly idle.
+Work with_upkeep(const Work& work) {
+  Work upkeep = work;
+  upkeep.multiply_adds = 0;
+  return Work{work}.add(upkeep, 0.35);
 }
 
 }  // namespace
@@ -100,7 +111,7 @@ Work& Work::add(const Work& more, double times) {
 
 double Work::microseconds() const {
   // Nanoseconds, fitted to random layers on a core with two multiply-adds to a cycle.
-  return (2000 + 0.16 * multiply_adds + 0.5 * vectors + 0.33 * elements + 0.8 * lines +
+  return (2000 + 0.16 * multiply_adds + 0.5 * vectors + 0.33 * elements + 0.4 * lines +
           1.6 * loops + 32 * setups) /
          1000;
 }
@@ -122,7 +133,7 @@ Work pixel_work(const Layer& layer, const Registers& registers) {
   const double tiles = product(row_tiles, layer.groups, cut.group_units);
   const double all_vectors = product(layer.groups, ceil_div(layer.columns, registers.lanes));
   // Narrow tiles, and depthwise ones, wait for their loads.
-  const double narrowness = is_depthwise ? 1.5 : vectors == 1 ? 1.3 : 1;
+  const double narrowness = is_depthwise ? 1.8 : vectors == 1 ? 1.3 : 1;
   Work each{.multiply_adds = product(row_tiles, rows, taps, layer.depth, all_vectors, narrowness),
             .elements = product(pixels, taps + 1, cut.ranges),
             .loops = tiles * (4 + taps * (is_depthwise ? 0.25 : 2)),
@@ -139,7 +150,8 @@ Work pixel_work(const Layer& layer, const Registers& registers) {
     each.add(staging(layer.result, box.size, parts, registers));
   }
   const double boxes = product(cut.boxes.count());
-  return Work{}.add(each, boxes).add(weight_moves(layer, registers), cut.keeps_weights ? 1 : boxes);
+  return with_upkeep(
+      Work{}.add(each, boxes).add(weight_moves(layer, registers), cut.keeps_weights ? 1 : boxes));
 }
 
 Work weight_work(const Layer& layer, const Registers& registers) {
@@ -161,9 +173,9 @@ Work weight_work(const Layer& layer, const Registers& registers) {
   each.add(source_staging(layer, box, 1, is_whole, registers),
            is_depthwise ? 1 : product(cut.counts[1]));
   each.add(staging(layer.result, box.size, 1, registers), product(cut.counts[2]));
-  return Work{.vectors = product(2, sums, cut.splits)}
-      .add(each, product(cut.boxes.count()))
-      .add(weight_moves(layer, registers));
+  return with_upkeep(Work{.vectors = product(2, sums, cut.splits)}
+                         .add(each, product(cut.boxes.count()))
+                         .add(weight_moves(layer, registers)));
 }
 
 }  // namespace sailfin::impl::cpu
