@@ -19,6 +19,7 @@ constexpr int64_t block_lanes = 256;
 constexpr int64_t block_pixels = 512;
 // Lines up to this long are scaled several at a time, by a table of factors.
 constexpr int64_t short_line = 64;
+constexpr int64_t short_line_of_shared_noise = 256;
 constexpr int64_t table_factors = 1024;
 
 template <class T>
@@ -75,8 +76,9 @@ class Scaler {
   /// Small planes, or pixels of few channels, that follow one another. No box cuts so short a line.
   [[nodiscard]] bool has_short_lines() const {
     const int64_t line = axes_[0].extent;
-    return crossing_ == 0 && line <= short_line && axes_[0].is_contiguous() &&
-           axes_[1].in == line && axes_[1].out == line;
+    return crossing_ == 0 &&
+           line <= (axes_[1].noise == 0 ? short_line_of_shared_noise : short_line) &&
+           axes_[0].is_contiguous() && axes_[1].in == line && axes_[1].out == line;
   }
 
   /// `kept(i)` gives the lanes to keep from element i on.
@@ -130,8 +132,8 @@ class Scaler {
   HWY_FLATTEN void scale_short_lines(Cursor at, int64_t lines) {
     const int64_t count = axes_[0].extent;
     const int64_t step = axes_[1].noise;
-    // Lines that share their noise share the table, which is then short, since it costs the most.
-    const int64_t together = step == 0 ? width : table_factors / count;
+    // Lines that share their noise share the table, so a short one costs less.
+    const int64_t together = std::min(table_factors / count, step == 0 ? width : lines);
     W table[table_factors + width];
     for (int64_t first = 0; first < lines; first += together) {
       const Cursor run = at.moved(axes_[1], first);
