@@ -56,6 +56,37 @@ Cases general_pooling_on_the_cpu(Random& random, const Run& run, const Handle&) 
   return cases;
 }
 
+/// Among the problems that one of the CPU's families takes, whatever its model says.
+Source pooling_by(const std::string& family, Passes passes) {
+  return [=](Random& random, const Run& run, const Handle& planner) {
+    Cases cases;
+    for (int tries = 0; std::ssize(cases) < run.count && tries < 100 * run.count; ++tries) {
+      PoolingCase problem = random_pooling_case(random);
+      if (!is_floating(problem.x.type)) continue;
+      // A few have rows and pixels that fill vectors.
+      if (tries % 8 == 0) {
+        const std::int64_t stride = between(random, 1, 3);
+        const Pooling layer{.mode = pick<PoolMode>(random, {PoolMode::max, average}),
+                            .window = {between(random, 1, 3), 3},
+                            .stride = {stride, stride}};
+        const Data data = layer.mode == average ? Data::real : Data::special;
+        problem =
+            random_layer(random, layer, problem.x.type, tries % 16 == 0, between(random, 1, 35));
+        problem.data = data;
+      }
+      const Case each = case_of(problem, {.kernel = family}, passes);
+      try {
+        each.plans(planner);
+        cases.push_back(each);
+      } catch (const Error& error) {
+        if (error.status() != Status::not_supported) throw;
+      }
+    }
+    EXPECT_EQ(std::ssize(cases), run.count) << family << " refuses nearly everything";
+    return cases;
+  };
+}
+
 /// Large enough to be cut into many tasks, with every way of reducing rows.
 Cases pooling_in_many_tasks(Random& random, const Run&, const Handle& planner) {
   const std::vector<Pooling> poolings{
@@ -161,6 +192,10 @@ Suites pooling_suites() {
         {.place = gpu, .count = 200, .parts = 8},
         {fuzzer}}},
       {"GeneralPooling", general_pooling_on_the_cpu, {{cpu, 100, 2}}},
+      {"DirectPooling", pooling_by("pool_direct", Passes::forward), {{cpu, 400}}},
+      {"DirectPoolingBackward", pooling_by("pool_backward_direct", Passes::backward), {{cpu, 100}}},
+      {"PoolingSweep", pooling_by("pool_sweep", Passes::forward), {{cpu, 400}}},
+      {"PoolingSweepBackward", pooling_by("pool_backward_sweep", Passes::backward), {{cpu, 200}}},
       {"PoolingInManyTasks", pooling_in_many_tasks, {{cpu, 1, 3}}},
       {"CommonPooling",
        common_pooling,

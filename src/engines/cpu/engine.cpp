@@ -16,9 +16,11 @@ namespace {
 
 constexpr auto families = std::to_array<Family>({
     {"pool_planes", SAILFIN_POOLING_FORWARD, offer_plane_average},
+    {"pool_direct", SAILFIN_POOLING_FORWARD, offer_direct},
     {"pool_sweep", SAILFIN_POOLING_FORWARD, offer_sweep},
     {"pool_general", SAILFIN_POOLING_FORWARD, offer_general_pooling},
     {"pool_backward_planes", SAILFIN_POOLING_BACKWARD, offer_plane_average},
+    {"pool_backward_direct", SAILFIN_POOLING_BACKWARD, offer_direct},
     {"pool_backward_sweep", SAILFIN_POOLING_BACKWARD, offer_sweep},
     {"pool_backward_scatter", SAILFIN_POOLING_BACKWARD, offer_scatter},
     {"pool_backward_recompute", SAILFIN_POOLING_BACKWARD, offer_recompute},

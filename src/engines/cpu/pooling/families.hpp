@@ -8,6 +8,9 @@ namespace sailfin::impl::cpu {
 /// Global averages of contiguous planes, forward and backward.
 Offer offer_plane_average(const Problem& problem);
 
+/// Max and average forward, and average backward, where a sweep would be slower.
+Offer offer_direct(const Problem& problem);
+
 /// Max, average, L2 and the max norm forward; average and L2 backward.
 Offer offer_sweep(const Problem& problem);
 
