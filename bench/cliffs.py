@@ -73,7 +73,7 @@ def random_problems(options: argparse.Namespace) -> Iterator[Problem]:
 def suite_problems(options: argparse.Namespace) -> Iterator[Problem]:
     for layer in json.loads(options.suite.read_text()):
         operation = "conv" if "w" in layer else "pooling" if "mode" in layer else "dropout"
-        layer["x"][0] = min(layer["x"][0], options.batch or layer["x"][0])
+        layer["x"][0] = max(1, layer["x"][0] // options.batch_divisor)
         for choices in itertools.product(PASSES[operation], LAYOUTS, options.types):
             yield Problem(operation, layer, *choices)
 
@@ -204,7 +204,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--types", nargs="+", choices=list(TOLERANCES), default=["f32"])
     parser.add_argument("--work", type=float, help="the most multiply-adds in a random problem")
     parser.add_argument("--suite", type=Path, help="take its layers, and not random ones")
-    parser.add_argument("--batch", type=int, help="the most images in a suite's layer")
+    parser.add_argument("--batch-divisor", type=int, default=1, help="for a suite's layers")
     parser.add_argument("--seconds", type=float, default=math.inf, help="start no problem later")
     parser.add_argument("--threads", type=int, default=1, help="of the CPU, for each side")
     parser.add_argument("--worst", type=int, default=20, help="how many to list")

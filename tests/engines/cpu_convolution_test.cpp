@@ -1,7 +1,11 @@
-// The CPU engine's packed weights.
+// The CPU engine's packed weights, and its choice of kernels.
 #include <gmock/gmock.h>
 
-#include "support/test_tensor.hpp"
+#include <cmath>
+
+#include "engines/cpu/convolution/matrix_loops.hpp"
+#include "support/convolution_cases.hpp"
+#include "support/simd_targets.hpp"
 
 namespace sailfin::testing {
 namespace {
@@ -27,6 +31,90 @@ TEST(CpuConvolution, PackedWeightsServeEverySize) {
                Buffer{cpu, plan.workspace_bytes()});
     EXPECT_THAT(y.values(), ::testing::Each(6));
   }
+}
+
+/// Up to `most`, log-uniformly. That share of them is 1 whatever the range.
+std::int64_t any_size(Random& random, std::int64_t most, std::int64_t percent_of_ones = 0) {
+  if (between(random, 1, 100) <= percent_of_ones) return 1;
+  const double power = static_cast<double>(between(random, 0, 999)) / 1000;
+  return static_cast<std::int64_t>(std::pow(static_cast<double>(most + 1), power));
+}
+
+struct Layer {
+  ConvolutionCase problem;
+  double multiply_adds;  ///< That do not meet padding.
+  double elements;
+};
+
+Layer any_layer(Random& random) {
+  const std::int64_t batch = any_size(random, 256);
+  const std::int64_t groups = any_size(random, 1024, 55);
+  Dims x{batch, groups * any_size(random, 1024, 30)};
+  Dims w{groups * any_size(random, 1024, 30), x[1] / groups};
+  Convolution conv{.groups = groups};
+  auto results = static_cast<double>(batch * w[0]);
+  double multiply_adds = results * static_cast<double>(w[1]);
+  const auto axes = between(random, 1, 3);
+  for (std::int64_t i = 0; i < axes; ++i) {
+    impl::WindowAxis axis{.input = any_size(random, std::array{1 << 17, 1024, 128}[axes - 1])};
+    axis.window = any_size(
+        random, pick<std::int64_t>(random, {std::min<std::int64_t>(axis.input, 7), axis.input}));
+    axis.dilation = any_size(random, axis.input / axis.window, 75);
+    axis.stride = any_size(random, std::min<std::int64_t>(axis.input, 512), 40);
+    axis.pad_before = pick<std::int64_t>(random, {0, axis.span() / 2});
+    axis.output = (axis.input + 2 * axis.pad_before - axis.span()) / axis.stride + 1;
+    std::int64_t taps = 0;
+    for (std::int64_t o = 0; o < axis.output; ++o) taps += axis.taps(o).count;
+    multiply_adds *= static_cast<double>(taps);
+    results *= static_cast<double>(axis.output);
+    x.push_back(axis.input);
+    w.push_back(axis.window);
+    conv.stride.push_back(axis.stride);
+    conv.dilation.push_back(axis.dilation);
+    conv.pad.push_back(axis.pad_before);
+  }
+  const bool is_planar = between(random, 0, 1) == 0;
+  const auto desc = [&](const Dims& extents) {
+    return is_planar ? TensorDesc::channels_first(DType::f32, extents)
+                     : TensorDesc::channels_last(DType::f32, extents);
+  };
+  const auto direction = static_cast<ConvDirection>(between(random, 0, 2));
+  return {{direction, desc(x), desc(w), conv},
+          multiply_adds,
+          results + static_cast<double>(desc(x).elements() + desc(w).elements())};
+}
+
+/// The chosen kernel's line of the explanation.
+std::string choice_for(const Handle& handle, const ConvolutionCase& problem) {
+  const std::string text = plan_convolution(handle, problem, {.dry_run = true}).explain();
+  const std::size_t at = text.find("took ");
+  return text.substr(at, text.find(" us", at) - at);
+}
+
+TEST(CpuConvolution, NoLayerIsModelledFarAboveItsUsefulWork) {
+  constexpr double most_excess = 32;
+  for_each_simd_target([&] {
+    const Handle cpu = with_threads(1);
+    const auto lanes = impl::cpu::MatrixLoops<float>::dispatched()->registers.lanes;
+    Random random{19};
+    for (int drawn = 0; drawn < 1000;) {
+      const auto [problem, multiply_adds, elements] = any_layer(random);
+      const double work = multiply_adds + 32 * elements;
+      if (work < 3e6 || work > 3e10) continue;
+      ++drawn;
+      // Full vectors, and each tensor moved once.
+      const double vectors = elements / static_cast<double>(lanes);
+      const impl::cpu::Work useful{.multiply_adds = multiply_adds / static_cast<double>(lanes),
+                                   .vectors = vectors,
+                                   .lines = elements / 16};
+      const std::string choice = choice_for(cpu, problem);
+      const double modelled = std::stod(choice.substr(choice.rfind(' ')));
+      EXPECT_LT(modelled, most_excess * useful.microseconds()) << choice << describe(problem);
+      if (drawn % 10 == 0) {
+        EXPECT_EQ(choice_for(with_threads(64), problem), choice);
+      }
+    }
+  });
 }
 
 }  // namespace

@@ -170,21 +170,45 @@ HWY_INLINE void move_run(T* tensor, W* buffer, Copy::Axis run, bool in_vectors) 
   }
 }
 
-template <Move How, class W, class T>
-HWY_NOINLINE void move_elements(T* tensor, W* buffer, const Copy& copy) {
+/// Calls visit(offset in the tensor, offset in the buffer) for each run along a copy's last axis.
+template <class Visit>
+HWY_INLINE void for_each_run(const Copy& copy, const Visit& visit) {
   const auto [a, b, c, d, run] = copy.axes;
-  const bool in_vectors = copy.moves_vectors();
   for (int64_t i = 0; i < a.size; ++i) {
     for (int64_t j = 0; j < b.size; ++j) {
       for (int64_t k = 0; k < c.size; ++k) {
-        T* const there = tensor + (copy.offset + i * a.step + j * b.step + k * c.step);
-        W* const here = buffer + (copy.buffer_offset + i * a.buffer_step + j * b.buffer_step +
-                                  k * c.buffer_step);
-        for (int64_t l = 0; l < d.size; ++l)
-          move_run<How>(there + l * d.step, here + l * d.buffer_step, run, in_vectors);
+        const int64_t there = copy.offset + i * a.step + j * b.step + k * c.step;
+        const int64_t here =
+            copy.buffer_offset + i * a.buffer_step + j * b.buffer_step + k * c.buffer_step;
+        for (int64_t l = 0; l < d.size; ++l) visit(there + l * d.step, here + l * d.buffer_step);
       }
     }
   }
+}
+
+template <Move How, class W, class T>
+HWY_NOINLINE HWY_FLATTEN void move_elements(T* tensor, W* buffer, const Copy& copy) {
+  const Copy::Axis run = copy.axes.back();
+  const bool in_vectors = copy.moves_vectors();
+  for_each_run(copy, [&](int64_t there, int64_t here) HWY_ATTR {
+    move_run<How>(tensor + there, buffer + here, run, in_vectors);
+  });
+}
+
+template <class W>
+HWY_FLATTEN void add_scaled(const W* buffer, W factor, const Copy& copy, W* tensor) {
+  const hn::ScalableTag<W> d;
+  const auto factors = hn::Set(d, factor);
+  const Copy::Axis run = copy.axes.back();
+  const int64_t in_vectors = copy.moves_vectors() ? run.size / lanes<W> * lanes<W> : 0;
+  for_each_run(copy, [&](int64_t there, int64_t here) HWY_ATTR {
+    W* const to = tensor + there;
+    const W* const from = buffer + here;
+    int64_t i = 0;
+    for (; i < in_vectors; i += lanes<W>)
+      store(d, hn::MulAdd(load(d, from + i), factors, load(d, to + i)), to + i);
+    for (; i < run.size; ++i) to[i * run.step] += factor * from[i * run.buffer_step];
+  });
 }
 
 template <Move How, class W>
@@ -218,6 +242,7 @@ constexpr MatrixLoops<W> loops{{lanes<W>, sizeof(W), most_vectors},
                                add_dots<W>,
                                move<Move::read, W>,
                                write<W>,
+                               add_scaled<W>,
                                has_nan<W>};
 
 }  // namespace

@@ -39,6 +39,8 @@ struct MatrixLoops {
   void (*add_dots)(const Factors<W>&, Matrix<W> c);
   void (*read)(void* tensor, DType, const Copy&, W* buffer);
   void (*write)(W* buffer, const Copy&, void* tensor, DType, bool accumulate);
+  /// For a copy that is already in loop order.
+  void (*add_scaled)(const W* buffer, W factor, const Copy&, W* tensor);
   bool (*has_nan)(const W* values, int64_t count);  ///< Of whole vectors.
 };
 

@@ -193,7 +193,7 @@ class Rows {
     W* const dy = results_(own);
     const int64_t reach = strips_.reach(products.pixels);
     const int64_t gapless = reach == products.pixels.pixels() ? reach : 0;
-    for (int64_t row = 0; row < length(products.filters); ++row)
+    for (int64_t row = 0; row < length(products.columns); ++row)
       std::fill_n(dy + row * strips_.plane + gapless, reach + registers().lanes - gapless, W{0});
     loops->read(ports[y_port], operands.y.type, gradient_of(products), dy);
     return {{dy, strips_.plane}, reach};
@@ -203,7 +203,7 @@ class Rows {
                          const Gradient<W>& dy, Matrix<W> sums) const {
     const auto [x, offsets] = fetch_source(ports, own, operands.axes, products);
     loops->add_dots(
-        {dy.values, length(products.filters), x, offsets, list_starts(own, products.pixels)}, sums);
+        {dy.values, length(products.columns), x, offsets, list_starts(own, products.pixels)}, sums);
   }
 
   [[nodiscard]] Work gradient_work() const {
@@ -241,12 +241,12 @@ class Rows {
     const Matrix<W> results{results_(own), strips_.plane};
     Matrix<const W> first{bias_(own), 1};
     Factors<W> factors{
-        {weights_(own), 0}, length(products.filters), source_(own), {}, list_starts(own, box)};
+        {weights_(own), 0}, length(products.columns), source_(own), {}, list_starts(own, box)};
     for (int64_t block = 0; block < cut.terms.count(); ++block) {
       products.terms = clip_terms(cut.terms[block], box, axes);
       if (products.terms.pixels() == 0) continue;
       std::tie(factors.b, factors.b_rows) = fetch_source(ports, own, axes, products);
-      operands.read_weights(*loops, ports, weights_of(phase, products), products.filters,
+      operands.read_weights(*loops, ports, weights_of(phase, products), products.columns,
                             weights_(own));
       factors.a.row_step = products.terms.pixels();
       loops->multiply(factors, results, std::exchange(first, {}));
@@ -260,7 +260,7 @@ class Rows {
     Box terms = products.terms;
     for (std::size_t i = 1; i < terms.size.size(); ++i)
       terms.begin[i] = phase[i - 1]->first_tap + terms.begin[i] * phase[i - 1]->tap_step;
-    Copy copy = operands.weights_of(products.group, products.filters, terms,
+    Copy copy = operands.weights_of(products.group, products.columns, terms,
                                     packed_steps(terms.size), terms.pixels());
     for (std::size_t i = 1; i < terms.size.size(); ++i)
       copy.axes[i].step *= terms.size[i] > 1 ? phase[i - 1]->tap_step : 0;
@@ -272,7 +272,7 @@ class Rows {
     for (std::size_t i = 1; i < box.size.size(); ++i)
       box.begin[i] = phase[i - 1]->first_result + box.begin[i] * phase[i - 1]->result_step;
     Copy copy =
-        Copy::of(result(), box, shifted(products.filters, products.group * filter().columns),
+        Copy::of(result(), box, shifted(products.columns, products.group * filter().columns),
                  strips_.steps, strips_.plane);
     for (std::size_t i = 1; i < box.size.size(); ++i)
       copy.axes[i].step *= box.size[i] > 1 ? phase[i - 1]->result_step : 0;
@@ -281,7 +281,7 @@ class Rows {
 
   [[nodiscard]] Copy gradient_of(const Products& products) const {
     return Copy::of(operands.y, products.pixels,
-                    shifted(products.filters, products.group * filter().columns), strips_.steps,
+                    shifted(products.columns, products.group * filter().columns), strips_.steps,
                     strips_.plane);
   }
 

@@ -12,13 +12,13 @@ namespace sailfin::impl::cpu {
 struct ProductCut {
   Boxes pixels;
   TermBlocks terms;
-  int64_t columns = 1;  ///< The most filters that a task has.
+  int64_t columns = 1;  ///< The most that a task has.
 };
 
-/// Some filters of a group, some terms and some pixels.
+/// Some of a group's columns, which are filters but in dgrad, with some terms and some pixels.
 struct Products {
   int64_t group;
-  Range filters;
+  Range columns;
   Box terms;
   Box pixels;
 };
@@ -105,7 +105,7 @@ class WeightSums {
   }
 
   [[nodiscard]] Copy result_of(const Products& products) const {
-    return operands().weights_of(products.group, products.filters, products.terms,
+    return operands().weights_of(products.group, products.columns, products.terms,
                                  cut().terms.steps(products.terms), pitch_);
   }
 
@@ -121,7 +121,7 @@ class WeightSums {
   }
 
   void add_box(Ports ports, std::byte* own, const Products& products, W* sums) const {
-    const int64_t rows = length(products.filters);
+    const int64_t rows = length(products.columns);
     const bool is_padding =
         clip_terms(products.terms, products.pixels, operands().axes).pixels() == 0;
     W* const bias = bias_in(sums, products);
@@ -147,7 +147,7 @@ class WeightSums {
   void redo_nans(Ports ports, const Products& products, W* box_sums, const W* sums) const {
     const Box& terms = products.terms;
     const Four steps = cut().terms.steps(terms);
-    for (int64_t row = 0; row < length(products.filters); ++row) {
+    for (int64_t row = 0; row < length(products.columns); ++row) {
       for (int64_t column = 0; column < terms.pixels(); ++column) {
         const int64_t at = row * pitch_ + column;
         // Nothing changes a NaN, and a diverged model has little else.
@@ -155,7 +155,7 @@ class WeightSums {
         Four term = terms.begin;
         for (std::size_t i = 0; i < term.size(); ++i) term[i] += column / steps[i] % terms.size[i];
         box_sums[at] = static_cast<W>(plain_weight_gradient(operands(), ports, products.group,
-                                                            products.filters.begin + row, term,
+                                                            products.columns.begin + row, term,
                                                             products.pixels));
       }
     }
@@ -166,7 +166,7 @@ class WeightSums {
     loops().write(sums, result_of(products), ports[Convolution::weights_port], filter().type,
                   conv.accumulates());
     if (W* const bias = bias_in(sums, products)) {
-      const Range channels = shifted(products.filters, products.group * filter().columns);
+      const Range channels = shifted(products.columns, products.group * filter().columns);
       loops().write(bias, operands().bias_of(channels), ports[Convolution::bias_port],
                     conv.bias().type, conv.accumulates());
     }

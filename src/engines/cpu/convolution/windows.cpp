@@ -2,6 +2,7 @@
 // stride and however few the channels, filters and pixels are. Fprop and wgrad copy windows into
 // the rows of a matrix (im2col). Dgrad makes that matrix by a GEMM, and adds its rows up where they
 // overlap (col2im).
+#include <algorithm>
 #include <vector>
 
 #include "engines/cpu/convolution/families.hpp"
@@ -264,9 +265,9 @@ class Gather : public Windows<W> {
                       part_of(filter().columns, cut.columns, rest % this->ranges()),
                       {},
                       cut.pixels[task % cut.pixels.count()]};
-    const int64_t rows = length(products.filters);
+    const int64_t rows = length(products.columns);
     const int64_t pixels = products.pixels.pixels();
-    const Range channels = shifted(products.filters, products.group * filter().columns);
+    const Range channels = shifted(products.columns, products.group * filter().columns);
     const auto [result, sums] = this->y_in(y_(own), products.pixels, channels);
     operands.read_bias(*loops, ports, channels, bias_(own));
     for (int64_t row = 0; row < rows; ++row) {
@@ -280,9 +281,9 @@ class Gather : public Windows<W> {
       if (terms.pixels() == 0) continue;
       this->clear_ends(weights, rows, terms);
       operands.read_weights(*loops, ports,
-                            operands.weights_of(products.group, products.filters, terms,
+                            operands.weights_of(products.group, products.columns, terms,
                                                 cut.terms.steps(terms), pitch_),
-                            products.filters, weights);
+                            products.columns, weights);
       const W* const windows = this->read_windows(ports, own, products);
       loops->add_dots(this->factors_of({weights, pitch_}, rows, windows, pixels, terms), sums);
     }
@@ -300,7 +301,7 @@ class Gather : public Windows<W> {
 
   Gradient<W> read_gradient(Ports ports, std::byte* own, const Products& products) const {
     const auto [copy, dy] = this->y_in(
-        y_(own), products.pixels, shifted(products.filters, products.group * filter().columns));
+        y_(own), products.pixels, shifted(products.columns, products.group * filter().columns));
     loops->read(ports[y_port], operands.y.type, copy, dy.data);
     return {{dy.data, dy.row_step, dy.column_step}, products.pixels.pixels()};
   }
@@ -309,7 +310,7 @@ class Gather : public Windows<W> {
                          const Gradient<W>& dy, Matrix<W> sums) const {
     const W* const windows = this->read_windows(ports, own, products);
     loops->multiply(
-        this->factors_of(dy.values, length(products.filters), windows, dy.length, products.terms),
+        this->factors_of(dy.values, length(products.columns), windows, dy.length, products.terms),
         sums, {});
   }
 
@@ -340,9 +341,11 @@ class OverlapAdd : public Windows<W> {
   OverlapAdd(const Convolution& conv, const MatrixLoops<W>& matrix_loops)
       : Base{conv, matrix_loops},
         channels_inner_{operands.x.channel_step == 1},
+        scales_{filter().depth == 1 && filter().taps * filter().columns >= 64},
         most_pixels_{std::clamp<int64_t>((32 << 10) / filter().depth / 6, 2, 16) * 6} {
     // A block's weights stay in the second-level cache.
-    const int64_t most_terms = std::clamp<int64_t>((64 << 10) / filter().depth, 64, 512);
+    const int64_t most_terms =
+        scales_ ? 1024 : std::clamp<int64_t>((64 << 10) / filter().depth, 64, 512);
     const int64_t channels =
         std::max<int64_t>(most_terms / filter().taps, channels_inner_ ? 32 : 1);
     cut.columns = even_part(filter().columns, channels, 1);
@@ -358,7 +361,7 @@ class OverlapAdd : public Windows<W> {
         std::min(std::max(usual, 96 * per_pixel), product((256 << 10) / cut.columns));
     cut.pixels = {operands.x.extents, static_cast<int64_t>(pixels)};
 
-    this->add_buffers(most_pixels_, filter().depth);
+    this->add_buffers(scales_ ? 0 : most_pixels_, filter().depth);
     dy_ = scratch.template add<W>(most_pixels_ * filter().depth);
     weights_ = scratch.template add<W>(filter().depth * pitch_);
     dx_ = scratch.template add<W>(cut.columns * cut.pixels.largest().pixels());
@@ -374,7 +377,9 @@ class OverlapAdd : public Windows<W> {
     const Range columns = part_of(filter().columns, cut.columns, task % this->ranges());
     const Range channels = shifted(columns, group * filter().columns);
     const Region region = region_of(cut.pixels[task / units], length(columns));
-    W* const dx = dx_(own);
+    const Copy result = result_of(region, channels);
+    const bool is_in_place = lies_in_dx(result);
+    W* const dx = is_in_place ? static_cast<W*>(ports[x_port]) + result.offset : dx_(own);
     if (operands.conv->has_bias()) {
       Copy each = operands.bias_of(channels);
       each.axes[0].buffer_step = region.channel_step;
@@ -386,10 +391,10 @@ class OverlapAdd : public Windows<W> {
     for (int64_t block = 0; block < cut.terms.count(); ++block) {
       Box terms = cut.terms[block];
       terms.size[0] = std::min(terms.size[0], length(columns) - terms.begin[0]);
-      if (terms.size[0] > 0) add_block(ports, own, group, columns.begin, terms, region);
+      if (terms.size[0] > 0) add_block(ports, own, {group, columns, terms, {}}, region, dx);
     }
-    loops->write(dx, result_of(region, channels), ports[x_port], operands.x.type,
-                 operands.conv->accumulates());
+    if (!is_in_place)
+      loops->write(dx, result, ports[x_port], operands.x.type, operands.conv->accumulates());
   }
 
   [[nodiscard]] Work task_work() const {
@@ -410,10 +415,12 @@ class OverlapAdd : public Windows<W> {
     const Boxes boxes{met, most_pixels_};
     const Box box = boxes.largest();
     // Rows are read, and written again.
-    Work each_box = Work{}.add(this->matrix_of(box, terms).work(region, registers()), 1.5);
+    Work each_box =
+        Work{}.add(this->matrix_of(box, terms).work(region, registers()), scales_ ? 1 : 1.5);
     each_box.add(this->y_in(nullptr, box, {0, filter().depth}).first.work(registers()));
-    each_box.add(
-        multiply_work(box.pixels(), product(filter().depth), this->vectors(), registers()));
+    each_box.add(scales_ ? Work{.loops = product(4, box.pixels())}
+                         : multiply_work(box.pixels(), product(filter().depth), this->vectors(),
+                                         registers()));
     const Work each_block =
         this->weights_work(filter().depth).add(each_box, product(boxes.count()));
     return result_of(region, {0, cut.columns})
@@ -433,6 +440,15 @@ class OverlapAdd : public Windows<W> {
     return Copy::of(operands.x, region.box, channels, region.steps, region.channel_step);
   }
 
+  /// Whether dx can stand for a region's buffer.
+  [[nodiscard]] bool lies_in_dx(const Copy& result) const {
+    const auto is_same = [](const Copy::Axis& axis) {
+      return axis.size == 1 || axis.step == axis.buffer_step;
+    };
+    return size_of(operands.x.type) == sizeof(W) && !operands.conv->accumulates() &&
+           std::ranges::all_of(result.axes, is_same);
+  }
+
   /// The pixels of dy that have one of those taps in a box of dx, or around it.
   [[nodiscard]] Box pixels_over(Box box, const Box& terms) const {
     for (std::size_t i = 1; i < box.size.size(); ++i) {
@@ -448,12 +464,14 @@ class OverlapAdd : public Windows<W> {
     return box;
   }
 
-  void add_block(Ports ports, std::byte* own, int64_t group, int64_t first_column, const Box& terms,
-                 const Region& region) const {
+  void add_block(Ports ports, std::byte* own, const Products& products, const Region& region,
+                 W* dx) const {
+    const int64_t group = products.group;
+    const Box& terms = products.terms;
     const Box all = pixels_over(region.box, terms);
     if (all.pixels() == 0) return;
     // The terms' channels are the filter's columns here, and its depth is the matrix's rows.
-    const Range columns = shifted(range_of(terms, 0), first_column);
+    const Range columns = shifted(range_of(terms, 0), products.columns.begin);
     Box rows = terms;
     rows.begin[0] = 0;
     rows.size[0] = filter().depth;
@@ -473,16 +491,35 @@ class OverlapAdd : public Windows<W> {
       const auto [copy, dy] =
           this->y_in(dy_(own), box, shifted({0, filter().depth}, group * filter().depth));
       loops->read(ports[y_port], operands.y.type, copy, dy.data);
+      if (scales_) {
+        add_scaled(this->matrix_of(box, terms), region, weights, dy.data, dx);
+        continue;
+      }
       loops->multiply(this->factors_of({dy.data, dy.column_step, dy.row_step}, box.pixels(),
                                        weights, filter().depth, terms),
                       {windows, pitch_}, {&zero, 0});
       this->matrix_of(box, terms).for_each_copy(region, [&](const Copy& each) {
-        loops->write(windows, each, dx_(own), wide_type(operands.x.type), true);
+        loops->write(windows, each, dx, wide_type(operands.x.type), true);
       });
     }
   }
 
+  void add_scaled(const WindowMatrix& matrix, const Region& region, const W* weights, const W* dy,
+                  W* dx) const {
+    matrix.for_each_copy(region, [&](Copy each) {
+      const Copy::Axis pixels = std::exchange(each.axes.back(), {});
+      const W* const factors = dy + each.buffer_offset / pitch_;
+      const int64_t step = pixels.buffer_step / pitch_;
+      each.buffer_offset %= pitch_;
+      const Copy window = each.in_loop_order();
+      for (int64_t i = 0; i < pixels.size; ++i)
+        loops->add_scaled(weights, factors[i * step], window, dx + i * pixels.step);
+    });
+  }
+
   bool channels_inner_;
+  /// With one filter, a window is the weights times one value, and needs no matrix.
+  bool scales_;
   int64_t most_pixels_;  ///< Of dy, in one product.
   ScratchLayout::Part<W> dy_, weights_, dx_;
 };
