@@ -272,6 +272,8 @@ Suites convolution_on_the_cpu() {
              .dilations = {1},
              .positions = 1500}),
   };
+  const std::vector<std::pair<std::string, const char*>> families{{"Rows", "conv_rows"},
+                                                                  {"Windows", "conv_windows"}};
   const Knobs many_tasks{.types = {DType::f32},
                          .batches = {3},
                          .groups = {1, 16},
@@ -301,9 +303,29 @@ Suites convolution_on_the_cpu() {
                    .group_filters = {1, 40, 230},
                    .windows = {1, 2, 3},
                    .positions = 40};
+  suites.push_back(suite("RowsUnderTallWindows", "conv_rows", 8,
+                         {.axes = {2},
+                          .batches = {1, 2, 9},
+                          .groups = {1, 3},
+                          .group_channels = {1},
+                          .group_filters = {1, 2},
+                          .windows = {9, 17, 31},
+                          .strides = {1, 1, 1, 2},
+                          .dilations = {1, 1, 2},
+                          .positions = 200}));
+  for (const auto& [name, family] : families) {
+    suites.push_back(suite(name + "ReadInPlace", family, 10,
+                           {.types = {DType::f32, DType::f64},
+                            .groups = {1, 1, 2},
+                            .group_channels = {1, 16, 32},
+                            .group_filters = {1, 3},
+                            .windows = {1, 1, 2, 3},
+                            .strides = {1, 1, 1, 1, 2},
+                            .positions = 900,
+                            .plain_geometry = true}));
+  }
   suites.push_back(suite("ManyTasks", "<", 4, many_tasks));
-  for (const auto& [name, family] :
-       {std::pair<std::string, const char*>{"Rows", "conv_rows"}, {"Windows", "conv_windows"}}) {
+  for (const auto& [name, family] : families) {
     suites.push_back(suite(name, family, 40, {}));
     suites.push_back(suite(name + "InManyTasks", family, 3, many_tasks));
     suites.push_back(suite(name + "OfLongWindows", family, 5, long_windows));

@@ -50,6 +50,8 @@ class PixelKernel {
                                           layer_.path != Path::few_columns && after == nullptr;
     reads_directly_ = layer_.source.is_buffer_of(wide_type<W>) && layer_.path != Path::stem &&
                       (whole_vectors || !is_depthwise_) && !crowds_cache_sets();
+    may_read_beyond_pixels_ = is_depthwise_ && layer_.source.is_buffer_of(wide_type<W>) &&
+                              (layer_.backward ? conv.y() : conv.x()).is_channels_last();
     source_pitch_ = layer_.path == Path::stem
                         ? layer_.source.channels
                         : spread_pitch<W>(is_depthwise_ ? task_columns_ : cut_.depth_block);
@@ -100,6 +102,16 @@ class PixelKernel {
            layer_.source.steps[3] % period == 0;
   }
 
+  /// A depthwise layer's last vector may end in the next pixels, if the tensor has any.
+  [[nodiscard]] bool reads_in_place(const Box& box) const {
+    if (reads_directly_ || !may_read_beyond_pixels_) return reads_directly_;
+    const Image& image = layer_.source;
+    int64_t after = 0;
+    for (std::size_t i = 0; i < box.size.size(); ++i)
+      after += (image.extents[i] - box.begin[i] - box.size[i]) * image.steps[i];
+    return after >= lanes<W>;
+  }
+
   class Task {
    public:
     Task(const PixelKernel& kernel, std::span<void* const> ports, std::byte* scratch,
@@ -110,6 +122,7 @@ class PixelKernel {
           scratch_{scratch},
           box_{box},
           source_box_{layer_.source_of(box)},
+          reads_directly_{kernel.reads_in_place(source_box_)},
           source_{ports[layer_.backward ? y_port : x_port]},
           result_{ports[layer_.backward ? x_port : y_port]},
           next_panel_{k_.weights_(scratch)},
@@ -119,7 +132,7 @@ class PixelKernel {
                                  : Grid<W>::in_tensor(static_cast<W*>(result_), layer_.result);
       phases_ = k_.addresses_.list(
           scratch, layer_, box,
-          k_.reads_directly_
+          reads_directly_
               ? Grid<const W>::in_tensor(static_cast<const W*>(source_), layer_.source)
               : Grid<const W>::in_buffer(k_.source_(scratch), source_box_, k_.source_pitch_),
           k_.writes_directly_ ? output
@@ -213,7 +226,7 @@ class PixelKernel {
 
     /// Makes those channels of the source readable, and returns the first one's offset.
     [[nodiscard]] int64_t fetch(Range channels) const {
-      if (k_.reads_directly_) return channels.begin;
+      if (reads_directly_) return channels.begin;
       read_source(layer_, {source_, layer_.source.type}, source_box_, channels,
                   k_.source_(scratch_), k_.source_pitch_);
       return 0;
@@ -277,7 +290,7 @@ class PixelKernel {
       const WeightBlock block = block_after(current, columns);
       if (!layout.has_runs || block.columns.begin >= columns.end) return;
       // With one tap, the prefetcher of the hardware follows a source that is read in place.
-      if (block.depth.begin > current.depth.begin && (layer_.taps > 1 || !k_.reads_directly_)) {
+      if (block.depth.begin > current.depth.begin && (layer_.taps > 1 || !reads_directly_)) {
         const int64_t first = block.group * layer_.depth;
         announce_box<W>({source_, layer_.source.type}, layer_.source, source_box_,
                         {first + block.depth.begin, first + block.depth.end}, lookahead_);
@@ -314,6 +327,7 @@ class PixelKernel {
     std::byte* scratch_;
     Box box_;
     Box source_box_;
+    bool reads_directly_;
     void* source_;
     void* result_;
     W* next_panel_;
@@ -332,6 +346,7 @@ class PixelKernel {
   int64_t task_columns_;  ///< The most that a task has of one group.
   std::vector<W> zeros_;
   bool reads_directly_;
+  bool may_read_beyond_pixels_;
   bool writes_directly_;
   int64_t source_pitch_;
   int64_t result_pitch_;

@@ -136,6 +136,12 @@ class Rows {
       cut.terms = {terms, 8 * most[1] * most[2] * most[3]};
 
     const Box block = cut.terms.largest();
+    const int64_t row_vectors = ceil_div(box.size[3], registers().lanes);
+    // A band's terms must follow one another, and its vectors end before the next band.
+    if (block.size[0] * block.size[1] == 1 && row_vectors * registers().lanes <= strips_.lengths[3])
+      band_rows_ = ceil_div(8, box.size[0] * box.size[1] * row_vectors);
+    if (share_in_bands() > 0.85) band_rows_ = 0;
+
     starts_ = scratch.add<int64_t>(box.pixels());
     offsets_ = scratch.add<int64_t>(block.pixels());
     source_ = scratch.add<W>(source_room(block));
@@ -175,7 +181,8 @@ class Rows {
     const Products products{0, {0, cut.columns}, block, box};
     const double phases = product(phases_[0].size(), phases_[1].size(), phases_[2].size());
     Work each_block = source_work(block);
-    each_block.add(multiply_work(cut.columns, product(block.pixels()), vectors(), registers()));
+    each_block.add(multiply_work(cut.columns, product(block.pixels(), share_in_bands()), vectors(),
+                                 registers()));
     // Packed weights count as those that were packed.
     each_block.elements += product(cut.columns, block.pixels()) / (operands.backward ? 1 : 4);
     Work each_phase = result_of(first, products).work(registers());
@@ -249,11 +256,45 @@ class Rows {
       operands.read_weights(*loops, ports, weights_of(phase, products), products.columns,
                             weights_(own));
       factors.a.row_step = products.terms.pixels();
-      loops->multiply(factors, results, std::exchange(first, {}));
+      if (band_rows_ > 0) {
+        multiply_bands(own, axes, products, factors, std::exchange(first, {}));
+      } else {
+        loops->multiply(factors, results, std::exchange(first, {}));
+      }
     }
     if (first.data != nullptr) loops->multiply(factors, results, first);
     loops->write(results.data, result_of(phase, products), ports[operands.conv->result_port()],
                  result().type, operands.conv->accumulates());
+  }
+
+  /// Of a window that is tall beside the image, each band of rows takes only the taps that meet it.
+  void multiply_bands(std::byte* own, const Axes& axes, const Products& products,
+                      const Factors<W>& whole, Matrix<const W> first) const {
+    const Box& box = products.pixels;
+    for (int64_t row = 0; row < box.size[2]; row += band_rows_) {
+      Box band = box;
+      band.begin[2] += row;
+      band.size[2] = std::min(band_rows_, box.size[2] - row);
+      const Box live = clip_terms(products.terms, band, axes);
+      const int64_t skipped = (live.begin[2] - products.terms.begin[2]) * live.size[3];
+      Factors<W> factors = whole;
+      factors.a.data += skipped;
+      factors.b += row * strips_.steps[2];
+      factors.b_rows = whole.b_rows.subspan(skipped, live.pixels());
+      factors.starts = list_starts(own, band);
+      loops->multiply(factors, {results_(own) + row * strips_.steps[2], strips_.plane}, first);
+    }
+  }
+
+  /// The share of a block's rows of taps that a band meets, on average.
+  [[nodiscard]] double share_in_bands() const {
+    const WindowAxis& axis = widest_[1];
+    const int64_t rows = cut.pixels.largest().size[2];
+    const auto met = [&](int64_t band) {
+      return product(
+          std::min(((band - 1) * axis.stride + axis.input - 1) / axis.dilation + 1, axis.window));
+    };
+    return band_rows_ > 0 ? met(band_rows_) / met(rows) : 1;
   }
 
   [[nodiscard]] Copy weights_of(const Phase& phase, const Products& products) const {
@@ -447,6 +488,7 @@ class Rows {
   Axes widest_;  ///< With the most results and taps that any phase has.
   Strips strips_;
   bool has_sources_steps_ = false;
+  int64_t band_rows_ = 0;  ///< If boxes are multiplied in bands.
   ScratchLayout::Part<int64_t> starts_, offsets_;
   ScratchLayout::Part<W> source_, results_, weights_, bias_;
 };

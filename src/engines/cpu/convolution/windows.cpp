@@ -145,6 +145,7 @@ class Windows {
     rows_ = multiples_of(pitch_, b_rows);
     starts_ = multiples_of(registers().lanes, ceil_div(terms, registers().lanes));
     windows_ = scratch.add<W>(pixels * pitch_);
+    offsets_ = scratch.add<int64_t>(pixels);
   }
 
   [[nodiscard]] const Filter& filter() const { return operands.filter; }
@@ -185,29 +186,62 @@ class Windows {
     }
   }
 
-  /// Padding is zeros.
-  const W* read_windows(Ports ports, std::byte* own, const Products& products) const {
+  /// Whether a product can read those terms of a window without padding where they lie.
+  [[nodiscard]] bool reads_in_place(const Box& terms) const {
+    // Many filters would read them often, from rows that may share a few sets of the cache.
+    if (cut.columns > 4 || size_of(operands.x.type) != sizeof(W) ||
+        terms.pixels() % registers().lanes != 0)
+      return false;
+    const Four steps = cut.terms.steps(terms);
+    for (std::size_t i = 0; i < steps.size(); ++i) {
+      if (terms.size[i] == 1) continue;
+      if (steps[i] !=
+          (i > 0 ? operands.axes[i - 1].dilation * operands.x.steps[i] : operands.x.channel_step))
+        return false;
+    }
+    return true;
+  }
+
+  /// The product of `a` and a box's windows, in which padding is zeros.
+  Factors<W> with_windows(Matrix<const W> a, Ports ports, std::byte* own,
+                          const Products& products) const {
     W* const buffer = windows_(own);
+    const int64_t pixels = products.pixels.pixels();
+    Factors<W> factors = factors_of(a, length(products.columns), buffer, pixels, products.terms);
     const WindowMatrix matrix = matrix_of(products.pixels, products.terms);
     const Region region = all_of_x(products.group);
-    // Short rows are quicker to clear whole.
-    bool clears = products.terms.pixels() < 8 * registers().lanes;
+    bool is_padded = false;
     for (std::size_t i = 1; i < region.steps.size(); ++i)
-      clears = clears || length(matrix.inner_pixels(region, i)) < products.pixels.size[i];
-    if (clears) {
-      std::fill_n(buffer, products.pixels.pixels() * pitch_, W{0});
+      is_padded = is_padded || length(matrix.inner_pixels(region, i)) < products.pixels.size[i];
+    if (!is_padded && reads_in_place(products.terms)) {
+      int64_t* const offsets = offsets_(own);
+      matrix.for_each_copy(region, [&](const Copy& copy) {
+        const Copy::Axis run = copy.axes.back();
+        int64_t* const first = offsets + copy.buffer_offset / pitch_;
+        const int64_t step = run.buffer_step / pitch_;
+        for (int64_t i = 0; i < run.size; ++i) first[i * step] = copy.offset + i * run.step;
+      });
+      factors.b = static_cast<const W*>(ports[x_port]);
+      factors.b_rows = {offsets, offsets + pixels};
+      return factors;
+    }
+    // Short rows are quicker to clear whole.
+    if (is_padded || products.terms.pixels() < 8 * registers().lanes) {
+      std::fill_n(buffer, pixels * pitch_, W{0});
     } else {
-      clear_ends(buffer, products.pixels.pixels(), products.terms);
+      clear_ends(buffer, pixels, products.terms);
     }
     matrix.for_each_copy(region, [&](const Copy& copy) {
       loops->read(ports[x_port], operands.x.type, copy, buffer);
     });
-    return buffer;
+    return factors;
   }
 
   [[nodiscard]] Work reading_work() const {
     const Box box = cut.pixels.largest();
     Work work = matrix_of(box, cut.terms.largest()).work(all_of_x(0), registers());
+    if (!operands.conv->has_padding() && reads_in_place(cut.terms.largest()))
+      return {.elements = product(box.pixels()), .lines = work.lines, .setups = work.setups + 3};
     return work.add(
         {.vectors = product(box.pixels(), pitch_ / registers().lanes) / 2, .setups = 3});
   }
@@ -227,6 +261,7 @@ class Windows {
 
  private:
   std::vector<int64_t> rows_, starts_;
+  ScratchLayout::Part<int64_t> offsets_;
 };
 
 /// Fprop and wgrad.
@@ -284,8 +319,7 @@ class Gather : public Windows<W> {
                             operands.weights_of(products.group, products.columns, terms,
                                                 cut.terms.steps(terms), pitch_),
                             products.columns, weights);
-      const W* const windows = this->read_windows(ports, own, products);
-      loops->add_dots(this->factors_of({weights, pitch_}, rows, windows, pixels, terms), sums);
+      loops->add_dots(this->with_windows({weights, pitch_}, ports, own, products), sums);
     }
     loops->write(sums.data, result, ports[y_port], operands.y.type, operands.conv->accumulates());
   }
@@ -308,10 +342,7 @@ class Gather : public Windows<W> {
 
   void multiply_gradient(Ports ports, std::byte* own, const Products& products,
                          const Gradient<W>& dy, Matrix<W> sums) const {
-    const W* const windows = this->read_windows(ports, own, products);
-    loops->multiply(
-        this->factors_of(dy.values, length(products.columns), windows, dy.length, products.terms),
-        sums, {});
+    loops->multiply(this->with_windows(dy.values, ports, own, products), sums, {});
   }
 
   [[nodiscard]] Work gradient_work() const {

@@ -139,9 +139,10 @@ Work pixel_work(const Layer& layer, const Registers& registers) {
             .loops = tiles * (4 + taps * (is_depthwise ? 0.25 : 2)),
             .setups = product(phases, 2 + taps + product(layer.taps) / 4, cut.ranges) +
                       product(layer.groups, cut.group_units, 2 + phases / 4)};
-  const bool is_whole = layer.columns % registers.lanes == 0;
+  const bool is_in_place =
+      !is_depthwise || layer.columns % registers.lanes == 0 || cut.boxes.count() > 4;
   const double parts = product(is_depthwise ? cut.ranges : layer.groups);
-  each.add(source_staging(layer, box, parts, is_whole || !is_depthwise, registers),
+  each.add(source_staging(layer, box, parts, is_in_place, registers),
            is_depthwise ? 1 : product(ceil_div(cut.group_units, cut.task_units)));
   if (layer.path == Path::few_columns) {
     each.elements += product(pixels, layer.columns, 2);
