@@ -9,8 +9,10 @@ import statistics
 import sys
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import asdict, dataclass, replace
 from functools import partial
+from multiprocessing import get_context
 from pathlib import Path
 from types import ModuleType
 
@@ -39,7 +41,7 @@ OURS: Library = sailfin.torch.functional, sailfin.torch.grad
 THEIRS: Library = torch.nn.functional, torch.nn.grad
 
 
-@dataclass
+@dataclass(frozen=True)
 class Problem:
     operation: str
     layer: Layer
@@ -165,23 +167,46 @@ def gpu_timer(call: Call) -> Callable[[], float]:
     return lambda: gpu_microseconds(replay, rounds=1) / repeats
 
 
-def measure(problem: Problem, device: str) -> None:
+def run_pytorch(problem: Problem, device: str) -> None:
+    call = call_of(problem, THEIRS, operands(problem, device))
+    for _ in range(3):
+        call().sum().item()
+
+
+def measure(problem: Problem, device: str) -> Problem:
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = problem.type == "tf32"
     tensors = operands(problem, device)
     ours, theirs = (call_of(problem, library, tensors) for library in (OURS, THEIRS))
-    try:
-        right = theirs()
-    except RuntimeError as error:
-        problem.fault = f"PyTorch failed ({str(error).splitlines()[0]})"
-        return
-    if not is_right(problem, tensors, ours(), right):
-        problem.fault = "wrong"
-        return
+    if not is_right(problem, tensors, ours(), theirs()):
+        return replace(problem, fault="wrong")
     timers = [(gpu_timer if device == "cuda" else cpu_timer)(call) for call in (ours, theirs)]
     rounds: list[list[float]] = []
     while len(rounds) < (7 if sum(map(sum, rounds)) < 5e4 else 2):
         rounds.append([timer() for timer in timers])
-    problem.us, problem.pytorch_us = map(min, zip(*rounds, strict=True))
+    us, pytorch_us = map(min, zip(*rounds, strict=True))
+    return replace(problem, us=us, pytorch_us=pytorch_us)
+
+
+def prepare(options: argparse.Namespace) -> None:
+    torch.set_num_threads(options.threads)
+    torch.manual_seed(options.seed)
+    torch.backends.cudnn.benchmark = True
+
+
+def measure_all(problems: Iterator[Problem], options: argparse.Namespace) -> Iterator[Problem]:
+    """In another process, which is replaced after a fault: some problems crash PyTorch."""
+    start = partial(ProcessPoolExecutor, 1, get_context("spawn"), prepare, (options,))
+    worker = start()
+    for problem in problems:
+        try:
+            yield worker.submit(measure, problem, options.device).result()
+        except Exception as error:
+            worker.shutdown()
+            with start() as alone:
+                is_theirs = alone.submit(run_pytorch, problem, options.device).exception()
+            yield replace(problem, fault=f"{'PyTorch ' * bool(is_theirs)}failed ({error!r:.200})")
+            worker = start()
+    worker.shutdown()
 
 
 def report(problems: list[Problem], worst: int) -> str:
@@ -215,18 +240,11 @@ def parse_options() -> argparse.Namespace:
 
 def main() -> None:
     options = parse_options()
-    torch.set_num_threads(options.threads)
-    torch.manual_seed(options.seed)
-    torch.backends.cudnn.benchmark = True
     deadline = time.monotonic() + options.seconds
+    drawn = (suite_problems if options.suite else random_problems)(options)
     problems: list[Problem] = []
-    for problem in (suite_problems if options.suite else random_problems)(options):
-        if time.monotonic() > deadline:
-            break
-        try:
-            measure(problem, options.device)
-        except Exception as error:
-            problem.fault = f"failed ({type(error).__name__}: {str(error)[:200]})"
+    in_time = itertools.takewhile(lambda _: time.monotonic() < deadline, drawn)
+    for problem in measure_all(in_time, options):
         problems.append(problem)
         if options.verbose:
             print(problem, file=sys.stderr, flush=True)
