@@ -35,8 +35,8 @@ Source taking(const std::string& path, const Knobs& knobs) {
     Cases cases;
     int taken = 0;
     for (int i = 0; i < 3 * run.count; ++i) {
-      ConvolutionCase problem =
-          random_convolution_case(random, static_cast<ConvDirection>(i % 3), knobs);
+      const auto direction = path == "conv_channels" ? fprop : static_cast<ConvDirection>(i % 3);
+      ConvolutionCase problem = random_convolution_case(random, direction, knobs);
       problem.packed_weights = problem.direction != wgrad && between(random, 0, 2) == 0;
       const PlanOptions options = family_with(path, problem.direction);
       const auto kernels = plan_convolution(planner, problem, options).kernels();
@@ -324,6 +324,13 @@ Suites convolution_on_the_cpu() {
                             .positions = 900,
                             .plain_geometry = true}));
   }
+  suites.push_back(suite("Channels", "conv_channels", 15,
+                         {.layouts = {Layout::channels_last},
+                          .groups = {2, 7, 16, 19, 150},
+                          .group_channels = {1},
+                          .group_filters = {1},
+                          .windows = {1, 2, 3, 4, 18},
+                          .positions = 300}));
   suites.push_back(suite("ManyTasks", "<", 4, many_tasks));
   for (const auto& [name, family] : families) {
     suites.push_back(suite(name, family, 40, {}));

@@ -37,6 +37,7 @@ constexpr auto families = std::to_array<Family>({
     {"conv", SAILFIN_CONVOLUTION_FPROP, offer_convolution, true, true},
     {"conv_rows", SAILFIN_CONVOLUTION_FPROP, offer_rows, true},
     {"conv_windows", SAILFIN_CONVOLUTION_FPROP, offer_windows, true},
+    {"conv_channels", SAILFIN_CONVOLUTION_FPROP, offer_channels, true},
     {"conv", SAILFIN_CONVOLUTION_DGRAD, offer_convolution, true, true},
     {"conv_rows", SAILFIN_CONVOLUTION_DGRAD, offer_rows, true},
     {"conv_windows", SAILFIN_CONVOLUTION_DGRAD, offer_windows, true},

@@ -211,15 +211,78 @@ HWY_FLATTEN void add_scaled(const W* buffer, W factor, const Copy& copy, W* tens
   });
 }
 
+/// Calls use(the tensor's elements), for any type whose sums are W.
+template <class W, class Use>
+void with_elements(void* tensor, DType type, const Use& use) {
+  if constexpr (std::is_same_v<W, float>) {
+    if (type == DType::f16) return use(static_cast<Half*>(tensor));
+    if (type == DType::bf16) return use(static_cast<BFloat*>(tensor));
+  }
+  use(static_cast<W*>(tensor));
+}
+
 template <Move How, class W>
 void move(void* tensor, DType type, const Copy& copy, W* buffer) {
-  const Copy ordered = copy.in_loop_order();
-  if constexpr (std::is_same_v<W, float>) {
-    if (type == DType::f16) return move_elements<How>(static_cast<Half*>(tensor), buffer, ordered);
-    if (type == DType::bf16)
-      return move_elements<How>(static_cast<BFloat*>(tensor), buffer, ordered);
+  with_elements<W>(tensor, type, [&](auto* elements) {
+    move_elements<How>(elements, buffer, copy.in_loop_order());
+  });
+}
+
+/// For one vector of one window. Four sums hide each other's latency.
+template <class W, class T, class... Count>
+HWY_INLINE void add_lane_sum(const T* x, const std::array<Copy::Axis, 3>& taps, const W* weights,
+                             W* result, Count... count) {
+  const hn::ScalableTag<W> d;
+  const auto& [slices, rows, run] = taps;
+  Sums<W, 4, 1> sums;
+  sums.clear();
+  for (int64_t slice = 0; slice < slices.size; ++slice) {
+    for (int64_t row = 0; row < rows.size; ++row) {
+      const T* const line = x + slice * slices.step + row * rows.step;
+      const W* const factors = weights + slice * slices.buffer_step + row * rows.buffer_step;
+      int64_t tap = 0;
+      for (; tap + 4 <= run.size; tap += 4) {
+        SAILFIN_UNROLL
+        for (int i = 0; i < 4; ++i) {
+          sums.at[i][0] = hn::MulAdd(load(d, line + (tap + i) * run.step, count...),
+                                     load(d, factors + (tap + i) * run.buffer_step), sums.at[i][0]);
+        }
+      }
+      for (; tap < run.size; ++tap) {
+        sums.at[0][0] = hn::MulAdd(load(d, line + tap * run.step, count...),
+                                   load(d, factors + tap * run.buffer_step), sums.at[0][0]);
+      }
+    }
   }
-  move_elements<How>(static_cast<W*>(tensor), buffer, ordered);
+  store(d, load(d, result) + ((sums.at[0][0] + sums.at[1][0]) + (sums.at[2][0] + sums.at[3][0])),
+        result);
+}
+
+template <class W, class T>
+HWY_NOINLINE void add_lane_sums_of(const T* x, const Copy& windows, const W* weights, W* results) {
+  const int64_t channels = windows.axes[0].size;
+  const Copy::Axis pixels = windows.axes.back();
+  std::array taps{windows.axes[1], windows.axes[2], windows.axes[3]};
+  if (taps[2].size < taps[1].size) std::swap(taps[1], taps[2]);
+  // Long rows of taps take turns, so that x is read in order and their weights stay close.
+  const Copy::Axis turns = taps[2].size >= 16 ? std::exchange(taps[1], {}) : Copy::Axis{};
+  for (int64_t turn = 0; turn < turns.size; ++turn) {
+    const W* const factors = weights + windows.buffer_offset + turn * turns.buffer_step;
+    for (int64_t pixel = 0; pixel < pixels.size; ++pixel) {
+      const T* const window = x + windows.offset + turn * turns.step + pixel * pixels.step;
+      W* const result = results + pixel * pixels.buffer_step;
+      int64_t i = 0;
+      for (; i + lanes<W> <= channels; i += lanes<W>)
+        add_lane_sum(window + i, taps, factors + i, result + i);
+      if (i < channels) add_lane_sum(window + i, taps, factors + i, result + i, channels - i);
+    }
+  }
+}
+
+template <class W>
+void add_lane_sums(void* x, DType type, const Copy& windows, const W* weights, W* results) {
+  with_elements<W>(x, type,
+                   [&](auto* elements) { add_lane_sums_of(elements, windows, weights, results); });
 }
 
 template <class W>
@@ -243,6 +306,7 @@ constexpr MatrixLoops<W> loops{{lanes<W>, sizeof(W), most_vectors},
                                move<Move::read, W>,
                                write<W>,
                                add_scaled<W>,
+                               add_lane_sums<W>,
                                has_nan<W>};
 
 }  // namespace

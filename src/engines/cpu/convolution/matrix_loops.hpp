@@ -1,4 +1,5 @@
-// All the vector code of `conv_rows` and `conv_windows`: two matrix products, and strided copies.
+// All the vector code of `conv_rows`, `conv_windows` and `conv_channels`: products and strided
+// copies.
 #pragma once
 
 #include <span>
@@ -41,6 +42,10 @@ struct MatrixLoops {
   void (*write)(W* buffer, const Copy&, void* tensor, DType, bool accumulate);
   /// For a copy that is already in loop order.
   void (*add_scaled)(const W* buffer, W factor, const Copy&, W* tensor);
+  /// Adds each channel's sum of x times `weights` to whole vectors of `results`. The copy's axes
+  /// are channels, three of taps whose buffer is the weights, and pixels whose buffer is the
+  /// results.
+  void (*add_lane_sums)(void* x, DType, const Copy&, const W* weights, W* results);
   bool (*has_nan)(const W* values, int64_t count);  ///< Of whole vectors.
 };
 

@@ -1,5 +1,5 @@
-// A convolution as `conv_rows` and `conv_windows` see it. Each sum's terms are its group's channels
-// and the window's taps, and a Box of terms has those channels in place of images.
+// A convolution as the families of matrix_loops.hpp see it. Each sum's terms are its group's
+// channels and the window's taps, and a Box of terms has those channels in place of images.
 #pragma once
 
 #include <optional>

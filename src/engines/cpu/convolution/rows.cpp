@@ -120,7 +120,7 @@ class Rows {
     const double share = product(Box{{}, extents}.pixels(), filter.groups) / usual_tasks;
     const double most_pixels = std::min(4096.0, product(most_result_elements / 2 / columns));
     cut.pixels = boxes_of(shape, extents, widest_,
-                          static_cast<int64_t>(std::clamp(share, 512.0, most_pixels)));
+                          static_cast<int64_t>(std::clamp(share, 1024.0, most_pixels)));
     const Box box = cut.pixels.largest();
     for (int64_t most = 1024;; most = cut.terms.largest().pixels() * 3 / 4) {
       cut.terms = {terms, most};

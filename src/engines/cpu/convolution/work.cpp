@@ -135,7 +135,7 @@ Work pixel_work(const Layer& layer, const Registers& registers) {
   // Narrow tiles, and depthwise ones, wait for their loads.
   const double narrowness = is_depthwise ? 1.8 : vectors == 1 ? 1.3 : 1;
   Work each{.multiply_adds = product(row_tiles, rows, taps, layer.depth, all_vectors, narrowness),
-            .elements = product(pixels, taps + 1, cut.ranges),
+            .elements = product(pixels, taps + 1, cut.ranges, is_depthwise ? 2 : 1),
             .loops = tiles * (4 + taps * (is_depthwise ? 0.25 : 2)),
             .setups = product(phases, 2 + taps + product(layer.taps) / 4, cut.ranges) +
                       product(layer.groups, cut.group_units, 2 + phases / 4)};
