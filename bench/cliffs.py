@@ -18,6 +18,7 @@ from types import ModuleType
 
 import torch
 from torch import Tensor
+from torch.nn import grad
 
 import sailfin.torch.functional
 import sailfin.torch.grad
@@ -38,7 +39,7 @@ MOST_WORK = {"cpu": 3e8, "cuda": 1e10}
 Call = Callable[[], Tensor]
 Library = tuple[ModuleType, ModuleType]
 OURS: Library = sailfin.torch.functional, sailfin.torch.grad
-THEIRS: Library = torch.nn.functional, torch.nn.grad
+THEIRS: Library = torch.nn.functional, grad
 
 
 @dataclass(frozen=True)
@@ -140,7 +141,7 @@ def is_right(problem: Problem, tensors: list[Tensor], ours: Tensor, theirs: Tens
 
     if problem.operation == "dropout":
         kept = tensors[0 if problem.direction == "forward" else 1] / (1 - problem.layer["p"])
-        draws = math.prod(problem.layer.get("noise_shape", problem.layer["x"]))
+        draws = math.prod(problem.layer.get("noise_shape") or problem.layer["x"])
         dropped = (ours == 0).sum().item() / ours.numel()
         is_fair = abs(dropped - problem.layer["p"]) < 3 / math.sqrt(draws) + 1e-3
         return is_fair and is_near(kept * (ours != 0))

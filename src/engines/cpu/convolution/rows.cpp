@@ -1,11 +1,11 @@
 // `conv_rows`: a vector holds neighbouring pixels of one plane, so it is full however few the
 // channels and filters are. A box of the source is copied so that every term reads it at a fixed
 // offset from the result: with its padding, and with each phase of a stride in a plane of its own.
-#include <numeric>
 #include <tuple>
 #include <vector>
 
 #include "engines/cpu/convolution/families.hpp"
+#include "engines/cpu/convolution/strips.hpp"
 #include "engines/cpu/convolution/weight_sums.hpp"
 
 namespace sailfin::impl::cpu {
@@ -16,89 +16,6 @@ using enum Convolution::Port;
 constexpr int64_t most_phases = 1024;
 constexpr int64_t most_source_elements = 32 << 10;
 constexpr int64_t most_result_elements = 48 << 10;
-
-/// Along one axis, the results that the same taps meet, as a layer that reads forward. Only a
-/// strided dgrad has more than one.
-struct AxisPhase {
-  WindowAxis axis;
-  int64_t first_result = 0;
-  int64_t result_step = 1;
-  int64_t first_tap = 0;
-  int64_t tap_step = 1;
-};
-
-std::vector<AxisPhase> phases_of(const WindowAxis& axis, bool backward) {
-  if (!backward) return {{axis}};
-  const int64_t common = std::gcd(axis.stride, axis.dilation);
-  const int64_t period = axis.stride / common;
-  std::vector<AxisPhase> phases;
-  for (int64_t i = 0; i < std::min(axis.stride, axis.input); ++i) {
-    const WindowAxis reversed{.input = axis.output,
-                              .output = ceil_div(axis.input - i, axis.stride),
-                              .window = 0,
-                              .dilation = axis.dilation / common};
-    phases.push_back({reversed, i, axis.stride, 0, -period});
-  }
-  for (int64_t tap = std::max<int64_t>(axis.window - period, 0); tap < axis.window; ++tap) {
-    const int64_t reach = tap * axis.dilation - axis.pad_before;
-    const int64_t whole = floor_div(reach, axis.stride);
-    if (reach - whole * axis.stride >= std::ssize(phases)) continue;
-    AxisPhase& phase = phases[reach - whole * axis.stride];
-    phase.first_tap = tap;
-    phase.axis.window = tap / period + 1;
-    phase.axis.pad_before = whole;
-  }
-  return phases;
-}
-
-/// Where a buffer holds what a box of results reads with a block of terms. Along each axis, taps
-/// that are a period apart share a strip, and each starts a jump further into it.
-struct Strips {
-  Strips() = default;
-  Strips(const Axes& axes, const Four& box, const Four& terms, const Registers& registers) {
-    lengths[0] = box[0];
-    for (std::size_t i = 1; i < box.size(); ++i) {
-      const int64_t common = std::gcd(axes[i - 1].stride, axes[i - 1].dilation);
-      periods[i] = std::min(axes[i - 1].stride / common, terms[i]);
-      jumps[i] = axes[i - 1].dilation / common;
-      if (jumps[i] >= box[i]) periods[i] = terms[i];
-      lengths[i] = box[i] + (terms[i] - 1) / periods[i] * jumps[i];
-    }
-    steps = packed_steps(lengths);
-    plane = odd_pitch(lengths[0] * steps[0] + registers.lanes, registers);
-    strip_steps = packed_steps(periods, plane);
-  }
-
-  /// From a box's first result to beyond its last.
-  [[nodiscard]] int64_t reach(const Box& box) const {
-    return std::inner_product(box.size.begin(), box.size.end(), steps.begin(), int64_t{1},
-                              std::plus{}, [](auto size, auto step) { return (size - 1) * step; });
-  }
-
-  Four periods{1, 1, 1, 1};
-  Four jumps{};
-  Four lengths{};
-  Four steps{};        ///< Within a plane, which results have too.
-  int64_t plane = 0;   ///< With room for a last vector.
-  Four strip_steps{};  ///< The first is a channel's.
-};
-
-enum class BoxShape : std::uint8_t {
-  long_rows,
-  one_image,  ///< Likewise, which may let it read the source in place.
-  thick,      ///< As thick as the windows, so that it shares less of its source with others.
-};
-
-Boxes boxes_of(BoxShape shape, const Four& extents, const Axes& axes, int64_t pixels) {
-  Four thickness{1, 1, 1, 1};
-  if (shape == BoxShape::one_image) pixels = std::min(pixels, extents[1] * extents[2] * extents[3]);
-  for (std::size_t i = 1; shape == BoxShape::thick && i < 3; ++i) {
-    thickness[i] =
-        std::clamp<int64_t>(2 * (axes[i - 1].window - 1), 1, std::min<int64_t>(extents[i], 16));
-    pixels = std::max<int64_t>(pixels / thickness[i], 32);
-  }
-  return {extents, pixels, thickness};
-}
 
 template <class W>
 class Rows {
@@ -183,7 +100,7 @@ class Rows {
     Work each_block = source_work(block);
     each_block.add(multiply_work(cut.columns, product(block.pixels(), share_in_bands()), vectors(),
                                  registers()));
-    // Packed weights count as those that were packed.
+    // Dgrad reverses its weights, one at a time.
     each_block.elements += product(cut.columns, block.pixels()) / (operands.backward ? 1 : 4);
     Work each_phase = result_of(first, products).work(registers());
     each_phase.add({.vectors = product(cut.columns, vectors()),

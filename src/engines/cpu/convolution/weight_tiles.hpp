@@ -65,6 +65,9 @@ HWY_NOINLINE void multiply_without_padding(const Phase<W>& phase, const Gradient
   const hn::ScalableTag<W> d;
   const Padding<W>& padding = *to.padding;
   const bool is_depthwise = padding.layer.path == Path::depthwise;
+  const auto factor = [&](const W* x, int64_t k, int64_t i) HWY_ATTR {
+    return is_depthwise ? hn::LoadU(d, x + i) : hn::Set(d, x[k]);
+  };
   for (int64_t tap = taps.begin; tap < std::min(taps.end, phase.taps); ++tap) {
     const W* const* const sources = phase.sources + tap * phase.pitch;
     for (int64_t k = rows.begin; k < std::min(rows.end, to.depth.end - to.depth.begin); ++k) {
@@ -78,8 +81,8 @@ HWY_NOINLINE void multiply_without_padding(const Phase<W>& phase, const Gradient
           for (int64_t pixel = start + inside.begin; pixel < start + inside.end; ++pixel) {
             if (sources[pixel] == padding.zeros) continue;
             const W* const x = sources[pixel] + to.depth.begin;
-            sum = hn::MulAdd(is_depthwise ? hn::LoadU(d, x + i) : hn::Set(d, x[k]),
-                             hn::LoadU(d, phase.results[pixel] + to.column + i), sum);
+            sum = hn::MulAdd(factor(x, k, i), hn::LoadU(d, phase.results[pixel] + to.column + i),
+                             sum);
           }
         }
         hn::StoreU(hn::LoadU(d, total) + sum, d, total);
