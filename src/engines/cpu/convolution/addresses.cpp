@@ -97,17 +97,21 @@ void fill_list(T** list, int64_t length, const Lattice& at, const Grid<T>& grid,
   std::array<Range, 4> inside;
   Four steps{};
   int64_t origin = 0;
+  int64_t inner_pixels = 1;
   for (std::size_t i = 0; i < inside.size(); ++i) {
     const int64_t first = at.first[i] - grid.box.begin[i];
     inside[i].begin = std::clamp<int64_t>(ceil_div(-first, at.steps[i]), 0, at.counts[i]);
     inside[i].end =
         std::clamp(ceil_div(grid.box.size[i] - first, at.steps[i]), inside[i].begin, at.counts[i]);
     const int64_t count = inside[i].end - inside[i].begin;
+    inner_pixels *= count;
     if (count > 0) origin += (first + inside[i].begin * at.steps[i]) * grid.steps[i];
     if (count > 1) steps[i] = at.steps[i] * grid.steps[i];
   }
   const int64_t pixels = Box{{}, at.counts}.pixels();
-  std::fill_n(list, pixels, outside);
+  // The list's entries could alias it, and it would be loaded again for each.
+  T* const data = grid.data;
+  if (inner_pixels < pixels) std::fill_n(list, pixels, outside);
   for (int64_t n = inside[0].begin; n < inside[0].end; ++n) {
     for (int64_t d = inside[1].begin; d < inside[1].end; ++d) {
       for (int64_t h = inside[2].begin; h < inside[2].end; ++h) {
@@ -115,7 +119,7 @@ void fill_list(T** list, int64_t length, const Lattice& at, const Grid<T>& grid,
         int64_t offset = origin + (n - inside[0].begin) * steps[0] +
                          (d - inside[1].begin) * steps[1] + (h - inside[2].begin) * steps[2];
         for (int64_t w = inside[3].begin; w < inside[3].end; ++w, offset += steps[3])
-          row[w] = grid.data + offset;
+          row[w] = data + offset;
       }
     }
   }

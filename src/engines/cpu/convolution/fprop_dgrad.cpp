@@ -104,12 +104,8 @@ class PixelKernel {
 
   /// A depthwise layer's last vector may end in the next pixels, if the tensor has any.
   [[nodiscard]] bool reads_in_place(const Box& box) const {
-    if (reads_directly_ || !may_read_beyond_pixels_) return reads_directly_;
-    const Image& image = layer_.source;
-    int64_t after = 0;
-    for (std::size_t i = 0; i < box.size.size(); ++i)
-      after += (image.extents[i] - box.begin[i] - box.size[i]) * image.steps[i];
-    return after >= lanes<W>;
+    return reads_directly_ ||
+           (may_read_beyond_pixels_ && layer_.source.elements_after(box) >= lanes<W>);
   }
 
   class Task {

@@ -56,6 +56,13 @@ Image::Image(const Tensor& tensor)
   }
 }
 
+int64_t Image::elements_after(const Box& box) const {
+  int64_t after = 0;
+  for (std::size_t i = 0; i < extents.size(); ++i)
+    after += (extents[i] - box.begin[i] - box.size[i]) * steps[i];
+  return after;
+}
+
 std::optional<Image> Image::flattened() const {
   Image image = *this;
   for (const std::size_t axis : {2, 1}) {

@@ -43,6 +43,8 @@ struct Image {
 
   /// Whether a kernel can use its memory as it would a buffer of that type.
   [[nodiscard]] bool is_buffer_of(DType wide) const { return type == wide && channel_step == 1; }
+  /// Of a tensor that is packed channels-last: how many elements follow a box's last pixel.
+  [[nodiscard]] int64_t elements_after(const Box& box) const;
   /// With all pixels of an image in one row, if they are evenly spaced.
   [[nodiscard]] std::optional<Image> flattened() const;
 

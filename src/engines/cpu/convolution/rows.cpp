@@ -100,8 +100,8 @@ class Rows {
     Work each_block = source_work(block);
     each_block.add(multiply_work(cut.columns, product(block.pixels(), share_in_bands()), vectors(),
                                  registers()));
-    // Dgrad reverses its weights, one at a time.
-    each_block.elements += product(cut.columns, block.pixels()) / (operands.backward ? 1 : 4);
+    // Weights that are packed or reversed are read one at a time.
+    each_block.elements += product(cut.columns, block.pixels());
     Work each_phase = result_of(first, products).work(registers());
     each_phase.add({.vectors = product(cut.columns, vectors()),
                     .elements = product(vectors()),

@@ -47,7 +47,7 @@ WeightCut::WeightCut(const Layer& layer, const Registers& registers, int threads
   const int64_t all_pixels = Box{{}, layer.result.extents}.pixels();
   int64_t pixels =
       is_depthwise
-          ? 64
+          ? std::clamp<int64_t>(4096 / block_columns, 64, 256)
           : std::min<int64_t>(tile_box_bytes / (unit_columns * registers.element_bytes), 256);
   // A second pass over the sums would cost more than the misses.
   if (all_pixels <= 2 * pixels) pixels *= 2;

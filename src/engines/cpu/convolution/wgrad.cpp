@@ -145,6 +145,13 @@ class WeightKernel {
            (layer_.result.channels == cut_.unit_columns || is_read_seldom);
   }
 
+  /// A depthwise layer's last vector may end in the next pixels, if the tensor has any.
+  [[nodiscard]] bool may_read_beyond(const Tensor& tensor, const Image& image,
+                                     const Box& box) const {
+    return is_depthwise_ && image.is_buffer_of(wide_type<W>) &&
+           image.elements_after(box) >= lanes<W> && tensor.is_channels_last();
+  }
+
   /// What exists of a block's part of one group.
   [[nodiscard]] WeightBlock part_of(const Block& block, int64_t group) const {
     return {group,
@@ -196,7 +203,7 @@ class WeightKernel {
                                const Box& box) const {
     const auto [channels, filters] = channels_of(block);
     auto x = Grid<const W>::in_buffer(x_(scratch), layer_.source_of(box), x_pitch_);
-    if (reads_x_directly_) {
+    if (reads_x_directly_ || may_read_beyond(conv_.x(), layer_.source, x.box)) {
       x = Grid<const W>::in_tensor(static_cast<const W*>(ports[x_port]) + channels.begin,
                                    layer_.source);
     } else if (channels.begin < channels.end) {
@@ -204,7 +211,7 @@ class WeightKernel {
                   x_pitch_);
     }
     auto dy = Grid<W>::in_buffer(dy_(scratch), box, dy_pitch_);
-    if (reads_dy_directly_) {
+    if (reads_dy_directly_ || may_read_beyond(conv_.y(), layer_.result, box)) {
       dy = Grid<W>::in_tensor(static_cast<W*>(ports[y_port]) + filters.begin, layer_.result);
     } else {
       read_box({ports[y_port], layer_.result.type}, layer_.result, box, filters, dy.data,

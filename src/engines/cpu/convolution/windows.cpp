@@ -146,18 +146,19 @@ class Windows {
         {.vectors = product(box.pixels(), pitch_ / registers().lanes) / 2, .setups = 3});
   }
 
-  /// Packed weights count as contiguous, as the others are unless their layout is not x's.
+  /// Weights that could be packed count as if they were, and are then mostly read one at a time.
   [[nodiscard]] Work weights_work(int64_t rows) const {
+    const bool has_panels = filter().groups == 1 || filter().columns >= WeightPanels::least_columns;
+    const bool has_runs = operands.backward && operands.x.channel_step == 1 && filter().columns > 1;
     return {.vectors = product(rows, vectors()),
+            .elements = has_panels && !has_runs ? product(rows, cut.terms.largest().pixels()) : 0,
             .lines = product(rows, vectors()) / 2,
             .loops = product(rows),
             .setups = 2};
   }
 
-  // NOLINTBEGIN(*-non-private-member-variables-in-classes)
   int64_t pitch_ = 0;
   ScratchLayout::Part<W> windows_;
-  // NOLINTEND(*-non-private-member-variables-in-classes)
 
  private:
   std::vector<int64_t> rows_, starts_;

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "engines/cpu/convolution/weight_cut.hpp"
+#include "ops/weight_packing.hpp"
 
 namespace sailfin::impl::cpu {
 namespace {
@@ -75,19 +76,22 @@ Work source_staging(const Layer& layer, const Box& box, double parts, bool is_in
   return staging(image, size, parts, registers);
 }
 
-/// Of reading or writing all weights once. Their layout is taken to be the source's, since packed
-/// ones must count the same.
-Work weight_moves(const Layer& layer, const Registers& registers) {
+/// Of reading or writing all weights once. Those that could be packed count as if they were, so
+/// that packing never loses a layer to a family that gains nothing by it.
+Work weight_moves(const Layer& layer, bool may_be_packed, const Registers& registers) {
   const double strands = product(layer.groups, layer.columns, layer.taps);
   const double weights = product(strands, layer.filter.depth);
   const double vectors =
       product(layer.groups, ceil_div(layer.columns, registers.lanes), layer.taps, layer.depth);
-  Work work{.vectors = 3 * vectors, .lines = lines_of(weights, layer.source.type)};
-  if (has_fillers(layer) || layer.has_small_groups())
-    return work.add({.elements = 3 * weights, .setups = has_fillers(layer) ? strands / 2 : 0});
-  if (!layer.backward || layer.taps == 1 || layer.source.channel_step == 1) return work;
-  return work.add(
-      transposing(product(layer.groups, layer.depth), layer.taps, layer.columns, registers));
+  const double lines = lines_of(weights, layer.source.type);
+  if (has_fillers(layer) || layer.has_small_groups()) {
+    return {.vectors = 3 * vectors,
+            .elements = 3 * weights,
+            .lines = lines,
+            .setups = has_fillers(layer) ? strands / 2 : 0};
+  }
+  const bool has_panels = layer.groups == 1 || layer.columns >= WeightPanels::least_columns;
+  return {.vectors = may_be_packed && has_panels ? 0 : 3 * vectors, .lines = lines};
 }
 
 /// The counts leave out the lists of lines to prefetch, and tiles that are partly idle.
@@ -152,7 +156,9 @@ Work pixel_work(const Layer& layer, const Registers& registers) {
   }
   const double boxes = product(cut.boxes.count());
   return with_upkeep(
-      Work{}.add(each, boxes).add(weight_moves(layer, registers), cut.keeps_weights ? 1 : boxes));
+      Work{}
+          .add(each, boxes)
+          .add(weight_moves(layer, !is_depthwise, registers), cut.keeps_weights ? 1 : boxes));
 }
 
 Work weight_work(const Layer& layer, const Registers& registers) {
@@ -170,13 +176,13 @@ Work weight_work(const Layer& layer, const Registers& registers) {
             .elements = product(pixels, layer.taps + 1, cut.blocks()),
             .loops = sums / 3,
             .setups = product(layer.taps + 10, cut.blocks())};
-  const bool is_whole = (is_depthwise ? layer.columns : layer.depth) % registers.lanes == 0;
-  each.add(source_staging(layer, box, 1, is_whole, registers),
+  const bool is_in_place = is_depthwise || layer.depth % registers.lanes == 0;
+  each.add(source_staging(layer, box, 1, is_in_place, registers),
            is_depthwise ? 1 : product(cut.counts[1]));
   each.add(staging(layer.result, box.size, 1, registers), product(cut.counts[2]));
   return with_upkeep(Work{.vectors = product(2, sums, cut.splits)}
                          .add(each, product(cut.boxes.count()))
-                         .add(weight_moves(layer, registers)));
+                         .add(weight_moves(layer, false, registers)));
 }
 
 }  // namespace sailfin::impl::cpu

@@ -73,9 +73,10 @@ HWY_INLINE T greatest(const T* x, const Window& window, const Steps& steps) {
   return HWY_UNLIKELY(has_nan) ? winner(x, window, steps, {}).first : rounded<T>(most);
 }
 
-/// Of a vector of windows that are one or two elements apart.
+/// Of a vector of windows that are `step` apart. Stride is that too, or else 0.
 template <int Stride, class T>
-HWY_INLINE void store_greatest(const T* x, const Window& window, const Steps& steps, T* y) {
+HWY_INLINE void store_greatest(const T* x, int64_t step, const Window& window, const Steps& steps,
+                               T* y) {
   const hn::ScalableTag<Wide<T>> d;
   constexpr int64_t width = lanes<Wide<T>>;
   const auto take = [&](const T* at) HWY_ATTR {
@@ -87,6 +88,12 @@ HWY_INLINE void store_greatest(const T* x, const Window& window, const Steps& st
       return hn::ConcatUpperLower(d, hn::ConcatOdd(d, high, high), hn::ConcatEven(d, low, low));
     }
 #endif
+    if constexpr (Stride == 0) {
+      T apart[width];
+#pragma GCC unroll 16
+      for (int64_t i = 0; i < width; ++i) apart[i] = at[i * step];
+      return load(d, apart);
+    }
     return load(d, at);
   };
   auto most = take(x);
@@ -99,16 +106,17 @@ HWY_INLINE void store_greatest(const T* x, const Window& window, const Steps& st
     }
   });
   if (HWY_LIKELY(hn::AllFalse(d, nans))) return store(d, most, y);
-  for (int64_t i = 0; i < width; ++i) y[i] = winner(x + i * Stride, window, steps, {}).first;
+  for (int64_t i = 0; i < width; ++i) y[i] = winner(x + i * step, window, steps, {}).first;
 }
 
 /// The last vector overlaps the one before it.
 template <int Stride, class T>
-HWY_INLINE void store_all_greatest(const T* x, const Window& window, const Steps& steps, T* y) {
+HWY_INLINE void store_all_greatest(const T* x, int64_t step, const Window& window,
+                                   const Steps& steps, T* y) {
   constexpr int64_t width = lanes<Wide<T>>;
   for (int64_t next = 0; next < window.count; next += width) {
     const int64_t first = std::min(next, window.count - width);
-    store_greatest<Stride>(x + first * Stride, window, steps, y + first);
+    store_greatest<Stride>(x + first * step, step, window, steps, y + first);
   }
 }
 
@@ -195,10 +203,12 @@ HWY_INLINE void pool_plane(const DirectShape& shape, const RunArguments& run,
         for_each_window(shape, {&window, 1}, [&](const Window& each, const Place& place) {
           y[place.pooled] = greatest(x + place.unpooled, each, steps);
         });
-      } else if (shape.window_step.unpooled == 1) {
-        store_all_greatest<1>(from, window, steps, to);
+      } else if (const int64_t step = shape.window_step.unpooled; step == 1) {
+        store_all_greatest<1>(from, step, window, steps, to);
+      } else if (step == 2 && volume.views[Pooling::x].pixel_step == 1) {
+        store_all_greatest<2>(from, step, window, steps, to);
       } else {
-        store_all_greatest<2>(from, window, steps, to);
+        store_all_greatest<0>(from, step, window, steps, to);
       }
     }
   }

@@ -71,7 +71,7 @@ DirectShape::DirectShape(const Pooling& given, const Kernels& given_kernels)
         counts_taps || length(whole_windows) <= 1 ? 0 : row.stride * volume.index_step(pixel_axis)};
   }
   has_vectors_along_rows = given.mode == PoolMode::max && !given.has(Pooling::indices) &&
-                           row.stride <= 2 && view.pixel_step == 1 && small.pixel_step == 1;
+                           small.pixel_step == 1 && length(whole_windows) >= kernels->lanes;
   const bool lanes_suffice =
       given.is_backward() ? small.lane_step == 1
       : given.mode == PoolMode::average
@@ -79,7 +79,8 @@ DirectShape::DirectShape(const Pooling& given, const Kernels& given_kernels)
           : !given.has(Pooling::indices) ||
                 (volume.plane_index_step == 0 && given.window_taps() <= exact_in_f32 &&
                  deep.input * down.input * row.input <= exact_in_f32);
-  has_vectors_of_channels = volume.interleaved && lanes_suffice;
+  has_vectors_of_channels = volume.interleaved && lanes_suffice &&
+                            !(has_vectors_along_rows && volume.lanes < kernels->lanes);
 }
 
 double DirectShape::vectors_of_planes() const {
@@ -108,10 +109,11 @@ double DirectShape::own_time() const {
                                             : 0.4);
   // Single 16-bit floats are slow to convert.
   const double single = size_of(pooling->type()) == 2 ? 3 : 1;
-  const int64_t in_vectors = has_vectors_along_rows && whole >= kernels->lanes ? whole : 0;
-  return listing +
-         real(volume.images * volume.lanes) * rows * window *
-             (single * real(row.output - in_vectors) + real(ceil_div(in_vectors, kernels->lanes)));
+  const int64_t in_vectors = has_vectors_along_rows ? whole : 0;
+  const double gathering = row.stride <= 2 && !volume.interleaved ? 1 : 3;
+  return listing + real(volume.images * volume.lanes) * rows * window *
+                       (single * real(row.output - in_vectors) +
+                        gathering * real(ceil_div(in_vectors, kernels->lanes)));
 }
 
 double DirectShape::sweep_time() const {
