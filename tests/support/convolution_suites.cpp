@@ -35,7 +35,7 @@ Source taking(const std::string& path, const Knobs& knobs) {
     Cases cases;
     int taken = 0;
     for (int i = 0; i < 3 * run.count; ++i) {
-      const auto direction = path == "conv_channels" ? fprop : static_cast<ConvDirection>(i % 3);
+      const auto direction = static_cast<ConvDirection>(i % (path == "conv_channels" ? 2 : 3));
       ConvolutionCase problem = random_convolution_case(random, direction, knobs);
       problem.packed_weights = problem.direction != wgrad && between(random, 0, 2) == 0;
       const PlanOptions options = family_with(path, problem.direction);
@@ -330,7 +330,7 @@ Suites convolution_on_the_cpu() {
                           .group_channels = {1},
                           .group_filters = {1},
                           .windows = {1, 2, 3, 4, 18},
-                          .positions = 300}));
+                          .positions = 700}));
   suites.push_back(suite("ManyTasks", "<", 4, many_tasks));
   for (const auto& [name, family] : families) {
     suites.push_back(suite(name, family, 40, {}));

@@ -41,6 +41,7 @@ constexpr auto families = std::to_array<Family>({
     {"conv", SAILFIN_CONVOLUTION_DGRAD, offer_convolution, true, true},
     {"conv_rows", SAILFIN_CONVOLUTION_DGRAD, offer_rows, true},
     {"conv_windows", SAILFIN_CONVOLUTION_DGRAD, offer_windows, true},
+    {"conv_channels", SAILFIN_CONVOLUTION_DGRAD, offer_channels, true},
     {"conv_weights", SAILFIN_CONVOLUTION_WGRAD, offer_wgrad},
     {"conv_rows", SAILFIN_CONVOLUTION_WGRAD, offer_rows},
     {"conv_windows", SAILFIN_CONVOLUTION_WGRAD, offer_windows},

@@ -10,7 +10,7 @@ Offer offer_wgrad(const Problem& problem);
 /// Any direction.
 Offer offer_rows(const Problem& problem);
 Offer offer_windows(const Problem& problem);
-/// Depthwise fprop.
+/// Depthwise fprop or dgrad.
 Offer offer_channels(const Problem& problem);
 Offer offer_weight_packing(const Problem& problem);
 

@@ -286,6 +286,31 @@ void add_lane_sums(void* x, DType type, const Copy& windows, const W* weights, W
 }
 
 template <class W>
+void spread_lanes(const W* dy, const Copy& windows, const W* weights, W* dx) {
+  const hn::ScalableTag<W> d;
+  auto [channels, slices, rows, run, pixels] = windows.axes;
+  if (run.size < 4 && run.size < rows.size) std::swap(rows, run);
+  for (int64_t line = 0; line < slices.size * rows.size; ++line) {
+    const int64_t slice = line / rows.size;
+    const int64_t row = line % rows.size;
+    const W* const factors =
+        weights + windows.buffer_offset + slice * slices.buffer_step + row * rows.buffer_step;
+    for (int64_t pixel = 0; pixel < pixels.size; ++pixel) {
+      W* const sums =
+          dx + windows.offset + slice * slices.step + row * rows.step + pixel * pixels.step;
+      for (int64_t i = 0; i < channels.size; i += lanes<W>) {
+        const auto value = load(d, dy + pixel * pixels.buffer_step + i);
+        for (int64_t tap = 0; tap < run.size; ++tap) {
+          W* const sum = sums + tap * run.step + i;
+          store(d, hn::MulAdd(value, load(d, factors + tap * run.buffer_step + i), load(d, sum)),
+                sum);
+        }
+      }
+    }
+  }
+}
+
+template <class W>
 void write(W* buffer, const Copy& copy, void* tensor, DType type, bool accumulate) {
   (accumulate ? move<Move::add, W> : move<Move::write, W>)(tensor, type, copy, buffer);
 }
@@ -307,6 +332,7 @@ constexpr MatrixLoops<W> loops{{lanes<W>, sizeof(W), most_vectors},
                                write<W>,
                                add_scaled<W>,
                                add_lane_sums<W>,
+                               spread_lanes<W>,
                                has_nan<W>};
 
 }  // namespace

@@ -46,6 +46,8 @@ struct MatrixLoops {
   /// are channels, three of taps whose buffer is the weights, and pixels whose buffer is the
   /// results.
   void (*add_lane_sums)(void* x, DType, const Copy&, const W* weights, W* results);
+  /// Its adjoint, in whole vectors.
+  void (*spread_lanes)(const W* dy, const Copy&, const W* weights, W* dx);
   bool (*has_nan)(const W* values, int64_t count);  ///< Of whole vectors.
 };
 

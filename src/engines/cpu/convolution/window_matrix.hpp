@@ -13,6 +13,21 @@ struct Region {
   int64_t first_channel;  ///< The place of a term's channel 0.
 };
 
+/// The pixels of dy that have one of those taps in a box of dx, or around it.
+inline Box pixels_over(Box box, const Box& terms, const Axes& axes) {
+  for (std::size_t i = 1; i < box.size.size(); ++i) {
+    const WindowAxis& axis = axes[i - 1];
+    const Range inside = shifted(range_of(box, i), axis.pad_before);
+    const Range taps = range_of(terms, i);
+    const Range outputs = multiples_in(
+        {inside.begin - (taps.end - 1) * axis.dilation, inside.end - taps.begin * axis.dilation},
+        axis.stride, {0, axis.output});
+    box.begin[i] = outputs.begin;
+    box.size[i] = length(outputs);
+  }
+  return box;
+}
+
 /// The matrix that has a row for each pixel, and a column for each term.
 struct WindowMatrix {
   const Axes& axes;

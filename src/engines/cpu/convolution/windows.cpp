@@ -381,26 +381,11 @@ class OverlapAdd : public Windows<W> {
            std::ranges::all_of(result.axes, is_same);
   }
 
-  /// The pixels of dy that have one of those taps in a box of dx, or around it.
-  [[nodiscard]] Box pixels_over(Box box, const Box& terms) const {
-    for (std::size_t i = 1; i < box.size.size(); ++i) {
-      const WindowAxis& axis = operands.axes[i - 1];
-      const Range inside = shifted(range_of(box, i), axis.pad_before);
-      const Range taps = range_of(terms, i);
-      const Range outputs = multiples_in(
-          {inside.begin - (taps.end - 1) * axis.dilation, inside.end - taps.begin * axis.dilation},
-          axis.stride, {0, axis.output});
-      box.begin[i] = outputs.begin;
-      box.size[i] = length(outputs);
-    }
-    return box;
-  }
-
   void add_block(Ports ports, std::byte* own, const Products& products, const Region& region,
                  W* dx) const {
     const int64_t group = products.group;
     const Box& terms = products.terms;
-    const Box all = pixels_over(region.box, terms);
+    const Box all = pixels_over(region.box, terms, operands.axes);
     if (all.pixels() == 0) return;
     // The terms' channels are the filter's columns here, and its depth is the matrix's rows.
     const Range columns = shifted(range_of(terms, 0), products.columns.begin);

@@ -8,6 +8,9 @@
 namespace sailfin::impl::cpu {
 namespace {
 
+/// For each vector of the widest tile.
+constexpr int64_t most_panel_bytes = 512 << 10;
+
 bool has_fillers(const Layer& layer) {
   return layer.path == Path::narrow_groups || layer.path == Path::few_columns;
 }
@@ -138,7 +141,12 @@ Work pixel_work(const Layer& layer, const Registers& registers) {
   const double all_vectors = product(layer.groups, ceil_div(layer.columns, registers.lanes));
   // Narrow tiles, and depthwise ones, wait for their loads.
   const double narrowness = is_depthwise ? 1.8 : vectors == 1 ? 1.3 : 1;
-  Work each{.multiply_adds = product(row_tiles, rows, taps, layer.depth, all_vectors, narrowness),
+  // Every tile reads a whole panel of weights, which a large window pushes out of the cache.
+  const double panel_bytes =
+      product(taps, cut.depth_slice, cut.unit_columns, registers.element_bytes);
+  const double spilling = panel_bytes > product(most_panel_bytes, registers.most_vectors) ? 2 : 1;
+  Work each{.multiply_adds =
+                product(row_tiles, rows, taps, layer.depth, all_vectors, narrowness, spilling),
             .elements = product(pixels, taps + 1, cut.ranges, is_depthwise ? 2 : 1),
             .loops = tiles * (4 + taps * (is_depthwise ? 0.25 : 2)),
             .setups = product(phases, 2 + taps + product(layer.taps) / 4, cut.ranges) +
@@ -166,11 +174,12 @@ Work weight_work(const Layer& layer, const Registers& registers) {
   const Box box = cut.boxes.largest();
   const bool is_depthwise = layer.path == Path::depthwise;
   const int64_t vectors = cut.unit_columns / registers.lanes;
+  const bool is_long_stem = layer.path == Path::stem && layer.depth > 128;
   const int64_t least_rows = is_depthwise ? 1 : vectors == 1 ? 8 : 4;
   const double pixels = product(box.pixels());
   const double sums = product(layer.groups, ceil_div(layer.columns, registers.lanes), layer.taps,
                               round_up(layer.depth, least_rows));
-  const double narrowness = is_depthwise ? 2 : vectors == 1 ? 1.5 : 1.15;
+  const double narrowness = is_depthwise ? 2 : vectors == 1 || is_long_stem ? 1.5 : 1.15;
   Work each{.multiply_adds = sums * pixels * narrowness,
             .vectors = 2 * sums,
             .elements = product(pixels, layer.taps + 1, cut.blocks()),
