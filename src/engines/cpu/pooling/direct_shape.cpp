@@ -80,7 +80,13 @@ DirectShape::DirectShape(const Pooling& given, const Kernels& given_kernels)
                 (volume.plane_index_step == 0 && given.window_taps() <= exact_in_f32 &&
                  deep.input * down.input * row.input <= exact_in_f32);
   has_vectors_of_channels = volume.interleaved && lanes_suffice &&
-                            !(has_vectors_along_rows && volume.lanes < kernels->lanes);
+                            (!has_vectors_along_rows || volume.lanes >= kernels->lanes);
+}
+
+bool DirectShape::beats_a_sweep() const {
+  // Whole vectors of channels stream through a sweep in order, which the models leave out.
+  const bool streams = volume.interleaved && volume.lanes % kernels->lanes == 0;
+  return (streams ? 4 : 1.3) * own_time() < sweep_time();
 }
 
 double DirectShape::vectors_of_planes() const {
@@ -99,7 +105,9 @@ double DirectShape::own_time() const {
   const int64_t whole = std::max<int64_t>(length(whole_windows), 0);
   const double listing = 8 * rows * real(row.output - whole + 1);
   if (has_vectors_of_channels) {
-    const double tap = is_max ? 1.7 : pooling->is_backward() ? 1 : 0.65;
+    // Each vector goes through a large window by itself, a part of a line from every pixel.
+    const double scattering = taps > 32 && volume.lanes > 64 ? 2 : 1;
+    const double tap = scattering * (is_max ? 1.7 : pooling->is_backward() ? 1 : 0.65);
     return listing + vectors_of_planes() * rows * real(row.output) *
                          ((has_indices ? 12 : 3.5) + 0.6 * tap_rows + tap * taps);
   }

@@ -43,7 +43,7 @@ struct DirectShape {
   DirectShape(const Pooling& given, const Kernels& given_kernels);
 
   /// Clearly, and whatever the number of threads, since their sums differ.
-  [[nodiscard]] bool beats_a_sweep() const { return 1.15 * own_time() < sweep_time(); }
+  [[nodiscard]] bool beats_a_sweep() const;
   [[nodiscard]] Tiling tile(const Threads& threads) const;
   void run(const RunArguments& arguments, const Box& box) const;
 
