@@ -77,7 +77,7 @@ HWY_NOINLINE void add_dot_tiles(const Factors<W> f, Matrix<W> c, Range rows) {
   for (int64_t column = 0; column < std::ssize(f.b_rows); column += width) {
     const auto offsets = entries<width>(f.b_rows, column);
     // Short rows are read across, which the hardware does not follow.
-    if (Rows == 1 && f.starts.size() <= 32) {
+    if (Rows == 1 && f.starts.back() < 256) {
       for (const int64_t offset : offsets) {
         for (int64_t i = 0; i <= f.starts.back(); i += ScratchLayout::line_bytes / sizeof(W))
           prefetch(f.b + offset + i, 2 * (offsets.back() - offsets[0]));
