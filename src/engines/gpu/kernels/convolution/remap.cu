@@ -112,6 +112,8 @@ SF_DEVICE void store_repaired(const RemapArguments& a, int count) {
 /// Left to itself, the compiler gives a repair so many registers that every run is slower.
 template <class Index, class Repair>
 constexpr int scatter_blocks = sizeof(Index) == 4 && !same_type<Repair, NoRepair> ? 5 : 1;
+template <class T>
+constexpr int scatter_blocks<int, ResultRepair<T>> = 4;
 
 /// Adds up the array's copies in a fixed order, and writes the tensor. A team shares the copies.
 template <class Packed, class T, int Lanes, int Piece, class Index, int Digits, class Repair>
