@@ -163,8 +163,8 @@ def test_functions_join_their_layers(device, left_to_inductor):
 @pytest.mark.parametrize("batch", [1, 3])
 def test_squeeze_excite_and_stochastic_depth_cut_no_region(device, left_to_inductor, batch):
     def block():
-        excite = SqueezeExcitation(8, 4, scale_activation=nn.Hardsigmoid)
-        return unit(8, 8, nn.SiLU()), excite, StochasticDepth(0.3, "row")
+        # No hard sigmoid: on a GPU, PyTorch's has only f32's 1/6, even in f64.
+        return unit(8, 8, nn.SiLU()), SqueezeExcitation(8, 4), StochasticDepth(0.3, "row")
 
     model = nn.Sequential(*block(), *block(), nn.Conv2d(8, 8, 1))
     model.to(device, torch.float64, memory_format=LAYOUTS["last"])
