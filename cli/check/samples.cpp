@@ -114,6 +114,7 @@ std::vector<Sample> samples() {
       .window = {3, 3}, .stride = {2, 2}, .pad = {1, 1}, .indices = IndexKind::compact};
   const Pooling adaptive{.mode = PoolMode::average, .adaptive = {4, 5}};
   const Pooling four_axes{.mode = PoolMode::average, .window = {2, 2, 2, 2}};
+  const Pooling sparse{.mode = PoolMode::average, .window = {2, 2}, .stride = {9, 9}};
   const Convolution same{.pad = {1, 1}};
   const Convolution halving{.stride = {2, 2}, .pad = {1, 1}};
   const Convolution depthwise{.pad = {1, 1}, .groups = 16};
@@ -131,6 +132,7 @@ std::vector<Sample> samples() {
        "pool_general"},
       {"Max pooling without indices", max_pooling_backward(last(f32, image), {.window = {3, 3}}),
        "pool_recompute"},
+      {"Pooling with a large stride", pooling(first(f32, {2, 1, 300, 310}), sparse)},
       {"Fractional pooling", fractional_pooling(first(f32, image))},
       {"Unpooling", unpooling(first(f16, image))},
       {"Dropout, channels-first", dropping(first(f16, image)), "dropout_packs"},
@@ -145,6 +147,8 @@ std::vector<Sample> samples() {
        "conv_depthwise"},
       {"Depthwise, small planes", convolution(first(f32, {3, 16, 7, 7}), {16, 1, 3, 3}, depthwise),
        "conv_depthwise<staged"},
+      {"Depthwise, large windows", convolution(last(f32, {1, 16, 96, 96}), {16, 1, 32, 32},
+                                               {.stride = {16, 16}, .groups = 16})},
       {"Narrow groups, channels-last", convolution(last(bf16, image), {16, 4, 3, 3}, four_groups),
        "conv_groups", true},
       {"Narrow groups, channels-first", convolution(first(f16, image), {16, 4, 3, 3}, four_groups),

@@ -355,6 +355,15 @@ Plan plan_convolution(const Handle& handle, const ConvolutionCase& problem,
   return Stated{problem}.graph.build(handle, options);
 }
 
+std::vector<Plan> convolution_plans(const Handle& handle, const ConvolutionCase& problem,
+                                    const PlanOptions& options) {
+  const Stated stated{problem};
+  std::vector<Plan> plans;
+  if (stated.packing) plans.push_back(stated.packing->graph.build(handle));
+  plans.push_back(stated.graph.build(handle, options));
+  return plans;
+}
+
 void expect_matches_reference(const Handle& handle, const ConvolutionCase& problem,
                               const PlanOptions& options) {
   SCOPED_TRACE(describe(problem));

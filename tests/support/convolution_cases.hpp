@@ -63,6 +63,10 @@ ConvolutionCase random_convolution_case(Random& random, ConvDirection direction,
 Plan plan_convolution(const Handle& handle, const ConvolutionCase& problem,
                       const PlanOptions& options = {});
 
+/// That plan, after any that packs its weights.
+std::vector<Plan> convolution_plans(const Handle& handle, const ConvolutionCase& problem,
+                                    const PlanOptions& options = {});
+
 /// Runs in poisoned buffers with guard bands, the workspace included. Where the whole reference
 /// would be slow, it checks that no poison is left and compares a sample, borders included.
 void expect_matches_reference(const Handle& handle, const ConvolutionCase& problem,

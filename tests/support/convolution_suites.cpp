@@ -19,7 +19,7 @@ Case case_of(const ConvolutionCase& problem, const PlanOptions& options = {}) {
             expect_matches_reference(on, problem, options);
             expect_non_finite_stays_local(on, problem, options);
           },
-          [=](const Handle& on) { return std::vector{plan_convolution(on, problem, options)}; },
+          [=](const Handle& on) { return convolution_plans(on, problem, options); },
           [=](const Handle& on) { return convolution_results(on, real, options); }};
 }
 

@@ -30,6 +30,7 @@ struct Results {
 };
 
 /// x is an activation's y where its gradient is taken there. Then come operands or parameters.
+// NOLINTNEXTLINE(readability-function-cognitive-complexity): a flat list of cases
 Results evaluate(Function function, double dy, double x, double b, double c) {
   switch (function) {
     case Function::cast:
