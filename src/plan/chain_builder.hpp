@@ -38,7 +38,7 @@ class ChainBuilder {
   std::size_t emit(const Instruction& instruction, DType exact_in);
   std::size_t operand(std::size_t value);
   std::size_t constant(double value);
-  std::size_t unrounded(const Node& formula);
+  std::size_t unrounded(const Node& node);
   std::size_t rounded(std::size_t instruction, DType type);
   std::size_t evaluate(std::size_t value);
   std::size_t evaluate_unrounded(std::size_t value);

@@ -76,6 +76,7 @@ HWY_INLINE Vector<T> by_lanes(const Scalar& scalar, Vector<T> x, Vector<T> other
   return hn::LoadU(x.d, values);
 }
 
+// NOLINTNEXTLINE(misc-redundant-expression): only NaN differs from itself
 SF_VECTOR_FUNCTION unless_nan(W x, W value) { return select(x == x, value, x); }
 
 /// For x of 0 or less.
