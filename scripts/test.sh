@@ -29,7 +29,8 @@ fi
 # With the test preset's flags, so that ccache has every object already.
 "$python" -m pip install --quiet --no-build-isolation --no-deps --force-reinstall \
   --root-user-action=ignore -Cbuild-dir=build/wheel -Ccmake.define.SAILFIN_WARNINGS_AS_ERRORS=ON .
-pytest=(pytest --quiet --numprocesses auto --maxprocesses 8 --dist loadfile)
+# By default the files with the fewest tests come last, and some of those take the longest.
+pytest=(pytest --quiet --numprocesses auto --maxprocesses 8 --dist loadfile --no-loadscope-reorder)
 "$python" -m "${pytest[@]}"
 
 # The tests that lean most on PyTorch's private calls. `make test-pytorch` runs them all.
