@@ -140,6 +140,34 @@ enum {
 
 enum { SAILFIN_REDUCE_SUM = 0, SAILFIN_REDUCE_MEAN = 1, SAILFIN_REDUCE_MAX = 2 };
 
+enum { SAILFIN_RESIZE_NEAREST = 0, SAILFIN_RESIZE_LINEAR = 1, SAILFIN_RESIZE_CUBIC = 2 };
+
+/* Where in X an element of Y lies, by ONNX's names. */
+enum {
+  SAILFIN_COORDINATES_HALF_PIXEL = 0,
+  SAILFIN_COORDINATES_HALF_PIXEL_SYMMETRIC = 1,
+  SAILFIN_COORDINATES_PYTORCH_HALF_PIXEL = 2,
+  SAILFIN_COORDINATES_ALIGN_CORNERS = 3,
+  SAILFIN_COORDINATES_ASYMMETRIC = 4,
+  SAILFIN_COORDINATES_CROP_AND_RESIZE = 5
+};
+
+/* Which element is the nearest. */
+enum {
+  SAILFIN_ROUND_HALF_DOWN = 0,
+  SAILFIN_ROUND_HALF_UP = 1,
+  SAILFIN_ROUND_DOWN = 2,
+  SAILFIN_ROUND_UP = 3
+};
+
+/* What lies past a tensor's border. */
+enum {
+  SAILFIN_BORDER_CONSTANT = 0,
+  SAILFIN_BORDER_REFLECT = 1,
+  SAILFIN_BORDER_REPLICATE = 2,
+  SAILFIN_BORDER_CIRCULAR = 3
+};
+
 #define SAILFIN_CONCATENATION_MOST_PARTS 8
 
 /* ---- Descriptors ---- */
@@ -177,7 +205,15 @@ enum {
   SAILFIN_RESHAPE = 162,
   SAILFIN_PERMUTATION = 163,
   SAILFIN_BATCH_NORM_FORWARD = 170,
-  SAILFIN_BATCH_NORM_BACKWARD = 171
+  SAILFIN_BATCH_NORM_BACKWARD = 171,
+  SAILFIN_NORM_FORWARD = 180,
+  SAILFIN_NORM_BACKWARD = 181,
+  SAILFIN_SOFTMAX_FORWARD = 182,
+  SAILFIN_SOFTMAX_BACKWARD = 183,
+  SAILFIN_RESIZE_FORWARD = 190,
+  SAILFIN_RESIZE_BACKWARD = 191,
+  SAILFIN_PADDING_FORWARD = 192,
+  SAILFIN_PADDING_BACKWARD = 193
 };
 
 typedef int32_t sailfin_value_type;
@@ -261,6 +297,10 @@ enum {
   SAILFIN_KERNEL_BIT_STABLE = 505,       /* flag: the same bits on every run */
   SAILFIN_KERNEL_CAPTURE_OBSTACLE = 506, /* text: why a CUDA graph cannot hold it, or empty */
   SAILFIN_KERNEL_TF32 = 507,             /* flag: its f32 operands are rounded to TF32 */
+  SAILFIN_KERNEL_MICROSECONDS = 508,     /* double: its modelled time, or zero if it has none */
+  /* Double: the modelled time of the vendor's library, where that has matrix instructions which
+   * this kernel lacks; otherwise zero. */
+  SAILFIN_KERNEL_VENDOR_MICROSECONDS = 509,
 
   SAILFIN_OPERATION_NAME = 600, /* text; optional; appears in messages and logs */
 
@@ -442,7 +482,68 @@ enum {
   SAILFIN_BATCH_NORM_DBIAS = 1714,
   SAILFIN_BATCH_NORM_TRAINING = 1720, /* flag */
   SAILFIN_BATCH_NORM_EPSILON = 1721,  /* double; default 1e-5 */
-  SAILFIN_BATCH_NORM_MOMENTUM = 1722  /* double; the batch's weight in NEXT_*; default 0.1 */
+  SAILFIN_BATCH_NORM_MOMENTUM = 1722, /* double; the batch's weight in NEXT_*; default 0.1 */
+
+  /* Group, instance, layer and RMS norm. X is normalised over AXES, and over the channels of each
+   * of GROUPS if that is set. SCALE and BIAS are optional, and broadcast to X as in NumPy. MEAN and
+   * INVERSE_STD have X's extents, but 1 along AXES and GROUPS along the second axis if it is set.
+   * Those four are in X's type, or in f32 when that has 16 bits. RMS has no MEAN.
+   *
+   * Forward writes Y, and MEAN and INVERSE_STD if set. Backward reads DY, X, those two and any
+   * SCALE, and writes those of DX, DSCALE and DBIAS that are set. */
+  SAILFIN_NORM_X = 1800, /* descriptor, as are the next nine */
+  SAILFIN_NORM_SCALE = 1801,
+  SAILFIN_NORM_BIAS = 1802,
+  SAILFIN_NORM_MEAN = 1803,
+  SAILFIN_NORM_INVERSE_STD = 1804,
+  SAILFIN_NORM_Y = 1805,
+  SAILFIN_NORM_DY = 1806,
+  SAILFIN_NORM_DX = 1807,
+  SAILFIN_NORM_DSCALE = 1808,
+  SAILFIN_NORM_DBIAS = 1809,
+  SAILFIN_NORM_AXES = 1820, /* []; default: the last, or with GROUPS all after the second */
+  SAILFIN_NORM_GROUPS = 1821,
+  SAILFIN_NORM_RMS = 1822,     /* flag; the mean is not subtracted */
+  SAILFIN_NORM_EPSILON = 1823, /* double; default 1e-5 */
+
+  /* Forward reads X and writes Y. Backward reads DY and Y, and writes DX. */
+  SAILFIN_SOFTMAX_X = 1850, /* descriptor, as are the next three */
+  SAILFIN_SOFTMAX_Y = 1851,
+  SAILFIN_SOFTMAX_DY = 1852,
+  SAILFIN_SOFTMAX_DX = 1853,
+  SAILFIN_SOFTMAX_AXIS = 1860, /* default: the last */
+  SAILFIN_SOFTMAX_LOG = 1861,  /* flag; Y is the logarithm */
+
+  /* Resize, over 1 to 3 spatial axes; lists hold one value for each. It takes OUTPUT_EXTENTS,
+   * SCALES or both. Forward reads X and writes Y. Backward reads DY and writes DX, which needs
+   * extents. */
+  SAILFIN_RESIZE_X = 1900, /* descriptor, as are the next three */
+  SAILFIN_RESIZE_Y = 1901,
+  SAILFIN_RESIZE_DY = 1902,
+  SAILFIN_RESIZE_DX = 1903,
+  SAILFIN_RESIZE_MODE = 1910,           /* SAILFIN_RESIZE_*; default nearest */
+  SAILFIN_RESIZE_OUTPUT_EXTENTS = 1911, /* []; default: X's times SCALES, rounded down */
+  SAILFIN_RESIZE_SCALES = 1912,         /* double[]; default: Y's extents over X's */
+  SAILFIN_RESIZE_COORDINATES = 1913,    /* SAILFIN_COORDINATES_*; default half pixel */
+  SAILFIN_RESIZE_ROUNDING = 1914,       /* SAILFIN_ROUND_*; nearest; default half down */
+  SAILFIN_RESIZE_ANTIALIAS = 1915,      /* flag; the filter widens where it shrinks */
+  SAILFIN_RESIZE_CUBIC_A = 1916,        /* double; default -0.75 */
+  /* Flag: taps outside X are dropped, and the others sum to 1. Otherwise they read its border. */
+  SAILFIN_RESIZE_EXCLUDE_OUTSIDE = 1917,
+  SAILFIN_RESIZE_CROP_STARTS = 1918, /* double[]; crop and resize: fractions of X; default 0 */
+  SAILFIN_RESIZE_CROP_ENDS = 1919,   /* double[]; default 1 */
+  SAILFIN_RESIZE_VALUE = 1920,       /* double; crop and resize: what lies outside X; default 0 */
+
+  /* Padding, over any axes; lists hold one value for each of X's, and a negative one crops. Forward
+   * reads X and writes Y. Backward reads DY and writes DX. */
+  SAILFIN_PADDING_X = 1950, /* descriptor, as are the next three */
+  SAILFIN_PADDING_Y = 1951,
+  SAILFIN_PADDING_DY = 1952,
+  SAILFIN_PADDING_DX = 1953,
+  SAILFIN_PADDING_BEFORE = 1960, /* []; default 0 */
+  SAILFIN_PADDING_AFTER = 1961,  /* []; default: those before */
+  SAILFIN_PADDING_BORDER = 1962, /* SAILFIN_BORDER_*; default constant */
+  SAILFIN_PADDING_VALUE = 1963   /* double; the constant; default 0 */
 };
 
 SAILFIN_API sailfin_status sailfin_create(sailfin_kind kind, sailfin_descriptor* descriptor);

@@ -148,6 +148,37 @@ enum class Reducer : std::int32_t {
   max = SAILFIN_REDUCE_MAX,
 };
 
+enum class ResizeMode : std::int32_t {
+  nearest = SAILFIN_RESIZE_NEAREST,
+  linear = SAILFIN_RESIZE_LINEAR,
+  cubic = SAILFIN_RESIZE_CUBIC,
+};
+
+/// Where in the input an element of a resized image lies, by ONNX's names.
+enum class Coordinates : std::int32_t {
+  half_pixel = SAILFIN_COORDINATES_HALF_PIXEL,
+  half_pixel_symmetric = SAILFIN_COORDINATES_HALF_PIXEL_SYMMETRIC,
+  pytorch_half_pixel = SAILFIN_COORDINATES_PYTORCH_HALF_PIXEL,
+  align_corners = SAILFIN_COORDINATES_ALIGN_CORNERS,
+  asymmetric = SAILFIN_COORDINATES_ASYMMETRIC,
+  crop_and_resize = SAILFIN_COORDINATES_CROP_AND_RESIZE,
+};
+
+enum class Rounding : std::int32_t {
+  half_down = SAILFIN_ROUND_HALF_DOWN,
+  half_up = SAILFIN_ROUND_HALF_UP,
+  down = SAILFIN_ROUND_DOWN,
+  up = SAILFIN_ROUND_UP,
+};
+
+/// What padding puts past a tensor's border.
+enum class Border : std::int32_t {
+  constant = SAILFIN_BORDER_CONSTANT,
+  reflect = SAILFIN_BORDER_REFLECT,
+  replicate = SAILFIN_BORDER_REPLICATE,
+  circular = SAILFIN_BORDER_CIRCULAR,
+};
+
 /// A layout that only the library understands, as packed weights have.
 struct OpaqueLayout {
   std::int64_t format = 0;  ///< Zero for an ordinary tensor.
@@ -181,6 +212,9 @@ struct KernelInfo {
   std::string name{};
   std::string architecture{};
   Guarantees guarantees{};
+  double microseconds = 0;  ///< Modelled; zero if it has no model.
+  /// Modelled for the vendor's library, where that has matrix instructions which this kernel lacks.
+  double vendor_microseconds = 0;
 };
 
 namespace detail {
