@@ -48,6 +48,9 @@ class Descriptor {
   void set(sailfin_attribute id, const std::vector<std::int64_t>& values) const {
     set(id, SAILFIN_INT64, values.size(), values.data());
   }
+  void set(sailfin_attribute id, const std::vector<double>& values) const {
+    set(id, SAILFIN_DOUBLE, values.size(), values.data());
+  }
   void set(sailfin_attribute id, std::string_view value) const {
     set(id, SAILFIN_TEXT, value.size(), value.data());
   }

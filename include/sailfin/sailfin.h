@@ -149,8 +149,12 @@ enum {
   SAILFIN_COORDINATES_PYTORCH_HALF_PIXEL = 2,
   SAILFIN_COORDINATES_ALIGN_CORNERS = 3,
   SAILFIN_COORDINATES_ASYMMETRIC = 4,
-  SAILFIN_COORDINATES_CROP_AND_RESIZE = 5
+  SAILFIN_COORDINATES_CROP_AND_RESIZE = 5,
+  SAILFIN_COORDINATES_TF_HALF_PIXEL_FOR_NN = 6
 };
+
+/* Whose arithmetic works out those coordinates, which decides the pixel at a tie. */
+enum { SAILFIN_CONVENTION_ONNX = 0, SAILFIN_CONVENTION_PYTORCH = 1 };
 
 /* Which element is the nearest. */
 enum {
@@ -533,6 +537,7 @@ enum {
   SAILFIN_RESIZE_CROP_STARTS = 1918, /* double[]; crop and resize: fractions of X; default 0 */
   SAILFIN_RESIZE_CROP_ENDS = 1919,   /* double[]; default 1 */
   SAILFIN_RESIZE_VALUE = 1920,       /* double; crop and resize: what lies outside X; default 0 */
+  SAILFIN_RESIZE_CONVENTION = 1921,  /* SAILFIN_CONVENTION_*; default ONNX */
 
   /* Padding, over any axes; lists hold one value for each of X's, and a negative one crops. Forward
    * reads X and writes Y. Backward reads DY and writes DX. */
@@ -543,7 +548,9 @@ enum {
   SAILFIN_PADDING_BEFORE = 1960, /* []; default 0 */
   SAILFIN_PADDING_AFTER = 1961,  /* []; default: those before */
   SAILFIN_PADDING_BORDER = 1962, /* SAILFIN_BORDER_*; default constant */
-  SAILFIN_PADDING_VALUE = 1963   /* double; the constant; default 0 */
+  SAILFIN_PADDING_VALUE = 1963,  /* double; the constant; default 0 */
+  /* Flag: the border is made from all of X. Otherwise, from what cropping leaves. */
+  SAILFIN_PADDING_CROP_LAST = 1964
 };
 
 SAILFIN_API sailfin_status sailfin_create(sailfin_kind kind, sailfin_descriptor* descriptor);

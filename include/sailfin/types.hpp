@@ -162,6 +162,13 @@ enum class Coordinates : std::int32_t {
   align_corners = SAILFIN_COORDINATES_ALIGN_CORNERS,
   asymmetric = SAILFIN_COORDINATES_ASYMMETRIC,
   crop_and_resize = SAILFIN_COORDINATES_CROP_AND_RESIZE,
+  tf_half_pixel_for_nn = SAILFIN_COORDINATES_TF_HALF_PIXEL_FOR_NN,
+};
+
+/// Whose arithmetic works out those coordinates, which decides the pixel at a tie.
+enum class Convention : std::int32_t {
+  onnx = SAILFIN_CONVENTION_ONNX,
+  pytorch = SAILFIN_CONVENTION_PYTORCH,
 };
 
 enum class Rounding : std::int32_t {

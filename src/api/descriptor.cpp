@@ -84,6 +84,10 @@ Reply Descriptor::report(sailfin_attribute id) const {
     const auto value = attributes_.real(id);
     return value ? std::vector{*value} : std::vector<double>{};
   }
+  if (spec->form == ValueForm::reals) {
+    const std::span<const double> values = attributes_.reals(id);
+    return std::vector<double>(values.begin(), values.end());
+  }
   const Dims* values = attributes_.dims(id);
   return dims_reply(values != nullptr ? *values : Dims{});
 }

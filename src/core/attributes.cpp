@@ -20,9 +20,12 @@ Attributes::Value read_value(const AttributeSpec& spec, int64_t count, const voi
       reject("{} has {} bytes; the limit is {}", spec.name, count, max_name_bytes);
     return count == 0 ? std::string{} : std::string{static_cast<const char*>(values), size};
   }
-  if (spec.form == ValueForm::dims) {
+  if (spec.form == ValueForm::dims || spec.form == ValueForm::reals) {
     if (size > max_rank) reject("{} has {} values; the limit is {}", spec.name, count, max_rank);
-    return Dims{std::span{static_cast<const int64_t*>(values), size}};
+    if (spec.form == ValueForm::dims)
+      return Dims{std::span{static_cast<const int64_t*>(values), size}};
+    const auto* first = static_cast<const double*>(values);
+    return std::vector<double>(first, first + count);
   }
   if (count != 1) reject("{} takes one value, not {}", spec.name, count);
   if (spec.form == ValueForm::real) return *static_cast<const double*>(values);
@@ -43,6 +46,12 @@ std::string value_text(const AttributeSpec& spec, const Attributes::Value& value
       return list_text(std::get<Dims>(value));
     case ValueForm::real:
       return text("{}", std::get<double>(value));
+    case ValueForm::reals: {
+      std::string items;
+      for (const double item : std::get<std::vector<double>>(value))
+        items += text("{}{}", items.empty() ? "" : ", ", item);
+      return text("[{}]", items);
+    }
     case ValueForm::text:
       return text("{:?}", std::get<std::string>(value));
     case ValueForm::flag:
@@ -55,7 +64,7 @@ std::string value_text(const AttributeSpec& spec, const Attributes::Value& value
 }  // namespace
 
 sailfin_value_type AttributeSpec::value_type() const {
-  if (form == ValueForm::real) return SAILFIN_DOUBLE;
+  if (form == ValueForm::real || form == ValueForm::reals) return SAILFIN_DOUBLE;
   return form == ValueForm::text ? SAILFIN_TEXT : SAILFIN_INT64;
 }
 
@@ -95,6 +104,11 @@ std::optional<int64_t> Attributes::integer(sailfin_attribute id) const {
 std::optional<double> Attributes::real(sailfin_attribute id) const {
   const auto* value = std::get_if<double>(find(id));
   return value != nullptr ? std::optional{*value} : std::nullopt;
+}
+
+std::span<const double> Attributes::reals(sailfin_attribute id) const {
+  const auto* values = std::get_if<std::vector<double>>(find(id));
+  return values != nullptr ? std::span<const double>{*values} : std::span<const double>{};
 }
 
 const Dims* Attributes::dims(sailfin_attribute id) const { return std::get_if<Dims>(find(id)); }

@@ -19,6 +19,7 @@ enum class ValueForm : std::uint8_t {
   choice,  ///< An index into AttributeSpec::choices.
   dims,    ///< Up to max_rank integers.
   real,
+  reals,  ///< Up to max_rank of them.
   text,
 };
 
@@ -37,7 +38,7 @@ void expect_value_type(std::string_view attribute, sailfin_value_type given,
 
 class Attributes {
  public:
-  using Value = std::variant<Dims, double, std::string>;
+  using Value = std::variant<Dims, double, std::string, std::vector<double>>;
 
   explicit Attributes(std::span<const AttributeSpec> table) : table_{table} {}
 
@@ -51,6 +52,7 @@ class Attributes {
   [[nodiscard]] bool flag(sailfin_attribute id) const { return integer(id).value_or(0) != 0; }
   [[nodiscard]] std::optional<int64_t> integer(sailfin_attribute id) const;
   [[nodiscard]] std::optional<double> real(sailfin_attribute id) const;
+  [[nodiscard]] std::span<const double> reals(sailfin_attribute id) const;
   [[nodiscard]] const Dims* dims(sailfin_attribute id) const;
   [[nodiscard]] std::string_view string(sailfin_attribute id) const;
 

@@ -17,6 +17,7 @@ NLOHMANN_JSON_SERIALIZE_ENUM(ValueForm, {{ValueForm::flag, "flag"},
                                          {ValueForm::choice, "choice"},
                                          {ValueForm::dims, "integers"},
                                          {ValueForm::real, "real"},
+                                         {ValueForm::reals, "reals"},
                                          {ValueForm::text, "text"}})
 // NOLINTEND(modernize-avoid-c-arrays)
 

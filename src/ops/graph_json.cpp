@@ -35,10 +35,19 @@ Json describe(const Graph::Edge& edge) {
   return json;
 }
 
+Json number(double real) {
+  if (std::isnan(real)) return "nan";
+  return std::isfinite(real) ? Json(real) : Json(text("{}", real));
+}
+
 Json describe(const AttributeSpec& spec, const Attributes::Value& value) {
   if (const auto* string = std::get_if<std::string>(&value)) return *string;
-  if (const auto* real = std::get_if<double>(&value))
-    return std::isfinite(*real) ? Json(*real) : Json(text("{}", *real));
+  if (const auto* real = std::get_if<double>(&value)) return number(*real);
+  if (const auto* reals = std::get_if<std::vector<double>>(&value)) {
+    Json list = Json::array();
+    for (const double real : *reals) list.push_back(number(real));
+    return list;
+  }
   const Dims& values = std::get<Dims>(value);
   if (spec.form == ValueForm::dims) return list_of(values);
   if (spec.form == ValueForm::choice) return spec.choices[static_cast<std::size_t>(values[0])];
@@ -136,8 +145,17 @@ class Place {
 
   [[nodiscard]] double real() const {
     if (json_->is_number()) return json_->get<double>();
+    if (*json_ == "nan") return std::nan("");
     if (*json_ != "inf" && *json_ != "-inf") expected(R"(a number, "inf" or "-inf")");
     return *json_ == "inf" ? HUGE_VAL : -HUGE_VAL;
+  }
+
+  [[nodiscard]] std::vector<double> reals() const {
+    if (json_->size() > max_rank) expected(text("at most {} numbers", max_rank));
+    expect_array();
+    std::vector<double> values;
+    for (const Json& item : *json_) values.push_back(Place{item, {}, values.size(), this}.real());
+    return values;
   }
 
   [[nodiscard]] const std::string& string() const {
@@ -217,6 +235,8 @@ void read_attribute(Attributes& attributes, const AttributeSpec& spec, const Pla
       return set(std::span{place.string().c_str(), place.string().size()});
     case ValueForm::real:
       return set(std::array{place.real()});
+    case ValueForm::reals:
+      return set(place.reals());
     case ValueForm::dims:
       return set(place.dims());
     case ValueForm::flag:

@@ -103,6 +103,10 @@ class Change {
     if (form == "flag") value = choose_.one_in(2);
     if (form == "integer") value = choose_.usually_within(-2, 5);
     if (form == "real") value = real();
+    if (form == "reals") {
+      value = Json::array();
+      for (auto count = choose_.below(4); count > 0; --count) value.push_back(real());
+    }
     if (form == "text") value = choose_.text();
     if (form == "choice") value = choose_.among(attribute->at("choices"));
     if (form == "integers") {
