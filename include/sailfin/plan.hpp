@@ -77,6 +77,11 @@ class Plan {
   [[nodiscard]] std::vector<KernelInfo> kernels() const {
     std::vector<KernelInfo> kernels;
     for (const detail::Descriptor& kernel : descriptor_.descriptors(SAILFIN_PLAN_KERNELS)) {
+      const auto real = [&kernel](sailfin_attribute id) {
+        double value = 0;
+        detail::check(sailfin_get(kernel.get(), id, SAILFIN_DOUBLE, 1, nullptr, &value));
+        return value;
+      };
       kernels.push_back({kernel.integer<Engine>(SAILFIN_KERNEL_ENGINE),
                          kernel.text(SAILFIN_KERNEL_NAME),
                          kernel.text(SAILFIN_KERNEL_ARCHITECTURE),
@@ -84,7 +89,9 @@ class Plan {
                           kernel.integer<DType>(SAILFIN_KERNEL_ACCUMULATOR_TYPE),
                           kernel.integer<bool>(SAILFIN_KERNEL_BIT_STABLE),
                           kernel.text(SAILFIN_KERNEL_CAPTURE_OBSTACLE),
-                          kernel.integer<bool>(SAILFIN_KERNEL_TF32)}});
+                          kernel.integer<bool>(SAILFIN_KERNEL_TF32)},
+                         real(SAILFIN_KERNEL_MICROSECONDS),
+                         real(SAILFIN_KERNEL_VENDOR_MICROSECONDS)});
     }
     return kernels;
   }

@@ -48,6 +48,10 @@ class KernelDescriptor final : public Descriptor {
         return kernel_.guarantees.capture_obstacle;
       case SAILFIN_KERNEL_TF32:
         return integer_reply(kernel_.guarantees.tf32);
+      case SAILFIN_KERNEL_MICROSECONDS:
+        return std::vector{kernel_.microseconds};
+      case SAILFIN_KERNEL_VENDOR_MICROSECONDS:
+        return std::vector{kernel_.vendor_microseconds};
       default:
         return Descriptor::report(id);
     }

@@ -66,9 +66,9 @@ std::vector<Selection> ranked_kernels(const Problem& problem, const PlanOptions&
     for (Offer offer = ask(family, problem); Candidate & candidate : offer.candidates) {
       std::string name = kernel_name(family, candidate);
       if (!objection(name, candidate, options).empty()) continue;
-      found.push_back(
-          {{engine.id, std::move(name), engine.architecture(problem.device), candidate.guarantees},
-           std::move(candidate)});
+      found.push_back({{engine.id, std::move(name), engine.architecture(problem.device),
+                        candidate.guarantees, candidate.microseconds},
+                       std::move(candidate)});
       if (outranks(found.back().candidate, found[0].candidate)) std::swap(found[0], found.back());
     }
   }
