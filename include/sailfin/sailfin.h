@@ -302,8 +302,8 @@ enum {
   SAILFIN_KERNEL_CAPTURE_OBSTACLE = 506, /* text: why a CUDA graph cannot hold it, or empty */
   SAILFIN_KERNEL_TF32 = 507,             /* flag: its f32 operands are rounded to TF32 */
   SAILFIN_KERNEL_MICROSECONDS = 508,     /* double: its modelled time, or zero if it has none */
-  /* Double: the modelled time of the vendor's library, where that has matrix instructions which
-   * this kernel lacks; otherwise zero. */
+  /* Double: the modelled time of the vendor's library, where that uses matrix instructions on a
+   * GPU that sailfin is not tuned for; otherwise zero. */
   SAILFIN_KERNEL_VENDOR_MICROSECONDS = 509,
 
   SAILFIN_OPERATION_NAME = 600, /* text; optional; appears in messages and logs */

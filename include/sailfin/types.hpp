@@ -220,7 +220,7 @@ struct KernelInfo {
   std::string architecture{};
   Guarantees guarantees{};
   double microseconds = 0;  ///< Modelled; zero if it has no model.
-  /// Modelled for the vendor's library, where that has matrix instructions which this kernel lacks.
+  /// Modelled for the vendor's library with its matrix instructions, on a GPU we are not tuned for.
   double vendor_microseconds = 0;
 };
 
