@@ -55,7 +55,8 @@ struct Node {
   DType compute = DType::f32;
 };
 
-/// What one operation decomposes itself with. Values broadcast as in NumPy.
+/// What one operation decomposes itself with. Values broadcast as in NumPy. Along one axis, a
+/// value may also have one element for each group of neighbours, and a reduction may write such.
 class Lowering {
  public:
   Lowering(const Graph& graph, std::shared_ptr<const Operation> operation,

@@ -26,4 +26,19 @@ bool Chain::is_visited(std::size_t operand) const {
   return is_read(operand) || std::ranges::count(stores, operand, &Sink::operand) > 0;
 }
 
+std::optional<Chain::Grouping> Chain::grouping(const Dims& operand_extents) const {
+  for (std::size_t axis = 0; axis < extents.size(); ++axis) {
+    if (operand_extents[axis] > 1 && operand_extents[axis] != extents[axis])
+      return Grouping{axis, extents[axis] / operand_extents[axis]};
+  }
+  return std::nullopt;
+}
+
+std::optional<Chain::Grouping> Chain::grouping() const {
+  for (const Tensor& operand : operands) {
+    if (const auto found = grouping(operand.extents)) return found;
+  }
+  return rows ? grouping(*rows) : std::nullopt;
+}
+
 }  // namespace sailfin::impl

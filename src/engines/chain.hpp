@@ -16,7 +16,11 @@ enum class Math : std::uint8_t {
   result,  ///< What the anchor computed. It can only be the first instruction.
   round,   ///< To a narrower type.
   formula,
+  total,  ///< Of its argument over the element's row. Its slot is a Total.
 };
+
+/// The last two come from shifted moments.
+enum class Total : std::uint8_t { sum, max, mean, variance };
 
 struct Instruction {
   using Arguments = InlineVector<std::size_t, most_function_arguments>;
@@ -49,7 +53,7 @@ struct Chain {
     std::size_t operand;
   };
 
-  /// Batch norm's statistics. The operands are numbered from `first_operand`, in this order.
+  /// A norm's statistics. The operands are numbered from `first_operand`, in this order.
   struct Moments {
     enum Operand : std::uint8_t {
       mean,
@@ -67,10 +71,19 @@ struct Chain {
     double momentum;
   };
 
+  /// Along the axis, some operands have one element for each group of `width`.
+  struct Grouping {
+    std::size_t axis;
+    int64_t width;
+
+    bool operator==(const Grouping&) const = default;
+  };
+
   [[nodiscard]] int64_t elements() const;
   /// For a kernel's name.
   [[nodiscard]] std::string_view variant() const {
-    return moments                   ? "moments"
+    return rows                      ? "rows"
+           : moments                 ? "moments"
            : reductions.empty()      ? "map"
            : reducer == Reducer::max ? "max"
                                      : "sums";
@@ -82,6 +95,9 @@ struct Chain {
   [[nodiscard]] bool is_read(std::size_t operand) const;
   /// Whether it is read or stored for each element, unlike those of a reduction.
   [[nodiscard]] bool is_visited(std::size_t operand) const;
+  [[nodiscard]] std::optional<Grouping> grouping(const Dims& operand_extents) const;
+  /// That of any operand that has one. They all agree.
+  [[nodiscard]] std::optional<Grouping> grouping() const;
 
   Dims extents{};
   DType compute = DType::f32;
@@ -94,6 +110,9 @@ struct Chain {
   std::vector<Sink> reductions{};
   Reducer reducer = Reducer::sum;    ///< Of them all.
   std::optional<Moments> moments{};  ///< Never together with them.
+  /// If it has totals, their extents: each is for one row. A store may have these too. Any
+  /// reductions are then sums over the rows.
+  std::optional<Dims> rows{};
 };
 
 /// A chain that only changes a packed tensor's type, to or from f32.

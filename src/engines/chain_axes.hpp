@@ -34,6 +34,10 @@ struct ChainAxes {
   bool inner_is_kept = false;
   std::size_t leader = 0;  ///< The operand whose layout decides.
   OperandSet steady;       ///< Those that are read, and do not change along the walk.
+  /// If above 1, the inner axis is kept, and the grouped operands take one step along it for so
+  /// many elements. Otherwise any groups have an axis of their own.
+  int64_t group = 1;
+  OperandSet grouped;
 };
 
 }  // namespace sailfin::impl

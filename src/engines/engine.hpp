@@ -100,6 +100,8 @@ struct EngineSpec {
   Candidate (*run_chain)(const Chain&, const Device&) = nullptr;
   /// Where a kernel costs time to start. All have the same types, and each has two ports.
   Candidate (*run_casts)(std::span<const Cast>, const Device&) = nullptr;
+  /// Whether a chain with totals beats a kernel for each of its passes.
+  bool (*takes_rows)(const Chain&, const Device&) = nullptr;
 };
 
 const EngineSpec& find_engine(Engine id);

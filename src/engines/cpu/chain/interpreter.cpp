@@ -10,12 +10,24 @@ namespace {
 constexpr int64_t tile_elements = 1024;
 constexpr int64_t line_bytes = ScratchLayout::line_bytes;
 
+/// None, if one of them is stored or reduced, since that takes whole rows.
+InstructionSet level_instructions(const Chain& chain, const OperandSet& operands) {
+  const InstructionSet level = steady_instructions(chain, operands);
+  const auto is_level = [&](const Chain::Sink& sink) { return level[sink.instruction]; };
+  const bool is_taken = std::ranges::any_of(chain.stores, is_level) ||
+                        std::ranges::any_of(chain.reductions, is_level) ||
+                        (chain.moments && level[chain.moments->instruction]);
+  return operands.none() || is_taken ? InstructionSet{} : level;
+}
+
 }  // namespace
 
-Interpreter::Interpreter(const Chain& chain, const OperandSet& steady, int64_t most_columns)
+Interpreter::Interpreter(const Chain& chain, const OperandSet& steady, int64_t most_columns,
+                         const OperandSet& level)
     : chain_{&chain},
       loops_{&chain_loops(chain.compute)},
       steady_{steady_instructions(chain, steady)},
+      level_{level_instructions(chain, level)},
       pitch_{round_up(most_columns, loops_->lanes)},
       most_rows_{std::max<int64_t>(tile_elements / round_up(most_columns, 16), 1)},
       offsets_{0} {

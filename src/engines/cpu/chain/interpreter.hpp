@@ -10,8 +10,10 @@ using Patches = std::array<Patch, Chain::most_operands>;
 
 class Interpreter {
  public:
-  /// Steady operands are the same in every row. The chain must outlive it.
-  Interpreter(const Chain& chain, const OperandSet& steady, int64_t most_columns);
+  /// Steady operands are the same in every row, and level ones in every column. The chain must
+  /// outlive it.
+  Interpreter(const Chain& chain, const OperandSet& steady, int64_t most_columns,
+              const OperandSet& level = {});
 
   /// As many as keep its buffers in the first-level cache.
   [[nodiscard]] int64_t most_rows() const { return most_rows_; }
@@ -44,6 +46,7 @@ class Interpreter {
   const Chain* chain_;
   const ChainLoops* loops_;
   InstructionSet steady_;
+  InstructionSet level_;
   int64_t pitch_;
   int64_t most_rows_;
   std::vector<int64_t> offsets_;  ///< Of each instruction's buffer, and then of the end.

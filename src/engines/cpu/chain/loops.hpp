@@ -17,6 +17,7 @@ struct TileShape {
 struct Rows {
   void* data = nullptr;
   int64_t pitch = 0;
+  bool is_level = false;  ///< One vector stands for all of a row's. Only formulas can take that.
 };
 
 /// An operand's part of a tile. Steps are in elements.
@@ -34,6 +35,9 @@ struct ColumnSums {
   double* squares;
 };
 
+/// The same for each row, over all its columns.
+using RowSums = ColumnSums;
+
 /// NaN wins.
 inline double larger(double a, double b) { return std::isnan(b) || b > a ? b : a; }
 
@@ -46,6 +50,8 @@ struct ChainLoops {
                 const Rows& to, TileShape shape);
   void (*add_up)(const Rows& from, const ColumnSums& to, TileShape shape);
   void (*take_max)(const Rows& from, double* largest, TileShape shape);  ///< For each column.
+  void (*add_along)(const Rows& from, const RowSums& to, TileShape shape){};
+  void (*take_max_along)(const Rows& from, double* largest, TileShape shape){};  ///< For each row.
 };
 
 /// For the SIMD target that is in use now.

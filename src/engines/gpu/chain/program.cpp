@@ -67,6 +67,8 @@ class Speller {
         return text("sf::Constant<{}>", instruction.slot);
       case Math::result:
         return "sf::Result";
+      case Math::total:
+        return text("sf::RowTotal<{}>", instruction.slot);
       case Math::round:
         return text("sf::Round<{}{}>", kernel_type(instruction.type), arguments);
       case Math::formula:

@@ -47,6 +47,8 @@ struct Lanes {
   std::array<int64_t, Chain::most_operands> steps{};
   OperandSet packed{};  ///< Their lanes are adjacent, and aligned as a pack is.
   OperandSet steady{};
+  OperandSet grouped{};  ///< Several lanes share each element.
+  OperandSet staged{};   ///< They wait in shared memory.
 };
 
 /// Whether that many lanes, at a multiple of `multiples` elements, make an aligned pack.

@@ -9,6 +9,7 @@ constexpr int chain_operands = 20;
 constexpr int chain_constants = 8;
 constexpr int chain_axes = 9;
 constexpr int map_threads = 512;  ///< That a multiprocessor has registers for, in several blocks.
+constexpr int row_threads = 512;  ///< Likewise.
 constexpr int finish_threads = 512;
 constexpr int finish_operands = 6;
 constexpr int most_casts = 64;
@@ -59,11 +60,25 @@ struct MapArguments {
   i64 round_step;
   Divider inner_threads;
   Divider columns;  ///< Blocks across all kept items.
+  Divider group;    ///< Elements of the inner axis that share one of a grouped operand.
   i32 across;
   i32 down;
   i32 splits;
   i32 rounds;
   MapAxis axes[chain_axes];  ///< The kept ones and then the walked, each innermost first.
+};
+
+/// A block takes whole rows: `across` kept items, each with a team of threads.
+struct RowArguments {
+  ChainArguments chain;
+  void* partials;  ///< [block][sum][walked element]
+  i64 kept_items;
+  i32 walked_items;
+  i32 items;  ///< For each thread.
+  i32 across_bits;
+  i32 team_bits;
+  i32 exchange_offset;  ///< In shared memory, after what is staged.
+  MapAxis axes[chain_axes];
 };
 
 struct CastArguments {
@@ -87,6 +102,7 @@ struct FinishArguments {
   ChainConstant divisor;
   ChainConstant epsilon;
   ChainConstant momentum;
+  Divider group;  ///< Neighbours among the partials that merge into one element.
   i32 splits;
   i32 team_bits;
   i32 rank;
