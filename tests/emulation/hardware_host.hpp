@@ -88,6 +88,8 @@ T read_only(const T* from, host::Site site = host::caller()) {
   return value;
 }
 
+inline void prefetch(const void*) {}
+
 template <class Unsigned>
 void atomic_max(Unsigned* to, Unsigned value) {
   if (*to < value) *to = value;

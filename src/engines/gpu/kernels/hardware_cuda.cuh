@@ -72,6 +72,11 @@ SF_DEVICE T read_only(const T* from) {
   return value;
 }
 
+/// Asks for global memory that will soon be read.
+SF_DEVICE void prefetch(const void* global) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(global));
+}
+
 /// For u32 or u64, in global or shared memory.
 template <class Unsigned>
 SF_DEVICE void atomic_max(Unsigned* to, Unsigned value) {

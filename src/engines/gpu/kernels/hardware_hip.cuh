@@ -45,6 +45,8 @@ SF_DEVICE T read_only(const T* from) {
   return value;
 }
 
+SF_DEVICE void prefetch(const void*) {}
+
 template <class Unsigned>
 SF_DEVICE void atomic_max(Unsigned* to, Unsigned value) {
   atomicMax(to, value);
