@@ -15,7 +15,7 @@ struct BatchNorm {
   std::string name{};
 };
 
-/// Each is [C], in x's type or in f32 when that has 16 bits.
+/// For batch norm, each is [C], in x's type or in f32 when that has 16 bits.
 ///
 /// Training's forward takes the running mean and variance, or neither. Everything else takes the
 /// mean, and either the variance or the inverse_std; training's backward takes the saved ones.

@@ -8,6 +8,7 @@
 #include "sailfin/folding.hpp"
 #include "sailfin/fractional_pooling.hpp"
 #include "sailfin/library.hpp"
+#include "sailfin/norm.hpp"
 #include "sailfin/plan_cache.hpp"
 #include "sailfin/pointwise.hpp"
 #include "sailfin/pooling.hpp"

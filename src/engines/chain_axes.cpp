@@ -19,7 +19,9 @@ int64_t distinct_elements(const Tensor& tensor) {
 
 /// What is stored if anything is, since scattered writes cost more than scattered reads.
 std::size_t leader_of(const Chain& chain) {
-  if (!chain.stores.empty()) return chain.stores.front().operand;
+  for (const Chain::Sink& store : chain.stores) {
+    if (chain.operands[store.operand].extents == chain.extents) return store.operand;
+  }
   std::size_t leader = 0;
   for (std::size_t i = 0; i < chain.operands.size(); ++i) {
     if (chain.is_read(i) &&
@@ -32,9 +34,9 @@ std::size_t leader_of(const Chain& chain) {
 
 std::bitset<max_rank> kept_axes(const Chain& chain) {
   std::bitset<max_rank> kept;
-  if (const Tensor* reduced = chain.reduced()) {
-    for (std::size_t axis = 0; axis < reduced->rank(); ++axis)
-      kept[axis] = reduced->extents[axis] != 1;
+  if (chain.rows || chain.reduced() != nullptr) {
+    const Dims& totals = chain.rows ? *chain.rows : chain.reduced()->extents;
+    for (std::size_t axis = 0; axis < totals.size(); ++axis) kept[axis] = totals[axis] != 1;
     return kept;
   }
   for (const Tensor& operand : chain.operands) {
@@ -60,6 +62,58 @@ void append(std::vector<ChainAxis>& axes, const ChainAxis& outer) {
   }
 }
 
+/// Those that are longer than 1, innermost in the leader's memory first.
+Axes order_of(const Chain& chain, std::size_t leader) {
+  Axes order;
+  for (std::size_t axis = chain.extents.size(); axis-- > 0;) {
+    if (chain.extents[axis] != 1) order.push_back(axis);
+  }
+  std::ranges::stable_sort(order, {}, [&](std::size_t axis) {
+    const int64_t stride = chain.operands[leader].strides[axis];
+    return stride == 0 ? INT64_MAX : std::abs(stride);
+  });
+  return order;
+}
+
+void arrange(ChainAxes& axes, const Chain& chain, const Axes& order) {
+  const std::bitset<max_rank> is_kept = kept_axes(chain);
+  axes.inner_is_kept = !order.empty() && is_kept[order[0]];
+  for (const std::size_t axis : order) {
+    ChainAxis next{chain.extents[axis]};
+    for (std::size_t i = 0; i < chain.operands.size(); ++i)
+      next.steps.at(i) = chain.operands[i].strides[axis];
+    if (is_kept[axis] && axes.group > 1 && axes.kept.size() == 1)
+      axes.kept.push_back(next);
+    else
+      append(is_kept[axis] ? axes.kept : axes.walked, next);
+  }
+  for (std::size_t i = 0; i < chain.operands.size(); ++i) {
+    const auto is_still = [&](const ChainAxis& axis) { return axis.steps.at(i) == 0; };
+    axes.steady[i] =
+        chain.is_read(i) && chain.elements() > 0 && std::ranges::all_of(axes.walked, is_still);
+  }
+  if (axes.kept.empty()) axes.kept.emplace_back();
+  if (axes.walked.empty()) axes.walked.emplace_back();
+}
+
+/// The grouping's axis then counts groups, and a new last one their members.
+Chain with_axis_for_groups(Chain chain, Chain::Grouping grouping) {
+  const int64_t whole = chain.extents[grouping.axis];
+  const auto split = [&](Dims& extents) {
+    const bool has_members = extents[grouping.axis] == whole;
+    extents.push_back(has_members ? grouping.width : 1);
+    extents[grouping.axis] /= extents.back();
+    return has_members;
+  };
+  split(chain.extents);
+  if (chain.rows) split(*chain.rows);
+  for (Tensor& operand : chain.operands) {
+    operand.strides.push_back(split(operand.extents) ? operand.strides[grouping.axis] : 0);
+    operand.strides[grouping.axis] *= operand.extents.back();
+  }
+  return chain;
+}
+
 int64_t count_of(const std::vector<ChainAxis>& axes) {
   int64_t count = 1;
   for (const ChainAxis& axis : axes) count *= axis.extent;
@@ -83,29 +137,29 @@ InstructionSet steady_instructions(const Chain& chain, const OperandSet& steady_
 }
 
 ChainAxes::ChainAxes(const Chain& chain) : leader{leader_of(chain)} {
-  std::vector<std::size_t> order;
-  for (std::size_t axis = chain.extents.size(); axis-- > 0;) {
-    if (chain.extents[axis] != 1) order.push_back(axis);
+  const auto grouping = chain.grouping();
+  if (!grouping) {
+    arrange(*this, chain, order_of(chain, leader));
+    return;
   }
-  std::ranges::stable_sort(order, {}, [&](std::size_t axis) {
-    const int64_t stride = chain.operands[leader].strides[axis];
-    return stride == 0 ? INT64_MAX : std::abs(stride);
-  });
-  const std::bitset<max_rank> is_kept = kept_axes(chain);
-  inner_is_kept = !order.empty() && is_kept[order.front()];
-  for (const std::size_t axis : order) {
-    ChainAxis next{chain.extents[axis]};
-    for (std::size_t i = 0; i < chain.operands.size(); ++i)
-      next.steps.at(i) = chain.operands[i].strides[axis];
-    append(is_kept[axis] ? kept : walked, next);
+  // Groups of a few channels would make a short inner axis, so that stays whole if it can.
+  const Axes order = order_of(chain, leader);
+  if (!chain.rows && order[0] == grouping->axis) {
+    ChainAxes whole = *this;
+    whole.group = grouping->width;
+    arrange(whole, chain, order);
+    bool are_steady = true;
+    for (std::size_t i = 0; i < chain.operands.size(); ++i) {
+      whole.grouped[i] = chain.grouping(chain.operands[i].extents).has_value();
+      are_steady &= !whole.grouped[i] || !chain.is_read(i) || whole.steady[i];
+    }
+    if (whole.inner_is_kept && are_steady) {
+      *this = std::move(whole);
+      return;
+    }
   }
-  for (std::size_t i = 0; i < chain.operands.size(); ++i) {
-    steady[i] =
-        chain.is_read(i) && chain.elements() > 0 &&
-        std::ranges::all_of(walked, [&](const ChainAxis& axis) { return axis.steps.at(i) == 0; });
-  }
-  if (kept.empty()) kept.emplace_back();
-  if (walked.empty()) walked.emplace_back();
+  const Chain split = with_axis_for_groups(chain, *grouping);
+  arrange(*this, split, order_of(split, leader));
 }
 
 int64_t ChainAxes::kept_count() const { return count_of(kept); }

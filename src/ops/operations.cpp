@@ -8,10 +8,12 @@
 #include "ops/convolution.hpp"
 #include "ops/dropout.hpp"
 #include "ops/fractional_pooling.hpp"
+#include "ops/norm.hpp"
 #include "ops/pointwise.hpp"
 #include "ops/pooling.hpp"
 #include "ops/reduction.hpp"
 #include "ops/reshape.hpp"
+#include "ops/softmax.hpp"
 #include "ops/unpooling.hpp"
 #include "ops/weight_packing.hpp"
 
@@ -55,6 +57,10 @@ constexpr auto table = std::to_array<OperationTraits>({
     {&permutation_spec,                 none,                             unrelated, lower<Permutation>},
     {&batch_norm_forward_spec,          none,                             keeps,     lower<BatchNorm>},
     {&batch_norm_backward_spec,         &batch_norm_forward_spec,         keeps,     lower<BatchNorm>},
+    {&norm_forward_spec,                none,                             keeps,     lower<Norm>},
+    {&norm_backward_spec,               &norm_forward_spec,               keeps,     lower<Norm>},
+    {&softmax_forward_spec,             none,                             keeps,     lower<Softmax>},
+    {&softmax_backward_spec,            &softmax_forward_spec,            keeps,     lower<Softmax>},
 });
 // clang-format on
 

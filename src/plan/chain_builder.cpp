@@ -4,8 +4,33 @@
 #include <bit>
 
 namespace sailfin::impl {
+namespace {
+
+bool has_one_grouping(const Chain& chain) {
+  const auto grouping = chain.grouping();
+  const auto agrees = [&](const Dims& extents) {
+    return !chain.grouping(extents) || chain.grouping(extents) == grouping;
+  };
+  return !grouping || (chain.extents.size() < max_rank && (!chain.rows || agrees(*chain.rows)) &&
+                       std::ranges::all_of(chain.operands, agrees, &Tensor::extents));
+}
+
+bool has_valid_rows(const Chain& chain, const Dims& rows) {
+  // An engine may hold each total as an operand, and moments make two.
+  const auto totals = std::ranges::count(chain.instructions, Math::total, &Instruction::math);
+  if (chain.elements() == 0 || rows == chain.extents || chain.moments ||
+      chain.operands.size() + 2 * static_cast<std::size_t>(totals) > Chain::most_operands)
+    return false;
+  if (chain.reductions.empty()) return true;
+  Dims columns = chain.extents;
+  for (std::size_t axis = 0; axis < columns.size(); ++axis) columns[axis] /= rows[axis];
+  return chain.reducer == Reducer::sum && !chain.grouping() && chain.reduced()->extents == columns;
+}
+
+}  // namespace
 
 bool BuiltChain::is_valid() const {
+  if (!has_one_grouping(chain) || (chain.rows && !has_valid_rows(chain, *chain.rows))) return false;
   // An engine may add a bias, and what it needs to read the anchor's result.
   return !has_mixed_reductions && chain.operands.size() + 2 <= Chain::most_operands &&
          chain.instructions.size() + 4 <= Chain::most_instructions &&
@@ -22,7 +47,25 @@ void ChainBuilder::take_result(std::size_t value, bool stored) {
   if (stored) chain_.stores.push_back({result_.second, operand(value)});
 }
 
+void ChainBuilder::take_rows(const Tensor& totals) {
+  chain_.rows = broadcast(totals, chain_.extents.size()).extents;
+}
+
+BuiltChain ChainBuilder::finish() && {
+  // Whatever used the totals may have been left out.
+  if (std::ranges::count(chain_.instructions, Math::total, &Instruction::math) == 0)
+    chain_.rows.reset();
+  return std::move(built_);
+}
+
 void ChainBuilder::add(const Node& root) {
+  if (is_total(root)) {
+    for (const std::size_t output : root.outputs) {
+      const std::size_t instruction = total(root, output);
+      chain_.stores.push_back({instruction, operand(output)});
+    }
+    return;
+  }
   if (root.kind == Node::Kind::formula) {
     const std::size_t instruction = unrounded(root);
     chain_.stores.push_back({instruction, operand(root.outputs.front())});
@@ -93,6 +136,33 @@ std::size_t ChainBuilder::unrounded(const Node& node) {
   return emit(instruction, only_selects ? exact_in_[first] : chain_.compute);
 }
 
+bool ChainBuilder::is_total(const Node& node) const {
+  return chain_.rows && node.kind != Node::Kind::formula && node.inputs.size() == 1 &&
+         broadcast(lowered_.values[node.outputs.front()].tensor, chain_.extents.size()).extents ==
+             chain_.rows;
+}
+
+std::size_t ChainBuilder::total(const Node& node, std::size_t value) {
+  const std::size_t terms = evaluate(node.inputs.front());
+  note(node);
+  const auto of = [&](Total kind) {
+    return emit({Math::total, {terms}, static_cast<std::size_t>(kind)}, chain_.compute);
+  };
+  const auto apply = [&](Function function, const Instruction::Arguments& arguments) {
+    return emit(Instruction::of(function, arguments), chain_.compute);
+  };
+  if (node.kind == Node::Kind::moments) {
+    if (value == node.outputs.front()) return of(Total::mean);
+    return apply(Function::rsqrt,
+                 {apply(Function::add, {of(Total::variance), constant(node.terms[0].constant)})});
+  }
+  if (node.reducer != Reducer::mean)
+    return of(node.reducer == Reducer::max ? Total::max : Total::sum);
+  const double count = static_cast<double>(chain_.elements()) /
+                       static_cast<double>(lowered_.values[value].tensor.elements());
+  return apply(Function::divide, {of(Total::sum), constant(count)});
+}
+
 /// Values are rounded as if they went through memory, so that fusing changes no result.
 std::size_t ChainBuilder::rounded(std::size_t instruction, DType type) {
   if (common_type(exact_in_[instruction], type) == type) return instruction;
@@ -109,8 +179,9 @@ std::size_t ChainBuilder::evaluate_unrounded(std::size_t value) {
   for (const auto& [known, instruction] : known_) {
     if (known == value) return instruction;
   }
-  if (const Node* formula = formulas_(value)) {
-    const std::size_t instruction = unrounded(*formula);
+  if (const Node* node = formulas_(value);
+      node != nullptr && (node->kind == Node::Kind::formula || is_total(*node))) {
+    const std::size_t instruction = is_total(*node) ? total(*node, value) : unrounded(*node);
     return known_.emplace_back(value, instruction).second;
   }
   const Tensor seen = broadcast(wanted.tensor, chain_.extents.size());

@@ -22,23 +22,27 @@ struct BuiltChain {
 
 class ChainBuilder {
  public:
-  /// The formula to work a value out by, or null to read it.
+  /// The node to work a value out by, or null to read it.
   using Formulas = std::function<const Node*(std::size_t value)>;
 
   ChainBuilder(const Lowered& lowered, const Dims& extents, DType compute, Formulas formulas);
 
   /// The value then comes from an anchor, and goes to memory only if `stored`.
   void take_result(std::size_t value, bool stored);
+  /// Reductions to these extents then become totals, which later formulas can use.
+  void take_rows(const Tensor& totals);
   /// Makes the chain write the node's outputs.
   void add(const Node& root);
 
-  BuiltChain finish() && { return std::move(built_); }
+  BuiltChain finish() &&;
 
  private:
   std::size_t emit(const Instruction& instruction, DType exact_in);
   std::size_t operand(std::size_t value);
   std::size_t constant(double value);
   std::size_t unrounded(const Node& node);
+  [[nodiscard]] bool is_total(const Node& node) const;
+  std::size_t total(const Node& node, std::size_t value);
   std::size_t rounded(std::size_t instruction, DType type);
   std::size_t evaluate(std::size_t value);
   std::size_t evaluate_unrounded(std::size_t value);

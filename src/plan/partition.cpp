@@ -1,6 +1,7 @@
 // Nodes are taken in order. A formula waits until something needs its value, and is then worked out
 // inside each chain that does, unless storing it once moves fewer bytes. What has to be stored
-// joins an earlier stage if it can, and otherwise starts its own.
+// joins an earlier stage if it can, and otherwise starts its own. It may join the stage of a
+// reduction that it reads, if the engine can keep each row on chip between the two.
 #include "plan/partition.hpp"
 
 #include <algorithm>
@@ -21,9 +22,27 @@ double bytes_of(const Tensor& tensor) {
                              size_of(tensor.type));
 }
 
+bool reduces(const Node& node) {
+  return node.kind == Node::Kind::reduction || node.kind == Node::Kind::moments;
+}
+
 /// Whether its kernels can work out that input as they read it.
 bool can_compute(const Node& anchor, std::size_t input) {
   return input == anchor.inputs.front() && traits(*anchor.operation).takes_prologue;
+}
+
+/// Anchors' kernels know no groups. Of moments, they take those of each channel over all pixels,
+/// which can then be merged in groups.
+bool suits_anchors(const Chain& chain) {
+  for (std::size_t i = 0; i < chain.operands.size(); ++i) {
+    const Tensor& operand = chain.operands[i];
+    if (chain.grouping(operand.extents) && (!chain.moments || chain.is_visited(i))) return false;
+  }
+  if (!chain.moments) return true;
+  const Tensor& mean = *chain.reduced();
+  return mean.rank() > 1 && mean.elements() == mean.extents[1] &&
+         (chain.grouping() ? chain.operands[0].strides[1] == 1
+                           : mean.extents[1] == chain.extents[1]);
 }
 
 class Partitioner {
@@ -57,6 +76,7 @@ class Partitioner {
  private:
   struct State {
     const Node* formula = nullptr;
+    const Node* reduction = nullptr;  ///< Or moments; once it is stored.
     int readers = 0;
     bool needs_memory = false;
     bool feeds_anchor = false;
@@ -72,6 +92,7 @@ class Partitioner {
     std::size_t changed_at = never;
     std::vector<std::size_t> reads{};
     std::optional<BuiltChain> before{};
+    const Node* rows = nullptr;  ///< If set, this reduction and those like it are totals.
   };
 
   [[nodiscard]] std::size_t storage_of(std::size_t value) const {
@@ -85,21 +106,23 @@ class Partitioner {
   }
 
   [[nodiscard]] const Dims& extents_of(const Node& node) const {
-    const bool reduces = node.kind == Node::Kind::reduction || node.kind == Node::Kind::moments;
-    return tensor_of(reduces ? node.inputs.front() : node.outputs.front()).extents;
+    return tensor_of(reduces(node) ? node.inputs.front() : node.outputs.front()).extents;
   }
 
   /// As things stood when the group last changed.
   [[nodiscard]] BuiltChain build(const Group& group, std::size_t number,
                                  bool stores_result = true) const {
-    const Node& first = *group.roots.front();
+    const Node& first = group.rows != nullptr ? *group.rows : *group.roots.front();
     ChainBuilder builder{lowered_, extents_of(first), first.compute, [&](std::size_t value) {
                            const State& state = states_[value];
+                           if (state.home == number && state.reduction != nullptr)
+                             return state.reduction;
                            return state.home < number && state.stored_at < group.changed_at
                                       ? nullptr
                                       : state.formula;
                          }};
     if (group.anchor != nullptr) builder.take_result(group.anchor->outputs.front(), stores_result);
+    if (group.rows != nullptr) builder.take_rows(tensor_of(group.rows->outputs.front()));
     for (const Node* root : group.roots) builder.add(*root);
     return std::move(builder).finish();
   }
@@ -161,6 +184,12 @@ class Partitioner {
            extents_of(formula) != formula.operation->tensor(0).extents;
   }
 
+  /// It works on such values, so its cost is a launch.
+  [[nodiscard]] bool is_small(const Node& node) const {
+    return node.kind != Node::Kind::anchor && storage_of(node.inputs.front()) >= lowered_.edges &&
+           extents_of(node) != node.operation->tensor(0).extents;
+  }
+
   [[nodiscard]] std::size_t first_group_for(const std::vector<std::size_t>& reads) const {
     std::size_t earliest = 0;
     for (const std::size_t read : reads)
@@ -191,7 +220,9 @@ class Partitioner {
   }
 
   [[nodiscard]] bool is_taken(const Stage& stage) const {
-    return !stage.anchor->operation->writes_nothing() && takes_chain_(stage);
+    const auto suits = [](const auto& built) { return !built || suits_anchors(built->chain); };
+    return !stage.anchor->operation->writes_nothing() && suits(stage.chain) &&
+           suits(stage.before) && takes_chain_(stage);
   }
 
   void store(const Node& root) {
@@ -207,19 +238,48 @@ class Partitioner {
     mark_stored(root, groups_.size() - 1);
   }
 
+  /// The reduction of the group whose rows the root needs: one that it reads, or sums across.
+  [[nodiscard]] const Node* rows_for(const Node& root, const std::vector<std::size_t>& reads,
+                                     std::size_t number) const {
+    const Group& group = groups_[number];
+    if (group.rows != nullptr || group.anchor != nullptr) return group.rows;
+    for (const std::size_t read : reads) {
+      if (states_[read].home == number && states_[read].reduction != nullptr)
+        return states_[read].reduction;
+    }
+    const Node* const other = first_reduction(group);
+    const bool sums_across = other != nullptr && reduces(root) &&
+                             other->operation == root.operation && !have_same_results(root, *other);
+    return sums_across ? other : nullptr;
+  }
+
+  [[nodiscard]] bool have_same_results(const Node& a, const Node& b) const {
+    const auto extents = [&](const Node& node) {
+      return broadcast(tensor_of(node.outputs.front()), max_rank).extents;
+    };
+    return extents(a) == extents(b);
+  }
+
   bool try_to_join(const Node& root, const std::vector<std::size_t>& reads, std::size_t number) {
     const Group& group = groups_[number];
     const Node& first = group.roots.empty() ? *group.anchor : *group.roots.front();
+    if (first.compute != root.compute || (!fuse_ && first.operation != root.operation))
+      return false;
+    const Node* const rows = rows_for(root, reads, number);
+    const auto is_made_here = [&](std::size_t value) { return states_[value].home == number; };
     const auto saves_a_read = [&](std::size_t value) {
       return tensor_of(value).extents == extents_of(root) &&
-             (states_[value].home == number || std::ranges::count(group.reads, value) > 0);
+             (is_made_here(value) || std::ranges::count(group.reads, value) > 0);
     };
-    if (extents_of(first) != extents_of(root) || (!fuse_ && first.operation != root.operation) ||
-        std::ranges::none_of(reads, saves_a_read))
-      return false;
-    if (first.compute != root.compute) return false;
+    const bool saves_a_launch = is_small(root) && first.operation == root.operation;
+    const bool is_alike = extents_of(first) == extents_of(root) &&
+                          (saves_a_launch || std::ranges::any_of(reads, saves_a_read));
+    const bool is_per_row = rows != nullptr && !reduces(root) && have_same_results(root, *rows) &&
+                            extents_of(root).size() <= extents_of(first).size() &&
+                            std::ranges::any_of(reads, is_made_here);
+    if (!is_alike && !is_per_row) return false;
 
-    Group grown{group.anchor, group.roots, ++clock_, {}, group.before};
+    Group grown{group.anchor, group.roots, ++clock_, {}, group.before, rows};
     grown.roots.push_back(&root);
     const BuiltChain built = build(grown, number);
     grown.reads = reads_of(built);
@@ -228,6 +288,7 @@ class Partitioner {
     };
     if (!built.is_valid() || std::ranges::any_of(grown.reads, is_late)) return false;
     if (group.anchor != nullptr && !is_taken({group.anchor, built, group.before})) return false;
+    if (built.chain.rows && !takes_chain_({.chain = built})) return false;
     groups_[number] = std::move(grown);
     mark_stored(root, number);
     return true;
@@ -235,11 +296,27 @@ class Partitioner {
 
   void mark_stored(const Node& node, std::size_t number) {
     for (const std::size_t output : node.outputs) {
+      if (reduces(node)) states_[output].reduction = &node;
       states_[output].home = number;
       states_[output].stored_at = ++clock_;
       std::size_t& ready = states_[storage_of(output)].ready;
       ready = std::max(ready, number + 1);
     }
+  }
+
+  static const Node* first_reduction(const Group& group) {
+    const auto found = std::ranges::find_if(group.roots, [](const Node* n) { return reduces(*n); });
+    return found == group.roots.end() ? nullptr : *found;
+  }
+
+  /// Small reductions then need no second launch to finish them.
+  [[nodiscard]] std::optional<BuiltChain> as_totals(Group group, std::size_t number) const {
+    if (group.anchor != nullptr || group.rows != nullptr) return std::nullopt;
+    group.rows = first_reduction(group);
+    if (group.rows == nullptr || !is_small(*group.rows)) return std::nullopt;
+    BuiltChain built = build(group, number);
+    if (!built.is_valid() || !takes_chain_({.chain = built})) return std::nullopt;
+    return built;
   }
 
   /// Leaves out what turned out to be used only in the stage that makes it, and what is empty.
@@ -258,10 +335,11 @@ class Partitioner {
       Stage stage{.anchor = group.anchor, .before = group.before};
       if (!group.roots.empty()) {
         // A kernel that reduces its result may do so only while storing it.
-        const auto reduces = [](const Node* root) { return root->kind != Node::Kind::formula; };
         stage.chain = build(group, number,
                             group.anchor != nullptr && (is_needed(group.anchor->outputs.front()) ||
-                                                        std::ranges::any_of(group.roots, reduces)));
+                                                        first_reduction(group) != nullptr));
+        if (std::optional<BuiltChain> whole = as_totals(group, number))
+          stage.chain = std::move(whole);
       }
       for (const std::size_t read : reads_of(stage)) is_read[storage_of(read)] = true;
       if (stage.anchor != nullptr || stage.chain) stages.push_back(std::move(stage));

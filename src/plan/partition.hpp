@@ -21,7 +21,8 @@ struct Stage {
   std::vector<BuiltCast> casts{};
 };
 
-/// Whether the kernel that the anchor gets can also run the chains.
+/// Whether the kernel that the anchor gets can also run the chains. With no anchor: whether a chain
+/// with totals is worth running as one kernel.
 using TakesChain = std::function<bool(const Stage&)>;
 
 /// In an order that they can run in. Without `fuse`, no stage serves two operations.

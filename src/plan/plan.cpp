@@ -83,6 +83,10 @@ Plan::Plan(std::shared_ptr<const Graph> graph, Device device, PlanOptions option
 
 std::vector<Stage> Plan::cut() const {
   std::vector<Stage> stages = partition(lowered_, !options_.unfused, [this](const Stage& stage) {
+    if (stage.anchor == nullptr && stage.chain) {
+      const Engine native = device_.gpu ? Engine::gpu : Engine::cpu;
+      return find_engine(native).takes_rows(stage.chain->chain, device_);
+    }
     return !options_.autotune && takes_chain(problem_of(stage), options_);
   });
   if (!batches_casts(device_, options_)) return stages;

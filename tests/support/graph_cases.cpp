@@ -54,6 +54,10 @@ std::size_t GraphCase::input(const TensorDesc& desc, double least, double most) 
   std::vector<double> values(static_cast<std::size_t>(desc.elements()));
   std::ranges::generate(values,
                         [&] { return std::uniform_real_distribution{least, most}(random); });
+  return given(desc, std::move(values));
+}
+
+std::size_t GraphCase::given(const TensorDesc& desc, std::vector<double> values) {
   tensors_.push_back(graph_.input("", desc));
   inputs_.push_back(std::move(values));
   return tensors_.size() - 1;
@@ -155,6 +159,26 @@ void GraphCase::check(const Handle& handle, const PlanOptions& options) const {
   for (std::size_t id = 0; id < tensors_.size(); ++id) {
     if (!fused[id].empty()) expect_near(fused[id], apart[id], 0, coarsest);
   }
+}
+
+/// Only a check needs the unfused graph too, and only the CPU has threads to vary.
+Cases cases_of(const Graphs& graphs, const Run& run, const PlanOptions& options) {
+  Cases cases;
+  for (const GraphCase& graph : graphs) {
+    cases.push_back({[=](const Handle& on) { graph.check(on, options); },
+                     [=, way = run.place.way](const Handle& on) {
+                       if (way == Way::emulated || way == Way::gpu) graph.plan(on, options);
+                       return std::vector{graph.graph().build(on, options)};
+                     }});
+    if (run.place.way == Way::emulated) continue;
+    cases.back().results = [=](const Handle& on) {
+      std::vector<double> all;
+      for (const std::vector<double>& values : graph.run(on, options))
+        all.insert(all.end(), values.begin(), values.end());
+      return all;
+    };
+  }
+  return cases;
 }
 
 }  // namespace sailfin::testing

@@ -4,7 +4,7 @@
 #include <functional>
 #include <vector>
 
-#include "support/test_tensor.hpp"
+#include "support/registry.hpp"
 
 namespace sailfin::testing {
 
@@ -18,6 +18,8 @@ class GraphCase {
 
   /// With values between `least` and `most`.
   std::size_t input(const TensorDesc& desc, double least = -2, double most = 2);
+  /// With these values, in row-major order.
+  std::size_t given(const TensorDesc& desc, std::vector<double> values);
   /// Returns the first of its results.
   std::size_t apply(const Ids& inputs, const Operation& operation);
   /// Puts a value in one place of the first input, and its negative in another.
@@ -58,5 +60,14 @@ class GraphCase {
   std::vector<Step> steps_;
   Ids kept_;
 };
+
+using Graphs = std::vector<GraphCase>;
+
+Cases cases_of(const Graphs& graphs, const Run& run, const PlanOptions& options = {});
+
+/// `make` gives the graphs.
+Source each_of(const auto& make, const PlanOptions& options = {}) {
+  return [=](Random&, const Run& run, const Handle&) { return cases_of(make(), run, options); };
+}
 
 }  // namespace sailfin::testing

@@ -4,37 +4,9 @@
 
 #include "support/function_cases.hpp"
 #include "support/graph_shapes.hpp"
-#include "support/registry.hpp"
 
 namespace sailfin::testing {
 namespace {
-
-using Graphs = std::vector<GraphCase>;
-
-/// Only a check needs the unfused graph too, and only the CPU has threads to vary.
-Cases cases_of(const Graphs& graphs, const Run& run, const PlanOptions& options = {}) {
-  Cases cases;
-  for (const GraphCase& graph : graphs) {
-    cases.push_back({[=](const Handle& on) { graph.check(on, options); },
-                     [=, way = run.place.way](const Handle& on) {
-                       if (way == Way::emulated || way == Way::gpu) graph.plan(on, options);
-                       return std::vector{graph.graph().build(on, options)};
-                     }});
-    if (run.place.way == Way::emulated) continue;
-    cases.back().results = [=](const Handle& on) {
-      std::vector<double> all;
-      for (const std::vector<double>& values : graph.run(on, options))
-        all.insert(all.end(), values.begin(), values.end());
-      return all;
-    };
-  }
-  return cases;
-}
-
-/// `make` gives the graphs.
-Source each_of(const auto& make, const PlanOptions& options = {}) {
-  return [=](Random&, const Run& run, const Handle&) { return cases_of(make(), run, options); };
-}
 
 /// From `least` operations to `most`.
 Source random_graphs(int least, int most, bool with_anchors) {

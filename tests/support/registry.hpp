@@ -100,6 +100,7 @@ Suites indexed_suites();
 Suites dropout_suites();
 Suites convolution_suites();
 Suites graph_suites();
+Suites norm_suites();
 
 /// For a check that makes its own problem.
 inline Source only(std::function<void(const Handle&)> check) {

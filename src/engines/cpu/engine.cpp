@@ -3,6 +3,7 @@
 #include <array>
 
 #include "engines/cpu/chain/map.hpp"
+#include "engines/cpu/chain/rows.hpp"
 #include "engines/cpu/convolution/families.hpp"
 #include "engines/cpu/dropout/dropout.hpp"
 #include "engines/cpu/pooling/families.hpp"
@@ -52,6 +53,7 @@ std::string architecture(const Device& /*device*/) { return std::string{dispatch
 
 }  // namespace
 
-constexpr EngineSpec engine{Engine::cpu, false, families, architecture, run_chain};
+constexpr EngineSpec engine{Engine::cpu, false,   families,  architecture,
+                            run_chain,   nullptr, takes_rows};
 
 }  // namespace sailfin::impl::cpu

@@ -4,6 +4,7 @@
 
 #include "engines/gpu/chain/casts.hpp"
 #include "engines/gpu/chain/map.hpp"
+#include "engines/gpu/chain/rows.hpp"
 #include "engines/gpu/convolution/families.hpp"
 #include "engines/gpu/dropout/dropout.hpp"
 #include "engines/gpu/fractional_pooling/fractional_pooling.hpp"
@@ -86,6 +87,7 @@ std::string architecture(const Device& device) { return device.gpu->info().archi
 
 }  // namespace
 
-constexpr EngineSpec engine{Engine::gpu, true, families, architecture, run_chain, run_casts};
+constexpr EngineSpec engine{Engine::gpu, true,      families,  architecture,
+                            run_chain,   run_casts, takes_rows};
 
 }  // namespace sailfin::impl::gpu

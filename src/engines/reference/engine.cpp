@@ -6,6 +6,7 @@
 #include "engines/reference/convolution.hpp"
 #include "engines/reference/dropout.hpp"
 #include "engines/reference/fractional_pooling.hpp"
+#include "engines/reference/norm.hpp"
 #include "engines/reference/pointwise.hpp"
 #include "engines/reference/pooling.hpp"
 #include "engines/reference/unpooling.hpp"
@@ -46,6 +47,10 @@ constexpr auto families = std::to_array<Family>({
     {"slice_loops", SAILFIN_SLICE, offer<Slice, slice>},
     {"batch_norm_loops", SAILFIN_BATCH_NORM_FORWARD, offer<BatchNorm, batch_norm>},
     {"batch_norm_loops", SAILFIN_BATCH_NORM_BACKWARD, offer<BatchNorm, batch_norm>},
+    {"norm_loops", SAILFIN_NORM_FORWARD, offer<Norm, normalize>},
+    {"norm_loops", SAILFIN_NORM_BACKWARD, offer<Norm, normalize>},
+    {"softmax_loops", SAILFIN_SOFTMAX_FORWARD, offer<Softmax, softmax>},
+    {"softmax_loops", SAILFIN_SOFTMAX_BACKWARD, offer<Softmax, softmax>},
 });
 
 std::string architecture(const Device& /*device*/) { return "scalar"; }

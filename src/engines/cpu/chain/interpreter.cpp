@@ -64,6 +64,10 @@ void Interpreter::Run::execute(std::size_t number, const Patches& patches, TileS
   const Chain& chain = *k_.chain_;
   const Instruction& instruction = chain.instructions[number];
   Rows& to = values_[number] = {scratch_ + k_.offsets_[number], k_.pitch_};
+  if (k_.level_[number]) {
+    to = {to.data, k_.loops_->lanes, true};
+    shape.columns = k_.loops_->lanes;
+  }
   if (instruction.math == Math::constant) {
     double value = chain.constants[instruction.slot];
     return k_.loops_->read(DType::f64, {&value}, to, shape);
@@ -80,10 +84,13 @@ void Interpreter::Run::execute(std::size_t number, const Patches& patches, TileS
   const bool is_safe =
       chain.stores.size() + chain.reductions.size() + (chain.moments ? 1 : 0) == 1 ||
       chain.stores.empty();
-  if (is_safe && type == chain.compute && patch.column_step == 1 &&
+  if (is_safe && !to.is_level && type == chain.compute && patch.column_step == 1 &&
       shape.columns % k_.loops_->lanes == 0 &&
       std::ranges::count(chain.stores, number, &Chain::Sink::instruction) == 0) {
     to = {patch.data, patch.row_step};
+  } else if (patch.row_step == 0) {
+    k_.loops_->read(type, patch, to, {1, shape.columns});
+    to.pitch = 0;
   } else {
     k_.loops_->read(type, patch, to, shape);
   }

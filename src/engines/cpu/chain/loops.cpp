@@ -31,6 +31,8 @@ class Loops {
     if (const Movers<W> movers = movers_for(type, from); movers.read != nullptr) {
       return movers.read(from.data, run_of(from, to, shape), row(to, 0));
     }
+    if (type == DType::f64 && from.column_step == 0) return repeat<double>(from, to, shape);
+    if (type == DType::f32 && from.column_step == 0) return repeat<float>(from, to, shape);
     for (int64_t r = 0; r < shape.rows; ++r) {
       const auto load = [&](int64_t column) {
         return static_cast<W>(
@@ -75,8 +77,34 @@ class Loops {
 
   static void add_up(const Rows& from, const ColumnSums& to, TileShape shape) {
     const int64_t whole = shape.columns / lanes<double> * lanes<double>;
-    add_columns(hn::ScalableTag<double>{}, from, to, shape.rows, {0, whole});
-    add_columns(hn::CappedTag<double, 1>{}, from, to, shape.rows, {whole, shape.columns});
+    const auto add = [&]<bool Squares>(std::bool_constant<Squares>) HWY_ATTR {
+      add_columns<Squares>(hn::ScalableTag<double>{}, from, to, shape.rows, {0, whole});
+      add_columns<Squares>(hn::CappedTag<double, 1>{}, from, to, shape.rows,
+                           {whole, shape.columns});
+    };
+    to.squares != nullptr ? add(std::true_type{}) : add(std::false_type{});
+  }
+
+  static void add_along(const Rows& from, const RowSums& to, TileShape shape) {
+    to.squares != nullptr ? add_rows<true>(from, to, shape) : add_rows<false>(from, to, shape);
+  }
+
+  static void take_max_along(const Rows& from, double* largest, TileShape shape) {
+    for (int64_t r = 0; r < shape.rows; ++r) {
+      const W* const values = row(from, r);
+      auto best = hn::Set(d, static_cast<W>(-HUGE_VAL));
+      auto is_number = hn::Eq(best, best);
+      int64_t column = 0;
+      for (; column + lanes<W> <= shape.columns; column += lanes<W>) {
+        const auto next = hn::LoadU(d, values + column);
+        best = hn::Max(best, next);
+        is_number = hn::And(is_number, hn::Eq(next, next));
+      }
+      largest[r] = larger(largest[r], hn::AllTrue(d, is_number)
+                                          ? double{hn::GetLane(hn::MaxOfLanes(d, best))}
+                                          : double{NAN});
+      for (; column < shape.columns; ++column) largest[r] = larger(largest[r], values[column]);
+    }
   }
 
   static void take_max(const Rows& from, double* largest, TileShape shape) {
@@ -116,43 +144,92 @@ class Loops {
   template <class Each, std::size_t... I>
   static HWY_NOINLINE void map_rows(const std::array<Rows, 4> arguments, const Rows to,
                                     TileShape shape, std::index_sequence<I...>) {
+    const int64_t masks[]{(arguments[I].is_level ? 0 : -1)...};
     for (int64_t r = 0; r < shape.rows; ++r) {
       for (int64_t column = 0; column < shape.columns; column += lanes<W>) {
-        const auto value = Each::of(Vector<W>{hn::LoadU(d, row(arguments[I], r) + column)}...);
+        const auto value =
+            Each::of(Vector<W>{hn::LoadU(d, row(arguments[I], r) + (column & masks[I]))}...);
         hn::StoreU(value.raw, d, row(to, r) + column);
       }
     }
   }
 
-  template <class D>
+  template <class T>
+  static void repeat(const Patch& from, const Rows& to, TileShape shape) {
+    for (int64_t r = 0; r < shape.rows; ++r) {
+      const auto value = hn::Set(d, static_cast<W>(static_cast<T*>(from.data)[r * from.row_step]));
+      for (int64_t column = 0; column < shape.columns; column += lanes<W>)
+        hn::StoreU(value, d, row(to, r) + column);
+    }
+  }
+
+  /// Adds the values at one place to a sum; or their distances from an origin, and the squares.
+  template <bool Squares, class D, class V>
+  static HWY_INLINE void add_wide(D wide, const W* at, V origin, V& sum, V& squares) {
+    V values;
+    if constexpr (std::is_same_v<W, double>)
+      values = hn::LoadU(wide, at);
+    else
+      values = hn::PromoteTo(wide, hn::LoadU(hn::Rebind<W, D>{}, at));
+    if constexpr (Squares) {
+      values = values - origin;
+      squares = hn::MulAdd(values, values, squares);
+    }
+    sum = sum + values;
+  }
+
+  template <bool Squares, class D>
   static void add_columns(D wide, const Rows from, const ColumnSums to, int64_t rows,
                           Range columns) {
-    const auto load_wide = [&](const W* at) HWY_ATTR {
-      if constexpr (std::is_same_v<W, double>)
-        return hn::LoadU(wide, at);
-      else
-        return hn::PromoteTo(wide, hn::LoadU(hn::Rebind<W, D>{}, at));
-    };
     for (int64_t column = columns.begin; column < columns.end;
          column += static_cast<int64_t>(hn::MaxLanes(wide))) {
-      const auto origin = hn::LoadU(wide, to.origins + column);
+      const auto origin = Squares ? hn::LoadU(wide, to.origins + column) : hn::Zero(wide);
       auto sum = hn::Zero(wide);
       auto squares = hn::Zero(wide);
-      for (int64_t r = 0; r < rows; ++r) {
-        const auto distance = load_wide(row(from, r) + column) - origin;
-        sum = sum + distance;
-        squares = hn::MulAdd(distance, distance, squares);
-      }
+      for (int64_t r = 0; r < rows; ++r)
+        add_wide<Squares>(wide, row(from, r) + column, origin, sum, squares);
       hn::StoreU(hn::LoadU(wide, to.sums + column) + sum, wide, to.sums + column);
-      if (to.squares != nullptr)
+      if constexpr (Squares)
         hn::StoreU(hn::LoadU(wide, to.squares + column) + squares, wide, to.squares + column);
+    }
+  }
+
+  template <bool Squares>
+  static void add_rows(const Rows from, const RowSums to, TileShape shape) {
+    constexpr hn::ScalableTag<double> wide;
+    constexpr int64_t ways = 4;  // Each addition waits for the one before it.
+    const auto total = [&](const auto* parts) HWY_ATTR {
+      return hn::GetLane(hn::SumOfLanes(wide, (parts[0] + parts[1]) + (parts[2] + parts[3])));
+    };
+    for (int64_t r = 0; r < shape.rows; ++r) {
+      const W* const values = row(from, r);
+      const double origin = Squares ? to.origins[r] : 0;
+      const auto zero = hn::Zero(wide);
+      hn::Vec<decltype(wide)> sums[ways]{zero, zero, zero, zero};
+      hn::Vec<decltype(wide)> squares[ways]{zero, zero, zero, zero};
+      int64_t column = 0;
+      while (column + ways * lanes<double> <= shape.columns) {
+#pragma GCC unroll 4
+        for (int64_t i = 0; i < ways; ++i, column += lanes<double>)
+          add_wide<Squares>(wide, values + column, hn::Set(wide, origin), sums[i], squares[i]);
+      }
+      for (; column + lanes<double> <= shape.columns; column += lanes<double>)
+        add_wide<Squares>(wide, values + column, hn::Set(wide, origin), sums[0], squares[0]);
+      to.sums[r] += total(sums);
+      if constexpr (Squares) to.squares[r] += total(squares);
+      for (; column < shape.columns; ++column) {
+        const double distance = values[column] - origin;
+        to.sums[r] += distance;
+        if constexpr (Squares) to.squares[r] += distance * distance;
+      }
     }
   }
 };
 
 template <class W>
-constexpr ChainLoops loops_of{lanes<W>,        Loops<W>::read,   Loops<W>::write,
-                              Loops<W>::apply, Loops<W>::add_up, Loops<W>::take_max};
+constexpr ChainLoops loops_of{
+    lanes<W>,         Loops<W>::read,     Loops<W>::write,     Loops<W>::apply,
+    Loops<W>::add_up, Loops<W>::take_max, Loops<W>::add_along, Loops<W>::take_max_along};
 
 }  // namespace
 

@@ -27,12 +27,12 @@ struct Patch {
   int64_t column_step = 0;
 };
 
-/// For each column: the distances from `origins` are added to `sums`, and their squares to
-/// `squares` unless that is null.
+/// For each column, the values are added to `sums`. If there are `squares`, their distances from
+/// `origins` are added instead, and the squares of those too.
 struct ColumnSums {
   double* origins;
   double* sums;
-  double* squares;
+  double* squares = nullptr;
 };
 
 /// The same for each row, over all its columns.
@@ -50,8 +50,8 @@ struct ChainLoops {
                 const Rows& to, TileShape shape);
   void (*add_up)(const Rows& from, const ColumnSums& to, TileShape shape);
   void (*take_max)(const Rows& from, double* largest, TileShape shape);  ///< For each column.
-  void (*add_along)(const Rows& from, const RowSums& to, TileShape shape){};
-  void (*take_max_along)(const Rows& from, double* largest, TileShape shape){};  ///< For each row.
+  void (*add_along)(const Rows& from, const RowSums& to, TileShape shape);
+  void (*take_max_along)(const Rows& from, double* largest, TileShape shape);  ///< For each row.
 };
 
 /// For the SIMD target that is in use now.

@@ -4,8 +4,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
-#include "engines/cpu/chain/interpreter.hpp"
+#include "engines/cpu/chain/grid.hpp"
+#include "engines/cpu/chain/rows.hpp"
 #include "engines/cpu/scratch.hpp"
 #include "engines/elements.hpp"
 
@@ -32,37 +34,14 @@ struct Part {
   double squares = 0;
 };
 
-/// Axes that are taken some elements at a time.
-struct Grid {
-  Grid(const std::vector<ChainAxis>& of, std::array<int64_t, 2> first_sizes)
-      : axes{of}, sizes{first_sizes} {
-    for (std::size_t i = 0; i < axes.size(); ++i) count *= ceil_div(axes[i].extent, size(i));
+/// A grouped operand's place along the inner axis is not a multiple of its step.
+std::vector<ChainAxis> without_steps_in_groups(const ChainAxes& axes) {
+  std::vector<ChainAxis> kept = axes.kept;
+  for (std::size_t i = 0; i < axes.grouped.size(); ++i) {
+    if (axes.grouped[i]) kept[0].steps.at(i) = 0;
   }
-
-  [[nodiscard]] int64_t size(std::size_t axis) const {
-    return axis < sizes.size() ? sizes.at(axis) : 1;
-  }
-
-  /// Moves the patches to that block, and returns its first two extents.
-  std::array<int64_t, 2> locate(int64_t number, const Chain& chain, Patches& patches) const {
-    std::array<int64_t, 2> extents{1, 1};
-    for (std::size_t i = 0; i < axes.size(); ++i) {
-      const int64_t blocks = ceil_div(axes[i].extent, size(i));
-      const int64_t first = number % blocks * size(i);
-      number /= blocks;
-      if (i < extents.size()) extents.at(i) = std::min(size(i), axes[i].extent - first);
-      for (std::size_t slot = 0; slot < chain.operands.size(); ++slot) {
-        patches[slot].data = static_cast<std::byte*>(patches[slot].data) +
-                             first * axes[i].steps[slot] * size_of(chain.operands[slot].type);
-      }
-    }
-    return extents;
-  }
-
-  std::vector<ChainAxis> axes;
-  std::array<int64_t, 2> sizes;
-  int64_t count = 1;
-};
+  return kept;
+}
 
 class MapKernel {
  public:
@@ -72,7 +51,7 @@ class MapKernel {
         axes_{chain},
         columns_{even_part(std::max<int64_t>(axes_.inner().extent, 1), widest_tile, 16)},
         interpreter_{chain, axes_.steady, columns_},
-        kept_{axes_.kept, {axes_.inner_is_kept ? columns_ : 1, 1}},
+        kept_{without_steps_in_groups(axes_), {axes_.inner_is_kept ? columns_ : 1, 1}},
         walked_{axes_.walked, axes_.inner_is_kept ? std::array{interpreter_.most_rows(), int64_t{1}}
                                                   : std::array{columns_, interpreter_.most_rows()}},
         reduced_{chain.reductions} {
@@ -83,6 +62,7 @@ class MapKernel {
     if (!reduced_.empty()) splits_ = std::min(splits_, ceil_div(most_reduction_tasks, kept_.count));
     scratch_.add<std::byte>(interpreter_.scratch_bytes());
     sums_ = scratch_.add<double>(3 * std::ssize(reduced_) * columns_);
+    spread_ = scratch_.add<double>(static_cast<int64_t>(axes_.grouped.count()) * columns_);
   }
 
   [[nodiscard]] int64_t workspace_bytes() const {
@@ -100,9 +80,7 @@ class MapKernel {
                parts + task * task_parts);
     });
     if (reduced_.empty()) return;
-    threads_.for_each(kept_.count, [&](int64_t block) {
-      finish(run.ports, block, parts + block * task_parts, kept_.count * task_parts);
-    });
+    threads_.for_each(kept_.count, [&](int64_t block) { finish(run.ports, block, parts); });
   }
 
  private:
@@ -126,10 +104,31 @@ class MapKernel {
     return {first, first + columns_, chain_.moments ? first + 2 * columns_ : nullptr};
   }
 
+  /// Along the inner axis, if that is kept.
+  [[nodiscard]] int64_t first_column(int64_t block) const {
+    return block % ceil_div(axes_.kept[0].extent, kept_.size(0)) * kept_.size(0);
+  }
+
+  /// Gives each column its group's value of the grouped operands.
+  void spread_groups(Patches& patches, std::byte* scratch, int64_t block, int64_t columns) const {
+    double* room = spread_(scratch);
+    const int64_t first = first_column(block);
+    for (std::size_t i = 0; i < chain_.operands.size(); ++i) {
+      if (!axes_.grouped[i] || !chain_.is_read(i)) continue;
+      with_elements(chain_.operands[i].type, patches[i].data, [&]<class T>(const T* from) {
+        for (int64_t column = 0; column < columns; ++column)
+          reinterpret_cast<T*>(room)[column] =
+              from[(first + column) / axes_.group * patches[i].column_step];
+      });
+      patches[i] = {std::exchange(room, room + columns_), 0, 1};
+    }
+  }
+
   void run_task(std::span<void* const> ports, std::byte* scratch, int64_t block, int64_t split,
                 Part* parts) const {
     Patches start = origin(ports);
     const int64_t kept_columns = kept_.locate(block, chain_, start)[0];
+    spread_groups(start, scratch, block, kept_columns);
     Interpreter::Run run{interpreter_, scratch};
     if (walked_.count > 0) run.prepare(start, axes_.inner_is_kept ? kept_columns : columns_);
     std::fill_n(sums_(scratch), 3 * std::ssize(reduced_) * columns_, identity());
@@ -176,24 +175,31 @@ class MapKernel {
     }
   }
 
-  void finish(std::span<void* const> ports, int64_t block, const Part* parts,
-              int64_t split_step) const {
+  /// A group is finished by the block that it starts in, though it may end in a later one.
+  void finish(std::span<void* const> ports, int64_t block, const Part* parts) const {
     Patches patches = origin(ports);
     const int64_t kept_columns = kept_.locate(block, chain_, patches)[0];
+    const int64_t width = kept_.size(0);
+    const int64_t task_parts = std::ssize(reduced_) * width;
+    const int64_t group = axes_.grouped[reduced_.front().operand] ? axes_.group : 1;
+    const int64_t first = group > 1 ? first_column(block) : 0;
     for (const Chain::Sink& sink : reduced_) {
-      for (int64_t column = 0; column < kept_columns; ++column) {
+      for (int64_t start = round_up(first, group) - first; start < kept_columns; start += group) {
         Part total{.value = identity()};
-        for (int64_t split = 0; split < splits_; ++split) {
-          const Part& part = parts[split * split_step + column];
-          if (chain_.moments)
-            total.merge_moments(part);
-          else
-            total.value = merged(total.value, part.value);
+        for (int64_t column = start; column < start + group; ++column) {
+          const Part* part = parts + (block + column / width) * task_parts + column % width;
+          for (int64_t split = 0; split < splits_; ++split)
+            merge(total, part[split * kept_.count * task_parts]);
         }
-        write(patches, sink.operand, column, total);
+        write(patches, sink.operand, (first + start) / group, total);
       }
-      parts += kept_.size(0);
+      parts += width;
     }
+  }
+
+  void merge(Part& total, const Part& part) const {
+    if (chain_.moments) return total.merge_moments(part);
+    total.value = merged(total.value, part.value);
   }
 
   void write(const Patches& patches, std::size_t first, int64_t column, const Part& total) const {
@@ -228,11 +234,13 @@ class MapKernel {
   int64_t splits_;
   ScratchLayout scratch_;
   ScratchLayout::Part<double> sums_;
+  ScratchLayout::Part<double> spread_;
 };
 
 }  // namespace
 
 Candidate run_chain(const Chain& chain, const Device& device) {
+  if (chain.rows) return run_rows(chain, device);
   const MapKernel kernel{chain, *device.threads};
   return {.variant = std::string{chain.variant()},
           .workspace_bytes = kernel.workspace_bytes(),

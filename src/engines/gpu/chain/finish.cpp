@@ -23,12 +23,20 @@ std::vector<std::size_t> operands_of(const Chain& chain) {
 }  // namespace
 
 void add_finish(Recipe& recipe, const BoundChain& bound, int64_t splits, std::size_t offset) {
+  ChainAxes axes{bound.chain};
+  const bool merges_groups = axes.grouped[operands_of(bound.chain).front()];
+  add_finish(recipe, bound, splits, offset, std::move(axes.kept), merges_groups ? axes.group : 1);
+}
+
+void add_finish(Recipe& recipe, const BoundChain& bound, int64_t splits, std::size_t offset,
+                std::vector<ChainAxis> axes, int64_t group) {
   const Chain& chain = bound.chain;
-  const ChainAxes axes{chain};
+  const int64_t elements = chain.reduced()->elements();
+  axes.front().extent /= group;
   const int64_t part_bytes =
       (chain.moments ? 3 : std::ssize(chain.reductions)) * size_of(chain.compute);
   const Address partials{Address::workspace, round_up(recipe.workspace_bytes, partial_alignment)};
-  recipe.workspace_bytes = partials.offset + splits * axes.kept_count() * part_bytes;
+  recipe.workspace_bytes = partials.offset + splits * elements * group * part_bytes;
   recipe.launches.back().pointers.push_back({partials, offset});
 
   const std::vector<std::size_t> operands = operands_of(chain);
@@ -38,17 +46,18 @@ void add_finish(Recipe& recipe, const BoundChain& bound, int64_t splits, std::si
     a.momentum = chain_constant(chain.moments->momentum);
   }
   a.divisor = chain_constant(chain.divisor());
-  a.elements = axes.kept_count();
+  a.elements = elements;
+  a.group = divider(group);
   a.splits = static_cast<int>(splits);
-  a.team_bits = std::min(bits_below(splits / 2), most_team_bits);
-  a.rank = static_cast<int>(axes.kept.size());
+  a.team_bits = std::min(bits_below(splits * group / 2), most_team_bits);
+  a.rank = static_cast<int>(axes.size());
   a.operand_count = static_cast<int>(operands.size());
   std::vector<PointerSlot> pointers;
   for (std::size_t i = 0; i < operands.size(); ++i) {
     a.operands[i].type = static_cast<sf::FloatType>(chain.operands[operands[i]].type);
-    for (std::size_t axis = 0; axis < axes.kept.size(); ++axis) {
-      a.extents[axis] = divider(axes.kept[axis].extent);
-      a.operands[i].steps[axis] = axes.kept[axis].steps.at(operands[i]);
+    for (std::size_t axis = 0; axis < axes.size(); ++axis) {
+      a.extents[axis] = divider(axes[axis].extent);
+      a.operands[i].steps[axis] = axes[axis].steps.at(operands[i]);
     }
     pointers.push_back({bound.addresses[operands[i]],
                         offsetof(sf::FinishArguments, operands) + i * sizeof(sf::FinishOperand)});

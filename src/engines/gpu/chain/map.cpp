@@ -4,6 +4,8 @@
 #include <cstddef>
 
 #include "engines/gpu/chain/finish.hpp"
+#include "engines/gpu/chain/items.hpp"
+#include "engines/gpu/chain/rows.hpp"
 
 namespace sailfin::impl::gpu {
 namespace {
@@ -18,11 +20,14 @@ class MapPlanner {
         gpu_{gpu},
         bound_{bound},
         chain_{bound.chain},
-        axes_{chain_},
+        items_{bound},
         reduces_{chain_.reduced() != nullptr} {
-    choose_lanes();
+    choose_batch();
     a_.chain = chain_arguments(bound, lanes_);
-    set_axes();
+    a_.kept_items = items_.kept;
+    a_.walked_items = items_.walked;
+    a_.group = divider(axes_.group);
+    items_.describe_axes(a_.axes);
     cut();
   }
 
@@ -32,9 +37,8 @@ class MapPlanner {
     const int64_t threads = int64_t{a_.across} * a_.down;
     Launch& launch = recipe_.launches.emplace_back(
         Launch{"chain/map.cu",
-               text("sf::chain_map<{}, {}, {}, {}, {}, {}, {}>", program_type(bound_, lanes_),
-                    lanes_.count, has_small_offsets() ? "int" : "sf::i64", axes_.kept.size(),
-                    axes_.walked.size(), axes_.inner_is_kept, batch_),
+               text("sf::chain_map<{}, {}, {}>", program_type(bound_, lanes_),
+                    items_.template_arguments(), batch_),
                launch_shape(a_.columns.value * a_.splits, threads,
                             threads * quantities * (axes_.inner_is_kept ? lanes_.count : 1) * wide),
                argument_bytes(a_),
@@ -44,67 +48,17 @@ class MapPlanner {
   }
 
  private:
-  [[nodiscard]] bool moves(std::size_t operand) const {
-    return chain_.is_visited(operand) && !axes_.steady[operand];
-  }
-
-  [[nodiscard]] bool has_small_offsets() const {
-    constexpr int64_t limit = int64_t{1} << 30;
-    return chain_.elements() < limit && axes_.kept_count() < limit &&
-           std::ranges::all_of(
-               chain_.operands,
-               [](const Tensor& operand) {
-                 return operand.reach().end - operand.reach().begin < limit;
-               });
-  }
-
-  [[nodiscard]] bool is_packed(std::size_t operand, int64_t lanes) const {
-    int64_t multiples = 0;
-    for (const auto* axes : {&axes_.kept, &axes_.walked}) {
-      for (const ChainAxis& axis : *axes)
-        multiples |= &axis == &axes_.inner() ? 0 : axis.steps.at(operand);
-    }
-    return axes_.inner().steps.at(operand) == 1 &&
-           holds_packs(chain_.operands[operand], lanes, multiples);
-  }
-
-  void choose_lanes() {
-    int64_t narrowest = size_of(chain_.compute);
-    for (std::size_t i = 0; i < chain_.operands.size(); ++i) {
-      if (moves(i) && chain_.compute == DType::f32 && bound_.copies.count == 0)
-        narrowest = std::min(narrowest, size_of(chain_.operands[i].type));
-    }
-    int64_t& lanes = lanes_.count;
-    lanes = default_alignment / narrowest;
-    while (lanes > 1 && (axes_.inner().extent % lanes != 0 || !is_packed(axes_.leader, lanes) ||
-                         (bound_.copies.count > 0 && !is_packed(bound_.copies.operand, lanes))))
-      lanes /= 2;
-    lanes_.steps = axes_.inner().steps;
-    lanes_.steady = axes_.steady;
+  void choose_batch() {
+    const int64_t lanes = lanes_.count;
     int64_t loaded_bytes = 0;
     for (std::size_t i = 0; i < chain_.operands.size(); ++i) {
-      lanes_.packed[i] = is_packed(i, lanes);
-      if (moves(i) && chain_.is_read(i))
+      if (items_.moves(i) && chain_.is_read(i))
         loaded_bytes += std::max<int64_t>(lanes * size_of(chain_.operands[i].type), 8);
     }
     // Enough loads in flight to keep memory busy, and few enough to fit beside the steady values.
     const bool is_heavy = chain_.instructions.size() * static_cast<std::size_t>(lanes) > 256 ||
                           axes_.walked.size() > 2 || bound_.copies.count > 0;
     batch_ = is_heavy ? 1 : std::clamp<int64_t>(128 / std::max<int64_t>(loaded_bytes, 1), 1, 8);
-  }
-
-  void set_axes() {
-    sf::MapAxis* next = a_.axes;
-    for (const auto* axes : {&axes_.kept, &axes_.walked}) {
-      for (const ChainAxis& axis : *axes) {
-        const int64_t group = &axis == &axes_.inner() ? lanes_.count : 1;
-        next->items = divider(std::max<int64_t>(axis.extent / group, 1));
-        std::ranges::transform(axis.steps, next++->steps,
-                               [&](int64_t step) { return step * group; });
-      }
-    }
-    a_.kept_items = axes_.kept_count() / (axes_.inner_is_kept ? lanes_.count : 1);
-    a_.walked_items = axes_.walked_count() / (axes_.inner_is_kept ? 1 : lanes_.count);
   }
 
   void cut() {
@@ -141,9 +95,10 @@ class MapPlanner {
   const GpuInfo& gpu_;
   const BoundChain& bound_;
   const Chain& chain_;
-  ChainAxes axes_;
+  Items items_;
+  const ChainAxes& axes_ = items_.axes;
+  const Lanes& lanes_ = items_.lanes;
   bool reduces_;
-  Lanes lanes_;
   int64_t batch_ = 1;
   sf::MapArguments a_{};
 };
@@ -156,7 +111,7 @@ void add_map(Recipe& recipe, const GpuInfo& gpu, const BoundChain& bound) {
 
 Candidate run_chain(const Chain& chain, const Device& device) {
   Recipe recipe{.variant = std::string{chain.variant()}};
-  add_map(recipe, device.gpu->info(), {chain, 0});
+  (chain.rows ? add_rows : add_map)(recipe, device.gpu->info(), {chain, 0});
   return candidate_for(std::move(recipe), device, widened_guarantees(chain.compute));
 }
 

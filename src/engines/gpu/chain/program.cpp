@@ -6,6 +6,14 @@ namespace {
 static_assert(Chain::most_operands == sf::chain_operands &&
               Chain::most_constants == sf::chain_constants);
 
+std::string staged_type(const Chain& chain, const Lanes& lanes, std::size_t slot) {
+  int64_t bytes_before = 0;
+  for (std::size_t i = 0; i < slot; ++i)
+    bytes_before += lanes.staged[i] ? lanes.count * size_of(chain.operands[i].type) : 0;
+  return text("sf::Staged<{}, {}, {}>", kernel_type(chain.operands[slot].type), slot,
+              bytes_before / default_alignment);
+}
+
 class Speller {
  public:
   Speller(const BoundChain& bound, const Lanes& lanes)
@@ -52,6 +60,11 @@ class Speller {
     return text("{}, {}, sf::Form::{}", kernel_type(chain_.operands[slot].type), slot, form);
   }
 
+  [[nodiscard]] std::string own_read(std::size_t slot) const {
+    if (lanes_.staged[slot]) return staged_type(chain_, lanes_, slot);
+    return text("sf::Grouped<{}, {}>", kernel_type(chain_.operands[slot].type), slot);
+  }
+
   [[nodiscard]] std::string step(const Instruction& instruction) const {
     std::string arguments;
     for (const std::size_t argument : instruction.arguments)
@@ -62,6 +75,8 @@ class Speller {
           return text("sf::Factors<{}, {}>", operand(instruction.slot), bound_.noise.form);
         if (const Tensor& scalar = chain_.operands[instruction.slot]; scalar.on_host)
           return text("sf::Scalar<{}, {}>", kernel_type(scalar.type), instruction.slot);
+        if (lanes_.grouped[instruction.slot] || lanes_.staged[instruction.slot])
+          return own_read(instruction.slot);
         return text("sf::Read<{}>", operand(instruction.slot));
       case Math::constant:
         return text("sf::Constant<{}>", instruction.slot);
@@ -155,6 +170,14 @@ BoundChain chain_before(const Problem& problem) {
 bool holds_packs(const Tensor& operand, int64_t lanes, int64_t multiples) {
   const int64_t bytes = std::min<int64_t>(lanes * size_of(operand.type), default_alignment);
   return (operand.alignment | multiples * size_of(operand.type)) % bytes == 0;
+}
+
+std::string staged_steps(const Chain& chain, const Lanes& lanes) {
+  std::string list;
+  for (std::size_t i = 0; i < chain.operands.size(); ++i) {
+    if (lanes.staged[i]) list += (list.empty() ? "" : ", ") + staged_type(chain, lanes, i);
+  }
+  return list;
 }
 
 std::string program_type(const BoundChain& bound, const Lanes& lanes) {

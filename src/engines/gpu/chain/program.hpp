@@ -55,6 +55,8 @@ struct Lanes {
 bool holds_packs(const Tensor& operand, int64_t lanes, int64_t multiples);
 
 std::string program_type(const BoundChain& bound, const Lanes& lanes);
+/// The steps that read staged operands.
+std::string staged_steps(const Chain& chain, const Lanes& lanes);
 sf::ChainArguments chain_arguments(const BoundChain& bound, const Lanes& lanes);
 sf::ChainConstant chain_constant(double value);
 

@@ -19,16 +19,19 @@ class Finisher {
   template <class Part>
   SF_DEVICE Part total() const {
     constexpr int batch = 7;
-    const int end = element_ < a_.elements ? a_.splits : 0;
+    const i64 group = a_.group.value;
+    const int end = element_ < a_.elements ? a_.splits * static_cast<int>(group) : 0;
     Part total{};
     for (int first = member_; first < end; first += batch << a_.team_bits) {
       Array<Part, batch> parts{};
       SF_UNROLL
       for (int i = 0; i < batch * Part::quantities; ++i) {
-        const int split = first + (i % batch << a_.team_bits);
-        const W* const from = static_cast<const W*>(a_.partials) +
-                              (i64{split} * Part::quantities + i / batch) * a_.elements + element_;
-        if (split < end) parts[i % batch].quantity(i / batch, 0) = *from;
+        const int part = first + (i % batch << a_.team_bits);
+        int split = part;
+        const int neighbour = peel(split, a_.group);
+        const i64 element = (i64{split} * Part::quantities + i / batch) * a_.elements + element_;
+        const W* const from = static_cast<const W*>(a_.partials) + element * group + neighbour;
+        if (part < end) parts[i % batch].quantity(i / batch, 0) = *from;
       }
       SF_UNROLL
       for (int i = 0; i < batch; ++i) total.merge(parts[i]);

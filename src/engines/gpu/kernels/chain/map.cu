@@ -1,33 +1,24 @@
 // A chain by itself. A thread stays at one kept item and walks through a split of the others; an
 // item is Lanes elements along the innermost axis. finish.cu ends any reduction.
+#include "chain/place.cuh"
 #include "chain/program.cuh"
 #include "chain/reductions.cuh"
 #include "dropout/factors.cuh"
 
 namespace sf {
 
-template <class Index, int KeptRank, int WalkedRank>
-struct MapPlace {
-  static constexpr int lane = 0;
-
-  const MapArguments& a;
-  Array<Index, KeptRank + WalkedRank> at;
-
-  template <int First, int Rank>
-  SF_DEVICE MapPlace with(Index item) const {
-    MapPlace place = *this;
+/// An operand that has one element for each group along the inner axis.
+template <class T, int Slot>
+struct Grouped : Read<T, Slot, Form::gathered> {
+  template <int Lanes, class Place>
+  static SF_DEVICE void load(Loaded<Lanes>& loaded, const ChainArguments& a, const Place& place) {
+    const T* const from = static_cast<const T*>(a.data[Slot]) + place.start(Slot);
+    const auto step = static_cast<decltype(place.start(Slot))>(a.lane_steps[Slot]);
+    Pack<T, Lanes> pack;
     SF_UNROLL
-    for (int i = First; i < First + Rank; ++i)
-      place.at[i] = i + 1 < First + Rank ? peel(item, a.axes[i].items) : item;
-    return place;
-  }
-
-  SF_DEVICE Index start(int slot) const {
-    Index offset = 0;
-    SF_UNROLL
-    for (int i = 0; i < KeptRank + WalkedRank; ++i)
-      offset += at[i] * static_cast<Index>(a.axes[i].steps[slot]);
-    return offset;
+    for (int i = 0; i < Lanes; ++i)
+      pack[i] = from[divide(place.at[0] * Lanes + i, place.a.group) * step];
+    hold<T, Lanes>(loaded, bit_cast<Words<T, Lanes>>(pack));
   }
 };
 
@@ -82,8 +73,8 @@ void chain_map(const MapArguments a) {
   const Index end =
       kept < static_cast<Index>(a.kept_items) ? static_cast<Index>(a.walked_items) : 0;
 
-  const auto origin =
-      MapPlace<Index, KeptRank, WalkedRank>{a, {}}.template with<0, KeptRank>(end > 0 ? kept : 0);
+  const auto origin = MapPlace<MapArguments, Index, KeptRank + WalkedRank>{
+      a, {}}.template with<0, KeptRank>(end > 0 ? kept : 0);
   Runner runner;
   if (a.walked_items > 0) runner.prepare(a.chain, origin);
   Choose<Chain::template does<Merging::moments>, OpenMoments<W, Lanes>,

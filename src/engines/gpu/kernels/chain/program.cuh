@@ -45,6 +45,12 @@ SF_DEVICE W value_of(const ChainConstant& constant) {
 template <int Lanes>
 using Loaded = Array<u32, 2 * Lanes>;
 
+template <class T, int Lanes>
+SF_DEVICE void hold(Loaded<Lanes>& loaded, const Words<T, Lanes>& words) {
+  SF_UNROLL
+  for (int i = 0; i < (static_cast<int>(sizeof words) + 3) / 4; ++i) loaded[i] = words[i];
+}
+
 template <class T, int Slot, Form Lies, class Place>
 SF_DEVICE T* address_of(const ChainArguments& a, const Place& place) {
   T* const start = static_cast<T*>(a.data[Slot]) + place.start(Slot);
@@ -85,8 +91,7 @@ struct Read : Step {
         pack[i] = from[Lies == Form::repeated ? 0 : i * a.lane_steps[Slot]];
       words = bit_cast<Words<T, Lanes>>(pack);
     }
-    SF_UNROLL
-    for (int i = 0; i < (static_cast<int>(sizeof words) + 3) / 4; ++i) loaded[i] = words[i];
+    hold<T, Lanes>(loaded, words);
   }
 
   template <class Run>
