@@ -7,7 +7,6 @@ from typing import NamedTuple
 from sailfin import _core
 from sailfin._errors import Error
 
-_fallbacks = 0
 _handles: dict[tuple[str, int], _core.Handle] = {}
 
 
@@ -56,12 +55,11 @@ def versions() -> dict[str, str | None]:
 
 def stats() -> dict[str, int]:
     """This process's kernel compiles, plan runs, and calls handed back to a framework."""
-    compiles, runs = _core.counters()
-    return {"compiles": compiles, "runs": runs, "fallbacks": _fallbacks}
+    compiles, runs, fallbacks = _core.counters()
+    return {"compiles": compiles, "runs": runs, "fallbacks": fallbacks}
 
 
 def record_fallback(operation: str, reason: str) -> None:
-    global _fallbacks  # noqa: PLW0603
-    _fallbacks += 1
+    _core.count_fallback()
     if os.environ.get("SAILFIN_LOG", "") not in ("", "0"):
         sys.stderr.write(f"sailfin: {operation} falls back: {reason}\n")

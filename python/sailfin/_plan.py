@@ -38,6 +38,16 @@ class Plan:
         return self._plan.kernels
 
     @property
+    def microseconds(self) -> list[float]:
+        """Each kernel's modelled time, or 0 if it has no model."""
+        return self._plan.microseconds
+
+    @property
+    def vendor_microseconds(self) -> list[float]:
+        """The same for cuDNN or MIOpen, where they may be faster on a GPU that is not tuned for."""
+        return self._plan.vendor_microseconds
+
+    @property
     def workspace_bytes(self) -> int:
         return self._plan.workspace_bytes
 

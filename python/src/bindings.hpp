@@ -9,6 +9,7 @@
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
+#include <atomic>
 #include <bit>
 #include <cstdint>
 #include <span>
@@ -30,6 +31,9 @@ void bind_torch_threads(nb::module_& core);
 
 /// The host memory of every plan that this thread has built, less those that the cache has counted.
 inline thread_local std::size_t uncounted_plan_bytes = 0;
+
+/// Calls handed back to a framework.
+inline std::atomic<std::int64_t> fallbacks = 0;
 
 /// Python holds addresses and streams as integers.
 inline void* to_pointer(std::uintptr_t address) { return std::bit_cast<void*>(address); }

@@ -70,10 +70,11 @@ nb::str describe(const Tensor& tensor) {
       .format(tensor.uid(), name_of(tensor), name(desc.type), to_tuple(desc.extents));
 }
 
-std::vector<std::string> kernel_names(const Plan& plan) {
-  std::vector<std::string> names;
-  for (const KernelInfo& kernel : plan.kernels()) names.push_back(kernel.name);
-  return names;
+template <auto Fact>
+nb::list of_each_kernel(const Plan& plan) {
+  nb::list facts;
+  for (const KernelInfo& kernel : plan.kernels()) facts.append(kernel.*Fact);
+  return facts;
 }
 
 }  // namespace
@@ -108,7 +109,9 @@ void bind_graph(nb::module_& core) {
   nb::class_<Plan>(core, "Plan")
       .def_prop_ro("workspace_bytes", &Plan::workspace_bytes)
       .def_prop_ro("host_bytes", &Plan::host_bytes)
-      .def_prop_ro("kernels", kernel_names)
+      .def_prop_ro("kernels", of_each_kernel<&KernelInfo::name>)
+      .def_prop_ro("microseconds", of_each_kernel<&KernelInfo::microseconds>)
+      .def_prop_ro("vendor_microseconds", of_each_kernel<&KernelInfo::vendor_microseconds>)
       .def("explain", &Plan::explain)
       .def("run", run);
 

@@ -1,4 +1,6 @@
 // Errors, versions, counters, dropout states, handles and their memory.
+#include <nanobind/stl/tuple.h>
+
 #include <array>
 #include <exception>
 
@@ -49,8 +51,9 @@ void bind_library(nb::module_& core) {
   });
   core.def("counters", [] {
     const Stats totals = stats();
-    return std::pair{totals.compiles, totals.runs};
+    return std::tuple{totals.compiles, totals.runs, fallbacks.load()};
   });
+  core.def("count_fallback", [] { ++fallbacks; });
   core.def("devices", [] {
     std::vector<std::pair<std::string_view, int>> found;
     for (const Device device : devices()) found.emplace_back(name(device.kind), device.index);
@@ -65,6 +68,7 @@ void bind_library(nb::module_& core) {
                               {.threads = threads}};
           },
           "kind"_a, "index"_a, "threads"_a = 0)
+      .def_static("for_target", &Handle::for_target)
       .def_prop_ro("device_name", &Handle::device_name)
       .def_prop_ro("architecture", &Handle::architecture)
       .def_prop_ro("threads", &Handle::threads)

@@ -96,8 +96,10 @@ nb::object Plans::find_or_make(nb::handle planner, const nb::args& arguments) co
   // Meanwhile, another thread may have turned a switch.
   if (Key after; describe(after, planner, arguments) && after.bytes() == key.bytes()) {
     const auto* launch = nb::isinstance<TorchLaunch>(plan) ? nb::cast<TorchLaunch*>(plan) : nullptr;
-    entries_.insert(key.bytes(), {new Entry{plan, launch, std::move(key.named_)}, release},
-                    entry_bytes + kept);
+    entries_.insert(
+        key.bytes(),
+        {new Entry{plan, launch, nb::isinstance<nb::str>(plan), std::move(key.named_)}, release},
+        entry_bytes + kept);
   }
   return plan;
 }

@@ -40,6 +40,7 @@ class Plans {
   struct Entry {
     nb::object plan;
     const TorchLaunch* launch;  ///< The plan, if it is no more than that.
+    bool is_refusal;            ///< Whether the plan is the reason why there is none.
     std::vector<nb::object> named;
   };
 

@@ -55,6 +55,18 @@ bool describe(Key& key, const Value& value) {
 
 thread_local bool is_in_pytorch = false;
 
+/// While it lasts, this thread's calls reach PyTorch's own kernels.
+class InPytorch {
+ public:
+  InPytorch() = default;
+  InPytorch(const InPytorch&) = delete;
+  InPytorch& operator=(const InPytorch&) = delete;
+  ~InPytorch() { is_in_pytorch = before_; }
+
+ private:
+  bool before_ = std::exchange(is_in_pytorch, true);
+};
+
 /// sailfin.torch._dispatcher.Front describes it. It lasts as long as the process.
 class Front {
  public:
@@ -62,6 +74,7 @@ class Front {
       : facts_{nb::borrow(facts)},
         plans_{nb::cast<const Plans*>(facts.attr("plans"))},
         scopes_{facts.attr("scopes").ptr()},
+        strict_scopes_{facts.attr("strict_scopes").ptr()},
         planning_{nb::cast<std::vector<nb::handle>>(facts.attr("planning"))},
         count_{nb::cast<std::size_t>(facts.attr("arguments"))},
         python_{kernel_in(facts.attr("python"))},
@@ -78,7 +91,14 @@ class Front {
       } else if (Body x = arguments[0].object(); autograd_ != nullptr && is_differentiated(x)) {
         std::int64_t elements = 0;
         if (libtorch->elements(&x, &elements) == 0 && elements < least_) next = autograd_;
-      } else if (launch(arguments, stack)) {
+      } else if (const auto found = find(arguments); found && found->launch != nullptr) {
+        launch(*found->launch, arguments, stack);
+        return;
+      } else if (found && found->is_refusal && PyDict_GET_SIZE(strict_scopes_) == 0) {
+        ++fallbacks;
+        const InPytorch inside;
+        next = pytorchs(handle, keys);
+        next->boxed(next->functor, handle, keys, &stack);
         return;
       }
     }
@@ -105,18 +125,19 @@ class Front {
     return python_;
   }
 
-  bool launch(std::span<const Value> arguments, Stack& stack) const {
+  [[nodiscard]] std::shared_ptr<const Plans::Entry> find(std::span<const Value> arguments) const {
     Key key;
-    std::vector<Body> bodies;
-    bodies.reserve(count_);
     for (const nb::handle each : planning_) key.put(each.ptr());
     for (const Value& each : arguments) {
-      if (!describe(key, each)) return false;
-      bodies.push_back(each.object());
+      if (!describe(key, each)) return nullptr;
     }
-    const auto found = *libtorch->tracer() == nullptr ? plans_->find(key) : nullptr;
-    if (!found || found->launch == nullptr) return false;
-    std::vector<OwnedTensor> results = found->launch->run(bodies);
+    return *libtorch->tracer() == nullptr ? plans_->find(key) : nullptr;
+  }
+
+  void launch(const TorchLaunch& planned, std::span<const Value> arguments, Stack& stack) const {
+    std::vector<Body> bodies(count_);
+    std::ranges::transform(arguments, bodies.begin(), &Value::object);
+    std::vector<OwnedTensor> results = planned.run(bodies);
     // A list is counted as a tensor is.
     for (const Value& each : arguments) {
       if (each.tag == Value::Tag::tensor || each.tag == Value::Tag::list)
@@ -127,12 +148,11 @@ class Front {
       const std::unique_ptr<Body> moved{each.release()};
       stack.push_back({std::bit_cast<std::int64_t>(*moved), Value::Tag::tensor});
     }
-    return true;
   }
 
   nb::object facts_;
   const Plans* plans_;
-  PyObject* scopes_;
+  PyObject *scopes_, *strict_scopes_;
   std::vector<nb::handle> planning_;
   std::size_t count_;
   const Kernel *python_, *autograd_;
@@ -174,9 +194,8 @@ void add_front(const std::string& name, const std::string& key, nb::handle facts
 }
 
 nb::object in_pytorch(nb::handle function, const nb::args& arguments) {
-  const bool before = std::exchange(is_in_pytorch, true);
+  const InPytorch inside;
   PyObject* result = PyObject_Call(function.ptr(), arguments.ptr(), nullptr);
-  is_in_pytorch = before;
   if (result == nullptr) throw nb::python_error{};
   return nb::steal(result);
 }

@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "plan/vendor_time.hpp"
+
 namespace sailfin::impl {
 namespace {
 
@@ -59,6 +61,7 @@ bool ends_search(const Candidate& best) { return best.microseconds == 0 || best.
 std::vector<Selection> ranked_kernels(const Problem& problem, const PlanOptions& options,
                                       bool wants_all) {
   const EngineSpec& engine = engine_for(problem.device, options.engine);
+  const double vendor = engine.id == Engine::gpu ? vendor_microseconds(problem) : 0;
   std::vector<Selection> found;
   for (const Family& family : engine.families) {
     if (family.operation != problem.anchor.spec().kind) continue;
@@ -67,7 +70,7 @@ std::vector<Selection> ranked_kernels(const Problem& problem, const PlanOptions&
       std::string name = kernel_name(family, candidate);
       if (!objection(name, candidate, options).empty()) continue;
       found.push_back({{engine.id, std::move(name), engine.architecture(problem.device),
-                        candidate.guarantees, candidate.microseconds},
+                        candidate.guarantees, candidate.microseconds, vendor},
                        std::move(candidate)});
       if (outranks(found.back().candidate, found[0].candidate)) std::swap(found[0], found.back());
     }
@@ -145,6 +148,10 @@ std::string explain_selection(const Problem& problem, const PlanOptions& options
                      : text("\n  passed over {}: it ranks lower", name);
       }
     }
+  }
+  if (!ranked.empty() && ranked.front().kernel.vendor_microseconds > 0) {
+    lines += text("\n  the vendor's library is modelled at {:.1f} us",
+                  ranked.front().kernel.vendor_microseconds);
   }
   return lines;
 }

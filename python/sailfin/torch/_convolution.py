@@ -26,6 +26,7 @@ from sailfin.torch._internals import (
 from sailfin.torch._launch import Site, plan_launch
 from sailfin.torch._layouts import Form, form_like, layout_of, suggests_channels_last
 from sailfin.torch._rule import Rule, compute, prepare
+from sailfin.torch._vendor import CALL_MICROSECONDS, refuse_if_slower
 
 Maybe = Tensor | None
 
@@ -106,28 +107,33 @@ def _form(x: Tensor, w: Tensor, *settings: Any) -> Form:
         raise UnservedError(str(error)) from error
 
 
-def _launcher(x: Tensor) -> Callable[..., Planned]:
+def _launcher(x: Tensor, if_faster: bool) -> Callable[..., Planned]:
     tf32 = x.dtype is torch.float32 and uses_tf32(x.device)
-    return partial(plan_launch, device=x.device, tf32=tf32)
+    vet = partial(refuse_if_slower, device=x.device, tf32=tf32, least=CALL_MICROSECONDS)
+    return partial(plan_launch, device=x.device, tf32=tf32, vet=vet if if_faster else None)
 
 
-def _plan_forward(x: Tensor, w: Tensor, bias: Maybe, *settings: Any) -> Planned:
-    form = _form(x, w, *settings)
+def _plan_forward(
+    x: Tensor, w: Tensor, bias: Maybe, *settings: Any, if_faster: bool = False
+) -> Planned:
+    form, launcher = _form(x, w, *settings), _launcher(x, if_faster)
     wanted = [each is not None and each.requires_grad for each in (x, w, bias)]
     if torch.is_grad_enabled() and any(wanted[:2]) and _is_cache_cold(x.device):
         # The backward kernels compile while this pass goes on. Any error comes again in that one.
         tensors = form.layout(_describe(x, w, *settings)[1]), layout_of(x), layout_of(w)
         forms = form, form, Form("", (0,))
-        _background.submit(_launcher(x), _add_backward, forms, *tensors, None, *settings, wanted)
-    return _launcher(x)(_add_forward, [form], x, w, bias, *settings)
+        _background.submit(launcher, _add_backward, forms, *tensors, None, *settings, wanted)
+    return launcher(_add_forward, [form], x, w, bias, *settings)
 
 
-def _plan_backward(like: Dims, dy: Tensor, x: Tensor, w: Tensor, *arguments: Any) -> Planned:
+def _plan_backward(
+    like: Dims, dy: Tensor, x: Tensor, w: Tensor, *arguments: Any, if_faster: bool = False
+) -> Planned:
     """dx and dw have the formats of the tensors whose places are `like`, or else PyTorch's."""
     forms = [_form(x, w, *arguments[1:-1])] * 2
     for i, model in enumerate((dy, x, w)[place] for place in like):
         forms[i] = form_like(x, channels_last=suggests_channels_last(model.shape, model.stride()))
-    return _launcher(x)(_add_backward, [*forms, Form("", (0,))], dy, x, w, *arguments)
+    return _launcher(x, if_faster)(_add_backward, [*forms, Form("", (0,))], dy, x, w, *arguments)
 
 
 def _differentiate_forward(ctx: Any, wanted: Sequence[bool], dy: Tensor) -> Any:
@@ -157,6 +163,7 @@ _FORWARD = Rule(
     tensors=3,
     save=lambda ctx, y, x, w, bias: ctx.save_for_backward(x, w),
     differentiate=_differentiate_forward,
+    plan_if_faster=partial(_plan_forward, if_faster=True),
 )
 _BACKWARD = Rule(
     "convolution_backward",
@@ -165,6 +172,7 @@ _BACKWARD = Rule(
     tensors=3,
     save=lambda ctx, results, *tensors: ctx.save_for_backward(*tensors),
     differentiate=_differentiate_backward,
+    plan_if_faster=partial(_plan_backward, (), if_faster=True),
 )
 _GRADIENTS = replace(_BACKWARD, plan=partial(_plan_backward, (1, 2)))
 _GRADIENTS_LIKE_DY = replace(_BACKWARD, plan=partial(_plan_backward, (0, 0)))

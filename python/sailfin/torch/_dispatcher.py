@@ -12,7 +12,7 @@ from torch._C import DispatchKey, DispatchKeySet
 from torch._C._dynamo import eval_frame
 
 from sailfin import _core
-from sailfin.torch._scopes import scopes
+from sailfin.torch._scopes import scopes, strict_scopes
 
 # Takes the call's dispatch keys, and then all of the operator's arguments.
 Kernel = Callable[..., Any]
@@ -50,6 +50,7 @@ class Front(NamedTuple):
     autograd: Any = None
     least: int = 0
     scopes: dict[Any, Any] = scopes
+    strict_scopes: dict[Any, Any] = strict_scopes
     devices: Any = _DEVICE_KEYS
 
 

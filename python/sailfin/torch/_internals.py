@@ -103,9 +103,14 @@ def is_view(tensor: torch.Tensor) -> bool:
     return tensor._is_view()
 
 
+def uses_vendor_library() -> bool:
+    """One switch serves cuDNN and MIOpen."""
+    return torch._C._get_cudnn_enabled()
+
+
 def convolutions_allow_tf32() -> bool:
     """Without cuDNN, PyTorch convolves by matrix products."""
-    operation = "conv" if torch._C._get_cudnn_enabled() else "matmul"
+    operation = "conv" if uses_vendor_library() else "matmul"
     return torch._C._get_fp32_precision_getter("cuda", operation) == "tf32"
 
 

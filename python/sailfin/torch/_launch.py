@@ -45,12 +45,14 @@ def plan_launch(
     order: Dims = (),
     device: torch.device | None = None,
     tf32: bool = False,
+    vet: Callable[[_core.Graph], None] | None = None,
 ) -> Planned:
     """A function of such arguments, which returns the one result or a tuple of them.
 
     add(site, *arguments) gets a graph's tensors in the place of PyTorch's, and of Layouts. Its
     results have `forms`, and its last ones go back into the arguments whose places are `updates`.
     With an `order`, kernels work on images whose axes lie so, which are copied where they do not.
+    vet(graph) may refuse it before anything is compiled.
     """
     tensors = {place: each for place, each in enumerate(arguments) if isinstance(each, Tensor)}
     device = device or tensors[0].device
@@ -117,6 +119,8 @@ def plan_launch(
     # A slice is read where it lies, unless that would cost it the kernel that a copy would get.
     others = {place: copies[place] for place in copies.keys() - slices}
     graph, *ports = define(others if slices and families(others) == families(copies) else copies)
+    if vet:
+        vet(graph)
     plan = graph.build(handle, tf32=tf32, choose_layouts=True)
     return _core.TorchLaunch(plan, *ports, -1 if device.type == "cpu" else device.index)
 

@@ -14,6 +14,7 @@ from sailfin._core import is_in_pytorch
 from sailfin.torch._dispatch import (
     NOT_PLAIN,
     TRANSFORMED,
+    Planned,
     attempt,
     in_pytorch,
     note_fallback,
@@ -35,11 +36,19 @@ from sailfin.torch._internals import (
 )
 from sailfin.torch._operators import RULES
 from sailfin.torch._rule import Rule
-from sailfin.torch._scopes import Enabled, scopes
+from sailfin.torch._scopes import Enabled, close, is_strict, scopes
 
 # With fewer elements, recording a gradient in Python takes longer than it saves. PyTorch then
 # records it, and its operators reach sailfin beneath autograd.
 _LEAST_RECORDED = {"CPU": 1 << 16, "CUDA": 1 << 24}
+
+
+def _plan(rule: Rule, *arguments: Any) -> Planned | str | None:
+    """A front finds only the first of the two, so strictness never changes what it runs."""
+    planned = plan_beneath_modes(rule.plan_if_faster or rule.plan, *arguments)
+    if not callable(planned) and rule.plan_if_faster and is_strict():
+        return plan_beneath_modes(rule.plan, *arguments)
+    return planned
 
 
 def _leaf_kernel(rule: Rule, native: Kernel) -> Kernel:
@@ -47,7 +56,7 @@ def _leaf_kernel(rule: Rule, native: Kernel) -> Kernel:
         if not scopes or is_in_pytorch():
             return native(keys, *arguments)
         # Every other tracer has seen the call by now. This one records what convolution calls.
-        planned = TRANSFORMED if is_jit_tracing() else plan_beneath_modes(rule.plan, *arguments)
+        planned = TRANSFORMED if is_jit_tracing() else _plan(rule, *arguments)
         if callable(planned):
             return planned(*arguments)
         if is_for_dense_kernel(keys):
@@ -92,7 +101,7 @@ def _install() -> None:
     for rule in RULES:
         if rule.plan is None:
             continue
-        cache = plans, (plan_or_refusal, rule.plan)
+        cache = plans, (plan_or_refusal, rule.plan_if_faster or rule.plan)
         if rule.above_autograd:
             # ATen's backward operators for those with more tensors have no rules.
             has_backward = not rule.above_autograd.other_tensors
@@ -105,7 +114,8 @@ def _install() -> None:
 def enable(*, strict: bool = False) -> Enabled:
     """Runs PyTorch's operators on sailfin where it has them, in every thread, until disable().
 
-    With `strict`, a call that sailfin cannot serve raises instead of going to PyTorch.
+    With `strict`, a call that sailfin cannot serve raises instead of going to PyTorch, and none
+    goes there for speed.
     """
     if not _installed.is_set():
         with _installing:
@@ -117,4 +127,4 @@ def enable(*, strict: bool = False) -> Enabled:
 
 def disable() -> None:
     """Undoes every enable()."""
-    scopes.clear()
+    close(*scopes.copy())

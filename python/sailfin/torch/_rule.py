@@ -35,6 +35,8 @@ class Rule:
 
     # For enable(): what stands in for autograd's kernel, if that saves more or a compiler traces.
     above_autograd: Operator | None = None
+    # A plan that also refuses what PyTorch would clearly run faster.
+    plan_if_faster: Any = None
 
     @property
     def native(self) -> Any:

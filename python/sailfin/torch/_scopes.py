@@ -12,6 +12,14 @@ class _Scope(NamedTuple):
 
 # The oldest first. sailfin is enabled while there is one.
 scopes: dict["weakref.ref[Enabled]", _Scope] = {}
+# The keys of the strict ones, which a front in C++ can count without the GIL.
+strict_scopes: dict["weakref.ref[Enabled]", None] = {}
+
+
+def close(*keys: "weakref.ref[Enabled]") -> None:
+    for key in keys:
+        scopes.pop(key, None)
+        strict_scopes.pop(key, None)
 
 
 class Enabled:
@@ -19,19 +27,20 @@ class Enabled:
 
     def __init__(self, *, strict: bool) -> None:
         earlier = scopes.copy()
+        if strict:
+            strict_scopes[weakref.ref(self)] = None
         scopes[weakref.ref(self)] = _Scope(get_ident(), strict)
         # Nothing but disable() can end these, so the last one stands for all.
         lasting = [
             key for key, each in earlier.items() if key() is None and each.thread == get_ident()
         ]
-        for key in lasting[:-1]:
-            scopes.pop(key, None)
+        close(*lasting[:-1])
 
     def __enter__(self) -> None:
         pass
 
     def __exit__(self, *_: object) -> None:
-        scopes.pop(weakref.ref(self), None)
+        close(weakref.ref(self))
 
 
 def is_strict() -> bool:

@@ -13,6 +13,7 @@ from sailfin.torch._compiler.nodes import (
     call_of,
     example,
     example_layout,
+    falls_back_for_speed,
     form_of,
     is_item,
     is_supported,
@@ -20,6 +21,7 @@ from sailfin.torch._compiler.nodes import (
 )
 from sailfin.torch._compiler.region import Region, Use
 from sailfin.torch._compiler.rules import ANCHORS
+from sailfin.torch._scopes import is_strict
 
 aten = torch.ops.aten
 
@@ -46,6 +48,9 @@ def _producer(node: Node) -> Node:
 def _chosen(graph: Graph) -> set[Node]:
     """The supported nodes that are joined to an anchor. Inductor fuses the others better."""
     supported = {node for node in graph.nodes if is_supported(node)}
+    if not is_strict():
+        layers = [node for node in graph.nodes if node.target in _CONVOLUTIONS]
+        supported -= {node for node in layers if node in supported and falls_back_for_speed(node)}
     supported |= {user for node in supported for user in node.users if is_item(user)}
     # Regions return copies, and AOTAutograd relies on where a view lies in its base.
     for node in reversed(graph.nodes):

@@ -12,12 +12,15 @@ from torch.fx.node import map_arg
 from sailfin import _core
 from sailfin._errors import Error
 from sailfin._graph import Dims, Layout
+from sailfin._library import record_fallback
 from sailfin.torch._compiler.region import Call, Use
 from sailfin.torch._compiler.rules import RULES, TRAINING_NORMS
+from sailfin.torch._convolution import uses_tf32
 from sailfin.torch._dispatch import UnservedError, plan_or_refusal
 from sailfin.torch._internals import example_size
 from sailfin.torch._launch import handle_for
 from sailfin.torch._layouts import TYPE_NAMES, Form
+from sailfin.torch._vendor import CUT_MICROSECONDS, refuse_if_slower
 
 
 def example(node: Node) -> Any:
@@ -71,6 +74,28 @@ def _is_usable(device: torch.device) -> bool:
     )
 
 
+def _add_alone(node: Node, graph: _core.Graph) -> list[Any]:
+    inputs = node.all_input_nodes
+    given = [graph.input("", example_layout(example(each))) for each in inputs]
+    call = call_of(node, lambda each: Use(None, inputs.index(each)))
+    return call.add_to(graph, lambda use: given[use.index])
+
+
+def falls_back_for_speed(layer: Node) -> bool:
+    """For a supported node, at the sizes that it was traced with. Counts the fallback."""
+    graph, device = _core.Graph(), example(layer.all_input_nodes[0]).device
+    for result in filter(None, _add_alone(layer, graph)):
+        graph.output(result)
+    try:
+        refuse_if_slower(graph, device=device, tf32=uses_tf32(device), least=CUT_MICROSECONDS)
+    except UnservedError as reason:
+        record_fallback(layer.name, str(reason))
+        return True
+    except Error:
+        pass  # It comes again when its region is planned.
+    return False
+
+
 def is_supported(node: Node) -> bool:
     """Tries the node's rule on the sizes that it was traced with."""
     if node.op != "call_function" or node.target not in RULES:
@@ -94,10 +119,7 @@ def is_supported(node: Node) -> bool:
     ):
         return False
     try:
-        graph = _core.Graph()
-        given = [graph.input("", example_layout(example(each))) for each in inputs]
-        call = call_of(node, lambda each: Use(None, inputs.index(each)))
-        made = call.add_to(graph, lambda use: given[use.index])
+        made = _add_alone(node, _core.Graph())
         # On a CPU, saved statistics are traced with x's type. They are cast as they leave a region.
         recast = (1, 2) if node.target in TRAINING_NORMS else ()
         return all(
