@@ -1,9 +1,12 @@
 // Seeded dropout problems, and the checks that every engine must pass.
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <limits>
+#include <numeric>
+#include <utility>
 
 #include "support/registry.hpp"
 
@@ -117,6 +120,41 @@ DropoutCase random_dropout_case(Random& random) {
   return problem;
 }
 
+/// A packed tensor with its axes in any order, and any of them broadcast, in several blocks.
+DropoutCase random_packed_case(Random& random) {
+  Dims extents(pick<std::size_t>(random, {2, 2, 3, 3, 3, 4, 4, 5, 6, 8}), 2);
+  std::int64_t elements = std::int64_t{1} << extents.size();
+  for (std::int64_t& extent : extents) {
+    const std::int64_t room = 24000 / (elements /= extent);
+    extent = between(random, 2, std::min(room, pick<std::int64_t>(random, {3, 7, 40, 600, room})));
+    elements *= extent;
+  }
+  std::ranges::shuffle(extents, random);
+  std::vector<std::size_t> order(extents.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::shuffle(order, random);
+  const DType type = chance(random, 4) ? DType::f32 : DType::bf16;
+  DropoutCase problem{.x = {type, extents, extents},
+                      .dropout = {.p = 0.4, .source = NoiseKind::seed},
+                      .in_place = chance(random, 3),
+                      .seed = {random(), random()}};
+  Dims noise = extents;
+  std::int64_t stride = 1;
+  for (const std::size_t axis : order) {
+    problem.x.strides[axis] = std::exchange(stride, stride * extents[axis]);
+    if (chance(random, 3)) noise[axis] = 1;
+  }
+  problem.dropout.noise_shape = noise;
+  problem.options.layouts.y = problem.x;
+  if (chance(random, 3)) {
+    problem.dropout.save = NoiseKind::mask_bits;
+  } else if (chance(random, 3)) {
+    problem.dropout.source = NoiseKind::mask_bytes;
+    problem.options.layouts.source = random_layout(random, DType::u8, noise);
+  }
+  return problem;
+}
+
 /// Shapes like those of networks, which take the fast kernels, in several tasks or blocks.
 std::vector<DropoutCase> dropout_layers() {
   std::vector<DropoutCase> cases;
@@ -139,10 +177,18 @@ std::vector<DropoutCase> dropout_layers() {
     }
     cases.push_back({layout(DType::f32, {5, 3, 1, 3}),
                      {.noise_shape = {5, 1, 1, 3}, .source = NoiseKind::seed}});
+    // Odd channels, whose planes are whole draws and a multiple of the banks of shared memory.
+    cases.push_back({layout(DType::f16, {3, 37, 8, 16}), {.source = NoiseKind::seed}});
     // A stride that no element uses still calls for the kernels with 64-bit offsets.
-    TensorDesc far = layout(DType::f32, {1, 12, 8, 9});
-    far.strides[0] = std::int64_t{1} << 40;
-    cases.push_back({far, {.save = NoiseKind::mask_bytes}});
+    for (const std::int64_t channels : {16, 13}) {
+      TensorDesc far = layout(DType::f32, {1, channels, 8, 9});
+      far.strides[0] = std::int64_t{1} << 40;
+      cases.push_back({far, {.save = NoiseKind::mask_bytes}});
+    }
+    // Gaps between images, whose planes start within a draw.
+    TensorDesc gapped = layout(DType::f16, {2, 16, 7, 7});
+    gapped.strides[0] += 16;
+    cases.push_back({gapped, {.source = NoiseKind::seed}});
   }
   return cases;
 }
@@ -194,20 +240,23 @@ Cases cases_of(const std::vector<DropoutCase>& problems) {
 
 Suites dropout_suites() {
   using namespace on;
-  const auto any = [](Random& random, const Run& run, const Handle&) {
-    std::vector<DropoutCase> problems;
-    while (std::ssize(problems) < run.count) problems.push_back(random_dropout_case(random));
-    return cases_of(problems);
+  const auto drawn_by = [](DropoutCase (*draw)(Random&)) {
+    return [draw](Random& random, const Run& run, const Handle&) {
+      std::vector<DropoutCase> problems;
+      while (std::ssize(problems) < run.count) problems.push_back(draw(random));
+      return cases_of(problems);
+    };
   };
   const auto layers = [](Random&, const Run&, const Handle&) { return cases_of(dropout_layers()); };
   return {
       {"Dropout",
-       any,
+       drawn_by(random_dropout_case),
        {{cpu, 600},
         {full_32, 30},
         {full_64, 30},
         {.place = gpu, .count = 150, .parts = 2},
         {fuzzer}}},
+      {"DropoutPacked", drawn_by(random_packed_case), {{tiny_32, 60}, {full_64, 20}, {gpu, 200}}},
       {"DropoutLayers",
        layers,
        {{cpu}, {full_32}, {full_64}, {gpu}, {sm_90a}, {.place = gfx942, .every = 3}}},

@@ -1,5 +1,6 @@
 // That real compilers take the registry's kernels, and which kernels pooling and dropout choose.
 #include "emulation/recording_gpu.hpp"
+#include "engines/gpu/dropout/boxes.hpp"
 #include "support/gpu_handles.hpp"
 #include "support/offline_compilers.hpp"
 #include "support/pooling_cases.hpp"
@@ -68,6 +69,33 @@ TEST(DropoutSelection, FewKernelsServeEverySize) {
       DropoutPlan{handle_for(recorder), layout(DType::f16, extents), {.source = NoiseKind::seed}};
     }
     EXPECT_LE(recorder->requests().size(), 3U);
+  }
+}
+
+TEST(DropoutSelection, BoxesAreLargeAndDrawLittleInVain) {
+  Random random{1};
+  for (int i = 0; i < 1000; ++i) {
+    impl::DropoutAxes axes;  // Width, height, channels and images.
+    std::int64_t elements = 1;
+    std::int64_t noise = 1;
+    for (int axis = 0; axis < 4; ++axis) {
+      const std::int64_t extent = axis < 3 ? between(random, 2, pick<int>(random, {7, 70, 3000}))
+                                           : 2 + ((1 << 24) / elements);
+      const bool repeats = between(random, 0, 2) == 0;
+      axes.push_back({.extent = extent, .noise = repeats ? 0 : noise});
+      noise *= repeats ? 1 : extent;
+      elements *= extent;
+    }
+    if (i % 2 == 0) std::rotate(axes.begin(), axes.begin() + 2, axes.begin() + 3);
+    std::int64_t step = 1;
+    for (impl::DropoutAxis& axis : axes) {
+      axis.in = axis.out = step;
+      step *= axis.extent;
+    }
+    const auto boxes = impl::gpu::cut_into_boxes(axes, 8, h100_info());
+    const std::int64_t packs = elements / 8;
+    EXPECT_GE(packs / boxes.count, 2 * sf::dropout_threads) << i;
+    EXPECT_LE(boxes.count * boxes.arguments.draws, 4 * packs) << i;
   }
 }
 

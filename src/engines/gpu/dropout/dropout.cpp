@@ -1,4 +1,4 @@
-// Launches for kernels/dropout/dropout.cu.
+// Launches for the kernels in kernels/dropout.
 #include "engines/gpu/dropout/dropout.hpp"
 
 #include <algorithm>
@@ -7,6 +7,7 @@
 
 #include "engines/dropout_axes.hpp"
 #include "engines/gpu/chain/map.hpp"
+#include "engines/gpu/dropout/boxes.hpp"
 #include "engines/gpu/dropout/chained.hpp"
 #include "engines/gpu/kernels/dropout/arguments.hpp"
 #include "engines/gpu/recipe.hpp"
@@ -38,10 +39,7 @@ class Planner {
     DropoutAxes axes = dropout_axes(dropout_);
     const bool shared = axes[0].noise == 0;
     const int64_t lanes = axes[0].noise == 0 || axes[0].noise == 1 ? widest_pack(axes, !shared) : 1;
-    if (const int64_t across = widest_pack({axes[0]}, false);
-        2 * lanes < across && dropout_.broadcasts() && is_packed(axes)) {
-      return across_rows(axes, across);
-    }
+    if (is_packed(axes) && lanes < widest_pack({axes[0]}, false)) return boxes(axes);
     // Each byte of the mask must come from neighbouring threads, and only from them.
     const bool saves_bits = saves_own_bits() && axes[0].noise == 1 &&
                             (axes.size() == 1 || axes[0].extent % draw_elements == 0);
@@ -75,9 +73,12 @@ class Planner {
     if (crossing == 0 || dropout_.source_kind == NoiseKind::mask_bytes) {
       return refuse("the noise does not run across the memory");
     }
-    std::swap(axes[1], axes[crossing]);
     const int64_t lanes = widest_pack(axes, false);
-    const bool aligned = axes[1].extent % draw_elements == 0;
+    const bool aligned = axes[crossing].extent % draw_elements == 0;
+    const bool fills_sectors =
+        lanes == widest_pack({axes[0]}, false) && axes[0].extent >= 4 * lanes;
+    if (is_packed(axes) && !(aligned && fills_sectors)) return boxes(axes);
+    std::swap(axes[1], axes[crossing]);
     const int64_t pixels = aligned ? draw_elements : 3 * draw_elements;
     const bool saves_bits = saves_own_bits() && aligned;
     sf::DropoutArguments a = common_arguments();
@@ -96,19 +97,32 @@ class Planner {
   }
 
  private:
-  Offer across_rows(const DropoutAxes& axes, int64_t lanes) {
-    sf::DropoutArguments a = common_arguments();
-    set_axes(a, axes);
-    add(text("sf::dropout_across_rows<{}, {}, {}, {}, {}>", kernel_type(dropout_.type()), lanes,
-             index_, axes.size(), form_of(dropout_.source_kind)),
-        ceil_div(a.items, lanes), a);
-    return finish(text("{} across rows", lanes), false);
+  /// Where rows are not whole packs, or not whole draws.
+  Offer boxes(const DropoutAxes& axes) {
+    const int64_t lanes = widest_pack({axes[0]}, false);
+    auto [a, count, shared_bytes] = cut_into_boxes(axes, lanes, problem_.device.gpu->info());
+    a.common = common_arguments();
+    const Tensor& noise = dropout_.source_kind == NoiseKind::mask_bytes
+                              ? dropout_.tensor(Dropout::source)
+                              : dropout_.noise;
+    a.lowest_noise = noise.reach().begin;
+    a.highest_noise = noise.reach().end - 1;
+    const bool saves_bits = dropout_.saved_kind == NoiseKind::mask_bits;
+    add({"dropout/boxes.cu",
+         text("sf::dropout_boxes<{}, {}, {}, {}, {}, {}>", kernel_type(dropout_.type()), lanes,
+              index_, a.period.value > 1, form_of(dropout_.source_kind), saved_form(saves_bits)),
+         launch_shape(count, sf::dropout_threads, shared_bytes),
+         argument_bytes(a),
+         {}},
+        saves_bits);
+    return finish(text("{} in boxes", lanes), saves_bits);
   }
 
   static bool is_packed(const DropoutAxes& axes) {
     int64_t step = 1;
     return std::ranges::all_of(axes, [&](const DropoutAxis& axis) {
-      return axis.in == step && axis.out == std::exchange(step, step * axis.extent);
+      return axis.extent > 0 && axis.in == step &&
+             axis.out == std::exchange(step, step * axis.extent);
     });
   }
 
@@ -164,15 +178,20 @@ class Planner {
   void add(std::string kernel, int64_t threads, const sf::DropoutArguments& a,
            bool saves_seed = false) {
     if (threads == 0) return;
-    Launch launch{"dropout/dropout.cu",
-                  std::move(kernel),
-                  launch_shape(ceil_div(threads, sf::dropout_threads),
-                               threads == 1 && saves_seed ? 1 : sf::dropout_threads),
-                  argument_bytes(a),
-                  {{Dropout::in}, {Dropout::out}, seed_is_on_host() ? Address{} : source(), {}}};
-    if (saves_seed ? dropout_.saved_kind == NoiseKind::seed : dropout_.saves_mask()) {
-      launch.addresses.back() = {Dropout::saved};
-    }
+    add({"dropout/dropout.cu",
+         std::move(kernel),
+         launch_shape(ceil_div(threads, sf::dropout_threads),
+                      threads == 1 && saves_seed ? 1 : sf::dropout_threads),
+         argument_bytes(a),
+         {}},
+        saves_seed ? dropout_.saved_kind == NoiseKind::seed : dropout_.saves_mask());
+  }
+
+  /// Its arguments start with DropoutArguments.
+  void add(Launch launch, bool saves) {
+    launch.addresses = {
+        {Dropout::in}, {Dropout::out}, seed_is_on_host() ? Address{} : source(), {}};
+    if (saves) launch.addresses.back() = {Dropout::saved};
     if (seed_is_on_host())
       launch.pointers.push_back({source(), offsetof(sf::DropoutArguments, seed), sizeof(Seed)});
     recipe_.launches.push_back(std::move(launch));

@@ -1,4 +1,5 @@
 // Dropout in either direction. An item is what one draw of noise serves.
+#include "dropout/input.cuh"
 #include "dropout/noise.cuh"
 
 namespace sf {
@@ -23,12 +24,6 @@ SF_DEVICE ItemPlace<Index> place_of(const DropoutArguments& a, Index item) {
     if (i == 1) place.second = at;
   }
   return place;
-}
-
-/// The output may be the input, so this takes the ordinary path to memory.
-template <int Lanes, class T>
-SF_DEVICE Pack<T, Lanes> load_input(const T* from) {
-  return bit_cast<Pack<T, Lanes>>(Words<T, Lanes>{*reinterpret_cast<const Words<T, Lanes>*>(from)});
 }
 
 template <class T, int Lanes, class Keeps>
@@ -92,48 +87,6 @@ void dropout_packs(const DropoutArguments a) {
       }
     }
   }
-}
-
-/// For packed tensors whose noise is broadcast and whose rows are not whole packs: an item is a
-/// pack that runs on from one row into the next. Nearly all its elements share the draw of one end.
-template <class T, int Lanes, class Index, int Rank, NoiseForm Source>
-SF_KERNEL(dropout_threads)
-void dropout_across_rows(const DropoutArguments a) {
-  await_earlier_kernels();
-  const Index first =
-      (static_cast<Index>(block_index()) * dropout_threads + thread_index()) * Lanes;
-  const Index left = static_cast<Index>(a.items) - first;
-  if (left <= 0) return;
-  const T* const in = static_cast<const T*>(a.in) + first;
-  T* const out = static_cast<T*>(a.out) + first;
-  const auto scale = static_cast<Wide<T>>(a.scale);
-  const NoiseReader<Source> reader{a};
-  const auto noise_of = [&](int lane) { return place_of<Rank>(a, first + lane).noise; };
-  if (left < Lanes) {
-    SF_UNROLL_BY(1)
-    for (int lane = 0; lane < left; ++lane) {
-      const bool kept = reader.template read<1>(noise_of(lane)).keeps(0);
-      store_pack(out + lane, scaled(load_input<1>(in + lane), scale, [&](int) { return kept; }));
-    }
-    return;
-  }
-
-  const Pack<T, Lanes> pack = load_input<Lanes>(in);
-  constexpr int draw = Source == NoiseForm::bytes ? 1 : 8;
-  const auto bits_from = [&](Index start) {
-    return bits_of<draw>(reader.template read<draw>(start));
-  };
-  const Index front = noise_of(0) & -draw;
-  const Index back = noise_of(Lanes - 1) & -draw;
-  const u32 front_bits = bits_from(front);
-  const u32 back_bits = back == front ? front_bits : bits_from(back);
-  store_pack(
-      out, scaled(pack, scale, [&](int lane) {
-        const Index noise = noise_of(lane);
-        const Index start = noise & -draw;
-        const u32 bits = start == front ? front_bits : start == back ? back_bits : bits_from(start);
-        return (bits >> (noise - start) & 1) != 0;
-      }));
 }
 
 /// Channels-last: an item is a pack of lanes (the first axis) by some pixels (the second), so that

@@ -84,12 +84,13 @@ class NoiseReader {
                      static_cast<u32>(offset_ >> 32)}};
     SF_UNROLL
     for (u32 round = 0; round < 10; ++round) {
-      const u64 a = u64{0xD2511F53} * c[0];
-      const u64 b = u64{0xCD9E8D57} * c[2];
-      c = {{static_cast<u32>(b >> 32) ^ c[1] ^ (static_cast<u32>(seed_) + round * 0x9E3779B9),
-            static_cast<u32>(b),
-            static_cast<u32>(a >> 32) ^ c[3] ^ (static_cast<u32>(seed_ >> 32) + round * 0xBB67AE85),
-            static_cast<u32>(a)}};
+      // As 64-bit products, each costs an addition of zero inside a loop.
+      constexpr u32 a = 0xD2511F53;
+      constexpr u32 b = 0xCD9E8D57;
+      c = {{multiply_high(b, c[2]) ^ c[1] ^ (static_cast<u32>(seed_) + round * 0x9E3779B9),
+            b * c[2],
+            multiply_high(a, c[0]) ^ c[3] ^ (static_cast<u32>(seed_ >> 32) + round * 0xBB67AE85),
+            a * c[0]}};
     }
     return c;
   }
