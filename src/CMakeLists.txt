@@ -34,7 +34,8 @@ target_sources(sailfin_objects PRIVATE ${sources})
 set_property(SOURCE api/library_calls.cpp plan/autotune.cpp
   PROPERTY COMPILE_DEFINITIONS SAILFIN_VERSION_TEXT="${PROJECT_VERSION}")
 sailfin_embed_sources(sailfin_objects engines/gpu/kernels
-  sailfin::impl::gpu::kernel_sources engines/gpu/sources.hpp core/function_table.hpp)
+  sailfin::impl::gpu::kernel_sources engines/gpu/sources.hpp core/function_table.hpp
+  engines/taps.hpp)
 
 # Messages call an attribute by its name in the header.
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ../include/sailfin/sailfin.h)

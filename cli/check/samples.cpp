@@ -51,6 +51,20 @@ Graph unpooling(const TensorDesc& image) {
   return graph;
 }
 
+Graph resizing(const TensorDesc& image, const Resize& settings) {
+  Graph graph;
+  const Tensor y = graph.output(resize(graph, graph.input("x", image), settings));
+  graph.output(resize_backward(graph, gradient_of(graph, y), settings, image));
+  return graph;
+}
+
+Graph padding(const TensorDesc& image, const Padding& settings) {
+  Graph graph;
+  const Tensor y = graph.output(pad(graph, graph.input("x", image), settings));
+  graph.output(pad_backward(graph, gradient_of(graph, y), settings));
+  return graph;
+}
+
 Graph dropping(const TensorDesc& image) {
   const Dropout settings{.p = 0.3, .source = NoiseKind::seed};
   Graph graph;
@@ -115,6 +129,11 @@ std::vector<Sample> samples() {
   const Pooling adaptive{.mode = PoolMode::average, .adaptive = {4, 5}};
   const Pooling four_axes{.mode = PoolMode::average, .window = {2, 2, 2, 2}};
   const Pooling sparse{.mode = PoolMode::average, .window = {2, 2}, .stride = {9, 9}};
+  const Resize mirror{.mode = ResizeMode::linear,
+                      .output = {9, 11},
+                      .coordinates = Coordinates::crop_and_resize,
+                      .crop_starts = {0, 1},
+                      .crop_ends = {1, 0}};
   const Convolution same{.pad = {1, 1}};
   const Convolution halving{.stride = {2, 2}, .pad = {1, 1}};
   const Convolution depthwise{.pad = {1, 1}, .groups = 16};
@@ -135,6 +154,10 @@ std::vector<Sample> samples() {
       {"Pooling with a large stride", pooling(first(f32, {2, 1, 300, 310}), sparse)},
       {"Fractional pooling", fractional_pooling(first(f32, image))},
       {"Unpooling", unpooling(first(f16, image))},
+      {"Nearest resize", resizing(last(bf16, image), {.scales = {2, 2}})},
+      {"Cubic resize", resizing(first(f16, photo), {ResizeMode::cubic, {50, 72}})},
+      {"Crop and resize", resizing(first(f32, image), mirror), "resize_general"},
+      {"Padding", padding(first(bf16, image), {.before = {0, 0, 2, 2}, .border = Border::reflect})},
       {"Dropout, channels-first", dropping(first(f16, image)), "dropout_packs"},
       {"Dropout, channels-last", dropping(last(f32, {2, 64, 16, 16})), "dropout_tiles"},
       {"Stem", convolution(last(bf16, photo), {32, 3, 7, 7}, {.stride = {2, 2}, .pad = {3, 3}}),

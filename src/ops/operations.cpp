@@ -9,10 +9,12 @@
 #include "ops/dropout.hpp"
 #include "ops/fractional_pooling.hpp"
 #include "ops/norm.hpp"
+#include "ops/padding.hpp"
 #include "ops/pointwise.hpp"
 #include "ops/pooling.hpp"
 #include "ops/reduction.hpp"
 #include "ops/reshape.hpp"
+#include "ops/resize.hpp"
 #include "ops/softmax.hpp"
 #include "ops/unpooling.hpp"
 #include "ops/weight_packing.hpp"
@@ -40,6 +42,10 @@ constexpr auto table = std::to_array<OperationTraits>({
     {&fractional_pooling_backward_spec, &fractional_pooling_forward_spec, needs_one, anchor},
     {&unpooling_forward_spec,           none,                             needs_one, anchor},
     {&unpooling_backward_spec,          &unpooling_forward_spec,          needs_one, anchor},
+    {&resize_forward_spec,              none,                             needs_one, anchor},
+    {&resize_backward_spec,             &resize_forward_spec,             needs_one, anchor},
+    {&padding_forward_spec,             none,                             needs_one, anchor},
+    {&padding_backward_spec,            &padding_forward_spec,            needs_one, anchor},
     {&dropout_forward_spec,             none,                             needs_one, anchor, prologue},
     {&dropout_backward_spec,            &dropout_forward_spec,            needs_one, anchor, prologue},
     {&convolution_fprop_spec,           none,                             converts,  anchor},

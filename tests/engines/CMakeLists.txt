@@ -1,5 +1,5 @@
 sailfin_test(reference_test reference_convolution_test.cpp reference_pooling_test.cpp
-  registry_test.cpp)
+  reference_resampling_test.cpp registry_test.cpp)
 target_link_libraries(reference_test PRIVATE sailfin_test_cases)
 
 sailfin_test(cpu_test cpu_cases_test.cpp cpu_convolution_test.cpp cpu_dropout_test.cpp

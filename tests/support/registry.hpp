@@ -97,6 +97,7 @@ using Suites = std::vector<Suite>;
 
 Suites pooling_suites();
 Suites indexed_suites();
+Suites resampling_suites();
 Suites dropout_suites();
 Suites convolution_suites();
 Suites graph_suites();

@@ -10,6 +10,7 @@
 #include "engines/cpu/pooling/fractional.hpp"
 #include "engines/cpu/pooling/general.hpp"
 #include "engines/cpu/pooling/unpooling.hpp"
+#include "engines/cpu/resampling/families.hpp"
 #include "engines/cpu/targets.hpp"
 
 namespace sailfin::impl::cpu {
@@ -31,6 +32,12 @@ constexpr auto families = std::to_array<Family>({
     {"fractional_pool_backward", SAILFIN_FRACTIONAL_POOLING_BACKWARD, offer_fractional_pooling},
     {"unpool", SAILFIN_UNPOOLING_FORWARD, offer_unpooling},
     {"unpool_backward", SAILFIN_UNPOOLING_BACKWARD, offer_unpooling},
+
+    {"resize_nearest", SAILFIN_RESIZE_FORWARD, offer_resize_nearest},
+    {"resize", SAILFIN_RESIZE_FORWARD, offer_resize},
+    {"resize", SAILFIN_RESIZE_BACKWARD, offer_resize},
+    {"pad", SAILFIN_PADDING_FORWARD, offer_padding},
+    {"pad_backward", SAILFIN_PADDING_BACKWARD, offer_padding_backward},
 
     {"dropout", SAILFIN_DROPOUT_FORWARD, offer_dropout},
     {"dropout", SAILFIN_DROPOUT_BACKWARD, offer_dropout},

@@ -9,6 +9,7 @@
 #include "engines/gpu/dropout/dropout.hpp"
 #include "engines/gpu/fractional_pooling/fractional_pooling.hpp"
 #include "engines/gpu/pooling/recipes.hpp"
+#include "engines/gpu/resampling/families.hpp"
 #include "engines/gpu/unpooling/unpooling.hpp"
 
 namespace sailfin::impl::gpu {
@@ -48,6 +49,16 @@ constexpr auto families = std::to_array<Family>({
     {"fractional_pool_backward", SAILFIN_FRACTIONAL_POOLING_BACKWARD, offer_fractional_pooling},
     {"unpool", SAILFIN_UNPOOLING_FORWARD, offer_unpooling},
     {"unpool_backward", SAILFIN_UNPOOLING_BACKWARD, offer_unpooling},
+
+    {"resize_nearest", SAILFIN_RESIZE_FORWARD, offer_resize_nearest},
+    {"resize_walk", SAILFIN_RESIZE_FORWARD, offer_resize_walk},
+    {"resize_staged", SAILFIN_RESIZE_FORWARD, offer_resize_staged},
+    {"resize_general", SAILFIN_RESIZE_FORWARD, offer_resize_general},
+    {"resize_walk", SAILFIN_RESIZE_BACKWARD, offer_resize_walk},
+    {"resize_staged", SAILFIN_RESIZE_BACKWARD, offer_resize_staged},
+    {"resize_general", SAILFIN_RESIZE_BACKWARD, offer_resize_general},
+    {"pad", SAILFIN_PADDING_FORWARD, offer_padding},
+    {"pad_backward", SAILFIN_PADDING_BACKWARD, offer_padding},
 
     {"dropout_tiles", SAILFIN_DROPOUT_FORWARD, offer_dropout_tiles},
     {"dropout_packs", SAILFIN_DROPOUT_FORWARD, offer_dropout_packs, false, true},

@@ -9,6 +9,7 @@
 #include "engines/reference/norm.hpp"
 #include "engines/reference/pointwise.hpp"
 #include "engines/reference/pooling.hpp"
+#include "engines/reference/resampling.hpp"
 #include "engines/reference/unpooling.hpp"
 
 namespace sailfin::impl::reference {
@@ -32,6 +33,10 @@ constexpr auto families = std::to_array<Family>({
      offer<FractionalPooling, fractional_pool_backward>},
     {"unpool_loops", SAILFIN_UNPOOLING_FORWARD, offer<Unpooling, unpool_forward>},
     {"unpool_backward_loops", SAILFIN_UNPOOLING_BACKWARD, offer<Unpooling, unpool_backward>},
+    {"resize_loops", SAILFIN_RESIZE_FORWARD, offer<Resize, resize>},
+    {"resize_loops", SAILFIN_RESIZE_BACKWARD, offer<Resize, resize>},
+    {"pad_loops", SAILFIN_PADDING_FORWARD, offer<Padding, pad>},
+    {"pad_loops", SAILFIN_PADDING_BACKWARD, offer<Padding, pad>},
     {"dropout_loops", SAILFIN_DROPOUT_FORWARD, offer<Dropout, dropout>},
     {"dropout_loops", SAILFIN_DROPOUT_BACKWARD, offer<Dropout, dropout>},
     {"conv_fprop_loops", SAILFIN_CONVOLUTION_FPROP, offer<Convolution, convolve>},

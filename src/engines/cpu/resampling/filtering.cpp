@@ -1,0 +1,81 @@
+#include "engines/cpu/resampling/filtering.hpp"
+
+namespace sailfin::impl::cpu {
+namespace {
+
+/// Elements in the longer of a tile's two rows, so that its buffers stay in the first cache or
+/// near.
+constexpr int64_t row_room = 4096;
+constexpr int64_t most_channels = 256;
+
+int64_t choose_columns(const ResampledAxis<sf::ResizeMap>& axis, int64_t channels) {
+  const int64_t shrinkage = ceil_div(axis.source_extent, axis.extent);
+  return std::min(std::max<int64_t>(row_room / channels / shrinkage, 8), axis.extent);
+}
+
+double values_each(const Resize& resize) {
+  return 2 + 2 * static_cast<double>(resize.source().elements()) /
+                 static_cast<double>(resize.result().elements());
+}
+
+std::size_t table_count(const ResampledAxes<sf::ResizeMap>& axes) {
+  return axes[slice_axis].is_copied ? 2 : 3;
+}
+
+}  // namespace
+
+template <class W>
+TapTable<W>::TapTable(const ResampledAxis<sf::ResizeMap>& axis, bool is_backward)
+    : pitch{axis.extent + spare_lanes},
+      firsts(static_cast<std::size_t>(pitch)),
+      counts(firsts.size()),
+      weights(firsts.size() * static_cast<std::size_t>(most_sources(axis.map, is_backward))) {
+  for (sf::i32 at = 0; at < axis.extent; ++at) {
+    const auto [first, count] = impl::sources(axis.map, is_backward, at);
+    firsts[static_cast<std::size_t>(at)] = first;
+    counts[static_cast<std::size_t>(at)] = count;
+    for (sf::i32 k = 0; k < count; ++k) {
+      weights.at(static_cast<std::size_t>(k * pitch + at)) = static_cast<W>(
+          is_backward ? axis.map.weight(first + k, at) : axis.map.weight(at, first + k));
+    }
+  }
+}
+
+Filtering::Filtering(const Resize& operation, const Threads& threads)
+    : resize{&operation},
+      axes{filtered_axes(operation)},
+      keeps_rows{axes[row_axis].extent > axes[row_axis].source_extent &&
+                 most_sources(axes[row_axis].map, operation.is_backward) <= kept_rows},
+      channels{even_part(axes[inner_axis].extent, most_channels, 1)},
+      columns{choose_columns(axes[column_axis], channels)},
+      tiles{tiles_of(axes, threads, columns, channels, values_each(operation))},
+      source_room{
+          round_up(most_sources(axes[column_axis].map, operation.is_backward, columns) * channels +
+                       2 * spare_lanes,
+                   spare_lanes)},
+      result_room{round_up(columns * channels + spare_lanes, spare_lanes)},
+      worker_bytes{(source_room + (keeps_rows ? kept_rows : 1) * result_room) *
+                   size_of(wide_type(operation.type()))} {}
+
+template <class W>
+std::vector<TapTable<W>> Filtering::tabulate() const {
+  std::vector<TapTable<W>> tables;
+  tables.reserve(table_count(axes));
+  for (std::size_t i = 0; i < table_count(axes); ++i)
+    tables.emplace_back(axes[column_axis + i], resize->is_backward);
+  return tables;
+}
+
+std::size_t Filtering::table_bytes() const {
+  int64_t numbers = 0;
+  for (std::size_t i = column_axis; i < column_axis + table_count(axes); ++i)
+    numbers +=
+        (axes[i].extent + spare_lanes) * (2 + most_sources(axes[i].map, resize->is_backward));
+  return static_cast<std::size_t>(numbers) *
+         static_cast<std::size_t>(size_of(wide_type(resize->type())));
+}
+
+template std::vector<TapTable<float>> Filtering::tabulate() const;
+template std::vector<TapTable<double>> Filtering::tabulate() const;
+
+}  // namespace sailfin::impl::cpu

@@ -1,0 +1,182 @@
+// Padding and nearest resize, which move elements without looking at them.
+#include <cstring>
+
+#include "engines/cpu/resampling/families.hpp"
+#include "engines/cpu/resampling/tiles.hpp"
+
+namespace sailfin::impl::cpu {
+namespace {
+
+constexpr int64_t most_columns = 2048;
+/// So that a row is still cached when the next one repeats it.
+constexpr int64_t most_row_bytes = 64 << 10;
+constexpr int64_t absent = INT64_MIN;
+
+/// The columns whose sources follow one another.
+Range unbroken_columns(const sf::PadMap& map) { return {map.origin, map.origin + map.kept}; }
+Range unbroken_columns(const sf::ResizeMap& map) {
+  return {0, map.filter == sf::ResizeMap::copy ? map.output : 0};
+}
+
+template <class Word, class Map>
+class Tile {
+ public:
+  Tile(const ResampledAxes<Map>& axes, const Box& box, Word value)
+      : axes_{&axes},
+        rows_{box[row_axis]},
+        columns_{length(box[column_axis])},
+        channels_{length(box[inner_axis])},
+        inner_from_{channels_ > 1 ? axes[inner_axis].from : 1},
+        inner_to_{channels_ > 1 ? axes[inner_axis].to : 1},
+        column_to_{axes[column_axis].to},
+        start_{box[column_axis].begin * column_to_ + box[inner_axis].begin * axes[inner_axis].to},
+        value_{value},
+        is_dense_{inner_to_ == 1 && (columns_ == 1 || column_to_ == channels_)} {
+    const ResampledAxis<Map>& across = axes[column_axis];
+    const int64_t first = box[column_axis].begin;
+    if (is_dense_ && inner_from_ == 1 && across.from == channels_) {
+      const Range unbroken = unbroken_columns(across.map);
+      body_ = {std::clamp<int64_t>(unbroken.begin - first, 0, columns_),
+               std::clamp<int64_t>(unbroken.end - first, 0, columns_)};
+    }
+    for (int64_t i = 0; i < columns_; i = i == body_.begin ? std::max(body_.end, i + 1) : i + 1) {
+      const int64_t source = across.map.source(first + i);
+      offset(i) = source == sf::no_source
+                      ? absent
+                      : source * across.from + box[inner_axis].begin * axes[inner_axis].from;
+    }
+  }
+
+  void run(const Word* source, Word* result) {
+    RowCursor cursor{*axes_, rows_.begin};
+    int64_t outer = source_offset(cursor, slice_axis, axes_->size());
+    int64_t last_from = absent;
+    const Word* last = nullptr;
+    for (int64_t row = rows_.begin; row < rows_.end; ++row) {
+      const int64_t own = source_offset(cursor, row_axis, slice_axis);
+      const int64_t from = own == absent || outer == absent ? absent : own + outer;
+      Word* to = result + cursor.to() + start_;
+      if (is_dense_ && last != nullptr && from == last_from) {
+        std::copy_n(last, columns_ * channels_, to);
+      } else if (from == absent) {
+        for (int64_t i = 0; i < columns_; ++i) fill(to + i * column_to_);
+      } else {
+        gather(source + from, to, 0, body_.begin);
+        if (length(body_) > 0) {
+          std::copy_n(source + from + offset(body_.begin), length(body_) * channels_,
+                      to + body_.begin * channels_);
+        }
+        gather(source + from, to, body_.end, columns_);
+      }
+      last = to;
+      last_from = from;
+      if (!cursor.advance()) outer = source_offset(cursor, slice_axis, axes_->size());
+    }
+  }
+
+ private:
+  int64_t& offset(int64_t column) { return offsets_[static_cast<std::size_t>(column)]; }
+
+  [[nodiscard]] int64_t source_offset(const RowCursor<Map>& cursor, std::size_t begin,
+                                      std::size_t end) const {
+    int64_t sum = 0;
+    for (std::size_t i = begin; i < end; ++i) {
+      const int64_t source = (*axes_)[i].map.source(cursor[i]);
+      if (source == sf::no_source) return absent;
+      sum += source * (*axes_)[i].from;
+    }
+    return sum;
+  }
+
+  void fill(Word* to) const {
+    for (int64_t i = 0; i < channels_; ++i) to[i * inner_to_] = value_;
+  }
+
+  void gather(const Word* from, Word* to, int64_t begin, int64_t end) {
+    const int64_t step = column_to_;
+    const auto each_column = [&](const auto& copy) {
+      for (int64_t i = begin; i < end; ++i) {
+        offset(i) == absent ? fill(to + i * step) : copy(from + offset(i), to + i * step);
+      }
+    };
+    // A call of memcpy costs more than a few elements do.
+    const auto in_blocks = [&]<int64_t Count>() {
+      each_column([last = channels_ - Count](const Word* pixel, Word* place) {
+        for (int64_t i = 0; i < last; i += Count)
+          std::memcpy(place + i, pixel + i, Count * sizeof(Word));
+        std::memcpy(place + last, pixel + last, Count * sizeof(Word));
+      });
+    };
+    constexpr int64_t block = 32 / sizeof(Word);
+    if (channels_ == 1) return each_column([](const Word* pixel, Word* place) { *place = *pixel; });
+    if (inner_from_ != 1 || inner_to_ != 1) {
+      return each_column([&](const Word* pixel, Word* place) {
+        for (int64_t i = 0; i < channels_; ++i) place[i * inner_to_] = pixel[i * inner_from_];
+      });
+    }
+    if (channels_ < block) return in_blocks.template operator()<2>();
+    if (channels_ < 8 * block) return in_blocks.template operator()<block>();
+    each_column([&](const Word* pixel, Word* place) { std::copy_n(pixel, channels_, place); });
+  }
+
+  const ResampledAxes<Map>* axes_;
+  Range rows_;
+  int64_t columns_;
+  int64_t channels_;
+  int64_t inner_from_;
+  int64_t inner_to_;
+  int64_t column_to_;
+  int64_t start_;
+  Word value_;
+  bool is_dense_;
+  Range body_{};  ///< Columns that one call copies. Only the first of them has an offset.
+  std::array<int64_t, most_columns> offsets_;
+};
+
+template <class Word, class Map>
+Offer propose_move(const Resampling& operation, const ResampledAxes<Map>& axes,
+                   const Threads& threads) {
+  constexpr int64_t row_room = most_row_bytes / sizeof(Word);
+  const int64_t channels = std::min(axes[inner_axis].extent, row_room);
+  const Tiling tiles =
+      tiles_of(axes, threads, std::min(row_room / channels, most_columns), channels, 1);
+  const Word value = std::bit_cast<std::array<Word, 8 / sizeof(Word)>>(value_bytes(operation))[0];
+  const auto run = [&threads, axes, tiles, value](const RunArguments& arguments) {
+    threads.for_each(tiles.count(), [&](int64_t task) {
+      Tile<Word, Map>{axes, tiles[task], value}.run(
+          static_cast<const Word*>(arguments.ports[Resampling::source_port]),
+          static_cast<Word*>(arguments.ports[Resampling::result_port]));
+    });
+  };
+  return propose({.guarantees = {operation.type(), operation.type()},
+                  .host_bytes = sizeof run,
+                  .build = [run](std::span<const GpuKernel>) { return run; }});
+}
+
+template <class Checked>
+Offer offer_move(const Problem& problem) {
+  const auto& operation = problem.as<Checked>();
+  const auto axes = resampled_axes(operation);
+  const Threads& threads = *problem.device.threads;
+  switch (size_of(operation.type())) {
+    case 1:
+      return propose_move<std::uint8_t>(operation, axes, threads);
+    case 2:
+      return propose_move<std::uint16_t>(operation, axes, threads);
+    case 4:
+      return propose_move<std::uint32_t>(operation, axes, threads);
+    default:
+      return propose_move<std::uint64_t>(operation, axes, threads);
+  }
+}
+
+}  // namespace
+
+Offer offer_padding(const Problem& problem) { return offer_move<Padding>(problem); }
+
+Offer offer_resize_nearest(const Problem& problem) {
+  if (problem.as<Resize>().mode != ResizeMode::nearest) return refuse("its taps have weights");
+  return offer_move<Resize>(problem);
+}
+
+}  // namespace sailfin::impl::cpu

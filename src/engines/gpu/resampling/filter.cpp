@@ -1,0 +1,213 @@
+// Launches for the kernels that weigh taps: tabulate.cu, and then walk.cu, staged.cu or general.cu.
+#include <cmath>
+#include <ranges>
+
+#include "engines/gpu/resampling/families.hpp"
+#include "engines/gpu/resampling/packing.hpp"
+
+namespace sailfin::impl::gpu {
+namespace {
+
+constexpr int64_t staged_bytes = 32 << 10;
+constexpr int64_t most_staged_bytes = 46 << 10;
+constexpr int64_t most_staged_rows = 256;
+
+class Planner {
+ public:
+  Planner(const Resize& resize, const GpuInfo& gpu)
+      : resize_{&resize},
+        gpu_{&gpu},
+        axes_{filtered_axes(resize)},
+        bytes_{size_of(resize.type())},
+        wide_bytes_{size_of(wide_type(resize.type()))},
+        source_{axes_, true, aligned_units(resize.source(), bytes_)},
+        result_{axes_, false, aligned_units(resize.result(), bytes_)} {
+    describe_axes(axes_, arguments_);
+    arguments_.has_slice_table = !axes_[slice_axis].is_copied;
+  }
+
+  [[nodiscard]] bool only_moves() const {
+    return resize_->mode == ResizeMode::nearest && !resize_->is_backward;
+  }
+
+  /// The faster kernels go through the source in order, and make a result without taps zero.
+  [[nodiscard]] bool is_plain() const {
+    return std::bit_cast<std::uint64_t>(resize_->value) == 0 &&
+           std::ranges::all_of(axes_, [](const auto& axis) { return axis.map.rate > 0; });
+  }
+
+  Recipe walk() {
+    const int64_t most = std::max({spread(column_axis), spread(row_axis), int64_t{2}});
+    if (most > sf::walk_most_taps) return no_recipe("it has too many taps to keep in registers");
+    const int64_t results = resize_->result().elements();
+    const int64_t sources = resize_->source().elements();
+    const bool skips = axes_[column_axis].source_extent > 4 * most * axes_[column_axis].extent;
+    if (sources > results && !skips) return no_recipe("the image shrinks");
+
+    const int64_t packed = std::min(source_.inner_lanes(), result_.inner_lanes());
+    const bool is_packed = packed * bytes_ >= 8 && packed > 1;
+    const int64_t lanes = is_packed ? packed : result_.row_lanes();
+    const int64_t packs = ceil_div(axes_[inner_axis].extent * axes_[column_axis].extent / lanes,
+                                   sf::walk_pieces(static_cast<int>(lanes), is_packed));
+    // Each strip starts by filtering a whole window, so they are as long as keeps the device full.
+    const int64_t rows = axes_[row_axis].extent;
+    const int64_t longest = packs * count_from(axes_, row_axis) / resident_threads(*gpu_);
+    const int64_t strip = even_share(rows, std::clamp<int64_t>(longest, 4, 32));
+    arguments_.walk = {divider(packs), divider(ceil_div(rows, strip)), static_cast<int>(strip)};
+    arguments_.count = packs * ceil_div(rows, strip) * count_from(axes_, slice_axis);
+    const bool is_deep = arguments_.has_slice_table;
+    tabulate({most, most, spread(slice_axis)});
+    return finish(
+        "resampling/walk.cu",
+        text("sf::resize_walk<{}, {}, {}, {}, {}, {}>", type(), lanes, is_packed, most, is_deep,
+             index()),
+        text("x{}{},{}taps{}", lanes, is_packed ? ",packed" : "", most, is_deep ? ",3d" : ""),
+        launch_shape(ceil_div(arguments_.count, sf::walk_threads), sf::walk_threads));
+  }
+
+  Recipe staged() {
+    const int64_t room = staged_bytes / wide_bytes_;
+    const int64_t row_room = room / 4;
+    const int64_t channels = axes_[inner_axis].extent;
+    const int64_t width = axes_[column_axis].extent;
+    const int64_t chunk = choose_chunk(row_room);
+    const int64_t lanes = chunk == channels ? source_.row_lanes() : source_.inner_lanes();
+    const int64_t stored =
+        result_.inner_lanes() * wide_bytes_ >= widest_access ? widest_access / wide_bytes_ : 1;
+    // The bound on taps allows for rounding, so it may be one more than any row has.
+    const int64_t batch = spread(row_axis) <= 3 && lanes * bytes_ == widest_access ? 2 : 4;
+    const int64_t item = sf::staged_loads / batch * widest_access / bytes_;
+    const auto pitch_of = [&](int64_t columns) {
+      return round_up(spread(column_axis, columns) * chunk + (chunk % lanes != 0 ? lanes : 0),
+                      item);
+    };
+    const auto candidates = std::views::iota(int64_t{2}, std::min(width, row_room) + 1);
+    const auto too_wide = std::ranges::partition_point(
+        candidates, [&](int64_t columns) { return pitch_of(columns) <= row_room; });
+    const int64_t columns = even_share(width, 1 + (too_wide - candidates.begin()));
+    const int64_t pitch = pitch_of(columns);
+    if (pitch * wide_bytes_ > most_staged_bytes)
+      return no_recipe("the columns that one result reads do not fit in shared memory");
+
+    arguments_.count = count_from(axes_, row_axis);
+    const int64_t across = ceil_div(channels, chunk) * ceil_div(width, columns);
+    int64_t rows = std::clamp<int64_t>(room / pitch, 1, most_staged_rows);
+    if (rows > 4) rows -= rows % 4;
+    while (rows > 1 && rows * pitch / item >= 2 * sf::resample_threads &&
+           across * arguments_.count / rows * sf::resample_threads < resident_threads(*gpu_))
+      rows /= 2;
+    rows = std::min<int64_t>(rows, arguments_.count);
+    arguments_.staged = {
+        divider(chunk),        divider(ceil_div(channels, chunk)), divider(chunk / stored),
+        divider(columns),      divider(ceil_div(width, columns)),  divider(pitch / item),
+        static_cast<int>(rows)};
+    tabulate({spread(column_axis), round_up(spread(row_axis), batch), spread(slice_axis)});
+    const int64_t place_bytes =
+        is_small_ ? sizeof(sf::StagedRow<int>) : sizeof(sf::StagedRow<sf::i64>);
+    return finish(
+        "resampling/staged.cu",
+        text("sf::resize_staged<{}, {}, {}, {}, {}>", type(), lanes, stored, batch, index()),
+        text("x{},x{},{}taps", lanes, stored, batch),
+        launch_shape(across * ceil_div(arguments_.count, rows), sf::resample_threads,
+                     rows * (pitch * wide_bytes_ + place_bytes)));
+  }
+
+  Recipe general() {
+    const int team_bits = std::min(bits_below(spread(column_axis) / 4), bits_below(gpu_->lanes));
+    arguments_.general = {resize_->value, team_bits};
+    arguments_.count = resize_->result().elements();
+    tabulate({spread(column_axis), spread(row_axis), spread(slice_axis)});
+    return finish("resampling/general.cu", text("sf::resize_general<{}, {}>", type(), index()), "",
+                  launch_shape(ceil_div(arguments_.count, sf::resample_threads >> team_bits),
+                               sf::resample_threads));
+  }
+
+ private:
+  [[nodiscard]] std::string_view type() const { return kernel_type(resize_->type()); }
+  [[nodiscard]] std::string_view index() const { return is_small_ ? "int" : "sf::i64"; }
+  [[nodiscard]] int64_t spread(AxisRole role, int64_t results = 1) const {
+    return most_sources(axes_[role].map, resize_->is_backward, results);
+  }
+
+  /// Of the inner axis: short enough that a tile has a few columns, if lines stay whole.
+  [[nodiscard]] int64_t choose_chunk(int64_t row_room) const {
+    constexpr int64_t granule = 8;
+    const int64_t few = spread(column_axis, std::min<int64_t>(axes_[column_axis].extent, 6));
+    const int64_t one = spread(column_axis);
+    int64_t chunk = axes_[inner_axis].extent;
+    while ((chunk * bytes_ >= 128 && chunk > row_room / few) ||
+           (chunk > granule && chunk > staged_bytes / wide_bytes_ / one))
+      chunk = round_up(ceil_div(chunk, 2), granule);
+    return chunk;
+  }
+
+  void tabulate(const std::array<int64_t, sf::tap_tables>& widths) {
+    constexpr const char* what = "the size of the tables of taps";
+    sf::TabulateArguments a{};
+    int64_t blocks = 0;
+    for (std::size_t i = 0; i < sf::tap_tables; ++i) {
+      const ResampledAxis<sf::ResizeMap>& axis = axes_[column_axis + i];
+      const int64_t extent = column_axis + i < slice_axis || !axis.is_copied ? axis.extent : 0;
+      const int64_t spans = recipe_.workspace_bytes;
+      const int64_t weights = spans + extent * int64_t{sizeof(sf::Span)};
+      const int64_t weight_bytes = checked_multiply(extent * wide_bytes_, widths.at(i), what);
+      recipe_.workspace_bytes = checked_add(weights, weight_bytes, what);
+      if (recipe_.workspace_bytes > max_offset)
+        fail(Status::not_supported, "its tables of taps need more than 2^44 bytes");
+      recipe_.workspace_bytes = round_up(recipe_.workspace_bytes, widest_access);
+      // Every member of a team finds the span again, so teams are for a device with time to spare.
+      const int team_bits = std::min(bits_below(2 * widths.at(i) - 1),
+                                     bits_below(resident_threads(*gpu_) / 8 / (extent + 1)));
+      for (const int64_t offset : {spans, weights})
+        addresses_.push_back({Address::workspace, offset});
+      a.parts[i] = {axis.map, widths.at(i), blocks, team_bits};
+      blocks += ceil_div(extent << team_bits, sf::resample_threads);
+    }
+    is_small_ = has_small_offsets(*resize_) && recipe_.workspace_bytes < INT32_MAX;
+    recipe_.launches.push_back({"resampling/tabulate.cu",
+                                text("sf::tabulate<{}, {}>",
+                                     kernel_type(wide_type(resize_->type())), resize_->is_backward),
+                                launch_shape(blocks, sf::resample_threads), argument_bytes(a),
+                                addresses_});
+  }
+
+  Recipe finish(std::string_view file, std::string instantiation, const std::string& variant,
+                LaunchShape shape) {
+    addresses_.push_back({Resampling::source_port});
+    addresses_.push_back({Resampling::result_port});
+    recipe_.variant =
+        text("{}{}{}", is_small_ ? "i32" : "i64", variant.empty() ? "" : ",", variant);
+    recipe_.launches.push_back(
+        {file, std::move(instantiation), shape, argument_bytes(arguments_), addresses_});
+    return std::move(recipe_);
+  }
+
+  const Resize* resize_;
+  const GpuInfo* gpu_;
+  ResampledAxes<sf::ResizeMap> axes_;
+  int64_t bytes_;
+  int64_t wide_bytes_;
+  Side source_;
+  Side result_;
+  bool is_small_ = false;  ///< Known once the tables are.
+  sf::FilterArguments arguments_{};
+  Addresses addresses_;
+  Recipe recipe_;
+};
+
+Offer offer(const Problem& problem, Recipe (Planner::*plan)()) {
+  const auto& resize = problem.as<Resize>();
+  Planner planner{resize, problem.device.gpu->info()};
+  if (planner.only_moves()) return refuse("nearest keeps bits, and has no weights");
+  if (plan != &Planner::general && !planner.is_plain())
+    return refuse("its crop runs backwards, or has a value outside");
+  return offer_recipe((planner.*plan)(), problem, widened_guarantees(resize.type()));
+}
+
+}  // namespace
+
+Offer offer_resize_walk(const Problem& problem) { return offer(problem, &Planner::walk); }
+Offer offer_resize_staged(const Problem& problem) { return offer(problem, &Planner::staged); }
+Offer offer_resize_general(const Problem& problem) { return offer(problem, &Planner::general); }
+
+}  // namespace sailfin::impl::gpu
