@@ -77,6 +77,26 @@ class ConvolutionWorkload : public Workload {
   [[nodiscard]] std::size_t floor_bytes() const override {
     return tensors_[x].bytes() + tensors_[w].bytes() + tensors_[y].bytes();
   }
+  /// Not those with padding.
+  [[nodiscard]] double floor_products() const override {
+    const Dims& weights = tensors_[w].extents;
+    auto products =
+        static_cast<double>(tensors_[x].extents[0]) * static_cast<double>(weights[0] * weights[1]);
+    for (std::size_t i = 2; i < weights.size(); ++i) {
+      const std::int64_t stride = conv_.stride[i - 2];
+      const auto outputs_before = [&](std::int64_t position) {
+        return std::clamp<std::int64_t>((position + stride - 1) / stride, 0,
+                                        tensors_[y].extents[i]);
+      };
+      std::int64_t inside = 0;
+      for (std::int64_t tap = 0; tap < weights[i]; ++tap) {
+        const std::int64_t begin = conv_.pad[i - 2] - tap * conv_.dilation[i - 2];
+        inside += outputs_before(begin + tensors_[x].extents[i]) - outputs_before(begin);
+      }
+      products *= static_cast<double>(inside);
+    }
+    return products;
+  }
 
   /// Single elements, summed here in f64: a plan cannot be asked for a few of them.
   [[nodiscard]] std::vector<Expected> expect(Pass /*pass*/,
@@ -199,7 +219,6 @@ std::function<void()> planner(const Handle& handle, const Case& given, const Pla
 
 constexpr std::array gpu_types{DType::bf16};
 constexpr std::array passes{Pass::forward, Pass::dgrad, Pass::wgrad};
-/// Memory limits it, so a copy is a fair floor.
 constexpr auto quick_layers = std::to_array<std::string_view>({"mobilenet_112_s2"});
 
 }  // namespace

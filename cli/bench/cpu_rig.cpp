@@ -1,3 +1,4 @@
+#include <array>
 #include <atomic>
 #include <cstring>
 #include <thread>
@@ -24,6 +25,43 @@ void negate(float* to, const float* from, std::size_t count) {
     for (std::size_t lane = i; lane < i + lanes; ++lane) to[lane] = -from[lane];
   }
   for (; i < count; ++i) to[i] = -from[i];
+}
+
+/// Multiply-adds of f32 that stay in registers, in enough chains to fill every pipeline. Returns
+/// how many it did.
+template <class Vector>
+[[gnu::always_inline]] inline double multiply_add() {
+  constexpr int steps = 100'000;
+  volatile float opaque = 0.5F;
+  const Vector half = Vector{} + opaque;
+  std::array<Vector, 14> sums;
+  for (Vector& sum : sums) sum = Vector{} + opaque;
+  for (int step = 0; step < steps; ++step) {
+#pragma GCC unroll 14
+    for (Vector& sum : sums) sum = sum * half + half;
+  }
+  Vector total{};
+  for (const Vector& sum : sums) total += sum;
+  for (std::size_t lane = 0; lane < sizeof total / sizeof(float); ++lane) opaque = total[lane];
+  return double{steps} * sizeof sums / sizeof(float);
+}
+
+using Floats4 [[gnu::vector_size(16)]] = float;
+
+#if defined(__x86_64__)
+using Floats8 [[gnu::vector_size(32)]] = float;
+using Floats16 [[gnu::vector_size(64)]] = float;
+
+[[gnu::target("avx512f")]] double multiply_add_avx512() { return multiply_add<Floats16>(); }
+[[gnu::target("fma")]] double multiply_add_avx2() { return multiply_add<Floats8>(); }
+#endif
+
+double multiply_add_widest() {
+#if defined(__x86_64__)
+  if (__builtin_cpu_supports("avx512f")) return multiply_add_avx512();
+  if (__builtin_cpu_supports("fma")) return multiply_add_avx2();
+#endif
+  return multiply_add<Floats4>();
 }
 
 /// Threads that never sleep, so that the floor pays nothing to wake them.
@@ -89,6 +127,20 @@ class CpuRig : public Rig {
     });
   }
 
+  /// Measured once. The 16-bit types are widened.
+  double product_rate(DType type, bool /*allows_tf32*/) override {
+    if (f32_rate_ == 0) {
+      Team team{threads_};
+      for (int round = 0; round < 50; ++round) {
+        std::atomic<double> products = 0;
+        const double spent = host_microseconds(
+            [&] { team.run([&](std::size_t) { products += multiply_add_widest(); }); });
+        f32_rate_ = std::max(f32_rate_, products / spent);
+      }
+    }
+    return type == DType::f64 ? f32_rate_ / 2 : f32_rate_;
+  }
+
   void poison(void* data, std::size_t bytes) override { std::memset(data, poison_byte, bytes); }
 
   std::int64_t count_poison(const void* data, const TensorDesc& packed) override {
@@ -118,6 +170,7 @@ class CpuRig : public Rig {
 
  private:
   std::size_t threads_;
+  double f32_rate_ = 0;
 };
 
 }  // namespace

@@ -124,6 +124,13 @@ class GpuRig : public Rig {
     });
   }
 
+  double product_rate(DType type, bool allows_tf32) override {
+    const impl::GpuRates& rates = impl::rates_of(gpu_->info());
+    const double ordinary = type == DType::f64 ? rates.f64_products : rates.f32_products;
+    return std::max(ordinary, rates.peak.of(type, allows_tf32)) * rates.megahertz *
+           gpu_->info().multiprocessors;
+  }
+
   void poison(void* data, std::size_t bytes) override { loop("poison", {data, nullptr, bytes}); }
 
   std::int64_t count_poison(const void* data, const TensorDesc& packed) override {

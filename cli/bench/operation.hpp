@@ -89,6 +89,8 @@ class Workload {
 
   /// What each stage must read and write at the least.
   [[nodiscard]] virtual std::size_t floor_bytes() const = 0;
+  /// The multiply-adds that it cannot do without, where they may outlast the copy.
+  [[nodiscard]] virtual double floor_products() const { return 0; }
 
   /// Samples of each output that the pass writes, from the reference engine.
   [[nodiscard]] virtual std::vector<Expected> expect(Pass, std::span<const InputView>) const = 0;

@@ -72,6 +72,7 @@ std::string json(const Job& job, std::span<const SpeedResult> results) {
   for (const SpeedResult& result : results) {
     OrderedJson& entry = entries.emplace_back(describe(*result.of, result.pass));
     entry["floor_us"] = or_null(result.floor_microseconds);
+    entry["copy_us"] = or_null(result.copy_microseconds);
     entry["sailfin"] = describe(result.ours);
     entry["peers"] = OrderedJson::object();
     if (result.peer) entry["peers"][std::string{job.peer_name()}] = describe(*result.peer);

@@ -146,7 +146,9 @@ std::string notes(const Job& job, std::span<const SpeedResult> results) {
 }  // namespace
 
 std::string table(const Job& job, std::span<const SpeedResult> results) {
-  Row parts{heading(job) + "The floor is the time of a copy that moves as many bytes.\n"};
+  Row parts{heading(job) +
+            "The floor is the time of a copy that moves as many bytes, or of a convolution's\n"
+            "products at the device's peak if that is more.\n"};
   for (const Pass pass : job.passes) parts.push_back(cases_table(job, results, pass));
   if (job.cases.size() > 1) parts.push_back(summary_table(job, results));
   parts.push_back(notes(job, results));

@@ -1,4 +1,4 @@
-// What a measurement needs of a device: a clock, the floor's copy, and a look at memory.
+// What a measurement needs of a device: a clock, the floor's copy and rate, and a look at memory.
 #pragma once
 
 #include <algorithm>
@@ -35,6 +35,9 @@ class Rig {
   /// The same for a kernel that copies `bytes`, a multiple of 16, once for each pair.
   virtual double time_copies(std::span<const Copy> copies, std::size_t bytes) = 0;
 
+  /// The most multiply-adds that the whole device does in a microsecond.
+  virtual double product_rate(DType type, bool allows_tf32) = 0;
+
   virtual void poison(void* data, std::size_t bytes) = 0;
   virtual std::int64_t count_poison(const void* data, const TensorDesc& packed) = 0;
   virtual Bytes gather(const void* data, DType type, const Runs& runs) = 0;
@@ -55,6 +58,19 @@ inline std::string find_fault(Rig& rig, const void* data, const TensorDesc& pack
 inline double median(std::vector<double> values) {
   std::ranges::sort(values);
   return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
+}
+
+/// A GPU's clock falls as it works, and shared cores change speed by half from one moment to the
+/// next, so rivals are timed in alternation. A turn returns the microseconds of one round; a long
+/// one evens that out by itself.
+inline void alternate(std::span<const std::function<double()>> sides) {
+  constexpr int turns = 3;
+  constexpr double longest_round_us = 60'000;
+  for (int turn = 0; turn < turns; ++turn) {
+    double longest = 0;
+    for (const auto& take_turn : sides) longest = std::max(longest, take_turn());
+    if (sides.size() < 2 || longest > longest_round_us) return;
+  }
 }
 
 template <class Work>

@@ -53,31 +53,25 @@ class Bench {
 
   void measure(const Prepared& prepared, SpeedResult& result) {
     if (!prepared.rotation) return;
-    const Rotation& rotation = *prepared.rotation;
+    std::vector<std::function<double()>> sides;
     attempt(result.ours, [&] {
       const std::vector<Buffers> sets = buffers(prepared, result, prepared.ours);
-      const auto stages = static_cast<double>(prepared.ours.stages.size());
-      result.floor_microseconds = stages * floor(rotation, sets);
+      find_floor(prepared, sets, result);
       check(prepared, prepared.ours, sets.front(), result.ours);
-      if (result.ours.outcome == Outcome::correct) time(prepared.ours, sets, result.ours);
+      if (result.ours.outcome == Outcome::correct)
+        sides.push_back(turn_of(prepared, result, prepared.ours, result.ours));
     });
-    if (!job_.with_peer) return;
-    Measurement& measurement = result.peer.emplace();
-    attempt(measurement, [&] {
-      const PlanOptions at_best{.engine = Engine::cudnn,
-                                .allow_tf32 = job_.planning.forward.allow_tf32,
-                                .allow_nondeterminism = true,
-                                .autotune = true};
-      const Planning cudnn{at_best, at_best};
-      const Contender peer =
-          job_.on_gpu() ? prepared.workload->plan(job_.handle, cudnn, result.pass)
-                        : prepared.workload->plan_onednn(job_.handle.threads(), result.pass);
-      const std::vector<Buffers> sets = buffers(prepared, result, peer);
-      check(prepared, peer, sets.front(), measurement);
-      time(peer, sets, measurement);
-      if (peer.rest) peer.rest();
-      if (!job_.on_gpu() && result.ours.microseconds) take_more_turns(prepared, peer, result);
-    });
+    Contender peer;
+    if (job_.with_peer) {
+      Measurement& measurement = result.peer.emplace();
+      attempt(measurement, [&] {
+        peer = plan_peer(*prepared.workload, result.pass);
+        check(prepared, peer, buffers(prepared, result, peer).front(), measurement);
+        if (peer.rest) peer.rest();
+        sides.push_back(turn_of(prepared, result, peer, measurement));
+      });
+    }
+    alternate(sides);
   }
 
  private:
@@ -90,41 +84,57 @@ class Bench {
     return sets;
   }
 
-  /// Cores that others share change speed by half from one moment to the next, so short cases are
-  /// timed in alternation, and each side gets its median.
-  void take_more_turns(const Prepared& prepared, const Contender& peer, SpeedResult& result) {
-    constexpr int turns = 3;
-    constexpr double longest_round_us = 60'000;
-    const std::array contenders{&prepared.ours, &peer};
-    const std::array measurements{&result.ours, &*result.peer};
-    std::array<std::vector<double>, 2> times{
-        {{result.ours.microseconds.value_or(0)}, {result.peer->microseconds.value_or(0)}}};
-    const auto sets = static_cast<double>(prepared.rotation->sets);
-    if (std::max(times[0][0], times[1][0]) * sets > longest_round_us) return;
-    for (int turn = 1; turn < turns; ++turn) {
-      for (std::size_t side = 0; side < times.size(); ++side) {
-        const Contender& contender = *contenders[side];
-        Measurement& measurement = *measurements[side];
-        attempt(measurement, [&] {
-          Measurement again;
-          time(contender, buffers(prepared, result, contender), again);
-          if (contender.rest) contender.rest();
-          times[side].push_back(again.microseconds.value_or(0));
-          measurement.microseconds = median(times[side]);
-        });
-      }
+  [[nodiscard]] Contender plan_peer(const Workload& workload, Pass pass) const {
+    if (!job_.on_gpu()) return workload.plan_onednn(job_.handle.threads(), pass);
+    const PlanOptions at_best{.engine = Engine::cudnn,
+                              .allow_tf32 = job_.planning.forward.allow_tf32,
+                              .allow_nondeterminism = true,
+                              .autotune = true};
+    return workload.plan(job_.handle, {at_best, at_best}, pass);
+  }
+
+  /// The measurement gets the median of its turns so far.
+  std::function<double()> turn_of(const Prepared& prepared, const SpeedResult& result,
+                                  const Contender& contender, Measurement& measurement) {
+    return [&, times = std::vector<double>{}]() mutable {
+      double round = 0;
+      attempt(measurement, [&] {
+        const std::vector<Buffers> sets = buffers(prepared, result, contender);
+        for (const Buffers& set : sets) {
+          if (contender.before) contender.before(set, rig_->stream());
+        }
+        times.push_back(time(contender.stages, sets));
+        measurement.microseconds = median(times);
+        round = times.back() * static_cast<double>(sets.size());
+        if (job_.details && times.size() == 1 && contender.stages.size() > 1) {
+          for (const Stage& stage : contender.stages)
+            measurement.stage_microseconds.push_back(time({&stage, 1}, sets));
+        }
+        if (contender.rest) contender.rest();
+      });
+      return round;
+    };
+  }
+
+  void find_floor(const Prepared& prepared, std::span<const Buffers> sets, SpeedResult& result) {
+    const auto stages = static_cast<double>(prepared.ours.stages.size());
+    const double copy = stages * time_copy(*prepared.rotation, sets);
+    result.floor_microseconds = result.copy_microseconds = copy;
+    if (const double products = stages * prepared.workload->floor_products(); products > 0) {
+      const double rate = rig_->product_rate(result.of->type, job_.planning.forward.allow_tf32);
+      result.floor_microseconds = std::max(copy, products / rate);
     }
   }
 
-  double floor(const Rotation& rotation, std::span<const Buffers> sets) {
-    if (!floors_.contains(rotation.copy_bytes)) {
+  double time_copy(const Rotation& rotation, std::span<const Buffers> sets) {
+    if (!copies_.contains(rotation.copy_bytes)) {
       std::vector<Copy> copies;
       for (const Buffers& set : sets) copies.push_back({set.outputs.front(), set.inputs.front()});
       // The first round also faults in the pages.
       const double round = rig_->time_copies(copies, rotation.copy_bytes);
-      floors_[rotation.copy_bytes] = round / static_cast<double>(sets.size());
+      copies_[rotation.copy_bytes] = round / static_cast<double>(sets.size());
     }
-    return floors_[rotation.copy_bytes];
+    return copies_[rotation.copy_bytes];
   }
 
   void check(const Prepared& prepared, const Contender& contender, const Buffers& set,
@@ -143,17 +153,6 @@ class Bench {
     if (!measurement.message.empty()) measurement.outcome = Outcome::wrong;
   }
 
-  void time(const Contender& contender, std::span<const Buffers> sets, Measurement& measurement) {
-    for (const Buffers& set : sets) {
-      if (contender.before) contender.before(set, rig_->stream());
-    }
-    measurement.microseconds = time(contender.stages, sets);
-    if (!job_.details || contender.stages.size() == 1) return;
-    for (const Stage& stage : contender.stages) {
-      measurement.stage_microseconds.push_back(time({&stage, 1}, sets));
-    }
-  }
-
   /// A stage goes through every set before the next starts, as in a network, so that backward
   /// finds nothing of its forward in a cache.
   double time(std::span<const Stage> stages, std::span<const Buffers> sets) {
@@ -168,7 +167,7 @@ class Bench {
   const Job& job_;
   std::unique_ptr<Rig> rig_;
   Arena arena_;
-  std::map<std::size_t, double> floors_;
+  std::map<std::size_t, double> copies_;
 };
 
 std::string progress(const SpeedResult& result) {

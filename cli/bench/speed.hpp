@@ -29,7 +29,8 @@ struct Measurement {
 struct SpeedResult {
   const Case* of = nullptr;
   Pass pass = Pass::forward;
-  std::optional<double> floor_microseconds{};
+  std::optional<double> floor_microseconds{};  ///< The copy's, or the products' if that is more.
+  std::optional<double> copy_microseconds{};
   Measurement ours{};
   std::optional<Measurement> peer{};
 

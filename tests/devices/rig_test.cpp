@@ -4,6 +4,7 @@
 #include <map>
 
 #include "bench/gpu_rig.hpp"
+#include "bench/operation.hpp"
 #include "emulation/recording_gpu.hpp"
 #include "runtime/mock_nvidia.hpp"
 #include "runtime/sandbox.hpp"
@@ -85,6 +86,49 @@ TEST_F(Rig, PoisonsCountsAndGathersAsTheCpusDoes) {
     EXPECT_EQ(gpu->count_poison(data.data(), tensor), poisoned);
     EXPECT_EQ(cpu->count_poison(data.data(), tensor), poisoned);
   }
+}
+
+TEST_F(Rig, AGpusPeakIsItsDataSheets) {
+  const auto teraflops = [&](DType type, bool tf32) {
+    return 2e-6 * gpu->product_rate(type, tf32);
+  };
+  EXPECT_NEAR(teraflops(DType::bf16, false), 1307, 1);
+  EXPECT_NEAR(teraflops(DType::f32, true), 654, 1);
+  EXPECT_NEAR(teraflops(DType::f32, false), 163, 1);
+  EXPECT_NEAR(teraflops(DType::f64, true), 82, 1);
+}
+
+TEST(Alternation, RivalsTakeTurnsUnlessOneIsAloneOrSlow) {
+  const auto order = [](const std::vector<double>& rounds) {
+    std::string turns;
+    std::vector<std::function<double()>> sides;
+    for (std::size_t i = 0; i < rounds.size(); ++i) {
+      sides.emplace_back([&, i] {
+        turns += std::to_string(i);
+        return rounds[i];
+      });
+    }
+    cli::alternate(sides);
+    return turns;
+  };
+  EXPECT_EQ(order({50, 900}), "010101");
+  EXPECT_EQ(order({50, 1e5}), "01");
+  EXPECT_EQ(order({50}), "0");
+}
+
+TEST(Floor, CountsTheProductsThatMeetTheImage) {
+  const auto products = [](Dims x, Dims w, Dims stride, Dims pad, Dims dilation, double groups) {
+    const cli::Layer layer{
+        &cli::convolution_operation,
+        "",
+        std::move(x),
+        {{"w", w}, {"stride", stride}, {"pad", pad}, {"dilation", dilation}, {"groups", groups}}};
+    return layer.operation->load({layer, DType::f32, cli::Layout::channels_last}, cli::Pass::dgrad)
+        ->floor_products();
+  };
+  // Along the first axis, the windows have 2, 3 and 2 taps inside. Along the second, both have 2.
+  EXPECT_EQ(products({2, 6, 5, 4}, {10, 3, 3, 2}, {2, 1}, {1, 0}, {1, 2}, 2), 2 * 10 * 3 * 7 * 4);
+  EXPECT_EQ(products({1, 1, 14}, {1, 1, 31}, {1}, {15}, {1}, 1), 14 * 14);
 }
 
 TEST(CudaRig, TimesPairsOfReplaysOfOneCapture) {

@@ -45,6 +45,17 @@ def test_bench_checks_and_times_and_pytorch_joins(device, tmp_path, problem):
     assert "PyTorch" in (tmp_path / "chart.svg").read_text()
 
 
+def test_only_a_convolutions_floor_is_above_its_copy():
+    def floor_over_copy(*problem):
+        only = "--threads", "1", "--types", "f32", "--layouts", "last", "--passes", "forward"
+        (case,) = json.loads(sailfin("bench", *only, "--json", "--no-peers", *problem))["results"]
+        return case["floor_us"] / case["copy_us"]
+
+    assert floor_over_copy("--p", "0.5", *SMALL) == 1
+    # Hundreds of products for each byte.
+    assert floor_over_copy("--x", "1,1,8000", "--w", "1,1,4000") > 1
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
