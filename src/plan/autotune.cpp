@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "engines/chain.hpp"
 #include "engines/cudnn/engine.hpp"
 #include "plan/trial.hpp"
 #include "runtime/cuda/cudnn.hpp"
@@ -11,6 +12,24 @@ namespace sailfin::impl {
 namespace {
 
 constexpr std::string_view format_line = "sailfin tuning 1";
+
+/// All that shapes its code and its traffic. The values of its constants do neither.
+std::string describe(const Chain& chain) {
+  std::string line = text("{} in {}", chain.variant(), name(chain.compute));
+  for (const Tensor& each : chain.operands) {
+    line += text(" {}{}/{}/{}", name(each.type), list_text(each.extents), list_text(each.strides),
+                 each.alignment);
+  }
+  for (const Instruction& each : chain.instructions) {
+    line += text(" {}:{}:{}:{}{}", static_cast<int>(each.math), each.slot, name(each.type),
+                 traits(each.formula.function).name, each.formula.is_gradient ? "'" : "");
+    for (const std::size_t argument : each.arguments) line += text(",{}", argument);
+  }
+  for (const auto* sinks : {&chain.stores, &chain.reductions}) {
+    for (const Chain::Sink& each : *sinks) line += text(" {}>{}", each.instruction, each.operand);
+  }
+  return line;
+}
 
 /// Every line of a record but the last, which names the winner.
 std::string heading(const Problem& problem, const PlanOptions& options) {
@@ -22,6 +41,8 @@ std::string heading(const Problem& problem, const PlanOptions& options) {
     what.erase(at, label.size());
   what += " alignments";
   for (const auto& tensor : operation.ports()) what += tensor ? text(" {}", tensor->alignment) : "";
+  if (problem.before != nullptr) what += " prologue " + describe(*problem.before);
+  if (problem.after != nullptr) what += " epilogue " + describe(*problem.after);
 
   const GpuInfo& gpu = problem.device.gpu->info();
   const bool with_cudnn = options.engine != Engine::gpu && cuda::cudnn_absence().empty();
@@ -54,7 +75,8 @@ std::vector<Selection> candidates_for(const Problem& problem, PlanOptions option
     if (wanted == Engine::automatic ? engine == Engine::cudnn && !is_nvidia : wanted != engine)
       continue;
     options.engine = engine;
-    Problem asked{problem.anchor, problem.device, options.allowances()};
+    Problem asked = problem;
+    asked.allowed = options.allowances();
     asked.allowed.every_variant = every_variant;
     try {
       std::ranges::move(list_kernels(asked, options), std::back_inserter(all));
@@ -88,7 +110,7 @@ Selection fastest(const Problem& problem, Engine wanted, std::vector<Selection> 
   }
   Gpu& gpu = *problem.device.gpu;
   gpu.load(requests);  // In parallel.
-  const Trial trial{gpu, problem.anchor, workspace};
+  const Trial trial{problem, workspace};
 
   std::vector<double> times;
   for (const Selection& each : all) {

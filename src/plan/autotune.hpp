@@ -6,8 +6,8 @@
 
 namespace sailfin::impl {
 
-/// The fastest candidate of every engine that the options allow, or the one that `records` names. A
-/// dry run times nothing.
+/// The fastest candidate, with the problem's chains, of every engine that the options allow, or the
+/// one that `records` names. A dry run times nothing.
 Selection autotune_kernel(const Problem& problem, const PlanOptions& options,
                           const KernelCache& records = kernel_cache());
 

@@ -87,7 +87,7 @@ std::vector<Stage> Plan::cut() const {
       const Engine native = device_.gpu ? Engine::gpu : Engine::cpu;
       return find_engine(native).takes_rows(stage.chain->chain, device_);
     }
-    return !options_.autotune && takes_chain(problem_of(stage), options_);
+    return takes_chain(problem_of(stage), options_);
   });
   if (!batches_casts(device_, options_)) return stages;
   return batch_casts(std::move(stages), *graph_, lowered_);

@@ -4,6 +4,8 @@
 #include <chrono>
 #include <random>
 
+#include "engines/chain.hpp"
+
 namespace sailfin::impl {
 namespace {
 
@@ -11,21 +13,26 @@ constinit std::mutex turns;
 
 }  // namespace
 
-Trial::Trial(Gpu& gpu, const Operation& operation, int64_t workspace_bytes)
-    : turn_{turns}, gpu_{gpu} {
-  for (const std::optional<Tensor>& tensor : operation.ports()) {
-    ports_.push_back(nullptr);
-    if (!tensor) continue;
-    const Reach reach = tensor->reach();
-    const int64_t before = round_up(-reach.begin * size_of(tensor->type),
-                                    std::max(tensor->alignment, default_alignment));
-    const auto bytes =
-        static_cast<std::size_t>(before + reach.end * size_of(tensor->type) + default_alignment);
-    std::byte* const data = allocate(bytes, tensor->on_host);
-    if (!tensor->on_host) fill(data, bytes, is_floating(tensor->type));
-    ports_.back() = data + before;
+Trial::Trial(const Problem& problem, int64_t workspace_bytes)
+    : turn_{turns}, gpu_{*problem.device.gpu} {
+  for (const std::optional<Tensor>& tensor : problem.anchor.ports())
+    ports_.push_back(tensor ? place(*tensor) : nullptr);
+  for (const Chain* chain : {problem.after, problem.before}) {
+    if (chain == nullptr) continue;
+    for (const Tensor& operand : chain->operands) ports_.push_back(place(operand));
   }
   if (workspace_bytes > 0) workspace_ = allocate(static_cast<std::size_t>(workspace_bytes), false);
+}
+
+void* Trial::place(const Tensor& tensor) {
+  const Reach reach = tensor.reach();
+  const int64_t before =
+      round_up(-reach.begin * size_of(tensor.type), std::max(tensor.alignment, default_alignment));
+  const auto bytes =
+      static_cast<std::size_t>(before + reach.end * size_of(tensor.type) + default_alignment);
+  std::byte* const data = allocate(bytes, tensor.on_host);
+  if (!tensor.on_host) fill(data, bytes, is_floating(tensor.type));
+  return data + before;
 }
 
 std::byte* Trial::allocate(std::size_t bytes, bool on_host) {

@@ -1,4 +1,4 @@
-// Scratch tensors for one operation on a GPU, on which its candidates are timed.
+// Scratch tensors for an anchor and its chains on a GPU, on which its candidates are timed.
 #pragma once
 
 #include <memory>
@@ -12,12 +12,13 @@ namespace sailfin::impl {
 /// Trials take turns within a process, or each would time the others' kernels too.
 class Trial {
  public:
-  Trial(Gpu& gpu, const Operation& operation, int64_t workspace_bytes);
+  Trial(const Problem& problem, int64_t workspace_bytes);
 
   /// For one run in the default stream.
   [[nodiscard]] double microseconds(const Executable& executable) const;
 
  private:
+  void* place(const Tensor& tensor);
   std::byte* allocate(std::size_t bytes, bool on_host);
   void fill(std::byte* data, std::size_t bytes, bool with_reals) const;
 

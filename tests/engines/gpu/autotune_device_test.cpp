@@ -14,13 +14,16 @@
 #include "runtime/cuda/cudnn.hpp"
 #include "runtime/digest.hpp"
 #include "runtime/sandbox.hpp"
+#include "sailfin/sailfin.hpp"
 #include "support/convolution_cases.hpp"
 #include "support/gpu_handles.hpp"
+#include "support/graph_cases.hpp"
 
 namespace sailfin::testing {
 namespace {
 
 using ::testing::HasSubstr;
+using ::testing::Not;
 
 const TensorDesc x = TensorDesc::channels_last(DType::f16, {4, 64, 20, 20});
 const TensorDesc w = TensorDesc::channels_last(DType::f16, {128, 64, 3, 3});
@@ -43,6 +46,8 @@ impl::Selection tune_on(std::shared_ptr<impl::Gpu> gpu, const std::string& name,
 /// kernels.
 class SharedStream : public RecordingGpu {
  public:
+  using RecordingGpu::RecordingGpu;
+
   void launch(impl::GpuKernel, impl::LaunchShape, std::span<const std::byte>, void*) override {
     {
       const std::scoped_lock lock{mutex_};
@@ -115,6 +120,38 @@ TEST(Autotune, LeavesAnEarlierVersionsRecordAloneUntilTheCacheIsCleared) {
   EXPECT_TRUE(std::filesystem::is_empty(folder.path()));
 }
 
+/// A convolution with a bias and an activation, and a pooling that has a prologue.
+Graph fused_graph(Function activation) {
+  Graph g;
+  const Tensor y = conv_fprop(g, g.input("x", x), g.input("w", w), {});
+  g.output(activate(g, add(g, y, g.input("bias", {DType::f16, {128, 1, 1}})), {activation}));
+  g.output(pool(g, activate(g, g.input("other", x), {activation}), {.window = {3, 3}}).y);
+  return g;
+}
+
+TEST(Autotune, KeepsFusionAndRemembersEachChainApart) {
+  const TemporaryFolder folder;
+  GTEST_FLAG_SET(death_test_style, "threadsafe");  // A process chooses its cache once.
+  const auto tune_fused = [&] {
+    setenv("SAILFIN_CACHE_DIR", folder.path().c_str(), 1);
+    const Handle handle =
+        handle_for(std::make_shared<SharedStream>(impl::describe_target("sm_80")));
+    const auto tune = [&](Function activation) {
+      return fused_graph(activation).build(handle, {.engine = Engine::gpu, .autotune = true});
+    };
+    const Plan plan = tune(Function::relu);
+    EXPECT_EQ(plan.kernels().size(), 2) << plan.explain();
+    EXPECT_THAT(plan.explain(), ::testing::ContainsRegex("passed over conv_tiled<[^:]*: [0-9.]+ us"
+                                                         "|took conv_tiled<[^:]*: [0-9.]+ us"));
+    EXPECT_THAT(plan.explain(), Not(HasSubstr("conv_general")));
+    EXPECT_THAT(tune(Function::relu).explain(), Not(HasSubstr(" us")));
+    EXPECT_THAT(tune(Function::tanh).explain(), Not(HasSubstr("a tuning record")));
+    std::filesystem::remove_all(folder.path());
+    std::_Exit(HasFailure() ? 1 : 0);
+  };
+  EXPECT_EXIT(tune_fused(), ::testing::ExitedWithCode(0), "");
+}
+
 class GpuAutotune : public ::testing::Test {
  protected:
   void SetUp() override { SAILFIN_NEED_GPU(); }
@@ -178,6 +215,22 @@ TEST_F(GpuAutotune, TunedPlansAreRight) {
   for (const auto direction : {ConvDirection::fprop, ConvDirection::dgrad, ConvDirection::wgrad}) {
     expect_matches_reference(Handle{Device::cuda()}, {direction, x, w}, {.autotune = true});
   }
+}
+
+TEST_F(GpuAutotune, TunedChainsStayFusedAndAreRight) {
+  using Tensors = GraphCase::Tensors;
+  GraphCase c;
+  const std::size_t y = c.apply({c.input(x), c.input(w)}, [](Graph& g, const Tensors& t) {
+    return Tensors{conv_fprop(g, t[0], t[1], {})};
+  });
+  const std::size_t sum = c.apply({y, c.input(c.desc(y))}, [](Graph& g, const Tensors& t) {
+    return Tensors{add(g, t[0], t[1])};
+  });
+  c.apply({sum}, [](Graph& g, const Tensors& t) { return Tensors{activate(g, t[0], {})}; });
+  const Handle handle{Device::cuda()};
+  const PlanOptions tuned{.autotune = true};
+  EXPECT_EQ(c.kernels(handle, tuned).size(), 1);
+  c.check(handle, tuned);
 }
 
 }  // namespace
