@@ -12,6 +12,12 @@ foreach(suite IN LISTS suites)
 endforeach()
 file(CONFIGURE OUTPUT generated/suites.inc CONTENT "@entries@" @ONLY)
 
+# For the library's resizing of graphs, which its interface does not offer.
+add_library(sailfin_graphs STATIC
+  "$<FILTER:$<TARGET_OBJECTS:sailfin_objects>,INCLUDE,objects.dir/[./]*(core|ops)/>")
+target_link_libraries(sailfin_graphs PRIVATE sailfin_runtime)
+set_property(TARGET sailfin_graphs PROPERTY LINKER_LANGUAGE CXX)
+
 # Everything but main, so that tests can reach inside.
 file(GLOB sources CONFIGURE_DEPENDS bench/*.cpp check/*.cpp precompile/*.cpp replay/*.cpp)
 add_library(sailfin_commands STATIC info.cpp ${sources})
@@ -19,7 +25,7 @@ target_include_directories(sailfin_commands PUBLIC .)
 target_include_directories(sailfin_commands SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 target_link_libraries(sailfin_commands
   PUBLIC sailfin fmt::fmt-header-only nlohmann_json::nlohmann_json
-  PRIVATE sailfin_runtime sailfin_warnings)
+  PRIVATE sailfin_graphs sailfin_runtime sailfin_warnings)
 sailfin_embed_sources(sailfin_commands bench/kernels sailfin::cli::rig_sources bench/gpu_rig.hpp)
 set_property(SOURCE bench/cpu_rig.cpp PROPERTY COMPILE_OPTIONS -fopenmp-simd)
 
@@ -60,6 +66,7 @@ endif()
 
 add_executable(sailfin_cli main.cpp)
 target_compile_options(sailfin_cli PRIVATE -Og)
+target_include_directories(sailfin_cli PRIVATE ../src)
 target_link_libraries(sailfin_cli PRIVATE sailfin_commands CLI11::CLI11 sailfin_warnings)
 file(RELATIVE_PATH to_library ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 set_target_properties(sailfin_cli PROPERTIES

@@ -150,6 +150,8 @@ int run(int argc, char** argv) {
 }  // namespace sailfin::cli
 
 int main(int argc, char** argv) {
+  // No command meets sizes that it was not given, and compiles would disturb its timing.
+  setenv("SAILFIN_BACKGROUND_COMPILES", "0", 0);
   try {
     return sailfin::cli::run(argc, argv);
   } catch (const std::bad_alloc&) {

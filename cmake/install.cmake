@@ -4,6 +4,7 @@ include(CMakePackageConfigHelpers)
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/sailfin)
 
 install(TARGETS sailfin sailfin_frontend EXPORT sailfin)
+install(TARGETS sailfin_compiler DESTINATION ${CMAKE_INSTALL_LIBDIR})
 install(DIRECTORY include/sailfin TYPE INCLUDE)
 install(FILES LICENSE NOTICE TYPE DOC)
 if(TARGET sailfin_cli)

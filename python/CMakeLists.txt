@@ -35,6 +35,7 @@ function(sailfin_bundle target name)
 endfunction()
 
 sailfin_bundle(sailfin $<TARGET_SONAME_FILE_NAME:sailfin>)
+sailfin_bundle(sailfin_compiler sailfin-compiler)
 get_target_property(highway_type hwy::hwy TYPE)
 if(highway_type STREQUAL "SHARED_LIBRARY")
   sailfin_bundle(hwy::hwy $<TARGET_SONAME_FILE_NAME:hwy::hwy>)

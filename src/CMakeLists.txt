@@ -59,6 +59,13 @@ set_target_properties(sailfin PROPERTIES
   EXPORT_NAME c VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
+# The library looks for it beside itself.
+add_executable(sailfin_compiler compiler_main.cpp)
+target_link_libraries(sailfin_compiler PRIVATE sailfin_runtime sailfin_warnings)
+set_target_properties(sailfin_compiler PROPERTIES
+  OUTPUT_NAME sailfin-compiler RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+add_dependencies(sailfin sailfin_compiler)
+
 add_library(sailfin_frontend INTERFACE)
 add_library(sailfin::sailfin ALIAS sailfin_frontend)
 set_property(TARGET sailfin_frontend PROPERTY EXPORT_NAME sailfin)

@@ -1,13 +1,19 @@
-// A graph at other batch and image sizes.
+// The library's resizing, which the C interface does not offer, for the frontend's graphs.
 #pragma once
 
-#include "precompile/sizes.hpp"
-#include "replay/outline.hpp"
+#include <memory>
+
+#include "ops/sizes.hpp"
+#include "sailfin/graph.hpp"
+
+namespace sailfin::impl {
+class ResizableGraph;
+}
 
 namespace sailfin::cli {
 
-/// It draws a size for one image, and each operation that has a sized image passes that on: its
-/// other inputs follow, and the library infers its results. Weights stay as they are.
+using impl::Sizes;
+
 class ResizableGraph {
  public:
   explicit ResizableGraph(const Graph& graph);
@@ -16,17 +22,7 @@ class ResizableGraph {
   [[nodiscard]] Graph at(Sizes& sizes) const;
 
  private:
-  struct Rule {
-    std::size_t step;
-    Step forward;      ///< What a gradient is the gradient of, or else the step itself.
-    Uid image;         ///< The largest that it reads.
-    Shapes results{};  ///< At the graph's own size. None if they must be given, as a reshape's are.
-    std::tuple<bool, bool, std::int64_t, std::int64_t> priority{};  ///< Of its image, to be drawn.
-  };
-  class Resizing;
-
-  Outline outline_;
-  std::vector<Rule> rules_;  ///< Producers first.
+  std::shared_ptr<const impl::ResizableGraph> graph_;
 };
 
 }  // namespace sailfin::cli

@@ -13,7 +13,7 @@ namespace {
 Case resized(Case given, Sizes& sizes) {
   const Dims old = given.layer.x;
   Dims& x = given.layer.x;
-  x[0] = sizes.batch(x.size() > 1 ? x[1] : 1);
+  x[0] = sizes.batch(x[0], x.size() > 1 ? x[1] : 1);
   for (std::size_t axis = 2; axis < x.size(); ++axis) x[axis] = sizes.extent(old[axis]);
   if (Dims noise = given.layer.dims("noise_shape"); !noise.empty()) {
     const std::size_t first = x.size() - noise.size();

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "bench/bench.hpp"
-#include "precompile/sizes.hpp"
+#include "precompile/resizable_graph.hpp"
 #include "sailfin/plan.hpp"
 
 namespace sailfin::cli {

@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <array>
 #include <memory_resource>
+#include <utility>
 
 #include "ops/graph_json.hpp"
 #include "plan/autotune.hpp"
 #include "plan/casts.hpp"
 #include "plan/host_bytes.hpp"
+#include "plan/other_sizes.hpp"
 #include "runtime/counters.hpp"
 #include "runtime/log.hpp"
 
@@ -75,6 +77,7 @@ Plan::Plan(std::shared_ptr<const Graph> graph, Device device, PlanOptions option
     scratch_bytes = std::max(scratch_bytes, candidate.workspace_bytes);
     steps_.push_back({&stage, uses_[i], {}, std::move(explanation)});
     kernels_.push_back(std::move(kernel));
+    std::ranges::move(candidate.gpu_kernels, std::back_inserter(unloaded_));
     candidates.push_back(std::move(candidate));
   }
   workspace_bytes_ = bindings_.virtual_bytes() + scratch_bytes;
@@ -113,10 +116,8 @@ Selection Plan::select(const Stage& stage) const {
 
 void Plan::build_steps(std::span<Candidate> candidates) {
   // One request for the whole graph, so that its kernels compile in parallel.
-  std::vector<KernelRequest> requests;
-  for (Candidate& candidate : candidates) {
-    std::ranges::move(candidate.gpu_kernels, std::back_inserter(requests));
-  }
+  const std::vector<KernelRequest> requests = std::exchange(unloaded_, {});
+  if (!requests.empty()) prepare_other_sizes(graph_, device_, options_, requests);
   const auto loaded = requests.empty() ? std::vector<GpuKernel>{} : device_.gpu->load(requests);
   std::span remaining{loaded};
   for (std::size_t i = 0; i < steps_.size(); ++i) {

@@ -29,6 +29,8 @@ class Plan {
   [[nodiscard]] std::size_t host_bytes() const;
   [[nodiscard]] const std::shared_ptr<const Graph>& graph() const { return graph_; }
   [[nodiscard]] std::span<const KernelInfo> kernels() const { return kernels_; }
+  /// What a dry run would have loaded.
+  [[nodiscard]] std::span<const KernelRequest> unloaded_kernels() const { return unloaded_; }
   [[nodiscard]] std::string explain() const;
 
  private:
@@ -54,6 +56,7 @@ class Plan {
   Bindings bindings_;
   std::vector<Step> steps_;
   std::vector<KernelInfo> kernels_;
+  std::vector<KernelRequest> unloaded_;
   int64_t workspace_bytes_ = 0;
   std::size_t executable_bytes_ = 0;
 };

@@ -31,6 +31,9 @@ class Compiler {
   /// The options that shape the code. Known even where the compiler is not installed.
   [[nodiscard]] virtual std::string options() const = 0;
 
+  /// The path of the vendor's library, which this loads. Throws Error.
+  [[nodiscard]] virtual std::string library() const = 0;
+
   /// Throws Error.
   [[nodiscard]] virtual CompiledKernel compile(const KernelRequest& request,
                                                const std::string& architecture) const = 0;

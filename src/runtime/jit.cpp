@@ -3,6 +3,7 @@
 #include <chrono>
 
 #include "core/text.hpp"
+#include "runtime/background.hpp"
 #include "runtime/concurrently.hpp"
 #include "runtime/counters.hpp"
 #include "runtime/digest.hpp"
@@ -19,7 +20,10 @@ std::vector<Jit::Binary> Jit::binaries(std::span<const KernelRequest> requests,
     if (!found[i]) misses.push_back(i);
   }
   concurrently(misses.size(), [&](std::size_t miss) {
-    found[misses[miss]] = fresh_binary(requests[misses[miss]], architecture);
+    const KernelRequest& request = requests[misses[miss]];
+    Background::get().take_over(entry_for(request, architecture).job());
+    const Binary shared = cached_binary(request, architecture);
+    found[misses[miss]] = shared ? shared : fresh_binary(request, architecture);
   });
   return found;
 }
@@ -50,6 +54,34 @@ Jit::Binary Jit::cached_binary(const KernelRequest& request, const std::string& 
     entry.binary = std::make_shared<CompiledKernel>(std::move(*kernel));
   }
   return entry.binary;
+}
+
+void Jit::compile_in_background(const KernelRequest& request, const std::string& architecture,
+                                double worth) {
+  Entry& entry = [&]() -> Entry& {
+    const auto no_fork = Background::hold_off_forks();
+    return entry_for(request, architecture);
+  }();
+  Background::get().add(entry.job(), worth, [=, this, &entry](CompilerProcess& process) {
+    if (!is_needed(entry)) return;
+    keep(entry, process.compile(compiler_, request, architecture));
+    log_line(text("compiled {} for {} in the background", request.instantiation, architecture));
+  });
+}
+
+/// Whoever holds an entry will fill it.
+bool Jit::is_needed(Entry& entry) {
+  const auto no_fork = Background::hold_off_forks();
+  const std::unique_lock lock{entry.mutex, std::try_to_lock};
+  return lock && !entry.binary && !cache_.find(entry.key);
+}
+
+/// In memory only if the disk will not have it, since it may never be asked for.
+void Jit::keep(Entry& entry, CompiledKernel kernel) {
+  const auto no_fork = Background::hold_off_forks();
+  if (cache_.store(entry.key, kernel)) return;
+  const std::unique_lock lock{entry.mutex, std::try_to_lock};
+  if (lock && !entry.binary) entry.binary = std::make_shared<CompiledKernel>(std::move(kernel));
 }
 
 Jit::Entry& Jit::entry_for(const KernelRequest& request, const std::string& architecture) {

@@ -19,6 +19,14 @@ class JitGpu : public Gpu {
   [[nodiscard]] const GpuInfo& info() const final { return info_; }
   std::vector<GpuKernel> load(std::span<const KernelRequest> requests) final;
 
+  /// Whether loading it would need no compile.
+  bool has(const KernelRequest& request) {
+    return find(request) || jit_.cached_binary(request, info_.architecture);
+  }
+  /// A target is not.
+  [[nodiscard]] virtual bool is_present() const { return true; }
+  [[nodiscard]] Jit& jit() const { return jit_; }
+
  private:
   /// Hands a binary to the driver. Throws architecture_mismatch if the driver refuses it.
   virtual GpuKernel install(const CompiledKernel& binary) = 0;

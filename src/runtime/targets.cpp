@@ -59,6 +59,7 @@ class AbsentGpu final : public JitGpu {
  public:
   using JitGpu::JitGpu;
 
+  [[nodiscard]] bool is_present() const override { return false; }
   void launch(GpuKernel /*kernel*/, LaunchShape /*shape*/, std::span<const std::byte> /*arguments*/,
               void* /*stream*/) override {
     refuse();

@@ -8,6 +8,9 @@ import torch.nn.functional as F
 import sailfin.torch
 from sailfin.torch import functional as sf
 
+# Tests meet each layer at a size or two.
+os.environ.setdefault("SAILFIN_BACKGROUND_COMPILES", "0")
+
 has_gpu = torch.cuda.is_available() or "SAILFIN_TEST_PRETEND_GPU" in os.environ
 needs_gpu = pytest.mark.skipif(not has_gpu, reason="PyTorch sees no CUDA GPU")
 

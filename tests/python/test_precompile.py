@@ -133,6 +133,12 @@ def test_a_target_that_the_compiler_lacks_is_an_error(precompile):
     assert "cannot compile for gfx950" in done.stderr
 
 
+def test_the_package_brings_the_background_compiler():
+    program = COMMAND.with_name("sailfin-compiler")
+    done = subprocess.run([program, str(os.getpid())], stdin=subprocess.DEVNULL, check=False)
+    assert done.returncode == 0
+
+
 def test_info_checks_every_device():
     report = output_of(COMMAND, "info", "--check")
     assert report.count("\nChecking ") == len(sailfin.devices())

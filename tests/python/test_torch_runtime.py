@@ -58,6 +58,40 @@ def test_graph_capture(cuda, planned):
         torch.testing.assert_close(results, step(F, data.requires_grad_()))
 
 
+def test_background_compiles_change_no_bit_and_spoil_no_capture_fork_or_exit(cuda, tmp_path):
+    script = """
+import os, time, torch, sailfin.torch
+torch.manual_seed(0)
+sailfin.torch.enable(strict=True)
+w = torch.randn(64, 64, 3, 3, device="cuda").half().to(memory_format=torch.channels_last)
+for side in (56, 200, 17, 120):
+    x = torch.randn(4, 64, side, side, device="cuda").half().to(memory_format=torch.channels_last)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        y = torch.conv2d(x, w)
+    graph.replay()
+    print(y.view(torch.int16).sum().item())
+    if os.fork() == 0:
+        os._exit(0)
+    os.wait()
+cache, deadline = os.environ["SAILFIN_CACHE_DIR"], time.time() + 60
+while os.environ["SAILFIN_BACKGROUND_COMPILES"] != "0" and time.time() < deadline:
+    if len(os.listdir(cache)) > sailfin.stats()["compiles"]:
+        deadline = min(deadline, time.time() + 0.5)  # For its line in the log.
+    time.sleep(0.1)
+"""
+
+    def run(count):
+        settings = {"SAILFIN_CACHE_DIR": str(tmp_path / count), "SAILFIN_LOG": "1"}
+        return run_python("-c", script, SAILFIN_BACKGROUND_COMPILES=count, **settings)
+
+    without, ahead = run("0"), run("4")
+    assert without.stdout == ahead.stdout
+    assert logged_kernels(without.stderr) == logged_kernels(ahead.stderr)
+    assert "in the background" not in without.stderr
+    assert "sm_" in next(line for line in ahead.stderr.splitlines() if "in the background" in line)
+
+
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
 def test_work_goes_to_the_inputs_device():
     x = torch.randn(2, 8, 9, 9, device="cuda:1", requires_grad=True)

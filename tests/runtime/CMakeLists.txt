@@ -8,6 +8,7 @@ sailfin_test_library(sailfin_offline_compilers ../support/offline_compilers.cpp)
 # With the machine's own driver and compilers.
 sailfin_test(cuda_test cuda_test.cpp offline_compilers_test.cpp)
 target_link_libraries(cuda_test PRIVATE sailfin_test_kernels sailfin_offline_compilers)
+add_dependencies(cuda_test sailfin_compiler)
 
 # With a mock. It has the driver's soname, so a process that has loaded it finds no other.
 add_library(mock_nvidia SHARED mock_nvidia.cpp)
@@ -17,10 +18,10 @@ target_link_libraries(mock_nvidia PRIVATE sailfin_warnings)
 set_target_properties(mock_nvidia PROPERTIES
   OUTPUT_NAME cuda SUFFIX .so.1 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/mocks)
 
-sailfin_test(runtime_test cuda_declarations_test.cpp cuda_mock_test.cpp find_library_test.cpp
-  jit_test.cpp kernel_cache_test.cpp seats_test.cpp)
+sailfin_test(runtime_test background_test.cpp cuda_declarations_test.cpp cuda_mock_test.cpp
+  find_library_test.cpp jit_test.cpp kernel_cache_test.cpp seats_test.cpp)
 target_link_libraries(runtime_test PRIVATE sailfin_test_kernels)
-add_dependencies(runtime_test mock_nvidia)
+add_dependencies(runtime_test mock_nvidia sailfin_compiler)
 
 add_library(mock_hip SHARED mock_hip.cpp)
 target_include_directories(mock_hip PRIVATE ${PROJECT_SOURCE_DIR}/tests

@@ -20,6 +20,7 @@ constexpr std::array<SourceFile, 2> sources{{{"a.cu", "one"}, {"b.cu", "two"}}};
 
 struct CountingCompiler : Compiler {
   [[nodiscard]] std::string options() const override { return flags; }
+  [[nodiscard]] std::string library() const override { return {}; }
 
   [[nodiscard]] CompiledKernel compile(const KernelRequest& request,
                                        const std::string& architecture) const override {

@@ -1,6 +1,10 @@
 #include "support/offline_compilers.hpp"
 
+#include "runtime/compiler_process.hpp"
+#include "runtime/cuda/nvrtc_compiler.hpp"
 #include "runtime/fails_with.hpp"
+#include "runtime/hip/hiprtc_compiler.hpp"
+#include "runtime/sandbox.hpp"
 #include "runtime/targets.hpp"
 #include "runtime/test_kernels.hpp"
 
@@ -50,6 +54,21 @@ TEST_P(OfflineCompiler, ReportsSpills) {
 TEST_P(OfflineCompiler, PassesOnTheCompilersMessage) {
   EXPECT_THAT([] { compile({probe("hoard<-1>")}); },
               fails_with(Status::compile_failed, "sf::hoard<-1>.*probes.cu.*error"));
+}
+
+TEST_P(OfflineCompiler, GivesTheSameKernelAndErrorsInAProcessOfItsOwn) {
+  if (!std::filesystem::exists(compiler_program())) GTEST_SKIP() << "sailfin-compiler is missing";
+  const impl::cuda::NvrtcCompiler nvrtc;
+  const impl::hip::HiprtcCompiler hiprtc;
+  const auto& compiler = is_nvidia() ? static_cast<const impl::Compiler&>(nvrtc) : hiprtc;
+  impl::CompilerProcess process{compiler_program()};
+  EXPECT_THAT([&] { process.compile(compiler, probe("hoard<-1>"), GetParam()); },
+              fails_with(Status::compile_failed, "sf::hoard<-1>.*probes.cu.*error"));
+  const auto theirs = process.compile(compiler, probe("block_sum<256>"), GetParam());
+  const auto ours = compiler.compile(probe("block_sum<256>"), GetParam());
+  EXPECT_EQ(theirs.symbol, ours.symbol);
+  // hipRTC gives each compile's image a symbol of its own.
+  EXPECT_TRUE(is_nvidia() ? theirs.image == ours.image : theirs.image.starts_with("\177ELF"));
 }
 
 INSTANTIATE_TEST_SUITE_P(, OfflineCompiler,

@@ -7,6 +7,8 @@
 
 #include <cstdio>
 #include <cstdlib>
+#include <filesystem>
+#include <string>
 #include <vector>
 
 #include "support/temporary_folder.hpp"
@@ -30,6 +32,10 @@ void in_children(int count, const auto& body) {
     waitpid(child, &status, 0);
     EXPECT_EQ(status, 0) << "a child process failed";
   }
+}
+
+inline std::string compiler_program() {
+  return std::filesystem::canonical("/proc/self/exe").parent_path() / "../sailfin-compiler";
 }
 
 /// Libraries never unload and the runtime settles its choices once, so tests of them need this.

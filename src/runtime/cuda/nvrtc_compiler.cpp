@@ -37,6 +37,8 @@ std::string NvrtcCompiler::options() const {
   return joined;
 }
 
+std::string NvrtcCompiler::library() const { return nvrtc().library.path(); }
+
 CompiledKernel NvrtcCompiler::compile(const KernelRequest& request,
                                       const std::string& architecture) const {
   const Nvrtc& api = nvrtc();

@@ -20,6 +20,8 @@ std::string HiprtcCompiler::options() const {
   return joined;
 }
 
+std::string HiprtcCompiler::library() const { return hiprtc().library.path(); }
+
 CompiledKernel HiprtcCompiler::compile(const KernelRequest& request,
                                        const std::string& architecture) const {
   const Hiprtc& api = hiprtc();

@@ -10,6 +10,7 @@ namespace sailfin::impl::hip {
 class HiprtcCompiler final : public Compiler {
  public:
   [[nodiscard]] std::string options() const override;
+  [[nodiscard]] std::string library() const override;
   [[nodiscard]] CompiledKernel compile(const KernelRequest& request,
                                        const std::string& architecture) const override;
 };

@@ -1,0 +1,94 @@
+#include "plan/other_sizes.hpp"
+
+#include <algorithm>
+
+#include "ops/resizable_graph.hpp"
+#include "plan/plan.hpp"
+#include "runtime/background.hpp"
+#include "runtime/jit_gpu.hpp"
+#include "runtime/targets.hpp"
+
+namespace sailfin::impl {
+namespace {
+
+/// A graph is tried at as many sizes as keep the operations planned within this.
+constexpr std::size_t most_operations_planned = 16384;
+constexpr std::size_t most_sizes = 1024;
+
+/// The same for a layer at any size.
+std::size_t identity_of(const Graph& graph, const Gpu& gpu, const PlanOptions& options) {
+  std::size_t hash = std::hash<std::string>{}(gpu.info().name + options.kernel_prefix);
+  const auto add = [&](auto value) { hash = hash * 1'000'003 + static_cast<std::size_t>(value); };
+  add(options.allow_tf32);
+  add(options.allow_nondeterminism);
+  add(options.unfused);
+  for (const auto& operation : graph.operations()) {
+    add(operation->spec().kind);
+    add(std::hash<std::string>{}(operation->attributes().describe()));
+    for (std::size_t port = 0; port < operation->ports().size(); ++port) {
+      if (!operation->has(port)) continue;
+      const Tensor& tensor = operation->tensor(port);
+      const bool are_weights = operation->spec().ports[port].role == PortRole::weights;
+      add(port);
+      add(tensor.type);
+      add(tensor.alignment);
+      for (std::size_t axis = 0; axis < tensor.rank(); ++axis) {
+        add(are_weights || axis == 1 ? tensor.extents[axis] : 0);
+        add(tensor.strides[axis] == 1);
+      }
+    }
+  }
+  return hash;
+}
+
+/// Each kernel is worth the share of sizes that need it.
+void queue_kernels(const std::shared_ptr<const Graph>& graph, const Device& target,
+                   const PlanOptions& options, Jit& jit) {
+  const std::size_t count =
+      std::min(most_sizes, most_operations_planned / graph->operations().size());
+  if (count == 0) return;
+  const ResizableGraph resizable{graph};
+  KernelMap<double> shares;
+  for (std::size_t seed = 0; seed < count; ++seed) {
+    try {
+      Sizes sizes = Sizes::likely(seed);
+      const Plan plan{resizable.at(sizes), target, options};
+      for (const KernelRequest& request : plan.unloaded_kernels())
+        shares[request] += 1.0 / static_cast<double>(count);
+    } catch (const Error&) {
+      continue;  // Nobody can run that size.
+    }
+  }
+  for (const auto& [request, share] : shares)
+    jit.compile_in_background(request, target.gpu->info().architecture, share);
+}
+
+}  // namespace
+
+void prepare_other_sizes(const std::shared_ptr<const Graph>& graph, const Device& device,
+                         const PlanOptions& options, std::span<const KernelRequest> own) {
+  auto* const gpu = dynamic_cast<JitGpu*>(device.gpu.get());
+  // Autotuning compiles every candidate anyway.
+  if (gpu == nullptr || !gpu->is_present() || options.autotune || options.engine == Engine::cudnn)
+    return;
+  Background& background = Background::get();
+  if (!background.is_on()) return;
+  const auto lacking = std::ranges::find_if(own, [&](auto& each) { return !gpu->has(each); });
+  if (lacking != own.end()) gpu->jit().load_compiler();
+  if (!gpu->jit().has_compiler()) return;
+
+  std::size_t key = identity_of(*graph, *gpu, options);
+  // A size that was not foreseen has neighbours that were not either.
+  if (lacking != own.end() && background.knows(key)) key ^= RequestHash{}(*lacking);
+  if (background.knows(key)) return;
+  PlanOptions dry = options;
+  dry.dry_run = true;
+  // On a target, planning cannot reach the device.
+  const Device target{.kind = device.kind, .gpu = open_target(gpu->info())};
+  background.add(key, std::numeric_limits<double>::infinity(),
+                 [graph, target, dry, &jit = gpu->jit()](CompilerProcess&) {
+                   queue_kernels(graph, target, dry, jit);
+                 });
+}
+
+}  // namespace sailfin::impl
