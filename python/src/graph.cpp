@@ -22,6 +22,8 @@ std::vector<Tensor> add(Graph& graph, sailfin_kind kind,
       node.set(id, nb::cast<double>(value));
     } else if (nb::isinstance<nb::str>(value)) {
       node.set(id, nb::cast<std::string>(value));
+    } else if (nb::isinstance<nb::tuple>(value)) {
+      node.set(id, nb::cast<std::vector<double>>(value));
     } else {
       node.set(id, nb::cast<Dims>(value));
     }

@@ -88,7 +88,8 @@ class Front {
     if ((keys & ~libtorch->plain) == 0) {
       if (PyDict_GET_SIZE(scopes_) == 0 || is_in_pytorch) {
         next = pytorchs(handle, keys);
-      } else if (Body x = arguments[0].object(); autograd_ != nullptr && is_differentiated(x)) {
+      } else if (autograd_ != nullptr && std::ranges::any_of(arguments, is_differentiated)) {
+        Body x = arguments[0].object();
         std::int64_t elements = 0;
         if (libtorch->elements(&x, &elements) == 0 && elements < least_) next = autograd_;
       } else if (const auto found = find(arguments); found && found->launch != nullptr) {
@@ -111,7 +112,9 @@ class Front {
     return kernel.is_none() ? nullptr : *reinterpret_cast<const Kernel**>(kernel.ptr() + 1);
   }
 
-  static bool is_differentiated(Body x) {
+  static bool is_differentiated(const Value& value) {
+    Body x = value.object();
+    if (value.tag != Value::Tag::tensor || x == libtorch->undefined) return false;
     return (libtorch->is_grad_enabled() && libtorch->requires_grad(x)) ||
            *libtorch->tangent(x, 0, &x) != libtorch->undefined;
   }
@@ -165,7 +168,7 @@ class Front {
 };
 
 /// Each has a function of its own, and no functor: a thread may read the two as they are replaced.
-std::array<const Front*, 128> fronts{};
+std::array<const Front*, 192> fronts{};
 constexpr auto functions = []<std::size_t... Place>(std::index_sequence<Place...>) {
   return std::array{+[](void*, void* const* handle, Keys keys, Stack* stack) {
     fronts[Place]->run(handle, keys, *stack);
