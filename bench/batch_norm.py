@@ -11,9 +11,9 @@ import torch
 
 from sailfin import _core
 from sailfin._batch_norm import NormParameters, add_batch_norm, add_batch_norm_backward
+from sailfin._graph import Form
 from sailfin._pointwise import Activation, add_pointwise, add_pointwise_backward
 from sailfin.torch._launch import plan_launch
-from sailfin.torch._layouts import Form
 from timing import captured, gpu_microseconds, sets_for
 
 BATCH = 128

@@ -11,9 +11,11 @@ from sailfin._convolution import conv, conv_transpose
 from sailfin._dropout import DropoutState, dropout
 from sailfin._errors import Error, Status
 from sailfin._library import Device, devices, get_num_threads, set_num_threads, stats, versions
+from sailfin._norm import norm, norm_backward, softmax, softmax_backward
 from sailfin._plan import Plan
 from sailfin._pointwise import Activation
 from sailfin._pooling import PoolingPlan, avg_pool, lp_pool, max_pool
+from sailfin._resampling import pad, pad_backward, resize, resize_backward
 
 __version__ = _core.version()
 
@@ -40,7 +42,15 @@ __all__ = [
     "get_num_threads",
     "lp_pool",
     "max_pool",
+    "norm",
+    "norm_backward",
+    "pad",
+    "pad_backward",
+    "resize",
+    "resize_backward",
     "set_num_threads",
+    "softmax",
+    "softmax_backward",
     "stats",
     "versions",
 ]

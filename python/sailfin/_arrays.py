@@ -18,6 +18,8 @@ _KINDS = {1: "cpu", 2: "cuda", 3: "cpu", 10: "hip", 11: "cpu", 13: "cuda"}  # Pi
 _DEFAULT_STREAMS = {"cpu": 0, "cuda": 1, "hip": 0}
 _NO_STREAM = -1
 
+Settings = tuple[tuple[str, Any], ...]
+
 
 class Place(NamedTuple):
     kind: str
@@ -175,6 +177,14 @@ class Call:
         return results
 
 
+def settings_of(options: Mapping[str, Any]) -> Settings:
+    """In a form that can key a cache."""
+    return tuple(
+        (name, value.tolist() if isinstance(value, np.ndarray | np.generic) else value)
+        for name, value in options.items()
+    )
+
+
 def call_layer(
     define: Callable[..., list[_core.Tensor]],
     settings: Hashable,
@@ -189,8 +199,8 @@ def call_layer(
 
     The given outputs are the first of its results.
     """
-    x = inputs["x"]
-    call = Call(place_of("x", x), stream)
+    first, x = next(iter(inputs.items()))
+    call = Call(place_of(first, x), stream)
     views = {name: call.view(name, each) for name, each in inputs.items() if each is not None}
     targets = {
         name: (each, call.view(name, each, writable=True))

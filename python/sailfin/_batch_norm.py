@@ -11,10 +11,10 @@ from sailfin._operations import add
 
 
 class NormParameters(NamedTuple):
-    """Batch norm's tensors of shape (C,).
+    """A norm's tensors. Batch norm's have shape (C,).
 
-    Training's forward takes the running mean and variance, or neither. Everything else takes the
-    mean, and either the variance or the inverse_std; training's backward takes the saved ones.
+    In training it takes the running mean and variance, or neither, and backward the saved mean and
+    inverse_std. Otherwise it takes the mean, and either the variance or the inverse_std.
     """
 
     scale: Tensor | None = None
@@ -25,7 +25,7 @@ class NormParameters(NamedTuple):
 
 
 class NormResults(NamedTuple):
-    """Only training has more than y, and only with running statistics the last two."""
+    """Batch norm saves only in training, and has the last two only with running statistics."""
 
     y: Tensor
     saved_mean: Tensor | None = None

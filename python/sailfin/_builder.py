@@ -1,7 +1,6 @@
 """Graphs of many operations. Tensors' axes are N, C, then spatial, whatever their strides."""
 
 import contextlib
-import operator
 from collections.abc import Sequence
 from typing import Any, Literal, Self, Unpack
 
@@ -20,9 +19,16 @@ from sailfin._batch_norm import (
 from sailfin._convolution import ConvOptions, add_convolution, describe_convolution
 from sailfin._dropout import add_dropout
 from sailfin._errors import Error, Status
-from sailfin._graph import Dims, Engine, Layout
+from sailfin._graph import Engine, Layout
 from sailfin._library import Device, handle
-from sailfin._operations import OPERATIONS, add, choice
+from sailfin._norm import (
+    NormOptions,
+    add_norm,
+    add_norm_backward,
+    add_softmax,
+    add_softmax_backward,
+)
+from sailfin._operations import OPERATIONS, add, axes_of, choice, integers
 from sailfin._plan import Plan
 from sailfin._pointwise import (
     Activation,
@@ -32,6 +38,13 @@ from sailfin._pointwise import (
     add_pointwise_backward,
 )
 from sailfin._pooling import IndexKind, Mode, PerAxis, Pooling, describe_pooling
+from sailfin._resampling import (
+    PadOptions,
+    ResizeOptions,
+    add_padding,
+    add_resize,
+    add_resize_backward,
+)
 
 Tensor = _core.Tensor
 
@@ -174,16 +187,18 @@ class Graph:
         keep_axes: bool = False,
     ) -> Tensor:
         """By default over all axes."""
-        listed = None if axes is None else _axes(x, axes)
+        listed = None if axes is None else axes_of(x, axes)
         return self._add("reduction", x=x, reducer=reducer, axes=listed, keep_axes=keep_axes)
 
     def concatenate(self, parts: Sequence[Tensor], axis: int = 1) -> Tensor:
-        return add_concatenation(self._graph, parts, _axes(parts[0], axis)[0] if parts else axis)
+        return add_concatenation(self._graph, parts, axes_of(parts[0], axis)[0] if parts else axis)
 
     def slice(self, x: Tensor, start: int, count: int, axis: int = 1, *, step: int = 1) -> Tensor:
         """`count` elements from `start`. The step may be negative."""
         every = None if step == 1 else step
-        return self._add("slice", x=x, axis=_axes(x, axis)[0], start=start, count=count, step=every)
+        return self._add(
+            "slice", x=x, axis=axes_of(x, axis)[0], start=start, count=count, step=every
+        )
 
     def reshape(self, x: Tensor, shape: Sequence[int]) -> Tensor:
         """x's elements, counted in row-major order, in another shape."""
@@ -191,7 +206,7 @@ class Graph:
 
     def permute(self, x: Tensor, axes: Sequence[int]) -> Tensor:
         """As NumPy's transpose."""
-        return self._add("permutation", x=x, axes=_axes(x, axes))
+        return self._add("permutation", x=x, axes=axes_of(x, axes))
 
     def batch_norm(
         self,
@@ -214,6 +229,55 @@ class Graph:
         epsilon: float = 1e-5,
     ) -> NormGradients:
         return add_batch_norm_backward(self._graph, dy, x, parameters, training, epsilon)
+
+    def norm(
+        self, x: Tensor, parameters: NormParameters | None = None, **options: Unpack[NormOptions]
+    ) -> NormResults:
+        """By default over the last axis. Any scale and bias broadcast to x."""
+        return add_norm(self._graph, x, parameters or NormParameters(), options)
+
+    def norm_backward(
+        self, dy: Tensor, x: Tensor, parameters: NormParameters, **options: Unpack[NormOptions]
+    ) -> NormGradients:
+        """It takes the saved mean and inverse_std. A bias gives only dbias's type and shape."""
+        return add_norm_backward(self._graph, dy, x, parameters, options)
+
+    def softmax(self, x: Tensor, axis: int = -1, *, log: bool = False) -> Tensor:
+        return add_softmax(self._graph, x, axis, log)
+
+    def softmax_backward(
+        self, dy: Tensor, y: Tensor, axis: int = -1, *, log: bool = False
+    ) -> Tensor:
+        return add_softmax_backward(self._graph, dy, y, axis, log)
+
+    def resize(self, x: Tensor, **options: Unpack[ResizeOptions]) -> Tensor:
+        """Give `output`, the spatial extents of the result, or `scales`, or both."""
+        return add_resize(self._graph, x, options)
+
+    def resize_backward(
+        self, dy: Tensor, *, like: Tensor, **options: Unpack[ResizeOptions]
+    ) -> Tensor:
+        """`like` is x, which is not read."""
+        return add_resize_backward(self._graph, dy, options, _packed(like))
+
+    def pad(
+        self,
+        x: Tensor,
+        before: Sequence[int],
+        after: Sequence[int] | None = None,
+        **options: Unpack[PadOptions],
+    ) -> Tensor:
+        """By an amount for each of x's axes. A negative one crops."""
+        return add_padding(self._graph, "forward", before, after, options, x=x)
+
+    def pad_backward(
+        self,
+        dy: Tensor,
+        before: Sequence[int],
+        after: Sequence[int] | None = None,
+        **options: Unpack[PadOptions],
+    ) -> Tensor:
+        return add_padding(self._graph, "backward", before, after, options, dy=dy)
 
     def conv(
         self, x: Tensor, w: Tensor, bias: Tensor | None = None, **options: Unpack[ConvOptions]
@@ -309,23 +373,8 @@ def _type_name(dtype: Any) -> str:
 
 
 def _layout(dtype: Any, shape: Sequence[int], strides: Sequence[int] | None = None) -> Layout:
-    steps = () if strides is None else _integers("strides", strides)
-    return Layout(_type_name(dtype), _integers("shape", shape), steps)
-
-
-def _integers(name: str, values: Sequence[int]) -> Dims:
-    try:
-        return tuple(map(operator.index, values))
-    except TypeError:
-        message = f"{name} is {values!r}; expected a sequence of integers"
-        raise Error(Status.BAD_ARGUMENT, message) from None
-
-
-def _axes(tensor: Tensor, axes: Any) -> list[int]:
-    """One or several. A negative one counts from the end."""
-    rank = len(tensor.shape)
-    listed = _integers("axes", axes if np.ndim(axes) else [axes])
-    return [axis + rank if -rank <= axis < 0 else axis for axis in listed]
+    steps = () if strides is None else integers("strides", strides)
+    return Layout(_type_name(dtype), integers("shape", shape), steps)
 
 
 def _packed(tensor: Tensor) -> Layout:

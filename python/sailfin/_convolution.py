@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, TypedDict, Unpack
 from sailfin import _core
 from sailfin._arrays import call_layer
 from sailfin._graph import Dims, Engine, Layout
-from sailfin._operations import add
+from sailfin._operations import add, check_options
 from sailfin._pooling import AutoPad, PerAxis, per_axis
 
 _PORTS = {"fprop": ("x", "w", "y"), "dgrad": ("dy", "w", "dx"), "wgrad": ("dy", "x", "dw")}
@@ -38,8 +38,7 @@ class Geometry(NamedTuple):
 def describe_convolution(
     rank: int, options: ConvOptions, output_padding: PerAxis | None = None
 ) -> Geometry:
-    if unknown := options.keys() - ConvOptions.__annotations__:
-        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    check_options(options, ConvOptions)
     given: dict[str, Any] = {"groups": 1, **options, "output_padding": output_padding}
     for name in ("stride", "pad", "pad_after", "dilation", "output_padding"):
         given[name] = per_axis(name, given.get(name), max(rank - 2, 1))

@@ -66,7 +66,7 @@ class Graph:
     def add(
         self,
         kind: int,
-        settings: Sequence[tuple[int, Tensor | float | str | list[int]]],
+        settings: Sequence[tuple[int, Tensor | float | str | list[int] | tuple[float, ...]]],
         results: Sequence[tuple[int, str, _Layout | None]],
         /,
     ) -> list[Tensor]: ...

@@ -1,8 +1,8 @@
 """From the layouts of an operation's inputs to its plan."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 from sailfin import _core
 
@@ -31,6 +31,29 @@ class Layout(NamedTuple):
         """Whether two layouts of one shape put every element at the same offset."""
         steps = zip(self.shape, self.strides, other.strides, strict=True)
         return 0 in self.shape or all(extent == 1 or i == j for extent, i, j in steps)
+
+
+class Form(NamedTuple):
+    """A tensor's type, and its axes from the outermost in memory: a layout for any shape."""
+
+    # A launch's result may leave it empty, to keep the type that its operation gives it.
+    dtype: str
+    order: Dims
+
+    @classmethod
+    def of(cls, layout: Layout) -> Self:
+        dtype, shape, strides, *_ = layout
+        # An axis of extent 1 lies inside another that has its stride.
+        axes = sorted(range(len(shape)), key=lambda axis: (-abs(strides[axis]), shape[axis] == 1))
+        return cls(dtype, tuple(axes))
+
+    def layout(self, shape: Sequence[int]) -> Layout:
+        """As torch.empty lays that shape out."""
+        strides, step = [0] * len(shape), 1
+        for axis in reversed(self.order):
+            strides[axis] = step
+            step *= max(shape[axis], 1)
+        return Layout(self.dtype, tuple(shape), tuple(strides))
 
 
 class Program(NamedTuple):

@@ -3,11 +3,14 @@
 import json
 import numbers
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from sailfin import _core
 from sailfin._errors import Error, Status
+from sailfin._graph import Dims
 
 _CATALOGUE = json.loads(_core.catalogue())
 OPERATIONS: dict[str, Any] = _CATALOGUE["operations"]
@@ -32,6 +35,7 @@ _FORMS: dict[str, tuple[Callable[[Any], Any], str]] = {
     "integer": (lambda value: [_integer(value)], "an integer of 64 bits"),
     "integers": (lambda values: [*map(_integer, values)], "integers of 64 bits"),
     "real": (_real, "a number"),
+    "reals": (lambda values: tuple(map(_real, values)), "numbers"),
     "text": (str, "text"),
 }
 
@@ -71,6 +75,27 @@ def choice(name: str, value: Any, choices: Any) -> str:
     if isinstance(value, str) and value.lower() in choices:
         return value.lower()
     raise Error(Status.BAD_ARGUMENT, f"{name} is {value!r}; expected one of: {' '.join(choices)}")
+
+
+def integers(name: str, values: Sequence[int]) -> Dims:
+    try:
+        return tuple(map(operator.index, values))
+    except TypeError:
+        message = f"{name} is {values!r}; expected a sequence of integers"
+        raise Error(Status.BAD_ARGUMENT, message) from None
+
+
+def axes_of(tensor: _core.Tensor, axes: Any) -> list[int]:
+    """One or several. A negative one counts from the end."""
+    rank = len(tensor.shape)
+    listed = integers("axes", axes if np.ndim(axes) else [axes])
+    return [axis + rank if -rank <= axis < 0 else axis for axis in listed]
+
+
+def check_options(options: Mapping[str, Any], known: type) -> None:
+    """`known` is a TypedDict."""
+    if unknown := options.keys() - known.__annotations__:
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
 
 
 def _setting(name: str, value: Any, attribute: dict[str, Any]) -> Any:

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import sailfin
-from sailfin import Activation, Graph, Status
+from sailfin import Activation, Graph, NormParameters, Status
 from sailfin._operations import OPERATIONS
 from support import refused, run_python
 
@@ -46,6 +46,13 @@ def test_every_kind_of_operation_round_trips():
     x = graph.permute(graph.input("more", shape=[2, 5]), (1, 0))
     x = graph.pointwise("where", graph.slice(x, 4, 2, 0, step=-2), graph.scalar("scalar"), -np.inf)
     graph.output(graph.reduce(graph.reduce(x, "max", (), keep_axes=True), "mean"))
+    image = graph.input("image", shape=[1, 4, 5])
+    y, mean, inverse_std, *_ = graph.norm(image, groups=2)
+    y = graph.softmax(graph.pad(graph.resize(y, scales=1.7), [0, 0, 1], border="reflect"), log=True)
+    dy = graph.pad_backward(graph.softmax_backward(y, y, log=True), [0, 0, 1], border="reflect")
+    saved = NormParameters(mean=mean, inverse_std=inverse_std)
+    dy = graph.resize_backward(dy, like=image, scales=1.7)
+    graph.output(graph.norm_backward(dy, image, saved, groups=2).dx)
     text = graph.to_json()
     assert {each["kind"] for each in json.loads(text)["operations"]} == set(OPERATIONS)
     assert Graph.from_json(text).to_json() == text

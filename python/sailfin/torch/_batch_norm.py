@@ -10,12 +10,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from sailfin._batch_norm import NormParameters, add_batch_norm, add_batch_norm_backward
-from sailfin._graph import Layout
+from sailfin._graph import Form, Layout
 from sailfin._pointwise import add_cast, add_pointwise
 from sailfin.torch._dispatch import Operator, Planned, UnservedError, in_pytorch
 from sailfin.torch._internals import is_compiled
 from sailfin.torch._launch import Site, plan_launch
-from sailfin.torch._layouts import Form, form_like, layout_of, suggests_channels_last
+from sailfin.torch._layouts import form_like, layout_of, suggested_form
 from sailfin.torch._rule import Rule, compute, prepare
 
 Maybe = Tensor | None
@@ -57,8 +57,7 @@ def _add_backward(site: Site, dy: Any, x: Any, scale: Any, *arguments: Any) -> S
 def _form(x: Tensor) -> Form:
     if x.is_cuda and x.stride() == (1, *x.shape[:1]):
         return form_like(x, channels_last=False)._replace(order=(1, 0))
-    channels_last = x.dim() in (4, 5) and suggests_channels_last(x.shape, x.stride())
-    return form_like(x, channels_last=channels_last)
+    return suggested_form(x)
 
 
 def _plan_forward(library: str, x: Tensor, *arguments: Any) -> Planned:

@@ -13,7 +13,7 @@ from torch.nn import functional, grad
 
 from sailfin import _core
 from sailfin._convolution import Geometry, add_convolution
-from sailfin._graph import Dims
+from sailfin._graph import Dims, Form
 from sailfin._library import stats
 from sailfin._operations import add
 from sailfin.torch._arguments import check_rank, integer, per_axis
@@ -24,7 +24,7 @@ from sailfin.torch._internals import (
     is_compiled,
 )
 from sailfin.torch._launch import Site, plan_launch
-from sailfin.torch._layouts import Form, form_like, layout_of, suggests_channels_last
+from sailfin.torch._layouts import form_like, layout_of, suggests_channels_last
 from sailfin.torch._rule import Rule, compute, prepare
 from sailfin.torch._vendor import CALL_MICROSECONDS, refuse_if_slower
 

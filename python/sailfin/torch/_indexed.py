@@ -9,13 +9,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from sailfin._graph import Dims
+from sailfin._graph import Dims, Form
 from sailfin._operations import add
 from sailfin.torch._arguments import check_rank, exactly_per_axis, flag, integer, per_axis
 from sailfin.torch._dispatch import Operator, Planned, UnservedError
 from sailfin.torch._internals import assert_on_device, is_compiled, saved_tensor_hooks
 from sailfin.torch._launch import Site, plan_launch
-from sailfin.torch._layouts import TYPE_NAMES, Form, layout_of, order_of, suggests_channels_last
+from sailfin.torch._layouts import TYPE_NAMES, layout_of, order_of, suggests_channels_last
 from sailfin.torch._rule import Rule, compute, prepare
 
 

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from sailfin import _core, _library
-from sailfin._graph import Dims, Layout
+from sailfin._graph import Dims, Form, Layout
 from sailfin._pointwise import add_cast
 from sailfin.torch._dispatch import Planned, UnservedError
-from sailfin.torch._layouts import DTYPES, Form, layout_of
+from sailfin.torch._layouts import DTYPES, layout_of
 
 
 class Site(NamedTuple):
@@ -129,6 +129,10 @@ def _layout(form: Any, like: _core.Tensor) -> Layout:
     if isinstance(form, Layout):
         return form
     return Form(form.dtype or like.dtype, form.order).layout(like.shape)
+
+
+def with_type(graph: _core.Graph, x: _core.Tensor, dtype: str) -> _core.Tensor:
+    return x if x.dtype == dtype else add_cast(graph, x, Layout(dtype, *_core.packed(x.layout)[1:]))
 
 
 def handle_for(device: torch.device) -> _core.Handle:

@@ -1,13 +1,10 @@
 """PyTorch's tensors as layouts, and its rules for memory formats."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
-
 import torch
 from torch import Tensor
 
 from sailfin import _core
-from sailfin._graph import Dims, Layout
+from sailfin._graph import Dims, Form, Layout
 from sailfin.torch._dispatch import UnservedError
 
 DTYPES = {
@@ -23,22 +20,6 @@ DTYPES = {
 TYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 
 
-class Form(NamedTuple):
-    """A tensor's type, and its axes from the outermost in memory: a layout for any shape."""
-
-    # A launch's result may leave it empty, to keep the type that its operation gives it.
-    dtype: str
-    order: Dims
-
-    def layout(self, shape: Sequence[int]) -> Layout:
-        """As torch.empty lays that shape out."""
-        strides, step = [0] * len(shape), 1
-        for axis in reversed(self.order):
-            strides[axis] = step
-            step *= max(shape[axis], 1)
-        return Layout(self.dtype, tuple(shape), tuple(strides))
-
-
 def layout_of(tensor: Tensor, *, batched: bool = True) -> Layout:
     """An unbatched tensor is described as a batch of one."""
     if tensor.dtype not in TYPE_NAMES:
@@ -51,6 +32,11 @@ def layout_of(tensor: Tensor, *, batched: bool = True) -> Layout:
 
 def form_like(image: Tensor, *, channels_last: bool) -> Form:
     return Form(layout_of(image).type, order_of(image.dim(), channels_last=channels_last))
+
+
+def suggested_form(x: Tensor) -> Form:
+    channels_last = x.dim() in (4, 5) and suggests_channels_last(x.shape, x.stride())
+    return form_like(x, channels_last=channels_last)
 
 
 def order_of(rank: int, *, channels_last: bool) -> Dims:

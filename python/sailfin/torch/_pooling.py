@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from sailfin import _core
-from sailfin._graph import Dims
+from sailfin._graph import Dims, Form
 from sailfin._pooling import Pooling, add_pooling, add_pooling_backward
 from sailfin.torch._dispatch import Planned
 from sailfin.torch._launch import Site, plan_launch
-from sailfin.torch._layouts import TYPE_NAMES, Form, layout_of, order_of
+from sailfin.torch._layouts import TYPE_NAMES, layout_of, order_of
 from sailfin.torch._pooling_formulas import (
     axes_of,
     gather_from_winners,

@@ -11,7 +11,7 @@ from torch.fx.node import map_arg
 
 from sailfin import _core
 from sailfin._errors import Error
-from sailfin._graph import Dims, Layout
+from sailfin._graph import Dims, Form, Layout
 from sailfin._library import record_fallback
 from sailfin.torch._compiler.region import Call, Use
 from sailfin.torch._compiler.rules import RULES, TRAINING_NORMS
@@ -19,7 +19,7 @@ from sailfin.torch._convolution import uses_tf32
 from sailfin.torch._dispatch import UnservedError, plan_or_refusal
 from sailfin.torch._internals import example_size
 from sailfin.torch._launch import handle_for
-from sailfin.torch._layouts import TYPE_NAMES, Form
+from sailfin.torch._layouts import TYPE_NAMES
 from sailfin.torch._vendor import CUT_MICROSECONDS, refuse_if_slower
 
 
@@ -47,11 +47,7 @@ def example_layout(tensor: torch.Tensor) -> Layout:
 
 
 def form_of(tensor: torch.Tensor) -> Form:
-    dtype, shape, strides, *_ = example_layout(tensor)
-    # An axis of extent 1 lies inside another that has its stride.
-    return Form(
-        dtype, tuple(sorted(range(len(shape)), key=lambda axis: (-strides[axis], shape[axis] == 1)))
-    )
+    return Form.of(example_layout(tensor))
 
 
 def call_of(node: Node, use_of: Callable[[Node], Any]) -> Call:

@@ -12,12 +12,12 @@ from torch.fx.node import map_aggregate
 
 from sailfin import _core
 from sailfin._core import Tensor
-from sailfin._graph import Layout
+from sailfin._graph import Form, Layout
 from sailfin.torch._compiler.rules import RULES
 from sailfin.torch._convolution import uses_tf32
 from sailfin.torch._dispatch import Planned, find_compiled, in_pytorch
 from sailfin.torch._launch import Site, plan_launch
-from sailfin.torch._layouts import DTYPES, Form, layout_of
+from sailfin.torch._layouts import DTYPES, layout_of
 
 # PyTorch's own kernel wants the statistics that we drop, in the types that it would have saved.
 _LENIENT = dict(get_decompositions([torch.ops.aten.native_batch_norm_backward.default]))

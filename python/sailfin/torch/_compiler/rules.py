@@ -6,14 +6,11 @@ from typing import Any
 
 import torch
 
-from sailfin import _core
 from sailfin._batch_norm import NormParameters, add_batch_norm
 from sailfin._core import Tensor
-from sailfin._graph import Layout
 from sailfin._operations import add
 from sailfin._pointwise import (
     Activation,
-    add_cast,
     add_concatenation,
     add_pointwise,
     add_pointwise_backward,
@@ -22,7 +19,7 @@ from sailfin._pooling import Pooling, add_pooling
 from sailfin.torch import _operators
 from sailfin.torch._compiled_pooling import parse_pooling
 from sailfin.torch._dispatch import UnservedError
-from sailfin.torch._launch import Site
+from sailfin.torch._launch import Site, with_type
 from sailfin.torch._pooling import add_backward, add_forward
 
 aten = torch.ops.aten
@@ -94,12 +91,7 @@ def _elu_backward(site: Site, dy: Tensor, *arguments: Any) -> Tensor:
 
 
 def _cast(site: Site, x: Tensor, _: torch.dtype) -> Tensor:
-    dtype = site.forms[0].dtype
-    return (
-        x
-        if x.dtype == dtype
-        else add_cast(site.graph, x, Layout(dtype, *_core.packed(x.layout)[1:]))
-    )
+    return with_type(site.graph, x, site.forms[0].dtype)
 
 
 def _clip(low: Any = None, high: Any = None) -> Activation:
