@@ -21,13 +21,23 @@ Graph pooling(const TensorDesc& image, const Pooling& pooling) {
   return graph;
 }
 
-/// Backward has to find the winners again.
+Graph pooling_forward(const TensorDesc& image, const Pooling& pooling) {
+  Graph graph;
+  const auto [y, indices] = pool(graph, graph.input("x", image), pooling);
+  graph.output(y);
+  if (indices) graph.output(*indices);
+  return graph;
+}
+
+/// Without indices, it has to find the winners again.
 Graph max_pooling_backward(const TensorDesc& image, const Pooling& pooling) {
   Graph forward;
-  const Tensor y = pool(forward, forward.input("x", image), pooling).y;
+  const auto [y, indices] = pool(forward, forward.input("x", image), pooling);
   Graph graph;
-  const Tensor x = graph.input("x", image);
-  graph.output(pool_backward(graph, gradient_of(graph, y), {.x = x}, pooling, image));
+  const Tensor saved = indices ? graph.input("indices", indices->desc()) : graph.input("x", image);
+  const Tensor dy = gradient_of(graph, y);
+  graph.output(indices ? pool_backward(graph, dy, {.indices = saved}, pooling, image)
+                       : pool_backward(graph, dy, {.x = saved}, pooling, image));
   return graph;
 }
 
@@ -134,6 +144,8 @@ std::vector<Sample> samples() {
                       .coordinates = Coordinates::crop_and_resize,
                       .crop_starts = {0, 1},
                       .crop_ends = {1, 0}};
+  const Pooling nines{
+      .window = {9, 9}, .stride = {1, 1}, .pad = {4, 4}, .indices = IndexKind::compact};
   const Convolution same{.pad = {1, 1}};
   const Convolution halving{.stride = {2, 2}, .pad = {1, 1}};
   const Convolution depthwise{.pad = {1, 1}, .groups = 16};
@@ -152,6 +164,9 @@ std::vector<Sample> samples() {
       {"Max pooling without indices", max_pooling_backward(last(f32, image), {.window = {3, 3}}),
        "pool_recompute"},
       {"Pooling with a large stride", pooling(first(f32, {2, 1, 300, 310}), sparse)},
+      {"Large max pooling", pooling_forward(first(bf16, image), nines), "pool_separable"},
+      {"Large max pooling, backward", max_pooling_backward(last(f32, image), nines),
+       "pool_scatter"},
       {"Fractional pooling", fractional_pooling(first(f32, image))},
       {"Unpooling", unpooling(first(f16, image))},
       {"Nearest resize", resizing(last(bf16, image), {.scales = {2, 2}})},

@@ -312,7 +312,7 @@ void expect_matches_reference(const Handle& handle, const PoolingCase& problem,
   const Runner tested{handle, problem, options, passes};
   Random random{problem.seed};
   const Values x = random_values(random, problem.x, problem.data);
-  const Runner::Outputs expected = reference.forward(x);
+  Runner::Outputs expected = reference.forward(x);
 
   if (passes != Passes::backward) {
     SCOPED_TRACE(tested.plan().forward_plan().explain());
@@ -326,6 +326,12 @@ void expect_matches_reference(const Handle& handle, const PoolingCase& problem,
   }
   if (passes != Passes::forward && tested.plan().dx()) {
     SCOPED_TRACE(tested.plan().backward_plan().explain());
+    if (problem.mixes_indices && problem.pooling.indices) {
+      const Values others = reference.forward(random_values(random, problem.x, Data::real)).indices;
+      for (std::size_t i = 0; i < others.size(); ++i) {
+        if (chance(random, 2)) expected.indices[i] = others[i];
+      }
+    }
     const bool special = problem.data == Data::special && problem.pooling.mode != PoolMode::lp;
     const Values dy =
         random_values(random, reference.plan().y(), special ? Data::special : Data::real);

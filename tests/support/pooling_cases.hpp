@@ -21,6 +21,8 @@ struct PoolingCase {
   PoolingLayouts layouts{};
   Data data = Data::real;
   std::uint64_t seed = 0;
+  /// Backward gets valid indices that no one x would give.
+  bool mixes_indices = false;
 };
 
 std::string describe(const PoolingCase& problem);

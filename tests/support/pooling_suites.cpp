@@ -87,6 +87,45 @@ Source pooling_by(const std::string& family, Passes passes) {
   };
 }
 
+/// Long windows that overlap, forced onto a family that cuts planes into tiles.
+Source tiled_pooling(const std::string& family, Passes passes, PoolMode mode) {
+  return [=](Random& random, const Run& run, const Handle& planner) {
+    const std::vector<Pooling> windows{
+        {.window = {9, 9}, .stride = {1, 1}},  {.window = {13, 13}, .stride = {1, 1}},
+        {.window = {7, 20}, .stride = {1, 1}}, {.window = {17, 17}, .stride = {3, 2}},
+        {.window = {8, 1}, .stride = {1, 1}},  {.window = {1, 11}, .stride = {2, 1}},
+        {.window = {150}, .stride = {1}},      {.window = {7, 2, 8}, .stride = {1, 1, 1}},
+    };
+    Cases cases;
+    for (int tries = 0; std::ssize(cases) < run.count && tries < 100 * run.count; ++tries) {
+      // Every other one has any windows, strides and type.
+      PoolingCase problem = random_pooling_case(random);
+      if (problem.pooling.mode != mode || problem.x.elements() == 0) continue;
+      if (cases.size() % 2 == 0) {
+        const std::size_t turn = cases.size() / 2;
+        Pooling pooling = windows[turn % windows.size()];
+        pooling.mode = mode;
+        pooling.indices = problem.pooling.indices;
+        pooling.count_pads = problem.pooling.count_pads;
+        problem = random_layer(random, pooling,
+                               pick<DType>(random, {DType::bf16, DType::f16, DType::f32}),
+                               turn % 3 == 0, pick<std::int64_t>(random, {1, 5, 8, 16}));
+      }
+      problem.mixes_indices = between(random, 0, 1) == 0;
+      if (passes == Passes::backward && !is_floating(problem.x.type)) continue;
+      const Case each = case_of(problem, {.kernel = family}, passes);
+      try {
+        each.plans(planner);
+        cases.push_back(each);
+      } catch (const Error& error) {
+        if (error.status() != Status::not_supported) throw;
+      }
+    }
+    EXPECT_EQ(std::ssize(cases), run.count) << family << " refuses nearly everything";
+    return cases;
+  };
+}
+
 /// Large enough to be cut into many tasks, with every way of reducing rows.
 Cases pooling_in_many_tasks(Random& random, const Run&, const Handle& planner) {
   const std::vector<Pooling> poolings{
@@ -121,8 +160,10 @@ Cases pooling_in_many_tasks(Random& random, const Run&, const Handle& planner) {
 
 Cases common_pooling(Random& random, const Run& run, const Handle& planner) {
   Cases cases;
-  for (const PoolingCase& problem : common_layers(random, run.count))
+  for (PoolingCase problem : common_layers(random, run.count)) {
+    problem.mixes_indices = cases.size() % 2 == 0;
     cases.push_back(run.place.is_tiny ? case_of(problem) : layer_of(problem, planner));
+  }
   return cases;
 }
 
@@ -181,6 +222,13 @@ Cases extents_beyond_a_grids_height(Random&, const Run&, const Handle&) {
 
 Suites pooling_suites() {
   using namespace on;
+  const std::vector<Run> tiled{
+      {full_32, 16},
+      {single_64, 16},
+      {turing_32, 6, 7},
+      {.place = gpu, .count = 64, .parts = 2},
+      {.place = sm_90a, .count = 16, .every = 5},
+      {.place = gfx942, .count = 16, .every = 16, .may_use = Memory::spills}};
   return {
       {"Pooling",
        any_pooling,
@@ -210,6 +258,9 @@ Suites pooling_suites() {
       {"CommonPoolingInOtherTypes",
        common_pooling,
        {{.place = gpu, .count = 2, .seed = 2, .parts = 3}}},
+      {"ScatteredMax", tiled_pooling("pool_scatter", Passes::backward, PoolMode::max), tiled},
+      {"SeparableMax", tiled_pooling("pool_separable", Passes::forward, PoolMode::max), tiled},
+      {"SeparableAverage", tiled_pooling("pool_separable", Passes::both, average), tiled},
       {"PoolingAtTwoAlignments", pooling_at_two_alignments, {{full_32}, {full_64}}},
       {"LongWindows", long_windows, {{full_32}, {full_64}, {tiny_32}, {tiny_64}, {gpu}}},
       {"PoolingBeyondAGridsHeight", extents_beyond_a_grids_height, {{gpu}}},

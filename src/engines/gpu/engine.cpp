@@ -8,6 +8,7 @@
 #include "engines/gpu/convolution/families.hpp"
 #include "engines/gpu/dropout/dropout.hpp"
 #include "engines/gpu/fractional_pooling/fractional_pooling.hpp"
+#include "engines/gpu/pooling/cost.hpp"
 #include "engines/gpu/pooling/recipes.hpp"
 #include "engines/gpu/resampling/families.hpp"
 #include "engines/gpu/unpooling/unpooling.hpp"
@@ -15,13 +16,20 @@
 namespace sailfin::impl::gpu {
 namespace {
 
-template <PoolRecipe Make>
+template <PoolFamily Make>
 Offer pool(const Problem& problem) {
   const auto& pooling = problem.as<Pooling>();
   PoolTask task{pooling};
   task.chains = PoolChains{problem};
-  return offer_recipe(Make(std::move(task), problem.device.gpu->info()), problem,
-                      widened_guarantees(pooling.type()));
+  const GpuInfo& gpu = problem.device.gpu->info();
+  const double near_floor = 1.25 * floor_microseconds(task, gpu);
+  auto [recipe, microseconds] = Make(std::move(task), gpu);
+  Offer offer = offer_recipe(std::move(recipe), problem, widened_guarantees(pooling.type()));
+  for (Candidate& candidate : offer.candidates) {
+    candidate.microseconds = microseconds;
+    candidate.is_near_floor = microseconds < near_floor;
+  }
+  return offer;
 }
 
 template <ConvFamily Add>
@@ -35,6 +43,7 @@ constexpr auto families = std::to_array<Family>({
     {"pool_slide_direct", SAILFIN_POOLING_FORWARD, pool<pool_slide_direct>, false, true},
     {"pool_scan_staged", SAILFIN_POOLING_FORWARD, pool<pool_scan_staged>},
     {"pool_scan_direct", SAILFIN_POOLING_FORWARD, pool<pool_scan_direct>, false, true},
+    {"pool_separable", SAILFIN_POOLING_FORWARD, pool<pool_separable>},
     {"pool_general", SAILFIN_POOLING_FORWARD, pool<pool_general>},
 
     {"pool_recompute", SAILFIN_POOLING_BACKWARD, pool<pool_recompute>},
@@ -43,6 +52,8 @@ constexpr auto families = std::to_array<Family>({
     {"pool_slide_direct", SAILFIN_POOLING_BACKWARD, pool<pool_slide_direct>, false, true},
     {"pool_scan_staged", SAILFIN_POOLING_BACKWARD, pool<pool_scan_staged>},
     {"pool_scan_direct", SAILFIN_POOLING_BACKWARD, pool<pool_scan_direct>, false, true},
+    {"pool_scatter", SAILFIN_POOLING_BACKWARD, pool<pool_scatter>},
+    {"pool_separable", SAILFIN_POOLING_BACKWARD, pool<pool_separable>},
     {"pool_general", SAILFIN_POOLING_BACKWARD, pool<pool_general>},
 
     {"fractional_pool", SAILFIN_FRACTIONAL_POOLING_FORWARD, offer_fractional_pooling},

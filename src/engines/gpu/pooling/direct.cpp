@@ -1,7 +1,9 @@
 // Launches for kernels/pooling/direct.cu.
 #include <algorithm>
 #include <bit>
+#include <numeric>
 
+#include "engines/gpu/pooling/cost.hpp"
 #include "engines/gpu/pooling/recipes.hpp"
 #include "engines/gpu/pooling/walkers.hpp"
 
@@ -15,19 +17,9 @@ constexpr int64_t block_threads = 128;
 
 int64_t full_lanes(DType type) { return std::min<int64_t>(access_bytes / size_of(type), 8); }
 
-bool holds_packs(const Tensor& tensor, int64_t lanes) {
-  if (tensor.extents[1] % lanes != 0 || tensor.strides[1] != 1) return false;
-  for (std::size_t axis = 0; axis < tensor.rank(); ++axis) {
-    if (axis != 1 && tensor.extents[axis] > 1 && tensor.strides[axis] % lanes != 0) return false;
-  }
-  return tensor.alignment >= std::min(lanes * size_of(tensor.type), access_bytes);
-}
-
 WalkerLimits direct_limits(const PoolTask& task) {
   int64_t lanes = full_lanes(task.type);
-  for (const auto& slot : task.slots) {
-    while (slot && lanes > 1 && !holds_packs(slot->tensor, lanes)) lanes /= 2;
-  }
+  while (lanes > 1 && !task.holds_packs(lanes)) lanes /= 2;
   // Pads can make more items than any tensor has elements.
   auto items = static_cast<double>(task.planes());
   for (const WindowAxis& axis : task.axes) {
@@ -52,13 +44,7 @@ sf::PoolDirectArguments direct_arguments(const PoolTask& task, const Walker& wal
     arguments.items[axis] = divider(ceil_div(walker.axes[axis].count, axis == 0 ? strip : 1));
     arguments.total *= arguments.items[axis].value;
   }
-  for (std::size_t i = 0; i < task.slots.size(); ++i) {
-    const auto& slot = task.slots.at(i);
-    if (!slot) continue;
-    const Dims& strides = slot->tensor.strides;
-    arguments.strides[i] = {strides[0], strides[1], {}};
-    std::copy(strides.begin() + 2, strides.end(), arguments.strides[i].axes);
-  }
+  std::ranges::copy(task.strides(), arguments.strides);
   return arguments;
 }
 
@@ -67,8 +53,8 @@ int64_t choose_strip(const PoolTask& task, const Walker& walker, const GpuInfo& 
   int64_t columns = task.planes() / walker.lanes;
   for (std::size_t axis = 1; axis < task.rank(); ++axis) columns *= walker.axes[axis].count;
   const int64_t steps = walker.axes[0].count;
-  const int64_t strips =
-      std::max(ceil_div(steps, walker.wanted_strip), ceil_div(resident_threads(gpu), columns));
+  const int64_t strips = std::max(ceil_div(steps, walker.wanted_strip),
+                                  ceil_div(resident_threads(gpu) / walker.crowding, columns));
   return ceil_div(steps, std::min(strips, steps));
 }
 
@@ -121,10 +107,9 @@ sf::PoolTeamArguments choose_teams(const PoolTask& task, const GpuInfo& gpu, boo
   return teams;
 }
 
-Recipe team_per_output(const PoolTask& task, const Walker& walker, const GpuInfo& gpu,
-                       bool may_split) {
+Recipe team_per_output(const PoolTask& task, const Walker& walker,
+                       sf::PoolTeamArguments arguments) {
   if (!task.chains.suit(walker.lanes)) return no_recipe(unsuited);
-  sf::PoolTeamArguments arguments = choose_teams(task, gpu, may_split);
   arguments.direct = direct_arguments(task, walker, 1);
   const int64_t splits = arguments.splits.value;
   const int64_t threads = int64_t{1} << (arguments.team.bits + arguments.item_bits);
@@ -150,27 +135,60 @@ Recipe team_per_output(const PoolTask& task, const Walker& walker, const GpuInfo
   return recipe;
 }
 
-Recipe scan(PoolTask& task, WalkerLimits limits, const GpuInfo& gpu, bool may_split) {
+/// `team` threads share each item.
+double microseconds(const PoolTask& task, const Walker& walker, int64_t team, const GpuInfo& gpu) {
+  // A scan's loops wait for global memory at each turn.
+  const double cycles_per_instruction = walker.slides ? 3 : 8;
+  constexpr double member_work = 60;
+  const bool inside = task.has_channels_inside();
+  const auto lanes =
+      static_cast<double>(inside ? std::gcd(task.channels, full_lanes(task.type)) : 1);
+  const auto planes = static_cast<double>(task.planes());
+  double items = planes / lanes;
+  for (const AxisSteps& axis : walker.axes) items *= static_cast<double>(axis.count);
+  const double to_fill =
+      items * static_cast<double>(walker.crowding) / static_cast<double>(resident_threads(gpu));
+  const double strip = std::clamp(
+      to_fill, 1.0, static_cast<double>(std::min(walker.wanted_strip, walker.axes[0].count)));
+  const double threads = items / strip * static_cast<double>(team);
+  // Without packs a sliding thread's accesses are narrow, and far from its neighbours'.
+  const double scattered = walker.slides && lanes == 1 ? 2 : 1;
+  const double instructions =
+      scattered * planes * walker.work(lanes, strip) + (team > 1 ? member_work * threads : 0);
+  return PoolCost{source_bytes(task) * touched_share(task) + result_bytes(task), instructions,
+                  1000 + cycles_per_instruction * instructions / threads}
+      .microseconds(gpu);
+}
+
+PoolWay scan(PoolTask& task, WalkerLimits limits, const GpuInfo& gpu, bool may_split) {
   const Walker walker = scanning_walker(task, limits);
-  return task.is_backward ? thread_per_item(task, walker, gpu)
-                          : team_per_output(task, walker, gpu, may_split);
+  if (task.is_backward)
+    return {thread_per_item(task, walker, gpu), microseconds(task, walker, 1, gpu)};
+  const sf::PoolTeamArguments teams = choose_teams(task, gpu, may_split);
+  return {team_per_output(task, walker, teams),
+          microseconds(task, walker, teams.splits.value << teams.team.bits, gpu)};
 }
 
 }  // namespace
 
-Recipe pool_slide_direct(PoolTask task, const GpuInfo& gpu) {
+PoolWay pool_slide_direct(PoolTask task, const GpuInfo& gpu) {
   const Walker walker = sliding_walker(task, direct_limits(task));
-  return walker.refusal.empty() ? thread_per_item(task, walker, gpu) : no_recipe(walker.refusal);
+  if (!walker.refusal.empty()) return no_way(walker.refusal);
+  return {thread_per_item(task, walker, gpu), microseconds(task, walker, 1, gpu)};
 }
 
-Recipe pool_scan_direct(PoolTask task, const GpuInfo& gpu) {
-  if (task.rank() > 3) return no_recipe("there are more than three spatial axes");
-  if (task.searches()) return no_recipe("there are no indices to read");
+PoolWay pool_scan_direct(PoolTask task, const GpuInfo& gpu) {
+  if (task.rank() > 3) return no_way("there are more than three spatial axes");
+  if (task.searches()) return no_way("there are no indices to read");
   return scan(task, direct_limits(task), gpu, true);
 }
 
-Recipe pool_general(PoolTask task, const GpuInfo& gpu) {
-  return scan(task, {.lanes = 1, .wide_indices = true, .is_staged = false}, gpu, false);
+PoolWay pool_general(PoolTask task, const GpuInfo& gpu) {
+  constexpr double wide_arithmetic = 4;
+  PoolWay way = scan(task, {.lanes = 1, .wide_indices = true, .is_staged = false}, gpu, false);
+  way.microseconds *=
+      wide_arithmetic * static_cast<double>(task.searches() ? task.window_taps() : 1);
+  return way;
 }
 
 }  // namespace sailfin::impl::gpu

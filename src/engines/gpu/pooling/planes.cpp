@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "engines/gpu/pooling/cost.hpp"
 #include "engines/gpu/pooling/recipes.hpp"
 
 namespace sailfin::impl::gpu {
@@ -66,11 +67,11 @@ Recipe backward(const PoolTask& task) {
 
 }  // namespace
 
-Recipe pool_planes(PoolTask task, const GpuInfo& gpu) {
-  if (!task.is_global()) return no_recipe("the pooling is not global");
-  if (!task.is_channels_first()) return no_recipe("a tensor is not packed channels-first");
-  if (!task.has_small_geometry()) return no_recipe("a plane needs 64-bit indices");
-  return task.is_backward ? backward(task) : forward(task, gpu);
+PoolWay pool_planes(PoolTask task, const GpuInfo& gpu) {
+  if (!task.is_global()) return no_way("the pooling is not global");
+  if (!task.is_channels_first()) return no_way("a tensor is not packed channels-first");
+  if (!task.has_small_geometry()) return no_way("a plane needs 64-bit indices");
+  return {task.is_backward ? backward(task) : forward(task, gpu), floor_microseconds(task, gpu)};
 }
 
 }  // namespace sailfin::impl::gpu

@@ -5,15 +5,24 @@
 
 namespace sailfin::impl::gpu {
 
-using PoolRecipe = Recipe (*)(PoolTask, const GpuInfo&);
+struct PoolWay {
+  Recipe recipe;
+  double microseconds = 0;  ///< Modelled.
+};
 
-Recipe pool_planes(PoolTask task, const GpuInfo& gpu);
-Recipe pool_slide_staged(PoolTask task, const GpuInfo& gpu);
-Recipe pool_slide_direct(PoolTask task, const GpuInfo& gpu);
-Recipe pool_scan_staged(PoolTask task, const GpuInfo& gpu);
-Recipe pool_scan_direct(PoolTask task, const GpuInfo& gpu);
-Recipe pool_recompute(PoolTask task, const GpuInfo& gpu);
+inline PoolWay no_way(std::string_view refusal) { return {no_recipe(refusal)}; }
+
+using PoolFamily = PoolWay (*)(PoolTask, const GpuInfo&);
+
+PoolWay pool_planes(PoolTask task, const GpuInfo& gpu);
+PoolWay pool_slide_staged(PoolTask task, const GpuInfo& gpu);
+PoolWay pool_slide_direct(PoolTask task, const GpuInfo& gpu);
+PoolWay pool_scan_staged(PoolTask task, const GpuInfo& gpu);
+PoolWay pool_scan_direct(PoolTask task, const GpuInfo& gpu);
+PoolWay pool_separable(PoolTask task, const GpuInfo& gpu);
+PoolWay pool_scatter(PoolTask task, const GpuInfo& gpu);
+PoolWay pool_recompute(PoolTask task, const GpuInfo& gpu);
 /// Takes every task, and needs no workspace.
-Recipe pool_general(PoolTask task, const GpuInfo& gpu);
+PoolWay pool_general(PoolTask task, const GpuInfo& gpu);
 
 }  // namespace sailfin::impl::gpu

@@ -11,12 +11,18 @@ constexpr int64_t most_index_bytes = 8 << 20;
 /// Parts that start on a multiple of this many channels keep their tensors' alignment.
 constexpr int64_t channel_multiple = 16;
 
-Recipe best_recipe(const PoolTask& task, const GpuInfo& gpu) {
-  for (const PoolRecipe make :
-       {pool_planes, pool_slide_staged, pool_slide_direct, pool_scan_staged, pool_scan_direct}) {
-    if (Recipe recipe = make(task, gpu); recipe.refusal.empty()) return recipe;
+/// As with a plan's own choice, a near tie goes to the earlier family.
+PoolWay best_way(const PoolTask& task, const GpuInfo& gpu) {
+  constexpr double near_tie = 1.25;
+  std::optional<PoolWay> best;
+  for (const PoolFamily family :
+       {pool_planes, pool_slide_staged, pool_slide_direct, pool_scan_staged, pool_scan_direct,
+        task.is_backward ? pool_scatter : pool_separable}) {
+    PoolWay way = family(task, gpu);
+    if (way.recipe.refusal.empty() && (!best || way.microseconds * near_tie < best->microseconds))
+      best = std::move(way);
   }
-  return pool_general(task, gpu);
+  return best ? std::move(*best) : pool_general(task, gpu);
 }
 
 /// The same task on a range of images and channels.
@@ -36,12 +42,14 @@ PoolTask part_of(PoolTask task, Range images, Range channels) {
   return task;
 }
 
-void append(Recipe& whole, Recipe part) {
-  whole.workspace_bytes = std::max(whole.workspace_bytes, part.workspace_bytes);
-  std::ranges::move(part.launches, std::back_inserter(whole.launches));
+void append(PoolWay& whole, PoolWay part) {
+  whole.recipe.workspace_bytes =
+      std::max(whole.recipe.workspace_bytes, part.recipe.workspace_bytes);
+  std::ranges::move(part.recipe.launches, std::back_inserter(whole.recipe.launches));
+  whole.microseconds += part.microseconds;
 }
 
-void append_part(Recipe& recipe, PoolTask backward, const GpuInfo& gpu) {
+void append_part(PoolWay& way, PoolTask backward, const GpuInfo& gpu) {
   const auto& dy = backward.slots[sf::source_slot];
   if (!dy) return;
   Tensor indices = dy->tensor;
@@ -55,40 +63,40 @@ void append_part(Recipe& recipe, PoolTask backward, const GpuInfo& gpu) {
   forward.slots[sf::source_slot] = backward.slots[sf::x_slot];
   forward.slots[sf::side_slot] = PoolTask::Slot{indices, {Address::workspace}};
   // The forward pass may use the start of the workspace itself.
-  const int64_t offset = round_up(best_recipe(forward, gpu).workspace_bytes, default_alignment);
+  const int64_t offset = round_up(best_way(forward, gpu).recipe.workspace_bytes, default_alignment);
   forward.slots[sf::side_slot] = backward.slots[sf::side_slot] =
       PoolTask::Slot{indices, {Address::workspace, offset}};
   if (!backward.is_max_norm()) backward.slots[sf::x_slot].reset();
 
-  append(recipe, best_recipe(forward, gpu));
-  append(recipe, best_recipe(backward, gpu));
-  recipe.workspace_bytes =
-      std::max(recipe.workspace_bytes, offset + indices.elements() * size_of(indices.type));
+  append(way, best_way(forward, gpu));
+  append(way, best_way(backward, gpu));
+  way.recipe.workspace_bytes =
+      std::max(way.recipe.workspace_bytes, offset + indices.elements() * size_of(indices.type));
 }
 
 }  // namespace
 
-Recipe pool_recompute(PoolTask task, const GpuInfo& gpu) {
-  if (!task.searches()) return no_recipe("there are no winners to find");
+PoolWay pool_recompute(PoolTask task, const GpuInfo& gpu) {
+  if (!task.searches()) return no_way("there are no winners to find");
   int64_t plane_bytes = size_of(compact_index_type(task.window_taps()));
   for (const WindowAxis& axis : task.axes) plane_bytes *= axis.output;
   const int64_t planes = most_index_bytes / plane_bytes;
-  if (planes == 0) return no_recipe("one plane's winners would overfill its workspace");
+  if (planes == 0) return no_way("one plane's winners would overfill its workspace");
 
   int64_t channels = std::min(planes, task.channels);
   if (channels < task.channels && channels > channel_multiple)
     channels -= channels % channel_multiple;
   const int64_t images = std::max<int64_t>(planes / task.channels, 1);
-  Recipe recipe;
+  PoolWay way;
   for (int64_t n = 0; n < task.batch; n += images) {
     for (int64_t c = 0; c < task.channels; c += channels) {
-      append_part(recipe,
+      append_part(way,
                   part_of(task, {n, std::min(n + images, task.batch)},
                           {c, std::min(c + channels, task.channels)}),
                   gpu);
     }
   }
-  return recipe;
+  return way;
 }
 
 }  // namespace sailfin::impl::gpu

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <limits>
 
+#include "engines/gpu/pooling/cost.hpp"
 #include "engines/gpu/pooling/recipes.hpp"
 #include "engines/gpu/pooling/walkers.hpp"
 
@@ -170,8 +171,7 @@ class Tile {
     const AxisSteps& along = walker_.axes[i - 1];
     const int64_t steps = steps_[i - 1];
     if (steps >= along.count) return whole;
-    const bool is_source = slot == sf::source_slot || (slot == sf::side_slot && task_.is_backward);
-    return is_source ? along.sources(steps) : steps * along.results_each;
+    return task_.is_source(slot) ? along.sources(steps) : steps * along.results_each;
   }
 
   /// Places each slot in shared memory, and returns the total. Fills in `arguments` if given.
@@ -238,18 +238,39 @@ sf::PoolTeam choose_team(const PoolTask& task) {
   return team;
 }
 
-Recipe stage(PoolTask& task, MakeWalker make_walker, int64_t lanes, sf::PoolTeam team,
-             const GpuInfo& gpu) {
+double microseconds(const PoolTask& task, const Walker& walker, const Tile& tile,
+                    const sf::PoolStagedArguments& arguments, const GpuInfo& gpu) {
+  // Each run is a copy of its own, and a warp waits for the ragged ends of one after the other.
+  constexpr double run_instructions = 100;
+  constexpr double run_cycles = 800;
+  constexpr double thread_setup = 250;
+  double runs = 0;
+  for (const sf::StagedSlot& slot : arguments.slots) runs += slot.runs;
+  const auto blocks = static_cast<double>(tile.count());
+  const auto threads = static_cast<double>(tile.threads());
+  const auto lanes = static_cast<double>(walker.lanes);
+  const double work = static_cast<double>(round_up(task.planes(), walker.lanes)) *
+                      walker.work(lanes, arguments.geometry.strip) / blocks;
+  const double cycles = 1500 + (run_cycles * runs * gpu.lanes + 3 * work) / threads;
+  const double copied = blocks * static_cast<double>(tile.bytes());
+  return PoolCost{std::min(copied, source_bytes(task) + result_bytes(task)),
+                  blocks * (work + thread_setup * threads + run_instructions * runs * gpu.lanes),
+                  cycles * waves(tile.count(), tile.threads(), tile.bytes(), gpu)}
+      .microseconds(gpu);
+}
+
+PoolWay stage(PoolTask& task, MakeWalker make_walker, int64_t lanes, sf::PoolTeam team,
+              const GpuInfo& gpu) {
   if (task.rank() > sf::pool_max_tiled_axes)
-    return no_recipe("there are more than three spatial axes");
-  if (!task.is_channels_first()) return no_recipe("a tensor is not packed channels-first");
-  if (task.searches()) return no_recipe("there are no indices to read");
+    return no_way("there are more than three spatial axes");
+  if (!task.is_channels_first()) return no_way("a tensor is not packed channels-first");
+  if (task.searches()) return no_way("there are no indices to read");
   if (!task.has_small_geometry() || task.planes() > INT32_MAX / 2) {
-    return no_recipe("a plane, or their number, needs 64-bit indices");
+    return no_way("a plane, or their number, needs 64-bit indices");
   }
   const Walker walker =
       make_walker(task, {.lanes = lanes, .wide_indices = false, .is_staged = true});
-  if (!walker.refusal.empty()) return no_recipe(walker.refusal);
+  if (!walker.refusal.empty()) return no_way(walker.refusal);
 
   // Several blocks to a multiprocessor, so that some copy while others compute.
   // Volumes get more, since their halos cost more.
@@ -258,7 +279,7 @@ Recipe stage(PoolTask& task, MakeWalker make_walker, int64_t lanes, sf::PoolTeam
   Tile tile{task, walker};
   tile.cut_to_fit(budget);
   if (tile.bytes() > std::min(2 * budget, gpu.shared_bytes_per_block)) {
-    return no_recipe("a window does not fit in shared memory");
+    return no_way("a window does not fit in shared memory");
   }
   tile.share_out(budget, int64_t{1} << team.bits, gpu);
   const int64_t threads = tile.threads();
@@ -269,16 +290,16 @@ Recipe stage(PoolTask& task, MakeWalker make_walker, int64_t lanes, sf::PoolTeam
   recipe.launches.push_back({"pooling/staged.cu", text("sf::pool_staged<{}>", walker.type),
                              launch_shape(tile.count(), threads, tile.bytes()),
                              argument_bytes(arguments), task.addresses()});
-  return recipe;
+  return {std::move(recipe), microseconds(task, walker, tile, arguments, gpu)};
 }
 
 }  // namespace
 
-Recipe pool_slide_staged(PoolTask task, const GpuInfo& gpu) {
+PoolWay pool_slide_staged(PoolTask task, const GpuInfo& gpu) {
   return stage(task, sliding_walker, 2, {}, gpu);
 }
 
-Recipe pool_scan_staged(PoolTask task, const GpuInfo& gpu) {
+PoolWay pool_scan_staged(PoolTask task, const GpuInfo& gpu) {
   if (task.is_backward) return stage(task, scanning_walker, 4, {}, gpu);
   // With few taps, working out the window is most of the cost, and more lanes share it.
   const int64_t lanes = task.axes[0].adaptive || task.window_taps() <= 16 ? 4 : 2;

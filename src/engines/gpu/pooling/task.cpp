@@ -116,6 +116,19 @@ bool PoolTask::has_channels_inside() const {
   return unpooled && channels > 1 && unpooled->tensor.strides[1] == 1;
 }
 
+bool PoolTask::holds_packs(int64_t lanes) const {
+  constexpr int64_t access_bytes = 16;
+  return std::ranges::all_of(slots, [&](const auto& slot) {
+    if (!slot) return true;
+    const Tensor& tensor = slot->tensor;
+    if (tensor.extents[1] % lanes != 0 || tensor.strides[1] != 1) return false;
+    for (std::size_t axis = 0; axis < tensor.rank(); ++axis) {
+      if (axis != 1 && tensor.extents[axis] > 1 && tensor.strides[axis] % lanes != 0) return false;
+    }
+    return tensor.alignment >= std::min(lanes * size_of(tensor.type), access_bytes);
+  });
+}
+
 bool PoolTask::has_small_geometry() const {
   int64_t plane = 1;
   for (const WindowAxis& axis : axes) {
@@ -149,10 +162,22 @@ sf::PoolGeometry PoolTask::geometry(int64_t strip) const {
   for (std::size_t i = 0; i < rank(); ++i) {
     const WindowAxis& axis = axes[i];
     geometry.axes[i] = {divider(axis.input),         divider(axis.output), divider(axis.stride),
-                        divider(axis.dilation),      axis.window,          axis.pad_before,
+                        divider(axis.dilation),      divider(axis.window), axis.pad_before,
                         axis.input + axis.pad_after, index_steps[i]};
   }
   return geometry;
+}
+
+std::array<sf::PoolStrides, sf::pool_slots> PoolTask::strides() const {
+  std::array<sf::PoolStrides, sf::pool_slots> all{};
+  for (std::size_t i = 0; i < slots.size(); ++i) {
+    const auto& slot = slots.at(i);
+    if (!slot) continue;
+    const Dims& steps = slot->tensor.strides;
+    all.at(i) = {steps[0], steps[1], {}};
+    std::copy(steps.begin() + 2, steps.end(), all.at(i).axes);
+  }
+  return all;
 }
 
 Addresses PoolTask::addresses() const {

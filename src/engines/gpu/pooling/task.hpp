@@ -30,9 +30,16 @@ struct PoolTask {
   /// A backward pass that has no indices and must find the winners in x.
   [[nodiscard]] bool searches() const { return is_backward && selects() && !slots[sf::side_slot]; }
 
+  /// Whether a slot's tensor is read by windows. The others have the result's extents.
+  [[nodiscard]] bool is_source(std::size_t slot) const {
+    return slot == sf::source_slot || (slot == sf::side_slot && is_backward);
+  }
+
   [[nodiscard]] bool is_channels_first() const;
   /// Whether neighbouring channels of the tensor on the input's side are neighbours in memory.
   [[nodiscard]] bool has_channels_inside() const;
+  /// Whether one access can move so many neighbouring channels of every tensor.
+  [[nodiscard]] bool holds_packs(int64_t lanes) const;
   /// Whether every position and tap number fits 32 bits; and every offset too.
   [[nodiscard]] bool has_small_geometry() const;
   [[nodiscard]] bool has_small_offsets() const;
@@ -41,6 +48,7 @@ struct PoolTask {
   void insert_unit_axis(std::size_t axis);
 
   [[nodiscard]] sf::PoolGeometry geometry(int64_t strip) const;
+  [[nodiscard]] std::array<sf::PoolStrides, sf::pool_slots> strides() const;
   [[nodiscard]] Addresses addresses() const;
 
   /// The size of the reducer's state for one lane.

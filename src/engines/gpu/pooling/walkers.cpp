@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 
 namespace sailfin::impl::gpu {
 namespace {
@@ -50,6 +51,21 @@ struct SlideAxes {
 
 std::string_view index_type(WalkerLimits limits) { return limits.wide_indices ? "sf::i64" : "int"; }
 
+double product(const PoolTask& task, auto&& of_axis) {
+  double result = 1;
+  for (const WindowAxis& axis : task.axes) result *= static_cast<double>(of_axis(axis));
+  return result;
+}
+double inputs(const PoolTask& task) { return product(task, std::mem_fn(&WindowAxis::input)); }
+double outputs(const PoolTask& task) { return product(task, std::mem_fn(&WindowAxis::output)); }
+
+/// The instructions that one lane spends on combining a tap, or on giving it its gradient.
+double tap_work(const PoolTask& task) {
+  if (task.mode == PoolMode::average) return 1;
+  if (task.selects()) return task.is_backward ? 4 : 2.5;
+  return task.p == 1 || task.p == 2 ? 6 : 20;
+}
+
 int64_t wide_bytes(DType type) { return std::max<int64_t>(size_of(type), 4); }
 
 /// Register bytes that one lane of a sliding state takes.
@@ -93,6 +109,7 @@ Walker slide_forward(const PoolTask& task, WalkerLimits limits, SlideAxes slide,
   if (slide.outer.overlap() > 5) slide.outer.unroll = 4;
 
   Walker walker;
+  walker.crowding = slide.outer.overlap() > 5 ? 4 : 1;
   const int64_t states = slide.outer.reach() * slide.inner.unroll + slide.inner.reach();
   walker.lanes = lanes_that_fit(limits.lanes, states * sliding_state_bytes(task), task);
   walker.type =
@@ -110,6 +127,12 @@ Walker slide_forward(const PoolTask& task, WalkerLimits limits, SlideAxes slide,
   const int64_t slice_taps = slide.middle.window * slide.inner.window;
   walker.step_cost =
       (5 * loads + 6 * slide.outer.overlap() + 8) * slide.outer.unroll * slide.inner.unroll;
+  const double pairing = task.selects() && size_of(task.type) == 2 ? 0.6 : 1;
+  // Unlike maxima, neighbouring sums share no work. Winners' numbers nearly double a maximum's.
+  const double share = !task.selects() ? 2 : task.slots[sf::side_slot] ? 1 : 0.6;
+  const double taps = static_cast<double>(loads + slide.outer.overlap() + 2) * share;
+  walker.lane_work = outputs(task) * taps * (tap_work(task) + 0.3) * pairing;
+  walker.shared_work = outputs(task) * static_cast<double>(loads / slide.inner.unroll + 8);
   walker.longest_strip =
       std::max<int64_t>((1 << 15) / (walker.axes[0].sources_per * slice_taps), 1);
   return walker;
@@ -148,6 +171,12 @@ Walker slide_backward(const PoolTask& task, WalkerLimits limits, SlideAxes slide
   const int64_t results = slide.outer.stride * slide.middle.stride * slide.inner.stride;
   walker.step_cost = walker.lanes * slide.inner.unroll *
                      (2 * std::min<int64_t>(task.window_taps(), 50) + 8 * results);
+  const int64_t additions = task.mode == PoolMode::average
+                                ? 2 * loads + slide.outer.window * results
+                                : task.window_taps();
+  walker.lane_work =
+      outputs(task) * static_cast<double>(additions) * tap_work(task) + 3 * inputs(task);
+  walker.shared_work = outputs(task) * static_cast<double>(4 * loads) + 6 * inputs(task);
   walker.strip_multiple = slide.outer.unroll;
   walker.wanted_strip = slide.outer.unroll;
   walker.longest_strip = 1 << 12;
@@ -183,6 +212,7 @@ Walker sliding_walker(PoolTask& task, WalkerLimits limits) {
   Walker walker = (task.is_backward ? slide_backward : slide_forward)(
       task, limits, SlideAxes{task.axes}, is_flat);
   if (!walker.refusal.empty()) return walker;
+  walker.slides = true;
   // Short strips keep more loads in flight; long ones repeat less arithmetic.
   const double halo = walker.axes[0].halo_steps();
   const bool is_cheap = task.mode != PoolMode::lp && (task.window_taps() <= 9 || halo < 1);
@@ -202,6 +232,12 @@ Walker scanning_walker(PoolTask& task, WalkerLimits limits) {
     const bool is_flat = task.rank() == 1 && !task.has_channels_inside();
     walker.wanted_strip = is_flat ? 1 : 8;
     walker.step_cost = 30;
+    // An input visits every output whose span holds it.
+    const double visits = product(task, [](const WindowAxis& axis) {
+      return axis.output * std::min(axis.span(), axis.input);
+    });
+    walker.shared_work = 40 * inputs(task) + 30 * visits;
+    walker.lane_work = 3 * inputs(task) + (3 + tap_work(task)) * visits;
     walker.longest_strip = is_flat ? 1 : 1 << 12;
   } else {
     const auto states = static_cast<int64_t>(2 * task.rank() + 2);
@@ -209,6 +245,13 @@ Walker scanning_walker(PoolTask& task, WalkerLimits limits) {
     walker.lanes = lanes_that_fit(limits.lanes, states * lane_bytes, task);
     walker.state_bytes = walker.lanes * lane_bytes;
     walker.step_cost = 100;
+    // Rows are read four taps at a time.
+    const auto taps = [](const WindowAxis& axis) { return std::min(axis.window, axis.input); };
+    const int64_t row = taps(task.axes.back());
+    const double rows = product(task, taps) / static_cast<double>(row) * outputs(task);
+    const double reads = rows * static_cast<double>(round_up(row, int64_t{4}));
+    walker.shared_work = 100 * outputs(task) + 15 * rows + 3 * reads;
+    walker.lane_work = 8 * outputs(task) + (2 + tap_work(task)) * reads;
     walker.type = text("sf::ScanForward<{}, {}, {}, {}, {}, {}>", task.reducer(index),
                        task.side_type(), walker.lanes, index, task.rank(), task.axes[0].adaptive);
   }

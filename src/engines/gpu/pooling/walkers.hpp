@@ -40,6 +40,18 @@ struct Walker {
   int64_t longest_strip = 1;
   int64_t strip_multiple = 1;  ///< Steps are taken this many at a time.
   int64_t step_cost = 1;       ///< Roughly, in instructions.
+  /// The instructions for a whole plane: those that a pack's lanes share, and each lane's own.
+  double shared_work = 0;
+  double lane_work = 0;
+  /// Its registers leave room for only one in so many of a multiprocessor's threads.
+  int64_t crowding = 1;
+  bool slides = false;
+
+  /// For one plane, with so many lanes to a pack and steps to a strip.
+  [[nodiscard]] double work(double pack, double strip) const {
+    const double repeated = slides ? 0.6 * axes[0].halo_steps() / strip : 0;
+    return (lane_work + shared_work / pack) * (1 + repeated);
+  }
 };
 
 struct WalkerLimits {

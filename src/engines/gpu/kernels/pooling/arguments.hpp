@@ -32,7 +32,7 @@ struct PoolAxis {
   Divider output;
   Divider stride;
   Divider dilation;
-  i64 window;
+  Divider window;
   i64 pad;
   i64 padded_end;
   i64 index_step;
@@ -126,6 +126,71 @@ struct PoolStagedArguments {
   int tile_items;
   PoolTeam team;  ///< At most a warp.
   int run_index;  ///< The outermost index inside a run.
+};
+
+/// A tile has so many results along this axis, and reads a box of so many sources.
+struct TileAxis {
+  Divider tiles;
+  Divider results;
+  Divider sources;
+};
+
+/// An item is one tile of a group of neighbouring channels. Items count through (batch, outer
+/// groups, tiles along each axis, inner groups), and one of the two group counts is 1.
+struct PoolTileArguments {
+  PoolPointers pointers;
+  PoolGeometry geometry;
+  PoolStrides strides[pool_slots];
+  TileAxis axes[pool_max_tiled_axes];
+  Divider inner_groups;
+  Divider outer_groups;
+  int channels;
+  int items;
+  int results;           ///< In a tile.
+  int sources;           ///< In its box.
+  u8 item_bits;          ///< Log2 of the items in a block.
+  u8 member_bits;        ///< Log2 of the threads that share an item.
+  bool channels_inside;  ///< Neighbouring threads take different items.
+};
+
+// A block of pool_scatter has 4 items of 8 channels, and takes their outputs 64 at a time.
+constexpr int scatter_items = 4;
+constexpr int scatter_lanes = 8;
+constexpr int scatter_chunk = pool_max_threads / scatter_items;
+
+/// One item's part of a chunk. The padding puts the items in different banks.
+constexpr int scatter_part_elements = scatter_chunk * scatter_lanes;
+constexpr int scatter_part_padding = 32;
+
+struct PoolScatterArguments {
+  PoolTileArguments tile;
+  Divider ring;  ///< The cells of a tile that are open at once: whole steps along the first axis.
+  int slice;     ///< The cells in one such step.
+};
+
+constexpr int separable_lanes = 4;
+/// Neighbouring windows that a thread of pool_separable reduces together. Odd, to spread the banks.
+constexpr int separable_run = 7;
+
+/// Reduces cells [outer][sources][inner] to [outer][extent][inner]. The first axis goes to memory.
+struct SeparablePass {
+  Divider inner;
+  Divider outer;
+  Divider extent;  ///< At least the tile's results.
+  int tasks;       ///< Zero if it is skipped.
+  int from;        ///< In bytes.
+  int to;
+  int tap_step;
+  bool in_runs;
+};
+
+struct PoolSeparableArguments {
+  PoolTileArguments tile;
+  SeparablePass passes[pool_max_tiled_axes];
+  // Steps in shared memory. A cell is kept as parts of 16 bytes.
+  int cell_bytes;
+  int item_bytes;
+  int part_bytes;
 };
 
 /// Global pooling of packed planes.

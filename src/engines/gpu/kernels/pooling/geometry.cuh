@@ -25,9 +25,10 @@ class Windows {
   SF_DEVICE Index dilation() const {
     return Adaptive ? 1 : static_cast<Index>(axis_.dilation.value);
   }
-  SF_DEVICE Index window() const { return static_cast<Index>(axis_.window); }
+  SF_DEVICE Index window() const { return static_cast<Index>(axis_.window.value); }
   SF_DEVICE Index pad() const { return static_cast<Index>(axis_.pad); }
   SF_DEVICE Index index_step() const { return static_cast<Index>(axis_.index_step); }
+  SF_DEVICE Index span() const { return dilation() * (window() - 1) + 1; }
 
   /// Tap t of output o reads start(o) + t * dilation.
   SF_DEVICE Index start(Index o) const {
@@ -76,8 +77,6 @@ class Windows {
   }
 
  private:
-  SF_DEVICE Index span() const { return dilation() * (window() - 1) + 1; }
-
   SF_DEVICE Index taps_before(Index position, Index o) const {
     return least(window(), divide_up(most<Index>(position - start(o), 0), axis_.dilation));
   }
@@ -85,6 +84,20 @@ class Windows {
   const PoolGeometry& geometry_;
   const PoolAxis& axis_;
 };
+
+/// The index, within its plane, of the position that an output's tap reads.
+template <bool Adaptive, class Index, int Rank>
+SF_DEVICE Index index_of_tap(const PoolGeometry& geometry, const Array<Index, Rank>& output,
+                             Index tap) {
+  Index index = 0;
+  SF_UNROLL
+  for (int axis = Rank - 1; axis >= 0; --axis) {
+    const Windows<Index, Adaptive> windows{geometry, axis};
+    const Index along = axis == 0 ? tap : peel(tap, geometry.axes[axis].window);
+    index += (windows.start(output[axis]) + along * windows.dilation()) * windows.index_step();
+  }
+  return index;
+}
 
 /// Axes of a sliding kernel, fixed when it compiles. A thread makes `Unroll` steps at once.
 template <int Window, int Stride, int Unroll>
@@ -102,6 +115,16 @@ struct Axis {
 template <class Number, class Count>
 SF_DEVICE Number pool_divisor(double fixed, Count taps) {
   return fixed != 0 ? static_cast<Number>(fixed) : static_cast<Number>(most<Count>(taps, 1));
+}
+
+/// The divisor of one output.
+template <class Number, bool Adaptive, class Index, int Rank>
+SF_DEVICE Number divisor_of(const PoolGeometry& geometry, const Array<Index, Rank>& output) {
+  Index taps = 1;
+  SF_UNROLL
+  for (int axis = 0; axis < Rank; ++axis)
+    taps *= Windows<Index, Adaptive>{geometry, axis}.counted_taps(output[axis]);
+  return pool_divisor<Number>(geometry.divisor, taps);
 }
 
 }  // namespace sf

@@ -24,8 +24,6 @@ struct AverageGradient {
   static constexpr bool reads_x = false;
   /// Every tap gets the same share.
   static constexpr bool is_uniform = true;
-  /// The share goes to the tap that a compact index names.
-  static constexpr bool follows_tap = false;
 
   SF_DEVICE explicit AverageGradient(double /*p*/) {}
 
@@ -49,7 +47,6 @@ struct MaxGradient {
   };
   static constexpr bool reads_x = Signed;
   static constexpr bool is_uniform = false;
-  static constexpr bool follows_tap = same_type<Side, u8> && !Signed;
 
   SF_DEVICE explicit MaxGradient(double /*p*/) {}
 
@@ -83,7 +80,6 @@ struct NormGradient {
   };
   static constexpr bool reads_x = true;
   static constexpr bool is_uniform = false;
-  static constexpr bool follows_tap = false;
 
   SF_DEVICE explicit NormGradient(double p) : exponent_{static_cast<Number>(p - 1)} {}
 

@@ -6,6 +6,9 @@
 
 namespace sf {
 
+/// Taps that are summed on their own before joining the total, so that long sums stay accurate.
+constexpr int summed_block = 64;
+
 template <class Number>
 SF_DEVICE Number infinity() {
   return static_cast<Number>(bit_cast<float>(0x7F800000U));

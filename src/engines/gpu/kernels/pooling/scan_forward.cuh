@@ -6,9 +6,6 @@
 
 namespace sf {
 
-/// Taps that are summed on their own before joining the total, so that long sums stay accurate.
-constexpr int summed_block = 64;
-
 /// The taps that one member of a team takes: first, first + step, ... along each axis.
 template <class Index, int Rank>
 struct Share {
@@ -80,12 +77,8 @@ class ScanForward {
   template <class Ports>
   SF_DEVICE void write(const Ports& ports, const Output& output, const State& state) const {
     if (ports.has_result) {
-      Index taps = 1;
-      SF_UNROLL
-      for (int axis = 0; axis < Rank; ++axis)
-        taps *= Along{geometry_, axis}.counted_taps(output[axis]);
       ports.result.store(offset_in(ports.result, output),
-                         lanes_.finish(state, pool_divisor<Wide<T>>(geometry_.divisor, taps)));
+                         lanes_.finish(state, divisor_of<Wide<T>, Adaptive>(geometry_, output)));
     }
     if constexpr (!same_type<Side, Unused>) {
       Pack<Side, lanes> indices;
@@ -95,8 +88,9 @@ class ScanForward {
         indices[i] = static_cast<Side>(most<Index>(tap, 0));
         if constexpr (same_type<Side, i64>) {
           if (!geometry_.position_indices) continue;
-          indices[i] =
-              tap < 0 ? -1 : plane_index(geometry_, ports, i) + position_index(output, tap);
+          indices[i] = tap < 0 ? -1
+                               : plane_index(geometry_, ports, i) +
+                                     index_of_tap<Adaptive>(geometry_, output, tap);
         }
       }
       ports.side.store(offset_in(ports.side, output), indices);
@@ -144,18 +138,6 @@ class ScanForward {
       total = Lanes::selects ? block : lanes_.combine(total, block);
     }
     return total;
-  }
-
-  SF_DEVICE Index position_index(const Output& output, Index tap) const {
-    Index index = 0;
-    SF_UNROLL
-    for (int axis = Rank - 1; axis >= 0; --axis) {
-      const Along windows{geometry_, axis};
-      const Index along = axis == 0 ? tap : tap % windows.window();
-      index += (windows.start(output[axis]) + along * windows.dilation()) * windows.index_step();
-      tap /= windows.window();
-    }
-    return index;
   }
 
   const PoolGeometry& geometry_;

@@ -65,12 +65,6 @@ class SlideBackward : Slide<Rank, Outer, Middle, Inner, IndexType> {
   static constexpr int columns = Inner::unroll * Inner::stride;
   static constexpr int source_columns = Inner::unroll + Inner::overlap - 1;
 
-  /// Windows at one outer step that pick the same place in a slice also pick the same slice, since
-  /// they hold the same candidates there. A tall window then needs a test for each place and one
-  /// for each slice, not one for each tap.
-  static constexpr bool routes_in_two_steps =
-      Rule::follows_tap && Outer::window > 3 && Inner::overlap* Middle::overlap > 2;
-
   using Sum = GradientSum<Rule, lanes>;
   using Slice = Array<Array<Sum, columns>, Middle::stride>;
   /// The outputs at one step of the outer axis that have taps on the item.
@@ -132,8 +126,7 @@ class SlideBackward : Slide<Rank, Outer, Middle, Inner, IndexType> {
   template <class Ports>
   SF_DEVICE void spread(const Ports& ports, const Cell& cell, Index step, const Sources& sources,
                         Array<Slice, open_slices>& sums) const {
-    Slice shared{};  // What every slice gets from a uniform rule, or the chosen one in two steps.
-    Array<Array<Array<u32, lanes>, columns>, Middle::stride> chosen{};
+    Slice shared{};  // What every slice gets from a uniform rule.
     SF_UNROLL
     for (int m = 0; m < Middle::overlap; ++m) {
       SF_UNROLL
@@ -151,8 +144,6 @@ class SlideBackward : Slide<Rank, Outer, Middle, Inner, IndexType> {
             const int slice_tap = (m * Middle::stride + r) * Inner::window + inner_tap;
             if constexpr (Rule::is_uniform) {
               shared[r][j].add(rule_, upstreams, 0);
-            } else if constexpr (routes_in_two_steps) {
-              collect(upstreams, slice_tap, shared[r][j], chosen[r][j]);
             } else {
               SF_UNROLL
               for (int i = 0; i < Outer::window; ++i) {
@@ -164,34 +155,19 @@ class SlideBackward : Slide<Rank, Outer, Middle, Inner, IndexType> {
         }
       }
     }
-    SF_UNROLL
-    for (int i = 0; i < Outer::window; ++i) {
+    if constexpr (Rule::is_uniform) {
       SF_UNROLL
-      for (int r = 0; r < Middle::stride; ++r) {
+      for (int i = 0; i < Outer::window; ++i) {
         SF_UNROLL
-        for (int j = 0; j < columns; ++j) {
+        for (int r = 0; r < Middle::stride; ++r) {
           SF_UNROLL
-          for (int lane = 0; lane < lanes; ++lane) {
-            const bool gets_it = Rule::is_uniform ||
-                                 (routes_in_two_steps && chosen[r][j][lane] == static_cast<u32>(i));
-            if (gets_it) sums[i][r][j].sum[lane] += shared[r][j].sum[lane];
+          for (int j = 0; j < columns; ++j) {
+            SF_UNROLL
+            for (int lane = 0; lane < lanes; ++lane)
+              sums[i][r][j].sum[lane] += shared[r][j].sum[lane];
           }
         }
       }
-    }
-  }
-
-  /// Sums the gradients whose winner is at `slice_tap` of some slice, and notes which slice.
-  template <class Upstreams>
-  static SF_DEVICE void collect(const Upstreams& upstreams, u32 slice_tap, Sum& total,
-                                Array<u32, lanes>& chosen) {
-    SF_UNROLL
-    for (int lane = 0; lane < lanes; ++lane) {
-      const auto tap = static_cast<u32>(upstreams[lane].winner);
-      const u32 slice = tap * (0x10000 / slice_taps + 1) >> 16;  // Exact for a byte.
-      if (tap - slice * slice_taps != slice_tap) continue;
-      total.sum[lane] += upstreams[lane].dy;
-      chosen[lane] |= slice;  // An output that does not exist has tap 0, and must not erase it.
     }
   }
 

@@ -81,15 +81,31 @@ class SlideForward : Slide<Rank, Outer, Middle, Inner, IndexType> {
                         inner * Inner::stride - inner_.pad()};
 
     Array<Slice, Outer::reach> slices;
+    // A tall window's pads are many, and under max each repeats the slice next to it.
+    constexpr int padded = Lanes::selects && kept > 5 ? kept / 2 : 0;
     SF_UNROLL
-    for (int i = 0; i < kept; ++i) slices[i] = reduce_slice(ports.source, origin, origin.outer + i);
+    for (int i = padded; i < kept; ++i)
+      slices[i] = reduce_slice(ports.source, origin, origin.outer + i);
+    if (origin.outer + padded <= 0) {
+      SF_UNROLL
+      for (int i = 0; i < padded; ++i) slices[i] = slices[padded];
+    } else {
+      SF_UNROLL
+      for (int i = 0; i < padded; ++i)
+        slices[i] = reduce_slice(ports.source, origin, origin.outer + i);
+    }
 
     SF_UNROLL_BY(1)
     for (Index outer = first; outer < last; outer += Outer::unroll) {
       const Index start = outer * Outer::stride - outer_.pad();
-      SF_UNROLL
-      for (int i = kept; i < Outer::reach; ++i)
-        slices[i] = reduce_slice(ports.source, origin, start + i);
+      if (padded > 0 && start + kept >= outer_.input()) {
+        SF_UNROLL
+        for (int i = kept; i < Outer::reach; ++i) slices[i] = slices[most(kept - 1, 0)];
+      } else {
+        SF_UNROLL
+        for (int i = kept; i < Outer::reach; ++i)
+          slices[i] = reduce_slice(ports.source, origin, start + i);
+      }
       SF_UNROLL
       for (int j = 0; j < Inner::unroll; ++j) {
         Array<State, Outer::reach> column;
