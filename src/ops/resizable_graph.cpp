@@ -169,13 +169,21 @@ std::shared_ptr<const Operation> forward_of(const Operation& gradient, int64_t f
   return nullptr;
 }
 
-/// Dropout's noise may have a shape of its own, which follows the image's.
+/// Dropout's noise and a resize's result may have shapes of their own, which follow the image's.
 Attributes resized_attributes(const Operation& operation, const Dims& old, const Dims& now) {
   Attributes attributes = operation.attributes();
-  if (const Dims* given = attributes.dims(SAILFIN_DROPOUT_NOISE_SHAPE)) {
-    const Dims noise = follow(*given, old, now);
-    attributes.set(*attributes.spec(SAILFIN_DROPOUT_NOISE_SHAPE), SAILFIN_INT64, std::ssize(noise),
-                   noise.begin());
+  const auto set = [&](sailfin_attribute id, const Dims& shape) {
+    attributes.set(*attributes.spec(id), SAILFIN_INT64, std::ssize(shape), shape.begin());
+  };
+  if (const Dims* noise = attributes.dims(SAILFIN_DROPOUT_NOISE_SHAPE))
+    set(SAILFIN_DROPOUT_NOISE_SHAPE, follow(*noise, old, now));
+  if (const Dims* given = attributes.dims(SAILFIN_RESIZE_OUTPUT_EXTENTS)) {
+    Dims output = *given;
+    for (std::size_t i = output.size(), axis = old.size(); i-- > 0 && axis-- > 0;) {
+      if (old[axis] > 0)
+        output[i] = ceil_div(checked_multiply(output[i], now[axis], "an extent"), old[axis]);
+    }
+    set(SAILFIN_RESIZE_OUTPUT_EXTENTS, output);
   }
   return attributes;
 }
@@ -185,7 +193,10 @@ Attributes resized_attributes(const Operation& operation, const Dims& old, const
 class ResizableGraph::Resizing {
  public:
   Resizing(const ResizableGraph& graph, Sizes& sizes) : graph_{*graph.graph_}, sizes_{sizes} {
-    for (const Rule& rule : graph.rules_) pending_.push_back(&rule);
+    for (const Rule& rule : graph.rules_) {
+      pending_.push_back(&rule);
+      images_[rule.operation] = rule.image;
+    }
     for (const auto& operation : graph_.operations()) {
       for (const auto& [spec, tensor] : ports_of(*operation)) {
         if (spec.role == PortRole::weights || spec.role == PortRole::channels)
@@ -203,7 +214,7 @@ class ResizableGraph::Resizing {
     }
     std::vector<std::shared_ptr<const Operation>> operations;
     for (const auto& operation : graph_.operations()) {
-      const Tensor* image = largest_image_in(*operation);
+      const Tensor* image = images_[operation.get()];
       operations.push_back(Operation::make(
           operation->spec(),
           image != nullptr ? resized_attributes(*operation, image->extents, extents_of(*image))
@@ -304,6 +315,7 @@ class ResizableGraph::Resizing {
   const Graph& graph_;
   Sizes& sizes_;
   std::list<const Rule*> pending_;
+  std::map<const Operation*, const Tensor*> images_;
   std::map<int64_t, Dims> now_;                                 ///< By uid.
   std::map<std::pair<std::size_t, int64_t>, int64_t> extents_;  ///< By axis and old extent.
 };

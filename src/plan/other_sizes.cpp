@@ -24,7 +24,14 @@ std::size_t identity_of(const Graph& graph, const Gpu& gpu, const PlanOptions& o
   add(options.unfused);
   for (const auto& operation : graph.operations()) {
     add(operation->spec().kind);
-    add(std::hash<std::string>{}(operation->attributes().describe()));
+    for (const AttributeSpec& each : operation->spec().attributes) {
+      // Other numbers, such as a resize's output, may change with the size.
+      const bool counts = each.form == ValueForm::flag || each.form == ValueForm::choice ||
+                          each.id == SAILFIN_WINDOW_EXTENTS || each.id == SAILFIN_WINDOW_STRIDES ||
+                          each.id == SAILFIN_WINDOW_DILATIONS;
+      const Dims* values = counts ? operation->attributes().dims(each.id) : nullptr;
+      for (const int64_t value : values != nullptr ? *values : Dims{0}) add(value);
+    }
     for (std::size_t port = 0; port < operation->ports().size(); ++port) {
       if (!operation->has(port)) continue;
       const Tensor& tensor = operation->tensor(port);

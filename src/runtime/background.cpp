@@ -55,7 +55,7 @@ std::string find_program() {
   Dl_info library{};
   if (dladdr(&fork_mutex, &library) == 0 || *library.dli_fname != '/') return {};
   std::error_code error;
-  const std::string program =
+  std::string program =
       std::filesystem::canonical(library.dli_fname, error).replace_filename("sailfin-compiler");
   if (!error && access(program.c_str(), X_OK) == 0) return program;
   log_line(text("{} is missing, so nothing compiles in the background", program));

@@ -167,6 +167,15 @@ Graph gradients(std::int64_t n, std::int64_t h, std::int64_t w) {
   return g;
 }
 
+Graph upsampled(std::int64_t n, std::int64_t h, std::int64_t w) {
+  Graph g;
+  const Tensor x = input(g, {n, 5, h, w});
+  const Resize doubling{.output = Dims{2 * h, 2 * w}};
+  const Tensor sum = add(g, resize(g, x, doubling), input(g, {n, 5, 2 * h, 2 * w}));
+  g.output(resize_backward(g, sum, doubling, x.desc()));
+  return g;
+}
+
 std::vector<Dims> extents_of(const Graph& graph) {
   std::vector<Dims> all;
   for (const auto& tensors : {graph.inputs(), graph.outputs()}) {
@@ -176,7 +185,7 @@ std::vector<Dims> extents_of(const Graph& graph) {
 }
 
 TEST(ResizableGraph, FollowsEveryKindOfOperation) {
-  for (const Builder build : {permuted, reduced, decoder, gradients}) {
+  for (const Builder build : {permuted, reduced, decoder, gradients, upsampled}) {
     for (const auto& [n, h, w] : {std::array{1, 12, 20}, {3, 16, 16}, {5, 7, 9}}) {
       SCOPED_TRACE(build(n, h, w).json());
       const cli::ResizableGraph graph{build(n, h, w)};
