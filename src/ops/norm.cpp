@@ -72,26 +72,47 @@ class Decomposer {
   }
 
   void backward() {
-    const std::size_t spread = to_.port(inverse_std);
     const std::size_t centred =
         norm_.rms ? to_.port(x) : to_.apply(subtract, {to_.port(x), to_.port(mean)});
-    const std::size_t normal = to_.apply(multiply, {centred, spread});
     const Dims shared = shared_sums();
-    const std::size_t plain = sum(to_.port(dy), shared);
-    const std::size_t weighted = sum(to_.apply(multiply, {to_.port(dy), normal}), shared);
-
-    const auto minus_mean = [&](std::size_t terms) {
-      return to_.apply(multiply, {sum(scaled(terms), norm_.statistics), -share_});
-    };
-    std::size_t gradient = scaled(to_.port(dy));
-    if (!norm_.rms) gradient = to_.apply(add, {gradient, minus_mean(plain)});
-    gradient = to_.apply(multiply_add, {normal, minus_mean(weighted), gradient});
-    write_sum(dscale, weighted);
-    write_sum(dbias, plain);
-    if (norm_.has(dx)) to_.assign(to_.port(dx), {multiply}, {gradient, spread});
+    shared == data_.extents ? backward_by_element(centred) : backward_by_sums(centred, shared);
   }
 
  private:
+  void backward_by_element(std::size_t centred) {
+    const std::size_t normal = to_.apply(multiply, {centred, to_.port(inverse_std)});
+    std::size_t gradient = scaled(to_.port(dy));
+    const std::size_t slope = minus_mean(to_.apply(multiply, {gradient, normal}));
+    if (!norm_.rms) gradient = to_.apply(add, {gradient, minus_mean(gradient)});
+    gradient = to_.apply(multiply_add, {normal, slope, gradient});
+    write_sum(dscale, to_.apply(multiply, {to_.port(dy), normal}));
+    write_sum(dbias, to_.port(dy));
+    if (norm_.has(dx)) to_.assign(to_.port(dx), {multiply}, {gradient, to_.port(inverse_std)});
+  }
+
+  /// All but two products for each element are then worked out once for each sum.
+  void backward_by_sums(std::size_t centred, const Dims& shared) {
+    const std::size_t spread = to_.port(inverse_std);
+    const auto times_spread = [&](std::size_t value) {
+      return to_.apply(multiply, {value, spread});
+    };
+    const std::size_t plain = sum(to_.port(dy), shared);
+    const std::size_t weighted =
+        times_spread(sum(to_.apply(multiply, {to_.port(dy), centred}), shared));
+    const std::size_t slope = times_spread(times_spread(minus_mean(scaled(weighted))));
+    Terms direct{to_.port(dy), scaled(spread)};
+    if (!norm_.rms) direct.push_back(times_spread(minus_mean(scaled(plain))));
+    write_sum(dscale, weighted);
+    write_sum(dbias, plain);
+    if (!norm_.has(dx)) return;
+    to_.assign(to_.port(dx), {multiply_add},
+               {centred, slope, to_.apply(norm_.rms ? multiply : multiply_add, direct)});
+  }
+
+  std::size_t minus_mean(std::size_t terms) {
+    return to_.apply(multiply, {sum(terms, norm_.statistics), -share_});
+  }
+
   [[nodiscard]] Dims extents_of(std::size_t value) const {
     return broadcast(to_[value].tensor, data_.rank()).extents;
   }

@@ -309,13 +309,15 @@ class Partitioner {
     return found == group.roots.end() ? nullptr : *found;
   }
 
-  /// Small reductions then need no second launch to finish them.
+  /// Reductions of short rows then need no second step to finish them. A mean is divided in that
+  /// step before it is rounded.
   [[nodiscard]] std::optional<BuiltChain> as_totals(Group group, std::size_t number) const {
     if (group.anchor != nullptr || group.rows != nullptr) return std::nullopt;
     group.rows = first_reduction(group);
-    if (group.rows == nullptr || !is_small(*group.rows)) return std::nullopt;
+    if (group.rows == nullptr || group.rows->reducer == Reducer::mean) return std::nullopt;
     BuiltChain built = build(group, number);
-    if (!built.is_valid() || !takes_chain_({.chain = built})) return std::nullopt;
+    if (!built.chain.rows || !built.is_valid() || !takes_chain_({.chain = built}))
+      return std::nullopt;
     return built;
   }
 

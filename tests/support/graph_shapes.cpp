@@ -129,11 +129,12 @@ class RandomGraph {
     images_.push_back(fresh(type_, extents));
   }
 
-  GraphCase grow(int operations, bool with_anchors) && {
+  GraphCase grow(int operations, bool with_anchors, bool with_norms) && {
     for (int i = 0; i < operations; ++i) {
       const Id x = chance(3) ? pick(random_, images_) : images_.back();
-      images_.push_back(
-          next(x, between(random_, 0, with_anchors && c_.desc(x).extents.size() > 2 ? 22 : 14)));
+      const int kinds = with_anchors && c_.desc(x).extents.size() > 2 ? 22 : 14;
+      images_.push_back(with_norms && chance(2) ? over_rows(x)
+                                                : next(x, between(random_, 0, kinds)));
       if (chance(6)) c_.keep(images_.back());
     }
     return std::move(c_);
@@ -263,6 +264,37 @@ class RandomGraph {
     }
   }
 
+  /// A norm or softmax, and perhaps its gradient. A large epsilon keeps it from magnifying errors.
+  Id over_rows(Id x) {
+    const TensorDesc desc = c_.desc(x);
+    const auto axis = between(random_, 0, std::ssize(desc.extents) - 1);
+    if (chance(4)) {
+      return c_.apply(
+          {x}, [=](Graph& g, const Tensors& t) { return Tensors{softmax(g, t[0], {axis})}; });
+    }
+    Norm settings{.rms = chance(3), .epsilon = 1};
+    if (desc.extents[1] > 0 && chance(2))
+      settings.groups = std::gcd(desc.extents[1], pick<std::int64_t>(random_, {2, 4, 24}));
+    else
+      settings.axes = Dims{axis};
+    const Id scale = c_.input(laid_out(desc.type, shrunk(desc.extents)), -1, 1);
+    const Id y = c_.apply({x, scale}, [=](Graph& g, const Tensors& t) {
+      const NormResults r = norm(g, t[0], {t[1]}, settings);
+      Tensors results{r.y, *r.saved_inverse_std};
+      if (r.saved_mean) results.push_back(*r.saved_mean);
+      return results;
+    });
+    if (chance(2)) return y;
+    GraphCase::Ids inputs{chance(2) ? y : like(desc), x, scale, y + 1};
+    if (!settings.rms) inputs.push_back(y + 2);
+    return c_.apply(inputs, [=](Graph& g, const Tensors& t) {
+      NormParameters saved{.scale = t[2], .inverse_std = t[3]};
+      if (!settings.rms) saved.mean = t[4];
+      const NormGradients d = norm_backward(g, t[0], t[1], saved, settings);
+      return Tensors{d.dx, d.dscale};
+    });
+  }
+
   /// The number is part of the graph, or comes with each run.
   Id with_number(Id x) {
     using enum Function;
@@ -329,8 +361,8 @@ class RandomGraph {
 
 }  // namespace
 
-GraphCase random_graph(Random& random, int operations, bool with_anchors) {
-  return RandomGraph{random}.grow(operations, with_anchors);
+GraphCase random_graph(Random& random, int operations, bool with_anchors, bool with_norms) {
+  return RandomGraph{random}.grow(operations, with_anchors, with_norms);
 }
 
 GraphCase residual_layer(const Layer& layer, bool training) {
@@ -352,6 +384,16 @@ GraphCase folded_layer(const Layer& layer, bool norm_has_bias) {
     return Tensors{batch_norm(g, t[0], parameters, {}).y};
   });
   activated(c, added(c, y, c.input(c.desc(y))));
+  return c;
+}
+
+GraphCase group_norm_layer(const Layer& layer, std::int64_t groups) {
+  GraphCase c;
+  const Id sums = convolved(c, c.input(TensorDesc::channels_last(layer.type, layer.x)), layer);
+  const Id y = c.apply({sums}, [=](Graph& g, const Tensors& t) {
+    return Tensors{norm(g, t[0], {}, {.groups = groups}).y};
+  });
+  activated(c, y, {Function::silu});
   return c;
 }
 

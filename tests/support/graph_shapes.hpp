@@ -5,7 +5,8 @@
 
 namespace sailfin::testing {
 
-GraphCase random_graph(Random& random, int operations, bool with_anchors = true);
+GraphCase random_graph(Random& random, int operations, bool with_anchors = true,
+                       bool with_norms = false);
 
 struct Layer {
   DType type = DType::bf16;
@@ -22,6 +23,9 @@ GraphCase residual_layer(const Layer& layer, bool training);
 
 /// The same in inference, with the norm as folding leaves it.
 GraphCase folded_layer(const Layer& layer, bool norm_has_bias);
+
+/// Convolution, group norm and SiLU.
+GraphCase group_norm_layer(const Layer& layer, std::int64_t groups);
 
 /// Fprop or dgrad, a residual, and an activation whose input may be an output too.
 GraphCase activated_sum(const Layer& layer, bool is_backward, const Activation& activation,

@@ -9,11 +9,12 @@ namespace sailfin::testing {
 namespace {
 
 /// From `least` operations to `most`.
-Source random_graphs(int least, int most, bool with_anchors) {
+Source random_graphs(int least, int most, bool with_anchors, bool with_norms = false) {
   return [=](Random& random, const Run& run, const Handle&) {
     Graphs graphs;
     for (int i = 0; i < run.count; ++i)
-      graphs.push_back(random_graph(random, least + i % (most - least + 1), with_anchors));
+      graphs.push_back(
+          random_graph(random, least + i % (most - least + 1), with_anchors, with_norms));
     return cases_of(graphs, run);
   };
 }
@@ -107,6 +108,16 @@ Graphs statistics_of_many_tiles() {
           residual_layer({.x = {12, 8, 20, 20}, .filters = 320, .window = 1}, true)};
 }
 
+Source group_statistics_after(const std::string& family, const Layer& layer) {
+  return [=](Random&, const Run& run, const Handle& planner) {
+    const GraphCase graph = group_norm_layer(layer, 8);
+    const PlanOptions options{.kernel = family};
+    EXPECT_EQ(graph.kernels(planner, options).back(), "chain<map>");
+    EXPECT_EQ(graph.kernels(planner, options).size(), 2U);
+    return cases_of({graph}, run, options);
+  };
+}
+
 void expect_accurate_statistics_in_epilogues(const Handle& handle) {
   expect_accurate_statistics_after(handle, DType::f16);
   expect_accurate_statistics_after(handle, DType::bf16);
@@ -193,6 +204,7 @@ Suites graph_suites() {
        {{turing_32, 12, 2}, {.place = gpu, .count = 25, .seed = 2, .parts = 5}}},
       {"Graphs", random_graphs(1, 12, true), {{cpu, 100}}},
       {"Graphs", random_graphs(3, 3, true), {{fuzzer}}},
+      {"GraphsWithNorms", random_graphs(2, 8, true, true), {{cpu, 60}, {gpu, 12}}},
 
       {"FunctionsF16", functions_and_reductions(f16), {{cpu}, {gpu}}},
       {"FunctionsBf16", functions_and_reductions(bf16), {{cpu}, {gpu}}},
@@ -213,6 +225,12 @@ Suites graph_suites() {
       {"Statistics", statistics_of({3, 2, 70, 70}), {{turing_64}}},
       {"Statistics", statistics_of({16, 4, 200, 200}), {{gpu}}},
       {"StatisticsInEpilogues", only(expect_accurate_statistics_in_epilogues), {{hopper}}},
+      {"GroupStatisticsInEpilogues",
+       group_statistics_after("conv_hopper", {.x = {1, 16, 50, 45}, .filters = 80, .bias = true}),
+       {{hopper}}},
+      {"GroupStatisticsOfSplitSums",
+       group_statistics_after("conv_tiled", {.x = {1, 512, 2, 2}, .filters = 24}),
+       {{turing_32}}},
       {"StatisticsOfManyTiles",
        each_of(statistics_of_many_tiles, {.kernel = "conv_hopper<128x64"}),
        {{hopper}}},

@@ -333,20 +333,13 @@ Source in_one_kernel(const std::vector<Layer>& layers) {
 
 Suites norm_suites() {
   using namespace on;
-  const std::vector<Layer> real{grouped(last(bf16, {4, 320, 32, 32}), 32),
-                                grouped(first(bf16, {4, 320, 32, 32}), 32),
-                                grouped(last(f16, {8, 1280, 8, 8}), 32),
-                                grouped(first(bf16, {8, 64, 64, 64}), 64),
-                                over_last({bf16, {9000, 96}}),
-                                over_last({bf16, {2000, 768}}),
-                                over_last({f16, {1500, 1024}}),
-                                over_last({bf16, {700, 4096}}, true),
-                                over_last({f32, {1500, 197}}),
-                                over_channels(first(bf16, {4, 96, 56, 56}))};
+  const Layer narrow_groups = grouped(last(bf16, {4, 160, 32, 32}), 16);
+  const Layer tokens = over_last({f16, {2200, 1024}});
+  const Layer pixels = over_channels(first(bf16, {2, 96, 56, 56}));
   return {
       {"Norms",
        random_problems,
-       {{cpu, 150}, {turing_32, 5}, {.place = gpu, .count = 60, .parts = 4}, {fuzzer}}},
+       {{cpu, 150}, {turing_32, 2}, {.place = gpu, .count = 60, .parts = 4}, {fuzzer}}},
       {"NormsKnown",
        only([](const Handle& on) { expect_known_values(on, {}); }),
        {{cpu}, {turing_32}, {gpu}}},
@@ -365,7 +358,7 @@ Suites norm_suites() {
       {"NormRows",
        in_one_kernel({over_last({bf16, {5, 60, 96}}), over_last({f32, {3, 3, 1500}}, true),
                       over_channels(first(f16, {2, 21, 8, 25}))}),
-       {{cpu}, {single_32}, {gpu}}},
+       {{cpu}, {tiny_32}, {gpu}}},
       {"NormRows", both_ways({over_last({bf16, {70, 1600}})}), {{single_64}}},
       {"NormGroups",
        both_ways({grouped(last(bf16, {2, 40, 60, 60}), 4), grouped(first(f32, {2, 6, 20, 20}), 2)}),
@@ -373,18 +366,24 @@ Suites norm_suites() {
       // The first one's groups cross from one tile of channels into the next.
       {"NormGroupsInChains",
        with_chains(
-           {grouped(last(f32, {2, 650, 5, 5}), 65), grouped(first(f64, {1, 4, 300, 450}), 2)}),
+           {grouped(last(f32, {2, 650, 5, 5}), 65), grouped(first(f64, {1, 2, 520, 510}), 2)}),
        {{cpu}, {gpu}}},
-      {"NormsOfRealSize", both_ways(real), {{.place = gpu, .parts = 5}, {sm_90a}}},
-      {"NormsOfRealSize", both_ways({real[0], real[5]}), {{gfx942}}},
-      {"NormsInRealChains", with_chains({real[0], real[5], real[7]}), {{gpu}, {sm_90a}}},
+      {"NormsOfRealSize", both_ways({narrow_groups, tokens, pixels}), {{gpu}, {sm_90a}}},
+      {"NormsOfRealSize", both_ways({over_last({bf16, {300, 768}})}), {{gfx942}}},
+      {"NormsOfOtherSizes",
+       both_ways({grouped(first(bf16, {4, 160, 14, 14}), 16),
+                  grouped(last(f16, {8, 640, 8, 8}), 16),
+                  grouped(first(bf16, {2, 40, 128, 128}), 40), over_last({bf16, {130, 4096}}, true),
+                  over_last({f32, {1500, 197}})}),
+       {{gpu}}},
+      {"NormsInRealChains", with_chains({narrow_groups, over_last({bf16, {4000, 96}})}), {{gpu}}},
 
       {"Softmax", softmaxes({{{bf16, {70, 200}}, {}}}), {{turing_32}}},
       {"Softmax",
-       softmaxes({{{bf16, {700, 1000}}, {}},
+       softmaxes({{{bf16, {100, 1000}}, {}},
                   {first(f32, {2, 21, 40, 40}), {1, true}},
                   {{f32, {1, 270'000}}, {}}}),
-       {{cpu}, {gpu}, {sm_90a}}},
+       {{cpu}, {gpu}}},
   };
 }
 

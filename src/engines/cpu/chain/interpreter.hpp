@@ -17,7 +17,7 @@ class Interpreter {
 
   /// As many as keep its buffers in the first-level cache.
   [[nodiscard]] int64_t most_rows() const { return most_rows_; }
-  [[nodiscard]] int64_t scratch_bytes() const { return offsets_.back(); }
+  [[nodiscard]] int64_t scratch_bytes() const { return scratch_bytes_; }
   [[nodiscard]] const ChainLoops& loops() const { return *loops_; }
 
   /// One thread's use of it. The scratch is aligned to a cache line.
@@ -28,7 +28,13 @@ class Interpreter {
     /// Works out what is steady, for all later tiles.
     void prepare(const Patches& patches, int64_t columns);
     /// Works out the rest, and stores. `result` is the anchor's.
-    void finish(const Patches& patches, TileShape shape, const Rows& result = {});
+    void finish(const Patches& patches, TileShape shape, const Rows& result = {}) {
+      compute(patches, shape, result);
+      store(patches, shape);
+    }
+    /// The same in two steps. Values can be reduced between them.
+    void compute(const Patches& patches, TileShape shape, const Rows& result = {});
+    void store(const Patches& patches, TileShape shape);
 
     [[nodiscard]] const Rows& values(std::size_t instruction) const {
       return values_.at(instruction);
@@ -36,6 +42,8 @@ class Interpreter {
 
    private:
     void execute(std::size_t number, const Patches& patches, TileShape shape);
+    void apply(std::size_t number, const Rows& to, TileShape shape);
+    [[nodiscard]] bool lies_as_rows(std::size_t operand, const Patch& patch, TileShape shape) const;
 
     const Interpreter& k_;
     std::byte* scratch_;
@@ -49,7 +57,9 @@ class Interpreter {
   InstructionSet level_;
   int64_t pitch_;
   int64_t most_rows_;
-  std::vector<int64_t> offsets_;  ///< Of each instruction's buffer, and then of the end.
+  std::vector<int64_t> offsets_;  ///< Of each instruction's buffer.
+  int64_t scratch_bytes_ = 0;
+  std::size_t before_stores_;  ///< Instructions. Any one after them writes straight to its operand.
 };
 
 }  // namespace sailfin::impl::cpu

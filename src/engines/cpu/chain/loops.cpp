@@ -22,6 +22,12 @@ struct Rounding {
   }
 };
 
+template <class Each>
+constexpr bool is_arithmetic =
+    std::is_same_v<Each, math::add_function> || std::is_same_v<Each, math::subtract_function> ||
+    std::is_same_v<Each, math::multiply_function> ||
+    std::is_same_v<Each, math::multiply_add_function>;
+
 template <class W>
 class Loops {
   static constexpr hn::ScalableTag<W> d{};
@@ -144,13 +150,24 @@ class Loops {
   template <class Each, std::size_t... I>
   static HWY_NOINLINE void map_rows(const std::array<Rows, 4> arguments, const Rows to,
                                     TileShape shape, std::index_sequence<I...>) {
-    const int64_t masks[]{(arguments[I].is_level ? 0 : -1)...};
+    // Arithmetic takes no longer than a loop's own work.
+    constexpr int64_t together = is_arithmetic<Each> ? 4 : 1;
+    const int64_t steps[]{(arguments[I].is_level ? 0 : lanes<W>)...};
     for (int64_t r = 0; r < shape.rows; ++r) {
-      for (int64_t column = 0; column < shape.columns; column += lanes<W>) {
-        const auto value =
-            Each::of(Vector<W>{hn::LoadU(d, row(arguments[I], r) + (column & masks[I]))}...);
-        hn::StoreU(value.raw, d, row(to, r) + column);
-      }
+      const W* from[]{row(arguments[I], r)...};
+      W* at = row(to, r);
+      const auto take = [&](int64_t vectors) HWY_ATTR {
+#pragma GCC unroll 4
+        for (int64_t i = 0; i < vectors; ++i) {
+          const auto value = Each::of(Vector<W>{hn::LoadU(d, from[I] + i * steps[I])}...);
+          hn::StoreU(value.raw, d, at + i * lanes<W>);
+        }
+        ((from[I] += vectors * steps[I]), ...);
+        at += vectors * lanes<W>;
+      };
+      int64_t left = ceil_div(shape.columns, lanes<W>);
+      for (; left >= together; left -= together) take(together);
+      for (; together > 1 && left > 0; --left) take(1);
     }
   }
 
@@ -208,10 +225,12 @@ class Loops {
       hn::Vec<decltype(wide)> sums[ways]{zero, zero, zero, zero};
       hn::Vec<decltype(wide)> squares[ways]{zero, zero, zero, zero};
       int64_t column = 0;
-      while (column + ways * lanes<double> <= shape.columns) {
+      for (; column + ways * lanes<double> <= shape.columns; column += ways * lanes<double>) {
 #pragma GCC unroll 4
-        for (int64_t i = 0; i < ways; ++i, column += lanes<double>)
-          add_wide<Squares>(wide, values + column, hn::Set(wide, origin), sums[i], squares[i]);
+        for (int64_t i = 0; i < ways; ++i) {
+          add_wide<Squares>(wide, values + column + i * lanes<double>, hn::Set(wide, origin),
+                            sums[i], squares[i]);
+        }
       }
       for (; column + lanes<double> <= shape.columns; column += lanes<double>)
         add_wide<Squares>(wide, values + column, hn::Set(wide, origin), sums[0], squares[0]);

@@ -43,6 +43,13 @@ std::vector<ChainAxis> without_steps_in_groups(const ChainAxes& axes) {
   return kept;
 }
 
+/// Such as over the small planes of a channels-first image. Several then share a tile.
+bool has_short_walks(const Chain& chain) {
+  const ChainAxes axes{chain};
+  return chain.reduced() == nullptr && chain.elements() > 0 && !axes.inner_is_kept &&
+         axes.walked_count() < task_elements;
+}
+
 class MapKernel {
  public:
   MapKernel(const Chain& chain, const Threads& threads)
@@ -139,7 +146,7 @@ class MapKernel {
       const auto [first, second] = walked_.locate(tile, chain_, patches);
       const TileShape shape =
           axes_.inner_is_kept ? TileShape{first, kept_columns} : TileShape{second, first};
-      run.finish(patches, shape);
+      run.compute(patches, shape);
       for (std::size_t i = 0; i < reduced_.size(); ++i) {
         const Rows& values = run.values(reduced_[i].instruction);
         // Distances from a first value stay accurate when the mean dwarfs the spread.
@@ -152,6 +159,7 @@ class MapKernel {
         else
           interpreter_.loops().add_up(values, sums_of(scratch, i), shape);
       }
+      run.store(patches, shape);
       count += first * (axes_.inner_is_kept ? 1 : second);
     }
     for (std::size_t i = 0; i < reduced_.size(); ++i)
@@ -240,7 +248,7 @@ class MapKernel {
 }  // namespace
 
 Candidate run_chain(const Chain& chain, const Device& device) {
-  if (chain.rows) return run_rows(chain, device);
+  if (chain.rows || has_short_walks(chain)) return run_rows(chain, device);
   const MapKernel kernel{chain, *device.threads};
   return {.variant = std::string{chain.variant()},
           .workspace_bytes = kernel.workspace_bytes(),

@@ -155,8 +155,9 @@ class RowKernel {
       const int64_t length = walked_.locate(tile, chain_, patches)[0];
       const TileShape shape =
           axes_.inner_is_kept ? TileShape{length, block.rows} : TileShape{block.rows, length};
-      run.finish(patches, shape);
+      run.compute(patches, shape);
       visit(run, shape);
+      run.store(patches, shape);
     }
   }
 

@@ -12,6 +12,8 @@ namespace {
 
 constexpr int64_t least_threads = 128;
 constexpr int64_t line_bytes = 128;
+/// Of shared memory, by the driver for each block.
+constexpr int64_t reserved_bytes = 1 << 10;
 /// A block's rows of this size stay in the first-level cache, and take no longer than a launch.
 constexpr int64_t small_tile_bytes = 32 << 10;
 /// However badly these lie, a second launch would cost more.
@@ -61,31 +63,24 @@ class RowPlanner {
     // While one block computes, another must be loading.
     const int64_t most_shared_bytes = gpu_.shared_bytes_per_multiprocessor / (sums_ > 0 ? 1 : 2);
     return tile_bytes <= small_tile_bytes ||
-           (staged_bytes_ == read_bytes_ && shared_bytes() + (1 << 10) <= most_shared_bytes &&
+           (staged_bytes_ == read_bytes_ && shared_bytes() + reserved_bytes <= most_shared_bytes &&
             2 * tiles() >= gpu_.multiprocessors);
   }
 
   void add(Recipe& recipe) const {
-    sf::RowArguments a{.chain = chain_arguments(bound_, lanes_),
-                       .partials = nullptr,
-                       .kept_items = items_.kept,
-                       .walked_items = static_cast<int>(items_.walked),
-                       .items = static_cast<int>(each_),
-                       .across_bits = bits_below(across_),
-                       .team_bits = bits_below(team_),
-                       .exchange_offset = static_cast<int>(staging_bytes()),
-                       .axes = {}};
+    sf::RowArguments a{};
+    a.chain = chain_arguments(bound_, lanes_);
+    a.kept_items = items_.kept;
+    a.tiles = tiles();
+    a.walked_items = static_cast<int>(items_.walked);
+    a.stage_bytes = static_cast<int>(stage_bytes());
+    a.exchange_offset = static_cast<int>(stages() * stage_bytes());
     items_.describe_axes(a.axes);
-    // A block that sums over rows takes many in turn, which leaves few partial sums.
-    const int64_t resident =
-        std::clamp<int64_t>(gpu_.shared_bytes_per_multiprocessor / (shared_bytes() + (1 << 10)), 1,
-                            sf::row_threads / threads());
-    const int64_t blocks =
-        sums_ > 0 ? ceil_div(tiles(), ceil_div(tiles(), resident * gpu_.multiprocessors)) : tiles();
+    const int64_t blocks = ceil_div(tiles(), rounds());
     Launch& launch = recipe.launches.emplace_back(
         Launch{"chain/rows.cu",
-               text("sf::chain_rows<sf::RowWork<{}, {}, {}>>", programs(),
-                    items_.template_arguments(), sums_ > 0 ? each_ : 0),
+               text("sf::chain_rows<sf::RowShape<{}, {}, {}, {}>, {}>", items_.template_arguments(),
+                    bits_below(across_), bits_below(team_), sums_ > 0 ? each_ : 0, programs()),
                launch_shape(blocks, threads(), shared_bytes()),
                argument_bytes(a),
                {}});
@@ -124,9 +119,20 @@ class RowPlanner {
     each_ = ceil_div(items_.walked, team_);
   }
 
-  /// With sums over rows, the next rows arrive meanwhile.
-  [[nodiscard]] int64_t staging_bytes() const {
-    return (sums_ > 0 ? 2 : 1) * threads() * each_ * staged_bytes_;
+  [[nodiscard]] int64_t stage_bytes() const { return threads() * each_ * staged_bytes_; }
+  [[nodiscard]] int64_t stages() const { return sums_ > 0 || rounds() > 1 ? 2 : 1; }
+
+  /// Tiles for each block. With sums over rows, one wave of blocks leaves the fewest partials.
+  /// Otherwise a second tile only makes up for a first one that keeps too few bytes in flight.
+  [[nodiscard]] int64_t rounds() const {
+    if (sums_ == 0) {
+      const int64_t waves = tiles() * threads() / resident_threads(gpu_);
+      return each_ * staged_bytes_ <= 64 ? std::clamp<int64_t>(waves / 4, 1, 4) : 1;
+    }
+    const int64_t resident = std::clamp<int64_t>(
+        gpu_.shared_bytes_per_multiprocessor / (shared_bytes() + reserved_bytes), 1,
+        sf::row_threads / threads());
+    return ceil_div(tiles(), resident * gpu_.multiprocessors);
   }
 
   /// Each thread has room to hand on its largest part.
@@ -136,7 +142,7 @@ class RowPlanner {
       const int64_t quantities = pass.moments ? 3 : std::ssize(pass.reductions);
       values = std::max(values, quantities * (inner_is_kept_ ? lanes_.count : 1));
     }
-    return staging_bytes() + threads() * values * size_of(chain_.compute);
+    return stages() * stage_bytes() + threads() * values * size_of(chain_.compute);
   }
 
   [[nodiscard]] std::string programs() const {
@@ -149,9 +155,8 @@ class RowPlanner {
       reducing += (reducing.empty() ? "" : ", ") + spell(pass, lanes_);
     Lanes per_row = lanes_;
     if (!inner_is_kept_) per_row.count = 1;
-    return text("{}, sf::Steps<{}>, sf::Steps<{}>, {}, {}, {}", kernel_type(chain_.compute),
-                staged_steps(chain_, lanes_), reducing, spell(passes_.last, lanes_),
-                spell(passes_.per_row, per_row), passes_.totals);
+    return text("sf::Steps<{}>, sf::Steps<{}>, {}, {}, {}", staged_steps(chain_, lanes_), reducing,
+                spell(passes_.last, lanes_), spell(passes_.per_row, per_row), passes_.totals);
   }
 
   const GpuInfo& gpu_;

@@ -68,16 +68,15 @@ struct MapArguments {
   MapAxis axes[chain_axes];  ///< The kept ones and then the walked, each innermost first.
 };
 
-/// A block takes whole rows: `across` kept items, each with a team of threads.
+/// A block takes tiles of whole rows in turn.
 struct RowArguments {
   ChainArguments chain;
   void* partials;  ///< [block][sum][walked element]
   i64 kept_items;
+  i64 tiles;
   i32 walked_items;
-  i32 items;  ///< For each thread.
-  i32 across_bits;
-  i32 team_bits;
-  i32 exchange_offset;  ///< In shared memory, after what is staged.
+  i32 stage_bytes;      ///< Of shared memory, for one tile.
+  i32 exchange_offset;  ///< There, after the stages.
   MapAxis axes[chain_axes];
 };
 

@@ -9,6 +9,7 @@ namespace sf {
 template <class W, int Count, int Lanes, bool Max>
 struct Totals {
   static constexpr int quantities = Count;
+  static constexpr bool commutes = !Max;  ///< To the bit, which the signs of zeros spoil for Max.
   using Single = Totals<W, Count, 1, Max>;
 
   SF_DEVICE Totals() {
@@ -36,11 +37,12 @@ struct Totals {
 template <class W, int Lanes>
 struct Moments {
   static constexpr int quantities = 3;
+  static constexpr bool commutes = false;
   using Single = Moments<W, 1>;
 
   SF_DEVICE void merge(const Moments& other) {
-    const W share =
-        other.count > 0 ? (count > 0 ? quotient(other.count, count + other.count) : 1) : 0;
+    const W fraction = other.count * reciprocal(most(count + other.count, W{1}));
+    const W share = count > 0 ? fraction : 1;
     SF_UNROLL
     for (int i = 0; i < Lanes; ++i) {
       const W gap = other.mean[i] - mean[i];
@@ -74,7 +76,7 @@ struct OpenMoments {
 
   SF_DEVICE Moments<W, Lanes> closed() const {
     Moments<W, Lanes> moments{static_cast<W>(count), {}, {}};
-    const W share = quotient(W{1}, most(moments.count, W{1}));
+    const W share = reciprocal(most(moments.count, W{1}));
     SF_UNROLL
     for (int i = 0; i < Lanes; ++i) {
       moments.mean[i] = multiply_add(sum[i], share, origin[i]);

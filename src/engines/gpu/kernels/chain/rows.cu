@@ -45,34 +45,35 @@ struct RowTotal : Step {
 };
 
 /// The threads whose indices differ only in these bits.
+template <int First, int Count>
 struct ThreadBits {
-  int first;
-  int count;
+  static constexpr int size = 1 << Count;
+  static constexpr int mask = (size - 1) << First;
 
-  SF_DEVICE int mask() const { return ((1 << count) - 1) << first; }
-  SF_DEVICE int member() const { return (static_cast<int>(thread_index()) & mask()) >> first; }
+  static SF_DEVICE int member() { return (static_cast<int>(thread_index()) & mask) >> First; }
 
   /// They all get the same bits. The whole block must call it, with room for a Part for each
   /// thread.
   template <class Part>
-  SF_DEVICE Part merge(Part part, char* room) const {
-    if (count == 0) return part;
+  static SF_DEVICE Part merge(Part part, char* room) {
+    constexpr int end = size << First;
     const auto thread = static_cast<int>(thread_index());
-    const int leader = thread & ~mask();
-    const int end = 1 << (first + count);
-    for (int bit = 1 << first; bit < least(end, lanes); bit *= 2)
+    const int leader = thread & ~mask;
+    SF_UNROLL
+    for (int bit = 1 << First; bit < least(end, lanes); bit *= 2)
       part.merge(each_word(part, [&](u32 word) { return shuffle_xor(word, bit); }));
-    if (end <= lanes)
-      return each_word(part, [&](u32 word) { return shuffle(word, leader % lanes); });
-
-    Part* const parts = reinterpret_cast<Part*>(room);
-    barrier();
-    if ((thread & mask()) % lanes == 0) parts[thread] = part;
-    barrier();
-    part = parts[leader];
-    const int step = most(1 << first, lanes);
-    SF_UNROLL_BY(1)
-    for (int other = step; other < end; other += step) part.merge(parts[leader + other]);
+    if constexpr (Count > 0 && end > lanes) {
+      constexpr int step = most(1 << First, lanes);
+      Part* const parts = reinterpret_cast<Part*>(room);
+      barrier();
+      if ((thread & mask & (lanes - 1)) == 0) parts[thread] = part;
+      barrier();
+      part = parts[leader];
+      SF_UNROLL_BY(1)
+      for (int other = step; other < end; other += step) part.merge(parts[leader + other]);
+    } else if constexpr (Count > 0 && !Part::commutes) {
+      part = each_word(part, [&](u32 word) { return shuffle(word, leader & (lanes - 1)); });
+    }
     return part;
   }
 
@@ -86,25 +87,45 @@ struct ThreadBits {
   }
 };
 
-/// One thread's work. If the last pass sums over rows, a thread has SummedItems items of each.
-template <class W, class Copies, class Reducing, class Last, class PerRow, int Count, int Lanes,
-          class Index, int KeptRank, int WalkedRank, bool InnerIsKept, int SummedItems>
+/// A block has 2^AcrossBits kept items, each with a team of 2^TeamBits threads. If the last pass
+/// sums over rows, a thread has SummedItems items of each.
+template <int Lanes, class Offset, int KeptRank, int WalkedRank, bool InnerIsKept, int AcrossBits,
+          int TeamBits, int SummedItems>
+struct RowShape {
+  using Index = Offset;
+  using Position = MapPlace<RowArguments, Index, KeptRank + WalkedRank>;
+  using Team = ThreadBits<InnerIsKept ? AcrossBits : 0, TeamBits>;
+  using Across = ThreadBits<InnerIsKept ? 0 : TeamBits, AcrossBits>;
+
+  static constexpr int item_lanes = Lanes;
+  static constexpr int row_lanes = InnerIsKept ? Lanes : 1;  ///< Rows in one item.
+  static constexpr int kept_rank = KeptRank;
+  static constexpr int walked_rank = WalkedRank;
+  static constexpr int summed_items = SummedItems;
+  static constexpr int threads = Team::size * Across::size;
+};
+
+/// One thread's work. The passes leave Count totals.
+template <class Shape, class Copies, class Reducing, class Last, class PerRow, int Count>
 class RowWork;
 
-template <class W, class... Copies, class... Reducing, class Last, class PerRow, int Count,
-          int Lanes, class Index, int KeptRank, int WalkedRank, bool InnerIsKept, int SummedItems>
-class RowWork<W, Steps<Copies...>, Steps<Reducing...>, Last, PerRow, Count, Lanes, Index, KeptRank,
-              WalkedRank, InnerIsKept, SummedItems> {
-  static constexpr int row_lanes = InnerIsKept ? Lanes : 1;  ///< Rows in one item.
-  static constexpr int column_lanes = Lanes / row_lanes;
-  static constexpr int chunks = (0 + ... + Copies::template chunks<Lanes>);
-  using Position = MapPlace<RowArguments, Index, KeptRank + WalkedRank>;
-  using Vector = Array<W, Lanes>;
+template <class Shape, class... Copies, class FirstPass, class... LaterPasses, class Last,
+          class PerRow, int Count>
+class RowWork<Shape, Steps<Copies...>, Steps<FirstPass, LaterPasses...>, Last, PerRow, Count> {
+  using W = typename FirstPass::W;
+  using Index = typename Shape::Index;
+  using Position = typename Shape::Position;
+  using Team = typename Shape::Team;
+  using Across = typename Shape::Across;
+  static constexpr int item_lanes = Shape::item_lanes;
+  static constexpr int row_lanes = Shape::row_lanes;
+  static constexpr int column_lanes = item_lanes / row_lanes;
+  static constexpr int chunks = (0 + ... + Copies::template chunks<item_lanes>);
+  static constexpr int chunk_step = Shape::threads * access_bytes;
+  using Vector = Array<W, item_lanes>;
 
   struct Place : Position {
-    SF_DEVICE char* chunk(int number) const {
-      return staged + number * static_cast<int>(block_threads()) * access_bytes;
-    }
+    SF_DEVICE char* chunk(int number) const { return staged + number * chunk_step; }
     SF_DEVICE W total(int number, int lane) const { return totals[number][lane % row_lanes]; }
 
     char* staged;
@@ -119,60 +140,87 @@ class RowWork<W, Steps<Copies...>, Steps<Reducing...>, Last, PerRow, Count, Lane
   };
 
  public:
-  SF_DEVICE explicit RowWork(const RowArguments& a)
-      : a_{a},
-        team_{InnerIsKept ? a.across_bits : 0, a.team_bits},
-        across_{InnerIsKept ? 0 : a.team_bits, a.across_bits} {}
+  SF_DEVICE explicit RowWork(const RowArguments& a) : a_{a} {}
 
   SF_DEVICE void run() {
-    if constexpr (SummedItems > 0) {
-      run_with_sums();
+    if constexpr (Shape::summed_items > 0) {
+      // Each thread keeps to the same columns.
+      Array<Totals<W, Last::reductions, column_lanes, false>, Shape::summed_items> sums;
+      take_tiles([&](int i, bool, int number, const Vector& values) {
+        SF_UNROLL
+        for (int lane = 0; lane < item_lanes; ++lane)
+          sums[i].totals[number][lane % column_lanes] += values[lane];
+      });
+      SF_UNROLL
+      for (int i = 0; i < Shape::summed_items; ++i)
+        store_partials(Across::merge(sums[i], exchange()), item(i));
     } else {
-      const Row row = row_of(static_cast<Index>(block_index()), 0);
-      start_copies(row);
-      reduce<0, 0, Reducing...>(row);
-      if constexpr (!same_type<Last, NoChain>)
-        walk<Last>(prepared<Last>(row), row, [](int, bool, int, const Vector&) {});
+      take_tiles([](int, bool, int, const Vector&) {});
     }
   }
 
  private:
-  SF_DEVICE Row row_of(Index tile, int stage) const {
-    const Index kept = (tile << a_.across_bits) + across_.member();
-    const bool exists = kept < static_cast<Index>(a_.kept_items);
-    return {Position{a_, {}}.template with<0, KeptRank>(exists ? kept : 0),
-            exists ? a_.walked_items : 0,
-            shared_memory() + stage * (a_.exchange_offset / 2) + thread_index() * access_bytes};
+  /// The next tile is on its way meanwhile.
+  template <class Take>
+  SF_DEVICE void take_tiles(const Take& take) {
+    const auto blocks = static_cast<Index>(grid_blocks());
+    auto tile = static_cast<Index>(block_index());
+    auto next = prepared<FirstPass>(started(row_of(tile, 0)));
+    SF_UNROLL_BY(1)
+    for (int stage = 0; tile < static_cast<Index>(a_.tiles); tile += blocks, stage = 1 - stage) {
+      const auto runner = next;
+      next = prepared<FirstPass>(started(row_of(tile + blocks, 1 - stage)));
+      await_copy_groups<1>();
+      const Row row = row_of(tile, stage);
+      reduce<0, FirstPass, LaterPasses...>(runner, row);
+      if constexpr (!same_type<PerRow, NoChain>) {
+        if (Team::member() == 0 && row.end > 0) store_per_row({row.origin, nullptr, totals_});
+      }
+      if constexpr (!same_type<Last, NoChain>)
+        walk<Shape::summed_items>(prepared<Last>(row), row, take);
+    }
   }
 
-  SF_DEVICE int item(int i) const { return team_.member() + (i << a_.team_bits); }
+  SF_DEVICE Row row_of(Index tile, int stage) const {
+    const Index kept = tile * Across::size + Across::member();
+    const bool exists = kept < static_cast<Index>(a_.kept_items);
+    return {Position{a_, {}}.template with<0, Shape::kept_rank>(exists ? kept : 0),
+            exists ? a_.walked_items : 0,
+            shared_memory() + stage * a_.stage_bytes + thread_index() * access_bytes};
+  }
+
+  SF_DEVICE char* exchange() const { return shared_memory() + a_.exchange_offset; }
+
+  static SF_DEVICE int item(int i) { return Team::member() + i * Team::size; }
 
   SF_DEVICE Place place(const Row& row, int i) const {
-    return {row.origin.template with<KeptRank, WalkedRank>(item(i)),
-            row.staged + i * chunks * static_cast<int>(block_threads()) * access_bytes, totals_};
+    return {row.origin.template with<Shape::kept_rank, Shape::walked_rank>(item(i)),
+            row.staged + i * chunks * chunk_step, totals_};
   }
 
-  SF_DEVICE void start_copies(const Row& row) const {
+  SF_DEVICE Row started(const Row& row) const {
     if constexpr (chunks > 0) {
       SF_UNROLL_BY(1)
       for (int i = 0; item(i) < row.end; ++i)
-        (Copies::template start<Lanes>(a_.chain, place(row, i)), ...);
+        (Copies::template start<item_lanes>(a_.chain, place(row, i)), ...);
     }
     end_copy_group();
+    return row;
   }
 
   template <class Pass>
   SF_DEVICE auto prepared(const Row& row) const {
-    typename Pass::template On<Lanes> runner;
+    typename Pass::template On<item_lanes> runner{};
     runner.prepare(a_.chain, Place{row.origin, nullptr, totals_});
     return runner;
   }
 
-  /// Calls take(place in its batch, whether that is the first, reduction, values).
-  template <class Pass, class Runner, class Take>
+  /// Calls take(the item's number if there is a Fixed count, whether a batch starts, reduction,
+  /// values).
+  template <int Fixed, class Runner, class Take>
   SF_DEVICE void walk(const Runner& runner, const Row& row, const Take& take) const {
     // What is not staged comes from further away, so more of it is loaded at once.
-    constexpr int batch = SummedItems > 0 ? 1 : chunks > 0 ? 2 : 4;
+    constexpr int batch = chunks > 0 || Fixed > 0 ? 1 : 4;
     const auto take_batch = [&](int first) {
       Array<typename Runner::Loads, batch> loads{};
       SF_UNROLL
@@ -188,9 +236,9 @@ class RowWork<W, Steps<Copies...>, Steps<Reducing...>, Last, PerRow, Count, Lane
             [&](int number, const Vector& values) { take(first, i == 0, number, values); });
       }
     };
-    if constexpr (same_type<Pass, Last> && SummedItems > 0) {
+    if constexpr (Fixed > 0) {
       SF_UNROLL
-      for (int i = 0; i < SummedItems; ++i) {
+      for (int i = 0; i < Fixed; ++i) {
         if (item(i) < row.end) take_batch(i);
       }
     } else {
@@ -199,40 +247,40 @@ class RowWork<W, Steps<Copies...>, Steps<Reducing...>, Last, PerRow, Count, Lane
     }
   }
 
-  /// Runs these passes, and stores what a row has one of. The latest copies may be a later row's.
-  template <int PendingCopies, int First, class Pass, class... Later>
-  SF_DEVICE void reduce(const Row& row) {
+  /// Runs these passes, whose totals are numbered from First.
+  template <int First, class Pass, class... Later, class Runner>
+  SF_DEVICE void reduce(const Runner& runner, const Row& row) {
     constexpr bool takes_moments = Pass::template does<Merging::moments>;
-    const auto runner = prepared<Pass>(row);
-    if constexpr (First == 0) await_copy_groups<PendingCopies>();
     Choose<takes_moments, OpenMoments<W, row_lanes>,
            Totals<W, Pass::reductions, row_lanes, Pass::template does<Merging::max>>>
         open{};
-    walk<Pass>(runner, row, [&](int, bool starts_batch, int number, const Vector& values) {
-      if constexpr (InnerIsKept) {
+    walk<0>(runner, row, [&](int, bool starts_batch, int number, const Vector& values) {
+      if constexpr (column_lanes == 1) {
         open.add(number, values, starts_batch);
       } else {
         SF_UNROLL
-        for (int i = 0; i < Lanes; ++i) open.add(number, {{values[i]}}, starts_batch && i == 0);
+        for (int i = 0; i < item_lanes; ++i)
+          open.add(number, {{values[i]}}, starts_batch && i == 0);
       }
     });
 
-    const auto all = team_.merge(open.closed(), shared_memory() + a_.exchange_offset);
+    const auto all = Team::merge(open.closed(), exchange());
     if constexpr (takes_moments) {
       totals_[First] = all.mean;
-      const W share = quotient(W{1}, most(all.count, W{1}));
+      const W share = reciprocal(most(all.count, W{1}));
       SF_UNROLL
       for (int i = 0; i < row_lanes; ++i) totals_[First + 1][i] = all.squares[i] * share;
     } else {
       SF_UNROLL
       for (int i = 0; i < Pass::reductions; ++i) totals_[First + i] = all.totals[i];
     }
+    if constexpr (sizeof...(Later) > 0)
+      go_on<First + (takes_moments ? 2 : Pass::reductions), Later...>(row);
+  }
 
-    if constexpr (sizeof...(Later) > 0) {
-      reduce<PendingCopies, First + (takes_moments ? 2 : Pass::reductions), Later...>(row);
-    } else if constexpr (!same_type<PerRow, NoChain>) {
-      if (team_.member() == 0 && row.end > 0) store_per_row({row.origin, nullptr, totals_});
-    }
+  template <int First, class Pass, class... Later>
+  SF_DEVICE void go_on(const Row& row) {
+    reduce<First, Pass, Later...>(prepared<Pass>(row), row);
   }
 
   SF_DEVICE void store_per_row(const Place& at) const {
@@ -244,51 +292,25 @@ class RowWork<W, Steps<Copies...>, Steps<Reducing...>, Last, PerRow, Count, Lane
     runner.finish(loads, a_.chain, at, {});
   }
 
-  /// The block takes tiles in turn, and each thread keeps to the same columns.
-  SF_DEVICE void run_with_sums() {
-    using Sums = Totals<W, Last::reductions, column_lanes, false>;
-    Array<Sums, SummedItems> sums;
-    const auto tiles = static_cast<Index>(((a_.kept_items - 1) >> a_.across_bits) + 1);
-    const auto blocks = static_cast<Index>(grid_blocks());
-    auto tile = static_cast<Index>(block_index());
-    start_copies(row_of(tile, 0));
-    SF_UNROLL_BY(1)
-    for (int stage = 0; tile < tiles; tile += blocks, stage = 1 - stage) {
-      start_copies(row_of(tile + blocks, 1 - stage));
-      const Row row = row_of(tile, stage);
-      reduce<1, 0, Reducing...>(row);
-      walk<Last>(prepared<Last>(row), row, [&](int i, bool, int number, const Vector& values) {
-        SF_UNROLL
-        for (int lane = 0; lane < Lanes; ++lane)
-          sums[i].totals[number][lane % column_lanes] += values[lane];
-      });
-    }
-
+  template <class Sums>
+  SF_DEVICE void store_partials(const Sums& sums, int column) const {
+    if (Across::member() > 0 || column >= a_.walked_items) return;
     SF_UNROLL
-    for (int i = 0; i < SummedItems; ++i) {
-      const Sums all = across_.merge(sums[i], shared_memory() + a_.exchange_offset);
-      if (across_.member() > 0 || item(i) >= a_.walked_items) continue;
-      SF_UNROLL
-      for (int number = 0; number < Last::reductions; ++number) {
-        const i64 first =
-            (i64{block_index()} * Last::reductions + number) * a_.walked_items + item(i);
-        store_pack(static_cast<W*>(a_.partials) + first * column_lanes,
-                   narrow_to<W>(all.totals[number]));
-      }
+    for (int i = 0; i < Sums::quantities; ++i) {
+      const i64 first = (i64{block_index()} * Sums::quantities + i) * a_.walked_items + column;
+      store_pack(static_cast<W*>(a_.partials) + first * column_lanes, narrow_to<W>(sums.totals[i]));
     }
   }
 
   const RowArguments& a_;
-  ThreadBits team_;
-  ThreadBits across_;
   Array<Array<W, row_lanes>, Count> totals_;
 };
 
-template <class Work>
+template <class Shape, class Copies, class Reducing, class Last, class PerRow, int Count>
 SF_KERNEL(row_threads)
 void chain_rows(const RowArguments a) {
   await_earlier_kernels();
-  Work{a}.run();
+  RowWork<Shape, Copies, Reducing, Last, PerRow, Count>{a}.run();
 }
 
 }  // namespace sf
