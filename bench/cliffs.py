@@ -168,14 +168,19 @@ def gpu_timer(call: Call) -> Callable[[], float]:
     return lambda: gpu_microseconds(replay, rounds=1) / repeats
 
 
-def run_pytorch(problem: Problem, device: str) -> None:
-    call = call_of(problem, THEIRS, operands(problem, device))
-    for _ in range(3):
+def run_alone(problem: Problem, device: str, is_ours: bool) -> None:
+    allow_tf32(problem)
+    call = call_of(problem, OURS if is_ours else THEIRS, operands(problem, device))
+    for _ in range(1 if is_ours else 3):
         call().sum().item()
 
 
-def measure(problem: Problem, device: str) -> Problem:
+def allow_tf32(problem: Problem) -> None:
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = problem.type == "tf32"
+
+
+def measure(problem: Problem, device: str) -> Problem:
+    allow_tf32(problem)
     tensors = operands(problem, device)
     ours, theirs = (call_of(problem, library, tensors) for library in (OURS, THEIRS))
     if not is_right(problem, tensors, ours(), theirs()):
@@ -194,9 +199,20 @@ def prepare(options: argparse.Namespace) -> None:
     torch.backends.cudnn.benchmark = True
 
 
+def workers(count: int, options: argparse.Namespace) -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(count, get_context("spawn"), prepare, (options,))
+
+
+def compile_all(problems: list[Problem], options: argparse.Namespace) -> None:
+    """Fills the disk cache side by side. What fails here fails again when it is measured."""
+    with workers(options.compilers, options) as pool:
+        for problem in problems:
+            pool.submit(run_alone, problem, options.device, is_ours=True)
+
+
 def measure_all(problems: Iterator[Problem], options: argparse.Namespace) -> Iterator[Problem]:
     """In another process, which is replaced after a fault: some problems crash PyTorch."""
-    start = partial(ProcessPoolExecutor, 1, get_context("spawn"), prepare, (options,))
+    start = partial(workers, 1, options)
     worker = start()
     for problem in problems:
         try:
@@ -204,7 +220,7 @@ def measure_all(problems: Iterator[Problem], options: argparse.Namespace) -> Ite
         except Exception as error:
             worker.shutdown()
             with start() as alone:
-                is_theirs = alone.submit(run_pytorch, problem, options.device).exception()
+                is_theirs = alone.submit(run_alone, problem, options.device, False).exception()
             yield replace(problem, fault=f"{'PyTorch ' * bool(is_theirs)}failed ({error!r:.200})")
             worker = start()
     worker.shutdown()
@@ -233,6 +249,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--batch-divisor", type=int, default=1, help="for a suite's layers")
     parser.add_argument("--seconds", type=float, default=math.inf, help="start no problem later")
     parser.add_argument("--threads", type=int, default=1, help="of the CPU, for each side")
+    parser.add_argument("--compilers", type=int, default=4, help="processes that compile first")
     parser.add_argument("--worst", type=int, default=20, help="how many to list")
     parser.add_argument("--verbose", action="store_true", help="list each as it is measured")
     parser.add_argument("--output", type=Path, help="write every problem there, as JSON")
@@ -242,7 +259,9 @@ def parse_options() -> argparse.Namespace:
 def main() -> None:
     options = parse_options()
     deadline = time.monotonic() + options.seconds
-    drawn = (suite_problems if options.suite else random_problems)(options)
+    drawn = list((suite_problems if options.suite else random_problems)(options))
+    if options.device == "cuda":
+        compile_all(drawn, options)
     problems: list[Problem] = []
     in_time = itertools.takewhile(lambda _: time.monotonic() < deadline, drawn)
     for problem in measure_all(in_time, options):

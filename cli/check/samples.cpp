@@ -85,13 +85,13 @@ Graph dropping(const TensorDesc& image) {
 }
 
 Graph convolution(const TensorDesc& image, const Dims& filters, const Convolution& conv,
-                  bool with_wgrad = true) {
+                  std::optional<ConvDirection> without = {}) {
   Graph graph;
   const Tensor x = graph.input("x", image);
   const Tensor w = graph.input("w", last(image.type, filters));
   const Tensor dy = gradient_of(graph, graph.output(conv_fprop(graph, x, w, conv)));
-  graph.output(conv_dgrad(graph, dy, w, image, conv));
-  if (!with_wgrad) return graph;
+  if (without != ConvDirection::dgrad) graph.output(conv_dgrad(graph, dy, w, image, conv));
+  if (without == ConvDirection::wgrad) return graph;
   const auto [dw, dbias] = conv_wgrad(graph, dy, x, w.desc(), conv, true);
   graph.output(dw);
   graph.output(dbias.value());
@@ -179,6 +179,13 @@ std::vector<Sample> samples() {
        "conv_stem"},
       {"Patches", convolution(first(f16, photo), {32, 3, 8, 8}, {.stride = {8, 8}}),
        "conv_patches"},
+      {"Im2col",
+       convolution(first(bf16, photo), {32, 3, 3, 3}, {.dilation = {2, 2}}, ConvDirection::dgrad),
+       "conv_im2col"},
+      {"Col2im", convolution(last(f16, image), {2, 16, 5, 5}, {}, ConvDirection::wgrad),
+       "conv_col2im"},
+      {"Sliding windows", convolution(first(f32, photo), {3, 1, 5, 5}, {.groups = 3}),
+       "conv_general<sliding"},
       {"Depthwise, channels-last", convolution(last(bf16, image), {16, 1, 3, 3}, depthwise),
        "conv_depthwise"},
       {"Depthwise, channels-first", convolution(first(f32, image), {16, 1, 3, 3}, depthwise),
@@ -196,8 +203,8 @@ std::vector<Sample> samples() {
       {"Narrow groups, f32", convolution(first(f32, image), {16, 4, 3, 3}, four_groups),
        "conv_planes"},
       {"Hopper convolution", convolution(last(bf16, deep), square, halving), "conv_hopper", true},
-      {"Hopper convolution, TF32", convolution(last(f32, deep), square, same, false), "conv_hopper",
-       true, true},
+      {"Hopper convolution, TF32", convolution(last(f32, deep), square, same, ConvDirection::wgrad),
+       "conv_hopper", true, true},
       {"Tensor-core convolution", convolution(last(f16, deep), square, halving), "conv_mma", true},
       {"Tensor-core convolution, TF32", convolution(last(f32, deep), square, same), "conv_mma",
        true, true},

@@ -67,6 +67,8 @@ Source forcing(const std::string& family, const Knobs& knobs, bool tf32 = false)
     for (const ConvDirection direction : {fprop, dgrad, wgrad}) {
       // Hopper leaves that to conv_mma.
       if (tf32 && family.starts_with("conv_hopper") && direction == wgrad) continue;
+      if (family == "conv_im2col" && direction == dgrad) continue;
+      if (family == "conv_col2im" && direction == wgrad) continue;
       int taken = 0;
       for (int tries = 0; taken < run.count && tries < 100 * run.count; ++tries) {
         const ConvolutionCase problem = random_convolution_case(random, direction, knobs);
@@ -96,6 +98,21 @@ Cases vast_steps(Random&, const Run&, const Handle&) {
       cases.push_back(
           case_of({direction, {DType::f32, {2, 2, 9}}, {DType::f32, {3, 2, 3}}, geometry}));
     }
+  }
+  return cases;
+}
+
+/// The products of all the images are more than the workspace may hold.
+Cases col2im_in_turns(Random&, const Run&, const Handle& planner) {
+  const PlanOptions options{.kernel = "conv_col2im"};
+  Cases cases;
+  for (const std::int64_t groups : {1, 3}) {
+    const ConvolutionCase problem{dgrad,
+                                  {DType::f16, {7, groups, 60'001 / groups}},
+                                  {DType::f16, {2 * groups, 1, 75}},
+                                  {.groups = groups}};
+    EXPECT_LT(plan_convolution(planner, problem, options).workspace_bytes(), 64'000'000);
+    cases.push_back({[=](const Handle& on) { expect_matches_reference(on, problem, options); }});
   }
   return cases;
 }
@@ -440,6 +457,15 @@ Suites dense_on_gpus() {
                         .strides = {1, 1, 4, 6},
                         .dilations = {1, 1, 3, 4},
                         .positions = 100};
+  const Knobs few_channels{.types = {DType::f16, DType::f16, DType::f32},
+                           .batches = {1, 2, 5},
+                           .groups = {1, 1, 3},
+                           .group_channels = {1, 1, 3, 9},
+                           .group_filters = {1, 1, 3, 9},
+                           .windows = {1, 3, 5, 14},
+                           .strides = {1, 1, 1, 2, 17},
+                           .dilations = {1, 1, 1, 3},
+                           .positions = 400};
   Knobs large_strides = dense;
   large_strides.axes = {1, 2};
   large_strides.group_channels = large_strides.group_filters = {8, 72};
@@ -451,6 +477,15 @@ Suites dense_on_gpus() {
        forcing("conv_general", {}),
        {{full_32, 12}, {single_64, 12}, {gpu, 25}, {sm_90a}, compiled_for_amd}},
       {"GeneralLongSums", forcing("conv_general", long_sums), {{full_64, 4}, {gpu, 12}}},
+      {"GeneralOneImage", forcing("conv_general<1x8", few_channels), {{single_64, 2}, {gpu, 10}}},
+      {"GeneralSquares", forcing("conv_general<4x4", few_channels), {{full_32, 3}, {gpu, 10}}},
+      {"GeneralSliding",
+       forcing("conv_general<sliding", few_channels),
+       {{full_32, 5}, {.place = gpu, .count = 24, .parts = 3}, {sm_90a, 2}, compiled_for_amd}},
+      {"Im2col", forcing("conv_im2col", few_channels), {{turing_32, 4}, {gpu, 12}}},
+      {"Col2im", forcing("conv_col2im", few_channels), {{turing_32, 5}, {gpu, 20}, {sm_90a}}},
+      {"Col2imOfLongSums", forcing("conv_col2im", long_sums, with_tf32), {{gpu, 12}}},
+      {"Col2imInTurns", col2im_in_turns, {{gpu}}},
       {"LongWindows",
        forcing("conv_patches", long_windows),
        {{.place = gpu, .count = 24, .parts = 3}}},

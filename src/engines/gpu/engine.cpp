@@ -84,6 +84,8 @@ constexpr auto families = std::to_array<Family>({
     {"conv_mma", SAILFIN_CONVOLUTION_FPROP, convolve<add_mma>, false, true},
     {"conv_tiled", SAILFIN_CONVOLUTION_FPROP, convolve<add_tiled>, false, true},
     {"conv_patches", SAILFIN_CONVOLUTION_FPROP, convolve<add_patches>, false, true},
+    {"conv_im2col", SAILFIN_CONVOLUTION_FPROP, convolve<add_im2col>, false, true},
+    {"conv_col2im", SAILFIN_CONVOLUTION_FPROP, convolve<add_col2im>},
     {"conv_general", SAILFIN_CONVOLUTION_FPROP, convolve<add_general>},
     {"conv_stem", SAILFIN_CONVOLUTION_DGRAD, convolve<add_stem>, false, true},
     {"conv_depthwise", SAILFIN_CONVOLUTION_DGRAD, convolve<add_depthwise>, false, true},
@@ -93,6 +95,7 @@ constexpr auto families = std::to_array<Family>({
     {"conv_mma", SAILFIN_CONVOLUTION_DGRAD, convolve<add_mma>, false, true},
     {"conv_tiled", SAILFIN_CONVOLUTION_DGRAD, convolve<add_tiled>, false, true},
     {"conv_patches", SAILFIN_CONVOLUTION_DGRAD, convolve<add_patches>},
+    {"conv_col2im", SAILFIN_CONVOLUTION_DGRAD, convolve<add_col2im>},
     {"conv_general", SAILFIN_CONVOLUTION_DGRAD, convolve<add_general>},
     {"conv_stem", SAILFIN_CONVOLUTION_WGRAD, convolve<add_stem>},
     {"conv_depthwise", SAILFIN_CONVOLUTION_WGRAD, convolve<add_depthwise>},
@@ -102,6 +105,7 @@ constexpr auto families = std::to_array<Family>({
     {"conv_mma", SAILFIN_CONVOLUTION_WGRAD, convolve<add_mma>},
     {"conv_tiled", SAILFIN_CONVOLUTION_WGRAD, convolve<add_tiled>},
     {"conv_patches", SAILFIN_CONVOLUTION_WGRAD, convolve<add_patches>},
+    {"conv_im2col", SAILFIN_CONVOLUTION_WGRAD, convolve<add_im2col>},
     {"conv_general", SAILFIN_CONVOLUTION_WGRAD, convolve<add_general>},
 });
 

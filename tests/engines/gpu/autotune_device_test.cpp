@@ -181,7 +181,7 @@ class GpuAutotune : public ::testing::Test {
 
 TEST_F(GpuAutotune, TimesEveryEngineOnceAndRemembers) {
   const impl::Selection first = tune("one");
-  for (const char* kernel : {"conv_tiled<64x64>: ", "conv_tiled<128x128>: ", "conv_general: "})
+  for (const char* kernel : {"conv_tiled<64x64>: ", "conv_tiled<128x128>: ", "conv_general<1x1>: "})
     EXPECT_THAT(first.explanation, HasSubstr(kernel));
   EXPECT_EQ(first.explanation.find("cudnn_conv") != std::string::npos,
             impl::cuda::cudnn_absence().empty());

@@ -14,6 +14,10 @@ using ConvFamily = Refusal (*)(Steps& steps, ConvTask task, std::string_view var
 Refusal add_stem(Steps& steps, ConvTask task, std::string_view variant);
 /// Space to depth, for large strides and for windows as large as the image.
 Refusal add_patches(Steps& steps, ConvTask task, std::string_view variant);
+/// A copy of every window, for a few channels that fill little of a granule.
+Refusal add_im2col(Steps& steps, ConvTask task, std::string_view variant);
+/// A GEMM over channels alone and a sum of overlapping windows, for a few result channels.
+Refusal add_col2im(Steps& steps, ConvTask task, std::string_view variant);
 Refusal add_depthwise(Steps& steps, ConvTask task, std::string_view variant);
 Refusal add_groups(Steps& steps, ConvTask task, std::string_view variant);
 Refusal add_planes(Steps& steps, ConvTask task, std::string_view variant);
@@ -21,6 +25,10 @@ Refusal add_hopper(Steps& steps, ConvTask task, std::string_view variant);
 Refusal add_mma(Steps& steps, ConvTask task, std::string_view variant);
 Refusal add_tiled(Steps& steps, ConvTask task, std::string_view variant);
 Refusal add_general(Steps& steps, ConvTask task, std::string_view variant);
+
+/// Fprop or dgrad whose source holds products already. The weights' strides say how far apart those
+/// of taps and result channels lie, and the source's channels are copies to be added up.
+void add_overlap_sums(Steps& steps, const ConvTask& task, int64_t group_step);
 
 void add_bias_gradient(Steps& steps, const ConvTask& task, const Operand& gradient);
 

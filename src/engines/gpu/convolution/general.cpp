@@ -3,6 +3,7 @@
 #include <cmath>
 #include <limits>
 #include <numeric>
+#include <tuple>
 
 #include "core/limits.hpp"
 #include "engines/gpu/convolution/gemm.hpp"
@@ -11,7 +12,7 @@ namespace sailfin::impl::gpu {
 namespace {
 
 constexpr int most_team_bits = 5;
-constexpr int64_t image_tile = 4;
+constexpr int64_t longest_loop = 4096;
 
 /// Of two numbers with no common divisor, by Euclid's algorithm.
 int64_t inverse_modulo(int64_t value, int64_t modulus) {
@@ -26,29 +27,55 @@ int64_t step_of(int64_t stride, int64_t count) {
   return stride * std::min(count, 2 * max_offset / std::max<int64_t>(std::abs(stride), 1) + 1);
 }
 
+bool suits_tensor_cores(const Steps& steps, ConvTask task) {
+  constexpr int64_t wide = 32;
+  constexpr double launches = 35'000;
+  return std::min(task.group_channels, task.group_filters) >= wide &&
+         steps.product_cycles(task.products(), task.type(), Units::scalar) > launches &&
+         take_best_units(steps.gpu, task).empty() && task.units != Units::scalar;
+}
+
 /// A coordinate of the result.
 struct Digit {
   sf::GeneralDigit* arguments;
+  int64_t extent;
   Five moves;
   int64_t source_apart;  ///< About how far the reads of neighbouring results are.
+  double share = 1;      ///< Of the source, that one result reads.
+};
+
+/// As sf::GeneralTile.
+struct Tile {
+  int64_t rows = 1;
+  int64_t columns = 1;
+  int64_t taps = 0;
+  std::size_t loop = 0;  ///< That it slides along, if it has taps.
+
+  [[nodiscard]] int64_t results() const { return rows * columns; }
+  [[nodiscard]] std::string name() const {
+    return taps > 0 ? text("sliding{} {}x{}", loop, rows, columns) : text("{}x{}", rows, columns);
+  }
 };
 
 /// How the terms of each sum are dealt out.
 struct Sharing {
-  int64_t images = 1;
+  Tile tile{};
+  bool follows_reads = false;
   std::size_t team_loop = 0;
   int team_bits = 0;
   std::array<int, 4> split_bits{};
-  std::array<int64_t, 4> terms{};  ///< That a thread then has in each loop.
+  std::array<int64_t, 4> turns{};  ///< That a thread then makes of each loop.
   int64_t splits = 1;
   double cycles = std::numeric_limits<double>::infinity();
 };
 
 class Planner {
  public:
-  Planner(Steps& steps, const ConvTask& task)
+  /// With a step from one group's products to the next's, it is for col2im.
+  Planner(Steps& steps, const ConvTask& task, std::optional<int64_t> products_step = {})
       : steps_{steps},
         task_{task},
+        products_step_{products_step},
         is_wgrad_{task.is(ConvDirection::wgrad)},
         is_dgrad_{task.is(ConvDirection::dgrad)},
         source_{is_dgrad_ ? task.y : task.x},
@@ -62,51 +89,96 @@ class Planner {
     auto most = static_cast<double>(result_.elements());
     for (const int64_t terms : terms_) most *= static_cast<double>(terms);
     used_share_ = std::min(task.products() / most, 1.0);
-    // Neighbouring lanes write neighbouring results. Wgrad reads far more than it writes.
-    std::ranges::stable_sort(digits_, {}, [&](const Digit& digit) {
-      return is_wgrad_ && digit.source_apart > 0 ? digit.source_apart
-             : is_wgrad_                         ? std::abs(digit.arguments->factor_step)
-                                                 : std::abs(digit.arguments->result_step);
-    });
   }
 
-  void add() {
-    Sharing best;
-    for (const int64_t images : {int64_t{1}, image_tile}) {
-      for (std::size_t loop = 0; loop < loops_ && images <= a_.image_count; ++loop) {
-        const int most = std::min(bits_below(2 * terms_[loop] - 1), most_team_bits);
-        for (int bits = loop == 0 ? 0 : 1; bits <= most; ++bits) {
-          const Sharing each = split({images, loop, bits});
-          if (each.cycles < best.cycles) best = each;
-        }
-      }
+  Refusal add(std::string_view variant) {
+    InlineVector<Tile, 7> all;
+    for (const Tile& tile : tiles()) {
+      if (products_step_ || steps_.considers(tile.name(), variant)) all.push_back(tile);
     }
+    Sharing best;
+    // Wgrad and col2im may read far more than they write.
+    for (const bool follows_reads : {false, true}) {
+      if (follows_reads && !is_wgrad_ && !products_step_) break;
+      order_digits(follows_reads);
+      for (const Tile& tile : all) improve(best, {.tile = tile, .follows_reads = follows_reads});
+    }
+    if (std::isinf(best.cycles)) return "it has no such tile for this layer";
+    order_digits(best.follows_reads);
+    if (!products_step_) steps_.recipe.variant = best.tile.name();
     steps_.cycles += best.cycles;
     launch(best);
+    return {};
   }
 
  private:
+  /// Neighbouring lanes either write neighbouring results, or read neighbouring terms.
+  void order_digits(bool follows_reads) {
+    std::ranges::sort(digits_, {}, [&](const Digit& digit) {
+      const int64_t reads =
+          digit.source_apart > 0 ? digit.source_apart : std::abs(digit.arguments->factor_step);
+      return std::tuple{follows_reads ? reads : 0, std::abs(digit.arguments->result_step),
+                        digit.arguments};
+    });
+  }
+
+  /// Tries teams along each loop.
+  void improve(Sharing& best, Sharing s) const {
+    const auto consider = [&] {
+      if (const Sharing each = split(s); each.cycles < best.cycles) best = each;
+    };
+    consider();
+    for (s.team_loop = 0; s.team_loop < loops_ && !is_last_resort_; ++s.team_loop) {
+      if (s.tile.taps > 0 && s.team_loop == s.tile.loop) continue;
+      const int most = std::min(bits_below(2 * terms_[s.team_loop] - 1), most_team_bits);
+      for (s.team_bits = 1; s.team_bits <= most; ++s.team_bits) consider();
+    }
+  }
+
+  /// But for the axis that they slide along, they follow from the layer: few are ever compiled.
+  [[nodiscard]] InlineVector<Tile, 7> tiles() const {
+    const int64_t columns = a_.columns >= 3 && !products_step_ ? 4 : 1;
+    InlineVector<Tile, 7> all{Tile{}, {4, columns}};
+    if (products_step_ || is_last_resort_) return all;
+    if (columns > 1) all.push_back({1, a_.columns >= 7 ? 8 : 4});
+    // Most results of a large stride have no terms, and finding that out is all their cost.
+    if (is_dgrad_ && a_.columns >= 32 && used_share_ < 0.25) all.push_back({1, 24});
+    if (source_.type == DType::f64 || !is_small_) return all;
+    for (std::size_t loop = 1; loop < loops_; ++loop) {
+      const WindowAxis& axis = task_.axes.at(max_convolution_axes - loop);
+      const bool is_plain = axis.stride == 1 && (axis.dilation == 1 || axis.window == 1);
+      // Zeros for padding would meet dy.
+      const bool meets_fillers =
+          is_wgrad_ &&
+          (axis.pad_before > 0 || axis.output + axis.window - 1 > axis.input + axis.pad_before);
+      if (!is_plain || meets_fillers || terms_[loop] > longest_loop) continue;
+      const int64_t rows = std::min<int64_t>(columns > 1 ? 8 : 16, is_wgrad_ ? axis.window : 16);
+      const bool is_short = !is_wgrad_ && axis.window <= (columns > 1 ? 7 : 12);
+      all.push_back({rows, columns, is_short ? axis.window : columns > 1 ? 4 : 8, loop});
+    }
+    return all;
+  }
+
   void add_digit(sf::GeneralDigit& digit, int64_t extent, std::size_t axis, int64_t distance,
                  int64_t source_apart) {
     Five moves{};
     moves.at(axis) = distance;
-    digit.extent = divider(extent);
     digit.result_step = distance * result_.strides.at(axis);
-    digits_.push_back({&digit, moves, std::abs(source_apart)});
+    digits_.push_back({&digit, extent, moves, std::abs(source_apart)});
   }
 
   void describe_channels() {
-    const int64_t columns = is_dgrad_ ? task_.group_channels : task_.group_filters;
+    a_.columns = is_dgrad_ ? task_.group_channels : task_.group_filters;
     const int64_t sources = is_dgrad_ ? task_.group_filters : task_.group_channels;
     const std::size_t image_axis = is_wgrad_ ? 1 : 0;
     a_.column.factor_step = factors_.strides[is_wgrad_ || is_dgrad_ ? 1 : 0];
-    a_.group.factor_step = task_.group_filters * factors_.strides.at(image_axis);
-    a_.group.source_step = sources * source_.strides[1];
+    a_.group.factor_step =
+        products_step_ ? 0 : task_.group_filters * factors_.strides.at(image_axis);
+    a_.group.source_step = products_step_.value_or(sources * source_.strides[1]);
     a_.images.source_step = source_.strides.at(image_axis);
-    a_.image_count = result_.extents.at(image_axis);
-    add_digit(a_.column, columns, 1 - image_axis, 1, 0);
-    add_digit(a_.group, task_.groups, 1 - image_axis, columns, a_.group.source_step);
-    add_digit(a_.images, a_.image_count, image_axis, 1, a_.images.source_step);
+    add_digit(a_.column, a_.columns, 1 - image_axis, 1, 0);
+    add_digit(a_.group, task_.groups, 1 - image_axis, a_.columns, a_.group.source_step);
+    add_digit(a_.images, result_.extents.at(image_axis), image_axis, 1, a_.images.source_step);
 
     // The loop over channels, or in wgrad over the batch, is an axis with one result.
     const int64_t depth = is_wgrad_ ? task_.batch() : sources;
@@ -138,6 +210,9 @@ class Planner {
     describe_loop(loop, window);
     add_digit(loop.digit, result_.extents.at(axis), axis, 1,
               is_dgrad_ ? loop.source_stride : step_of(loop.source_stride, window.stride));
+    if (is_wgrad_)
+      digits_.back().share =
+          std::min(static_cast<double>(window.span()) / static_cast<double>(window.input), 1.0);
   }
 
   void describe_loop(sf::GeneralLoop& loop, const WindowAxis& axis) {
@@ -161,53 +236,63 @@ class Planner {
     terms_.push_back(std::max<int64_t>(terms, 1));
   }
 
-  [[nodiscard]] int64_t extent_of(const Digit& digit, int64_t images) const {
-    return digit.arguments == &a_.images ? ceil_div(a_.image_count, images)
-                                         : digit.arguments->extent.value;
+  [[nodiscard]] bool has_rows(const Digit& digit, const Tile& tile) const {
+    return digit.arguments == (tile.taps > 0 ? &a_.loops[tile.loop].digit : &a_.images);
   }
 
-  [[nodiscard]] int64_t tiles(int64_t images) const {
-    return result_.elements() / a_.image_count * ceil_div(a_.image_count, images);
+  /// In tiles.
+  [[nodiscard]] int64_t extent_of(const Digit& digit, const Tile& tile) const {
+    return ceil_div(digit.extent, has_rows(digit, tile)           ? tile.rows
+                                  : digit.arguments == &a_.column ? tile.columns
+                                                                  : 1);
   }
 
-  /// How many lines of the cache a warp's load of sources touches, or of factors.
-  [[nodiscard]] double lines(const Sharing& s, bool of_factors) const {
-    constexpr int64_t line_bytes = 128;
-    const int64_t size = size_of(task_.type());
+  [[nodiscard]] int64_t count_of(const Tile& tile) const {
+    int64_t count = 1;
+    for (const Digit& digit : digits_) count *= extent_of(digit, tile);
+    return count;
+  }
+
+  /// How many pieces of memory a warp's access touches, given the step for a term and for a digit.
+  [[nodiscard]] double pieces(const Sharing& s, int64_t piece_bytes, int64_t size,
+                              int64_t term_step, const auto& step_for) const {
     int64_t lanes = steps_.gpu.lanes;
     int64_t runs = 1;
     int64_t bytes = size;
     const auto spread = [&](int64_t count, int64_t apart) {
       count = std::min(count, lanes);
       lanes = ceil_div(lanes, count);
-      if (std::abs(apart) * size >= line_bytes) {
+      if (std::abs(apart) * size >= piece_bytes) {
         runs *= count;
       } else {
         bytes += (count - 1) * std::abs(apart) * size;
       }
     };
-    const sf::GeneralLoop& loop = a_.loops[s.team_loop];
-    spread(int64_t{1} << s.team_bits, of_factors ? loop.factor_step : loop.source_step);
-    for (const Digit& digit : digits_)
-      spread(extent_of(digit, s.images),
-             of_factors ? digit.arguments->factor_step : digit.source_apart);
+    spread(int64_t{1} << s.team_bits, term_step);
+    for (const Digit& digit : digits_) {
+      if (lanes == 1) break;
+      spread(extent_of(digit, s.tile),
+             step_of(step_for(digit), has_rows(digit, s.tile) ? s.tile.rows : 1));
+    }
     return static_cast<double>(
-        std::min<int64_t>(runs * ceil_div(bytes, line_bytes), steps_.gpu.lanes));
+        std::min<int64_t>(runs * ceil_div(bytes, piece_bytes), steps_.gpu.lanes));
   }
 
   /// Blocks that differ only in their column read the same sources. In wgrad so do those that
   /// differ in their taps, and all of them but the columns read the same dy.
   [[nodiscard]] double traffic_cycles(const Sharing& s) const {
+    if (products_step_) return steps_.memory_cycles(result_.elements() * size_of(result_.type));
     double source_reads = 1;
     double factor_reads = 1;
     int64_t room = sf::conv_threads >> s.team_bits;
     for (const Digit& digit : digits_) {
-      const int64_t extent = extent_of(digit, s.images);
+      const int64_t extent = extent_of(digit, s.tile);
       const auto blocks = static_cast<double>(ceil_div(extent, room));
       room = ceil_div(room, extent);
       const bool is_column = digit.arguments == &a_.column;
       if (digit.arguments == &a_.group) continue;
-      if (is_column || (is_wgrad_ && digit.arguments != &a_.images)) source_reads *= blocks;
+      if (is_column || (is_wgrad_ && digit.arguments != &a_.images))
+        source_reads *= std::max(blocks * digit.share, 1.0);
       if (!is_column && is_wgrad_) factor_reads *= blocks;
     }
     const double dy = steps_.memory_cycles(task_.y.elements() * size_of(task_.type()));
@@ -218,67 +303,120 @@ class Planner {
                ((source_reads - 1) * (is_dgrad_ ? dy : both - dy) + (factor_reads - 1) * dy) / 2;
   }
 
+  [[nodiscard]] int64_t partial_bytes(const Tile& tile) const {
+    return count_of(tile) * tile.results() * size_of(sum_type(source_.type));
+  }
+
   /// Splits the longest loops until the device is full and no sum is very long, and models that.
   [[nodiscard]] Sharing split(Sharing s) const {
     constexpr int64_t shortest_sum = 64;
-    constexpr int64_t longest_loop = 4096;
-    const auto terms = std::span{s.terms}.first(loops_);
-    std::ranges::copy(terms_, terms.begin());
-    terms[s.team_loop] = ceil_div(terms[s.team_loop], int64_t{1} << s.team_bits);
-    const auto all_terms = [&] {
-      return std::reduce(terms.begin(), terms.end(), int64_t{1}, std::multiplies{});
-    };
-    const int64_t threads = tiles(s.images) << s.team_bits;
-    const int64_t bytes = tiles(s.images) * s.images * size_of(sum_type(task_.type()));
-    const int64_t room = std::min(most_partial_bytes, steps_.workspace_limit);
-    for (; 2 * s.splits * bytes <= room; s.splits *= 2) {
-      const auto longest = std::ranges::max_element(terms);
-      const bool is_idle = threads * s.splits < 2 * resident_threads(steps_.gpu);
-      const bool is_short = all_terms() < shortest_sum * (s.splits > 1 ? 1 : 2);
-      if (*longest <= longest_loop && (!is_idle || is_short)) break;
+    const Tile& tile = s.tile;
+    const auto turns = std::span{s.turns}.first(loops_);
+    std::ranges::copy(terms_, turns.begin());
+    turns[s.team_loop] = ceil_div(turns[s.team_loop], int64_t{1} << s.team_bits);
+    // The loop that a tile slides along stays whole.
+    const int64_t sliding = tile.taps > 0 ? std::exchange(turns[tile.loop], 1) : 1;
+    // A column that a group lacks would be taken for one of the next group's.
+    const bool is_ragged = task_.groups > 1 && a_.columns % tile.columns != 0;
+    const int64_t room = is_ragged ? 0 : std::min(most_partial_bytes, steps_.workspace_limit);
+    const int64_t threads = count_of(tile) << s.team_bits;
+    const int64_t enough = resident_threads(steps_.gpu) * (tile.results() > 4 ? 3 : 8) / 4;
+    for (const int64_t bytes = partial_bytes(tile); 2 * s.splits * bytes <= room; s.splits *= 2) {
+      const auto longest = std::ranges::max_element(turns);
+      const int64_t terms = std::reduce(turns.begin(), turns.end(), sliding, std::multiplies{});
+      const bool is_short = *longest == 1 || terms < shortest_sum * (s.splits > 1 ? 1 : 2);
+      if (*longest <= longest_loop && (threads * s.splits >= enough || is_short)) break;
       *longest = ceil_div(*longest, int64_t{2});
-      ++s.split_bits.at(static_cast<std::size_t>(longest - terms.begin()));
+      ++s.split_bits.at(static_cast<std::size_t>(longest - turns.begin()));
     }
-
-    const auto images = static_cast<double>(s.images);
-    const auto longest = static_cast<double>(all_terms());
-    // A warp waits for its longest sum, so it gains only some of what its lanes skip.
-    const double steps = longest * std::sqrt(used_share_);
-    const double rows = steps / static_cast<double>(std::ranges::max(terms));
-    const double lanes = static_cast<double>(threads) * static_cast<double>(s.splits);
-    const double instructions = 80 + 45 * static_cast<double>(loops_) + rows * (20 + images) +
-                                steps * (4 + 3 * images) + 3 * s.team_bits * images;
-    const double loads = steps * (images * lines(s, false) + lines(s, true));
-    constexpr double latency = 120;
-    s.cycles = std::max({steps_.issue_cycles(2 * lanes * instructions),
-                         1.6 * loads * lanes / steps_.gpu.lanes / steps_.gpu.multiprocessors,
-                         steps_.product_cycles(lanes * steps * images, task_.type(), Units::scalar),
-                         traffic_cycles(s)}) +
-               (longest + 2 * rows) * latency +
-               (s.splits > 1 ? summing_cycles(s.splits * bytes) : 0);
+    if (tile.taps > 0) turns[tile.loop] = ceil_div(sliding, tile.taps);
+    s.cycles = cycles_of(s, static_cast<double>(threads) * static_cast<double>(s.splits));
     return s;
   }
 
-  void launch(const Sharing& s) {
+  [[nodiscard]] double cycles_of(const Sharing& s, double threads) const {
+    constexpr int64_t line_bytes = 128;
+    constexpr int64_t sector_bytes = 32;
+    const Tile& tile = s.tile;
+    const auto turns = std::span{s.turns}.first(loops_);
+    const double longest = std::reduce(turns.begin(), turns.end(), 1.0, std::multiplies<double>{});
+    // A warp waits for its longest sum, so it gains only some of what its lanes skip.
+    const double steps = longest * std::sqrt(used_share_);
+    const double inner_loops =
+        steps / static_cast<double>(tile.taps > 0 ? turns[tile.loop] : std::ranges::max(turns));
+
+    // What one step of the innermost loop does.
+    const int64_t taps = std::max<int64_t>(tile.taps, 1);
+    const auto results = static_cast<double>(tile.results());
+    const auto sources = static_cast<double>(tile.rows + taps - 1);
+    const auto factors = static_cast<double>(products_step_ ? 0 : taps * tile.columns);
+    const double products = static_cast<double>(taps) * results;
+    const double each_step = (tile.taps > 0 ? 30 : 4) + 4 * sources +
+                             (tile.rows == 1 && tile.columns > 1 ? 6 : 4) * factors +
+                             1.3 * products;
+    const double issued = 150 + 90 * static_cast<double>(loops_) + 42 * inner_loops +
+                          (10 + 6 * s.team_bits) * results + steps * each_step;
+
+    const sf::GeneralLoop& team = a_.loops[s.team_loop];
+    const int64_t size = size_of(source_.type);
+    const int64_t gathers = products_step_ ? 1 : 0;
+    const double source_lines =
+        pieces(s, line_bytes, size, team.source_step + gathers * team.factor_step,
+               [&](const Digit& digit) {
+                 return digit.source_apart + gathers * digit.arguments->factor_step;
+               });
+    const double factor_lines =
+        pieces(s, line_bytes, size, team.factor_step,
+               [](const Digit& digit) { return digit.arguments->factor_step; });
+    const double sectors = pieces(s, sector_bytes, size_of(result_.type), 0,
+                                  [](const Digit& digit) { return digit.arguments->result_step; });
+    const double accesses = 1.6 * steps * (sources * source_lines + factors * factor_lines) +
+                            (s.splits > 1 ? 4 : sectors) * results;
+
+    const double latency = (tile.taps > 0 ? 400 : 100) + 1.5 * each_step;
+    return std::max({steps_.issue_cycles(threads * issued),
+                     steps_.shared_out(accesses * threads / steps_.gpu.lanes),
+                     steps_.product_cycles(threads * steps * products, source_.type, Units::scalar),
+                     traffic_cycles(s)}) +
+           longest * latency + 240 * inner_loops +
+           (s.splits > 1 ? summing_cycles(s.splits * partial_bytes(tile)) : 0);
+  }
+
+  /// Describes the threads' tiles, and returns where the partial sums of one split belong.
+  Remap place_tiles(const Tile& tile) {
+    const auto times = [](Five moves, int64_t count) {
+      for (int64_t& move : moves) move *= count;
+      return moves;
+    };
     Remap remap{result_};
-    for (Digit& digit : digits_) {
+    for (const Digit& digit : digits_) {
       digit.arguments->inner = divider(remap.elements());
-      if (digit.arguments == &a_.images) digit.moves.at(is_wgrad_ ? 1 : 0) = s.images;
-      remap.then(extent_of(digit, s.images), digit.moves);
+      digit.arguments->extent = divider(extent_of(digit, tile));
+      remap.then(extent_of(digit, tile), times(digit.moves, has_rows(digit, tile) ? tile.rows : 1));
     }
-    a_.images.extent = divider(ceil_div(a_.image_count, s.images));
-    a_.results = divider(remap.elements());
-    remap.then_axis(is_wgrad_ ? 1 : 0, s.images);
-    a_.threads = (a_.results.value * s.splits) << s.team_bits;
+    a_.tiles = divider(remap.elements());
+    const Digit& rows =
+        *std::ranges::find_if(digits_, [&](auto& each) { return has_rows(each, tile); });
+    const Digit& columns = *std::ranges::find(digits_, &a_.column, &Digit::arguments);
+    a_.rows = rows.extent;
+    return remap.then(tile.rows, rows.moves)
+        .then(tile.columns, times(columns.moves, a_.column.extent.value));
+  }
+
+  void launch(const Sharing& s) {
+    const Tile& tile = s.tile;
+    const Remap remap = place_tiles(tile);
+    a_.threads = (a_.tiles.value * s.splits) << s.team_bits;
     a_.team_bits = a_.loops[s.team_loop].team_bits = s.team_bits;
     a_.bias_step = task_.bias ? task_.bias->strides[1] : 0;
     a_.accumulate = task_.accumulate;
 
-    // The longest loop is the innermost.
+    // The innermost loop is the one that slides, or else the longest.
     std::array<std::size_t, 4> order{0, 3, 2, 1};
     const auto unused = std::ranges::remove_if(order, [&](std::size_t i) { return i >= loops_; });
-    std::ranges::stable_sort(order.begin(), unused.begin(), {},
-                             [&](std::size_t i) { return s.terms.at(i); });
+    std::ranges::stable_sort(order.begin(), unused.begin(), {}, [&](std::size_t i) {
+      return std::pair{tile.taps > 0 && i == tile.loop, s.turns.at(i)};
+    });
     sf::GeneralArguments a = a_;
     int shift = 0;
     for (std::size_t i = 0; i < loops_; ++i) {
@@ -287,14 +425,17 @@ class Planner {
       a.loops[i].split_shift = std::exchange(shift, shift + a.loops[i].split_bits);
     }
 
-    const DType sums = sum_type(task_.type());
     const Partials partials{
-        s.splits > 1 ? steps_.allocate(s.splits * remap.elements() * size_of(sums)) : Address{},
-        sums, s.splits};
+        s.splits > 1 ? steps_.allocate(s.splits * partial_bytes(tile)) : Address{},
+        sum_type(source_.type), s.splits};
+    const std::string_view type = kernel_type(source_.type);
     steps_.add("convolution/general.cu",
-               text("sf::conv_general<{}, {}, {}, {}, {}, {}>", kernel_type(task_.type()),
+               text("sf::conv_general<{}, {}, {}, {}, {}>",
+                    products_step_ ? text("sf::GatherTile<{}, {}>", type, tile.rows)
+                                   : text("sf::GeneralTile<{}, {}, {}, {}>", type, tile.rows,
+                                          tile.columns, tile.taps),
                     kernel_type(result_.type), index_type(is_small_ && a.threads < 1 << 30), loops_,
-                    s.images, is_dgrad_),
+                    is_dgrad_),
                launch_shape(ceil_div(a.threads, sf::conv_threads), sf::conv_threads), a,
                {source_.address, factors_.address, result_.address,
                 task_.bias ? task_.bias->address : Address{}, partials.address});
@@ -303,8 +444,11 @@ class Planner {
 
   Steps& steps_;
   const ConvTask& task_;
+  std::optional<int64_t> products_step_;
   bool is_wgrad_;
   bool is_dgrad_;
+  /// A GEMM is so much faster that a search would only slow planning.
+  bool is_last_resort_ = !products_step_ && steps_.may_defer && suits_tensor_cores(steps_, task_);
   bool is_small_ = task_.small;
   Operand source_;
   Operand factors_;
@@ -318,9 +462,12 @@ class Planner {
 
 }  // namespace
 
-Refusal add_general(Steps& steps, ConvTask task, std::string_view /*variant*/) {
-  Planner{steps, task}.add();
-  return {};
+Refusal add_general(Steps& steps, ConvTask task, std::string_view variant) {
+  return Planner{steps, task}.add(variant);
+}
+
+void add_overlap_sums(Steps& steps, const ConvTask& task, int64_t group_step) {
+  Planner{steps, task, group_step}.add({});
 }
 
 }  // namespace sailfin::impl::gpu

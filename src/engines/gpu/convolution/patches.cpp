@@ -1,6 +1,7 @@
 // Space to depth. A pixel of a copy of x holds one stride of positions, or a whole window if an
 // axis has only one. Over that copy the layer has a stride of 1, few taps and many channels, which
-// suits a GEMM, and no element is stored twice however the windows overlap.
+// suits a GEMM, and no element is stored twice however the windows overlap. Im2col is the case in
+// which every patch is a whole window.
 #include <algorithm>
 #include <numeric>
 #include <utility>
@@ -20,21 +21,24 @@ Five along(std::size_t axis, int64_t distance) {
 
 class Patches {
  public:
-  Patches(Steps& steps, const ConvTask& task) : steps_{steps}, task_{task}, inner_{task} {
+  Patches(Steps& steps, const ConvTask& task, bool whole_windows)
+      : steps_{steps}, task_{task}, inner_{task} {
     patch_[1] = task.group_channels;
-    for (const std::size_t axis : inside_out) fold(axis);
+    for (const std::size_t axis : inside_out) whole_windows ? unfold(axis) : fold(axis);
     inner_.flipped = false;
   }
 
   Refusal add(std::string_view variant) {
+    constexpr Refusal too_large = "the tensors need 64-bit offsets";
+    if (task_.groups != 1) return "it takes one group";
+    if (!task_.small) return too_large;
     double size = 1;
     auto pixels = static_cast<double>(task_.batch());
     for (const std::size_t axis : inside_out) {
       size *= static_cast<double>(patch_.at(axis));
       pixels *= static_cast<double>(pixels_.at(axis));
     }
-    if (size == 1) return "it has no stride or whole axis to fold";
-    constexpr Refusal too_large = "the tensors need 64-bit offsets";
+    if (size == 1) return "a patch would be one pixel";
     if (size >= 1 << 28) return too_large;
     choose_innermost();
     if (pixels * static_cast<double>(depth_) >= 1 << 30) return too_large;
@@ -65,6 +69,15 @@ class Patches {
                                          : (inner.output - 1) * inner.stride + inner.span();
   }
 
+  void unfold(std::size_t axis) {
+    const WindowAxis& outer = task_.axes.at(axis - 2);
+    patch_.at(axis) = outer.window;
+    dilations_.at(axis) = outer.window > 1 ? outer.dilation : 1;
+    steps_apart_.at(axis) = outer.stride;
+    pixels_.at(axis) = outer.output;
+    inner_.axes.at(axis - 2) = {.input = outer.output, .output = outer.output};
+  }
+
   /// It is padded until a patch is whole granules. Copies are quicker if it is whole granules too.
   void choose_innermost() {
     const int64_t granule = granule_of(task_.type());
@@ -74,7 +87,7 @@ class Patches {
       const int64_t others = size / patch_.at(axis);
       for (const int64_t multiple : {granule, granule / std::gcd(granule, others)}) {
         const int64_t pitch = round_up(patch_.at(axis), multiple);
-        const int64_t apart = std::abs(task_.x.strides.at(axis));
+        const int64_t apart = std::abs(task_.x.strides.at(axis)) * dilations_.at(axis);
         const int64_t work = 8 + 8 / std::gcd(pitch, granule) + (apart > granule ? 8 : 0);
         if (const std::pair cost{pitch * others * work, apart}; cost < least) {
           least = cost;
@@ -91,12 +104,12 @@ class Patches {
     if (extent > 1) remap.then(extent, moves);
   }
 
-  void then_patch(Remap& remap) const {
+  void then_patch(Remap& remap, const Five& steps = {1, 1, 1, 1, 1}) const {
     if (remap.digits.empty()) remap.filled = patch_.at(innermost_);
-    remap.then_axis(innermost_, pitch_);
+    remap.then(pitch_, along(innermost_, steps.at(innermost_)));
     const bool is_planar = task_.x.channel_lanes() == 0;
     for (const std::size_t axis : is_planar ? std::array{4, 3, 2, 1} : std::array{1, 4, 3, 2}) {
-      if (axis != innermost_) then(remap, patch_.at(axis), along(axis, 1));
+      if (axis != innermost_) then(remap, patch_.at(axis), along(axis, steps.at(axis)));
     }
   }
 
@@ -110,7 +123,7 @@ class Patches {
 
   [[nodiscard]] Remap image() const {
     Remap remap{task_.x};
-    then_patch(remap);
+    then_patch(remap, dilations_);
     for (const std::size_t axis : inside_out) {
       if (std::cmp_less_equal(sf::conv_rank - axis, task_.spatial_rank))
         remap.then(pixels_.at(axis), along(axis, steps_apart_.at(axis)));
@@ -187,6 +200,7 @@ class Patches {
   const ConvTask& task_;
   ConvTask inner_;
   Five patch_{1, 1, 1, 1, 1};        ///< Its extents in x.
+  Five dilations_{1, 1, 1, 1, 1};    ///< From one element of a patch to the next.
   Five steps_apart_{1, 1, 1, 1, 1};  ///< From one patch to the next.
   Five pixels_{};                    ///< The copy's extents.
   bool overhangs_ = false;           ///< Whether the last tap reaches beyond the window.
@@ -198,9 +212,12 @@ class Patches {
 }  // namespace
 
 Refusal add_patches(Steps& steps, ConvTask task, std::string_view variant) {
-  if (task.groups != 1) return "it takes one group";
-  if (!task.small) return "the tensors need 64-bit offsets";
-  return Patches{steps, task}.add(variant);
+  return Patches{steps, task, false}.add(variant);
+}
+
+Refusal add_im2col(Steps& steps, ConvTask task, std::string_view variant) {
+  if (task.group_channels > 2 * granule_of(task.type())) return "the input has many channels";
+  return Patches{steps, task, true}.add(variant);
 }
 
 }  // namespace sailfin::impl::gpu

@@ -236,6 +236,22 @@ double tap_results(const ConvTask& task) {
   return count;
 }
 
+/// Lanes that are far apart each move a sector through the second-level cache.
+double sector_cycles(const Steps& steps, const ConvTask& task, int64_t source_apart,
+                     double products) {
+  constexpr int64_t sector_bytes = 32;
+  if (task.is(ConvDirection::wgrad)) return 0;
+  const bool is_dgrad = task.is(ConvDirection::dgrad);
+  const Operand& result = is_dgrad ? task.x : task.y;
+  const auto is_far = [&](int64_t apart) {
+    return 2 * std::abs(apart) * size_of(task.type()) >= sector_bytes;
+  };
+  const double loads = is_far(source_apart) ? products / static_cast<double>(columns_of(task)) : 0;
+  const bool spreads = is_far(result.strides[4] * (is_dgrad ? task.axes[2].stride : 1));
+  return steps.memory_cycles(sector_bytes) *
+         (loads / 2 + (spreads ? static_cast<double>(result.elements()) : 0));
+}
+
 /// Fitted on an H100, as is the next. Lanes are neighbouring pixels, whatever lies between them.
 double own_cycles(const Steps& steps, const ConvTask& task, double instructions_each) {
   const int64_t apart =
@@ -243,6 +259,7 @@ double own_cycles(const Steps& steps, const ConvTask& task, double instructions_
   const double scattered = std::clamp(static_cast<double>(std::abs(apart)) / 4, 1.0, 8.0);
   const double products = tap_results(task) * static_cast<double>(task.group_channels);
   return 1.6 * scattered * steps.issue_cycles(products * instructions_each) +
+         sector_cycles(steps, task, apart, products) +
          steps.memory_cycles(task) * (has_phases(task) ? 2 : 0.3);
 }
 
@@ -273,7 +290,7 @@ Refusal add_planes(Steps& steps, ConvTask task, std::string_view variant) {
   // A thread's taps follow each other, however few the threads are.
   const int64_t serial =
       task.is(ConvDirection::wgrad) ? 0 : task.taps() * depth_of(task) / tile.depth;
-  steps.cycles += std::max({cycles, steps.memory_cycles(task), 150 * static_cast<double>(serial)});
+  steps.cycles += std::max({cycles, steps.memory_cycles(task), 350 * static_cast<double>(serial)});
   return (task.is(ConvDirection::wgrad) ? add_weights : add_pixels)(steps, task, tile);
 }
 

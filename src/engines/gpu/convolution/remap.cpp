@@ -62,8 +62,10 @@ double cycles_for(const Steps& steps, const Remap& remap, int64_t lanes, int64_t
       steps.memory_cycles(remap.elements() * (packed_bytes + bytes)));
 }
 
-bool can_transpose(const Operand& tensor) {
-  return tensor.flat_step() == 1 && size_of(tensor.type) <= 4;
+/// A tile costs as much however few channels it holds.
+bool suits_transpose(const Operand& tensor) {
+  const int64_t size = size_of(tensor.type);
+  return tensor.flat_step() == 1 && size <= 4 && tensor.extents[1] * size > 2 * pack_bytes;
 }
 
 void add_transpose(Steps& steps, const Operand& planar, const Operand& packed, bool to_planes) {
@@ -80,13 +82,16 @@ void add_transpose(Steps& steps, const Operand& planar, const Operand& packed, b
                                  .plane_lanes = static_cast<int>(multiples & -multiples),
                                  .channel_tiles = divider(ceil_div(pitch, side)),
                                  .pixel_tiles = divider(ceil_div(planar.plane(), side))};
-  steps.cycles += steps.memory_cycles((planar.elements() + planar.extents[0] * packed.strides[0]) *
-                                      size_of(planar.type));
+  const int64_t blocks = planar.extents[0] * a.channel_tiles.value * a.pixel_tiles.value;
+  const int64_t moved =
+      (planar.elements() + planar.extents[0] * packed.strides[0]) * size_of(planar.type);
+  steps.cycles +=
+      std::max(steps.memory_cycles(moved),
+               steps.shared_out(static_cast<double>(blocks) * (a.plane_lanes > 1 ? 700 : 1100)));
   steps.add("convolution/transpose.cu",
             text("sf::transpose<{}, {}>", kernel_type(planar.type), to_planes),
-            launch_shape(planar.extents[0] * a.channel_tiles.value * a.pixel_tiles.value,
-                         sf::transpose_threads, side * side * size_of(planar.type)),
-            a, {planar.address, packed.address});
+            launch_shape(blocks, sf::transpose_threads, side * side * size_of(planar.type)), a,
+            {planar.address, packed.address});
 }
 
 int64_t pitch_of(const Operand& tensor) {
@@ -139,7 +144,7 @@ void add_scatter(Steps& steps, const Remap& remap, const Partials& partials, boo
   const int64_t lanes = lanes_for(remap, sum_type(partials.type));
   const int64_t packs = remap.elements() / lanes;
   // Stores of single elements are slower than such loads.
-  steps.cycles += (piece_of(remap, lanes) > 1 || partials.copies > 1 ? 1 : 2) *
+  steps.cycles += (piece_of(remap, lanes) > 1 && partials.copies == 1 ? 1.4 : 2) *
                   cycles_for(steps, remap, lanes, partials.copies * size_of(partials.type));
   sf::RemapArguments a = arguments_for(remap);
   a.copies = static_cast<int>(partials.copies);
@@ -169,7 +174,7 @@ Operand allocate_interleaved(Steps& steps, const Operand& tensor) {
 }
 
 Operand add_interleaving(Steps& steps, const Operand& tensor) {
-  if (can_transpose(tensor)) {
+  if (suits_transpose(tensor)) {
     const Operand packed = allocate_interleaved(steps, tensor);
     add_transpose(steps, tensor, packed, false);
     return packed;
@@ -180,7 +185,7 @@ Operand add_interleaving(Steps& steps, const Operand& tensor) {
 }
 
 void add_deinterleaving(Steps& steps, const Operand& packed, const Operand& tensor) {
-  if (can_transpose(tensor)) return add_transpose(steps, tensor, packed, true);
+  if (suits_transpose(tensor)) return add_transpose(steps, tensor, packed, true);
   add_scatter(steps, Remap::interleaved(tensor, pitch_of(tensor)), {packed.address, packed.type},
               false);
 }

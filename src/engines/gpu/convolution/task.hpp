@@ -123,6 +123,8 @@ class Steps {
   /// To read or write both images.
   [[nodiscard]] double memory_cycles(const ConvTask& task) const;
   [[nodiscard]] double product_cycles(double products, DType type, Units units) const;
+  /// For work that takes one multiprocessor so long.
+  [[nodiscard]] double shared_out(double work) const { return work / gpu.multiprocessors; }
   /// For instructions of one lane each.
   [[nodiscard]] double issue_cycles(double instructions) const;
 

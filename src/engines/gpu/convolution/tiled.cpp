@@ -43,6 +43,12 @@ int64_t shared_bytes(const ConvTask& task, const Tile& tile) {
   return sf::tiled_stages * (stage(tile.rows) + stage(tile.columns));
 }
 
+int64_t staged_bytes(const ConvTask& task, const Tile& tile) {
+  const int64_t size = size_of(task.type());
+  return 4 * tile.rows +
+         tile.columns * sf::tiled_column_pitch(narrowed(tile.rows), narrowed(size)) * size;
+}
+
 InlineVector<Tile, 4> tiles_for(const GpuInfo& gpu, DType type, int64_t columns) {
   // Registers hold half as many sums in f64.
   const bool roomy = type != DType::f64;
@@ -115,11 +121,15 @@ void launch(Steps& steps, const ConvTask& task, const Choice& c, const Arguments
   const bool mma = task.units == Units::mma;
   const bool wgrad = task.is(ConvDirection::wgrad);
   steps.recipe.variant = c.tile.name();
-  // What suffices to compare tiles leaves out some stalls.
-  steps.cycles += (mma     ? 1.6
-                   : wgrad ? 1
-                           : 1.2) *
-                  std::max(c.busy, steps.memory_cycles(task.moved_bytes()));
+  // What suffices to compare tiles leaves out some stalls, above all of blocks with no neighbours.
+  // Slower tensor cores than Hopper's wait less for their operands.
+  const double starved = std::min(steps.rates.matrix_products / 2048, 1.0);
+  const bool is_sparse = c.tiles * c.splits <= 2 * steps.gpu.multiprocessors;
+  steps.cycles +=
+      (mma ? 1 + (wgrad ? 0.3 : 0.6) * starved : 1.25) *
+          std::max(c.busy, steps.memory_cycles(task.moved_bytes())) +
+      (is_sparse ? 0.35 * c.busy : 0) +
+      steps.shared_out(static_cast<double>(c.tiles * c.splits) * (wgrad && !mma ? 2400 : 130));
   steps.add(mma ? "convolution/mma.cu" : "convolution/tiled.cu",
             text("sf::tiled_{}<sf::{}Tile<{}, {}, {}, {}>{}>", wgrad ? "wgrad" : "fprop_dgrad",
                  mma ? "Mma" : "Scalar", kernel_type(task.type()), c.tile.rows, c.tile.columns,
@@ -140,8 +150,12 @@ Refusal add_tiled_fprop_dgrad(Steps& steps, const ConvTask& task, std::string_vi
               ceil_div(terms, step_elements(task) * gemm.phases), gemm.partial_bytes()},
              variant);
   if (c.tiles == 0) return "no tile fits";
+  const int64_t staged = staged_bytes(task, c.tile);
   gemm.open_result(steps, gemm.stream,
-                   {.tile_columns = c.tile.columns, .splits = c.splits, .accumulates = true});
+                   {.tile_columns = c.tile.columns,
+                    .splits = c.splits,
+                    .accumulates = true,
+                    .elements = staged <= steps.gpu.shared_bytes_per_block});
 
   sf::TiledPixelArguments a{};
   const auto epilogue = Epilogue::of(steps, gemm, granule);
@@ -153,10 +167,17 @@ Refusal add_tiled_fprop_dgrad(Steps& steps, const ConvTask& task, std::string_vi
   a.weight_line_step = static_cast<sf::u32>(task.weights.strides[0] / granule);
   a.weight_tap_step = static_cast<sf::u32>(task.weights.flat_step().value_or(0) / granule);
   a.all_phases = divider(gemm.phases);
+  a.writes_elements = gemm.writes_elements;
+  a.column_step = narrowed(gemm.written.strides[1]);
   a.accumulate = task.accumulate && !a.problem.partial;
   launch(steps, task, c, a,
          {gemm.source.address, task.weights.address, gemm.written.address, gemm.bias()},
          text(", {}, {}", gemm.meets_fillers, Epilogue::type_of(epilogue)));
+  std::uint32_t& shared = steps.recipe.launches.back().shape.shared_bytes;
+  if (gemm.writes_elements) {
+    shared = std::max(shared, static_cast<std::uint32_t>(staged));
+    steps.cycles += steps.shared_out(0.1 * static_cast<double>(gemm.result.elements()));
+  }
   if (gemm.meets_fillers) bind_formula(steps, offsetof(sf::TiledPixelArguments, formula));
   if (epilogue) epilogue->bind(steps, offsetof(sf::TiledPixelArguments, epilogue));
   gemm.close_result(steps);

@@ -55,12 +55,11 @@ class Planner {
       }
     }
     if (!best) return "no tile fits";
-    // TMA is slow to fill most of a line with zeros.
-    const bool has_short_lines = 4 * gemm_.source.extents[1] < line_elements_ && task_.taps() > 1;
     const double summing =
         best->splits > 1 ? summing_cycles(best->splits * gemm_.partial_bytes()) : 0;
-    steps_.cycles += (has_short_lines ? 2 : 1) * (best->cycles - summing);
     launch(*best);
+    const bool has_short_lines = 4 * gemm_.source.extents[1] < line_elements_ && task_.taps() > 1;
+    steps_.cycles += (has_short_lines ? 2 : 1) * (best->cycles - summing) + ragged_cycles(*best);
     return {};
   }
 
@@ -73,7 +72,21 @@ class Planner {
     return quarters() <= 2 && !across_ && !task_.planar ? sf::line_bytes / 2 : sf::line_bytes;
   }
 
-  /// Once the result is open.
+  /// What is the same for every tile: TMA is slow to fill a line with zeros, and so are stores of
+  /// single elements. Once the result is open, as is the next.
+  [[nodiscard]] double ragged_cycles(const Choice& c) const {
+    const int64_t channels = gemm_.source.extents[1];
+    const int64_t lines = c.tiles * c.source_lines;
+    const auto loads = static_cast<double>(task_.taps() / (c.shifts ? task_.axes[2].window : 1));
+    const bool is_whole = task_.planar || channels * size_of(task_.type()) % line_bytes() == 0;
+    const double each_line = is_whole ? 0 : channels < line_elements_ ? 2.2 : 0.8;
+    const double each_element = !gemm_.writes_elements          ? 0
+                                : gemm_.written.strides[4] == 1 ? 0.06
+                                                                : 0.46;
+    return steps_.shared_out(each_line * loads * static_cast<double>(lines) +
+                             each_element * static_cast<double>(gemm_.result.elements()));
+  }
+
   [[nodiscard]] sf::Drain drain_for(const Choice& c, const Stream& stream) const {
     const Operand& written = gemm_.written;
     if (gemm_.writes_elements) {
@@ -237,11 +250,8 @@ class Planner {
 
   void launch(const Choice& c) {
     const Stream stream = c.shifts ? stream_.with_halo() : stream_;
-    // Phases along a row would write its planes an element at a time.
     gemm_.open_result(steps_, stream,
-                      {.tile_columns = c.tile.columns,
-                       .splits = c.splits,
-                       .elements = gemm_.problem.axes[2].phases.value == 1});
+                      {.tile_columns = c.tile.columns, .splits = c.splits, .elements = true});
     sf::PixelArguments a{};
     const auto epilogue = Epilogue::of(steps_, gemm_, granule_of(task_.type()));
     if (epilogue) a.epilogue = epilogue->arguments();

@@ -112,14 +112,15 @@ struct GeneralArguments {
   const void* factors;
   void* result;
   const void* bias;
-  void* partials;        ///< If set, takes the sums in the result's place: [split][image][thread].
+  void* partials;        ///< If set, takes the sums instead: [split][column][row][tile].
   GeneralLoop loops[4];  ///< The outermost first.
-  GeneralDigit column;
+  GeneralDigit column;   ///< Extents count tiles, and steps are for one result.
   GeneralDigit group;
-  GeneralDigit images;  ///< In tiles, with the steps of one image.
-  i64 image_count;
+  GeneralDigit images;
+  i64 rows;     ///< Of the result, as is the next.
+  i64 columns;  ///< In a group.
   i64 bias_step;
-  Divider results;  ///< Of tiles.
+  Divider tiles;
   i64 threads;
   i32 team_bits;
   bool accumulate;

@@ -74,6 +74,11 @@ constexpr int tiled_stage_bytes(bool across, int count, int element_bytes) {
          (across ? tiled_step_bytes / element_bytes : count);
 }
 
+/// Elements for a column of a tile that is staged in shared memory, after each row's place.
+constexpr int tiled_column_pitch(int rows, int element_bytes) {
+  return rows + (element_bytes == 2 ? 2 : 1);
+}
+
 /// A tensor whose channels are adjacent. Steps are in granules.
 struct GranuleTensor {
   u32 image_step;
@@ -92,6 +97,8 @@ struct TiledPixelArguments {
   u32 weight_line_step;
   u32 weight_tap_step;
   Divider all_phases;
+  i32 column_step;  ///< Of a result that is written an element at a time.
+  bool writes_elements;
   bool accumulate;
   EpilogueArguments epilogue;
   Formula formula;

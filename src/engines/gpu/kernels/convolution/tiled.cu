@@ -195,6 +195,49 @@ SF_DEVICE void store_pixels(const TiledPixelArguments& a, const Item& item, cons
   }
 }
 
+/// Calls visit(fast, slow) for this thread's share of a tile. Lanes differ in the first.
+template <int Fast, int Slow, class Visit>
+SF_DEVICE void share_out(const Visit& visit) {
+  constexpr int span = least(Fast, tiled_threads);
+  const auto thread = static_cast<int>(thread_index());
+  SF_UNROLL_BY(1)
+  for (int fast = thread % span; fast < Fast; fast += span) {
+    SF_UNROLL_BY(8)
+    for (int slow = 0; slow < Slow; slow += tiled_threads / span) visit(fast, slow + thread / span);
+  }
+}
+
+/// Planes, or pixels that are not whole granules. Through shared memory, lanes get neighbours.
+template <class Tile>
+SF_DEVICE void store_elements(const TiledPixelArguments& a, const Item& item, const Phase& phase,
+                              const Tile& tile) {
+  using T = typename Tile::T;
+  constexpr int pitch = tiled_column_pitch(Tile::rows, sizeof(T));
+  auto* const places = reinterpret_cast<u32*>(shared_memory());
+  auto* const staged = reinterpret_cast<T*>(places + Tile::rows);
+  barrier();
+  for (auto row = static_cast<int>(thread_index()); row < Tile::rows; row += tiled_threads)
+    places[row] = phase.place_of(a.problem, item.first_row + row);
+  SF_UNROLL
+  for (int i = 0; i < Tile::own_rows; ++i) {
+    SF_UNROLL
+    for (int j = 0; j < Tile::own_columns; ++j)
+      staged[Tile::column_of(j) * pitch + Tile::row_of(i)] = narrow<T, 1>({{tile.sums[i][j]}})[0];
+  }
+  barrier();
+  T* const result = static_cast<T*>(a.problem.result) + item.first_channel * a.column_step;
+  const auto store = [&](int row, int column) {
+    const u32 place = places[row];
+    const T value = staged[column * pitch + row];
+    if (place != Phase::no_row && column < item.channels)
+      result[static_cast<int>(place) + column * a.column_step] = value;
+  };
+  if (a.column_step == 1)
+    share_out<Tile::columns, Tile::rows>([&](int column, int row) { store(row, column); });
+  else
+    share_out<Tile::rows, Tile::columns>(store);
+}
+
 /// Fprop or dgrad. Each thread copies one granule of the step from several lines.
 template <class Tile, bool Repairs, class After>
 SF_KERNEL(tiled_threads)
@@ -252,7 +295,7 @@ void tiled_fprop_dgrad(const TiledPixelArguments a) {
   }
   if (p.bias != nullptr) add_bias(p, item, tile);
   if constexpr (same_type<After, NoChain>) {
-    store_pixels(a, item, phase, tile);
+    a.writes_elements ? store_elements(a, item, phase, tile) : store_pixels(a, item, phase, tile);
   } else {
     store_through<After>(a, item, phase, tile);
   }
