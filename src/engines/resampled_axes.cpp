@@ -182,7 +182,9 @@ ResampledAxes<Map> in_memory_order(const Resampling& operation, const auto& map_
 
 ResampledAxes<PadMap> resampled_axes(const Padding& padding) {
   return in_memory_order<PadMap>(padding, [&](std::size_t i) {
-    const Padding::Axis& axis = padding.axes[i];
+    Padding::Axis axis = padding.axes[i];
+    if (padding.is_backward && padding.only_moves())
+      axis = {axis.output(), -axis.before, -axis.after, 0, axis.output()};
     const bool is_copied = axis.before == 0 && axis.after == 0;
     return is_copied ? std::nullopt : std::optional{map_of(padding.border, axis)};
   });

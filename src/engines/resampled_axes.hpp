@@ -30,6 +30,7 @@ enum AxisRole : std::uint8_t {
   slice_axis,
 };
 
+/// Where it only moves elements, maps lead from the result to the source in either direction.
 ResampledAxes<sf::PadMap> resampled_axes(const Padding& padding);
 ResampledAxes<sf::ResizeMap> resampled_axes(const Resize& resize);
 

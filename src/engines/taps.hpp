@@ -47,6 +47,7 @@ struct PadMap {
     return static_cast<Index>(first) + i;
   }
 
+  /// Not for a constant border.
   template <class Index>
   [[nodiscard]] constexpr Copies<Index> copies(Index of) const {
     const Index i = of - static_cast<Index>(first);
@@ -56,9 +57,9 @@ struct PadMap {
     if (i >= static_cast<Index>(margin) && i <= last - static_cast<Index>(margin))
       return {1, 1, own};
     if (i < 0 || i > last) return {};
-    if (border == constant || border == replicate) {
-      const Index low = border == replicate && i == 0 ? 0 : clamped<Index>(own, 0, end);
-      const Index high = border == replicate && i == last ? end : clamped<Index>(own + 1, 0, end);
+    if (border == replicate) {
+      const Index low = i == 0 ? 0 : clamped<Index>(own, 0, end);
+      const Index high = i == last ? end : clamped<Index>(own + 1, 0, end);
       return {high - low, high - low, low};
     }
     const auto step = static_cast<Index>(period);

@@ -22,6 +22,9 @@ class Padding : public Resampling {
 
   explicit Padding(Operation&& unchecked);
 
+  /// The gradient of a constant border is a crop.
+  [[nodiscard]] bool only_moves() const { return !is_backward || border == Border::constant; }
+
   Border border;
   InlineVector<Axis, max_rank> axes;
 

@@ -24,6 +24,8 @@ class Resize : public Resampling {
 
   explicit Resize(Operation&& unchecked);
 
+  [[nodiscard]] bool only_moves() const { return !is_backward && mode == ResizeMode::nearest; }
+
   /// The type that positions are worked out in. Both conventions pick the nearest pixel in f32.
   [[nodiscard]] DType position_type() const {
     return mode == ResizeMode::nearest ? DType::f32 : wide_type(type());

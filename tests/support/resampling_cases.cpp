@@ -200,6 +200,18 @@ std::vector<Resampled> resize_layers() {
     add(layout(bf16, {1, 3, 7, 12}), {cubic, {28, 48}}, walk, staged);
     add(layout(f32, {2, 8, 1, 1}), {linear, {33, 33}}, walk, staged);
   }
+  add(first(f32, {1, 3, 6, 8}), {nearest, {12, 16}}, moves, staged);
+  add(last(f32, {2, 37, 9, 8}), {nearest, {17, 16}}, moves, staged);
+  add(last(f32, {1, 40, 12, 14}), {linear, {5, 7}}, staged, walk);
+  // Its tile starts within a pack, and ends with the row.
+  add(first(bf16, {1, 2, 6, 40}),
+      {.mode = linear,
+       .output = {3, 9},
+       .coordinates = Coordinates::crop_and_resize,
+       .crop_starts = {0, 0.24}},
+      staged, walk);
+  add(last(f32, {1, 3, 4, 2400}), {.mode = cubic, .output = {3, 1100}, .antialias = true}, staged,
+      staged);
   add(first(f16, {1, 2, 3, 1300}), {cubic, {5, 2601}}, walk, staged);
   add(first(f64, {1, 3, 200, 60}), {linear, {2, 3}}, walk, walk);
   add(first(f32, {1, 2, 20000}), {.mode = cubic, .output = {1}, .antialias = true}, general, walk);
@@ -237,6 +249,48 @@ std::vector<Resampled> padding_layers() {
   return layers;
 }
 
+/// y and dx for the last of many images, which are all the same. Backward reads y as dy.
+std::vector<Values> last_results(const Handle& handle, Resampled problem, std::int64_t batch) {
+  const auto with_batch = [](TensorDesc desc, std::int64_t images) {
+    desc.extents[0] = images;
+    return desc;
+  };
+  const TensorDesc x = problem.x;
+  const TensorDesc y = problem.graph().outputs().at(0).desc();
+  const TestTensor image{handle, x, values_for(x)};
+  const Buffer all_y{handle, with_batch(y, batch).bytes()};
+  const Buffer all_dx{handle, with_batch(x, batch).bytes()};
+  const auto last_image = [&](void* from, const Buffer& to, const TensorDesc& one) {
+    const Graph graph = problem.graph();
+    const Plan plan = graph.build(handle);
+    const Buffer workspace{handle, plan.workspace_bytes()};
+    plan.run({{graph.inputs().at(0), from}, {graph.outputs().at(0), to.data()}}, workspace);
+    const TestTensor copy{handle, one};
+    handle.copy(copy.data(), static_cast<char*>(to.data()) + to.bytes() - one.bytes(), one.bytes());
+    return copy.values();
+  };
+  problem.y = with_batch(y, batch);
+  problem.x = with_batch(x, batch);
+  problem.x.strides[0] = 0;
+  const Values forward = last_image(image.data(), all_y, y);
+  problem.x = with_batch(x, batch);
+  problem.is_backward = true;
+  return {forward, last_image(all_y.data(), all_dx, x)};
+}
+
+void check_past_32_bits(const Handle& handle) {
+  for (const auto layout : {first, last}) {
+    const TensorDesc x = layout(f16, {1, 8, 32, 32});
+    for (const Resampled& problem :
+         {Resampled{x, Resize{nearest, {64, 64}}}, Resampled{x, Resize{linear, {64, 64}}},
+          Resampled{x, Padding{{0, 0, 16, 16}, {}, Border::reflect}}}) {
+      const auto many = last_results(handle, problem, (1 << 16) + 1);
+      const auto one = last_results(handle, problem, 1);
+      for (const std::size_t i : {0, 1}) expect_identical(many[i], one[i]);
+    }
+  }
+}
+
 Case case_of(const Resampled& problem) {
   return {[=](const Handle& on) { compare(on, problem); },
           [=](const Handle& on) { return std::vector{problem.graph().build(on)}; },
@@ -263,12 +317,12 @@ Source listed(std::vector<Resampled> (*list)()) {
 
 Suites resampling_suites() {
   using namespace on;
-  const std::vector<Run> any{{cpu, 150}, {tiny_32, 16}, {gpu, 60}, {fuzzer}};
-  const std::vector<Run> layers{{cpu}, {full_32}, {tiny_64},
-                                {gpu}, {sm_90a},  {.place = gfx942, .every = 7}};
+  const std::vector<Run> any{{cpu, 150}, {full_32, 12}, {gpu, 60}, {fuzzer}};
+  const std::vector<Run> layers{{cpu}, {tiny_64}, {gpu}, {sm_90a}, {.place = gfx942, .every = 7}};
   return {
       {"Resize", at_random(random_resize), any},
       {"ResizeLayers", listed(resize_layers), layers},
+      {"ResampledPast32Bits", only(check_past_32_bits), {{gpu}}},
       {"Padding", at_random(random_padding), any},
       {"PaddingLayers", listed(padding_layers), layers},
   };

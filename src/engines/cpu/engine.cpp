@@ -37,6 +37,7 @@ constexpr auto families = std::to_array<Family>({
     {"resize", SAILFIN_RESIZE_FORWARD, offer_resize},
     {"resize", SAILFIN_RESIZE_BACKWARD, offer_resize},
     {"pad", SAILFIN_PADDING_FORWARD, offer_padding},
+    {"pad", SAILFIN_PADDING_BACKWARD, offer_padding},
     {"pad_backward", SAILFIN_PADDING_BACKWARD, offer_padding_backward},
 
     {"dropout", SAILFIN_DROPOUT_FORWARD, offer_dropout},

@@ -39,11 +39,21 @@ void filter_plane(const TapTable<W>& table, Range columns, int64_t origin, const
       }
       hn::StoreU(sum, d, to);
     };
-    // Where the image grows, one load holds a tap for every lane.
-    if (hn::AllTrue(di, hn::Eq(hn::And(steps, hn::Set(di, -lanes<W>)), hn::Zero(di)))) {
+    const auto steps_are_below = [&](Number power_of_two) HWY_ATTR {
+      return hn::AllTrue(di, hn::Eq(hn::And(steps, hn::Set(di, -power_of_two)), hn::Zero(di)));
+    };
+    // Where the image grows, one load holds a tap for every lane; where it halves, two do.
+    if (steps_are_below(lanes<W>)) {
       const auto order = hn::IndicesFromVec(d, steps);
       sum_with([&](Number k, auto)
                    HWY_ATTR { return hn::TableLookupLanes(hn::LoadU(d, start + k), order); });
+    } else if (steps_are_below(2 * lanes<W>)) {
+      const auto order = hn::IndicesFromVec(d, hn::And(steps, hn::Set(di, lanes<W> - 1)));
+      const auto is_near = hn::RebindMask(d, hn::Lt(steps, hn::Set(di, lanes<W>)));
+      sum_with([&](Number k, auto) HWY_ATTR {
+        return hn::IfThenElse(is_near, hn::TableLookupLanes(hn::LoadU(d, start + k), order),
+                              hn::TableLookupLanes(hn::LoadU(d, start + k + lanes<W>), order));
+      });
     } else {
       sum_with([&](Number k, auto is_tap) HWY_ATTR {
         return hn::GatherIndex(d, start,
@@ -111,12 +121,15 @@ class Tile {
     for (int64_t row = box_[row_axis].begin; row < box_[row_axis].end; ++row) {
       const Range rows = tables_[1].sources(cursor_[row_axis]);
       T* to = result + cursor_.to();
-      if (plan_->keeps_rows && length(rows) > 0) {
+      if (length(rows) == 0) {
+        Rows<T>::template write<W>({}, part, to);
+      } else if (sums_directly(rows)) {
+        sum_pixels(rows, part, to);
+      } else if (plan_->keeps_rows) {
         blend_kept_rows(rows, part, to);
       } else {
         filter(rows, true, filtered_);
         Rows<T>::write(filtered_, part, to);
-        kept_[0] = -1;
       }
       if (plan_->resize->value != 0 || std::signbit(plan_->resize->value))
         fill_outside(rows, part, to);
@@ -125,6 +138,8 @@ class Tile {
   }
 
  private:
+  using Terms = std::array<Term<T, W>, Rows<T>::most_terms>;
+
   void start_slice(const T* source) {
     const int64_t slice = cursor_[slice_axis];
     slices_ = tables_.size() > 2 ? tables_[2].sources(slice) : Range{slice, slice + 1};
@@ -155,6 +170,32 @@ class Tile {
     filter_pixels(tables_[0], box_[column_axis], sources_.begin, channels, gathered_, to);
   }
 
+  [[nodiscard]] bool sums_directly(Range rows) const {
+    return plan_->has_long_pixels && !plan_->keeps_rows && tables_.size() == 2 &&
+           length(rows) * tables_[0].most_taps <= std::ssize(Terms{});
+  }
+
+  /// In one pass, without buffers.
+  void sum_pixels(Range rows, RowPart part, T* to) const {
+    const auto& axes = plan_->axes;
+    const T* from = slice_ + slices_.begin * axes[slice_axis].from;
+    for (int64_t at = box_[column_axis].begin; at < box_[column_axis].end;
+         ++at, to += part.pixel_step) {
+      const Range columns = tables_[0].sources(at);
+      Terms terms{};
+      std::size_t count = 0;
+      for (int64_t j = 0; j < length(rows); ++j) {
+        for (int64_t k = 0; k < length(columns); ++k) {
+          terms[count++] = {from + (rows.begin + j) * axes[row_axis].from +
+                                (columns.begin + k - sources_.begin) * axes[column_axis].from,
+                            tables_[1].weight(cursor_[row_axis], j) * tables_[0].weight(at, k)};
+        }
+      }
+      Rows<T>::template write<T>({terms.data(), count}, {1, part.channels, 0, part.channel_step},
+                                 to);
+    }
+  }
+
   void blend_kept_rows(Range rows, RowPart part, T* to) {
     std::array<Term<W, W>, kept_rows> terms{};
     std::size_t count = 0;
@@ -164,7 +205,7 @@ class Tile {
         filter({row, row + 1}, false, buffer);
       terms[count++] = {buffer, tables_[1].weight(cursor_[row_axis], row - rows.begin)};
     }
-    Rows<T>::write({terms.data(), count}, part, to);
+    Rows<T>::template write<W>({terms.data(), count}, part, to);
   }
 
   /// Results without taps are zero so far.
@@ -224,8 +265,7 @@ HWY_EXPORT(resize_builder);
 
 Offer offer_resize(const Problem& problem) {
   const auto& resize = problem.as<Resize>();
-  if (resize.mode == ResizeMode::nearest && !resize.is_backward)
-    return refuse("nearest keeps bits, and has no weights");
+  if (resize.only_moves()) return refuse("nearest keeps bits, and has no weights");
   const auto build = HWY_DYNAMIC_DISPATCH(resize_builder)(resize.type());
   if (build == nullptr) return refuse("this CPU has no f64 vectors");
   const Threads& threads = *problem.device.threads;

@@ -3,10 +3,9 @@
 namespace sailfin::impl::cpu {
 namespace {
 
-/// Elements in the longer of a tile's two rows, so that its buffers stay in the first cache or
-/// near.
-constexpr int64_t row_room = 4096;
-constexpr int64_t most_channels = 256;
+/// Elements in the longer of a tile's two rows, so that its buffers stay in the second cache.
+constexpr int64_t row_room = 16384;
+constexpr int64_t most_channels = 2048;
 
 int64_t choose_columns(const ResampledAxis<sf::ResizeMap>& axis, int64_t channels) {
   const int64_t shrinkage = ceil_div(axis.source_extent, axis.extent);
@@ -34,6 +33,7 @@ TapTable<W>::TapTable(const ResampledAxis<sf::ResizeMap>& axis, bool is_backward
     const auto [first, count] = impl::sources(axis.map, is_backward, at);
     firsts[static_cast<std::size_t>(at)] = first;
     counts[static_cast<std::size_t>(at)] = count;
+    most_taps = std::max<int64_t>(most_taps, count);
     for (sf::i32 k = 0; k < count; ++k) {
       weights.at(static_cast<std::size_t>(k * pitch + at)) = static_cast<W>(
           is_backward ? axis.map.weight(first + k, at) : axis.map.weight(at, first + k));
@@ -46,6 +46,7 @@ Filtering::Filtering(const Resize& operation, const Threads& threads)
       axes{filtered_axes(operation)},
       keeps_rows{axes[row_axis].extent > axes[row_axis].source_extent &&
                  most_sources(axes[row_axis].map, operation.is_backward) <= kept_rows},
+      has_long_pixels{axes[inner_axis].extent >= 2 * spare_lanes && axes[inner_axis].from == 1},
       channels{even_part(axes[inner_axis].extent, most_channels, 1)},
       columns{choose_columns(axes[column_axis], channels)},
       tiles{tiles_of(axes, threads, columns, channels, values_each(operation))},

@@ -27,6 +27,7 @@ struct TapTable {
   }
 
   int64_t pitch;
+  int64_t most_taps = 0;
   std::vector<Number> firsts;
   std::vector<Number> counts;
   std::vector<W> weights;
@@ -46,7 +47,8 @@ struct Filtering {
   /// Rows of the source are filtered along columns first, and the last few are kept. Otherwise
   /// columns come last.
   bool keeps_rows;
-  int64_t channels;  ///< In a tile, as are the columns.
+  bool has_long_pixels;  ///< Each is several vectors of neighbours in the source.
+  int64_t channels;      ///< In a tile, as are the columns.
   int64_t columns;
   Tiling tiles;
   int64_t source_room;  ///< Elements of a buffer for part of a row of the source,

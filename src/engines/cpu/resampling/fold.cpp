@@ -15,7 +15,7 @@ namespace {
 using Axes = ResampledAxes<sf::PadMap>;
 
 /// Elements in a tile's row.
-constexpr int64_t row_room = 2048;
+constexpr int64_t row_room = 4096;
 
 template <class T>
 class Tile {
@@ -45,18 +45,60 @@ class Tile {
     const Range columns = box_[column_axis];
     dy += box_[inner_axis].begin * inner.from;
     dx += columns.begin * across.to + box_[inner_axis].begin * inner.to;
-    for (int64_t row = box_[row_axis].begin; row < box_[row_axis].end; ++row, cursor_.advance()) {
-      std::fill(sums_at(columns.begin), sums_at(body_.begin), W{});
-      std::fill(sums_at(body_.end), sums_at(columns.end), W{});
-      has_sums_ = false;
-      add_rows(axes_->size() - 1, dy);
-      if (!has_sums_) std::fill(sums_at(body_.begin), sums_at(body_.end), W{});
-      Rows<T>::write(sums_.data(), {length(columns), channels_, across.to, inner.to},
-                     dx + cursor_.to());
+    const bool is_dense = across.from == channels_ && across.to == channels_ &&
+                          (channels_ == 1 || (inner.from == 1 && inner.to == 1)) &&
+                          length(body_) == length(columns);
+    const T* slice = only_copy(slice_axis, axes_->size(), dy);
+    for (int64_t row = box_[row_axis].begin; row < box_[row_axis].end; ++row) {
+      const T* from =
+          is_dense && slice != nullptr ? only_copy(row_axis, slice_axis, slice) : nullptr;
+      from != nullptr ? copy_row(from, dx + cursor_.to()) : sum_row(dy, dx + cursor_.to());
+      if (!cursor_.advance()) slice = only_copy(slice_axis, axes_->size(), dy);
     }
   }
 
  private:
+  /// Of the current row, along those axes. Null unless there is just one.
+  const T* only_copy(std::size_t begin, std::size_t end, const T* from) const {
+    for (std::size_t i = begin; i < end; ++i) {
+      const sf::Copies copies = (*axes_)[i].map.copies(cursor_[i]);
+      if (copies.count != 1) return nullptr;
+      from += copies[0] * (*axes_)[i].from;
+    }
+    return from;
+  }
+
+  /// Most of it needs no arithmetic.
+  void copy_row(const T* from, T* to) {
+    copy_run(from + (body_.begin + shift_) * channels_, length(body_) * channels_, to);
+    const RowPart pixel{1, channels_, channels_, 1};
+    for (const int64_t edge : std::span{edges_}.first(edge_count_)) {
+      const sf::Copies copies = (*axes_)[column_axis].map.copies(body_.begin + edge);
+      if (channels_ == 1) {
+        W sum = 0;
+        for (int64_t k = 0; k < copies.count; ++k) sum += static_cast<W>(from[copies[k]]);
+        store(Rows<T>::d, hn::Set(Rows<T>::d, sum), to + edge, 1);
+        continue;
+      }
+      RowSum<T> sum{pixel, sums_.data()};
+      for (int64_t k = 0; k < copies.count; ++k) sum.add(from + copies[k] * channels_, 1);
+      sum.finish();
+      Rows<T>::write(sums_.data(), pixel, to + edge * channels_);
+    }
+  }
+
+  void sum_row(const T* dy, T* to) {
+    const Range columns = box_[column_axis];
+    std::fill(sums_at(columns.begin), sums_at(body_.begin), W{});
+    std::fill(sums_at(body_.end), sums_at(columns.end), W{});
+    has_sums_ = false;
+    add_rows(axes_->size() - 1, dy);
+    if (!has_sums_) std::fill(sums_at(body_.begin), sums_at(body_.end), W{});
+    Rows<T>::write(sums_.data(),
+                   {length(columns), channels_, (*axes_)[column_axis].to, (*axes_)[inner_axis].to},
+                   to);
+  }
+
   W* sums_at(int64_t column) {
     return sums_.data() + (column - box_[column_axis].begin) * channels_;
   }
@@ -101,7 +143,7 @@ class Tile {
   bool has_sums_ = false;
   std::size_t edge_count_ = 0;
   std::array<std::uint16_t, row_room> edges_;  ///< The columns that have other copies.
-  HWY_ALIGN std::array<W, row_room + lanes<W>> sums_;
+  HWY_ALIGN std::array<W, row_room> sums_;
 };
 
 template <class T>
@@ -142,6 +184,7 @@ namespace sailfin::impl::cpu {
 HWY_EXPORT(offer_fold);
 
 Offer offer_padding_backward(const Problem& problem) {
+  if (problem.as<Padding>().only_moves()) return refuse("it only crops");
   return HWY_DYNAMIC_DISPATCH(offer_fold)(problem.as<Padding>(), *problem.device.threads);
 }
 

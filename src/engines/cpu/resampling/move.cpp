@@ -1,6 +1,4 @@
 // Padding and nearest resize, which move elements without looking at them.
-#include <cstring>
-
 #include "engines/cpu/resampling/families.hpp"
 #include "engines/cpu/resampling/tiles.hpp"
 
@@ -9,7 +7,7 @@ namespace {
 
 constexpr int64_t most_columns = 2048;
 /// So that a row is still cached when the next one repeats it.
-constexpr int64_t most_row_bytes = 64 << 10;
+constexpr int64_t most_row_bytes = 256 << 10;
 constexpr int64_t absent = INT64_MIN;
 
 /// The columns whose sources follow one another.
@@ -48,30 +46,13 @@ class Tile {
   }
 
   void run(const Word* source, Word* result) {
-    RowCursor cursor{*axes_, rows_.begin};
-    int64_t outer = source_offset(cursor, slice_axis, axes_->size());
-    int64_t last_from = absent;
-    const Word* last = nullptr;
-    for (int64_t row = rows_.begin; row < rows_.end; ++row) {
-      const int64_t own = source_offset(cursor, row_axis, slice_axis);
-      const int64_t from = own == absent || outer == absent ? absent : own + outer;
-      Word* to = result + cursor.to() + start_;
-      if (is_dense_ && last != nullptr && from == last_from) {
-        std::copy_n(last, columns_ * channels_, to);
-      } else if (from == absent) {
-        for (int64_t i = 0; i < columns_; ++i) fill(to + i * column_to_);
-      } else {
-        gather(source + from, to, 0, body_.begin);
-        if (length(body_) > 0) {
-          std::copy_n(source + from + offset(body_.begin), length(body_) * channels_,
-                      to + body_.begin * channels_);
-        }
-        gather(source + from, to, body_.end, columns_);
-      }
-      last = to;
-      last_from = from;
-      if (!cursor.advance()) outer = source_offset(cursor, slice_axis, axes_->size());
-    }
+    const int64_t channels = channels_;
+    if (channels == 1) return run(source, result, [](const Word* from, Word* to) { *to = *from; });
+    if (inner_from_ == 1 && inner_to_ == 1)
+      return run(source, result, [=](const Word* from, Word* to) { copy_run(from, channels, to); });
+    run(source, result, [&](const Word* from, Word* to) {
+      for (int64_t i = 0; i < channels; ++i) to[i * inner_to_] = from[i * inner_from_];
+    });
   }
 
  private:
@@ -92,31 +73,35 @@ class Tile {
     for (int64_t i = 0; i < channels_; ++i) to[i * inner_to_] = value_;
   }
 
-  void gather(const Word* from, Word* to, int64_t begin, int64_t end) {
+  void run(const Word* source, Word* result, const auto& copy_pixel) {
     const int64_t step = column_to_;
-    const auto each_column = [&](const auto& copy) {
-      for (int64_t i = begin; i < end; ++i) {
-        offset(i) == absent ? fill(to + i * step) : copy(from + offset(i), to + i * step);
+    const auto gather = [&](const Word* from, Word* to, int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i)
+        offset(i) == absent ? fill(to + i * step) : copy_pixel(from + offset(i), to + i * step);
+    };
+    RowCursor cursor{*axes_, rows_.begin};
+    int64_t outer = source_offset(cursor, slice_axis, axes_->size());
+    int64_t last_from = absent;
+    const Word* last = nullptr;
+    for (int64_t row = rows_.begin; row < rows_.end; ++row) {
+      const int64_t own = source_offset(cursor, row_axis, slice_axis);
+      const int64_t from = own == absent || outer == absent ? absent : own + outer;
+      Word* to = result + cursor.to() + start_;
+      if (is_dense_ && last != nullptr && from == last_from) {
+        copy_run(last, columns_ * channels_, to);
+      } else if (from == absent) {
+        for (int64_t i = 0; i < columns_; ++i) fill(to + i * step);
+      } else {
+        gather(source + from, to, 0, body_.begin);
+        if (length(body_) > 0)
+          copy_run(source + from + offset(body_.begin), length(body_) * channels_,
+                   to + body_.begin * step);
+        gather(source + from, to, body_.end, columns_);
       }
-    };
-    // A call of memcpy costs more than a few elements do.
-    const auto in_blocks = [&]<int64_t Count>() {
-      each_column([last = channels_ - Count](const Word* pixel, Word* place) {
-        for (int64_t i = 0; i < last; i += Count)
-          std::memcpy(place + i, pixel + i, Count * sizeof(Word));
-        std::memcpy(place + last, pixel + last, Count * sizeof(Word));
-      });
-    };
-    constexpr int64_t block = 32 / sizeof(Word);
-    if (channels_ == 1) return each_column([](const Word* pixel, Word* place) { *place = *pixel; });
-    if (inner_from_ != 1 || inner_to_ != 1) {
-      return each_column([&](const Word* pixel, Word* place) {
-        for (int64_t i = 0; i < channels_; ++i) place[i * inner_to_] = pixel[i * inner_from_];
-      });
+      last = to;
+      last_from = from;
+      if (!cursor.advance()) outer = source_offset(cursor, slice_axis, axes_->size());
     }
-    if (channels_ < block) return in_blocks.template operator()<2>();
-    if (channels_ < 8 * block) return in_blocks.template operator()<block>();
-    each_column([&](const Word* pixel, Word* place) { std::copy_n(pixel, channels_, place); });
   }
 
   const ResampledAxes<Map>* axes_;
@@ -156,6 +141,7 @@ Offer propose_move(const Resampling& operation, const ResampledAxes<Map>& axes,
 template <class Checked>
 Offer offer_move(const Problem& problem) {
   const auto& operation = problem.as<Checked>();
+  if (!operation.only_moves()) return refuse("its results are sums");
   const auto axes = resampled_axes(operation);
   const Threads& threads = *problem.device.threads;
   switch (size_of(operation.type())) {
@@ -174,9 +160,6 @@ Offer offer_move(const Problem& problem) {
 
 Offer offer_padding(const Problem& problem) { return offer_move<Padding>(problem); }
 
-Offer offer_resize_nearest(const Problem& problem) {
-  if (problem.as<Resize>().mode != ResizeMode::nearest) return refuse("its taps have weights");
-  return offer_move<Resize>(problem);
-}
+Offer offer_resize_nearest(const Problem& problem) { return offer_move<Resize>(problem); }
 
 }  // namespace sailfin::impl::cpu

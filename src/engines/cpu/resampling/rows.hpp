@@ -28,7 +28,6 @@ struct Term {
   W weight;
 };
 
-/// Buffers have a vector to spare at their end.
 template <class T>
 struct Rows {
   using W = Wide<T>;
@@ -36,38 +35,44 @@ struct Rows {
   static constexpr int64_t width = lanes<W>;
   static constexpr std::size_t most_terms = 4;
 
-  /// The buffer becomes the sum of one to most_terms rows, or has it added.
+  /// The buffer becomes the sum of at most most_terms rows, or has it added.
   static void read(std::span<const Term<T, W>> terms, RowPart part, bool adds, W* buffer) {
     with_size(terms, [&](const auto& all) HWY_ATTR {
       for_each_vector(part, [&](int64_t place, int64_t offset, auto... some) HWY_ATTR {
-        auto sum = adds ? hn::LoadU(d, buffer + place) : hn::Zero(d);
+        auto sum = adds ? read_neighbours(buffer + place, some...) : hn::Zero(d);
 #pragma GCC unroll 4
-        for (const auto& [row, weight] : all)
+        for (const auto& [row, weight] : all) {
           sum = hn::MulAdd(hn::Set(d, weight), read_vector(row + offset, some...), sum);
+          prefetch(row + offset, ahead);
+        }
         write_buffer(sum, buffer + place, some...);
       });
     });
   }
 
-  /// Writes the sum of one to most_terms buffers.
-  static void write(std::span<const Term<W, W>> terms, RowPart part, T* row) {
+  /// Writes the sum of at most most_terms buffers, or of single pixels of a tensor whose channels
+  /// are neighbours.
+  template <class From = W>
+  static void write(std::span<const Term<From, W>> terms, RowPart part, T* row) {
     with_size(terms, [&](const auto& all) HWY_ATTR {
       for_each_vector(part, [&](int64_t place, int64_t offset, auto... some) HWY_ATTR {
         auto sum = hn::Zero(d);
 #pragma GCC unroll 4
         for (const auto& [buffer, weight] : all)
-          sum = hn::MulAdd(hn::Set(d, weight), hn::LoadU(d, buffer + place), sum);
+          sum = hn::MulAdd(hn::Set(d, weight), read_neighbours(buffer + place, some...), sum);
         write_vector(sum, row + offset, some...);
+        prefetch(row + offset, ahead);
       });
     });
   }
 
   static void write(const W* buffer, RowPart part, T* row) {
     const Term<W, W> term{buffer, 1};
-    write({&term, 1}, part, row);
+    write<W>({&term, 1}, part, row);
   }
 
  private:
+  static constexpr int64_t ahead = 2048 / sizeof(T);
   using Vector = hn::Vec<hn::ScalableTag<W>>;
 
   /// Less than a whole vector of neighbours.
@@ -79,6 +84,7 @@ struct Rows {
   /// As an array, the terms stay in registers.
   template <class Item, class Use>
   static HWY_INLINE void with_size(std::span<const Item> items, const Use& use) {
+    if (items.empty()) return use(std::array<Item, 0>{});
     if (items.size() == 1) return use(std::array{items[0]});
     if (items.size() == 2) return use(std::array{items[0], items[1]});
     if (items.size() == 3) return use(std::array{items[0], items[1], items[2]});
@@ -111,6 +117,11 @@ struct Rows {
     return load(d, values);
   }
 
+  template <class From, class... Few>
+  static HWY_INLINE Vector read_neighbours(const From* from, Few... some) {
+    return load(d, from, some.count...);
+  }
+
   static HWY_INLINE void write_vector(Vector values, T* to) { store(d, values, to); }
   static HWY_NOINLINE void write_vector(Vector values, T* to, Some some) {
     if (some.step == 1) return store(d, values, to, some.count);
@@ -139,8 +150,7 @@ class RowSum {
   }
 
   void finish() {
-    if (count_ > 0) Rows<T>::read({terms_.data(), count_}, part_, has_sum_, buffer_);
-    if (count_ == 0 && !has_sum_) std::fill_n(buffer_, part_.pixels * part_.channels, W{});
+    if (count_ > 0 || !has_sum_) Rows<T>::read({terms_.data(), count_}, part_, has_sum_, buffer_);
     has_sum_ = true;
     count_ = 0;
   }

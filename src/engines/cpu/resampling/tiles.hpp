@@ -2,6 +2,8 @@
 // inner axis. Rows count through all the outer axes.
 #pragma once
 
+#include <cstring>
+
 #include "engines/cpu/tiling.hpp"
 #include "engines/resampled_axes.hpp"
 
@@ -18,6 +20,30 @@ Tiling tiles_of(const ResampledAxes<Map>& axes, const Threads& threads, int64_t 
            {column_axis, axes[column_axis].extent, 1, columns},
            {inner_axis, axes[inner_axis].extent, 1, channels}},
           std::max(task_elements(threads, elements, values_each), channels)};
+}
+
+/// For memory that the next rows are likely to use. It need not exist.
+[[gnu::always_inline]] inline void ask_ahead(const void* at) {
+  __builtin_prefetch(reinterpret_cast<const void*>(  // NOLINT(performance-no-int-to-ptr)
+      reinterpret_cast<std::uintptr_t>(at) + 2048));
+}
+
+/// Quicker than memcpy, both for a few elements and for rows that are not cached.
+template <class T>
+[[gnu::always_inline]] inline void copy_run(const T* from, int64_t count, T* to) {
+  const auto in_blocks = [&]<int64_t Block>() __attribute__((always_inline)) {
+    const int64_t last = count - Block;
+    for (int64_t i = 0; i < last; i += Block) {
+      std::memcpy(to + i, from + i, Block * sizeof(T));
+      ask_ahead(from + i);
+      ask_ahead(to + i);
+    }
+    std::memcpy(to + last, from + last, Block * sizeof(T));
+  };
+  constexpr int64_t line = 64 / sizeof(T);
+  if (count >= line) return in_blocks.template operator()<line>();
+  if (count >= line / 4) return in_blocks.template operator()<line / 4>();
+  for (int64_t i = 0; i < count; ++i) to[i] = from[i];
 }
 
 /// Steps through rows without dividing.

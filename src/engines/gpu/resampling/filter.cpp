@@ -1,5 +1,4 @@
 // Launches for the kernels that weigh taps: tabulate.cu, and then walk.cu, staged.cu or general.cu.
-#include <cmath>
 #include <ranges>
 
 #include "engines/gpu/resampling/families.hpp"
@@ -26,10 +25,6 @@ class Planner {
     arguments_.has_slice_table = !axes_[slice_axis].is_copied;
   }
 
-  [[nodiscard]] bool only_moves() const {
-    return resize_->mode == ResizeMode::nearest && !resize_->is_backward;
-  }
-
   /// The faster kernels go through the source in order, and make a result without taps zero.
   [[nodiscard]] bool is_plain() const {
     return std::bit_cast<std::uint64_t>(resize_->value) == 0 &&
@@ -40,9 +35,9 @@ class Planner {
     const int64_t most = std::max({spread(column_axis), spread(row_axis), int64_t{2}});
     if (most > sf::walk_most_taps) return no_recipe("it has too many taps to keep in registers");
     const int64_t results = resize_->result().elements();
-    const int64_t sources = resize_->source().elements();
+
     const bool skips = axes_[column_axis].source_extent > 4 * most * axes_[column_axis].extent;
-    if (sources > results && !skips) return no_recipe("the image shrinks");
+    if (resize_->source().elements() > results && !skips) return no_recipe("the image shrinks");
 
     const int64_t packed = std::min(source_.inner_lanes(), result_.inner_lanes());
     const bool is_packed = packed * bytes_ >= 8 && packed > 1;
@@ -77,26 +72,21 @@ class Planner {
     // The bound on taps allows for rounding, so it may be one more than any row has.
     const int64_t batch = spread(row_axis) <= 3 && lanes * bytes_ == widest_access ? 2 : 4;
     const int64_t item = sf::staged_loads / batch * widest_access / bytes_;
-    const auto pitch_of = [&](int64_t columns) {
-      return round_up(spread(column_axis, columns) * chunk + (chunk % lanes != 0 ? lanes : 0),
-                      item);
+    const auto bound = [&](int64_t columns) {
+      return spread(column_axis, columns) * chunk + (chunk % lanes != 0 ? lanes : 0);
     };
     const auto candidates = std::views::iota(int64_t{2}, std::min(width, row_room) + 1);
     const auto too_wide = std::ranges::partition_point(
-        candidates, [&](int64_t columns) { return pitch_of(columns) <= row_room; });
+        candidates, [&](int64_t columns) { return bound(columns) <= row_room; });
     const int64_t columns = even_share(width, 1 + (too_wide - candidates.begin()));
-    const int64_t pitch = pitch_of(columns);
+    const int64_t pitch =
+        round_up(width > 64 * columns ? bound(columns) : widest_tile(columns, chunk, lanes), item);
     if (pitch * wide_bytes_ > most_staged_bytes)
       return no_recipe("the columns that one result reads do not fit in shared memory");
 
     arguments_.count = count_from(axes_, row_axis);
     const int64_t across = ceil_div(channels, chunk) * ceil_div(width, columns);
-    int64_t rows = std::clamp<int64_t>(room / pitch, 1, most_staged_rows);
-    if (rows > 4) rows -= rows % 4;
-    while (rows > 1 && rows * pitch / item >= 2 * sf::resample_threads &&
-           across * arguments_.count / rows * sf::resample_threads < resident_threads(*gpu_))
-      rows /= 2;
-    rows = std::min<int64_t>(rows, arguments_.count);
+    const int64_t rows = choose_rows(room / pitch, pitch / item, across);
     arguments_.staged = {
         divider(chunk),        divider(ceil_div(channels, chunk)), divider(chunk / stored),
         divider(columns),      divider(ceil_div(width, columns)),  divider(pitch / item),
@@ -132,13 +122,44 @@ class Planner {
   /// Of the inner axis: short enough that a tile has a few columns, if lines stay whole.
   [[nodiscard]] int64_t choose_chunk(int64_t row_room) const {
     constexpr int64_t granule = 8;
-    const int64_t few = spread(column_axis, std::min<int64_t>(axes_[column_axis].extent, 6));
+    const int64_t wanted = resize_->mode == ResizeMode::nearest ? 4 : 12;  // Others overlap.
+    const int64_t few = spread(column_axis, std::min(axes_[column_axis].extent, wanted));
     const int64_t one = spread(column_axis);
     int64_t chunk = axes_[inner_axis].extent;
     while ((chunk * bytes_ >= 128 && chunk > row_room / few) ||
            (chunk > granule && chunk > staged_bytes / wide_bytes_ / one))
       chunk = round_up(ceil_div(chunk, 2), granule);
     return chunk;
+  }
+
+  /// The most elements that a tile stages from a row of the source. This is tighter than the bound.
+  [[nodiscard]] int64_t widest_tile(int64_t columns, int64_t chunk, int64_t lanes) const {
+    const ResampledAxis<sf::ResizeMap>& axis = axes_[column_axis];
+    const auto span = [&](int64_t at) { return sources(axis.map, resize_->is_backward, at); };
+    int64_t widest = 1;
+    for (int64_t at = 0; at < axis.extent; at += columns) {
+      const int64_t end = span(std::min(at + columns, axis.extent) - 1).end() * chunk;
+      widest = std::max(widest, end - span(at).first * chunk / lanes * lanes);
+    }
+    return widest;
+  }
+
+  /// As many as fit, while there are enough blocks; then a number that leaves few threads idle.
+  [[nodiscard]] int64_t choose_rows(int64_t room, int64_t items, int64_t across) const {
+    int64_t most =
+        std::clamp<int64_t>(room, 1, std::min<int64_t>(most_staged_rows, arguments_.count));
+    const auto wanted_blocks = [&] {
+      const bool has_turns = most * items >= int64_t{2} * sf::resample_threads;
+      return has_turns ? resident_threads(*gpu_) / sf::resample_threads : gpu_->multiprocessors;
+    };
+    while (most > 1 && across * arguments_.count / most < wanted_blocks()) most /= 2;
+    const auto cost_of_row = [&](int64_t rows) {
+      const int64_t idle_rows = round_up(rows, sf::staged_rows_at_once) - rows;
+      return static_cast<double>(round_up(rows * items, sf::resample_threads) +
+                                 idle_rows * items / 2 + sf::resample_threads / 2) /
+             static_cast<double>(rows);
+    };
+    return std::ranges::min(std::views::iota(ceil_div(most, 2), most + 1), {}, cost_of_row);
   }
 
   void tabulate(const std::array<int64_t, sf::tap_tables>& widths) {
@@ -198,7 +219,7 @@ class Planner {
 Offer offer(const Problem& problem, Recipe (Planner::*plan)()) {
   const auto& resize = problem.as<Resize>();
   Planner planner{resize, problem.device.gpu->info()};
-  if (planner.only_moves()) return refuse("nearest keeps bits, and has no weights");
+  if (resize.only_moves()) return refuse("nearest keeps bits, and has no weights");
   if (plan != &Planner::general && !planner.is_plain())
     return refuse("its crop runs backwards, or has a value outside");
   return offer_recipe((planner.*plan)(), problem, widened_guarantees(resize.type()));

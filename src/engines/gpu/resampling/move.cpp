@@ -135,7 +135,7 @@ Offer offer_padding(const Problem& problem) {
   Planner planner{padding, resampled_axes(padding),
                   has_small_offsets(padding) && std::ranges::all_of(padding.axes, is_short),
                   problem.device.gpu->info()};
-  return padding.is_backward
+  return !padding.only_moves()
              ? offer_recipe(planner.fold(), problem, widened_guarantees(padding.type()))
              : offer_recipe(planner.move("PadMap", padding.border == Border::constant), problem,
                             {padding.type(), padding.type()});
@@ -143,7 +143,7 @@ Offer offer_padding(const Problem& problem) {
 
 Offer offer_resize_nearest(const Problem& problem) {
   const auto& resize = problem.as<Resize>();
-  if (resize.mode != ResizeMode::nearest) return refuse("its taps have weights");
+  if (!resize.only_moves()) return refuse("its taps have weights");
   Planner planner{resize, resampled_axes(resize), has_small_offsets(resize),
                   problem.device.gpu->info()};
   return offer_recipe(planner.move("ResizeMap", resize.coordinates == Coordinates::crop_and_resize),

@@ -72,6 +72,8 @@ constexpr int walk_pieces(int lanes, bool is_packed) {
 
 /// 16-byte loads that a thread of the staged kernel has in flight.
 constexpr int staged_loads = 4;
+/// Rows that then share a column's weights.
+constexpr int staged_rows_at_once = 4;
 
 template <class Index>
 struct StagedRow {

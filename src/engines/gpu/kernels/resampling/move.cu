@@ -55,7 +55,8 @@ SF_DEVICE RowOffsets<Index> moved_row(const MoveArguments<Map>& a, Index row) {
 /// together; they may straddle two rows, so that rows of any length are stored in aligned packs.
 /// Fills: some results have no source.
 template <class Unit, int Lanes, bool Straddles, bool Fills, class Index, class Map>
-SF_KERNEL(resample_threads, sizeof(Index) == 8 ? 2 : (Straddles ? 3 : 4))
+SF_KERNEL(resample_threads,
+          sizeof(Index) == 8 ? 2 : (Straddles || (Lanes > 1 && sizeof(Unit) > 2) ? 3 : 4))
 void move(const MoveArguments<Map> a) {
   const MovePlace<Index> place{a, move_batch};
   auto* rows = reinterpret_cast<RowOffsets<Index>*>(shared_memory());

@@ -4,13 +4,17 @@
 
 namespace sf {
 
+/// Where results have this many taps they are few, and their loads alone would leave memory idle.
+constexpr int staged_lookahead = 16;
+
 /// Lanes are loaded together, and Stored are stored together. Batch: taps in flight.
 template <class T, int Lanes, int Stored, int Batch, class Index>
-SF_KERNEL(resample_threads, sizeof(Index) == 4 && sizeof(T) * Lanes == access_bytes ? 4 : 2)
+SF_KERNEL(resample_threads,
+          sizeof(Index) == 4 && sizeof(T) < 8 && sizeof(T) * Lanes == access_bytes ? 4 : 2)
 void resize_staged(const FilterArguments a) {
   using W = Wide<T>;
   constexpr int pieces = staged_loads / Batch * access_bytes / sizeof(T) / Lanes;
-  constexpr int rows_at_once = 4;
+  constexpr int rows_at_once = staged_rows_at_once;
   const auto [inner, columns, rows, slices] = FilteredAxes<W, Index>{a};
   const FilterArguments::Staged& tile = a.staged;
   const auto chunk = static_cast<int>(tile.chunk.value);
@@ -81,6 +85,13 @@ void resize_staged(const FilterArguments a) {
                                            is_wanted[i] && first + k < place.row_taps);
           }
           weights[k] = rows.weight(place.row, first + k);
+        }
+        if (is_wanted[0] && first + staged_lookahead + Batch <= place.row_taps) {
+          SF_UNROLL
+          for (int k = staged_lookahead; k < staged_lookahead + Batch; ++k) {
+            prefetch(static_cast<const T*>(a.from) +
+                     (depth * slices.from() + (first + k) * rows.from() + offsets[0]));
+          }
         }
         SF_UNROLL
         for (int k = 0; k < Batch; ++k) {
