@@ -126,6 +126,19 @@ Source tiled_pooling(const std::string& family, Passes passes, PoolMode mode) {
   };
 }
 
+/// A sliding max skips the slices of its pads, if they are many.
+Cases tall_sliding_max(Random& random, const Run& run, const Handle&) {
+  const Pooling tall{.window = {9, 3}, .stride = {1, 1}, .indices = compact};
+  Cases cases;
+  for (int i = 0; i < run.count; ++i) {
+    PoolingCase problem = random_layer(random, tall, DType::bf16, i % 2 == 0, 4);
+    problem.pooling.pad[0] = between(random, 3, 8);
+    problem.pooling.pad_after[0] = between(random, 5, 8);
+    cases.push_back(case_of(problem, {.kernel = "pool_slide"}, Passes::forward));
+  }
+  return cases;
+}
+
 /// Large enough to be cut into many tasks, with every way of reducing rows.
 Cases pooling_in_many_tasks(Random& random, const Run&, const Handle& planner) {
   const std::vector<Pooling> poolings{
@@ -261,6 +274,7 @@ Suites pooling_suites() {
       {"ScatteredMax", tiled_pooling("pool_scatter", Passes::backward, PoolMode::max), tiled},
       {"SeparableMax", tiled_pooling("pool_separable", Passes::forward, PoolMode::max), tiled},
       {"SeparableAverage", tiled_pooling("pool_separable", Passes::both, average), tiled},
+      {"TallSlidingMax", tall_sliding_max, {{single_32, 12}, {gpu, 12}}},
       {"PoolingAtTwoAlignments", pooling_at_two_alignments, {{full_32}, {full_64}}},
       {"LongWindows", long_windows, {{full_32}, {full_64}, {tiny_32}, {tiny_64}, {gpu}}},
       {"PoolingBeyondAGridsHeight", extents_beyond_a_grids_height, {{gpu}}},

@@ -49,6 +49,54 @@ TEST(PoolingSelection, ALayerNeedsFewKernelsOverAllSizes) {
   }
 }
 
+/// The families of both passes.
+std::string families_for(const TensorDesc& x, const Pooling& pooling) {
+  const PoolingPlan plan{handle_for(std::make_shared<RecordingGpu>()), x, pooling};
+  const auto family = [](const Plan& pass) {
+    const std::string name = pass.kernels().at(0).name;
+    return name.substr(0, name.find('<'));
+  };
+  return family(plan.forward_plan()) + " " + family(plan.backward_plan());
+}
+
+TEST(PoolingSelection, LongWindowsAreNotTakenTapByTap) {
+  for (const auto layout : {TensorDesc::channels_first, TensorDesc::channels_last}) {
+    for (const auto& [extents, window] : {std::pair<Dims, Dims>{{16, 64, 5000}, {301}},
+                                          {{8, 24, 90, 90}, {21, 21}},
+                                          {{2, 16, 30, 30, 30}, {7, 7, 7}}}) {
+      const TensorDesc x = layout(DType::bf16, extents);
+      Pooling pooling{
+          .window = window, .stride = Dims(window.size(), 1), .indices = IndexKind::compact};
+      EXPECT_EQ(families_for(x, pooling), "pool_separable pool_scatter");
+      pooling.mode = PoolMode::average;
+      pooling.indices.reset();
+      EXPECT_EQ(families_for(x, pooling), "pool_separable pool_separable");
+    }
+  }
+}
+
+TEST(PoolingSelection, SmallWindowsSlide) {
+  const Dims extents{128, 64, 56, 56};
+  for (const std::int64_t stride : {1, 2}) {
+    for (const DType type : {DType::bf16, DType::f32}) {
+      const Pooling pooling{
+          .window = {3, 3}, .stride = {stride, stride}, .indices = IndexKind::compact};
+      EXPECT_EQ(families_for(TensorDesc::channels_first(type, extents), pooling),
+                "pool_slide_staged pool_slide_staged");
+      EXPECT_EQ(families_for(TensorDesc::channels_last(type, extents), pooling),
+                "pool_slide_direct pool_slide_direct");
+    }
+  }
+}
+
+TEST(PoolingSelection, WhatStridesSkipIsNotCopied) {
+  const Pooling sparse{.mode = PoolMode::average, .window = {2, 2}, .stride = {100, 100}};
+  for (const std::int64_t batch : {1, 256}) {
+    const auto x = TensorDesc::channels_first(DType::f32, {batch, 16, 500, 500});
+    EXPECT_TRUE(families_for(x, sparse).starts_with("pool_scan_direct"));
+  }
+}
+
 TEST(PoolingSelection, WorkspaceDoesNotGrowWithTheInput) {
   const Handle gpu = handle_for(std::make_shared<RecordingGpu>());
   for (const Pooling& pooling : {Pooling{.window = {2, 2}}, Pooling{.global = true}}) {

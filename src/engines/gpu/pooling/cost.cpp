@@ -52,10 +52,11 @@ double touched_share(const PoolTask& task) {
   for (std::size_t i = 0; i < task.rank(); ++i) {
     const WindowAxis& axis = task.axes[i];
     const int64_t step = std::abs(x->tensor.strides[2 + i]) * size_of(task.type);
-    const double rounded = static_cast<double>(axis.span()) +
-                           burst_bytes / static_cast<double>(std::max<int64_t>(step, 1));
+    const double burst = burst_bytes / static_cast<double>(std::max<int64_t>(step, 1));
+    const double each = std::min(static_cast<double>(axis.span()) + burst,
+                                 static_cast<double>(axis.window) * (1 + burst));
     share *=
-        std::min(rounded * static_cast<double>(axis.output) / static_cast<double>(axis.input), 1.0);
+        std::min(each * static_cast<double>(axis.output) / static_cast<double>(axis.input), 1.0);
   }
   return share;
 }

@@ -25,7 +25,7 @@ int64_t parts_of_cell(const PoolTask& task, const GpuInfo& gpu) {
 /// The passes over one tiling, and the blocks that run them.
 class Passes {
  public:
-  Passes(Tiling tiling, const GpuInfo& gpu) : tiling_{std::move(tiling)}, gpu_{gpu} {
+  Passes(const Tiling& tiling, const GpuInfo& gpu) : tiling_{tiling}, gpu_{gpu} {
     const PoolTask& task = *tiling_.task;
     const std::size_t last = task.rank() - 1;
     // Neighbouring threads take neighbouring rows, which an odd length puts in different banks.

@@ -132,7 +132,7 @@ Walker slide_forward(const PoolTask& task, WalkerLimits limits, SlideAxes slide,
   const double share = !task.selects() ? 2 : task.slots[sf::side_slot] ? 1 : 0.6;
   const double taps = static_cast<double>(loads + slide.outer.overlap() + 2) * share;
   walker.lane_work = outputs(task) * taps * (tap_work(task) + 0.3) * pairing;
-  walker.shared_work = outputs(task) * static_cast<double>(loads / slide.inner.unroll + 8);
+  walker.shared_work = outputs(task) * static_cast<double>(ceil_div(loads, slide.inner.unroll) + 8);
   walker.longest_strip =
       std::max<int64_t>((1 << 15) / (walker.axes[0].sources_per * slice_taps), 1);
   return walker;
