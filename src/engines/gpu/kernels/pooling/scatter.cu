@@ -166,7 +166,7 @@ class SumRing {
   static SF_DEVICE Half* half(int i) {
     return reinterpret_cast<Half*>(shared_memory() + offset) + i;
   }
-  static SF_DEVICE void clear(int i) { store_pack(half(i)->lane, splat<Wide<T>, half_lanes>(0)); }
+  static SF_DEVICE void clear(int i) { *half(i) = splat<Wide<T>, half_lanes>(0); }
 
   const PoolScatterArguments& a_;
   int size_;
