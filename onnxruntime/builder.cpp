@@ -11,10 +11,17 @@ namespace sailfin::onnx {
 namespace {
 
 template <class T>
-T first_of(const std::string& bytes) {
+T first_of(std::string_view bytes) {
   T value{};
   std::memcpy(static_cast<void*>(&value), bytes.data(), sizeof value);
   return value;
+}
+
+double first_number(DType type, std::string_view bytes) {
+  if (type == DType::f16) return first_of<Ort::Float16_t>(bytes).ToFloat();
+  if (type == DType::bf16) return first_of<Ort::BFloat16_t>(bytes).ToFloat();
+  if (type == DType::f32) return first_of<float>(bytes);
+  return type == DType::f64 ? first_of<double>(bytes) : first_of<std::uint8_t>(bytes);  // A bool.
 }
 
 Dims extents_for(const Dims& shape) {
@@ -44,8 +51,9 @@ Builder::Builder(const Outline& outline, std::span<const Argument> arguments)
 }
 
 Result Builder::finish(const std::string& name, bool is_aligned) {
-  auto [value, shape] = values_.at(name);
+  const auto& [made, shape, view] = values_.at(name);
   if (count_of(shape) == 0) return {std::nullopt, shape};
+  Tensor value = view ? *view : reshaped(made, shape);
   const TensorDesc desc = value.desc();
   const bool is_bound = given.contains(value.uid()) || output_uids_.contains(value.uid());
   const TensorDesc wanted{desc.type, desc.extents, {}, is_aligned ? alignment : size_of(desc.type)};
@@ -68,6 +76,13 @@ Dims Builder::shape(std::size_t i) const {
 }
 
 Tensor Builder::input(std::size_t i) {
+  const Tensor made = unshaped(i);
+  Value& value = values_.at(node_->inputs[i].name);
+  if (!value.view) value.view = reshaped(made, value.shape);
+  return *value.view;
+}
+
+Tensor Builder::unshaped(std::size_t i) {
   const Dims own = shape(i);
   const std::string& name = node_->inputs[i].name;
   if (!values_.contains(name)) values_.emplace(name, Value{input_as(i, extents_for(own)), own});
@@ -86,7 +101,7 @@ Tensor Builder::wide_input(std::size_t i) {
 void Builder::set_output(std::size_t i, const Tensor& tensor, const Dims& shape) {
   if (!node_->writes(i)) return;
   const Port& port = node_->outputs[i];
-  values_.emplace(port.name, Value{reshaped(converted(tensor, port.type.value()), shape), shape});
+  values_.emplace(port.name, Value{converted(tensor, port.type.value()), shape});
 }
 
 std::optional<double> Builder::number(std::size_t i) const {
@@ -94,10 +109,7 @@ std::optional<double> Builder::number(std::size_t i) const {
   const DType type = outline_.inputs[argument_of(i)].type;
   const std::string& bytes = arguments_[argument_of(i)].bytes;
   if (std::ssize(bytes) != size_of(type)) return std::nullopt;
-  if (type == DType::f16) return first_of<Ort::Float16_t>(bytes).ToFloat();
-  if (type == DType::bf16) return first_of<Ort::BFloat16_t>(bytes).ToFloat();
-  if (type == DType::f32) return first_of<float>(bytes);
-  return type == DType::f64 ? first_of<double>(bytes) : first_of<std::uint8_t>(bytes);  // A bool.
+  return first_number(type, bytes);
 }
 
 Tensor Builder::input_as(std::size_t i, const Dims& extents) {
@@ -112,10 +124,23 @@ Tensor Builder::input_as(std::size_t i, const Dims& extents) {
 Dims Builder::integers(std::size_t i) const {
   if (!node_->reads(i)) return {};
   const auto& [extents, is_aligned, bytes] = arguments_[argument_of(i)];
-  if (const DType type = node_->inputs[i].type.value(); type != DType::i64 || extents.size() > 1)
-    reject("input {} is {} {}; expected a list of int64", i, name(type), extents);
-  Dims values(bytes.size() / sizeof(std::int64_t));
-  std::ranges::copy(bytes, reinterpret_cast<char*>(values.data()));
+  const DType type = node_->inputs[i].type.value();
+  if ((type != DType::i64 && type != DType::i32) || extents.size() > 1)
+    reject("input {} is {} {}; expected a list of integers", i, name(type), extents);
+  Dims values;
+  for (std::string_view rest = bytes; !rest.empty(); rest.remove_prefix(size_of(type)))
+    values.push_back(type == DType::i64 ? first_of<std::int64_t>(rest)
+                                        : first_of<std::int32_t>(rest));
+  return values;
+}
+
+std::vector<double> Builder::reals(std::size_t i) const {
+  if (!node_->reads(i)) return {};
+  const DType type = node_->inputs[i].type.value();
+  std::vector<double> values;
+  for (std::string_view rest = arguments_[argument_of(i)].bytes; !rest.empty();
+       rest.remove_prefix(size_of(type)))
+    values.push_back(first_number(type, rest));
   return values;
 }
 

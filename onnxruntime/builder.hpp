@@ -38,6 +38,8 @@ class Builder {
 
   [[nodiscard]] Dims shape(std::size_t i) const;
   Tensor input(std::size_t i);
+  /// Its elements in the same order, under the extents that they had before any reshaping.
+  Tensor unshaped(std::size_t i);
   std::optional<Tensor> optional_input(std::size_t i);
   /// In the type that arithmetic on it is done in, so that a node of several steps rounds once.
   Tensor wide_input(std::size_t i);
@@ -50,9 +52,10 @@ class Builder {
   /// Its value, if it has one element and is read on the host.
   [[nodiscard]] std::optional<double> number(std::size_t i) const;
 
-  // These three take inputs that come from outside the region.
+  // These four take inputs that come from outside the region.
   Tensor input_as(std::size_t i, const Dims& extents);
   [[nodiscard]] Dims integers(std::size_t i) const;
+  [[nodiscard]] std::vector<double> reals(std::size_t i) const;
   /// None if it is left out.
   [[nodiscard]] std::optional<double> scalar(std::size_t i) const;
 
@@ -72,6 +75,7 @@ class Builder {
   struct Value {
     Tensor tensor;
     Dims shape;
+    std::optional<Tensor> view{};  ///< In that shape, once something needs it.
   };
 
   [[nodiscard]] std::size_t argument_of(std::size_t i) const;

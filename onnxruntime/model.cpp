@@ -49,6 +49,8 @@ std::optional<Node::Value> read_attribute(Ort::ConstNode node, const char* name)
   if (float value = 0; type == ORT_OP_ATTR_FLOAT && attribute.GetValue(value).IsOK()) return value;
   if (std::string value; type == ORT_OP_ATTR_STRING && attribute.GetValue(value).IsOK())
     return value;
+  if (std::vector<float> value; type == ORT_OP_ATTR_FLOATS && attribute.GetValueArray(value).IsOK())
+    return value;
   if (Dims value; attribute.GetValueArray(value).IsOK()) return value;
   return std::nullopt;
 }
@@ -64,6 +66,8 @@ std::optional<Node::Value> read_attribute(Ort::ConstKernelInfo kernel, const cha
   std::size_t size = 0;
   if (gives(api.KernelInfoGetAttribute_string, nullptr, &size))
     return kernel.GetAttribute<std::string>(name);
+  if (gives(api.KernelInfoGetAttributeArray_float, nullptr, &size) && size > 0)
+    return kernel.GetAttributes<float>(name);
   if (gives(api.KernelInfoGetAttributeArray_int64, nullptr, &size))
     return kernel.GetAttributes<std::int64_t>(name);
   return std::nullopt;

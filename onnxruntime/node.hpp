@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <ranges>
 #include <span>
 #include <string>
 #include <variant>
@@ -47,7 +48,7 @@ struct Port {
 struct Operator;
 
 struct Node {
-  using Value = std::variant<std::int64_t, float, std::string, Dims>;
+  using Value = std::variant<std::int64_t, float, std::string, Dims, std::vector<float>>;
 
   std::string type;
   std::string name;              ///< Its first output's, if it has none.
@@ -83,6 +84,17 @@ struct Node {
   }
   [[nodiscard]] Dims list(std::string_view attribute) const {
     return find<Dims>(attribute).value_or(Dims{});
+  }
+  /// The first is the default.
+  template <class T>
+  [[nodiscard]] T choice(std::string_view attribute,
+                         std::initializer_list<std::pair<std::string_view, T>> choices) const {
+    const std::optional<std::string> given = find<std::string>(attribute);
+    for (const auto& [spelling, value] : choices) {
+      if (!given || *given == spelling) return value;
+    }
+    reject("{} is \"{}\"; expected one of {}", attribute, given.value_or(""),
+           fmt::join(std::views::keys(choices), ", "));
   }
 };
 

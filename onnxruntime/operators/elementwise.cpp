@@ -20,26 +20,6 @@ Dims broadcast_shape(const Builder& builder, const Node& node) {
   return shape;
 }
 
-/// An input, fit to be combined into that shape. Too many axes are broadcast one at a time.
-Tensor operand(Builder& builder, std::size_t i, const Dims& shape) {
-  Tensor x = builder.input(i);
-  Dims own = builder.shape(i);
-  // A view stores a small result, which a chain would work out again for each element of a large
-  // one.
-  if (count_of(own) < count_of(shape) && !builder.given.contains(x.uid()))
-    x = reshape(builder.graph, x, x.desc().packed());
-  if (shape.size() <= most_axes) return x;
-  own.insert(own.begin(), shape.size() - own.size(), 1);
-  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-    if (own[axis] == shape[axis]) continue;
-    if (own[axis] != 1) reject("{} does not broadcast to {}", builder.shape(i), shape);
-    const Tensor zeros = builder.zeros(x.desc().type, {shape[axis], 1});
-    x = subtract(builder.graph, builder.reshaped(x, around(own, axis)), zeros);
-    own[axis] = shape[axis];
-  }
-  return builder.reshaped(x, shape);
-}
-
 /// A constant of one element needs no tensor, unless it is NaN, which the library takes for an
 /// error.
 TensorOrNumber term(Builder& builder, std::size_t i, const Dims& shape) {
@@ -124,7 +104,7 @@ void variadic(Builder& builder, const Node& node) {
 }
 
 void lower_cast(Builder& builder, const Node& /*node*/) {
-  builder.set_output(0, builder.input(0), builder.shape(0));
+  builder.set_output(0, builder.unshaped(0), builder.shape(0));
 }
 
 double greatest(DType type) {
@@ -188,6 +168,25 @@ std::vector<Operator> elementwise_operators() {
       {"Swish", 24, 24, composed<swish>, {{"alpha"}}},
       {"Tanh", 6, 13, tanh},
   };
+}
+
+Tensor operand(Builder& builder, std::size_t i, const Dims& shape) {
+  Tensor x = builder.input(i);
+  Dims own = builder.shape(i);
+  // A view stores a small result, which a chain would work out again for each element of a large
+  // one.
+  if (count_of(own) < count_of(shape) && !builder.given.contains(x.uid()))
+    x = reshape(builder.graph, x, x.desc().packed());
+  if (shape.size() <= most_axes) return x;
+  own.insert(own.begin(), shape.size() - own.size(), 1);
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    if (own[axis] == shape[axis]) continue;
+    if (own[axis] != 1) reject("{} does not broadcast to {}", builder.shape(i), shape);
+    const Tensor zeros = builder.zeros(x.desc().type, {shape[axis], 1});
+    x = subtract(builder.graph, builder.reshaped(x, around(own, axis)), zeros);
+    own[axis] = shape[axis];
+  }
+  return builder.reshaped(x, shape);
 }
 
 void lower_function(Builder& builder, const Node& node, Function function) {

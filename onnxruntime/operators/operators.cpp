@@ -1,6 +1,7 @@
 #include "operators/operators.hpp"
 
 #include <cmath>
+#include <numeric>
 
 namespace sailfin::onnx {
 namespace {
@@ -32,8 +33,8 @@ void Operator::lower(Builder& builder, const Node& node) const {
 std::span<const Operator> all_operators() {
   static const std::vector<Operator> all = [] {
     std::vector<Operator> rows;
-    for (const auto table :
-         {elementwise_operators, layer_operators, shape_operators, window_operators})
+    for (const auto table : {elementwise_operators, layer_operators, norm_operators,
+                             resize_operators, shape_operators, window_operators})
       std::ranges::move(table(), std::back_inserter(rows));
     return rows;
   }();
@@ -62,6 +63,22 @@ std::string refusal(const Node& node) {
       return fmt::format("{} is {}", name, *value);
   }
   return node.op->refusal != nullptr ? node.op->refusal(node) : "";
+}
+
+std::size_t axis_from(std::int64_t axis, std::size_t rank) {
+  const auto count = static_cast<std::int64_t>(rank);
+  if (axis < -count || axis >= count) reject("axis is {}, but its input has {} axes", axis, rank);
+  return static_cast<std::size_t>(axis < 0 ? axis + count : axis);
+}
+
+std::vector<std::size_t> axes_from(const Dims& axes, std::size_t rank) {
+  std::vector<std::size_t> numbers(axes.empty() ? rank : 0);
+  std::iota(numbers.begin(), numbers.end(), 0);
+  for (const std::int64_t axis : axes) {
+    numbers.push_back(axis_from(axis, rank));
+    if (std::ranges::count(numbers, numbers.back()) > 1) reject("axes {} has one twice", axes);
+  }
+  return numbers;
 }
 
 bool reads_on_host(const Node& node, std::size_t input) {

@@ -36,6 +36,8 @@ struct Operator {
 
 std::vector<Operator> elementwise_operators();
 std::vector<Operator> layer_operators();
+std::vector<Operator> norm_operators();
+std::vector<Operator> resize_operators();
 std::vector<Operator> shape_operators();
 std::vector<Operator> window_operators();
 std::span<const Operator> all_operators();
@@ -51,6 +53,14 @@ bool reads_on_host(const Node& node, std::size_t input);
 
 /// Sets the node's output to the function of its inputs.
 void lower_function(Builder& builder, const Node& node, Function function);
+
+/// An input, fit to be combined into that shape. Too many axes are broadcast one at a time.
+Tensor operand(Builder& builder, std::size_t i, const Dims& shape);
+
+/// An axis that may count from the end, checked against a rank.
+std::size_t axis_from(std::int64_t axis, std::size_t rank);
+/// Likewise for axes that must differ. None stand for all.
+std::vector<std::size_t> axes_from(const Dims& axes, std::size_t rank);
 
 /// The number of its window's axes, if anything in the model says.
 std::optional<std::size_t> spatial_axes(const Node& node);

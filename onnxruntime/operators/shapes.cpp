@@ -1,17 +1,14 @@
-// The operators that join, reshape and reduce whole tensors.
+// The operators that join, pad, reshape and reduce whole tensors.
+#include <cmath>
+
 #include "operators/operators.hpp"
 #include "sailfin/concatenation.hpp"
+#include "sailfin/padding.hpp"
 #include "sailfin/pooling.hpp"
+#include "sailfin/reshape.hpp"
 
 namespace sailfin::onnx {
 namespace {
-
-/// An axis that may count from the end, checked against a rank.
-std::size_t axis_from(std::int64_t axis, std::size_t rank) {
-  const auto count = static_cast<std::int64_t>(rank);
-  if (axis < -count || axis >= count) reject("axis is {}, but its input has {} axes", axis, rank);
-  return static_cast<std::size_t>(axis < 0 ? axis + count : axis);
-}
 
 void lower_concat(Builder& builder, const Node& node) {
   Dims shape = builder.shape(0);
@@ -47,7 +44,8 @@ void lower_flatten(Builder& builder, const Node& node) {
   const std::size_t axis =
       given == std::ssize(shape) ? shape.size() : axis_from(given, shape.size());
   const std::span all{shape};
-  builder.set_output(0, builder.input(0), {count_of(all.first(axis)), count_of(all.subspan(axis))});
+  builder.set_output(0, builder.unshaped(0),
+                     {count_of(all.first(axis)), count_of(all.subspan(axis))});
 }
 
 void lower_reshape(Builder& builder, const Node& node) {
@@ -72,7 +70,82 @@ void lower_reshape(Builder& builder, const Node& node) {
   const bool is_negative = std::ranges::any_of(to, [](std::int64_t extent) { return extent < 0; });
   if (is_negative || count_of(to) != count_of(from))
     reject("an input of shape {} cannot have shape {}", from, asked);
-  builder.set_output(0, builder.input(0), to);
+  builder.set_output(0, builder.unshaped(0), to);
+}
+
+/// Moves square blocks of pixels out of the channels, or into them.
+template <bool ToSpace>
+void lower_blocks(Builder& builder, const Node& node) {
+  const Dims from = builder.shape(0);
+  const std::int64_t side = node.integer("blocksize", 0);
+  if (from.size() != 4) reject("its input has shape {}; expected N, C, H and W", from);
+  if (side < 1 || side > INT32_MAX ||
+      (ToSpace ? from[1] % (side * side) : from[2] % side + from[3] % side) != 0)
+    reject("blocksize is {}, which does not divide an input of shape {}", side, from);
+  const std::int64_t channels = ToSpace ? from[1] / (side * side) : from[1];
+  const std::int64_t rows = ToSpace ? from[2] : from[2] / side;
+  const std::int64_t columns = ToSpace ? from[3] : from[3] / side;
+
+  // For each axis of the blocks as they lie in the channels, which it is of these.
+  const Dims in_space{from[0], channels, rows, side, columns, side};
+  const Dims places =
+      node.choice<Dims>("mode", {{"DCR", {0, 3, 5, 1, 2, 4}}, {"CRD", {0, 1, 3, 5, 2, 4}}});
+  Dims in_depth(places.size());
+  Dims back(places.size());
+  for (std::int64_t axis = 0; axis < std::ssize(places); ++axis) {
+    in_depth[axis] = in_space[places[axis]];
+    back[places[axis]] = axis;
+  }
+  const Tensor x = builder.reshaped(builder.unshaped(0), ToSpace ? in_depth : in_space);
+  const Dims to = ToSpace ? Dims{from[0], channels, rows * side, columns * side}
+                          : Dims{from[0], count_of(Dims{channels, side, side}), rows, columns};
+  builder.set_output(0, permute(builder.graph, x, ToSpace ? back : places), to);
+}
+
+void lower_pad(Builder& builder, const Node& node) {
+  Dims shape = builder.shape(0);
+  const Dims pads = node.version < 11 ? node.list("pads") : builder.integers(1);
+  const std::vector<std::size_t> axes = axes_from(builder.integers(3), shape.size());
+  if (node.reads(3) && count_of(builder.shape(3)) == 0 && pads.empty())
+    return builder.set_output(0, builder.unshaped(0), shape);
+  if (pads.size() != 2 * axes.size())
+    reject("pads is {}; expected {} values", pads, 2 * axes.size());
+  Dims before(shape.size());
+  Dims after(shape.size());
+  for (std::size_t i = 0; i < axes.size(); ++i) {
+    before[axes[i]] = pads[i];
+    after[axes[i]] = pads[axes.size() + i];
+  }
+  Dims padded = shape;
+  for (const std::size_t axis : axes) {
+    if (__builtin_add_overflow(padded[axis], before[axis], &padded[axis]) ||
+        __builtin_add_overflow(padded[axis], after[axis], &padded[axis]) || padded[axis] < 0)
+      reject("an input of shape {} cannot have pads {}", shape, pads);
+  }
+  // It needs no border, so nothing need be left to make one from.
+  if (count_of(padded) == 0)
+    return builder.set_output(0, builder.zeros(node.inputs[0].type.value(), padded), padded);
+  Padding padding{.border = node.choice<Border>("mode", {{"constant", Border::constant},
+                                                         {"reflect", Border::reflect},
+                                                         {"edge", Border::replicate},
+                                                         {"wrap", Border::circular}}),
+                  .value = node.version < 11 ? node.real("value") : builder.scalar(2),
+                  .name = node.name};
+  Tensor x = builder.input(0);
+  if (shape.size() <= most_axes) {
+    padding.before = before;
+    padding.after = after;
+    return builder.set_output(0, pad(builder.graph, x, padding));
+  }
+  // Too many axes are taken one at a time.
+  for (const std::size_t axis : axes) {
+    if (before[axis] == 0 && after[axis] == 0) continue;
+    padding.before = {0, before[axis], 0};
+    padding.after = {0, after[axis], 0};
+    x = pad(builder.graph, builder.reshaped(x, around(shape, axis)), padding);
+    shape[axis] = padded[axis];
+  }
+  builder.set_output(0, x, shape);
 }
 
 /// Over the axes whose extent is not that in `kept`.
@@ -125,13 +198,18 @@ void lower_reduction(Builder& builder, const Node& node) {
 std::vector<Operator> shape_operators() {
   using enum Weight;
   const std::vector<Attribute> reduction{{"axes"}, {"keepdims"}, {"noop_with_empty_axes"}};
+  const std::vector<Attribute> blocks{{"blocksize"}, {"mode"}};
+  const std::vector<Attribute> padding{{"mode"}, {"pads"}, {"value", nullptr, -HUGE_VAL, HUGE_VAL}};
   return {
       {"Concat", 4, 13, lower_concat, {{"axis"}}},
+      {"DepthToSpace", 1, 28, lower_blocks<true>, blocks},
       {"Flatten", 1, 25, lower_flatten, {{"axis"}}},
+      {"Pad", 2, 25, lower_pad, padding, light, 1},
       {"ReduceMax", 1, 20, lower_reduction<Reducer::max>, reduction, light, 1},
       {"ReduceMean", 1, 18, lower_reduction<Reducer::mean>, reduction, light, 1},
       {"ReduceSum", 1, 13, lower_reduction<Reducer::sum>, reduction, light, 1},
       {"Reshape", 5, 25, lower_reshape, {{"allowzero"}}, light, 1},
+      {"SpaceToDepth", 1, 28, lower_blocks<false>, blocks},
   };
 }
 

@@ -168,7 +168,7 @@ def test_each_operator_runs_unfused_too(device, opset, tmp_path):
 def test_the_cpu_leaves_each_light_operator_beside_a_node_that_falls_back(dtype):
     inputs = {"x": randn(2, 4, 5, 6, dtype=dtype)}
     for only, held in examples(21, is_f32=dtype == "f"):
-        if re.search("Conv|Pool|Norm|Dropout|Gemm|Cast", str(only)):
+        if re.search("Conv|Pool|BatchNorm|GroupNorm|Dropout|Gemm|Cast", str(only)):
             continue
         constants = {k: v.astype(dtype) if v.dtype == np.float32 else v for k, v in held.items()}
         model = model_of([only, node("Sin", "y", "z")], inputs, "z", constants, 21)
@@ -221,6 +221,7 @@ GROUPS = {
     "Gemm to f32": quantized([node("Gemm", "d w", "y")], {"w": randn(4, 3)}),
     "Concat": quantized([node("Concat", "d d", "z", axis=1)]),
     "Reshape": quantized([node("Reshape", "d to", "z")], {"to": np.array([-1])}),
+    "Resize": quantized([node("Resize", "d _ _ to", "z")], {"to": np.array([2, 4, 5, 5])}),
     "MaxPool of integers": quantized([node("MaxPool", "q", kernel_shape=[2, 2])]),
     **{op: quantized([node(op, "d d", "z")]) for op in ("Add", "Mul")},
     **{
@@ -229,7 +230,7 @@ GROUPS = {
     },
     **{
         op: quantized([node(op, "d", "z")])
-        for op in ("Flatten", "GlobalAveragePool", "LeakyRelu", "Relu", "Sigmoid")
+        for op in ("Flatten", "GlobalAveragePool", "LeakyRelu", "Relu", "Sigmoid", "Softmax")
     },
 }
 

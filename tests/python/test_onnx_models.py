@@ -1,6 +1,7 @@
 """Published models, against stock ONNX Runtime."""
 
 import importlib.util
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ import torch
 
 import onnx_models
 import sailfin
-from onnx_support import assert_close, ort, plugin, randn
+from onnx_support import assert_close, onnx, ort, plugin, randn
 
 
 def downloaded(get):
@@ -43,6 +44,62 @@ def test_an_exported_network_is_one_region(device, name):
     model, inputs = onnx_models.exported(network), {"x": randn(2, 3, 64, 64)}
     ours = plugin.session(model, device, fallback=False)
     assert_close(ours.run(None, inputs), ort.InferenceSession(model).run(None, inputs), 1e-3, 1e-3)
+    runs = sailfin.stats()["runs"]
+    ours.run(None, inputs)
+    assert sailfin.stats()["runs"] == runs + 1
+
+
+class UNet(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        nn = torch.nn
+        self.stem = nn.Sequential(
+            nn.Conv2d(3, 16, 3, padding=1, padding_mode="reflect"), nn.GroupNorm(4, 16), nn.SiLU()
+        )
+        self.down = nn.Sequential(
+            nn.ZeroPad2d((0, 1, 0, 1)),
+            nn.Conv2d(16, 16, 3, stride=2),
+            nn.InstanceNorm2d(16, affine=True),
+            nn.LeakyReLU(),
+            nn.Upsample(scale_factor=2),
+        )
+        self.up = nn.Sequential(nn.Conv2d(32, 12, 3, padding=1), nn.PixelShuffle(2))
+
+    def forward(self, x):
+        skip = self.stem(x)
+        return self.up(torch.cat([self.down(skip), skip], 1))
+
+
+class SegmentationHead(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.local, self.pooled = torch.nn.Conv2d(3, 8, 3, 4), torch.nn.Conv2d(3, 8, 1)
+        self.classes = torch.nn.Conv2d(16, 5, 1)
+
+    def forward(self, x):
+        resize = partial(torch.nn.functional.interpolate, mode="bilinear")
+        local = self.local(x).relu()
+        pooled = resize(self.pooled(x.mean((2, 3), keepdim=True)), local.shape[2:])
+        return resize(self.classes(torch.cat([local, pooled], 1)), x.shape[2:]).softmax(1)
+
+
+@pytest.mark.parametrize("make", [UNet, SegmentationHead])
+def test_a_network_with_norms_and_resizes(device, make):
+    torch.manual_seed(0)
+    network = make()
+    for parameter in network.parameters():
+        parameter.data += torch.randn_like(parameter) / 8
+    model = onnx_models.exported(network)
+    ours, theirs = plugin.session(model, device), ort.InferenceSession(model)
+    for shape in [(1, 3, 20, 14), (2, 3, 32, 32)]:  # Sizes are worked out at run time.
+        inputs = {"x": randn(*shape)}
+        assert_close(ours.run(None, inputs), theirs.run(None, inputs), 1e-4, 1e-4)
+
+    fixed = onnx.load_from_string(model)
+    for axis, extent in zip(fixed.graph.input[0].type.tensor_type.shape.dim, shape, strict=True):
+        axis.dim_value = extent
+    ours = plugin.session(fixed.SerializeToString(), device, fallback=False)
+    assert_close(ours.run(None, inputs), theirs.run(None, inputs), 1e-4, 1e-4)
     runs = sailfin.stats()["runs"]
     ours.run(None, inputs)
     assert sailfin.stats()["runs"] == runs + 1

@@ -23,10 +23,11 @@ from onnx_support import (
 )
 
 OPERATORS = """Abs Add AveragePool BatchNormalization Cast Celu Clip Concat Conv ConvTranspose Div
-    Dropout Elu Erf Exp Flatten Gelu Gemm GlobalAveragePool GlobalLpPool GlobalMaxPool HardSigmoid
-    HardSwish Identity LeakyRelu Log LpPool Max MaxPool MaxUnpool Mean Min Mish Mul Neg Pow PRelu
-    Reciprocal ReduceMax ReduceMean ReduceSum Relu Reshape Selu Sigmoid Softplus Sqrt Sub Sum Swish
-    Tanh""".split()  # noqa: SIM905
+    DepthToSpace Dropout Elu Erf Exp Flatten Gelu Gemm GlobalAveragePool GlobalLpPool GlobalMaxPool
+    GroupNormalization HardSigmoid HardSwish Identity InstanceNormalization LayerNormalization
+    LeakyRelu Log LogSoftmax LpPool Max MaxPool MaxUnpool Mean Min Mish Mul Neg Pad Pow PRelu
+    Reciprocal ReduceMax ReduceMean ReduceSum Relu Reshape Resize RMSNormalization Selu Sigmoid
+    Softmax Softplus SpaceToDepth Sqrt Sub Sum Swish Tanh Upsample""".split()  # noqa: SIM905
 Types = onnx.TensorProto
 FLOATS = {Types.FLOAT16, Types.BFLOAT16, Types.FLOAT, Types.DOUBLE}
 EDGES = json.loads((Path(__file__).parents[1] / "data/onnx_edges.json").read_text())
@@ -75,6 +76,8 @@ DISPUTED = (
     "dilations_large_count_include_pad_is_1_ceil_mode_is_True",  # 1.24 counts what ceil mode adds.
     "maxunpool_export_with_output_shape",  # 1.23 reads the indices in the default shape.
 )
+# The logarithm of 1 + 1e-17, which ONNX Runtime rounds to 0 too.
+BEYOND_BOTH = "logsoftmax_small_log_probability"
 
 
 def test_onnx_has_cases_for_the_operators():
@@ -100,7 +103,7 @@ def test_onnxs_own_case(device, case):
             is_kept = results[1] if len(results) > 1 else results[0] != 0
             assert_close(results[:1], [feeds["x"] * is_kept / (1 - feeds["r"])])
             assert abs(1 - is_kept.mean() - feeds["r"]) < 0.25
-        elif case.name.endswith(DISPUTED):
+        elif case.name.endswith(DISPUTED) or BEYOND_BOTH in case.name:
             assert_close(results, run(stock(model.SerializeToString()), feeds))
         else:
             assert_close(results, list(map(as_array, outputs)), case.rtol, case.atol)
@@ -125,6 +128,31 @@ def test_an_edge(device, case):
     else:
         results = run(ours(model, device), inputs)
         assert_close(results, list(map(array_of, case["outputs"])), case["rtol"], case["atol"])
+
+
+def norms_and_moves(opset):
+    rows = {"a": randn(4), "b": randn(4) ** 2}
+    pads, scales = [0, 1, 2, 0, 0, 0, -1, 3], np.float32([1, 1, 2, 1.5])
+    yield node("InstanceNormalization", "x a b", epsilon=0.1), rows
+    yield from ((node(op, "x", axis=2), {}) for op in ("Softmax", "LogSoftmax"))
+    yield node("DepthToSpace", "x", blocksize=2), {}
+    yield node("SpaceToDepth", "x", blocksize=1), {}
+    if opset >= 11:
+        yield node("Pad", "x p v"), {"p": np.array(pads), "v": np.float32(1.5)}
+        sizes = {"e": np.float32([]), "s": np.array([2, 4, 7, 4])}
+        yield node("Resize", "x e e s" if opset < 13 else "x _ _ s", mode="linear"), sizes
+    else:
+        yield node("Pad", "x", pads=pads, value=1.5), {}
+        if opset >= 9:
+            yield node("Resize" if opset == 10 else "Upsample", "x s"), {"s": scales}
+        else:
+            yield node("Upsample", "x", scales=scales.tolist(), mode="linear"), {}
+    if opset >= 17:
+        yield node("LayerNormalization", "x a b", axis=2), {"a": randn(5, 6), "b": randn(5, 6) ** 2}
+    if opset >= 21:
+        yield node("GroupNormalization", "x a b", num_groups=2), rows
+    if opset >= 23:
+        yield node("RMSNormalization", "x a", epsilon=0.1), {"a": randn(6)}
 
 
 def examples(opset, is_f32=True):
@@ -164,6 +192,7 @@ def examples(opset, is_f32=True):
             {"w": randn(4, 120), "c": row},
         ),
     ]
+    yield from norms_and_moves(opset)
     reductions = [("ReduceMean", 18, [2, 3]), ("ReduceSum", 13, [0, 2]), ("ReduceMax", 18, [1])]
     for op, takes_input_since, axes in reductions:
         if opset >= takes_input_since:
@@ -311,6 +340,31 @@ LIKE_STOCK = {
     "a slope of more axes": (node("PRelu", "x z"), {"x": -np.ones(2, "f"), "z": randn(3, 1)}),
     "a wider exponent": (node("Pow", "x z"), {"x": randn(3) ** 2, "z": randn(3, dtype="d")}),
     "a thousand parts": (node("Concat", "x " * 1000, axis=0), {"x": randn(2, 3)}),
+    "ten axes to pad": (
+        node("Pad", "x p"),
+        {"x": randn(*[2, 1] * 5), "p": np.array([1, 0, 0, 0] * 5)},
+    ),
+    "ten axes to norm": (
+        node("LayerNormalization", "x s", axis=-4),
+        {"x": randn(*[2, 1] * 5), "s": randn(2, 1, 2, 1)},
+    ),
+    "the softmax of a scalar": (node("Softmax", "x"), {"x": randn(dtype="e")}),
+    "a border of nothing": (
+        node("Pad", "x p", mode="reflect"),
+        {"x": randn(0, 2, 3), "p": np.array([0, 1, 0, 0, -2, 0])},
+    ),
+    "a scale that only f32 makes whole": (
+        node("Resize", "x _ s"),
+        {"x": randn(1, 2, 10), "s": np.float32([1, 1, 0.7])},
+    ),
+    "a batch and channels to resize": (
+        node("Resize", "x _ s", nearest_mode="ceil"),
+        {"x": randn(7, 3, 4), "s": np.float32([1.1, 2, 0.5])},
+    ),
+    "channels last to resize": (
+        node("Resize", "x _ _ s", mode="linear"),
+        {"x": randn(2, 4, 5, 3), "s": np.array([2, 7, 3, 3])},
+    ),
     "long names": (
         node("Relu", "x" + "é" * 3000, "y", name="é" * 3000),
         {"x" + "é" * 3000: randn(3)},
@@ -324,6 +378,34 @@ def test_an_odd_node_runs_as_in_onnx_runtime(device, case):
         pytest.skip("ONNX Runtime's own Conv may crash on it before 1.32")
     only, inputs = LIKE_STOCK[case]
     assert_close(ran(device, only, inputs), run(stock(model_of(only, inputs, opset=21)), inputs))
+
+
+def test_group_norm_scales_groups_before_opset_21(device):
+    inputs, scale, bias = {"x": randn(2, 6, 5)}, randn(2), randn(2) ** 2
+    norm = node("GroupNormalization", "x s b", num_groups=2)
+    each_channel = {"s": scale.repeat(3), "b": bias.repeat(3)}
+    expected = run(stock(model_of(norm, inputs, "y", each_channel, 21)), inputs)
+    assert_close(ran(device, norm, inputs, opset=18, s=scale, b=bias), expected)
+
+
+@pytest.mark.parametrize(
+    ("only", "given", "message"),
+    [
+        (node("Resize", "x _ a"), np.float32([1, 1, 2]), "scales is .* expected 4 values above 0"),
+        (node("Resize", "x _ a"), np.float32([1, 1, 2, np.nan]), "would be nan"),
+        (node("Resize", "x _ _ a"), np.array([1, 4, 2, -1]), "cannot become -1"),
+        (node("Resize", "x _ a", mode="area"), np.ones(4, "f"), "one of nearest, linear, cubic"),
+        (node("Pad", "x a"), np.array([0, 0, -4, 0] * 2), "cannot have pads"),
+        (node("Pad", "x a"), np.array([2**63 - 1] * 8), "cannot have pads"),
+        (node("InstanceNormalization", "x a a"), randn(3), r"expected \[4\]"),
+        (node("GroupNormalization", "x a a", num_groups=3), randn(4), "a divisor"),
+        (node("LayerNormalization", "x a"), randn(5), "does not broadcast"),
+        (node("DepthToSpace", "x", blocksize=3), randn(1), "does not divide"),
+    ],
+)
+def test_a_malformed_norm_or_move_is_explained(device, only, given, message):
+    with pytest.raises(Exception, match=f'{only.op_type} node "y".*{message}'):
+        ran(device, only, {"x": randn(1, 4, 5, 6), "a": given})
 
 
 def test_a_free_extent_beside_an_empty_batch(device):

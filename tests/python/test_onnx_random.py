@@ -319,8 +319,115 @@ def gemm(m):
     )
 
 
+def norm(m):
+    since = {"Instance": 7, "Layer": 17, "Group": 21, "RMS": 23}
+    if 0 in m.shape:  # ONNX Runtime may crash.
+        return softmax(m)
+    op = m.pick(*(each for each in since if m.opset >= since[each])) + "Normalization"
+    epsilon = m.pick(0.5, 0.01)
+    if op in ("InstanceNormalization", "GroupNormalization"):
+        channels = math.prod(m.shape[1:2])
+        divisors = [each for each in range(1, 7) if channels % each == 0]
+        groups = m.pick(*divisors) if op == "GroupNormalization" else None
+        parameters = [m.given(m.values(channels)) for _ in range(2)]
+        return m.add(op, parameters, epsilon=epsilon, num_groups=groups)
+    axis = axis_of(m, len(m.shape))
+    row = m.shape[axis:]
+
+    def parameter():
+        return m.values(m.pick(row, row, [math.prod(row)], m.broadcast(m.shape)))
+
+    if op == "RMSNormalization":
+        return m.add(op, [m.given(parameter())], axis=axis, epsilon=epsilon)
+    inputs = [m.given(parameter()), m.optional(parameter())]
+    return m.add(op, inputs, [m.chance(), m.chance()], axis=axis, epsilon=epsilon)
+
+
+def softmax(m):
+    m.add(m.pick("Softmax", "LogSoftmax"), axis=m.sometimes(axis_of(m, len(m.shape))))
+
+
+def some_axes(m, since):
+    """As a node names them, if it does, and as numbers from 0."""
+    rank = len(m.shape)
+    if m.opset < since or m.chance() or not rank:
+        return None, list(range(rank))
+    axes = m.random.sample(range(rank), m.random.randint(1, rank))
+    return [each - rank * m.chance(0.3) for each in axes], axes
+
+
+COORDINATES = """half_pixel half_pixel_symmetric pytorch_half_pixel align_corners asymmetric
+    tf_crop_and_resize""".split()  # noqa: SIM905
+
+
+def resize(m):
+    if RELEASE < (1, 30):  # 1.24 breaks near ties another way, and may crash.
+        return pad(m)
+    mode = m.pick("nearest", "nearest", "linear", "linear", "cubic")
+    given_axes, axes = some_axes(m, 18)
+    # ONNX Runtime's cubic kernel for channels last disagrees with its other, and may crash.
+    fixed = (0, 1) if mode == "cubic" else m.pick(*[(0, 1)] * 4, (0, 3), ())
+    fixed = {*fixed, *range(5, 10)} if len(m.shape) > 2 else ()
+    choices = (1, 1.1, 1.5, 2, 2, 3, 5 / 3, *([0.3, 0.5, 0.7, 0.75] * (m.opset >= 10)))
+    scales = np.float32([1 if each in fixed else m.pick(*choices) for each in axes])
+    if m.opset < 9:
+        return m.add("Upsample", mode=mode, scales=scales.tolist())
+    if m.opset < 11:
+        return m.add("Upsample" if m.opset == 9 else "Resize", [m.given(scales)], mode=mode)
+    retired = "tf_half_pixel_for_nn" if m.opset < 13 and mode != "cubic" else None
+    antialias = m.sometimes(1, 18) if mode != "nearest" else None
+    attributes = {
+        "coordinate_transformation_mode": m.pick(*COORDINATES, retired),
+        "nearest_mode": m.pick(None, "round_prefer_floor", "round_prefer_ceil", "floor", "ceil"),
+        "cubic_coeff_a": m.sometimes(-0.5),
+        "exclude_outside": m.sometimes(1) if mode == "cubic" or antialias else None,
+        "extrapolation_value": m.sometimes(7.0),
+    }
+    extents = [m.shape[each] for each in axes]
+    sizes = np.int64(np.float32(extents) * scales)
+    # ONNX Runtime does not crop an axis that keeps its extent.
+    ends = [
+        (0, 1) if n == size else m.generator.uniform(-0.2, 1.2, 2)
+        for n, size in zip(extents, sizes, strict=True)
+    ]
+    crops = attributes["coordinate_transformation_mode"] == "tf_crop_and_resize"
+    empty = m.given(np.float32([])) if m.opset < 13 or m.chance(0.2) else ""
+    roi = m.given(np.float32(ends).T.flatten()) if crops or m.chance(0.2) else empty
+    inputs = [roi, m.given(scales)] if m.chance() else [roi, empty, m.given(sizes)]
+    # ONNX Runtime's policies overlook an axis that counts from the end.
+    if len(inputs) == 3 and not crops and min(given_axes or [0]) >= 0:
+        attributes["keep_aspect_ratio_policy"] = m.sometimes(
+            m.pick("not_larger", "not_smaller"), 18
+        )
+    return m.add("Resize", inputs, mode=mode, antialias=antialias, axes=given_axes, **attributes)
+
+
+def pad(m):
+    mode = m.pick(None, "constant", "reflect", "edge", "wrap" if m.opset >= 19 else None)
+    given_axes, axes = some_axes(m, 18)
+    amounts = (0, 0, 0, 1, 1, 2, 4, -1, -2) if len(m.shape) < 6 else (*[0] * 8, 1)
+    pads = [m.pick(*amounts) for _ in axes * 2]
+    if IS_OLD:  # They read beyond the input.
+        pads = [min(max(n, 0), m.shape[i] - 1) for n, i in zip(pads, axes * 2, strict=True)]
+    if m.opset < 11:
+        return m.add("Pad", mode=mode, pads=pads, value=m.sometimes(m.pick(1.5, -math.inf)))
+    inputs = [m.given(np.int64(pads)), m.optional(np.asarray(m.pick(0, 1.5, *ODD), m.dtype))]
+    if given_axes:
+        inputs.append(m.given(m.pick(np.int64, np.int32)(given_axes)))
+    return m.add("Pad", inputs, mode=mode)
+
+
+def blocks(m):
+    if len(m.shape) != 4:
+        return reshape(m)
+    if m.shape[1] % 4 == 0:
+        return m.add("DepthToSpace", blocksize=2, mode=m.sometimes(m.pick("DCR", "CRD"), 11))
+    return m.add("SpaceToDepth", blocksize=max(math.gcd(*m.shape[2:]), 1))
+
+
 STEPS = [pool] * 4 + [conv] * 4 + [arithmetic, activation] * 4 + [gemm, reduction] * 2
 STEPS += [global_pool, unpool, batch_norm, dropout, clip, concat, reshape]
+STEPS += [norm, resize] * 3 + [pad] * 2 + [softmax, blocks]
 
 
 def copied(feeds):
@@ -368,7 +475,7 @@ def try_seed(seed, device):
 
 
 def test_random_models_agree_with_onnx_runtime(device):
-    seeds, operators = (900, 50) if device == "cpu" else (80, 30)  # A GPU compiles for each.
+    seeds, operators = (1000, 60) if device == "cpu" else (80, 30)  # A GPU compiles for each.
     assert len({op for seed in range(seeds) for op in try_seed(seed, device)}) >= operators
 
 

@@ -23,7 +23,7 @@ from onnx_support import (
     stock,
     unoptimized,
 )
-from support import refused, run_python
+from support import logged_kernels, refused, run_python
 
 X = {"x": randn(2, 8, 9, 9)}
 WEIGHTS = {
@@ -101,6 +101,33 @@ def test_a_constant_number_is_no_tensor_of_the_graph(device, tmp_path):
         session = sailfin.onnxruntime.session({str(path)!r}, {device!r})
         session.run(None, {{"x": numpy.ones(3, "f")}})"""
     assert '"other":0.375' in run_python("-c", script, SAILFIN_LOG="graphs").stderr
+
+
+def test_a_group_norm_that_is_spelt_out_is_one_pass_over_channels_last(device, tmp_path):
+    inputs = {"x": randn(2, 16, 8, 8)}
+    nodes = [
+        node("Conv", "x w", "a"),
+        node("Reshape", "a groups", "b"),
+        node("InstanceNormalization", "b scale shift", "c"),
+        node("Reshape", "c image", "d"),
+        node("Mul", "d gamma", "e"),
+        node("Add", "e beta", "f"),
+        node("Conv", "f w"),
+    ]
+    constants = {"groups": np.array([0, 4, -1]), "image": np.array(inputs["x"].shape)}
+    constants |= {"w": randn(16, 16, 1, 1) / 4, "scale": randn(4), "shift": randn(4) ** 2}
+    constants |= {"gamma": randn(16, 1, 1), "beta": randn(16, 1, 1) ** 2}
+    model = model_of(nodes, inputs, "y", constants, static=True)
+    assert_close(run(plugin.session(model, device), inputs), run(stock(model), inputs), 1e-4, 1e-4)
+    (path := tmp_path / "model.onnx").write_bytes(model)
+    script = f"""if True:
+        import numpy, sailfin.onnxruntime
+        session = sailfin.onnxruntime.session({str(path)!r}, {device!r})
+        session.run(None, {{"x": numpy.ones((2, 16, 8, 8), "f")}})"""
+    between = run_python("-c", script, SAILFIN_LOG="1").stderr.split("convolution_fprop")[1]
+    assert "x=f32[2, 16, 8, 8]/[1024, 1, 128, 16] scale=" in between
+    # The first convolution's own, and on a GPU perhaps one for the statistics.
+    assert len(logged_kernels(between)) <= (2 if device == "cpu" else 3)
 
 
 def test_the_cpp_example_on_the_oldest_release(tmp_path):
