@@ -16,39 +16,44 @@ from typing import Any
 
 SIDES = ("eager", "inductor", "sailfin")
 TASKS = {"train": 128, "infer128": 128, "infer1": 1}
+# The task of each of these, which networks.py makes.
+OWN = "own"
+OTHERS = ("vae_decoder", "unet", "nnunet", "deeplabv3", "convnext")
 
 
 def work_for(name: str, task: str, side: str) -> tuple[Callable[[], Any], list[float]]:
     """One step, and the list that it adds its losses to until it is captured."""
     import torch  # noqa: PLC0415
-    import torchvision  # noqa: PLC0415
+
+    import sailfin.torch  # noqa: PLC0415
+    from networks import NETWORKS, classifier  # noqa: PLC0415
 
     torch.manual_seed(0)
     torch.backends.cudnn.benchmark = True
-    options = {"aux_logits": False, "init_weights": False} if name == "googlenet" else {}
     with torch.device("cuda"):
-        model = torchvision.models.get_model(name, **options).to(memory_format=torch.channels_last)
-        images = torch.randn(TASKS[task], 3, 224, 224).to(memory_format=torch.channels_last)
-        labels = torch.randint(1000, (TASKS[task],))
-    model.train(task == "train")
+        model, inputs, loss_of = NETWORKS[name]() if task == OWN else classifier(name, TASKS[task])
+    trains = loss_of is not None if task == OWN else task == "train"
+    model.train(trains)
+    if side == "enable":
+        sailfin.torch.enable()
     optimizer = torch.optim.SGD(model.parameters(), lr=1e-3, momentum=0.9)
-    run = model if side == "eager" else torch.compile(model, backend=side)
+    run = model if side in ("eager", "enable") else torch.compile(model, backend=side)
     losses: list[float] = []
 
     def infer() -> Any:
-        with torch.no_grad(), torch.autocast("cuda", torch.bfloat16):
-            return run(images)
+        with torch.no_grad(), torch.autocast("cuda", torch.bfloat16, enabled=task != OWN):
+            return run(*inputs)
 
     def train() -> None:
         optimizer.zero_grad()
         with torch.autocast("cuda", torch.bfloat16):
-            loss = torch.nn.functional.cross_entropy(run(images), labels)
+            loss = loss_of(run(*inputs))
         loss.backward()
         optimizer.step()
         if not torch.cuda.is_current_stream_capturing():
             losses.append(loss.item())
 
-    return train if task == "train" else infer, losses
+    return train if trains else infer, losses
 
 
 def serve(name: str, task: str, side: str) -> None:
@@ -63,7 +68,7 @@ def serve(name: str, task: str, side: str) -> None:
     work()
     torch.cuda.synchronize()
     warm_up = time.perf_counter() - start
-    if (sailfin.stats()["runs"] > 0) != (side == "sailfin"):
+    if (sailfin.stats()["runs"] > 0) != (side in ("sailfin", "enable")):
         raise RuntimeError(f"the {side} side has {sailfin.stats()}")
     torch.cuda.empty_cache()
     print("ready", flush=True)
@@ -72,10 +77,17 @@ def serve(name: str, task: str, side: str) -> None:
     for _ in range(20):
         work()
     peak = torch.cuda.max_memory_allocated() / 1e6
+    uncaptured = gpu_microseconds(work) / 1e3
     time_each = gpu_microseconds(captured(work, warm_ups=2), rounds=21) / 1e3
     print(
         json.dumps(
-            {"ms": time_each, "warm_up_s": warm_up, "peak_mb": peak, "losses": losses[:21:5]}
+            {
+                "ms": time_each,
+                "uncaptured_ms": uncaptured,
+                "warm_up_s": warm_up,
+                "peak_mb": peak,
+                "losses": losses[:21:5],
+            }
         )
     )
 
@@ -108,16 +120,18 @@ def measure(jobs: Sequence[Sequence[str]]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", default=["resnet50", "mobilenet_v2", "googlenet"])
+    usual, choices = ["resnet50", "mobilenet_v2", "googlenet"], f"torchvision's, or any of {OTHERS}"
+    parser.add_argument("models", nargs="*", default=usual, help=choices)
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
-    parser.add_argument("--sides", nargs="+", choices=SIDES, default=SIDES)
+    parser.add_argument("--sides", nargs="+", choices=[*SIDES, "enable"], default=SIDES)
     parser.add_argument("--jobs", type=int, default=1, help="how many warm up at once")
     parser.add_argument("--serve", nargs=3, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.serve:
         serve(*options.serve)
         return
-    jobs = list(itertools.product(options.tasks, options.models, options.sides))
+    every = itertools.product([*options.tasks, OWN], options.models, options.sides)
+    jobs = [(task, name, side) for task, name, side in every if (task == OWN) == (name in OTHERS)]
     for first in range(0, len(jobs), options.jobs):
         measure([(name, task, side) for task, name, side in jobs[first : first + options.jobs]])
 

@@ -25,6 +25,18 @@ INFOS = {
     and not info.variant_test_name
 }
 POOLS = [name for name in INFOS if "pool" in name]
+INFOS |= {
+    f"{name} {info.variant_test_name}".strip(): info
+    for info in op_db
+    if (name := info.name.removeprefix("nn.functional."))
+    in ("interpolate", "pad", "softmax", "log_softmax")
+}
+LAYERS = [
+    name
+    for name in INFOS
+    if name != "batch_norm"
+    and any(part in name for part in ("_norm", "interpolate", "pad", "softmax"))
+]
 DROPOUTS = [name for name in INFOS if "dropout" in name]
 
 
@@ -36,7 +48,27 @@ def run(module, name, sample):
 
 
 def test_pytorch_has_samples_for_all_but_these():
-    assert set(sf.__all__) - set(INFOS) <= {"dropout1d", "lp_pool1d", "lp_pool2d", "lp_pool3d"}
+    missing = set(sf.__all__) - {name.split()[0] for name in INFOS}
+    assert missing <= {"dropout1d", "lp_pool1d", "lp_pool2d", "lp_pool3d"}
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_values_and_gradients_of_norms_and_resampling(device, ours, name):
+    def outcome(module, sample):
+        tensors = [sample.input, *sample.args, *sample.kwargs.values()]
+        leaves = [each for each in tensors if getattr(each, "requires_grad", False)]
+        y = getattr(module, name.split()[0])(sample.input, *sample.args, **sample.kwargs)
+        return y, torch.autograd.grad(y.sin().sum(), leaves, allow_unused=True)
+
+    before = sailfin.stats()["runs"]
+    for sample in INFOS[name].sample_inputs(device, torch.float64, requires_grad=True):
+        with ours() as module:
+            actual = outcome(module, sample)
+        expected = outcome(F, sample)
+        torch.testing.assert_close(actual, expected, equal_nan=True)
+        assert storage_of(actual[0]) == storage_of(expected[0])
+    is_pytorchs = "lanczos" in name or (module is F and ("softmax" in name or "constant" in name))
+    assert (sailfin.stats()["runs"] == before) == is_pytorchs
 
 
 @pytest.mark.parametrize("name", POOLS)
@@ -110,7 +142,7 @@ def test_error_inputs(device, ours, name):
     for error in INFOS[name].error_inputs(device):
         sample = error.sample_input
         with ours() as module, pytest.raises(error.error_type, match=error.error_regex or None):
-            getattr(module, name)(sample.input, *sample.args, **sample.kwargs)
+            getattr(module, name.split()[0])(sample.input, *sample.args, **sample.kwargs)
 
 
 @pytest.mark.parametrize("axes", [2, 3])

@@ -85,12 +85,27 @@ def network(f, family):
                 f.adaptive_avg_pool3d(x.unsqueeze(1), 2),
                 f.adaptive_max_pool1d(x.flatten(2), 4),
                 f.adaptive_max_pool2d(x, 2),
+                f.rms_norm(x, [8]),
                 f.adaptive_max_pool3d(x.unsqueeze(1), 2),
             ]
             return torch.cat([each.flatten(1) for each in results], 1)
 
+    class Rows(Convolutions):
+        def forward(self, x):
+            results = [
+                f.group_norm(x, 1, self.w[0, 0, 0], self.bias),
+                f.instance_norm(x, weight=self.w[0, 0, 1], bias=self.bias),
+                f.layer_norm(x, [8]),
+                f.softmax(x, 1),
+                f.interpolate(x, [4, 12]),
+                f.pad(x, [1, 0, 0, 0], "circular"),
+                f.pad(x, [0, 0, 2, 0], "reflect"),
+            ]
+            return torch.cat([each.flatten(1) for each in results], 1)
+
     torch.manual_seed(1)
-    return {each.__name__: each for each in (Convolutions, Norms, Poolings, Others)}[family]()
+    families = Convolutions, Norms, Poolings, Others, Rows
+    return {each.__name__: each for each in families}[family]()
 
 
 def with_gradient(model):
@@ -258,7 +273,7 @@ TRACERS = {
     "wrapper subclass": wrapper_subclass,
     "compile": compiled_by_aot_eager,
 }
-FAMILIES = ["Convolutions", "Norms", "Poolings", "Others"]
+FAMILIES = ["Convolutions", "Norms", "Poolings", "Others", "Rows"]
 
 
 @pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad, torch.inference_mode])
@@ -295,6 +310,7 @@ def test_what_needs_no_operators_leaves_the_work_with_sailfin(ours, family, onlo
 def test_compiled_autograd_takes_over_an_eager_forward_pass(ours):
     def loss_of(f):
         y = f.batch_norm(f.conv2d(x, w), None, None, training=True)
+        y = f.pad(f.interpolate(f.instance_norm(y), 10), [1, 1, 0, 0], "circular")
         return f.avg_pool2d(f.max_pool2d(y, 2), 2).sin().sum()
 
     x, w = torch.randn(2, 3, 9, 9, requires_grad=True), torch.randn(3, 3, 2, 2)

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from torch import SymInt, Tensor
@@ -67,3 +67,9 @@ def flag(value: Any) -> bool:
     if not isinstance(value, bool):
         raise UnservedError(f"a {type(value).__name__} is not a bool")
     return value
+
+
+def real(value: Any) -> float:
+    if not isinstance(value, Real) or isinstance(value, bool):
+        raise UnservedError(f"a {type(value).__name__} is not a number")
+    return float(value)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial, reduce
+from functools import cache, partial, reduce
 from operator import or_
 from typing import Any
 from weakref import WeakSet
@@ -123,12 +123,30 @@ def convolution_is_channels_last(x: torch.Tensor, weight: torch.Tensor, *setting
     return chosen != torch.contiguous_format
 
 
+@cache
+def has_autocast_rule(operator: str, device: str) -> bool:
+    key = f"Autocast{device.upper()}"
+    return torch._C._dispatch_has_kernel_for_dispatch_key(f"aten::{operator}", key)
+
+
+class _Overloads:
+    """The names of a function's compiled overloads, which are compiled when first asked for."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+
+    def __iter__(self) -> Iterator[str]:
+        return (each.qualified_name for each in torch.jit._script._get_overloads(self._function))
+
+
 def script_as(function: Callable[..., Any], native: Callable[..., Any]) -> None:
     """Makes TorchScript compile a call of `function` as one of `native`."""
     if operator := torch.jit._builtins._find_builtin(native):
         torch.jit._builtins._register_builtin(function, operator)
     elif native in (overloads := torch._jit_internal.boolean_dispatched):
         overloads[function] = overloads[native]
+    elif torch._jit_internal._get_fn_overloads(torch._jit_internal._qualified_name(native)):
+        torch.jit._state._jit_function_overload_caching[function] = _Overloads(native)
     else:
         function.__prepare_scriptable__ = lambda: native  # type: ignore[attr-defined]
 

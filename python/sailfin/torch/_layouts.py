@@ -1,5 +1,7 @@
 """PyTorch's tensors as layouts, and its rules for memory formats."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -32,6 +34,10 @@ def layout_of(tensor: Tensor, *, batched: bool = True) -> Layout:
 
 def form_like(image: Tensor, *, channels_last: bool) -> Form:
     return Form(layout_of(image).type, order_of(image.dim(), channels_last=channels_last))
+
+
+def empty_in(form: Form, shape: Sequence[int], device: torch.device) -> Tensor:
+    return torch.empty_permuted(shape, form.order, dtype=DTYPES[form.dtype], device=device)
 
 
 def suggested_form(x: Tensor) -> Form:

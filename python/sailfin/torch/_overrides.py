@@ -35,7 +35,7 @@ from sailfin.torch._internals import (
     saved_tensor_hooks,
 )
 from sailfin.torch._operators import RULES
-from sailfin.torch._rule import Rule
+from sailfin.torch._rule import Rule, Shortcut
 from sailfin.torch._scopes import Enabled, close, is_strict, scopes
 
 # With fewer elements, recording a gradient in Python takes longer than it saves. PyTorch then
@@ -93,6 +93,25 @@ def _autograd_kernel(rule: Rule, has_backward: bool, native: Kernel) -> Kernel:
     return kernel
 
 
+def _shortcut_kernel(rule: Rule, shortcut: Shortcut, native: Kernel) -> Kernel:
+    """What it passes on comes back as other operators, which serve it or count the fallback."""
+    leaf = _leaf_kernel(rule, native)
+
+    def kernel(keys: Any, *arguments: Any) -> Any:
+        if not scopes or is_in_pytorch() or is_transformed():
+            return native(keys, *arguments)
+        tensors = (each for each in arguments if isinstance(each, torch.Tensor))
+        if not (torch.is_grad_enabled() and any(each.requires_grad for each in tensors)):
+            return leaf(keys, *arguments)
+        # The other pass of a checkpoint may be PyTorch's, so this one saves what that would.
+        planned = not saved_tensor_hooks() and plans.find(
+            plan_or_refusal, shortcut.plan, *arguments
+        )
+        return planned(*arguments) if callable(planned) else native(keys, *arguments)
+
+    return kernel
+
+
 _installing = threading.Lock()
 _installed = threading.Event()
 
@@ -108,6 +127,9 @@ def _install() -> None:
             least = {device: count * has_backward for device, count in _LEAST_RECORDED.items()}
             make = partial(_autograd_kernel, rule, has_backward)
             override_autograd(rule.name, make, *cache, least)
+        if rule.shortcut:
+            make = partial(_shortcut_kernel, rule, rule.shortcut)
+            override_autograd(rule.name, make, *cache, rule.shortcut.least)
         override_beneath_autograd(rule.name, partial(_leaf_kernel, rule), *cache)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, is_grad_enabled
@@ -10,6 +10,15 @@ from torch.autograd import Function
 
 from sailfin.torch._dispatch import Operator, Planned, find, in_pytorch
 from sailfin.torch._internals import direct_apply
+
+
+class Shortcut(NamedTuple):
+    """Stands in for an operator that PyTorch builds from others, when autograd records it."""
+
+    # plan(*arguments) returns a function of the same, which autograd records.
+    plan: Callable[..., Planned]
+    # For "CPU" and "CUDA": with fewer elements, the operators that it is built from are faster.
+    least: dict[str, int]
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +44,7 @@ class Rule:
 
     # For enable(): what stands in for autograd's kernel, if that saves more or a compiler traces.
     above_autograd: Operator | None = None
+    shortcut: Shortcut | None = None
     # A plan that also refuses what PyTorch would clearly run faster.
     plan_if_faster: Any = None
 

@@ -9,10 +9,11 @@ from torch import Tensor
 from sailfin.torch._arguments import for_axes
 from sailfin.torch._batch_norm import BATCH_NORM
 from sailfin.torch._convolution import CONV, CONV_TRANSPOSE, convolve_with_autocast
-from sailfin.torch._dispatch import dispatch
+from sailfin.torch._dispatch import Operator, dispatch
 from sailfin.torch._dropout import CHANNEL_DROPOUT, DROPOUT
 from sailfin.torch._indexed import FRACTIONAL, UNPOOL
-from sailfin.torch._internals import script_as
+from sailfin.torch._internals import has_autocast_rule, is_transformed, script_as
+from sailfin.torch._norm_operators import GROUP_NORM, INSTANCE_NORM, LAYER_NORM, RMS_NORM
 from sailfin.torch._pooling_operators import (
     ADAPTIVE_AVERAGE,
     ADAPTIVE_MAX,
@@ -21,6 +22,13 @@ from sailfin.torch._pooling_operators import (
     MAX,
     pool_with_autocast,
 )
+from sailfin.torch._resampling_operators import (
+    INTERPOLATE,
+    PAD,
+    padding_operator,
+    resizing_operator,
+)
+from sailfin.torch._softmax import LOG_SOFTMAX, SOFTMAX
 
 __all__ = [
     "adaptive_avg_pool1d",
@@ -45,6 +53,11 @@ __all__ = [
     "dropout3d",
     "fractional_max_pool2d",
     "fractional_max_pool3d",
+    "group_norm",
+    "instance_norm",
+    "interpolate",
+    "layer_norm",
+    "log_softmax",
     "lp_pool1d",
     "lp_pool2d",
     "lp_pool3d",
@@ -54,6 +67,9 @@ __all__ = [
     "max_unpool1d",
     "max_unpool2d",
     "max_unpool3d",
+    "pad",
+    "rms_norm",
+    "softmax",
 ]
 
 _Size = int | Sequence[int]
@@ -244,6 +260,110 @@ def batch_norm(
     return dispatch(
         BATCH_NORM, input, running_mean, running_var, weight, bias, training, momentum, eps
     )
+
+
+def group_norm(
+    input: Tensor,
+    num_groups: int,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+) -> Tensor:
+    """As torch.nn.functional.group_norm."""
+    return _widening("group_norm", GROUP_NORM, input, num_groups, weight, bias, eps)
+
+
+def instance_norm(
+    input: Tensor,
+    running_mean: Tensor | None = None,
+    running_var: Tensor | None = None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    use_input_stats: bool = True,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    """As torch.nn.functional.instance_norm."""
+    others = running_mean, running_var, use_input_stats, momentum, eps
+    return dispatch(INSTANCE_NORM, input, weight, bias, *others)
+
+
+def layer_norm(
+    input: Tensor,
+    normalized_shape: Sequence[int],
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+) -> Tensor:
+    """As torch.nn.functional.layer_norm."""
+    return _widening("layer_norm", LAYER_NORM, input, normalized_shape, weight, bias, eps)
+
+
+def rms_norm(
+    input: Tensor,
+    normalized_shape: Sequence[int],
+    weight: Tensor | None = None,
+    eps: float | None = None,
+) -> Tensor:
+    """As torch.nn.functional.rms_norm."""
+    return _widening("rms_norm", RMS_NORM, input, normalized_shape, weight, eps)
+
+
+def softmax(
+    input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: torch.dtype | None = None
+) -> Tensor:
+    """As torch.nn.functional.softmax."""
+    return dispatch(SOFTMAX, input, dim, _stacklevel, _softmax_type(input, dtype))
+
+
+def log_softmax(
+    input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: torch.dtype | None = None
+) -> Tensor:
+    """As torch.nn.functional.log_softmax."""
+    return dispatch(LOG_SOFTMAX, input, dim, _stacklevel, _softmax_type(input, dtype))
+
+
+def interpolate(
+    input: Tensor,
+    size: _Size | None = None,
+    scale_factor: float | Sequence[float] | None = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+    recompute_scale_factor: bool | None = None,
+    antialias: bool = False,
+) -> Tensor:
+    """As torch.nn.functional.interpolate."""
+    settings = size, scale_factor, mode, align_corners, recompute_scale_factor, antialias
+    name = resizing_operator(input, mode, antialias) if _is_autocasting() else None
+    return _widening(name, INTERPOLATE, input, *settings)
+
+
+def pad(
+    input: Tensor, pad: Sequence[int], mode: str = "constant", value: float | None = None
+) -> Tensor:
+    """As torch.nn.functional.pad."""
+    name = padding_operator(pad, mode) if _is_autocasting() else None
+    return _widening(name, PAD, input, pad, mode, value)
+
+
+def _is_narrow(value: Any, device: str) -> bool:
+    is_there = isinstance(value, Tensor) and value.device.type == device
+    return is_there and value.dtype in (torch.float16, torch.bfloat16)
+
+
+def _widening(name: str | None, operator: Operator, *arguments: Any) -> Tensor:
+    """Any rule that autocast has for ATen's operator of that name runs it in float32."""
+    for device in ("cpu", "cuda") if name and _is_autocasting() and not is_transformed() else ():
+        if torch.is_autocast_enabled(device) and has_autocast_rule(name, device):
+            arguments = tuple(
+                each.float() if _is_narrow(each, device) else each for each in arguments
+            )
+    return dispatch(operator, *arguments)
+
+
+def _softmax_type(x: Tensor, dtype: torch.dtype | None) -> torch.dtype | None:
+    widens = dtype is None and torch.is_autocast_enabled("cuda") and _is_narrow(x, "cuda")
+    return torch.float32 if widens else dtype
 
 
 def _is_autocasting() -> bool:

@@ -45,12 +45,14 @@ def _producer(node: Node) -> Node:
     return node.all_input_nodes[0] if is_item(node) else node
 
 
-def _chosen(graph: Graph) -> set[Node]:
+def chosen_nodes(graph: Graph, *, counted: bool = True) -> set[Node]:
     """The supported nodes that are joined to an anchor. Inductor fuses the others better."""
     supported = {node for node in graph.nodes if is_supported(node)}
     if not is_strict():
-        layers = [node for node in graph.nodes if node.target in _CONVOLUTIONS]
-        supported -= {node for node in layers if node in supported and falls_back_for_speed(node)}
+        layers = [
+            node for node in graph.nodes if node.target in _CONVOLUTIONS and node in supported
+        ]
+        supported -= {node for node in layers if falls_back_for_speed(node, counted=counted)}
     supported |= {user for node in supported for user in node.users if is_item(user)}
     # Regions return copies, and AOTAutograd relies on where a view lies in its base.
     for node in reversed(graph.nodes):
@@ -86,7 +88,7 @@ def _must_wait(node: Node, region: Collection[Node], waiting: Collection[Node]) 
 
 def _in_order(graph: Graph, *, training: bool) -> Iterator[Node | list[Node]]:
     """Every node, alone or in its region. Those that need a region's results wait until it ends."""
-    chosen = _chosen(graph)
+    chosen = chosen_nodes(graph)
     most_bytes = max(sum(map(_bytes, chosen)) // _SHARES, _SMALL_BYTES)
     region: dict[Node, None] = {}
     waiting: dict[Node, None] = {}

@@ -16,10 +16,10 @@ from torch.fx import Graph, GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.fx.node import map_arg
 
-from sailfin.torch import functional
 from sailfin.torch._compiler.claims import claim
 from sailfin.torch._compiler.cutting import swap_regions
 from sailfin.torch._compiler.joint import rewrite
+from sailfin.torch._compiler.layers import take_layers
 from sailfin.torch._compiler.nodes import example, is_item
 from sailfin.torch._compiler.rules import ARITHMETIC, RULES, TRAINING_NORMS
 from sailfin.torch._compiler.saving import Partitioner
@@ -30,23 +30,6 @@ _KEPT_WHOLE = RULES.keys() & select_decomp_table().keys() - {
     *ARITHMETIC,
     torch.ops.aten.cat.default,
 }
-_DROPOUTS = {
-    getattr(torch.nn.functional, name): getattr(functional, name)
-    for name in ("dropout", "dropout1d", "dropout2d", "dropout3d")
-}
-
-
-def _take_dropout(module: GraphModule) -> None:
-    """On a CPU. On a GPU, drawing is cheap, and Inductor saves a pass by fusing it."""
-    claim()
-    for each in module.modules():
-        if not isinstance(each, GraphModule):
-            continue
-        for node in each.graph.nodes:
-            y = node.meta.get("example_value")
-            if node.target in _DROPOUTS and y is not None and y.is_cpu and y.is_floating_point():
-                node.target = _DROPOUTS[node.target]
-        each.recompile()
 
 
 def _joint_pass(theirs: Any, graph: Graph) -> None:
@@ -144,8 +127,8 @@ def backend(
         patches.get("custom_partitioner_fn", inductor_config.custom_partitioner_fn)
     )
     with inductor_config.patch(patches):
-        if not inductor_config.fallback_random:
-            _take_dropout(module)
+        claim()
+        take_layers(module, with_dropout=not inductor_config.fallback_random)
         table = {
             target: rule
             for target, rule in select_decomp_table().items()

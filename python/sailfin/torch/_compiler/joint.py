@@ -6,16 +6,24 @@ from math import prod
 from typing import Any
 
 import torch
-from torch._guards import detect_fake_mode
 from torch._prims_common import is_contiguous_or_false
 from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 from torch.fx.node import map_arg
-from torch.utils._pytree import tree_leaves
 
 from sailfin.torch._compiled_pooling import TAPS_IN_A_BYTE
-from sailfin.torch._compiler.nodes import example, example_layout, is_item, is_supported, results_of
+from sailfin.torch._compiler.nodes import (
+    CAST,
+    example,
+    example_layout,
+    insert,
+    is_item,
+    is_supported,
+    results_of,
+    shows_memory,
+)
 from sailfin.torch._compiler.rules import ARITHMETIC, GRADIENTS, TRAINING_NORMS
+from sailfin.torch._compiler.traffic import spare_passes
 from sailfin.torch._layouts import suggests_channels_last
 from sailfin.torch._pooling_operators import sliding
 
@@ -23,23 +31,10 @@ aten = torch.ops.aten
 ours = torch.ops.sailfin
 
 _INFERENCE = aten._native_batch_norm_legit_no_training.default
-_CAST = torch.ops.prims.convert_element_type.default
 _MAX_POOLS = {
     aten.max_pool2d_with_indices.default: aten.max_pool2d_with_indices_backward.default,
     aten.max_pool3d_with_indices.default: aten.max_pool3d_with_indices_backward.default,
 }
-
-
-def _insert(before: Node, target: Any, *arguments: Any, **named: Any) -> Node:
-    """In the same pass as `before`."""
-    with before.graph.inserting_before(before):
-        node = before.graph.call_function(target, arguments, named)
-    values: Any = map_arg(arguments, example)
-    with detect_fake_mode(tree_leaves(list(map(example, before.all_input_nodes)))):  # type: ignore[union-attr]
-        node.meta["val"] = target(*values, **named)
-    if tag := before.meta.get("partitioner_tag"):
-        node.meta["partitioner_tag"] = tag
-    return node
 
 
 def _drop_unread_statistics(node: Any) -> None:
@@ -58,9 +53,9 @@ def _keep_statistics_wide(norm: Node) -> None:
         with values[place].fake_mode:
             values[place] = values[place].float()
         norm.meta["val"] = tuple(values)
-        wide = _insert(rounded, operator.getitem, norm, place)
+        wide = insert(rounded, operator.getitem, norm, place)
         wide.meta = rounded.meta | wide.meta
-        narrow = _insert(rounded, _CAST, wide, example(rounded).dtype)
+        narrow = insert(rounded, CAST, wide, example(rounded).dtype)
         for user in list(rounded.users):
             is_gradient = user.target is aten.native_batch_norm_backward.default
             user.replace_input_with(rounded, wide if is_gradient else narrow)
@@ -78,11 +73,11 @@ def _skip_if_empty(gradients: Any) -> None:
         shape = [
             sizes[axis]
             if isinstance(sizes[axis], int)
-            else _insert(gradients, aten.sym_size.int, like, axis)
+            else insert(gradients, aten.sym_size.int, like, axis)
             for axis in axes or range(len(sizes))
         ]
         form = {"dtype": example(result).dtype, "device": example(result).device}
-        result.replace_all_uses_with(_insert(gradients, aten.full.default, shape, 0, **form))
+        result.replace_all_uses_with(insert(gradients, aten.full.default, shape, 0, **form))
 
 
 def _split_bias_gradient(node: Any) -> None:
@@ -92,7 +87,7 @@ def _split_bias_gradient(node: Any) -> None:
         return
     if dbias := results_of(node).get(2):
         dbias.replace_all_uses_with(
-            _insert(node, aten.sum.dim_IntList, dy, [0, *range(2, example(dy).dim())])
+            insert(node, aten.sum.dim_IntList, dy, [0, *range(2, example(dy).dim())])
         )
     node.update_arg(10, [*wanted[:2], False])
 
@@ -114,7 +109,7 @@ def _normalize_again(gradient: Any) -> None:
     parameters = [*norm.args[1:3], *statistics]
     gradient.update_arg(
         1,
-        _insert(
+        insert(
             gradient, ours.normalized_again.default, dy, norm.args[0], parameters, norm.args[-1]
         ),
     )
@@ -137,7 +132,7 @@ def _compact_indices(pool: Any) -> None:
     ):
         return
     text, channels_last = json.dumps(pooling), suggests_channels_last(*example_layout(x)[1:3])
-    compact = _insert(
+    compact = insert(
         pool,
         ours.pool.default,
         pool.args[0],
@@ -145,11 +140,11 @@ def _compact_indices(pool: Any) -> None:
         list(example(results[0]).shape[2:]),
         channels_last,
     )
-    y, indices = (_insert(pool, operator.getitem, compact, i) for i in range(2))
+    y, indices = (insert(pool, operator.getitem, compact, i) for i in range(2))
     results[0].replace_all_uses_with(y)
     for each in gradients:
         each.replace_all_uses_with(
-            _insert(
+            insert(
                 each,
                 ours.pool_backward.default,
                 each.args[0],
@@ -175,7 +170,7 @@ def _divide_before_expanding(division: Any) -> None:
     expansion, divisor = division.args
     if expansion.target is not aten.expand.default or not isinstance(divisor, int | float):
         return
-    small = _insert(division, division.target, expansion.args[0], divisor)
+    small = insert(division, division.target, expansion.args[0], divisor)
     # A tensor with no axes would not widen the other operand.
     broadcasts = example(small).dim() > 0
     for user in list(division.users):
@@ -187,7 +182,7 @@ def _divide_before_expanding(division: Any) -> None:
         ):
             user.replace_input_with(division, small)
         elif user.target in GRADIENTS and user.args[0] is division:
-            user.update_arg(0, _insert(division, aten.expand.default, small, expansion.args[1]))
+            user.update_arg(0, insert(division, aten.expand.default, small, expansion.args[1]))
 
 
 def _before_reshaping(node: Any) -> Node | None:
@@ -211,13 +206,6 @@ def _before_reshaping(node: Any) -> Node | None:
     )
 
 
-def _shows_memory(node: Any) -> bool:
-    """Whether it matters to this node where its input lies."""
-    if node.op == "output" or "as_strided" in str(node.target):
-        return True
-    return getattr(node.target, "is_view", False) and any(map(_shows_memory, node.users))
-
-
 def _skip_restriding(view: Node) -> None:
     """Global pooling of a channels-last image sets the strides of two axes of extent 1.
 
@@ -227,7 +215,7 @@ def _skip_restriding(view: Node) -> None:
     while source is not None and not _same_shape(source, view):
         source = _before_reshaping(source)
     if source is not None:
-        view.replace_all_uses_with(source, lambda user: not _shows_memory(user))
+        view.replace_all_uses_with(source, lambda user: not shows_memory(user))
 
 
 def rewrite(graph: Graph) -> None:
@@ -249,3 +237,4 @@ def rewrite(graph: Graph) -> None:
         elif node.target is aten.div.Scalar:
             _divide_before_expanding(node)
     graph.eliminate_dead_code()
+    spare_passes(graph)

@@ -6,8 +6,10 @@ from functools import cache
 from typing import Any
 
 import torch
+from torch._guards import detect_fake_mode
 from torch.fx import Node
 from torch.fx.node import map_arg
+from torch.utils._pytree import tree_leaves
 
 from sailfin import _core
 from sailfin._errors import Error
@@ -21,6 +23,8 @@ from sailfin.torch._internals import example_size
 from sailfin.torch._launch import handle_for
 from sailfin.torch._layouts import TYPE_NAMES
 from sailfin.torch._vendor import CUT_MICROSECONDS, refuse_if_slower
+
+CAST = torch.ops.prims.convert_element_type.default
 
 
 def example(node: Node) -> Any:
@@ -36,6 +40,25 @@ def results_of(node: Node) -> dict[int, Node]:
     if isinstance(example(node), torch.Tensor):
         return {0: node}
     return {user.args[1]: user for user in node.users if is_item(user) and user.users}  # type: ignore[misc]
+
+
+def insert(before: Node, target: Any, *arguments: Any, **named: Any) -> Node:
+    """In the same pass as `before`."""
+    with before.graph.inserting_before(before):
+        node = before.graph.call_function(target, arguments, named)
+    values: Any = map_arg(arguments, example)
+    with detect_fake_mode(tree_leaves(list(map(example, before.all_input_nodes)))):  # type: ignore[union-attr]
+        node.meta["val"] = target(*values, **named)
+    if tag := before.meta.get("partitioner_tag"):
+        node.meta["partitioner_tag"] = tag
+    return node
+
+
+def shows_memory(node: Any) -> bool:
+    """Whether it matters to this node where its input lies."""
+    if node.op == "output" or "as_strided" in str(node.target):
+        return True
+    return getattr(node.target, "is_view", False) and any(map(shows_memory, node.users))
 
 
 def _sizes(values: Any) -> Dims:
@@ -77,15 +100,16 @@ def _add_alone(node: Node, graph: _core.Graph) -> list[Any]:
     return call.add_to(graph, lambda use: given[use.index])
 
 
-def falls_back_for_speed(layer: Node) -> bool:
-    """For a supported node, at the sizes that it was traced with. Counts the fallback."""
+def falls_back_for_speed(layer: Node, *, counted: bool) -> bool:
+    """For a supported node, at the sizes that it was traced with."""
     graph, device = _core.Graph(), example(layer.all_input_nodes[0]).device
     for result in filter(None, _add_alone(layer, graph)):
         graph.output(result)
     try:
         refuse_if_slower(graph, device=device, tf32=uses_tf32(device), least=CUT_MICROSECONDS)
     except UnservedError as reason:
-        record_fallback(layer.name, str(reason))
+        if counted:
+            record_fallback(layer.name, str(reason))
         return True
     except Error:
         pass  # It comes again when its region is planned.

@@ -17,7 +17,7 @@ from sailfin.torch._compiler.rules import RULES
 from sailfin.torch._convolution import uses_tf32
 from sailfin.torch._dispatch import Planned, find_compiled, in_pytorch
 from sailfin.torch._launch import Site, plan_launch
-from sailfin.torch._layouts import DTYPES, layout_of
+from sailfin.torch._layouts import empty_in, layout_of
 
 # PyTorch's own kernel wants the statistics that we drop, in the types that it would have saved.
 _LENIENT = dict(get_decompositions([torch.ops.aten.native_batch_norm_backward.default]))
@@ -124,8 +124,7 @@ def _trace(inputs: list[torch.Tensor], updated: list[torch.Tensor], key: str) ->
 
 
 def _empty(like: torch.Tensor, form: Form) -> torch.Tensor:
-    dtype = DTYPES[form.dtype]
-    return torch.empty_permuted(like.shape, form.order, dtype=dtype, device=like.device)
+    return empty_in(form, like.shape, like.device)
 
 
 def _as_returned(results: list[torch.Tensor]) -> Any:

@@ -8,6 +8,7 @@ import torch
 
 from sailfin._batch_norm import NormParameters, add_batch_norm
 from sailfin._core import Tensor
+from sailfin._graph import Dims, Layout
 from sailfin._operations import add
 from sailfin._pointwise import (
     Activation,
@@ -18,6 +19,7 @@ from sailfin._pointwise import (
 from sailfin._pooling import Pooling, add_pooling
 from sailfin.torch import _operators
 from sailfin.torch._compiled_pooling import parse_pooling
+from sailfin.torch._compiler import operators
 from sailfin.torch._dispatch import UnservedError
 from sailfin.torch._launch import Site, with_type
 from sailfin.torch._pooling import add_backward, add_forward
@@ -156,6 +158,24 @@ def _slice(
     )[0]
 
 
+def _shuffled(site: Site, x: Tensor, parts: Dims, axes: Dims, shape: Dims) -> Tensor:
+    split = add(site.graph, "reshape", x=x, y=Layout(x.dtype, parts))[0]
+    moved = add(site.graph, "permutation", x=split, axes=axes)[0]
+    return add(site.graph, "reshape", x=moved, y=site.forms[0].layout(shape))[0]
+
+
+def _pixel_shuffle(site: Site, x: Tensor, r: int) -> Tensor:
+    _require(len(x.shape) == 4)
+    n, c, h, w = x.shape[0], x.shape[1] // r**2, *x.shape[2:]
+    return _shuffled(site, x, (n, c, r, r, h, w), (0, 1, 4, 2, 5, 3), (n, c, h * r, w * r))
+
+
+def _pixel_unshuffle(site: Site, x: Tensor, r: int) -> Tensor:
+    _require(len(x.shape) == 4)
+    n, c, h, w = *x.shape[:2], x.shape[2] // r, x.shape[3] // r
+    return _shuffled(site, x, (n, c, h, r, w, r), (0, 1, 3, 5, 2, 4), (n, c * r * r, h, w))
+
+
 def _sum(site: Site, x: Tensor, axes: Any, keepdim: bool = False, dtype: Any = None) -> Tensor:
     """The gradient of a factor for each channel. Inductor fuses a sum over channels better."""
     axes = sorted(axis % max(len(x.shape), 1) for axis in axes or ())
@@ -196,6 +216,7 @@ TRAINING_NORMS = (
 # A region is worth making only around one of these.
 ANCHORS: dict[Any, Rule] = {
     **{rule.native: rule.add for rule in _operators.RULES if rule.add},
+    **operators.RULES,
     torch.ops.sailfin.pool.default: _own_pool,
     torch.ops.sailfin.pool_backward.default: _own_pool_backward,
 }
@@ -249,6 +270,8 @@ RULES: dict[Any, Rule] = {
     torch.ops.prims.convert_element_type.default: _cast,
     aten.cat.default: _concatenate,
     aten.slice.Tensor: _slice,
+    aten.pixel_shuffle.default: _pixel_shuffle,
+    aten.pixel_unshuffle.default: _pixel_unshuffle,
     aten.sum.dim_IntList: _sum,
     aten.mean.dim: _mean,
     torch.ops.sailfin.normalized_again.default: _norm_again,

@@ -1,0 +1,182 @@
+"""Rewrites of the joint graph that spare passes over memory around norms, resize and pad."""
+
+import operator
+from typing import Any
+
+import torch
+from torch.fx import Graph, Node
+
+from sailfin._graph import Form
+from sailfin.torch._compiler.cutting import chosen_nodes
+from sailfin.torch._compiler.nodes import (
+    CAST,
+    example,
+    example_layout,
+    insert,
+    is_item,
+    is_supported,
+    results_of,
+    shows_memory,
+)
+from sailfin.torch._compiler.operators import NORM, NORM_AGAIN, RESAMPLE
+from sailfin.torch._compiler.rules import ARITHMETIC, GRADIENTS
+from sailfin.torch._layouts import TYPE_NAMES, empty_in, order_of
+
+aten = torch.ops.aten
+
+_CONVOLUTIONS = (aten.convolution.default, aten.convolution_backward.default)
+# Fewer channels fill no vector, so neither layout is the better.
+_FEWEST_CHANNELS = 8
+
+
+# ---- Autocast's float32 ----
+
+
+def _is_widened(node: Any, dtype: torch.dtype) -> bool:
+    """Whether it is a tensor of that type in a wider one, or a slice of such."""
+    if node.target is aten.slice.Tensor:
+        return _is_widened(node.args[0], dtype)
+    return node.target is CAST and example(node.args[0]).dtype == dtype
+
+
+def _can_narrow(node: Any, dtype: torch.dtype) -> bool:
+    """Whether it would come out the same if it were worked out in that type."""
+    if len(node.users) > 1:
+        return False
+    if node.target is aten.cat.default:
+        return any(_can_narrow(part, dtype) for part in node.args[0])
+    return node.target is RESAMPLE and _is_widened(node.args[0], dtype)
+
+
+def _narrowed(node: Any, dtype: torch.dtype, before: Node) -> Node:
+    if example(node).dtype == dtype:
+        return node
+    if node.target is CAST and _is_widened(node, dtype):
+        return node.args[0]
+    if not (_is_widened(node, dtype) or _can_narrow(node, dtype)):
+        return insert(before, CAST, node, dtype)
+    source, *settings = node.args
+    if node.target is aten.cat.default:
+        source = [_narrowed(part, dtype, before) for part in source]
+    else:
+        source = _narrowed(source, dtype, before)
+    return insert(before, node.target, source, *settings, **node.kwargs)
+
+
+def _resample_narrow(cast: Any) -> None:
+    """Autocast widens x, and a convolution narrows y again. Sums are in f32 either way."""
+    source, dtype = cast.args
+    if (
+        dtype.itemsize == 2
+        and example(source).dtype == torch.float32
+        and _can_narrow(source, dtype)
+    ):
+        cast.replace_all_uses_with(_narrowed(source, dtype, cast))
+
+
+# ---- What backward works out again ----
+
+
+def _is_backward(node: Node) -> bool:
+    return node.meta.get("partitioner_tag") == "is_backward"
+
+
+def _size(node: Node) -> int:
+    return torch.Size(example_layout(example(node)).shape).numel()
+
+
+def _formula_of_norm(node: Any) -> list[Any]:
+    """A norm's y, and the steps that lead from it to this node and read nothing else as large."""
+    if is_item(node):
+        norm = node.args[0]
+        saves = norm.target is NORM and len(results_of(norm)) == len(example(norm))
+        return [node] if saves and node.args[1] == 0 and is_supported(norm) else []
+    if _is_backward(node) or not (node.target in (CAST, *ARITHMETIC) and is_supported(node)):
+        return []
+    large = [each for each in node.all_input_nodes if _size(each) == _size(node)]
+    steps = _formula_of_norm(large[0]) if len(large) == 1 else []
+    return [*steps, node] if steps else []
+
+
+def _before_activation(gradient: Any) -> Node:
+    """A slope that goes by the sign is the same before the activation as after it."""
+    at = gradient.args[1]
+    is_relu = (gradient.target, at.target) == (aten.threshold_backward.default, aten.relu.default)
+    is_leaky = gradient.target is aten.leaky_relu_backward.default and gradient.args[3]
+    return at.args[0] if is_relu or (is_leaky and at.target is aten.leaky_relu.default) else at
+
+
+def _normalize_again(gradient: Any, done: dict[Node, Node]) -> None:
+    """It can then use x, which the norm's own gradient reads anyway."""
+    dy, at = gradient.args[:2]
+    if not (isinstance(dy, Node) and isinstance(at, Node) and _is_backward(dy)):
+        return
+    steps = _formula_of_norm(_before_activation(gradient))
+    for step in [each for each in steps if each not in done]:
+        if is_item(step):
+            norm, results = step.args[0], results_of(step.args[0])
+            saved = *norm.args[:3], results[1], results.get(2), norm.args[3]
+            done[step] = insert(gradient, NORM_AGAIN, dy, *saved)
+        else:
+            arguments = torch.fx.map_arg(step.args, lambda each: done.get(each, each))
+            done[step] = insert(gradient, step.target, *arguments, **step.kwargs)
+    if steps:
+        gradient.update_arg(1, done[steps[-1]])
+
+
+# ---- One layout ----
+
+
+def _is_image(node: Node) -> bool:
+    value = example(node)
+    return isinstance(value, torch.Tensor) and value.dim() in (4, 5)
+
+
+def _weights(graph: Graph) -> set[Any]:
+    """Those of convolutions, and their gradients."""
+    found: set[Any] = set()
+    for node in graph.nodes:
+        if node.target is _CONVOLUTIONS[0]:
+            found.add(node.args[1])
+        elif node.target is _CONVOLUTIONS[1]:
+            found |= {node.args[2], results_of(node).get(1)}
+    return found
+
+
+def _make_channels_last(graph: Graph) -> None:
+    """Regions lay out their own insides. These are the images that they save, or pass on."""
+    # A convolution by itself would only gain two transpositions.
+    if len(graph.find_nodes(op="call_function", target=_CONVOLUTIONS[0])) < 2:
+        return
+    chosen, weights = chosen_nodes(graph, counted=False), _weights(graph)
+    frontier = [node for node in chosen if node.target in _CONVOLUTIONS]
+    seen = set()
+    while frontier:
+        node = frontier.pop()
+        if node in seen or node in weights or node not in chosen:
+            continue
+        seen.add(node)
+        frontier += [*node.all_input_nodes, *node.users]
+        if not _is_image(node) or any(map(shows_memory, node.users)):
+            continue
+        value = example(node)
+        is_plain = value.is_floating_point() and node.target is not aten.slice.Tensor
+        if is_plain and example_layout(value).shape[1] >= _FEWEST_CHANNELS:
+            form = Form(TYPE_NAMES[value.dtype], order_of(value.dim(), channels_last=True))
+            with value.fake_mode:
+                node.meta["val"] = empty_in(form, value.shape, value.device)
+            if node.target is operator.getitem:
+                values = list(example(node.args[0]))
+                values[node.args[1]] = example(node)
+                node.args[0].meta["val"] = type(example(node.args[0]))(values)
+
+
+def spare_passes(graph: Graph) -> None:
+    done: dict[Node, Node] = {}
+    for node in list(graph.nodes):
+        if node.target is CAST:
+            _resample_narrow(node)
+        elif node.target in (*GRADIENTS, aten.mul.Tensor) and _is_backward(node):
+            _normalize_again(node, done)
+    graph.eliminate_dead_code()
+    _make_channels_last(graph)
