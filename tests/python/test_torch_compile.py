@@ -5,12 +5,15 @@ import copy
 import pytest
 import torch
 from torch import nn
+from torch.autograd.graph import saved_tensors_hooks
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 from torchvision.ops import SqueezeExcitation, StochasticDepth
 
 import sailfin
 from sailfin.torch._compiler import inductor
+from sailfin.torch._compiler.layers import take_layers
+from sailfin.torch._resampling import Resize
 from support import served
 
 LAYOUTS = {"first": torch.contiguous_format, "last": torch.channels_last}
@@ -218,11 +221,122 @@ def test_inductor_keeps_the_whole_of_a_norm_over_channels(device, left_to_induct
 
 def test_regions_that_differ_only_in_shapes_stay_apart(device):
     def twice(x, w, v):
-        return F.conv2d(F.conv2d(x, w).softmax(1), v).softmax(1)
+        return F.conv2d(F.conv2d(x, w).cumsum(1), v).cumsum(1)
 
     shapes = (2, 3, 9, 9), (4, 3, 3, 3), (5, 4, 3, 3)
     tensors = [torch.randn(each, device=device, dtype=torch.float64) for each in shapes]
     torch.testing.assert_close(torch.compile(twice, backend="sailfin")(*tensors), twice(*tensors))
+
+
+class UNet(nn.Module):
+    """A block of a diffusion network, one of nnU-Net, and each way to another size."""
+
+    def __init__(self):
+        super().__init__()
+        self.stem = nn.Conv2d(3, 8, 3, padding=1, padding_mode="reflect")
+        self.norm = nn.GroupNorm(2, 8)
+        self.scale, self.shift = map(nn.Parameter, torch.randn(2, 1, 8, 1, 1))
+        self.down = nn.Sequential(
+            nn.SiLU(),
+            nn.ZeroPad2d((0, 1, 0, 1)),
+            nn.Conv2d(8, 8, 3, 2, bias=False),
+            nn.InstanceNorm2d(8, affine=True),
+            nn.LeakyReLU(inplace=True),
+            nn.Upsample(scale_factor=2),
+        )
+        self.merge = nn.Conv2d(16, 8, 3, padding=1, padding_mode="circular")
+        self.channels = nn.LayerNorm(8)
+        self.head = nn.Sequential(
+            nn.Conv2d(8, 12, 1),
+            nn.PixelShuffle(2),
+            nn.Upsample(scale_factor=0.7, mode="bilinear"),
+            nn.LogSoftmax(1),
+        )
+
+    def forward(self, x):
+        x = self.stem(x)
+        x = self.merge(torch.cat([self.down(self.norm(x) * self.scale + self.shift), x], 1))
+        return self.head(self.channels(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2))
+
+
+def test_a_u_net_is_one_region_in_one_layout_at_any_batch_size(device, left_to_inductor):
+    eager, compiled = pair(UNet().to(device, torch.float64))
+    saved = []
+    for batch in (2, 3):
+        x = torch.randn(batch, 3, 6, 6, device=device, dtype=torch.float64)
+        torch._dynamo.mark_dynamic(x, 0)
+        with saved_tensors_hooks(lambda each: saved.append(each) or each, lambda each: each):
+            actual = step(compiled, x)
+        expected = step(eager, x)
+        torch.testing.assert_close(actual, expected)
+        assert actual[0].stride() == expected[0].stride()
+    assert [
+        [name.rstrip("0123456789") for name in names_in(graph)] for graph in left_to_inductor
+    ] == [["region"]] * 2
+    images = [each for each in saved if each.shape[:2] in ((3, 8), (3, 16)) and each.shape[2] > 1]
+    assert all(each.is_contiguous(memory_format=LAYOUTS["last"]) for each in images)
+    # What each convolution and norm reads, and nothing that backward can work out from those.
+    assert len(images) == 6
+
+
+def names_in(graph):
+    return [name.split(".")[1] for name in graph if "." in name and "sym_size" not in name]
+
+
+def test_nothing_is_stored_in_the_float32_of_a_gpus_autocast(device, monkeypatch):
+    def block(x, w):
+        with torch.autocast(device, torch.bfloat16):
+            y = F.conv2d(F.silu(F.group_norm(F.conv2d(x, w), 2)), w)
+            return F.conv2d(F.interpolate(y.float(), scale_factor=2, mode="bilinear"), w)
+
+    def outcome(function):
+        y = function(x, w)
+        return y, *torch.autograd.grad(y, w, y.detach())
+
+    resized, add = [], Resize.add
+    monkeypatch.setattr(
+        Resize,
+        "add",
+        lambda *given, **named: resized.append(given[2].dtype) or add(*given, **named),
+    )
+    x, w = torch.randn(2, 8, 4, 4, device=device), torch.randn(8, 8, 1, 1, device=device)
+    w.requires_grad_()
+    compiled, saved = torch.compile(block, backend="sailfin"), []
+    with saved_tensors_hooks(lambda each: saved.append(each) or each, lambda each: each):
+        actual = outcome(compiled)
+    assert {each.dtype for each in saved if each.shape[-1] > 1} == {torch.bfloat16}
+    assert set(resized) == {"bf16"}
+    for a, b in zip(actual, outcome(block), strict=True):
+        assert (a - b).norm() < 0.02 * b.norm()
+
+
+def test_a_transformer_reaches_inductor_as_it_would_without_sailfin(device):
+    def block(x, w):
+        x = F.rms_norm(F.layer_norm(x, [8], w), [8], w)
+        return F.pad((x @ x.mT).softmax(-1) @ x, (0, 1))
+
+    def capture(module, _):
+        before = module.code
+        take_layers(module, with_dropout=False)
+        assert module.code == before
+        return module
+
+    x, w = torch.randn(2, 5, 8, device=device), torch.randn(8, device=device)
+    torch.compile(block, backend=capture, fullgraph=True)(x, w)
+
+
+def test_a_resize_to_a_symbolic_size_runs_by_itself(device):
+    def like(x, other):
+        return F.interpolate(x, other.shape[2:], mode="bicubic")
+
+    compiled = torch.compile(like, backend="sailfin", dynamic=True)
+    for shapes in ([(2, 3, 4, 5), (2, 3, 7, 9)], [(2, 3, 6, 7), (2, 3, 5, 4)]):
+        x, other = leaves(device, *shapes)
+        with served():
+            y = compiled(x, other)
+            actual = y, *torch.autograd.grad(y, x, other)
+        y = like(x, other)
+        torch.testing.assert_close(actual, (y, *torch.autograd.grad(y, x, other)))
 
 
 class Mixed(nn.Module):
@@ -237,7 +351,7 @@ class Mixed(nn.Module):
 
     def forward(self, x):
         x = F.gelu(self.frozen(self.up(x)))
-        y, where = F.max_pool2d(x.softmax(1), 2, return_indices=True)
+        y, where = F.max_pool2d(x.cumsum(1), 2, return_indices=True)
         y = torch.add(self.conv(y).tanh(), y[:, :, 1:-1, 1:-1], alpha=2) + where.sum()
         return F.silu(self.linear(F.max_pool2d(y[0], 2).mean((1, 2)))).relu()
 

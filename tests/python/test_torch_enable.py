@@ -457,6 +457,13 @@ def test_dataloader_workers():
     assert torch.equal(torch.stack(results), expected)
 
 
+class Traced(nn.Sequential):
+    """Under DistributedDataParallel, Dynamo would skip a model that is all PyTorch's own code."""
+
+    def forward(self, x):
+        return super().forward(x)
+
+
 def train_as_rank(rank, store, device):
     # Imported later, as DDP would, it holds the group in default arguments. Gloo's threads then
     # outlive Python, and abort the process if they still have a tensor to free.
@@ -469,6 +476,16 @@ def train_as_rank(rank, store, device):
     with sailfin.torch.enable(strict=True), served():
         parallel = nn.parallel.DistributedDataParallel(model)
         (2 * parallel(x[rank]).square().sum()).backward()
+    torch.testing.assert_close([each.grad for each in model.parameters()], list(expected))
+
+    layers = nn.Conv2d(3, 8, 9, 8), nn.GroupNorm(2, 8), nn.Upsample(9), nn.Conv2d(8, 256, 9)
+    model = Traced(*layers).to(x)
+    _, expected = step(model, x.flatten(0, 1))
+    # The last weight fills a bucket, so Dynamo hands the back end two graphs.
+    parallel = nn.parallel.DistributedDataParallel(model, bucket_cap_mb=1)
+    before = sailfin.stats()["runs"]
+    (2 * torch.compile(parallel, backend="sailfin")(x[rank]).square().sum()).backward()
+    assert sailfin.stats()["runs"] == before + 4
     torch.testing.assert_close([each.grad for each in model.parameters()], list(expected))
     torch.distributed.barrier()
     del parallel

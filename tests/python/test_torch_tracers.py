@@ -1,6 +1,7 @@
 """Every operation gives way to every tracer, transform and mode, on a cached plan too."""
 
 import io
+import itertools
 import sys
 import warnings
 from contextlib import nullcontext
@@ -274,11 +275,26 @@ TRACERS = {
     "compile": compiled_by_aot_eager,
 }
 FAMILIES = ["Convolutions", "Norms", "Poolings", "Others", "Rows"]
+MODES = [torch.enable_grad, torch.no_grad, torch.inference_mode]
+# These take seconds over the norms' decompositions, so there each gets one mode.
+SLOW = {
+    "onnx by dynamo": torch.no_grad,
+    "strict export": torch.no_grad,
+    "decomposed export": torch.enable_grad,
+    "fake make_fx": torch.enable_grad,
+    "symbolic make_fx": torch.inference_mode,
+    "compile": torch.enable_grad,
+}
 
 
-@pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad, torch.inference_mode])
-@pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize("tracer", TRACERS)
+@pytest.mark.parametrize(
+    ("tracer", "family", "mode"),
+    [
+        (tracer, family, mode)
+        for tracer, family, mode in itertools.product(TRACERS, FAMILIES, MODES)
+        if family != "Rows" or SLOW.get(tracer, mode) is mode
+    ],
+)
 def test_what_is_seen_and_computed_is_pytorchs(device, tracer, family, mode, switch):
     if family == "Others" and tracer.startswith(("jit.trace", "onnx")):
         pytest.skip("PyTorch cannot do this by itself")
@@ -350,7 +366,8 @@ def compare_before_and_after_enable(device):
             with torch.inference_mode():
                 yield TRACERS["dispatch mode"](model, x, other)
             for name in ("jit.script", "decomposed export", "fake make_fx", "vmap", "compile"):
-                yield TRACERS[name](model, x, other)
+                if family != "Rows" or name not in SLOW:
+                    yield TRACERS[name](model, x, other)
 
     # A GPU's backward passes add in any order.
     tolerance = 0 if device == "cpu" else 1e-4

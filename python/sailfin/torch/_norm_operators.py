@@ -109,7 +109,7 @@ def _plan_alone(describe: Describe, x: Tensor, *arguments: Any) -> Planned:
     places = _PARAMETERS[describe]
 
     def add(site: Site, x: Any, *given: Any) -> list[Any]:
-        weight, bias, *_ = *given[places], None
+        weight, bias = (*given[places], None)[:2]
         return add_forward(site, x, weight, bias, norm)[:1]
 
     return plan_launch(add, [norm.form], x, *arguments)

@@ -1,6 +1,5 @@
 """Rewrites of the joint graph that spare passes over memory around norms, resize and pad."""
 
-import operator
 from typing import Any
 
 import torch
@@ -149,7 +148,7 @@ def _make_channels_last(graph: Graph) -> None:
     if len(graph.find_nodes(op="call_function", target=_CONVOLUTIONS[0])) < 2:
         return
     chosen, weights = chosen_nodes(graph, counted=False), _weights(graph)
-    frontier = [node for node in chosen if node.target in _CONVOLUTIONS]
+    frontier: list[Any] = [node for node in chosen if node.target in _CONVOLUTIONS]
     seen = set()
     while frontier:
         node = frontier.pop()
@@ -165,7 +164,7 @@ def _make_channels_last(graph: Graph) -> None:
             form = Form(TYPE_NAMES[value.dtype], order_of(value.dim(), channels_last=True))
             with value.fake_mode:
                 node.meta["val"] = empty_in(form, value.shape, value.device)
-            if node.target is operator.getitem:
+            if is_item(node):
                 values = list(example(node.args[0]))
                 values[node.args[1]] = example(node)
                 node.args[0].meta["val"] = type(example(node.args[0]))(values)
