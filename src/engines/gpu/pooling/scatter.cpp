@@ -10,14 +10,13 @@ namespace {
 
 /// Larger tiles would save next to nothing more on halos.
 constexpr int64_t most_cells = 1 << 14;
-constexpr int64_t block_planes = int64_t{sf::scatter_items} * sf::scatter_lanes;
 
 int64_t slice_of(const Dims& extents) { return cells_in(extents) / extents[0]; }
 
-/// The cells that the windows of one chunk of outputs can reach.
+/// The cells that the windows of two chunks can reach: a chunk's cells are written out a turn late.
 int64_t ring_of(const Tiling& tiling) {
   const WindowAxis& outer = tiling.task->axes[0];
-  const int64_t steps = ceil_div(int64_t{sf::scatter_chunk} - 1, slice_of(tiling.sources));
+  const int64_t steps = ceil_div(int64_t{2} * sf::scatter_chunk - 1, slice_of(tiling.sources));
   return std::min(steps * outer.stride + outer.span(), tiling.results[0]) *
          slice_of(tiling.results);
 }
@@ -27,7 +26,7 @@ int64_t shared_bytes(const Tiling& tiling) {
   const int64_t part =
       sf::scatter_part_elements * (size + 2) + int64_t{2} * sf::scatter_part_padding;
   return sf::scatter_items * part +
-         (ring_of(tiling) + 1) * block_planes * std::max<int64_t>(size, 4);
+         (ring_of(tiling) + 1) * sf::scatter_planes * std::max<int64_t>(size, 4);
 }
 
 int64_t blocks_of(const Tiling& tiling) {
@@ -42,8 +41,8 @@ double microseconds(const Tiling& tiling, const GpuInfo& gpu) {
   const auto stored =
       static_cast<double>(round_up(cells_in(tiling.results), int64_t{sf::scatter_chunk}));
   const double each_plane = 36 * loaded + 9 * stored + 1000;
-  const double cycles = 2000 + 20 * static_cast<double>(sources) + 12 * loaded + 4 * stored;
-  return PoolCost{tiling.bytes(), static_cast<double>(blocks * block_planes) * each_plane,
+  const double cycles = 2000 + 30 * static_cast<double>(sources) + 6 * loaded + 4 * stored;
+  return PoolCost{tiling.bytes(), static_cast<double>(blocks * sf::scatter_planes) * each_plane,
                   cycles * waves(blocks, sf::pool_max_threads, shared_bytes(tiling), gpu)}
       .microseconds(gpu);
 }
@@ -75,7 +74,7 @@ PoolWay pool_scatter(PoolTask task, const GpuInfo& gpu) {
       {"pooling/scatter.cu",
        text("sf::pool_scatter<{}, {}, {}, {}, {}>", kernel_type(task.type), task.side_type(),
             task.rank(), is_column_major(task), tiling->is_packed()),
-       launch_shape(blocks_of(*tiling), sf::pool_max_threads, shared_bytes(*tiling)),
+       launch_shape(blocks_of(*tiling), sf::scatter_threads, shared_bytes(*tiling)),
        argument_bytes(arguments), task.addresses()});
   return {std::move(recipe), microseconds(*tiling, gpu)};
 }

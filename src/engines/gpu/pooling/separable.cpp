@@ -66,8 +66,8 @@ class Passes {
     };
     // One thread's instructions.
     const double tap = !task.selects() ? 8 : parts_of_cell(task, gpu_) == 1 ? 14 : 25;
-    const double loads = rounds(ceil_div(cells_in(tiling_.sources), int64_t{3}));
-    double each = 120 + loads * (task.is_backward ? 180 : 80);
+    const double loads = rounds(ceil_div(cells_in(tiling_.sources), int64_t{sf::separable_loads}));
+    double each = 120 + loads * (task.is_backward ? 360 : 160);
     for (std::size_t axis = 0; axis < task.rank(); ++axis) {
       const WindowAxis& along = task.axes[axis];
       const Pass& pass = passes_.at(axis);
@@ -138,7 +138,7 @@ class Passes {
   /// A member for each task of the shortest pass, and enough items to use whole sectors.
   void share_out() {
     constexpr int64_t sector_bytes = 32;
-    constexpr int64_t most_loads = 9;
+    constexpr int64_t most_loads = 12;
     const PoolTask& task = *tiling_.task;
     int64_t members = sf::pool_max_threads;
     for (const Pass& pass : passes_)
@@ -165,11 +165,13 @@ std::string_view why_not_separable(const PoolTask& task) {
   if (task.mode == PoolMode::lp) return "the pooling is Lp";
   if (task.is_backward && task.selects()) return "max backward is not separable";
   if (task.selects() && task.window_taps() >= most_taps) return "the window is too large";
+  double overlap = 1;
   for (const WindowAxis& axis : task.axes) {
+    overlap *= static_cast<double>(std::min(ceil_div(axis.window, axis.stride), axis.output));
     if (axis.has_empty_window()) return "a window holds only padding";
     if (task.is_backward && axis.dilation > 1) return "the window is dilated";
   }
-  return {};
+  return overlap < 4 ? "the windows overlap little" : "";
 }
 
 }  // namespace

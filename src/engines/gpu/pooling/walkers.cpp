@@ -128,8 +128,8 @@ Walker slide_forward(const PoolTask& task, WalkerLimits limits, SlideAxes slide,
   walker.step_cost =
       (5 * loads + 6 * slide.outer.overlap() + 8) * slide.outer.unroll * slide.inner.unroll;
   const double pairing = task.selects() && size_of(task.type) == 2 ? 0.6 : 1;
-  // Unlike maxima, neighbouring sums share no work. Winners' numbers nearly double a maximum's.
-  const double share = !task.selects() ? 2 : task.slots[sf::side_slot] ? 1 : 0.6;
+  // Unlike maxima, neighbouring sums share no work. Winners' numbers add half to a maximum's.
+  const double share = !task.selects() ? 2 : task.slots[sf::side_slot] ? 0.8 : 0.55;
   const double taps = static_cast<double>(loads + slide.outer.overlap() + 2) * share;
   walker.lane_work = outputs(task) * taps * (tap_work(task) + 0.3) * pairing;
   walker.shared_work = outputs(task) * static_cast<double>(ceil_div(loads, slide.inner.unroll) + 8);
@@ -233,10 +233,14 @@ Walker scanning_walker(PoolTask& task, WalkerLimits limits) {
     walker.wanted_strip = is_flat ? 1 : 8;
     walker.step_cost = 30;
     // An input visits every output whose span holds it.
-    const double visits = product(task, [](const WindowAxis& axis) {
-      return axis.output * std::min(axis.span(), axis.input);
-    });
-    walker.shared_work = 40 * inputs(task) + 30 * visits;
+    double visits = inputs(task);
+    double turns = 0;  // Of the loops along the outer axes, which run even if the last is empty.
+    for (const WindowAxis& axis : task.axes) {
+      turns += visits;
+      visits *= static_cast<double>(axis.output * std::min(axis.span(), axis.input)) /
+                static_cast<double>(axis.input);
+    }
+    walker.shared_work = 25 * inputs(task) + 15 * turns + 30 * visits;
     walker.lane_work = 3 * inputs(task) + (3 + tap_work(task)) * visits;
     walker.longest_strip = is_flat ? 1 : 1 << 12;
   } else {
@@ -249,7 +253,9 @@ Walker scanning_walker(PoolTask& task, WalkerLimits limits) {
     const auto taps = [](const WindowAxis& axis) { return std::min(axis.window, axis.input); };
     const int64_t row = taps(task.axes.back());
     const double rows = product(task, taps) / static_cast<double>(row) * outputs(task);
-    const double reads = rows * static_cast<double>(round_up(row, int64_t{4}));
+    // Teams leave more lanes idle where pads clip the windows.
+    const double idle = task.axes[0].adaptive ? 1 : 1.5;
+    const double reads = idle * rows * static_cast<double>(round_up(row, int64_t{4}));
     walker.shared_work = 100 * outputs(task) + 15 * rows + 3 * reads;
     walker.lane_work = 8 * outputs(task) + (2 + tap_work(task)) * reads;
     walker.type = text("sf::ScanForward<{}, {}, {}, {}, {}, {}>", task.reducer(index),

@@ -157,6 +157,9 @@ struct PoolTileArguments {
 constexpr int scatter_items = 4;
 constexpr int scatter_lanes = 8;
 constexpr int scatter_chunk = pool_max_threads / scatter_items;
+constexpr int scatter_planes = scatter_items * scatter_lanes;
+/// Those that load and store, and then an adder for each plane.
+constexpr int scatter_threads = pool_max_threads + scatter_planes;
 
 /// One item's part of a chunk. The padding puts the items in different banks.
 constexpr int scatter_part_elements = scatter_chunk * scatter_lanes;
@@ -169,6 +172,8 @@ struct PoolScatterArguments {
 };
 
 constexpr int separable_lanes = 4;
+/// Cells that a thread loads at once.
+constexpr int separable_loads = 6;
 /// Neighbouring windows that a thread of pool_separable reduces together. Odd, to spread the banks.
 constexpr int separable_run = 7;
 

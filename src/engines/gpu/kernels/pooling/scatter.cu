@@ -1,12 +1,10 @@
 // Max backward at a cost that does not depend on the window: each dy is added to its winner's sum
 // in shared memory. One thread makes all the additions to a plane's tile, in the outputs' order, so
-// nothing is atomic. The rest of the block loads and decodes for it, and writes out the sums that
+// nothing is atomic. Meanwhile the other warps load and decode for it, and write out the sums that
 // the windows have left behind, whose places in a ring then serve later cells.
 #include "pooling/tile.cuh"
 
 namespace sf {
-
-constexpr int scatter_planes = scatter_items * scatter_lanes;
 
 /// A value for each plane and each output of a chunk, in shared memory.
 template <class E>
@@ -83,7 +81,7 @@ SF_DEVICE u32 winner_place(const PoolScatterArguments& a, const Tile& tile,
 template <class T>
 SF_DEVICE void add_chunk(const u16* places, const T* dys, int count, u32 first_sum,
                          u32 place_bytes) {
-  constexpr int batch = 8;
+  constexpr int batch = 16;
   // So many sums are read before any is written, which hides most of shared memory's latency.
   constexpr int together = 4;
   const auto sum = [](u32 at) -> auto& {
@@ -125,12 +123,12 @@ class SumRing {
       : a_{a}, size_{static_cast<int>(a.ring.value)} {
     SF_UNROLL_BY(2)
     for (auto i = static_cast<int>(thread_index()); i < (size_ + 1) * scatter_items * 2;
-         i += pool_max_threads)
+         i += scatter_threads)
       clear(i);
   }
 
-  /// The cell that has place 0, while those from `first_open` on are open.
-  SF_DEVICE int origin(int first_open) const { return divide(first_open, a_.ring) * size_; }
+  /// The cell that has place 0, at or before the first that is open.
+  SF_DEVICE int origin() const { return origin_; }
 
   /// Writes the cells up to `end` to dx, and opens as many more.
   template <class Tile>
@@ -144,7 +142,7 @@ class SumRing {
       Array<Narrow, 2> halves{};
       // A cell that was never open is in no window.
       if (cell < closed_ + size_) {
-        const int own = (wrap(cell - origin(closed_), size_) * scatter_items + tile.item) * 2;
+        const int own = (wrap(cell - origin_, size_) * scatter_items + tile.item) * 2;
         const auto one = bit_cast<Narrow>(narrow<T>(widen(Half{*half(own + odd)})));
         const auto other = bit_cast<Narrow>(narrow<T>(widen(Half{*half(own + 1 - odd)})));
         halves = {{odd ? Narrow{other} : Narrow{one}, odd ? Narrow{one} : Narrow{other}}};
@@ -157,6 +155,7 @@ class SumRing {
       if (exists) dx.store(offset_in(dx, at), bit_cast<Pack<T, scatter_lanes>>(halves));
     }
     closed_ = end;
+    origin_ = divide(end, a_.ring) * size_;
   }
 
  private:
@@ -171,11 +170,14 @@ class SumRing {
   const PoolScatterArguments& a_;
   int size_;
   int closed_ = 0;
+  int origin_ = 0;
 };
 
 /// Indices of 64 bits count positions, and the others taps.
 template <class T, class Side, int Rank, bool ColumnMajor, bool Packed>
-SF_KERNEL(pool_max_threads, Rank < 3 && sizeof(Side) + sizeof(T) < 8 ? 4 : 2)
+SF_KERNEL(scatter_threads, Rank < 3 && sizeof(Side) + sizeof(T) < 4 ? 4
+                           : sizeof(Side) + sizeof(T) < 8           ? 3
+                                                                    : 1)
 void pool_scatter(const PoolScatterArguments a) {
   const ChunkValues<u16> places{0};
   const ChunkValues<T> dys{places.bytes};
@@ -183,47 +185,56 @@ void pool_scatter(const PoolScatterArguments a) {
   const PoolTile<Rank, scatter_lanes, true, Packed> tile{a.tile};
   const auto all_dy = tile.template view<T>(source_slot);
   const auto all_indices = tile.template view<Side>(side_slot);
-  // Warps take turns at adding, or the adders of several blocks might share one scheduler.
-  u32 turn = block_index() * 0x9E3779B9U >> 29;
-  const auto add = [&](int count) {
-    if (++turn % (pool_max_threads / scatter_planes) == thread_index() / scatter_planes) {
+  const bool is_adder = thread_index() >= pool_max_threads;
+  const auto first_cell_under = [&](int output) {
+    const int start = Windows<int>{a.tile.geometry, 0}.start(tile.source(output).at[0]);
+    return least(most(start - tile.first_result[0], 0), tile.results(0)) * a.slice;
+  };
+  barrier();
+  await_earlier_kernels();
+
+  // Each turn loads and decodes one chunk, while the one before it is added.
+  int first_open = first_cell_under(0);
+  SF_UNROLL_BY(1)
+  for (int first = 0;; first += scatter_chunk) {
+    const bool is_last = first >= a.tile.sources;
+    Words<u16, scatter_lanes> winners{};
+    Words<T, scatter_lanes> dy{};
+    if (is_adder) {
       const u32 plane = thread_index() % scatter_planes;
       const u32 item = plane / scatter_lanes;
       const u32 lane = plane % scatter_lanes;
-      add_chunk(places.at(item, 0) + lane, dys.at(item, 0) + lane, count,
+      add_chunk(places.at(item, 0) + lane, dys.at(item, 0) + lane,
+                least(first, least(a.tile.sources - first, 0) + scatter_chunk),
                 sums.offset + plane * sizeof(Wide<T>),
                 sizeof(Wide<T>) * scatter_lanes << a.tile.item_bits);
+    } else if (is_last) {
+      sums.close(tile, first_open);
+    } else {
+      const TilePlace<Rank> output = tile.source(first + tile.member);
+      const auto loaded = all_dy.load(offset_in(all_dy, output.at));
+      const auto indices = all_indices.load(offset_in(all_indices, output.at));
+      sums.close(tile, first_open);
+
+      Pack<u16, scatter_lanes> found;
+      SF_UNROLL
+      for (int i = 0; i < scatter_lanes; ++i) {
+        found[i] = static_cast<u16>(
+            winner_place<ColumnMajor>(a, tile, output, indices[i], i, sums.origin()));
+      }
+      winners = bit_cast<decltype(winners)>(found);
+      dy = bit_cast<decltype(dy)>(loaded);
+      first_open = first_cell_under(first);
     }
     barrier();
-  };
-  await_earlier_kernels();
-
-  int waiting = 0;
-  SF_UNROLL_BY(1)
-  for (int first = 0; first < a.tile.sources; first += scatter_chunk) {
-    // These loads are in flight while the chunk before is added.
-    const TilePlace<Rank> output = tile.source(first + tile.member);
-    const auto dy = all_dy.load(offset_in(all_dy, output.at));
-    const auto indices = all_indices.load(offset_in(all_indices, output.at));
-    add(waiting);
-
-    const int passed =
-        Windows<int>{a.tile.geometry, 0}.start(tile.source(first).at[0]) - tile.first_result[0];
-    const int first_open = least(most(passed, 0), tile.results(0)) * a.slice;
-    Pack<u16, scatter_lanes> winners;
-    SF_UNROLL
-    for (int i = 0; i < scatter_lanes; ++i) {
-      winners[i] = static_cast<u16>(
-          winner_place<ColumnMajor>(a, tile, output, indices[i], i, sums.origin(first_open)));
+    if (is_last) break;
+    if (!is_adder) {
+      *reinterpret_cast<decltype(winners)*>(places.at(tile.item, tile.member)) = winners;
+      *reinterpret_cast<decltype(dy)*>(dys.at(tile.item, tile.member)) = dy;
     }
-    store_pack(places.at(tile.item, tile.member), winners);
-    store_pack(dys.at(tile.item, tile.member), dy);
-    waiting = least(a.tile.sources - first, scatter_chunk);
-    sums.close(tile, first_open);
     barrier();
   }
-  add(waiting);
-  sums.close(tile, a.tile.results);
+  if (!is_adder) sums.close(tile, a.tile.results);
 }
 
 }  // namespace sf

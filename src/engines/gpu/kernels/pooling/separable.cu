@@ -208,14 +208,13 @@ void pool_separable(const PoolSeparableArguments a) {
   const Cells<Lanes> cells{a, tile.item};
   await_earlier_kernels();
 
-  constexpr int in_flight = 3;
   const auto source = tile.template view<T>(source_slot);
   SF_UNROLL_BY(1)
-  for (int first = tile.member; first < a.tile.sources; first += in_flight * tile.members()) {
+  for (int first = tile.member; first < a.tile.sources; first += separable_loads * tile.members()) {
     const auto cell = [&](int i) { return least(first + i * tile.members(), a.tile.sources - 1); };
-    Array<State, in_flight> states;
+    Array<State, separable_loads> states;
     SF_UNROLL
-    for (int i = 0; i < in_flight; ++i) {
+    for (int i = 0; i < separable_loads; ++i) {
       const TilePlace<Rank> place = tile.source(cell(i));
       states[i] = cells.lanes.read(source, offset_in(source, place.at), true, 0);
       if constexpr (Backward) {
@@ -225,7 +224,7 @@ void pool_separable(const PoolSeparableArguments a) {
       }
     }
     SF_UNROLL
-    for (int i = 0; i < in_flight; ++i) cells.store(cell(i) * a.cell_bytes, states[i]);
+    for (int i = 0; i < separable_loads; ++i) cells.store(cell(i) * a.cell_bytes, states[i]);
   }
   barrier();
 
