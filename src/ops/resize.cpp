@@ -45,7 +45,8 @@ constexpr auto backward_ports = std::to_array<PortSpec>({
     {SAILFIN_RESIZE_DX, "dx", output, image},
 });
 
-constexpr double most_crop = 1024;
+/// With more, a position could overflow f32.
+constexpr double most_crop = 0x1p60;
 /// Of an axis times its scale. An antialiased filter grows as this shrinks.
 constexpr double least_scaled_extent = 0x1p-8;
 

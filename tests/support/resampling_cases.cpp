@@ -131,8 +131,8 @@ Resampled random_resize(Random& random) {
     resize.output.push_back(output);
     if (has_scales)
       resize.scales.push_back((static_cast<double>(output) + 0.3) / static_cast<double>(input));
-    resize.crop_starts.push_back(pick<double>(random, {0, 0, 0.25, -0.3, 0.9}));
-    resize.crop_ends.push_back(pick<double>(random, {1, 1, 0.6, 1.4, 0.25}));
+    resize.crop_starts.push_back(pick<double>(random, {0, 0, 0, 0.25, -0.3, 0.9, -1e18}));
+    resize.crop_ends.push_back(pick<double>(random, {1, 1, 1, 0.6, 1.4, 0.25, 1e18}));
   }
   const auto type = static_cast<DType>(between(random, 0, resize.mode == nearest ? 7 : 3));
   return with_random_result(random, {random_layout(random, type, extents), resize});
@@ -201,6 +201,8 @@ std::vector<Resampled> resize_layers() {
     add(layout(f32, {2, 8, 1, 1}), {linear, {33, 33}}, walk, staged);
   }
   add(first(f32, {1, 3, 6, 8}), {nearest, {12, 16}}, moves, staged);
+  add(first(bf16, {1, 17, 4, 3}), {linear, {7, 6}}, walk, staged);
+  add(first(bf16, {1, 1, 5, 128}), {cubic, {20, 512}}, walk, staged);
   add(last(f32, {2, 37, 9, 8}), {nearest, {17, 16}}, moves, staged);
   add(last(f32, {1, 40, 12, 14}), {linear, {5, 7}}, staged, walk);
   // Its tile starts within a pack, and ends with the row.
@@ -244,7 +246,7 @@ std::vector<Resampled> padding_layers() {
     add(far(layout(f32, {1, 4, 5, 6})), {{0, 0, 2, 2}, {}, Border::reflect});
   }
   add(last(f64, {1, 32, 300}), {{0, 0, 3}, {0, 0, 0}, Border::replicate});
-  // Enough rows for a second round, on a small GPU.
+  // Enough rows for several rounds, on a small GPU.
   add(first(bf16, {4, 16, 30, 14}), {{0, 0, 0, 1}});
   return layers;
 }

@@ -122,7 +122,7 @@ class Tile {
       const Range rows = tables_[1].sources(cursor_[row_axis]);
       T* to = result + cursor_.to();
       if (length(rows) == 0) {
-        Rows<T>::template write<W>({}, part, to);
+        Rows<T>::write_sum({}, part, to);
       } else if (sums_directly(rows)) {
         sum_pixels(rows, part, to);
       } else if (plan_->keeps_rows) {
@@ -171,7 +171,7 @@ class Tile {
   }
 
   [[nodiscard]] bool sums_directly(Range rows) const {
-    return plan_->has_long_pixels && !plan_->keeps_rows && tables_.size() == 2 &&
+    return plan_->has_long_pixels && tables_.size() == 2 &&
            length(rows) * tables_[0].most_taps <= std::ssize(Terms{});
   }
 
@@ -191,8 +191,8 @@ class Tile {
                             tables_[1].weight(cursor_[row_axis], j) * tables_[0].weight(at, k)};
         }
       }
-      Rows<T>::template write<T>({terms.data(), count}, {1, part.channels, 0, part.channel_step},
-                                 to);
+      Rows<T>::template write_sum<true>({terms.data(), count},
+                                        {1, part.channels, 0, part.channel_step}, to);
     }
   }
 
@@ -205,7 +205,7 @@ class Tile {
         filter({row, row + 1}, false, buffer);
       terms[count++] = {buffer, tables_[1].weight(cursor_[row_axis], row - rows.begin)};
     }
-    Rows<T>::template write<W>({terms.data(), count}, part, to);
+    Rows<T>::write_sum({terms.data(), count}, part, to);
   }
 
   /// Results without taps are zero so far.

@@ -6,6 +6,17 @@ namespace {
 /// Elements in the longer of a tile's two rows, so that its buffers stay in the second cache.
 constexpr int64_t row_room = 16384;
 constexpr int64_t most_channels = 2048;
+constexpr int64_t most_planes = 32;
+
+/// Where a row would not fill a vector, one spans planes instead.
+ResampledAxes<sf::ResizeMap> choose_axes(const Resize& resize) {
+  ResampledAxes<sf::ResizeMap> axes = filtered_axes(resize);
+  const int64_t width = std::max(axes[column_axis].extent, axes[column_axis].source_extent);
+  if (axes[inner_axis].extent == 1 && width <= 8 && axes[slice_axis].is_copied &&
+      axes[slice_axis].extent >= spare_lanes)
+    std::swap(axes[inner_axis], axes[slice_axis]);
+  return axes;
+}
 
 int64_t choose_columns(const ResampledAxis<sf::ResizeMap>& axis, int64_t channels) {
   const int64_t shrinkage = ceil_div(axis.source_extent, axis.extent);
@@ -43,11 +54,12 @@ TapTable<W>::TapTable(const ResampledAxis<sf::ResizeMap>& axis, bool is_backward
 
 Filtering::Filtering(const Resize& operation, const Threads& threads)
     : resize{&operation},
-      axes{filtered_axes(operation)},
+      axes{choose_axes(operation)},
       keeps_rows{axes[row_axis].extent > axes[row_axis].source_extent &&
                  most_sources(axes[row_axis].map, operation.is_backward) <= kept_rows},
       has_long_pixels{axes[inner_axis].extent >= 2 * spare_lanes && axes[inner_axis].from == 1},
-      channels{even_part(axes[inner_axis].extent, most_channels, 1)},
+      channels{even_part(axes[inner_axis].extent,
+                         axes[inner_axis].to == 1 ? most_channels : most_planes, 1)},
       columns{choose_columns(axes[column_axis], channels)},
       tiles{tiles_of(axes, threads, columns, channels, values_each(operation))},
       source_room{

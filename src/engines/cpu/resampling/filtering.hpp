@@ -35,7 +35,7 @@ struct TapTable {
 
 /// The order of the passes, the tiles, and each worker's buffers.
 struct Filtering {
-  Filtering(const Resize& resize, const Threads& threads);
+  Filtering(const Resize& operation, const Threads& threads);
 
   /// For columns, rows, and slices unless those are copied.
   template <class W>

@@ -52,14 +52,19 @@ struct Rows {
 
   /// Writes the sum of at most most_terms buffers, or of single pixels of a tensor whose channels
   /// are neighbours.
-  template <class From = W>
-  static void write(std::span<const Term<From, W>> terms, RowPart part, T* row) {
+  template <bool IsTensor = false>
+  static void write_sum(std::span<const Term<std::conditional_t<IsTensor, T, W>, W>> terms,
+                        RowPart part, T* row) {
     with_size(terms, [&](const auto& all) HWY_ATTR {
       for_each_vector(part, [&](int64_t place, int64_t offset, auto... some) HWY_ATTR {
         auto sum = hn::Zero(d);
 #pragma GCC unroll 4
         for (const auto& [buffer, weight] : all)
           sum = hn::MulAdd(hn::Set(d, weight), read_neighbours(buffer + place, some...), sum);
+        if (IsTensor && !all.empty()) {
+          prefetch(all.front().row + place, ahead);
+          prefetch(all.back().row + place, ahead);
+        }
         write_vector(sum, row + offset, some...);
         prefetch(row + offset, ahead);
       });
@@ -68,7 +73,7 @@ struct Rows {
 
   static void write(const W* buffer, RowPart part, T* row) {
     const Term<W, W> term{buffer, 1};
-    write<W>({&term, 1}, part, row);
+    write_sum({&term, 1}, part, row);
   }
 
  private:

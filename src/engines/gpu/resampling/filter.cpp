@@ -41,13 +41,18 @@ class Planner {
 
     const int64_t packed = std::min(source_.inner_lanes(), result_.inner_lanes());
     const bool is_packed = packed * bytes_ >= 8 && packed > 1;
-    const int64_t lanes = is_packed ? packed : result_.row_lanes();
-    const int64_t packs = ceil_div(axes_[inner_axis].extent * axes_[column_axis].extent / lanes,
-                                   sf::walk_pieces(static_cast<int>(lanes), is_packed));
+    const int64_t length = axes_[inner_axis].extent * axes_[column_axis].extent;
+    // A load of single elements takes a cycle for each line that the warp touches.
+    const int64_t gathered =
+        std::min<int64_t>(result_.row_lanes(), length < int64_t{8} * gpu_->lanes ? 4 : 8);
+    const int64_t lanes = is_packed ? packed : gathered;
+    const int64_t packs =
+        ceil_div(length / lanes, sf::walk_pieces(static_cast<int>(lanes), is_packed));
     // Each strip starts by filtering a whole window, so they are as long as keeps the device full.
     const int64_t rows = axes_[row_axis].extent;
-    const int64_t longest = packs * count_from(axes_, row_axis) / resident_threads(*gpu_);
-    const int64_t strip = even_share(rows, std::clamp<int64_t>(longest, 4, 32));
+    const int64_t longest =
+        packs * count_from(axes_, row_axis) * most / 2 / resident_threads(*gpu_);
+    const int64_t strip = even_share(rows, std::clamp<int64_t>(longest, 4, 16 * most));
     arguments_.walk = {divider(packs), divider(ceil_div(rows, strip)), static_cast<int>(strip)};
     arguments_.count = packs * ceil_div(rows, strip) * count_from(axes_, slice_axis);
     const bool is_deep = arguments_.has_slice_table;
@@ -70,15 +75,17 @@ class Planner {
     const int64_t stored =
         result_.inner_lanes() * wide_bytes_ >= widest_access ? widest_access / wide_bytes_ : 1;
     // The bound on taps allows for rounding, so it may be one more than any row has.
-    const int64_t batch = spread(row_axis) <= 3 && lanes * bytes_ == widest_access ? 2 : 4;
-    const int64_t item = sf::staged_loads / batch * widest_access / bytes_;
+    const int64_t batch = spread(row_axis) <= 3 ? 2 : 4;
+    const int64_t item =
+        sf::staged_item_bytes(static_cast<int>(lanes * bytes_), static_cast<int>(batch)) / bytes_;
     const auto bound = [&](int64_t columns) {
       return spread(column_axis, columns) * chunk + (chunk % lanes != 0 ? lanes : 0);
     };
     const auto candidates = std::views::iota(int64_t{2}, std::min(width, row_room) + 1);
     const auto too_wide = std::ranges::partition_point(
         candidates, [&](int64_t columns) { return bound(columns) <= row_room; });
-    const int64_t columns = even_share(width, 1 + (too_wide - candidates.begin()));
+    const int64_t columns =
+        even_share(width, 1 + static_cast<int64_t>(too_wide - candidates.begin()));
     const int64_t pitch =
         round_up(width > 64 * columns ? bound(columns) : widest_tile(columns, chunk, lanes), item);
     if (pitch * wide_bytes_ > most_staged_bytes)
@@ -155,9 +162,9 @@ class Planner {
     while (most > 1 && across * arguments_.count / most < wanted_blocks()) most /= 2;
     const auto cost_of_row = [&](int64_t rows) {
       const int64_t idle_rows = round_up(rows, sf::staged_rows_at_once) - rows;
-      return static_cast<double>(round_up(rows * items, sf::resample_threads) +
-                                 idle_rows * items / 2 + sf::resample_threads / 2) /
-             static_cast<double>(rows);
+      const int64_t cost = round_up(rows * items, sf::resample_threads) +
+                           (idle_rows * items + sf::resample_threads) / 2;
+      return static_cast<double>(cost) / static_cast<double>(rows);
     };
     return std::ranges::min(std::views::iota(ceil_div(most, 2), most + 1), {}, cost_of_row);
   }

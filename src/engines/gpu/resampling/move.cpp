@@ -40,7 +40,7 @@ class Planner {
                        units.at(static_cast<std::size_t>(bits_below(unit_bytes_))), lanes,
                        group > 1, fills, index(), map_name),
                   text("{}B,x{}{}", unit_bytes_, lanes, group > 1 ? ",straddling" : ""), lanes,
-                  group, sf::move_batch, 2);
+                  group, sf::move_batch, lanes > 1 ? 4 : 1);
   }
 
   Recipe fold() {
@@ -88,12 +88,10 @@ class Planner {
     const int64_t stacks = std::min(sf::resample_threads / packs, ceil_div(rows / group, batch));
     const int64_t round_rows = batch * stacks * group;
     const int64_t tiles = ceil_div(row_packs, packs);
-    // A second round halves the work on columns, if the device stays full.
-    const bool is_large = rows / group * row_packs / batch >= 4 * resident_threads(*gpu_);
-    const int64_t rounds =
-        is_large && lanes > 1 && round_rows * most_rounds <= std::min(rows, most_tile_rows)
-            ? most_rounds
-            : 1;
+    // More rounds spread the work on columns, as long as the device stays full.
+    const int64_t spare = 2 * (rows / group * row_packs / batch) / (3 * resident_threads(*gpu_));
+    const int64_t rounds = std::clamp<int64_t>(
+        std::min(spare, std::min(rows, most_tile_rows) / round_rows), 1, most_rounds);
     sf::MoveArguments<Map> a{};
     a.value = std::bit_cast<sf::u64>(value_bytes(*operation_));
     a.rows = rows;

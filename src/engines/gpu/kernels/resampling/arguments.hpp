@@ -70,8 +70,11 @@ constexpr int walk_pieces(int lanes, bool is_packed) {
   return is_packed || lanes > 4 ? 1 : 4 / lanes;
 }
 
-/// 16-byte loads that a thread of the staged kernel has in flight.
-constexpr int staged_loads = 4;
+/// Bytes of a row that a thread of the staged kernel sums. With two taps in flight instead of four,
+/// it has the registers for twice as many, if they come in whole packs.
+constexpr int staged_item_bytes(int pack_bytes, int batch) {
+  return pack_bytes == 16 ? 64 / batch : 16;
+}
 /// Rows that then share a column's weights.
 constexpr int staged_rows_at_once = 4;
 

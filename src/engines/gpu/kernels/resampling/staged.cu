@@ -13,7 +13,7 @@ SF_KERNEL(resample_threads,
           sizeof(Index) == 4 && sizeof(T) < 8 && sizeof(T) * Lanes == access_bytes ? 4 : 2)
 void resize_staged(const FilterArguments a) {
   using W = Wide<T>;
-  constexpr int pieces = staged_loads / Batch * access_bytes / sizeof(T) / Lanes;
+  constexpr int pieces = staged_item_bytes(sizeof(T) * Lanes, Batch) / sizeof(T) / Lanes;
   constexpr int rows_at_once = staged_rows_at_once;
   const auto [inner, columns, rows, slices] = FilteredAxes<W, Index>{a};
   const FilterArguments::Staged& tile = a.staged;

@@ -22,9 +22,11 @@ void resize_walk(const FilterArguments a) {
   Index rest = static_cast<Index>(block_index()) * walk_threads + thread_index();
   if (rest >= static_cast<Index>(a.count)) return;
   const Index pack = peel(rest, a.walk.packs);
+  // Neighbouring slices read the same lines, so they share a warp.
+  Index slice = Deep ? peel(rest, slices.divider()) : 0;
   const int first_row = static_cast<int>(peel(rest, a.walk.strips)) * a.walk.strip;
   const int end_row = least(first_row + a.walk.strip, static_cast<int>(rows.extent()));
-  const Index slice = peel(rest, slices.divider());
+  if constexpr (!Deep) slice = peel(rest, slices.divider());
   const Offsets<Index> outer = outer_offsets(a, rest);
   const Span slice_span = Deep ? slices.span(slice) : Span{0, 1};
   const T* const source = static_cast<const T*>(a.from);
