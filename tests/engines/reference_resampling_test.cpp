@@ -165,6 +165,21 @@ TEST(ResampledChecks, JsonHoldsScalesAndAValueThatIsNan) {
   EXPECT_EQ(Graph::from_json(graph.json()).json(), graph.json());
 }
 
+TEST(ResampledGraphs, WriteStraightIntoAConcatenation) {
+  using Tensors = GraphCase::Tensors;
+  GraphCase c;
+  const std::size_t x = c.input(TensorDesc::channels_last(DType::f32, {2, 4, 3, 3}));
+  const std::size_t large = c.apply({x}, [](Graph& g, const Tensors& t) {
+    return Tensors{resize(g, t[0], {ResizeMode::linear, {5, 5}})};
+  });
+  const std::size_t padded = c.apply(
+      {x}, [](Graph& g, const Tensors& t) { return Tensors{pad(g, t[0], {{0, 0, 1, 1}})}; });
+  c.apply({large, padded},
+          [](Graph& g, const Tensors& t) { return Tensors{concatenate(g, t, 1)}; });
+  c.check(Handle{});
+  EXPECT_EQ(c.kernels(Handle{}).size(), 2);
+}
+
 /// A padded convolution in all three directions. Returns how many of its two pads need a kernel.
 std::int64_t pads_left(const Padding& padding, const Convolution& conv, bool crops_forward = false,
                        bool keeps_padded = false) {

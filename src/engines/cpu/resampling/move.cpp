@@ -47,21 +47,30 @@ class Tile {
 
   void run(const Word* source, Word* result) {
     const int64_t channels = channels_;
-    if (channels == 1) return run(source, result, [](const Word* from, Word* to) { *to = *from; });
-    if (inner_from_ == 1 && inner_to_ == 1)
-      return run(source, result, [=](const Word* from, Word* to) { copy_run(from, channels, to); });
-    run(source, result, [&](const Word* from, Word* to) {
-      for (int64_t i = 0; i < channels; ++i) to[i * inner_to_] = from[i * inner_from_];
-    });
+    const Word value = value_;
+    const auto fill = [=, step = inner_to_](Word* to) {
+      for (int64_t i = 0; i < channels; ++i) to[i * step] = value;
+    };
+    if (channels == 1) {
+      run(
+          source, result, [](const Word* from, Word* to) { *to = *from; },
+          [=](Word* to) { *to = value; });
+    } else if (inner_from_ == 1 && inner_to_ == 1) {
+      run(source, result, [=](const Word* from, Word* to) { copy_run(from, channels, to); }, fill);
+    } else {
+      const auto copy = [&](const Word* from, Word* to) {
+        for (int64_t i = 0; i < channels; ++i) to[i * inner_to_] = from[i * inner_from_];
+      };
+      run(source, result, copy, fill);
+    }
   }
 
  private:
   int64_t& offset(int64_t column) { return offsets_[static_cast<std::size_t>(column)]; }
 
-  [[nodiscard]] int64_t source_offset(const RowCursor<Map>& cursor, std::size_t begin,
-                                      std::size_t end) const {
+  [[nodiscard]] int64_t slice_offset(const RowCursor<Map>& cursor) const {
     int64_t sum = 0;
-    for (std::size_t i = begin; i < end; ++i) {
+    for (std::size_t i = slice_axis; i < axes_->size(); ++i) {
       const int64_t source = (*axes_)[i].map.source(cursor[i]);
       if (source == sf::no_source) return absent;
       sum += source * (*axes_)[i].from;
@@ -69,38 +78,40 @@ class Tile {
     return sum;
   }
 
-  void fill(Word* to) const {
-    for (int64_t i = 0; i < channels_; ++i) to[i * inner_to_] = value_;
-  }
-
-  void run(const Word* source, Word* result, const auto& copy_pixel) {
+  /// Rows may be short, so what each needs is in local variables.
+  void run(const Word* source, Word* result, const auto& copy, const auto& fill) {
+    const ResampledAxis<Map> down = (*axes_)[row_axis];
     const int64_t step = column_to_;
+    const int64_t columns = columns_;
+    const Range body = body_;
+    const int64_t body_size = length(body) * channels_;
     const auto gather = [&](const Word* from, Word* to, int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i)
-        offset(i) == absent ? fill(to + i * step) : copy_pixel(from + offset(i), to + i * step);
+        offset(i) == absent ? fill(to + i * step) : copy(from + offset(i), to + i * step);
     };
     RowCursor cursor{*axes_, rows_.begin};
-    int64_t outer = source_offset(cursor, slice_axis, axes_->size());
-    int64_t last_from = absent;
-    const Word* last = nullptr;
-    for (int64_t row = rows_.begin; row < rows_.end; ++row) {
-      const int64_t own = source_offset(cursor, row_axis, slice_axis);
-      const int64_t from = own == absent || outer == absent ? absent : own + outer;
+    for (int64_t left = length(rows_); left > 0;) {
+      const int64_t slice = slice_offset(cursor);
+      const int64_t first = cursor[row_axis];
+      const int64_t count = std::min(left, down.extent - first);
       Word* to = result + cursor.to() + start_;
-      if (is_dense_ && last != nullptr && from == last_from) {
-        copy_run(last, columns_ * channels_, to);
-      } else if (from == absent) {
-        for (int64_t i = 0; i < columns_; ++i) fill(to + i * step);
-      } else {
-        gather(source + from, to, 0, body_.begin);
-        if (length(body_) > 0)
-          copy_run(source + from + offset(body_.begin), length(body_) * channels_,
-                   to + body_.begin * step);
-        gather(source + from, to, body_.end, columns_);
+      int64_t last = absent;
+      for (int64_t at = first; at < first + count; ++at, to += down.to) {
+        const int64_t row = slice == absent ? sf::no_source : down.map.source(at);
+        if (row == last && is_dense_) {
+          copy_run(to - down.to, columns * channels_, to);
+        } else if (row == sf::no_source) {
+          for (int64_t i = 0; i < columns; ++i) fill(to + i * step);
+        } else {
+          const Word* from = source + slice + row * down.from;
+          gather(from, to, 0, body.begin);
+          if (body_size > 0) copy_run(from + offset(body.begin), body_size, to + body.begin * step);
+          gather(from, to, body.end, columns);
+        }
+        last = row;
       }
-      last = to;
-      last_from = from;
-      if (!cursor.advance()) outer = source_offset(cursor, slice_axis, axes_->size());
+      left -= count;
+      cursor.advance(count);
     }
   }
 

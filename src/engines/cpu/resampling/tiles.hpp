@@ -62,12 +62,14 @@ class RowCursor {
   /// The row's offset in the result.
   [[nodiscard]] int64_t to() const { return to_; }
 
-  /// Returns whether only the first of the outer axes moved.
-  bool advance() {
+  /// At most to the end of the slice. Returns whether it is still in that.
+  bool advance(int64_t rows = 1) {
     for (std::size_t i = row_axis; i < axes_->size(); ++i) {
       const ResampledAxis<Map>& axis = (*axes_)[i];
-      to_ += axis.to;
-      if (++at_[i] < axis.extent) return i == row_axis;
+      const int64_t steps = i == row_axis ? rows : 1;
+      to_ += steps * axis.to;
+      at_[i] += steps;
+      if (at_[i] < axis.extent) return i == row_axis;
       to_ -= axis.to * axis.extent;
       at_[i] = 0;
     }
