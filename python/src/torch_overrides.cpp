@@ -96,8 +96,12 @@ class Front {
         launch(*found->launch, arguments, stack);
         return;
       } else if (found && found->is_refusal && PyDict_GET_SIZE(strict_scopes_) == 0) {
-        ++fallbacks;
-        const InPytorch inside;
+        // A refusal without a reason is of a call that enable() does not take, so is no fallback.
+        std::optional<InPytorch> inside;
+        if (PyUnicode_GET_LENGTH(found->plan.ptr()) > 0) {
+          ++fallbacks;
+          inside.emplace();
+        }
         next = pytorchs(handle, keys);
         next->boxed(next->functor, handle, keys, &stack);
         return;

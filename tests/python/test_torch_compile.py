@@ -325,6 +325,17 @@ def test_a_transformer_reaches_inductor_as_it_would_without_sailfin(device):
     torch.compile(block, backend=capture, fullgraph=True)(x, w)
 
 
+def test_doubling_an_image_of_any_size_stays_in_its_region(device, left_to_inductor):
+    def block(x, w, scale):
+        y = F.rms_norm(F.conv2d(x, w).movedim(1, -1), [8], scale, 1e-6).movedim(-1, 1)
+        return (F.conv2d(F.interpolate(y, scale_factor=2), w),)
+
+    tensors = leaves(device, (2, 8, 3, 5), (8, 8, 1, 1), (8,))
+    torch._dynamo.mark_dynamic(tensors[0], (2, 3))
+    expect_as_eager(block, tensors)
+    assert [len(names_in(graph)) for graph in left_to_inductor] == [1, 1]
+
+
 def test_a_resize_to_a_symbolic_size_runs_by_itself(device):
     def like(x, other):
         return F.interpolate(x, other.shape[2:], mode="bicubic")

@@ -97,7 +97,7 @@ def test_functional_has_pytorchs_values_and_strides(device, name):
 
 @pytest.mark.parametrize("name", ROUTED)
 def test_enable_has_pytorchs_values_and_strides(device, name):
-    check(device, name, sailfin.torch.enable, F)
+    check(device, name, partial(sailfin.torch.enable, strict=True), F)
 
 
 class Recorder(TorchDispatchMode):
@@ -126,7 +126,7 @@ def test_atens_operators_return_what_pytorchs_do(device, name):
             y.backward(layout(torch.randn_like(y)))
         for again in recorder.calls:
             with torch.no_grad():
-                with sailfin.torch.enable(), served():
+                with sailfin.torch.enable(strict=True), served():
                     actual = again()
                 pairs = zip(as_tuple(actual), as_tuple(again()), strict=True)
             for ours, theirs in [pair for pair in pairs if pair[1] is not None]:
@@ -212,7 +212,7 @@ def test_a_large_channels_last_image_is_not_copied_for_a_norm(device):
     x = channels_last(torch.randn(shape, device=device)).requires_grad_()
     for layer in (partial(F.group_norm, num_groups=4), F.instance_norm):
         expected = layer(x)
-        with sailfin.torch.enable(), served():
+        with sailfin.torch.enable(strict=True), served():
             y = layer(x)
             saved = y.grad_fn.saved_tensors[0]
             (dx,) = torch.autograd.grad(y, x, expected.detach().sin())

@@ -34,6 +34,8 @@ os.register_at_fork(after_in_child=plans.abandon)
 
 TRANSFORMED = "a tracer, a transform or a mode is active"
 NOT_PLAIN = "a tensor is not a plain CPU or CUDA one"
+# The refusal of a call that enable() leaves to PyTorch, as it does an operator without a rule.
+NOT_TAKEN = ""
 
 _unwarned = threading.Lock()
 

@@ -14,7 +14,7 @@ from sailfin.torch import (
     _pooling_operators,
     _resampling_operators,
 )
-from sailfin.torch._dispatch import UnservedError
+from sailfin.torch._dispatch import NOT_TAKEN, UnservedError
 from sailfin.torch._rule import Rule
 
 _NEVER = 1 << 62
@@ -22,7 +22,7 @@ _NEVER = 1 << 62
 
 def _plan_on(devices: tuple[str, ...], rule: Rule, x: Tensor, *arguments: Any) -> Any:
     if x.device.type.upper() not in devices:
-        raise UnservedError("PyTorch is faster on this device")
+        raise UnservedError(NOT_TAKEN)
     return rule.plan(x, *arguments)
 
 

@@ -13,6 +13,7 @@ import torch
 from sailfin._core import is_in_pytorch
 from sailfin.torch._dispatch import (
     NOT_PLAIN,
+    NOT_TAKEN,
     TRANSFORMED,
     Planned,
     attempt,
@@ -59,6 +60,8 @@ def _leaf_kernel(rule: Rule, native: Kernel) -> Kernel:
         planned = TRANSFORMED if is_jit_tracing() else _plan(rule, *arguments)
         if callable(planned):
             return planned(*arguments)
+        if planned == NOT_TAKEN:
+            return native(keys, *arguments)
         if is_for_dense_kernel(keys):
             note_fallback(rule.name, planned or NOT_PLAIN)
         return in_pytorch(native, keys, *arguments)

@@ -111,7 +111,7 @@ _LAYERS: dict[Any, Callable[..., Tensor]] = {
     **dict.fromkeys([F.log_softmax, torch.log_softmax, "log_softmax"], partial(_softmax, True)),
 }
 # Dynamo records the built-in function that some of those call.
-_BUILT_IN = {torch._C._nn.pad: F.pad}
+_BUILT_IN = {torch._C._nn.pad: F.pad, torch.rms_norm: F.rms_norm}
 
 # Parts of the names of the calls that regions are made around, and of those that they take in.
 _ANCHORS = ("conv", "batch_norm", "group_norm", "instance_norm", "_pool", "interpolate")

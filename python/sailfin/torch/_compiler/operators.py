@@ -157,19 +157,27 @@ torch.library.register_autograd(
 
 
 def resample(x: Tensor, how: Resampling) -> Tensor:
-    """The batch is never an argument, so that it may be symbolic in a region."""
+    """Sizes that follow from x's are no arguments, so that they may be symbolic in a region."""
     operation, backward, shape, order = how
-    extents = shape[2:] if isinstance(operation, Resize) else []
-    return RESAMPLE(x, extents, json.dumps([operation, backward, order]))
+    is_pad = isinstance(operation, Padding)
+    scales = getattr(operation, "scales", None)
+    follows = is_pad or (scales and all(each.is_integer() for each in scales))
+    return RESAMPLE(
+        x, [] if follows else shape[2:], json.dumps([is_pad, operation, backward, order])
+    )
 
 
 def _parse(source_shape: Dims, extents: Sequence[int], text: str) -> Resampling:
-    settings, backward, order = json.loads(text)
-    if extents:
-        return Resampling(Resize(*settings), backward, (*source_shape[:2], *extents), order)
-    padding = Padding(*settings)
-    amounts = Padding([-each for each in padding.pad], "") if backward else padding
-    return Resampling(padding, backward, amounts.padded(source_shape), order)
+    is_pad, settings, backward, order = json.loads(text)
+    if is_pad:
+        padding = Padding(*settings)
+        amounts = Padding([-each for each in padding.pad], "") if backward else padding
+        return Resampling(padding, backward, amounts.padded(source_shape), order)
+    resize = Resize(*settings)
+    if not extents:
+        pairs = zip(source_shape[2:], map(int, resize.scales or ()), strict=True)
+        extents = [n // scale if backward else n * scale for n, scale in pairs]
+    return Resampling(resize, backward, (*source_shape[:2], *extents), order)
 
 
 def _trace_resampling(x: Tensor, *settings: Any) -> Tensor:
