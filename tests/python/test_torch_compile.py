@@ -280,7 +280,9 @@ def test_a_u_net_is_one_region_in_one_layout_at_any_batch_size(device, left_to_i
 
 
 def names_in(graph):
-    return [name.split(".")[1] for name in graph if "." in name and "sym_size" not in name]
+    """Of the operators that do any work."""
+    names = [name.split(".")[1] for name in graph if "." in name]
+    return [name for name in names if name not in ("sym_size", "view")]
 
 
 def test_nothing_is_stored_in_the_float32_of_a_gpus_autocast(device, monkeypatch):

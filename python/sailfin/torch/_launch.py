@@ -51,6 +51,7 @@ def plan_launch(
 
     add(site, *arguments) gets a graph's tensors in the place of PyTorch's, and of Layouts. Its
     results have `forms`, and its last ones go back into the arguments whose places are `updates`.
+    A form that is a row-major Layout may give its result another shape.
     With an `order`, kernels work on images whose axes lie so, which are copied where they do not.
     vet(graph) may refuse it before anything is compiled.
     """
@@ -87,7 +88,7 @@ def plan_launch(
             uid = graph.output(tensor if ready else add_cast(graph, tensor, written)).uid
             taken.add(uid)
             as_written = [wanted] if wanted.has_order_of(written) else [written, wanted]
-            results.append(port(uid, 0, *as_written))
+            results.append(port(uid, 0, *([form] if isinstance(form, Layout) else as_written)))
         updated = [
             port(graph.output(tensor).uid, place, Layout(*tensor.layout))
             for tensor, place in zip(made[len(made) - len(updates) :], updates, strict=True)
@@ -127,7 +128,9 @@ def plan_launch(
 
 def _layout(form: Any, like: _core.Tensor) -> Layout:
     if isinstance(form, Layout):
-        return form
+        if form.shape == like.shape:
+            return form
+        form = Form(form.type, tuple(range(len(like.shape))))
     return Form(form.dtype or like.dtype, form.order).layout(like.shape)
 
 

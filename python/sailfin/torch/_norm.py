@@ -13,7 +13,7 @@ from sailfin._norm import add_norm, add_norm_backward
 from sailfin._operations import add
 from sailfin._pointwise import add_pointwise
 from sailfin._resampling import add_padding
-from sailfin.torch._dispatch import Planned
+from sailfin.torch._dispatch import Planned, UnservedError
 from sailfin.torch._launch import Site, plan_launch, with_type
 from sailfin.torch._layouts import DTYPES, layout_of, order_of
 from sailfin.torch._rule import Rule, compute
@@ -81,9 +81,7 @@ def add_backward(site: Site, dy: Any, x: Any, *others: Any) -> list[Any]:
     wide, parameters = _operands(site.graph, norm, x, *tensors)
     form = site.forms[0]
     dx = Form(wide.dtype, form.order).layout(x.shape) if site.is_last and form else None
-    gradients = add_norm_backward(site.graph, dy, wide, parameters, norm.options, dx)
-    shape = (x.shape[1],) if norm.groups else tuple(x.shape[axis] for axis in norm.axes)
-    return [gradients.dx, *(reshaped(site.graph, each, shape) for each in gradients[1:])]
+    return [*add_norm_backward(site.graph, dy, wide, parameters, norm.options, dx)]
 
 
 def add_again(site: Site, x: Any, *others: Any) -> Any:
@@ -163,13 +161,18 @@ def packed_form(dtype: str, rank: int) -> Form:
     return Form(dtype, order_of(rank, channels_last=False))
 
 
-def parameter_forms(norm: Norm, parameters: Sequence[Maybe], wanted: Sequence[bool]) -> list[Any]:
-    """Of their gradients. One that is not given has the type of the weight, or else of y."""
-    like = parameters[0]
-    usual = norm.form.dtype if like is None else layout_of(like).type
-    rank = 1 if norm.groups else len(norm.axes)
-    types = [usual if each is None else layout_of(each).type for each in parameters]
-    return [packed_form(t, rank) if flag else None for t, flag in zip(types, wanted, strict=True)]
+def parameter_layouts(parameters: Sequence[Maybe], wanted: Sequence[bool]) -> list[Layout | None]:
+    """Of their gradients. Without a bias, its gradient is like the weight."""
+    layouts: list[Layout | None] = []
+    for parameter, is_wanted in zip(parameters, wanted, strict=False):
+        like = parameters[0] if parameter is None else parameter
+        if not is_wanted:
+            layouts.append(None)
+        elif like is None:
+            raise UnservedError("it has no parameters")
+        else:
+            layouts.append(packed_form(layout_of(like).type, like.dim()).layout(like.shape))
+    return layouts
 
 
 def _plan_forward(x: Tensor, weight: Maybe, bias: Maybe, norm: Norm) -> Planned:
@@ -178,12 +181,12 @@ def _plan_forward(x: Tensor, weight: Maybe, bias: Maybe, norm: Norm) -> Planned:
 
 
 def _plan_backward(dy: Tensor, x: Tensor, *others: Any) -> Planned:
-    *others_but_one, wanted = others
-    forms = parameter_forms(others[4], others[:2], wanted[1:])
-    dx = Form.of(layout_of(x)) if wanted[0] else None
-    if 0 in x.stride() and dx:
-        dx = packed_form(dx.dtype, x.dim())
-    return plan_launch(add_backward, [dx, *forms], dy, x, *others_but_one)
+    """dx is laid out like x, unless that is broadcast."""
+    *arguments, wanted = others
+    layout = layout_of(x)
+    dx = packed_form(layout.type, x.dim()) if 0 in layout.strides else Form.of(layout)
+    forms = [dx if wanted[0] else None, *parameter_layouts(others[:2], wanted[1:])]
+    return plan_launch(add_backward, forms, dy, x, *arguments)
 
 
 def _save(ctx: Any, results: Sequence[Tensor], *tensors: Maybe) -> None:

@@ -24,8 +24,7 @@ from sailfin.torch._norm import (
     add_backward,
     add_forward,
     packed_form,
-    parameter_forms,
-    reshaped,
+    parameter_layouts,
 )
 from sailfin.torch._rule import Rule, Shortcut, prepare
 
@@ -150,7 +149,7 @@ def _plan_saving(
         y, *statistics = add_forward(
             site, x, given[first], None if norm.rms else given[first + 1], norm
         )
-        return [y, *(reshaped(site.graph, each, saved.shape) for each in reversed(statistics))]
+        return [y, *reversed(statistics)]
 
     return plan_launch(add, [norm.form, *[saved] * (2 - norm.rms)], x, *arguments)
 
@@ -192,13 +191,11 @@ def _plan_gradients(norm: Norm, places: Sequence[int | None], *arguments: Any) -
     def add(site: Site, *given: Any) -> list[Any]:
         return add_backward(site, *given[:2], *pick(given), norm)
 
-    (weight, bias, *_), (_, *wanted) = pick(arguments), arguments[-1]
-    if not any(arguments[-1]):
+    wanted = arguments[-1]
+    if not any(wanted):
         raise UnservedError("it has nothing to do")
-    if weight is None and bias is None and any(wanted):
-        raise UnservedError("it has no parameters")
-    forms = parameter_forms(norm, [weight, bias][: len(wanted)], wanted)
-    return plan_launch(add, [norm.form if arguments[-1][0] else None, *forms], *arguments)
+    forms = [norm.form if wanted[0] else None, *parameter_layouts(pick(arguments)[:2], wanted[1:])]
+    return plan_launch(add, forms, *arguments)
 
 
 def _plan_group_backward(dy: Tensor, x: Tensor, *others: Any) -> Planned:

@@ -34,12 +34,20 @@ _DROPOUTS = {
     for name in ("dropout", "dropout1d", "dropout2d", "dropout3d")
 }
 
+
+def _normalized(x: Tensor, weight: Any, bias: Any, norm: Norm) -> Tensor:
+    """Inductor reshapes the parameters' gradients for nothing, where a region would copy them."""
+    shape = norm.parameter_shape(x.shape)
+    weight, bias = (each if each is None else each.reshape(shape) for each in (weight, bias))
+    return NORM(x, weight, bias, json.dumps(norm))[0]
+
+
 # Each of these takes its result's form, and then the arguments of PyTorch's function.
 
 
 def _group_norm(form: Form, x: Tensor, groups: int, weight: Any, bias: Any, eps: float) -> Tensor:
     norm = Norm(tuple(range(2, x.dim())), int(groups), False, eps, form)
-    return NORM(x, weight, bias, json.dumps(norm))[0]
+    return _normalized(x, weight, bias, norm)
 
 
 def _instance_norm(form: Form, x: Tensor, mean: Any, variance: Any, *others: Any) -> Tensor:
@@ -53,7 +61,7 @@ def _layer_norm(
     form: Form, x: Tensor, shape: Any, weight: Any, bias: Any, eps: float, *, rms: bool = False
 ) -> Tensor:
     norm = Norm(tuple(range(x.dim() - len(shape), x.dim())), None, rms, eps, form)
-    return NORM(x, weight, bias, json.dumps(norm))[0]
+    return _normalized(x, weight, bias, norm)
 
 
 def _rms_norm(form: Form, x: Tensor, shape: Any, weight: Any, eps: float | None) -> Tensor:
@@ -70,7 +78,7 @@ def _over_channels(layer: Any, form: Form, x: Tensor, shape: Any, *others: Any) 
     moved = [0, *range(2, x.dim()), 1]
     form = form._replace(order=tuple(moved[axis] for axis in form.order))
     norm = Norm((1,), None, rms, rms_epsilon(x.dtype) if eps is None else eps, form)
-    return NORM(x.movedim(-1, 1), weight, bias, json.dumps(norm))[0].movedim(1, -1)
+    return _normalized(x.movedim(-1, 1), weight, bias, norm).movedim(1, -1)
 
 
 def _softmax(log: bool, form: Form, x: Tensor, dim: int | None, *_: Any) -> Tensor:
