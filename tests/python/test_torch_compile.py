@@ -279,6 +279,17 @@ def test_a_u_net_is_one_region_in_one_layout_at_any_batch_size(device, left_to_i
     assert len(images) == 6
 
 
+def test_a_channels_first_model_saves_channels_last_indices(device):
+    layers = unit(3, 8, nn.ReLU()), nn.MaxPool2d(2), nn.Conv2d(8, 2, 1)
+    eager, compiled = pair(nn.Sequential(*layers).to(device, torch.float64))
+    x, saved = torch.randn(2, 3, 6, 6, device=device, dtype=torch.float64), []
+    with saved_tensors_hooks(lambda each: saved.append(each) or each, lambda each: each):
+        actual = step(compiled, x)
+    torch.testing.assert_close(actual, step(eager, x))
+    (indices,) = (each for each in saved if each.dtype == torch.uint8)
+    assert indices.is_contiguous(memory_format=LAYOUTS["last"])
+
+
 def names_in(graph):
     """Of the operators that do any work."""
     names = [name.split(".")[1] for name in graph if "." in name]

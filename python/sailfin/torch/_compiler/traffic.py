@@ -1,11 +1,12 @@
 """Rewrites of the joint graph that spare passes over memory around norms, resize and pad."""
 
+from math import prod
 from typing import Any
 
 import torch
 from torch.fx import Graph, Node
 
-from sailfin._graph import Form
+from sailfin._graph import Form, Layout
 from sailfin.torch._compiler.cutting import chosen_nodes
 from sailfin.torch._compiler.nodes import (
     CAST,
@@ -19,13 +20,17 @@ from sailfin.torch._compiler.nodes import (
 )
 from sailfin.torch._compiler.operators import NORM, NORM_AGAIN, RESAMPLE
 from sailfin.torch._compiler.rules import ARITHMETIC, GRADIENTS
-from sailfin.torch._layouts import TYPE_NAMES, empty_in, order_of
+from sailfin.torch._layouts import TYPE_NAMES, empty_in, order_of, suggests_channels_last
 
 aten = torch.ops.aten
 
 _CONVOLUTIONS = (aten.convolution.default, aten.convolution_backward.default)
 # Fewer channels fill no vector, so neither layout is the better.
 _FEWEST_CHANNELS = 8
+
+
+def _layout(node: Node) -> Layout:
+    return example_layout(example(node))
 
 
 # ---- Autocast's float32 ----
@@ -81,7 +86,7 @@ def _is_backward(node: Node) -> bool:
 
 
 def _size(node: Node) -> int:
-    return torch.Size(example_layout(example(node)).shape).numel()
+    return prod(_layout(node).shape)
 
 
 def _formula_of_norm(node: Any) -> list[Any]:
@@ -142,32 +147,49 @@ def _weights(graph: Graph) -> set[Any]:
     return found
 
 
+def _around_convolutions(graph: Graph) -> set[Node]:
+    """The nodes that regions will hold, as far as images join them to a convolution."""
+    chosen = chosen_nodes(graph, counted=False) - _weights(graph)
+    frontier = [node for node in chosen if node.target in _CONVOLUTIONS]
+    joined: set[Node] = set()
+    while frontier:
+        if (node := frontier.pop()) in chosen and node not in joined:
+            joined.add(node)
+            frontier += [*node.all_input_nodes, *node.users]
+    return joined
+
+
+def _may_be_channels_last(node: Node) -> bool:
+    if not _is_image(node) or node.target is aten.slice.Tensor:
+        return False
+    if any(map(shows_memory, node.users)) or _layout(node).shape[1] < _FEWEST_CHANNELS:
+        return False
+    producer = node.all_input_nodes[0] if is_item(node) else node
+    if "pool" not in str(producer.target):
+        return True
+    # Pooling's fast kernels want one layout for all of its tensors.
+    images = [_layout(each) for each in producer.all_input_nodes if _is_image(each)]
+    return all(suggests_channels_last(each.shape, each.strides) for each in images)
+
+
 def _make_channels_last(graph: Graph) -> None:
     """Regions lay out their own insides. These are the images that they save, or pass on."""
     # A convolution by itself would only gain two transpositions.
     if len(graph.find_nodes(op="call_function", target=_CONVOLUTIONS[0])) < 2:
         return
-    chosen, weights = chosen_nodes(graph, counted=False), _weights(graph)
-    frontier: list[Any] = [node for node in chosen if node.target in _CONVOLUTIONS]
-    seen = set()
-    while frontier:
-        node = frontier.pop()
-        if node in seen or node in weights or node not in chosen:
-            continue
-        seen.add(node)
-        frontier += [*node.all_input_nodes, *node.users]
-        if not _is_image(node) or any(map(shows_memory, node.users)):
+    joined = _around_convolutions(graph)
+    for node in graph.nodes:
+        if node not in joined or not _may_be_channels_last(node):
             continue
         value = example(node)
-        is_plain = value.is_floating_point() and node.target is not aten.slice.Tensor
-        if is_plain and example_layout(value).shape[1] >= _FEWEST_CHANNELS:
-            form = Form(TYPE_NAMES[value.dtype], order_of(value.dim(), channels_last=True))
-            with value.fake_mode:
-                node.meta["val"] = empty_in(form, value.shape, value.device)
-            if is_item(node):
-                values = list(example(node.args[0]))
-                values[node.args[1]] = example(node)
-                node.args[0].meta["val"] = type(example(node.args[0]))(values)
+        form = Form(TYPE_NAMES[value.dtype], order_of(value.dim(), channels_last=True))
+        with value.fake_mode:
+            node.meta["val"] = empty_in(form, value.shape, value.device)
+        if is_item(node):
+            producer, place = node.args
+            values = list(example(producer))
+            values[place] = example(node)
+            producer.meta["val"] = type(example(producer))(values)
 
 
 def spare_passes(graph: Graph) -> None:
