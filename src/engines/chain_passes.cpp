@@ -27,8 +27,10 @@ std::optional<std::size_t> join(Chain& pass, Total total, std::size_t terms) {
 /// Gives the pass those instructions that its sinks need.
 void fill(Chain& pass, const std::vector<Instruction>& all) {
   std::vector<std::size_t*> sinks;
-  for (Chain::Sink& sink : pass.stores) sinks.push_back(&sink.instruction);
-  for (Chain::Sink& sink : pass.reductions) sinks.push_back(&sink.instruction);
+  for (auto* some : {&pass.stores, &pass.reductions}) {
+    std::ranges::transform(*some, std::back_inserter(sinks),
+                           [](Chain::Sink& sink) { return &sink.instruction; });
+  }
   if (pass.moments) sinks.push_back(&pass.moments->instruction);
   std::vector<bool> is_needed(all.size());
   for (const std::size_t* sink : sinks) is_needed[*sink] = true;

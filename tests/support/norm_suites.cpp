@@ -217,6 +217,8 @@ void expect_known_values(const Handle& handle, const PlanOptions& options) {
                 {1.2, -1.6, 0, 0}, 1e-3);
   expect_within(result_for(handle, {{f16, {1, 4}}, {.groups = 2}}, {1000, 3000, 5, -5}, options),
                 {-1, 1, 1, -1}, 1e-3);
+  expect_within(result_for(handle, {{f32, {3, 2}}}, {1, INFINITY, 5, -5, NAN, 1}, options),
+                {NAN, NAN, 1, -1, NAN, NAN}, 1e-5);
 
   const double third = 1.0 / 3;
   const std::vector<double> rows{0,    -HUGE_VAL, std::log(2), -HUGE_VAL, -HUGE_VAL, -HUGE_VAL,
@@ -288,6 +290,24 @@ void expect_reference_gradients(const Handle& handle) {
   }
 }
 
+/// In one kernel, and in two.
+void expect_in_place(const Handle& handle) {
+  for (const Layer& layer : {over_last({f32, {9, 40}}), grouped(last(f32, {1, 6, 300, 200}), 2)}) {
+    Graph graph;
+    const Tensor x = graph.input("x", layer.x);
+    const Tensor y = graph.output(norm(graph, x, {}, layer.norm).y);
+    std::vector<double> values(static_cast<std::size_t>(layer.x.elements()));
+    std::iota(values.begin(), values.end(), 1);
+    const TestTensor both{handle, layer.x, values};
+    const TestTensor apart{handle, layer.x};
+    const Plan plan = graph.build(handle);
+    const Buffer workspace{handle, plan.workspace_bytes()};
+    for (const TestTensor* result : {&apart, &both})
+      plan.run({{x, both.data()}, {y, result->data()}}, workspace);
+    expect_identical(both.values(), apart.values());
+  }
+}
+
 void expect_causes_named(const Handle& /*handle*/) {
   const TensorDesc image{f16, {2, 6, 4, 5}};
   const auto expect = [](const char* cause, const auto& add) {
@@ -349,6 +369,7 @@ Suites norm_suites() {
          expect_reference_gradients(on);
        }),
        {{cpu}}},
+      {"NormsInPlace", only(expect_in_place), {{cpu}, {gpu}}},
       {"NormChecks", only(expect_causes_named), {{cpu}}},
       {"NormsFarFromZero",
        far_from_zero({over_last({f32, {3, 4099}}), grouped(last(f32, {2, 20, 60, 60}), 2),

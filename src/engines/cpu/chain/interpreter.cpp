@@ -12,7 +12,7 @@ constexpr int64_t line_bytes = ScratchLayout::line_bytes;
 
 /// Long rows get larger tiles, since each row and each tile has some work of its own.
 int64_t rows_for(int64_t columns) {
-  return std::max(tile_elements / columns, std::clamp<int64_t>(4 * tile_elements / columns, 1, 16));
+  return std::max<int64_t>((columns > 64 ? 4 : 1) * tile_elements / columns, 1);
 }
 
 /// None, if one of them is stored or reduced, since that takes whole rows.

@@ -76,6 +76,9 @@ class MapPlanner {
     const int64_t rows = ceil_div(walked, down);
     const int64_t most_rounds = reduces_ ? longest_run / batch_ : 1;
     int64_t splits = std::clamp<int64_t>(resident / columns, 1, rows);
+    // One wave of long walks that leaves the device half empty is worse than several waves.
+    if (reduces_ && (columns > resident || 6 * columns * splits < 5 * resident))
+      splits = std::max(splits, std::min(ceil_div(4 * resident, columns), rows / (4 * batch_)));
     const int64_t rounds = std::min(ceil_div(rows, splits * batch_), most_rounds);
     const bool is_one_wave = rounds * batch_ * splits >= rows;
     if (!is_one_wave) splits = ceil_div(rows, rounds * batch_);
