@@ -338,6 +338,22 @@ void expect_causes_named(const Handle& /*handle*/) {
   expect("dy has type f32", [&] { softmax_backward(g, statistic, x); });
 }
 
+/// The CPU has a loop for each of these passes, and only those sum in f32.
+Source with_loops_of_their_own(const std::vector<Layer>& layers) {
+  return [=](Random& random, const Run& run, const Handle& planner) {
+    for (const Layer& layer : layers) {
+      const Graph graph = backward(layer).graph();
+      EXPECT_EQ(graph.build(planner).kernels().front().guarantees.accumulator, f32) << graph.json();
+    }
+    return both_ways(layers)(random, run, planner);
+  };
+}
+
+Layer without_bias(Layer layer) {
+  layer.bias.reset();
+  return layer;
+}
+
 /// Each row is read once, whatever is before and after.
 Source in_one_kernel(const std::vector<Layer>& layers) {
   return [=](Random& random, const Run& run, const Handle& planner) {
@@ -384,6 +400,13 @@ Suites norm_suites() {
       {"NormGroups",
        both_ways({grouped(last(bf16, {2, 40, 60, 60}), 4), grouped(first(f32, {2, 6, 20, 20}), 2)}),
        {{cpu}, {turing_32}, {gpu}}},
+      {"NormLoops",
+       with_loops_of_their_own({over_last({f32, {90, 109}}), without_bias(over_last({f32, {9, 1100}})),
+                                over_last({f32, {90, 109}}, true), grouped(first(f32, {2, 12, 9, 11}), 3),
+                                without_bias(grouped(first(f32, {2, 5, 40, 41}), 5)),
+                                grouped(last(f32, {2, 42, 9, 11}), 3),
+                                without_bias(grouped(last(f32, {2, 42, 9, 11}), 42))}),
+       {{cpu}}},
       // The first one's groups cross from one tile of channels into the next.
       {"NormGroupsInChains",
        with_chains(

@@ -147,7 +147,10 @@ void Interpreter::Run::execute(std::size_t number, const Patches& patches, TileS
   // Used where it lies, unless a store could overwrite it before its last use.
   const bool is_safe =
       chain.stores.empty() || (chain.stores.size() == 1 && chain.stores[0].instruction != number);
-  if (is_safe && !to.is_level && lies_as_rows(instruction.slot, patch, shape)) {
+  // Moments read no further than a row's end, so they need no whole vectors.
+  const bool is_only_summed = chain.moments && chain.instructions.size() == 1;
+  if (is_safe && !to.is_level &&
+      lies_as_rows(instruction.slot, patch, is_only_summed ? TileShape{} : shape)) {
     to = {patch.data, patch.row_step};
   } else if (patch.row_step == 0) {
     k_.loops_->read(type, patch, to, {1, shape.columns});

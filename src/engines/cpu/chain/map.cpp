@@ -6,6 +6,7 @@
 #include <cmath>
 #include <utility>
 
+#include "engines/cpu/chain/fused.hpp"
 #include "engines/cpu/chain/grid.hpp"
 #include "engines/cpu/chain/rows.hpp"
 #include "engines/cpu/scratch.hpp"
@@ -57,19 +58,26 @@ class MapKernel {
         threads_{threads},
         axes_{chain},
         columns_{even_part(std::max<int64_t>(axes_.inner().extent, 1), widest_tile, 16)},
-        interpreter_{chain, axes_.steady, columns_},
+        fused_{FusedLoop::of(chain, {axes_.steady, {}, axes_.inner(), false})},
+        interpreter_{fused_ ? fused_->rest : chain, axes_.steady, columns_},
         kept_{without_steps_in_groups(axes_), {axes_.inner_is_kept ? columns_ : 1, 1}},
         walked_{axes_.walked, axes_.inner_is_kept ? std::array{interpreter_.most_rows(), int64_t{1}}
                                                   : std::array{columns_, interpreter_.most_rows()}},
         reduced_{chain.reductions} {
     if (chain.moments)
       reduced_.push_back({chain.moments->instruction, chain.moments->first_operand});
-    splits_ = std::clamp<int64_t>(chain.elements() / kept_.count / task_elements, 1,
+    // A task has some work for each column, which takes many rows to repay.
+    const int64_t least_elements = std::max(task_elements, 128 * kept_.size(0));
+    splits_ = std::clamp<int64_t>(chain.elements() / kept_.count / least_elements, 1,
                                   std::max<int64_t>(walked_.count, 1));
     if (!reduced_.empty()) splits_ = std::min(splits_, ceil_div(most_reduction_tasks, kept_.count));
     scratch_.add<std::byte>(interpreter_.scratch_bytes());
     sums_ = scratch_.add<double>(3 * std::ssize(reduced_) * columns_);
     spread_ = scratch_.add<double>(static_cast<int64_t>(axes_.grouped.count()) * columns_);
+  }
+
+  [[nodiscard]] DType accumulator() const {
+    return fused_ && !reduced_.empty() ? DType::f32 : DType::f64;
   }
 
   [[nodiscard]] int64_t workspace_bytes() const {
@@ -123,9 +131,10 @@ class MapKernel {
     for (std::size_t i = 0; i < chain_.operands.size(); ++i) {
       if (!axes_.grouped[i] || !chain_.is_read(i)) continue;
       with_elements(chain_.operands[i].type, patches[i].data, [&]<class T>(const T* from) {
-        for (int64_t column = 0; column < columns; ++column)
-          reinterpret_cast<T*>(room)[column] =
-              from[(first + column) / axes_.group * patches[i].column_step];
+        for (int64_t group = first / axes_.group, column = 0; column < columns; ++group) {
+          for (; column < std::min(columns, (group + 1) * axes_.group - first); ++column)
+            reinterpret_cast<T*>(room)[column] = from[group * patches[i].column_step];
+        }
       });
       patches[i] = {std::exchange(room, room + columns_), 0, 1};
     }
@@ -139,6 +148,8 @@ class MapKernel {
     Interpreter::Run run{interpreter_, scratch};
     if (walked_.count > 0) run.prepare(start, axes_.inner_is_kept ? kept_columns : columns_);
     std::fill_n(sums_(scratch), 3 * std::ssize(reduced_) * columns_, identity());
+    FusedTile::Sums sums{};
+    for (std::size_t i = 0; i < reduced_.size(); ++i) sums.at(i) = sums_of(scratch, i).sums;
     int64_t count = 0;
     for (int64_t tile = walked_.count * split / splits_;
          tile < walked_.count * (split + 1) / splits_; ++tile) {
@@ -147,24 +158,34 @@ class MapKernel {
       const TileShape shape =
           axes_.inner_is_kept ? TileShape{first, kept_columns} : TileShape{second, first};
       run.compute(patches, shape);
-      for (std::size_t i = 0; i < reduced_.size(); ++i) {
-        const Rows& values = run.values(reduced_[i].instruction);
-        // Distances from a first value stay accurate when the mean dwarfs the spread.
-        for (int64_t column = 0; chain_.moments && count == 0 && column < columns_; ++column) {
-          sums_of(scratch, i).origins[column] =
-              load(chain_.compute, values.data, column < kept_columns ? column : 0);
-        }
-        if (chain_.reducer == Reducer::max)
-          interpreter_.loops().take_max(values, sums_of(scratch, i).sums, shape);
-        else
-          interpreter_.loops().add_up(values, sums_of(scratch, i), shape);
+      if (fused_) {
+        fused_->finish(run, patches, shape, sums);
+      } else {
+        reduce(run, scratch, shape, count == 0);
+        run.store(patches, shape);
       }
-      run.store(patches, shape);
       count += first * (axes_.inner_is_kept ? 1 : second);
     }
     for (std::size_t i = 0; i < reduced_.size(); ++i)
       close(sums_of(scratch, i), static_cast<double>(count),
             parts + static_cast<int64_t>(i) * kept_.size(0));
+  }
+
+  void reduce(const Interpreter::Run& run, std::byte* scratch, TileShape shape,
+              bool is_first) const {
+    const int64_t kept_columns = axes_.inner_is_kept ? shape.columns : 1;
+    for (std::size_t i = 0; i < reduced_.size(); ++i) {
+      const Rows& values = run.values(reduced_[i].instruction);
+      // Distances from a first value stay accurate when the mean dwarfs the spread.
+      for (int64_t column = 0; chain_.moments && is_first && column < columns_; ++column) {
+        sums_of(scratch, i).origins[column] =
+            load(chain_.compute, values.data, column < kept_columns ? column : 0);
+      }
+      if (chain_.reducer == Reducer::max)
+        interpreter_.loops().take_max(values, sums_of(scratch, i).sums, shape);
+      else
+        interpreter_.loops().add_up(values, sums_of(scratch, i), shape);
+    }
   }
 
   void close(const ColumnSums& sums, double count, Part* parts) const {
@@ -235,6 +256,7 @@ class MapKernel {
   const Threads& threads_;
   ChainAxes axes_;
   int64_t columns_;  ///< The most that a tile has.
+  std::shared_ptr<const FusedLoop> fused_;
   Interpreter interpreter_;
   Grid kept_;
   Grid walked_;
@@ -252,7 +274,7 @@ Candidate run_chain(const Chain& chain, const Device& device) {
   const MapKernel kernel{chain, *device.threads};
   return {.variant = std::string{chain.variant()},
           .workspace_bytes = kernel.workspace_bytes(),
-          .guarantees = {.math = chain.compute, .accumulator = DType::f64},
+          .guarantees = {.math = chain.compute, .accumulator = kernel.accumulator()},
           .build = [kernel](auto) -> Executable { return kernel; }};
 }
 

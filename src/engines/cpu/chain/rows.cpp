@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "engines/chain_passes.hpp"
+#include "engines/cpu/chain/fused.hpp"
 #include "engines/cpu/chain/grid.hpp"
 #include "engines/cpu/scratch.hpp"
 #include "engines/elements.hpp"
@@ -50,22 +51,29 @@ class RowKernel {
         axes_{chain},
         passes_{passes_of(chain)},
         columns_{columns_for(axes_)},
-        last_{interpreter_for(passes_.last)},
-        block_rows_{axes_.inner_is_kept ? columns_ : last_.most_rows()},
+        last_{pass_for(passes_.last, axes_.inner_is_kept)},
+        block_rows_{axes_.inner_is_kept ? columns_ : last_.interpreter.most_rows()},
         per_row_{passes_.per_row, {}, block_rows_},
         kept_{axes_.kept, {block_rows_, 1}},
-        walked_{axes_.walked, {axes_.inner_is_kept ? last_.most_rows() : columns_, 1}},
+        walked_{axes_.walked, {axes_.inner_is_kept ? last_.interpreter.most_rows() : columns_, 1}},
         tasks_{std::clamp<int64_t>(chain.elements() / task_elements, 1, kept_.count)},
         task_sums_{std::ssize(chain.reductions) * axes_.walked_count()} {
     if (task_sums_ > 0) tasks_ = std::min({tasks_, most_summing_tasks, ceil_div(kept_.count, 16)});
-    int64_t buffer_bytes = std::max(last_.scratch_bytes(), per_row_.scratch_bytes());
+    int64_t buffer_bytes = std::max(last_.interpreter.scratch_bytes(), per_row_.scratch_bytes());
     for (const Chain& pass : passes_.reducing) {
-      reducing_.push_back(interpreter_for(pass));
-      buffer_bytes = std::max(buffer_bytes, reducing_.back().scratch_bytes());
+      reducing_.push_back(pass_for(pass, !axes_.inner_is_kept));
+      buffer_bytes = std::max(buffer_bytes, reducing_.back().interpreter.scratch_bytes());
     }
     scratch_.add<std::byte>(buffer_bytes);
     totals_ = scratch_.add<double>(static_cast<int64_t>(passes_.totals) * block_rows_);
     origins_ = scratch_.add<double>(block_rows_);
+  }
+
+  [[nodiscard]] DType accumulator() const {
+    const bool is_narrow =
+        (last_.fused && task_sums_ > 0) ||
+        std::ranges::any_of(reducing_, [](const Pass& pass) { return pass.fused != nullptr; });
+    return is_narrow ? DType::f32 : DType::f64;
   }
 
   [[nodiscard]] int64_t workspace_bytes() const {
@@ -88,20 +96,27 @@ class RowKernel {
   }
 
  private:
+  struct Pass {
+    std::shared_ptr<const FusedLoop> fused;
+    Interpreter interpreter;
+  };
+
   struct Block {
     Patches start;
     int64_t rows;
     std::byte* scratch;
   };
 
-  [[nodiscard]] Interpreter interpreter_for(const Chain& pass) const {
+  [[nodiscard]] Pass pass_for(const Chain& pass, bool sums_along_rows) const {
     OperandSet same_in_a_row;
     for (std::size_t i = 0; i < pass.operands.size(); ++i) {
       same_in_a_row[i] = i >= chain_.operands.size() ||
                          (axes_.inner_is_kept ? axes_.steady[i] : axes_.walked[0].steps.at(i) == 0);
     }
-    if (axes_.inner_is_kept) return {pass, same_in_a_row, columns_};
-    return {pass, {}, columns_, same_in_a_row};
+    const OperandSet steady = axes_.inner_is_kept ? same_in_a_row : OperandSet{};
+    const OperandSet level = same_in_a_row ^ steady;
+    const auto fused = FusedLoop::of(pass, {steady, level, axes_.inner(), sums_along_rows});
+    return {fused, {fused ? fused->rest : pass, steady, columns_, level}};
   }
 
   [[nodiscard]] double* total(std::byte* scratch, std::size_t number) const {
@@ -129,13 +144,15 @@ class RowKernel {
     for (std::size_t i = 0; i < reducing_.size(); ++i)
       passes_.reducing[i].moments ? take_moments(block, i) : reduce(block, i);
 
-    const ChainLoops& loops = last_.loops();
+    const ChainLoops& loops = per_row_.loops();
     const auto add_over_rows = axes_.inner_is_kept ? loops.add_along : loops.add_up;
-    walk(block, last_, [&](const Interpreter::Run& run, TileShape shape) {
-      for (int64_t i = 0; const Chain::Sink& sink : passes_.last.reductions)
-        add_over_rows(run.values(sink.instruction), {nullptr, sums + i++ * axes_.walked_count()},
-                      shape);
-      if (task_sums_ > 0) sums += axes_.inner_is_kept ? shape.rows : shape.columns;
+    const std::vector<Chain::Sink>& sinks = passes_.last.reductions;
+    FusedTile::Sums to{};
+    for (std::size_t i = 0; i < sinks.size(); ++i)
+      to.at(i) = sums + static_cast<int64_t>(i) * axes_.walked_count();
+    walk(block, last_, to, [&](const Interpreter::Run& run, TileShape shape) {
+      for (std::size_t i = 0; i < sinks.size(); ++i)
+        add_over_rows(run.values(sinks[i].instruction), {nullptr, to.at(i)}, shape);
     });
 
     if (passes_.per_row.stores.empty()) return;
@@ -146,9 +163,11 @@ class RowKernel {
     run.finish(block.start, {1, block.rows});
   }
 
-  template <class Visit>
-  void walk(const Block& block, const Interpreter& pass, const Visit& visit) const {
-    Interpreter::Run run{pass, block.scratch};
+  /// A fused loop adds to the sums; otherwise `reduce` does. Those of the last pass move along.
+  template <class Reduce>
+  void walk(const Block& block, const Pass& pass, FusedTile::Sums& sums,
+            const Reduce& reduce) const {
+    Interpreter::Run run{pass.interpreter, block.scratch};
     run.prepare(block.start, axes_.inner_is_kept ? block.rows : columns_);
     for (int64_t tile = 0; tile < walked_.count; ++tile) {
       Patches patches = block.start;
@@ -156,23 +175,32 @@ class RowKernel {
       const TileShape shape =
           axes_.inner_is_kept ? TileShape{length, block.rows} : TileShape{block.rows, length};
       run.compute(patches, shape);
-      visit(run, shape);
-      run.store(patches, shape);
+      if (pass.fused) {
+        pass.fused->finish(run, patches, shape, sums);
+      } else {
+        reduce(run, shape);
+        run.store(patches, shape);
+      }
+      for (std::size_t i = 0; &pass == &last_ && i < chain_.reductions.size(); ++i)
+        sums.at(i) += length;
     }
   }
 
   void add_in_rows(const Rows& values, const RowSums& to, TileShape shape) const {
-    (axes_.inner_is_kept ? last_.loops().add_up : last_.loops().add_along)(values, to, shape);
+    (axes_.inner_is_kept ? per_row_.loops().add_up : per_row_.loops().add_along)(values, to, shape);
   }
 
   void reduce(const Block& block, std::size_t number) const {
     const Chain& pass = passes_.reducing[number];
     const bool is_max = pass.reducer == Reducer::max;
     const auto take_max =
-        axes_.inner_is_kept ? last_.loops().take_max : last_.loops().take_max_along;
-    for (const Chain::Sink& sink : pass.reductions)
-      std::fill_n(total(block.scratch, sink.operand), block.rows, is_max ? -HUGE_VAL : 0);
-    walk(block, reducing_[number], [&](const Interpreter::Run& run, TileShape shape) {
+        axes_.inner_is_kept ? per_row_.loops().take_max : per_row_.loops().take_max_along;
+    FusedTile::Sums sums{};
+    for (std::size_t i = 0; i < pass.reductions.size(); ++i) {
+      sums.at(i) = total(block.scratch, pass.reductions[i].operand);
+      std::fill_n(sums.at(i), block.rows, is_max ? -HUGE_VAL : 0);
+    }
+    walk(block, reducing_[number], sums, [&](const Interpreter::Run& run, TileShape shape) {
       for (const auto& [instruction, slot] : pass.reductions) {
         double* const to = total(block.scratch, slot);
         is_max ? take_max(run.values(instruction), to, shape)
@@ -188,7 +216,8 @@ class RowKernel {
                      total(block.scratch, moments.first_operand + 1)};
     std::fill_n(to.sums, 2 * block_rows_, 0);
     bool is_first = true;
-    walk(block, reducing_[number], [&](const Interpreter::Run& run, TileShape shape) {
+    FusedTile::Sums none{};
+    walk(block, reducing_[number], none, [&](const Interpreter::Run& run, TileShape shape) {
       const Rows& values = run.values(moments.instruction);
       for (int64_t i = 0; is_first && i < block.rows; ++i)
         to.origins[i] =
@@ -227,10 +256,10 @@ class RowKernel {
   ChainAxes axes_;
   ChainPasses passes_;
   int64_t columns_;  ///< The most that a tile has.
-  Interpreter last_;
+  Pass last_;
   int64_t block_rows_;
   Interpreter per_row_;
-  std::vector<Interpreter> reducing_;
+  std::vector<Pass> reducing_;
   Grid kept_;
   Grid walked_;
   int64_t tasks_;
@@ -247,7 +276,7 @@ Candidate run_rows(const Chain& chain, const Device& device) {
   const auto kernel = std::make_shared<const RowKernel>(chain, *device.threads);
   return {.variant = std::string{chain.variant()},
           .workspace_bytes = kernel->workspace_bytes(),
-          .guarantees = {.math = chain.compute, .accumulator = DType::f64},
+          .guarantees = {.math = chain.compute, .accumulator = kernel->accumulator()},
           .host_bytes = sizeof(RowKernel) + 4 * chain.operands.size() * sizeof(Tensor) +
                         2 * chain.instructions.size() * sizeof(Instruction),
           .build = [kernel](auto) -> Executable {
