@@ -127,6 +127,19 @@ Graph normalization_backward(const TensorDesc& image) {
   return graph;
 }
 
+Graph norm_and_softmax(const TensorDesc& image, const Norm& settings) {
+  Graph graph;
+  const Tensor x = graph.input("x", image);
+  const Tensor scale = graph.input("scale", {f32, {image.extents[1], 1, 1}});
+  const NormResults normal = norm(graph, x, {scale}, settings);
+  const Tensor y = graph.output(softmax(graph, normal.y));
+  const NormParameters saved{
+      .scale = scale, .mean = normal.saved_mean, .inverse_std = normal.saved_inverse_std};
+  const NormGradients gradients = norm_backward(graph, gradient_of(graph, y), x, saved, settings);
+  for (const Tensor& each : {gradients.dx, gradients.dscale}) graph.output(each);
+  return graph;
+}
+
 }  // namespace
 
 std::vector<Sample> samples() {
@@ -215,6 +228,8 @@ std::vector<Sample> samples() {
       {"Fused block, inference", residual_block(last(f16, image), false)},
       {"Fused block, training", residual_block(last(bf16, image), true)},
       {"Batch norm, backward", normalization_backward(first(f32, image))},
+      {"Layer norm and softmax", norm_and_softmax(last(bf16, image), {.axes = Dims{1}})},
+      {"Group norm and softmax", norm_and_softmax(first(f32, image), {.groups = 4})},
   };
 }
 

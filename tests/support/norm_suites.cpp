@@ -401,11 +401,12 @@ Suites norm_suites() {
        both_ways({grouped(last(bf16, {2, 40, 60, 60}), 4), grouped(first(f32, {2, 6, 20, 20}), 2)}),
        {{cpu}, {turing_32}, {gpu}}},
       {"NormLoops",
-       with_loops_of_their_own({over_last({f32, {90, 109}}), without_bias(over_last({f32, {9, 1100}})),
-                                over_last({f32, {90, 109}}, true), grouped(first(f32, {2, 12, 9, 11}), 3),
-                                without_bias(grouped(first(f32, {2, 5, 40, 41}), 5)),
-                                grouped(last(f32, {2, 42, 9, 11}), 3),
-                                without_bias(grouped(last(f32, {2, 42, 9, 11}), 42))}),
+       with_loops_of_their_own(
+           {over_last({f32, {90, 109}}), without_bias(over_last({f32, {9, 1100}})),
+            over_last({f32, {90, 109}}, true), grouped(first(f32, {2, 12, 9, 11}), 3),
+            without_bias(grouped(first(f32, {2, 5, 40, 41}), 5)),
+            grouped(last(f32, {2, 42, 9, 11}), 3),
+            without_bias(grouped(last(f32, {2, 42, 9, 11}), 42))}),
        {{cpu}}},
       // The first one's groups cross from one tile of channels into the next.
       {"NormGroupsInChains",

@@ -195,13 +195,14 @@ class Matcher {
       const auto [instruction, operand] = chain_.stores[0];
       if (!lies_in_rows(operand) || !is(instruction, Result{})) return false;
     }
-    [[maybe_unused]] auto sink = chain_.reductions.begin();
-    return (is(sink++->instruction, Summed{}) && ...);
+    sinks_ = {};
+    return (is_summed(Summed{}) && ...);
   }
 
   /// For the form that it last was.
   [[nodiscard]] FusedLoop fused(std::size_t form) const {
     FusedLoop fused{.rest = {chain_.extents, chain_.compute, chain_.operands, chain_.constants},
+                    .sinks = sinks_,
                     .loop = HWY_DYNAMIC_DISPATCH(fused_loop)(form)};
     for (std::size_t i = 0; i < chain_.instructions.size(); ++i) {
       // A result costs the interpreter nothing, and keeps the others' numbers.
@@ -225,6 +226,20 @@ class Matcher {
     return chain_.operands[operand].type == DType::f32 && tiles_.columns.steps.at(operand) == 1;
   }
 
+  /// The chain's sums may be in any order.
+  template <class Terms>
+  bool is_summed(Terms terms) {
+    const auto known = leaves_;
+    for (std::size_t i = 0; i < chain_.reductions.size(); ++i) {
+      leaves_ = known;
+      if (std::ranges::count(sinks_, i) > 0 || !is(chain_.reductions[i].instruction, terms))
+        continue;
+      sinks_.push_back(i);
+      return true;
+    }
+    return false;
+  }
+
   template <std::size_t Number, bool IsLevel>
   bool is(std::size_t number, forms::Leaf<Number, IsLevel> /*leaf*/) {
     const Instruction& instruction = chain_.instructions[number];
@@ -245,6 +260,7 @@ class Matcher {
   InstructionSet steady_;
   InstructionSet level_;
   std::array<std::optional<std::size_t>, FusedTile::most_leaves> leaves_;
+  FusedLoop::Sinks sinks_;
 };
 
 }  // namespace
@@ -263,7 +279,8 @@ void FusedLoop::finish(const Interpreter::Run& run, const Patches& patches, Tile
   const auto rows_of = [&](std::optional<std::size_t> operand) {
     return operand ? Rows{patches[*operand].data, patches[*operand].row_step} : Rows{};
   };
-  FusedTile tile{{}, rows_of(result), sums, shape};
+  FusedTile tile{{}, rows_of(result), {}, shape};
+  std::ranges::transform(sinks, tile.sums.begin(), [&](std::size_t sink) { return sums[sink]; });
   for (std::size_t i = 0; i < tile.leaves.size(); ++i) {
     const std::optional<std::size_t> instruction = instructions[i];
     tile.leaves[i] = instruction ? run.values(*instruction) : rows_of(operands[i]);

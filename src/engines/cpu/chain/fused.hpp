@@ -19,6 +19,8 @@ struct FusedTile {
 };
 
 struct FusedLoop {
+  using Sinks = InlineVector<std::size_t, Chain::most_reductions>;
+
   /// How the kernel's tiles lie.
   struct Tiles {
     OperandSet steady;  ///< As for an Interpreter, as is the next.
@@ -39,6 +41,7 @@ struct FusedLoop {
   std::array<std::optional<std::size_t>, FusedTile::most_leaves> instructions{};
   std::array<std::optional<std::size_t>, FusedTile::most_leaves> operands{};
   std::optional<std::size_t> result{};
+  Sinks sinks{};  ///< For each of the form's sums, which of the chain's it is.
   void (*loop)(const FusedTile&) = nullptr;
 };
 
