@@ -134,7 +134,8 @@ TEST(DropoutSelection, BoxesAreLargeAndDrawLittleInVain) {
       noise *= repeats ? 1 : extent;
       elements *= extent;
     }
-    if (i % 2 == 0) std::rotate(axes.begin(), axes.begin() + 2, axes.begin() + 3);
+    if (i % 3 == 1) std::rotate(axes.begin(), axes.begin() + 2, axes.begin() + 3);
+    if (i % 3 == 2) std::shuffle(axes.begin(), axes.end(), random);
     std::int64_t step = 1;
     for (impl::DropoutAxis& axis : axes) {
       axis.in = axis.out = step;
@@ -143,7 +144,11 @@ TEST(DropoutSelection, BoxesAreLargeAndDrawLittleInVain) {
     const auto boxes = impl::gpu::cut_into_boxes(axes, 8, h100_info());
     const std::int64_t packs = elements / 8;
     EXPECT_GE(packs / boxes.count, 2 * sf::dropout_threads) << i;
-    EXPECT_LE(boxes.count * boxes.arguments.draws, 4 * packs) << i;
+    const sf::BoxArguments& a = boxes.arguments;
+    const std::int64_t runs = boxes.count * a.run_members / a.run_team.value;
+    EXPECT_LE(runs * ((a.run_length + 7) / 8), 2 * packs) << i;
+    EXPECT_GE(packs / (boxes.count * a.strips), 16) << i;
+    EXPECT_LE(boxes.time, i % 3 == 2 ? 2 : 1.5) << i;
   }
 }
 

@@ -100,7 +100,8 @@ class Planner {
   /// Where rows are not whole packs, or not whole draws.
   Offer boxes(const DropoutAxes& axes) {
     const int64_t lanes = widest_pack({axes[0]}, false);
-    auto [a, count, shared_bytes] = cut_into_boxes(axes, lanes, problem_.device.gpu->info());
+    auto [a, count, threads, shared_bytes, time] =
+        cut_into_boxes(axes, lanes, problem_.device.gpu->info());
     a.common = common_arguments();
     const Tensor& noise = dropout_.source_kind == NoiseKind::mask_bytes
                               ? dropout_.tensor(Dropout::source)
@@ -111,7 +112,7 @@ class Planner {
     add({"dropout/boxes.cu",
          text("sf::dropout_boxes<{}, {}, {}, {}, {}, {}>", kernel_type(dropout_.type()), lanes,
               index_, a.period.value > 1, form_of(dropout_.source_kind), saved_form(saves_bits)),
-         launch_shape(count, sf::dropout_threads, shared_bytes),
+         launch_shape(count, threads, shared_bytes),
          argument_bytes(a),
          {}},
         saves_bits);

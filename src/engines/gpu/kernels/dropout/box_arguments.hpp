@@ -5,6 +5,7 @@
 
 namespace sf {
 
+constexpr int box_most_threads = 256;
 constexpr int box_packs_each = 8;
 constexpr int box_least_team = 4;
 /// Shared memory holds the patterns, then from here the flags, and then the rows' table.
@@ -16,8 +17,8 @@ constexpr int box_margin = 8;
 struct BoxAxes {
   struct Axis {
     Divider items;
-    i64 noise;
-    int flags;  ///< The step through shared memory.
+    i64 elements;  ///< The step through memory for strips, and through the noise for runs.
+    int flags;     ///< The step through shared memory.
   };
   int inner_count;
   Axis inner[dropout_max_axes - 1];
@@ -42,8 +43,7 @@ struct BoxArguments {
   int strips;
   i64 all_length;  ///< Of the strips of all boxes, end to end.
   i64 all_strips;
-  i64 strip_step;
-  int strip_flags;
+  BoxAxes across;
   Divider team;   ///< The threads of a strip.
   int line_mask;  ///< Their packs count from an element that has none of these bits.
 
@@ -54,9 +54,10 @@ struct BoxArguments {
   int row_count;
   int rows_start;
 
-  Divider run_draws;
+  int run_length;
+  Divider run_team;  ///< The threads that take turns at the draws of a run.
   BoxAxes runs;
-  int draws;
+  int run_members;  ///< Of all those teams.
 };
 
 }  // namespace sf

@@ -14,7 +14,7 @@ namespace sf {
 
 template <class Index>
 struct BoxPlace {
-  Index noise = 0;
+  Index element = 0;
   int flag = 0;
 };
 
@@ -22,7 +22,7 @@ template <class Index>
 SF_DEVICE BoxPlace<Index> place_in(const BoxAxes& axes, int item) {
   BoxPlace<Index> place;
   const auto move = [&](const BoxAxes::Axis& axis, int steps) {
-    place.noise += steps * static_cast<Index>(axis.noise);
+    place.element += steps * static_cast<Index>(axis.elements);
     place.flag += steps * axis.flags;
   };
   SF_UNROLL_BY(1)
@@ -59,8 +59,9 @@ struct Strip {
     int number = thread_index();
     member = peel(number, a.team);
     if (number >= strips) number = length = 0;
-    start += number * static_cast<Index>(a.strip_step);
-    flags = number * a.strip_flags;
+    const BoxPlace<Index> place = place_in<Index>(a.across, number);
+    start += place.element;
+    flags = place.flag;
   }
 };
 
@@ -96,67 +97,91 @@ SF_DEVICE Pack<u32, 2> draw_flags(const BoxArguments& a, const NoiseReader<Sourc
   return flags;
 }
 
+/// A draw's first element has none of these bits.
+template <NoiseForm Source>
+constexpr int within_draw = Source == NoiseForm::bytes ? 0 : 7;
+
+/// Of the box whose noise starts at `origin`. Its first draw is then aligned.
+template <NoiseForm Source, class Index>
+SF_DEVICE int first_flag(Index origin) {
+  return box_flags_start + box_margin + static_cast<int>(origin & within_draw<Source>);
+}
+
 /// Fills shared memory for the box whose noise starts at `origin`.
 template <int Lanes, bool Periodic, NoiseForm Source, NoiseForm Saved, class Index>
 SF_DEVICE void prepare_flags(const BoxArguments& a, const NoiseReader<Source>& reader,
                              Index origin) {
-  constexpr int within_draw = Source == NoiseForm::bytes ? 0 : 7;
   char* const shared = shared_memory();
   const int thread = thread_index();
-  const int base = box_flags_start + box_margin + static_cast<int>(origin & within_draw);
+  const int threads = block_threads();
+  const int base = first_flag<Source>(origin);
   if (Periodic && thread < Lanes * Lanes) {
     reinterpret_cast<int*>(shared)[thread] =
         place_in<Index>(a.columns, thread / Lanes + thread % Lanes).flag;
   }
   SF_UNROLL_BY(1)
-  for (int row = thread; row <= a.row_count; row += dropout_threads) {
+  for (int row = thread; row <= a.row_count; row += threads) {
     reinterpret_cast<int*>(shared + a.rows_start)[row] = base + place_in<Index>(a.rows, row).flag;
   }
   SF_UNROLL_BY(1)
-  for (int draw = thread; draw < a.draws; draw += dropout_threads) {
-    int run = draw;
-    const int number = peel(run, a.run_draws);
+  for (int item = thread; item < a.run_members; item += threads) {
+    int run = item;
+    const int member = peel(run, a.run_team);
     const BoxPlace<Index> place = place_in<Index>(a.runs, run);
-    const int along = 8 * number - static_cast<int>((origin + place.noise) & within_draw);
-    const auto flags = draw_flags<Source, Saved>(a, reader, origin + place.noise + along);
-    const int at = base + place.flag + along;
-    if ((at & 7) == 0) {
-      *reinterpret_cast<Pack<u32, 2>*>(shared + at) = flags;
-    } else {
-      SF_UNROLL
-      for (int i = 0; i < 8; ++i) shared[at + i] = static_cast<char>(flags[i / 4] >> i % 4 * 8);
-    }
+    const Index start = origin + place.element;
+    int along = 8 * member - static_cast<int>(start & within_draw<Source>);
+    const int step = 8 * static_cast<int>(a.run_team.value);
+    // There is room for every member's first draw, and a test before it would spill registers.
+    SF_UNROLL_BY(1)
+    do {
+      const auto flags = draw_flags<Source, Saved>(a, reader, start + along);
+      const int at = base + place.flag + along;
+      if ((at & 7) == 0) {
+        *reinterpret_cast<Pack<u32, 2>*>(shared + at) = flags;
+      } else {
+        SF_UNROLL
+        for (int i = 0; i < 8; ++i) shared[at + i] = static_cast<char>(flags[i / 4] >> i % 4 * 8);
+      }
+      along += step;
+    } while (along < a.run_length);
   }
 }
 
-/// Scales Count elements, which are `along` from the start of a strip. If Periodic, rows have
-/// several axes, and a table has the pattern of a pack's flags for each place in the period.
-template <int Lanes, bool Periodic, class T, int Count>
-SF_DEVICE Pack<T, Count> dropped(const BoxArguments& a, const Pack<T, Count>& pack, Wide<T> scale,
-                                 int strip_flags, int along) {
+/// Where the flags of Count elements are, which are `along` from the start of a strip. If Periodic,
+/// rows have several axes, and a table has the pattern of a pack's flags for each place in the
+/// period.
+template <int Lanes, bool Periodic, int Count>
+SF_DEVICE Pack<int, Count> find_flags(const BoxArguments& a, int strip_flags, int along) {
   const char* const shared = shared_memory();
   const int step = a.columns.last.flags;
   int row = along;
   int column = peel(row, a.row_length);
   const int left = static_cast<int>(a.row_length.value) - column;
-  Pack<int, Count> pattern;
+  Pack<int, Count> places;
   if constexpr (Periodic) {
-    pattern = *reinterpret_cast<const Pack<int, Count>*>(reinterpret_cast<const int*>(shared) +
-                                                         peel(column, a.period) * Lanes);
+    places = *reinterpret_cast<const Pack<int, Count>*>(reinterpret_cast<const int*>(shared) +
+                                                        peel(column, a.period) * Lanes);
   } else {
     SF_UNROLL
-    for (int i = 0; i < Count; ++i) pattern[i] = i * step;
+    for (int i = 0; i < Count; ++i) places[i] = i * step;
   }
   const int* const starts = reinterpret_cast<const int*>(shared + a.rows_start) + row;
   const int past_start = strip_flags + column * step;
   const int here = starts[0] + past_start;
   const int next = starts[1] + past_start - static_cast<int>(a.columns.last.items.value) * step;
+  SF_UNROLL
+  for (int i = 0; i < Count; ++i) places[i] += i == 0 || i < left ? here : next;
+  return places;
+}
 
+template <class T, int Count>
+SF_DEVICE Pack<T, Count> dropped(const Pack<T, Count>& pack, const Pack<int, Count>& places,
+                                 Wide<T> scale) {
   using Word = Choose<sizeof(Wide<T>) == 4, u32, u64>;
   Array<Wide<T>, Count> values = widen(pack);
   SF_UNROLL
   for (int i = 0; i < Count; ++i) {
-    const auto flag = static_cast<u8>((shared + pattern[i])[i == 0 || i < left ? here : next]);
+    const auto flag = static_cast<u8>(shared_memory()[places[i]]);
     // One instruction, where a choice takes two.
     values[i] *= bit_cast<Wide<T>>(flag * bit_cast<Word>(scale));
   }
@@ -164,7 +189,7 @@ SF_DEVICE Pack<T, Count> dropped(const BoxArguments& a, const Pack<T, Count>& pa
 }
 
 template <class T, int Lanes, class Index, bool Periodic, NoiseForm Source, NoiseForm Saved>
-SF_KERNEL(dropout_threads, sizeof(Index) == 4 ? 6 : 1)
+SF_KERNEL(box_most_threads, sizeof(Index) == 4 ? 3 : 1)
 void dropout_boxes(const BoxArguments a) {
   const Strip<Index> strip{a};
   const T* const in = static_cast<const T*>(a.common.in);
@@ -180,7 +205,19 @@ void dropout_boxes(const BoxArguments a) {
       if (i > 0 || along >= 0) visit(i, along);
     }
   };
-  // The elements before the first whole pack, and those after the last.
+
+  await_earlier_kernels();
+  const NoiseReader<Source> reader{a.common};
+  Array<Words<T, Lanes>, box_packs_each> packs;
+  for_each_pack([&](int i, int along) {
+    packs[i] = bit_cast<Words<T, Lanes>>(load_input<Lanes>(in + (strip.start + along)));
+  });
+
+  // The loads are under way meanwhile.
+  prepare_flags<Lanes, Periodic, Source, Saved>(a, reader, strip.box_noise);
+
+  // The elements before the first whole pack, and those after the last. Drawing left no registers
+  // for them.
   constexpr int ends_each = (2 * Lanes + box_least_team - 1) / box_least_team;
   const int head = least(static_cast<int>(-strip.start & (Lanes - 1)), strip.length);
   const int whole = (strip.length - head) & -Lanes;
@@ -192,29 +229,36 @@ void dropout_boxes(const BoxArguments a) {
       visit(i, number < head ? number : number + whole);
     }
   };
-
-  await_earlier_kernels();
-  const NoiseReader<Source> reader{a.common};
-  Array<Words<T, Lanes>, box_packs_each> packs;
   Array<Words<T, 1>, ends_each> ends;
-  for_each_pack([&](int i, int along) {
-    packs[i] = bit_cast<Words<T, Lanes>>(load_input<Lanes>(in + (strip.start + along)));
-  });
   for_each_end([&](int i, int along) {
     ends[i] = bit_cast<Words<T, 1>>(load_input<1>(in + (strip.start + along)));
   });
-
-  // The loads are under way meanwhile.
-  prepare_flags<Lanes, Periodic, Source, Saved>(a, reader, strip.box_noise);
   barrier();
 
   const auto scale = static_cast<Wide<T>>(a.common.scale);
-  const auto finish = [&](const auto& pack, int along) {
-    store_pack(out + (strip.start + along),
-               dropped<Lanes, Periodic>(a, pack, scale, strip.flags, along));
+  const auto finish = [&](const auto& pack, const auto& places, int along) {
+    store_pack(out + (strip.start + along), dropped(pack, places, scale));
   };
-  for_each_pack([&](int i, int along) { finish(bit_cast<Pack<T, Lanes>>(packs[i]), along); });
-  for_each_end([&](int i, int along) { finish(bit_cast<Pack<T, 1>>(ends[i]), along); });
+  if (!Periodic && a.row_count == 1) {
+    // Flags are evenly spaced, which saves a third of the instructions.
+    const int row = first_flag<Source>(strip.box_noise) + strip.flags;
+    for_each_pack([&](int i, int along) {
+      Pack<int, Lanes> places;
+      SF_UNROLL
+      for (int lane = 0; lane < Lanes; ++lane)
+        places[lane] = row + (along + lane) * a.columns.last.flags;
+      finish(bit_cast<Pack<T, Lanes>>(packs[i]), places, along);
+    });
+  } else {
+    for_each_pack([&](int i, int along) {
+      finish(bit_cast<Pack<T, Lanes>>(packs[i]),
+             find_flags<Lanes, Periodic, Lanes>(a, strip.flags, along), along);
+    });
+  }
+  for_each_end([&](int i, int along) {
+    finish(bit_cast<Pack<T, 1>>(ends[i]), find_flags<Lanes, Periodic, 1>(a, strip.flags, along),
+           along);
+  });
 }
 
 }  // namespace sf
