@@ -17,9 +17,10 @@ from summary import summarise
 from timing import captured, cpu_microseconds, gpu_microseconds, sets_for
 
 DTYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32, "f64": torch.float64}
+OVER_LAST_AXIS = "layer", "rms"
 
 Layer = dict[str, Any]
-Function = Callable[[Tensor], Tensor]
+Function = Callable[..., Tensor]
 
 
 def pooling(layer: Layer) -> Function:
@@ -45,6 +46,21 @@ def dropout(layer: Layer) -> Function:
     if noise == x[:2] + [1] * (len(x) - 2):
         return partial(torch.feature_dropout, p=layer["p"], train=True)
     return lambda x: x * F.dropout(x.new_ones(noise), layer["p"])
+
+
+def norm(layer: Layer) -> Function:
+    functions: dict[str, Function] = {
+        "group": lambda x, w, b: F.group_norm(x, int(layer.get("groups", 1)), w, b),
+        "instance": lambda x, w, b: F.instance_norm(x, weight=w, bias=b),
+        "layer": lambda x, w, b: F.layer_norm(x, w.shape, w, b),
+        "rms": lambda x, w: F.rms_norm(x, w.shape, w, 1e-5),
+    }
+    return functions[layer["kind"]]
+
+
+def resize(layer: Layer) -> Function:
+    options = {key: value for key, value in layer.items() if key not in ("name", "kind", "x")}
+    return partial(F.pad if layer["kind"] == "pad" else F.interpolate, **options)
 
 
 def convolution(result: dict[str, Any], device: torch.device) -> float:
@@ -88,12 +104,12 @@ def microseconds(work: Callable[[], object], device: torch.device) -> float:
 
 def random_tensor(result: dict[str, Any], shape: list[int], device: torch.device) -> Tensor:
     tensor = torch.randn(shape, dtype=DTYPES[result["type"]], device=device)
-    if result["layout"] == "first":
+    if result["layout"] == "first" or result["layer"].get("kind") in OVER_LAST_AXIS:
         return tensor
     return tensor.movedim(1, -1).contiguous().movedim(-1, 1)
 
 
-OPERATIONS = {"pooling": pooling, "dropout": dropout}
+OPERATIONS = {"pooling": pooling, "dropout": dropout, "norms": norm, "resize": resize}
 
 
 def measure(result: dict[str, Any], device: torch.device, *, compiled: bool) -> float:
@@ -105,14 +121,19 @@ def measure(result: dict[str, Any], device: torch.device, *, compiled: bool) -> 
         function = torch.compile(function, dynamic=False)
     trains = result["pass"] != "forward"
     first = random_tensor(result, result["layer"]["x"], device)
-    y = function(first)
+    parameters = []
+    if result["operation"] == "norms":
+        kind = result["layer"]["kind"]
+        row = first.new_ones(first.shape[-1 if kind in OVER_LAST_AXIS else 1])
+        parameters = [row.clone().requires_grad_(trains) for _ in range(1 if kind == "rms" else 2)]
+    y = function(first, *parameters).detach()
     count = sets_for(first.nbytes + y.nbytes)
     inputs = [first.clone().requires_grad_(trains) for _ in range(count)]
     gradients = [y.clone() for _ in range(count if trains else 0)]
 
     def work() -> object:
-        outputs = [function(x) for x in inputs]
-        return torch.autograd.grad(outputs, inputs, gradients) if trains else outputs
+        outputs = [function(x, *parameters) for x in inputs]
+        return torch.autograd.grad(outputs, inputs + parameters, gradients) if trains else outputs
 
     return microseconds(work, device) / count
 

@@ -21,14 +21,10 @@ constexpr auto fields = std::to_array<Field>({
 });
 
 Convolution convolution_of(const Layer& layer) {
-  const double groups = layer.find<double>("groups").value_or(1);
-  if (groups < 1 || groups > 1e9 || groups != std::floor(groups)) {
-    fail("groups must be a whole number above 0");
-  }
   return {.stride = layer.dims("stride"),
           .pad = layer.dims("pad"),
           .dilation = layer.dims("dilation"),
-          .groups = static_cast<std::int64_t>(groups)};
+          .groups = layer.groups()};
 }
 
 ConvDirection direction_of(Pass pass) {

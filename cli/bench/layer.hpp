@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <cmath>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -57,6 +58,12 @@ struct Layer {
   }
   [[nodiscard]] bool flag(std::string_view field) const {
     return find<bool>(field).value_or(false);
+  }
+  [[nodiscard]] std::int64_t groups() const {
+    const double count = find<double>("groups").value_or(1);
+    if (count < 1 || count > 1e9 || count != std::floor(count))
+      fail("groups must be a whole number above 0");
+    return static_cast<std::int64_t>(count);
   }
 };
 

@@ -89,6 +89,8 @@ class Workload {
 
   /// What each stage must read and write at the least.
   [[nodiscard]] virtual std::size_t floor_bytes() const = 0;
+  /// How many times that much the backward stage must.
+  [[nodiscard]] virtual double backward_copies() const { return 1; }
   /// The multiply-adds that it cannot do without, where they may outlast the copy.
   [[nodiscard]] virtual double floor_products() const { return 0; }
 
@@ -109,12 +111,16 @@ struct Operation {
   std::unique_ptr<Workload> (*load)(const Case&, Pass);
   /// Returns a call that makes the plan that a user would, and does nothing else.
   std::function<void()> (*planner)(const Handle&, const Case&, const PlanOptions&, Pass);
+  /// Where operations share their first field, the values of it that mean this one.
+  std::span<const std::string_view> kinds{};
 };
 
 inline bool Case::has(Pass pass) const {
   return std::ranges::count(layer.operation->passes, pass) != 0;
 }
 
+extern const Operation norm_operation;
+extern const Operation resize_operation;
 extern const Operation pooling_operation;
 extern const Operation dropout_operation;
 extern const Operation convolution_operation;
@@ -122,7 +128,9 @@ extern const Operation convolution_operation;
 inline constexpr std::array forward_and_both{Pass::forward, Pass::forward_backward};
 
 inline std::span<const Operation* const> operations() {
-  static constexpr std::array all{&pooling_operation, &dropout_operation, &convolution_operation};
+  // A resize has a mode too, so kinds come first.
+  static constexpr std::array all{&norm_operation, &resize_operation, &pooling_operation,
+                                  &dropout_operation, &convolution_operation};
   return all;
 }
 

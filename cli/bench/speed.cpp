@@ -118,7 +118,8 @@ class Bench {
 
   void find_floor(const Prepared& prepared, std::span<const Buffers> sets, SpeedResult& result) {
     const auto stages = static_cast<double>(prepared.ours.stages.size());
-    const double copy = stages * time_copy(*prepared.rotation, sets);
+    const double copies = 1 + (stages - 1) * prepared.workload->backward_copies();
+    const double copy = copies * time_copy(*prepared.rotation, sets);
     result.floor_microseconds = result.copy_microseconds = copy;
     if (const double products = stages * prepared.workload->floor_products(); products > 0) {
       const double rate = rig_->product_rate(result.of->type, job_.planning.forward.allow_tf32);

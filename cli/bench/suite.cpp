@@ -1,5 +1,7 @@
 #include "bench/suite.hpp"
 
+#include <fmt/ranges.h>
+
 #include <cmath>
 #include <filesystem>
 #include <fstream>
@@ -32,16 +34,26 @@ constexpr auto built_in = std::to_array<BuiltIn>({
 constexpr auto form_names = std::to_array<std::string_view>(
     {"a list of whole numbers", "true or false", "a number", "text", "text"});
 
-/// The operation whose first field is among the keys.
+/// The operation whose first field is among the keys, and that has the kind if it has any.
 template <class Keys>
 const Operation& recognise(const Keys& keys, bool as_flags) {
   std::string wanted;
+  std::vector<std::string_view> kinds;
   for (const Operation* operation : operations()) {
     const std::string key{operation->fields.front().name};
-    if (keys.contains(key)) return *operation;
-    wanted += fmt::format("{}{} (for {})", wanted.empty() ? "" : " or ",
-                          as_flags ? flag_for(key) : key, operation->name);
+    if (!keys.contains(key)) {
+      wanted += fmt::format("{}{} (for {})", wanted.empty() ? "" : " or ",
+                            as_flags ? flag_for(key) : key, operation->name);
+    } else if (operation->kinds.empty()) {
+      if (kinds.empty()) return *operation;
+    } else {
+      const Json& given = keys.at(key);
+      if (given.is_string() && std::ranges::count(operation->kinds, lower_case(given)) != 0)
+        return *operation;
+      kinds.insert(kinds.end(), operation->kinds.begin(), operation->kinds.end());
+    }
   }
+  if (!kinds.empty()) fail("kind must be one of {}", fmt::join(kinds, ", "));
   fail("{} is missing", wanted);
 }
 

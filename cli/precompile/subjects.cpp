@@ -1,5 +1,6 @@
 #include "precompile/subjects.hpp"
 
+#include <cmath>
 #include <fstream>
 #include <set>
 
@@ -14,7 +15,19 @@ Case resized(Case given, Sizes& sizes) {
   const Dims old = given.layer.x;
   Dims& x = given.layer.x;
   x[0] = sizes.batch(x[0], x.size() > 1 ? x[1] : 1);
-  for (std::size_t axis = 2; axis < x.size(); ++axis) x[axis] = sizes.extent(old[axis]);
+  // The channels of these norms are the last axis.
+  const std::string kind = given.layer.find<std::string>("kind").value_or("");
+  const std::size_t first_spatial = kind == "layer" || kind == "rms" ? 1 : 2;
+  Dims size = given.layer.dims("size");
+  for (std::size_t i = 0; i + 2 < x.size(); ++i) {
+    const std::size_t axis = first_spatial + i;
+    x[axis] = sizes.extent(old[axis]);
+    if (i < size.size())
+      size[i] = static_cast<std::int64_t>(
+          std::ceil(static_cast<double>(size[i]) * static_cast<double>(x[axis]) /
+                    static_cast<double>(old[axis])));
+  }
+  if (!size.empty()) given.layer.fields["size"] = size;
   if (Dims noise = given.layer.dims("noise_shape"); !noise.empty()) {
     const std::size_t first = x.size() - noise.size();
     for (std::size_t i = 0; i < noise.size(); ++i) {

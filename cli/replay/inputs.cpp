@@ -53,7 +53,8 @@ Range range_of_indices(const Outline& outline, const Step& step, const TensorDes
 
 std::optional<Range> range_for(const Outline& outline, const Step& step, const Port& port) {
   const TensorDesc& desc = outline.desc(port.uid);
-  if (port.role == "channels") return positive;  // It may be a variance.
+  // A value for each channel may be a variance.
+  if (port.role == "channels" || port.name == "inverse_std") return positive;
   if (port.role == "indices") return range_of_indices(outline, step, desc);
   if (port.role == "noise" && is_floating(desc.type)) return Range{0, 0.99};
   if (port.role == "noise" && step.attributes.value("source_kind", "") == "mask_bytes")
@@ -74,7 +75,9 @@ std::map<Uid, Range> find_ranges(const Outline& outline) {
       wanted = ranges.at(result);
     if (needs_positive_operands(outline, step)) wanted = positive;
     for (const Port& port : step.ports) {
-      const auto range = port.role == "image" ? wanted : range_for(outline, step, port);
+      const auto range = port.role == "image" && port.name != "inverse_std"
+                             ? wanted
+                             : range_for(outline, step, port);
       // Of two uses, the one that allows fewer negative values decides.
       if (!port.is_output && range &&
           (!ranges.contains(port.uid) || range->low > ranges[port.uid].low))

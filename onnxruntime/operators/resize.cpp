@@ -53,7 +53,8 @@ Resize settings_of(const Node& node) {
 }
 
 std::int64_t extent_from(double extent) {
-  if (!(extent >= 0 && extent < 0x1p62)) reject("an extent of its output would be {}", extent);
+  if (std::isnan(extent) || extent < 0 || extent >= 0x1p62)
+    reject("an extent of its output would be {}", extent);
   return static_cast<std::int64_t>(extent);
 }
 

@@ -28,5 +28,15 @@ TEST(ReplayInputs, ArePositiveWhereAFunctionNeedsThat) {
   }
 }
 
+TEST(ReplayInputs, ArePositiveWhereTheyBecomeAnInverseStd) {
+  Graph graph;
+  const Tensor given = graph.input("given", {DType::f32, {100}});
+  const Tensor x = graph.input("x", {DType::f32, {100, 8}});
+  const NormParameters saved{.inverse_std = reshape(graph, given, {DType::f32, {100, 1}})};
+  graph.output(norm_backward(graph, x, x, saved, {.rms = true}).dx);
+  const cli::Bytes values = cli::make_inputs(graph, cli::Outline{graph}, 0).at(given.uid());
+  for (std::size_t i = 0; i < 100; ++i) EXPECT_GT(cli::element(DType::f32, values, i), 0);
+}
+
 }  // namespace
 }  // namespace sailfin::testing

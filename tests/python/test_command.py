@@ -27,8 +27,9 @@ def test_info_names_the_cpu_and_its_libraries():
         ["--mode", "max", "--window", "3,3"],
         ["--p", "0.3", "--noise-shape", "8,1,1", "--save-mask"],
         ["--w", "16,4,3,3", "--groups", "2", "--stride", "2,1", "--tf32"],
+        ["--kind", "layer"],
     ],
-    ids=["pooling", "dropout", "convolution"],
+    ids=["pooling", "dropout", "convolution", "norm"],
 )
 def test_bench_checks_and_times_and_pytorch_joins(device, tmp_path, problem):
     results = tmp_path / "results.json"
@@ -43,6 +44,27 @@ def test_bench_checks_and_times_and_pytorch_joins(device, tmp_path, problem):
     pytest.importorskip("matplotlib")
     run_python(BENCH / "summary.py", results, "--chart", tmp_path / "chart.svg")
     assert "PyTorch" in (tmp_path / "chart.svg").read_text()
+
+
+@pytest.mark.parametrize(
+    "problem",
+    [
+        "group --groups 4",
+        "instance",
+        "layer",
+        "rms",
+        "resize --size 45,70 --mode nearest-exact",
+        "resize --size 11,13 --mode bicubic --antialias",
+        "pad --pad 1,2,-3,4 --mode reflect",
+    ],
+)
+def test_bench_checks_and_times_norms_resize_and_pad(device, problem):
+    only = "-d", device, "--types", "bf16", "--json", "--kind", *problem.split()
+    cases = json.loads(sailfin("bench", *only, *SMALL))["results"]
+    assert [case["sailfin"]["outcome"] for case in cases] == ["correct"] * 4
+    # A copy of one size is timed once.
+    forward, both = (case["floor_us"] for case in cases[:2])
+    assert both / forward == pytest.approx(2 if "--mode" in problem else 2.5, rel=1e-2)
 
 
 def test_only_a_convolutions_floor_is_above_its_copy():
@@ -63,6 +85,10 @@ def test_only_a_convolutions_floor_is_above_its_copy():
         (["/dev/zero"], "a suite may have 256 MiB"),
         (["--mode", "max", "--window", "0,2", *SMALL], "window"),
         (["--p", "2", *SMALL], "from 0 to 1"),
+        (["--kind", "batch", *SMALL], "kind must be one of group, instance, layer, rms, resize"),
+        (["--kind", "group", "--groups", "3", *SMALL], "a divisor of x's 8 channels"),
+        (["--kind", "resize", "--size", "4,4", "--mode", "max", *SMALL], "one of nearest"),
+        (["--kind", "pad", "--pad", "1,1,1", *SMALL], "two values for each"),
         (["--device", "tpu"], "expected cpu"),
     ],
 )

@@ -28,9 +28,9 @@ def values_matched(text, *arguments):
     return int(re.search(r"All (\d+) values match the reference", done.stdout)[1])
 
 
-def only(operation):
-    """Of the version 1 file. What the others computed, replay has to make up."""
-    document = json.loads(VERSION_1.read_bytes())
+def only(operation, document=None):
+    """By default of the version 1 file. What the others computed, replay has to make up."""
+    document = document or json.loads(VERSION_1.read_bytes())
     used = operation["tensors"].values()
     tensors = [each | {"virtual": False} for each in document["tensors"] if each["uid"] in used]
     return json.dumps(document | {"tensors": tensors, "operations": [operation]})
@@ -168,3 +168,25 @@ def test_reductions_views_and_scalars(device, dtype):
     for reducer in ("sum", "mean", "max"):
         graph.output(graph.reduce(moved, reducer, (0, 1, 3)))
     assert values_matched(graph.to_json(), "-d", device) > 3 * 36000
+
+
+@pytest.mark.parametrize("dtype", ["f16", "bf16", "f32"])
+def test_norms_softmax_resize_and_pad_raise_no_false_alarm(device, dtype):
+    """Together, and then each operation on inputs that replay makes up."""
+    graph = Graph()
+    x, dy = (graph.input(name, dtype=dtype, shape=(2, 8, 12, 12)) for name in ("x", "dy"))
+    scale = graph.input("scale", shape=(8, 1, 1))
+    for options in ({"groups": 2}, {"axes": (1,), "rms": True}):
+        y, mean, inverse_std, *_ = graph.norm(x, NormParameters(scale), **options)
+        saved = NormParameters(scale, mean=mean, inverse_std=inverse_std)
+        for result in (y, *graph.norm_backward(dy, x, saved, **options)):
+            graph.output(result)
+    for log in (False, True):
+        graph.output(graph.softmax_backward(dy, graph.softmax(y, 1, log=log), 1, log=log))
+    options = {"mode": "cubic", "output": (5, 30), "antialias": True}
+    graph.output(graph.resize_backward(graph.resize(y, **options), like=x, **options))
+    padded = graph.pad(y, (0, 0, 3, -1), border="reflect")
+    graph.output(graph.pad_backward(padded, (0, 0, 3, -1), border="reflect"))
+    document = json.loads(graph.to_json())
+    for text in (graph.to_json(), *(only(each, document) for each in document["operations"])):
+        assert values_matched(text, "-d", device) > 1000
