@@ -466,6 +466,11 @@ Suites dense_on_gpus() {
                            .strides = {1, 1, 1, 2, 17},
                            .dilations = {1, 1, 1, 3},
                            .positions = 400};
+  const Knobs sparse_windows = but(few_channels, [](Knobs& knobs) {
+    knobs.group_channels = {24, 37};
+    knobs.windows = {1, 1, 2};
+    knobs.strides = {3, 11};
+  });
   Knobs large_strides = dense;
   large_strides.axes = {1, 2};
   large_strides.group_channels = large_strides.group_filters = {8, 72};
@@ -483,6 +488,7 @@ Suites dense_on_gpus() {
        forcing("conv_general<sliding", few_channels),
        {{full_32, 5}, {.place = gpu, .count = 24, .parts = 3}, {sm_90a, 2}, compiled_for_amd}},
       {"Im2col", forcing("conv_im2col", few_channels), {{turing_32, 4}, {gpu, 12}}},
+      {"Im2colOfSparseWindows", forcing("conv_im2col", sparse_windows), {{turing_32, 2}, {gpu, 8}}},
       {"Col2im", forcing("conv_col2im", few_channels), {{turing_32, 5}, {gpu, 20}, {sm_90a}}},
       {"Col2imOfLongSums", forcing("conv_col2im", long_sums, with_tf32), {{gpu, 12}}},
       {"Col2imInTurns", col2im_in_turns, {{gpu}}},

@@ -19,6 +19,11 @@ Five along(std::size_t axis, int64_t distance) {
   return moves;
 }
 
+/// Whether all windows together are far smaller than the image.
+bool skips_most(const ConvTask& task) {
+  return !task.is(ConvDirection::dgrad) && task.taps() <= task.x.plane() / 5 / task.y.plane();
+}
+
 class Patches {
  public:
   Patches(Steps& steps, const ConvTask& task, bool whole_windows)
@@ -38,7 +43,7 @@ class Patches {
       size *= static_cast<double>(patch_.at(axis));
       pixels *= static_cast<double>(pixels_.at(axis));
     }
-    if (size == 1) return "a patch would be one pixel";
+    if (size == 1 && !skips_most(task_)) return "a patch would be one pixel";
     if (size >= 1 << 28) return too_large;
     choose_innermost();
     if (pixels * static_cast<double>(depth_) >= 1 << 30) return too_large;
@@ -216,7 +221,8 @@ Refusal add_patches(Steps& steps, ConvTask task, std::string_view variant) {
 }
 
 Refusal add_im2col(Steps& steps, ConvTask task, std::string_view variant) {
-  if (task.group_channels > 2 * granule_of(task.type())) return "the input has many channels";
+  if (task.group_channels > 2 * granule_of(task.type()) && !skips_most(task))
+    return "the input has many channels";
   return Patches{steps, task, true}.add(variant);
 }
 
