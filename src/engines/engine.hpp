@@ -21,6 +21,8 @@ struct Allowances {
   int64_t workspace_bytes = std::numeric_limits<int64_t>::max();
   std::string_view kernel_prefix{};  ///< For a family that offers only the best of many.
   bool every_variant = false;        ///< Asks such a family for the others too.
+  /// A candidate that takes longer has lost already, so a family may give up on it.
+  double microseconds = std::numeric_limits<double>::infinity();
 };
 
 struct Cast;

@@ -1,5 +1,6 @@
 #include "plan/selection.hpp"
 
+#include <limits>
 #include <utility>
 
 #include "plan/vendor_time.hpp"
@@ -46,33 +47,34 @@ std::string objection(const std::string& name, const Candidate& candidate,
   return {};
 }
 
-/// Whether a candidate outranks one that comes before it. A model is not exact, and each family
-/// that a layer uses at some size costs compiles, so a near tie goes to the earlier one.
-bool outranks(const Candidate& later, const Candidate& earlier) {
-  constexpr double factor = 1.25;
-  constexpr double microseconds = 5;
-  return !earlier.is_near_floor &&
-         later.microseconds * factor + microseconds < earlier.microseconds;
+/// What a later candidate must beat. A model is not exact, and each family that a layer uses at
+/// some size costs compiles, so a near tie goes to the earlier one, and above all to the first.
+double microseconds_to_beat(const Candidate& leader, bool is_first) {
+  if (leader.is_near_floor) return 0;
+  return is_first ? (leader.microseconds - 5) / 1.25 : leader.microseconds / 1.1;
 }
 
 bool ends_search(const Candidate& best) { return best.microseconds == 0 || best.is_near_floor; }
 
 /// The best first.
-std::vector<Selection> ranked_kernels(const Problem& problem, const PlanOptions& options,
-                                      bool wants_all) {
+std::vector<Selection> ranked_kernels(Problem problem, const PlanOptions& options, bool wants_all) {
   const EngineSpec& engine = engine_for(problem.device, options.engine);
   const double vendor = engine.id == Engine::gpu ? vendor_microseconds(problem) : 0;
   std::vector<Selection> found;
+  double to_beat = std::numeric_limits<double>::infinity();
   for (const Family& family : engine.families) {
     if (family.operation != problem.anchor.spec().kind) continue;
     if (!wants_all && !found.empty() && ends_search(found[0].candidate)) break;
+    if (!wants_all) problem.allowed.microseconds = to_beat;
     for (Offer offer = ask(family, problem); Candidate & candidate : offer.candidates) {
       std::string name = kernel_name(family, candidate);
       if (!objection(name, candidate, options).empty()) continue;
       found.push_back({{engine.id, std::move(name), engine.architecture(problem.device),
                         candidate.guarantees, candidate.microseconds, vendor},
                        std::move(candidate)});
-      if (outranks(found.back().candidate, found[0].candidate)) std::swap(found[0], found.back());
+      if (found.back().candidate.microseconds >= to_beat) continue;
+      if (found.size() > 1) std::swap(found[0], found.back());
+      to_beat = microseconds_to_beat(found[0].candidate, found.size() == 1);
     }
   }
   return found;

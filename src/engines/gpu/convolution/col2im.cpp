@@ -44,6 +44,8 @@ class Col2im {
     const int64_t turns = ceil_div(task_.batch(), static_cast<int64_t>(fitting));
     if (turns > most_turns || image_bytes >= 1 << 30) return "its products are too many";
 
+    if (steps_.cannot_win(steps_.memory_cycles(task_.batch()) * image_bytes * 1.5)) return too_slow;
+
     const Address weights = add_gather(steps_, packed_weights());
     const int64_t kept = steps_.recipe.workspace_bytes;
     int64_t needed = kept;

@@ -7,6 +7,8 @@ namespace sailfin::impl::gpu {
 
 using Refusal = std::string_view;  ///< Static text; empty if there is none.
 
+inline constexpr Refusal too_slow = "another family is faster";
+
 /// `variant` is the start of the only variants that are wanted.
 using ConvFamily = Refusal (*)(Steps& steps, ConvTask task, std::string_view variant);
 

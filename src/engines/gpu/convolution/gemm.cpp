@@ -132,6 +132,7 @@ Refusal refuse_gemm(const GpuInfo& gpu, const ConvTask& task) {
 Refusal add_gemm(Steps& steps, ConvTask& task, Units units, std::string_view variant) {
   task.units = units;
   if (const Refusal refusal = refuse_gemm(steps.gpu, task); !refusal.empty()) return refusal;
+  if (steps.cannot_win(steps.product_cycles(task.products(), task.type(), units))) return too_slow;
   const int64_t channels = task.group_channels;
   const Remap weights = merge_groups(task);
   read_planes_if_possible(task);

@@ -212,6 +212,7 @@ void Sums::describe_loop(sf::GeneralLoop& loop, const WindowAxis& axis) {
 }  // namespace general
 
 Refusal add_general(Steps& steps, ConvTask task, std::string_view variant) {
+  if (steps.cannot_win(steps.issue_cycles(1.3 * task.products()))) return too_slow;
   general::Sums sums{task, {}};
   return general::add(steps, sums, variant);
 }

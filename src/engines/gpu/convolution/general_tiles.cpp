@@ -12,14 +12,6 @@ namespace {
 constexpr int most_team_bits = 5;
 constexpr int64_t longest_loop = 4096;
 
-bool suits_tensor_cores(const Steps& steps, ConvTask task) {
-  constexpr int64_t wide = 32;
-  constexpr double launch = 5000;
-  return std::min(task.group_channels, task.group_filters) >= wide &&
-         steps.product_cycles(task.products(), task.type(), Units::scalar) > launch &&
-         take_best_units(steps.gpu, task).empty() && task.units != Units::scalar;
-}
-
 class Model {
  public:
   Model(Steps& steps, Sums& sums) : steps_{steps}, sums_{sums} {}
@@ -49,8 +41,8 @@ class Model {
       return each;
     };
     const Sharing alone = modelled();
-    for (s.team_loop = 0; s.team_loop < sums_.loops && !is_last_resort_; ++s.team_loop) {
-      if (1.1 * alone.issue_cycles > best_.cycles) return;
+    for (s.team_loop = 0; s.team_loop < sums_.loops; ++s.team_loop) {
+      if (1.1 * alone.issue_cycles > best_.cycles || steps_.cannot_win(alone.issue_cycles)) return;
       if (s.tile.taps > 0 && s.team_loop == s.tile.loop) continue;
       double least = std::numeric_limits<double>::infinity();
       s.team_bits = std::min(bits_below(2 * sums_.terms[s.team_loop] - 1), most_team_bits);
@@ -65,7 +57,7 @@ class Model {
   [[nodiscard]] InlineVector<Tile, 7> tiles() const {
     const int64_t columns = sums_.a.columns >= 3 && !sums_.products_step ? 4 : 1;
     InlineVector<Tile, 7> all{Tile{}, {4, columns}};
-    if (sums_.products_step || is_last_resort_) return all;
+    if (sums_.products_step) return all;
     if (columns > 1) all.push_back({1, sums_.a.columns >= 7 ? 8 : 4});
     // Most results of a large stride have no terms, and finding that out is all their cost.
     if (sums_.is_dgrad && sums_.a.columns >= 32 && sums_.used_share < 0.25) all.push_back({1, 24});
@@ -217,9 +209,6 @@ class Model {
 
   Steps& steps_;
   Sums& sums_;
-  /// A GEMM is so much faster that a search would only slow planning.
-  bool is_last_resort_ =
-      !sums_.products_step && steps_.may_defer && suits_tensor_cores(steps_, sums_.task);
   Sharing best_;
 };
 

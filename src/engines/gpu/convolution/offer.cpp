@@ -10,13 +10,15 @@ namespace {
 /// To start a kernel and drain it.
 constexpr double launch_cycles = 3500;
 
-/// Roofline: one launch, that waits only for memory or only for the best units.
-double floor_cycles(const Steps& steps, ConvTask task) {
+/// No family is likely to do much better than this. Kernels come nearer to the rate of memory than
+/// to that of the best units.
+double near_floor_cycles(const Steps& steps, ConvTask task) {
   if (!take_best_units(steps.gpu, task).empty()) task.units = Units::scalar;
   const double memory =
       steps.memory_cycles(task.moved_bytes() + task.weights.elements() * size_of(task.type()));
-  return launch_cycles +
-         std::max(memory, steps.product_cycles(task.products(), task.type(), task.units));
+  return 2.5 * launch_cycles +
+         std::max(1.8 * memory,
+                  2.5 * steps.product_cycles(task.products(), task.type(), task.units));
 }
 
 /// Also reports the variants that the family chose among.
@@ -30,6 +32,9 @@ Offer offer_variant(const Problem& problem, ConvFamily family, std::string_view 
 
   Steps steps{problem.device.gpu->info(), task};
   steps.workspace_limit = problem.allowed.workspace_bytes;
+  steps.cycles_to_beat = problem.allowed.microseconds * steps.rates.megahertz - launch_cycles;
+  if (steps.cannot_win(steps.memory_cycles(task.y.elements() * size_of(task.type()))))
+    return refuse(too_slow);
   steps.may_defer = problem.allowed.kernel_prefix.empty() && !problem.allowed.every_variant;
   if (const Chain* after = problem.after) {
     if (task.accumulate || after->compute != DType::f32) return refuse("it takes only f32 chains");
@@ -55,7 +60,7 @@ Offer offer_variant(const Problem& problem, ConvFamily family, std::string_view 
   Offer offer = offer_recipe(std::move(steps.recipe), problem, guarantees);
   for (Candidate& candidate : offer.candidates) {
     candidate.microseconds = cycles / steps.rates.megahertz;
-    candidate.is_near_floor = cycles < 2.5 * floor_cycles(steps, task);
+    candidate.is_near_floor = cycles < near_floor_cycles(steps, task);
   }
   return offer;
 }

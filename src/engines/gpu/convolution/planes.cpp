@@ -249,7 +249,7 @@ double sector_cycles(const Steps& steps, const ConvTask& task, int64_t source_ap
   const double loads = is_far(source_apart) ? products / static_cast<double>(columns_of(task)) : 0;
   const bool spreads = is_far(result.strides[4] * (is_dgrad ? task.axes[2].stride : 1));
   return steps.memory_cycles(sector_bytes) *
-         (loads / 2 + (spreads ? static_cast<double>(result.elements()) : 0));
+         (loads / 3 + (spreads ? static_cast<double>(result.elements()) : 0));
 }
 
 /// Fitted on an H100, as is the next. Lanes are neighbouring pixels, whatever lies between them.

@@ -128,6 +128,9 @@ class Steps {
   /// For instructions of one lane each.
   [[nodiscard]] double issue_cycles(double instructions) const;
 
+  /// Whether the launches so far, and so many more cycles, lose to another family.
+  [[nodiscard]] bool cannot_win(double more) const { return cycles + more > cycles_to_beat; }
+
   /// Notes a variant, and returns whether its name starts with what is wanted.
   bool considers(std::string name, std::string_view wanted);
 
@@ -136,6 +139,7 @@ class Steps {
   const ConvTask& stated;  ///< Before any adapter changed it.
   Recipe recipe;
   double cycles = 0;  ///< Modelled, for the launches so far, without what each takes to start.
+  double cycles_to_beat = 0;
   Partials sums{};
   std::vector<std::string> variants;
   bool rounds_to_tf32 = false;
