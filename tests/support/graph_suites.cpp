@@ -172,6 +172,24 @@ Graphs folded_norms() {
   return graphs;
 }
 
+/// A plain copy and a formula, into planes of each width of pack, with tiles cut short both ways.
+Graphs changes_of_layout() {
+  Graphs graphs;
+  for (const auto& [type, extents] : {std::pair{DType::bf16, Dims{2, 72, 8, 11}},
+                                      {DType::bf16, Dims{1, 24, 3, 5, 5}},
+                                      {DType::f32, Dims{3, 12, 70}}}) {
+    const auto planes = TensorDesc::channels_first(type, extents);
+    for (const bool is_copy : {true, false}) {
+      GraphCase& c = graphs.emplace_back();
+      c.apply({c.input(TensorDesc::channels_last(type, extents))},
+              [=](Graph& g, const GraphCase::Tensors& t) {
+                return GraphCase::Tensors{cast(g, is_copy ? t[0] : add(g, t[0], t[0]), planes)};
+              });
+    }
+  }
+  return graphs;
+}
+
 Graphs blocks_of_real_size() {
   const Layer large{.x = {32, 64, 28, 28}, .filters = 256, .window = 1};
   return {residual_layer(large, false),
@@ -213,6 +231,7 @@ Suites graph_suites() {
        {{cpu}, {turing_32}, {gpu}, {sm_90a}, {gfx942}}},
       {"FunctionsF64", functions_and_reductions(f64), {{cpu}, {gpu}}},
       {"ScalarsAtRunTime", only(expect_scalars_at_run_time), {{cpu}, {turing_32}, {gpu}}},
+      {"ChangesOfLayout", each_of(changes_of_layout), {{turing_32}, {gpu}}},
       {"FewCasts", each_of([] { return Graphs{casts(9, f32, bf16)}; }), {{turing_32}}},
       {"ManyCasts",
        each_of([] { return Graphs{casts(70, f32, bf16), casts(5, f16, f32)}; }),

@@ -6,6 +6,7 @@
 #include "engines/gpu/chain/finish.hpp"
 #include "engines/gpu/chain/items.hpp"
 #include "engines/gpu/chain/rows.hpp"
+#include "engines/gpu/chain/to_planes.hpp"
 
 namespace sailfin::impl::gpu {
 namespace {
@@ -114,7 +115,8 @@ void add_map(Recipe& recipe, const GpuInfo& gpu, const BoundChain& bound) {
 
 Candidate run_chain(const Chain& chain, const Device& device) {
   Recipe recipe{.variant = std::string{chain.variant()}};
-  (chain.rows ? add_rows : add_map)(recipe, device.gpu->info(), {chain, 0});
+  if (!add_map_to_planes(recipe, device.gpu->info(), chain))
+    (chain.rows ? add_rows : add_map)(recipe, device.gpu->info(), {chain, 0});
   return candidate_for(std::move(recipe), device, widened_guarantees(chain.compute));
 }
 
