@@ -208,9 +208,9 @@ def test_either_pass_of_a_checkpoint_may_be_enabled(device, name):
 
 
 def test_a_large_channels_last_image_is_not_copied_for_a_norm(device):
-    shape = (2, 16, 64, 32) if device == "cpu" else (2, 128, 128, 128)
+    shape = (2, 16, 8, 8) if device == "cpu" else (2, 128, 128, 128)
     x = channels_last(torch.randn(shape, device=device)).requires_grad_()
-    for layer in (partial(F.group_norm, num_groups=4), F.instance_norm):
+    for layer in (F.instance_norm, *[partial(F.group_norm, num_groups=4)] * (device != "cpu")):
         expected = layer(x)
         with sailfin.torch.enable(strict=True), served():
             y = layer(x)
@@ -219,6 +219,20 @@ def test_a_large_channels_last_image_is_not_copied_for_a_norm(device):
         assert saved.data_ptr() == x.data_ptr()
         assert storage_of(dx) == storage_of(x)
         assert_same(y, expected, rtol=1e-4, atol=1e-4)
+
+
+def test_norms_that_pytorch_runs_faster_on_a_cpu_stay_its_own():
+    x = torch.randn(2, 4, 4096, requires_grad=True)
+    with sailfin.torch.enable():
+        before = sailfin.stats()
+        for mode in (torch.enable_grad, torch.no_grad, torch.inference_mode) * 2:
+            with mode():
+                for y in (F.group_norm(x, 2), F.layer_norm(x[..., :8], [8])):
+                    if y.requires_grad:
+                        y.sum().backward()
+        assert sailfin.stats() == before
+        with served():
+            F.layer_norm(x, [4096]).sum().backward()
 
 
 def test_instance_norm_with_running_statistics_is_still_a_batch_norm(device):

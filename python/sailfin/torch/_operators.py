@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from math import prod
 from typing import Any
 
 from torch import Tensor
@@ -20,20 +21,20 @@ from sailfin.torch._rule import Rule
 _NEVER = 1 << 62
 
 
-def _plan_on(devices: tuple[str, ...], rule: Rule, x: Tensor, *arguments: Any) -> Any:
-    if x.device.type.upper() not in devices:
+def _plan_if_taken(rule: Rule, shortest: dict[str, int], x: Tensor, *arguments: Any) -> Any:
+    if prod(x.shape[-1:]) < shortest[x.device.type.upper()]:
         raise UnservedError(NOT_TAKEN)
     return rule.plan(x, *arguments)
 
 
-def _on(rules: list[Rule], *devices: str) -> list[Rule]:
-    """On any other device, only a strict enable() takes them."""
-    limited = []
+def _taken(rules: list[Rule], *, cpu: int = 0, cuda: int = 0) -> list[Rule]:
+    """With a shorter last axis on that device, a call is PyTorch's unless enable() is strict."""
+    shortest, limited = {"CPU": cpu, "CUDA": cuda}, []
     for rule in rules:
         if shortcut := rule.shortcut:
-            least = {each: n if each in devices else _NEVER for each, n in shortcut.least.items()}
+            least = {key: _NEVER if shortest[key] else n for key, n in shortcut.least.items()}
             shortcut = shortcut._replace(least=least)
-        plan = partial(_plan_on, devices, rule)
+        plan = partial(_plan_if_taken, rule, shortest)
         limited.append(replace(rule, plan_if_faster=plan, shortcut=shortcut))
     return limited
 
@@ -43,10 +44,11 @@ RULES = [
     *_batch_norm.RULES,
     *_pooling_operators.RULES,
     *_indexed.RULES,
-    *_on(_norm_operators.GROUP_RULES, "CPU", "CUDA"),
-    *_on(_norm_operators.INSTANCE_RULES, "CPU", "CUDA"),
-    *_on(_norm_operators.LAYER_RULES, "CPU", "CUDA"),
-    *_on(_norm_operators.RMS_RULES, "CPU", "CUDA"),
-    *_on(_resampling_operators.RESIZE_RULES, "CPU", "CUDA"),
-    *_on(_resampling_operators.PAD_RULES, "CPU", "CUDA"),
+    # bench/norms.py shows where PyTorch is faster.
+    *_taken(_norm_operators.GROUP_RULES, cpu=_NEVER),
+    *_taken(_norm_operators.INSTANCE_RULES),
+    *_taken(_norm_operators.LAYER_RULES, cpu=4096),
+    *_taken(_norm_operators.RMS_RULES),
+    *_taken(_resampling_operators.RESIZE_RULES),
+    *_taken(_resampling_operators.PAD_RULES),
 ]
