@@ -29,6 +29,7 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 include(GNUInstallDirs)
 include(cmake/dependencies.cmake)
 include(cmake/embed_sources.cmake)
+include(cmake/units.cmake)
 
 add_library(sailfin_warnings INTERFACE)
 # A table that lacks an entry must not compile.

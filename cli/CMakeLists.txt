@@ -14,7 +14,7 @@ file(CONFIGURE OUTPUT generated/suites.inc CONTENT "@entries@" @ONLY)
 
 # For the library's resizing of graphs, which its interface does not offer.
 add_library(sailfin_graphs STATIC
-  "$<FILTER:$<TARGET_OBJECTS:sailfin_objects>,INCLUDE,objects.dir/[./]*(core|ops)/>")
+  "$<FILTER:$<TARGET_OBJECTS:sailfin_objects>,INCLUDE,objects.dir/[./]*(core/|ops/|Unity/unity_json_)>")
 target_link_libraries(sailfin_graphs PRIVATE sailfin_runtime)
 set_property(TARGET sailfin_graphs PROPERTY LINKER_LANGUAGE CXX)
 
@@ -30,13 +30,9 @@ sailfin_embed_sources(sailfin_commands bench/kernels sailfin::cli::rig_sources b
 set_property(SOURCE bench/cpu_rig.cpp PROPERTY COMPILE_OPTIONS -fopenmp-simd)
 
 # Each file would compile its own copy of fmt and the frontend. Operations' files share their names.
-set_target_properties(sailfin_commands PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP
-  UNITY_BUILD_CODE_BEFORE_INCLUDE "// NOLINTNEXTLINE(bugprone-suspicious-include)")
-set_property(SOURCE info.cpp ${sources} PROPERTY UNITY_GROUP graphs)
-list(FILTER sources INCLUDE REGEX "/cli/bench/[^/]*$")
-set_property(SOURCE ${sources} PROPERTY UNITY_GROUP bench)
-set_property(SOURCE bench/convolution.cpp bench/dropout.cpp bench/pooling.cpp
-  PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
+sailfin_unit(sailfin_commands graphs info.cpp check/*.cpp precompile/*.cpp replay/*.cpp)
+sailfin_unit(sailfin_commands bench bench/*.cpp
+  EXCEPT bench/convolution.cpp bench/dropout.cpp bench/pooling.cpp)
 
 # oneDNN's own CMake package would demand OpenMP. Only its headers and its path are needed.
 function(sailfin_is_onednn_3 result folder)
@@ -56,7 +52,7 @@ if(SAILFIN_ONEDNN_INCLUDE_DIR)
     SYMBOLIC)
   set(sources bench/onednn/session.cpp bench/onednn/convolution.cpp bench/onednn/pooling.cpp)
   target_sources(sailfin_commands PRIVATE ${sources})
-  set_property(SOURCE ${sources} PROPERTY UNITY_GROUP bench)
+  sailfin_unit(sailfin_commands bench ${sources})
   target_compile_definitions(sailfin_commands PRIVATE
     SAILFIN_ONEDNN_LIBRARY="${prefix}/lib/libdnnl.so.3")
 else()

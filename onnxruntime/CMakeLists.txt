@@ -8,6 +8,7 @@ endif()
 # The plugin links nothing of ONNX Runtime's, which hands it a table of functions.
 file(GLOB sources CONFIGURE_DEPENDS *.cpp operators/*.cpp)
 add_library(sailfin_onnxruntime MODULE ${sources})
+sailfin_unit(sailfin_onnxruntime plugin ${sources} EXCEPT factory.cpp)
 target_include_directories(sailfin_onnxruntime PRIVATE .)
 target_include_directories(sailfin_onnxruntime SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE_DIR})
 target_link_libraries(sailfin_onnxruntime

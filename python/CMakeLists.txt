@@ -11,6 +11,7 @@ set(package ${CMAKE_CURRENT_BINARY_DIR}/sailfin)
 
 file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
 nanobind_add_module(_core NB_DOMAIN sailfin NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
+sailfin_unit(_core bindings ${sources})
 target_include_directories(_core SYSTEM PRIVATE ${dlpack_INCLUDE_DIR})
 target_link_libraries(_core PRIVATE sailfin::sailfin sailfin_warnings ${CMAKE_DL_LIBS})
 set_target_properties(_core PROPERTIES

@@ -31,6 +31,12 @@ file(GLOB sources CONFIGURE_DEPENDS
   engines/gpu/*.cpp engines/gpu/*/*.cpp engines/gpu/*/*/*.cpp engines/cudnn/*.cpp)
 list(FILTER sources EXCLUDE REGEX core/text.cpp$)
 target_sources(sailfin_objects PRIVATE ${sources})
+sailfin_unit(sailfin_objects api api/*descriptor.cpp api/*descriptors.cpp api/guard.cpp)
+sailfin_unit(sailfin_objects json ops/catalogue.cpp ops/*json*.cpp)
+sailfin_unit(sailfin_objects plan plan/*.cpp EXCEPT plan/partition.cpp plan/vendor_time.cpp)
+sailfin_unit(sailfin_objects gpu_convolution engines/gpu/convolution/*.cpp
+  EXCEPT engines/gpu/convolution/general_tiles.cpp engines/gpu/convolution/groups.cpp
+    engines/gpu/convolution/planes.cpp engines/gpu/convolution/tiled.cpp)
 set_property(SOURCE api/library_calls.cpp plan/autotune.cpp
   PROPERTY COMPILE_DEFINITIONS SAILFIN_VERSION_TEXT="${PROJECT_VERSION}")
 sailfin_embed_sources(sailfin_objects engines/gpu/kernels

@@ -30,12 +30,18 @@ endfunction()
 file(GLOB lists CONFIGURE_DEPENDS support/*_suites.cpp)
 file(GLOB checks CONFIGURE_DEPENDS support/*_cases.cpp)
 list(APPEND lists support/convolution_laws.cpp support/graph_shapes.cpp support/registry.cpp)
-add_library(sailfin_test_cases STATIC support/test_tensor.cpp ${checks} ${lists})
-set_property(SOURCE ${lists} PROPERTY COMPILE_OPTIONS -O0)
-target_include_directories(sailfin_test_cases PRIVATE .
-  $<TARGET_PROPERTY:sailfin_objects,INTERFACE_INCLUDE_DIRECTORIES>)
-target_link_libraries(sailfin_test_cases
-  PUBLIC nlohmann_json::nlohmann_json PRIVATE sailfin_warnings GTest::gmock)
+list(APPEND checks support/test_tensor.cpp)
+add_library(sailfin_test_lists OBJECT ${lists})
+target_compile_options(sailfin_test_lists PRIVATE -O0)
+sailfin_unit(sailfin_test_lists lists ${lists} EXCEPT support/norm_suites.cpp)
+add_library(sailfin_test_cases STATIC ${checks} $<TARGET_OBJECTS:sailfin_test_lists>)
+sailfin_unit(sailfin_test_cases checks ${checks} EXCEPT support/graph_cases.cpp)
+foreach(target sailfin_test_lists sailfin_test_cases)
+  target_include_directories(${target} PRIVATE .
+    $<TARGET_PROPERTY:sailfin_objects,INTERFACE_INCLUDE_DIRECTORIES>)
+  target_link_libraries(${target}
+    PUBLIC nlohmann_json::nlohmann_json PRIVATE sailfin_warnings GTest::gmock)
+endforeach()
 
 add_subdirectory(api)
 add_subdirectory(runtime)

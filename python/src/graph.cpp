@@ -66,7 +66,7 @@ bool are_equal(const Tensor& a, const Tensor& b) {
   return a.uid() == b.uid() && name_of(a) == name_of(b) && a.desc() == b.desc();
 }
 
-nb::str describe(const Tensor& tensor) {
+nb::str tensor_repr(const Tensor& tensor) {
   const TensorDesc desc = tensor.desc();
   return nb::str("<sailfin.Tensor {} {!r} {} {}>")
       .format(tensor.uid(), name_of(tensor), name(desc.type), to_tuple(desc.extents));
@@ -106,7 +106,7 @@ void bind_graph(nb::module_& core) {
       .def_prop_ro("layout", [](const Tensor& self) { return to_layout(self.desc()); })
       .def("__eq__", are_equal, nb::is_operator())
       .def("__hash__", &Tensor::uid)
-      .def("__repr__", describe);
+      .def("__repr__", tensor_repr);
 
   nb::class_<Plan>(core, "Plan")
       .def_prop_ro("workspace_bytes", &Plan::workspace_bytes)

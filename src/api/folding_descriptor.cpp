@@ -8,7 +8,7 @@
 namespace sailfin::impl {
 namespace {
 
-constexpr auto table = std::to_array<AttributeSpec>(
+constexpr auto folding_table = std::to_array<AttributeSpec>(
     {{SAILFIN_FOLDING_DEVICE_KIND, "device kind", ValueForm::choice, detail::device_kind_names}});
 
 std::vector<Link> links_to(const std::shared_ptr<const Graph>& graph) {
@@ -18,7 +18,7 @@ std::vector<Link> links_to(const std::shared_ptr<const Graph>& graph) {
 
 }  // namespace
 
-FoldingDescriptor::FoldingDescriptor() : Descriptor{table} {}
+FoldingDescriptor::FoldingDescriptor() : Descriptor{folding_table} {}
 
 void FoldingDescriptor::set_other(const Setting& setting) {
   if (setting.id == SAILFIN_FOLDING_GRAPH) {

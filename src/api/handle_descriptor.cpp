@@ -15,7 +15,7 @@ namespace {
 constexpr int64_t max_threads = 4096;
 constexpr int64_t max_multiprocessors = 4096;
 
-constexpr auto table = std::to_array<AttributeSpec>({
+constexpr auto handle_table = std::to_array<AttributeSpec>({
     {SAILFIN_HANDLE_DEVICE_KIND, "device kind", ValueForm::choice, detail::device_kind_names},
     {SAILFIN_HANDLE_DEVICE_INDEX, "device index", ValueForm::integer},
     {SAILFIN_HANDLE_THREADS, "threads", ValueForm::integer},
@@ -43,9 +43,10 @@ Device target_device(const Attributes& attributes) {
 
 }  // namespace
 
-HandleDescriptor::HandleDescriptor() : Descriptor{table} {}
+HandleDescriptor::HandleDescriptor() : Descriptor{handle_table} {}
 
-HandleDescriptor::HandleDescriptor(Device device) : Descriptor{table}, device_{std::move(device)} {}
+HandleDescriptor::HandleDescriptor(Device device)
+    : Descriptor{handle_table}, device_{std::move(device)} {}
 
 void HandleDescriptor::set_other(const Setting& setting) {
   if (setting.id != SAILFIN_HANDLE_PARALLEL_FOR) return Descriptor::set_other(setting);

@@ -10,7 +10,7 @@
 namespace sailfin::impl {
 namespace {
 
-constexpr auto table = std::to_array<AttributeSpec>({
+constexpr auto plan_table = std::to_array<AttributeSpec>({
     {SAILFIN_PLAN_ENGINE, "engine", ValueForm::choice, detail::engine_names},
     {SAILFIN_PLAN_KERNEL_NAME, "kernel name", ValueForm::text},
     {SAILFIN_PLAN_WORKSPACE_LIMIT, "workspace limit", ValueForm::integer},
@@ -63,7 +63,7 @@ class KernelDescriptor final : public Descriptor {
 
 }  // namespace
 
-PlanDescriptor::PlanDescriptor() : Descriptor{table} {}
+PlanDescriptor::PlanDescriptor() : Descriptor{plan_table} {}
 
 void PlanDescriptor::set_other(const Setting& setting) {
   if (setting.id == SAILFIN_PLAN_HANDLE) {

@@ -25,7 +25,7 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-Json describe(const OperationTraits& operation) {
+Json catalogue_entry(const OperationTraits& operation) {
   Json json{{"id", operation.spec->kind}, {"anchor", operation.is_anchor()}};
   if (operation.gradient_of != nullptr) json["gradient_of"] = operation.gradient_of->name;
   for (const PortSpec& port : operation.spec->ports) {
@@ -40,7 +40,7 @@ Json describe(const OperationTraits& operation) {
   return json;
 }
 
-Json describe(Function function) {
+Json catalogue_entry(Function function) {
   Json json{{"operands", Json::array()}, {"parameters", Json::array()}};
   const FunctionTraits row = traits(function);
   for (const FunctionArgument& argument : row.arguments())
@@ -54,9 +54,9 @@ Json describe(Function function) {
 std::string catalogue() {
   Json json;
   for (const OperationTraits& each : all_operations())
-    json["operations"][each.spec->name] = describe(each);
+    json["operations"][each.spec->name] = catalogue_entry(each);
   for (int value = 0; const std::string_view name : function_names)
-    json["functions"][name] = describe(static_cast<Function>(value++));
+    json["functions"][name] = catalogue_entry(static_cast<Function>(value++));
   return json.dump();
 }
 

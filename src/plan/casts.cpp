@@ -10,7 +10,7 @@ constexpr int64_t most_batch_bytes = 16 << 20;
 /// Holding less than this is not worth another launch.
 constexpr int64_t least_split_bytes = 1 << 20;
 
-int64_t bytes_of(const Cast& cast) { return cast.elements * size_of(cast.to); }
+int64_t result_bytes(const Cast& cast) { return cast.elements * size_of(cast.to); }
 
 bool is_plain(const Tensor& tensor) {
   return tensor.reach().begin == 0 && tensor.reach().end == tensor.elements() &&
@@ -41,11 +41,11 @@ std::vector<Stage> batch_casts(std::vector<Stage> stages, const Graph& graph,
     const bool reads_input =
         stage.anchor == nullptr && stage.chain && is_input(stage.chain->values[0]);
     const std::optional<Cast> cast = reads_input ? cast_of(stage.chain->chain) : std::nullopt;
-    return cast && bytes_of(*cast) <= most_batch_bytes ? cast : std::nullopt;
+    return cast && result_bytes(*cast) <= most_batch_bytes ? cast : std::nullopt;
   };
   int64_t all_bytes = 0;
   for (const Stage& stage : stages) {
-    if (const std::optional<Cast> cast = batchable(stage)) all_bytes += bytes_of(*cast);
+    if (const std::optional<Cast> cast = batchable(stage)) all_bytes += result_bytes(*cast);
   }
   // A network's last weights are its largest, and need not lie beside its first, largest images.
   const int64_t enough_bytes = std::max(all_bytes / 2, least_split_bytes);
@@ -62,14 +62,14 @@ std::vector<Stage> batch_casts(std::vector<Stage> stages, const Graph& graph,
     const auto fits = [&](const std::vector<BuiltCast>& batch) {
       return batch.size() < Cast::most_in_batch && batch[0].cast.from == cast->from &&
              batch[0].cast.to == cast->to && bytes < enough_bytes &&
-             bytes + bytes_of(*cast) <= most_batch_bytes;
+             bytes + result_bytes(*cast) <= most_batch_bytes;
     };
     if (!open || !fits(batched[*open].casts)) {
       open = batched.size();
       batched.emplace_back();
       bytes = 0;
     }
-    bytes += bytes_of(*cast);
+    bytes += result_bytes(*cast);
     batched[*open].casts.push_back({*cast, std::move(*stage.chain)});
   }
   return batched;

@@ -1,4 +1,5 @@
 sailfin_test_library(sailfin_fuzz_targets c_calls.cpp exercise.cpp graphs.cpp stored_formats.cpp)
+sailfin_unit(sailfin_fuzz_targets targets *.cpp EXCEPT seeded_test.cpp libfuzzer_entry.cpp)
 target_link_libraries(sailfin_fuzz_targets PRIVATE sailfin_test_cases)
 
 if(NOT SAILFIN_BUILD_FUZZERS)

@@ -96,7 +96,7 @@ ConvolutionCase unpacked(ConvolutionCase problem) {
 }
 
 /// Real values have 8 bits in 16-bit types, so that those hold them exactly.
-Values random_values(Random& random, const impl::Tensor& tensor, bool exact) {
+Values convolution_values(Random& random, const impl::Tensor& tensor, bool exact) {
   const std::int64_t steps = exact ? 2 : size_of(tensor.type) == 2 ? 255 : (1 << 23) - 1;
   const double unit = exact ? 1 : 1.0 / static_cast<double>(steps + 1);
   Values values(static_cast<std::size_t>(tensor.elements()));
@@ -166,7 +166,8 @@ struct Outcome {
   bool tf32 = false;
 };
 
-Outcome run(const Handle& handle, const ConvolutionCase& problem, const PlanOptions& options) {
+Outcome run_convolution(const Handle& handle, const ConvolutionCase& problem,
+                        const PlanOptions& options) {
   const Stated stated{problem};
   const impl::Convolution& conv = stated.conv();
   const Plan plan = stated.graph.build(handle, options);
@@ -180,7 +181,7 @@ Outcome run(const Handle& handle, const ConvolutionCase& problem, const PlanOpti
   for (std::size_t port = 0; port <= bias_port && conv.has(port); ++port) {
     const impl::Tensor& tensor = conv.tensor(port);
     if (!conv.writes(port) || conv.accumulates())
-      outcome.before[port] = random_values(random, tensor, problem.exact);
+      outcome.before[port] = convolution_values(random, tensor, problem.exact);
     const bool is_weights = port == weights_port;
     if (!conv.writes(port) && port != bias_port &&
         problem.planted == (is_weights ? Planted::weights : Planted::images))
@@ -247,7 +248,7 @@ ConvolutionCase in_doubles(ConvolutionCase problem) {
   return unpacked(problem);
 }
 
-TensorDesc random_layout(Random& random, Layout layout, DType type, const Dims& extents) {
+TensorDesc convolution_layout(Random& random, Layout layout, DType type, const Dims& extents) {
   const std::int64_t choice =
       layout == Layout::mixed ? between(random, 0, 3) : static_cast<int>(layout);
   if (choice >= 2) return random_strides(random, type, extents);
@@ -344,9 +345,9 @@ ConvolutionCase random_convolution_case(Random& random, ConvDirection direction,
       weight_type = DType::f32;
   }
   const Layout layout = pick(random, knobs.layouts);
-  problem.x = random_layout(random, layout, type, problem.x.extents);
-  problem.w = random_layout(random, layout, weight_type, problem.w.extents);
-  problem.y = random_layout(random, layout, type, y);
+  problem.x = convolution_layout(random, layout, type, problem.x.extents);
+  problem.w = convolution_layout(random, layout, weight_type, problem.w.extents);
+  problem.y = convolution_layout(random, layout, type, y);
   return problem;
 }
 
@@ -371,7 +372,7 @@ void expect_matches_reference(const Handle& handle, const ConvolutionCase& probl
   dry.dry_run = true;
   const std::vector<KernelInfo> kernels = plan_convolution(handle, problem, dry).kernels();
   SCOPED_TRACE(kernels.empty() ? "no kernel" : kernels.back().name);
-  Outcome outcome = run(handle, problem, options);
+  Outcome outcome = run_convolution(handle, problem, options);
 
   const Stated oracle{in_doubles(problem)};
   const impl::Convolution& conv = oracle.conv();
@@ -432,7 +433,7 @@ void expect_non_finite_stays_local(const Handle& handle, ConvolutionCase problem
 std::vector<double> convolution_results(const Handle& handle, const ConvolutionCase& problem,
                                         const PlanOptions& options) {
   Values results;
-  for (const Values& values : run(handle, problem, options).after) {
+  for (const Values& values : run_convolution(handle, problem, options).after) {
     results.insert(results.end(), values.begin(), values.end());
   }
   return results;

@@ -23,30 +23,30 @@ struct DropoutCase {
   Seed seed{};
 };
 
-bool chance(Random& random, int one_in) { return between(random, 1, one_in) == 1; }
+bool once_in(Random& random, int one_in) { return between(random, 1, one_in) == 1; }
 
-Values random_values(Random& random, const TensorDesc& desc) {
+Values dropout_values(Random& random, const TensorDesc& desc) {
   Values values(static_cast<std::size_t>(desc.elements()));
   for (double& value : values) {
     value = desc.type == DType::u8
                 ? static_cast<double>(between(random, 0, 1) * between(random, 1, 255))
-            : chance(random, 50) ? pick<double>(random, {std::nan(""), HUGE_VAL, -0.0})
-                                 : static_cast<double>(between(random, -9999, 9999)) / 1000;
+            : once_in(random, 50) ? pick<double>(random, {std::nan(""), HUGE_VAL, -0.0})
+                                  : static_cast<double>(between(random, -9999, 9999)) / 1000;
   }
   return values;
 }
 
-TensorDesc random_layout(Random& random, DType type, const Dims& extents) {
-  if (chance(random, 3)) return random_strides(random, type, extents);
-  TensorDesc desc = extents.size() > 2 && chance(random, 2)
+TensorDesc dropout_layout(Random& random, DType type, const Dims& extents) {
+  if (once_in(random, 3)) return random_strides(random, type, extents);
+  TensorDesc desc = extents.size() > 2 && once_in(random, 2)
                         ? TensorDesc::channels_last(type, extents)
                         : TensorDesc::channels_first(type, extents);
-  if (chance(random, 4)) desc.alignment = size_of(type);
+  if (once_in(random, 4)) desc.alignment = size_of(type);
   return desc;
 }
 
 /// y, what was saved, the source afterwards, and dx.
-std::array<Values, 4> run(const Handle& handle, DropoutCase problem, Engine engine) {
+std::array<Values, 4> run_dropout(const Handle& handle, DropoutCase problem, Engine engine) {
   problem.options.plan.engine = engine;
   const DropoutPlan plan{handle, problem.x, problem.dropout, problem.options};
   SCOPED_TRACE(plan.forward_plan().explain());
@@ -54,7 +54,7 @@ std::array<Values, 4> run(const Handle& handle, DropoutCase problem, Engine engi
   const Handle& holder = problem.options.source_on_host ? Handle{} : handle;
   const NoiseKind kind = problem.dropout.source;
   const bool is_mask = kind == NoiseKind::mask_bits || kind == NoiseKind::mask_bytes;
-  const TestTensor source{holder, plan.source(), random_values(random, plan.source())};
+  const TestTensor source{holder, plan.source(), dropout_values(random, plan.source())};
   if (kind == NoiseKind::seed) {
     holder.copy(source.data(), &problem.seed, sizeof problem.seed);
   } else if (!is_mask) {
@@ -63,7 +63,7 @@ std::array<Values, 4> run(const Handle& handle, DropoutCase problem, Engine engi
   }
   holder.synchronize();
 
-  const TestTensor x{handle, problem.x, random_values(random, problem.x)};
+  const TestTensor x{handle, problem.x, dropout_values(random, problem.x)};
   const TestTensor y{handle, plan.y()};
   const TestTensor& written = problem.in_place ? x : y;
   const TestTensor saved{handle, plan.saved().value_or(TensorDesc{DType::u8, {0}})};
@@ -74,7 +74,7 @@ std::array<Values, 4> run(const Handle& handle, DropoutCase problem, Engine engi
                 {plan.saved() ? saved.data() : nullptr, enough}});
 
   const TensorDesc dy_desc = problem.options.layouts.dy.value_or(plan.y());
-  const TestTensor dy{handle, dy_desc, random_values(random, dy_desc)};
+  const TestTensor dy{handle, dy_desc, dropout_values(random, dy_desc)};
   const TestTensor dx{handle, *plan.dx()};
   plan.backward({dy.data(), dx.data(), {(plan.saved() ? saved : source).data(), enough}});
   return {written.values(), saved.values(), source.values(), dx.values()};
@@ -86,36 +86,36 @@ DropoutCase random_dropout_case(Random& random) {
   Dims extents(pick<std::size_t>(random, {0, 1, 2, 3, 3, 4, 4, 4, 5, 8}));
   const std::int64_t longest = std::array{1, 5000, 90, 24, 12, 6, 3, 3, 3}.at(extents.size());
   for (std::int64_t& extent : extents) {
-    extent = chance(random, 60) ? 0 : between(random, 1, longest);
-    if (longest > 8 && chance(random, 2)) extent = (extent + 7) / 8 * 8;
+    extent = once_in(random, 60) ? 0 : between(random, 1, longest);
+    if (longest > 8 && once_in(random, 2)) extent = (extent + 7) / 8 * 8;
   }
-  DropoutCase problem{.x = random_layout(random, type, extents), .seed = {random(), random()}};
+  DropoutCase problem{.x = dropout_layout(random, type, extents), .seed = {random(), random()}};
   Dropout& dropout = problem.dropout;
   dropout.p = pick<double>(random, {0.1, 0.1, 0.5, 0.5, 0.93, 0, 1, 1 - 0x1p-18});
   dropout.source = static_cast<NoiseKind>(between(random, 0, 4));
   Dims noise = extents;
-  if (!extents.empty() && chance(random, 3)) {
-    for (std::int64_t& extent : noise) extent = chance(random, 2) ? 1 : extent;
+  if (!extents.empty() && once_in(random, 3)) {
+    for (std::int64_t& extent : noise) extent = once_in(random, 2) ? 1 : extent;
     dropout.noise_shape = noise;
   }
   DropoutLayouts& layouts = problem.options.layouts;
   if (dropout.source <= NoiseKind::seed) {
-    problem.options.source_on_host = chance(random, 3);
-    if (dropout.source == NoiseKind::advancing_state || chance(random, 2)) {
+    problem.options.source_on_host = once_in(random, 3);
+    if (dropout.source == NoiseKind::advancing_state || once_in(random, 2)) {
       dropout.save = static_cast<NoiseKind>(between(random, 2, 4));
     }
   }
-  if (chance(random, 3)) {
-    const TensorDesc mask = random_layout(random, DType::u8, noise);
+  if (once_in(random, 3)) {
+    const TensorDesc mask = dropout_layout(random, DType::u8, noise);
     if (dropout.source == NoiseKind::mask_bytes) layouts.source = mask;
     if (dropout.save == NoiseKind::mask_bytes) layouts.saved = mask;
   }
-  problem.in_place = chance(random, 4);
+  problem.in_place = once_in(random, 4);
   if (problem.in_place) {
     layouts.y = problem.x;
-  } else if (chance(random, 5)) {
-    layouts.y = random_layout(random, type, extents);
-    layouts.dy = random_layout(random, type, extents);
+  } else if (once_in(random, 5)) {
+    layouts.y = dropout_layout(random, type, extents);
+    layouts.dy = dropout_layout(random, type, extents);
   }
   return problem;
 }
@@ -133,24 +133,24 @@ DropoutCase random_packed_case(Random& random) {
   std::vector<std::size_t> order(extents.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::shuffle(order, random);
-  const DType type = chance(random, 4) ? DType::f32 : DType::bf16;
+  const DType type = once_in(random, 4) ? DType::f32 : DType::bf16;
   DropoutCase problem{.x = {type, extents, extents},
                       .dropout = {.p = 0.4, .source = NoiseKind::seed},
-                      .in_place = chance(random, 3),
+                      .in_place = once_in(random, 3),
                       .seed = {random(), random()}};
   Dims noise = extents;
   std::int64_t stride = 1;
   for (const std::size_t axis : order) {
     problem.x.strides[axis] = std::exchange(stride, stride * extents[axis]);
-    if (chance(random, 3)) noise[axis] = 1;
+    if (once_in(random, 3)) noise[axis] = 1;
   }
   problem.dropout.noise_shape = noise;
   problem.options.layouts.y = problem.x;
-  if (chance(random, 3)) {
+  if (once_in(random, 3)) {
     problem.dropout.save = NoiseKind::mask_bits;
-  } else if (chance(random, 3)) {
+  } else if (once_in(random, 3)) {
     problem.dropout.source = NoiseKind::mask_bytes;
-    problem.options.layouts.source = random_layout(random, DType::u8, noise);
+    problem.options.layouts.source = dropout_layout(random, DType::u8, noise);
   }
   return problem;
 }
@@ -195,8 +195,8 @@ std::vector<DropoutCase> dropout_layers() {
 
 /// Every bit must equal the reference's.
 void expect_matches_reference(const Handle& handle, const DropoutCase& problem) {
-  const auto expected = run(Handle{}, problem, Engine::reference);
-  const auto actual = run(handle, problem, Engine::automatic);
+  const auto expected = run_dropout(Handle{}, problem, Engine::reference);
+  const auto actual = run_dropout(handle, problem, Engine::automatic);
   const DropoutPlan plan{handle, problem.x, problem.dropout, problem.options};
   SCOPED_TRACE(plan.forward_plan().explain() + plan.backward_plan().explain());
   for (std::size_t i = 0; i < actual.size(); ++i) {
@@ -224,7 +224,7 @@ void expect_state_continues(const Handle& handle) {
   EXPECT_EQ(draw(Handle{}, restored), second);
 }
 
-Cases cases_of(const std::vector<DropoutCase>& problems) {
+Cases dropout_cases_of(const std::vector<DropoutCase>& problems) {
   Cases cases;
   for (const DropoutCase& problem : problems) {
     cases.push_back({[=](const Handle& on) { expect_matches_reference(on, problem); },
@@ -244,10 +244,12 @@ Suites dropout_suites() {
     return [draw](Random& random, const Run& run, const Handle&) {
       std::vector<DropoutCase> problems;
       while (std::ssize(problems) < run.count) problems.push_back(draw(random));
-      return cases_of(problems);
+      return dropout_cases_of(problems);
     };
   };
-  const auto layers = [](Random&, const Run&, const Handle&) { return cases_of(dropout_layers()); };
+  const auto layers = [](Random&, const Run&, const Handle&) {
+    return dropout_cases_of(dropout_layers());
+  };
   return {
       {"Dropout",
        drawn_by(random_dropout_case),

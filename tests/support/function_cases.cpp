@@ -41,7 +41,8 @@ std::vector<Values> operand_values() {
 }
 
 /// The inputs as they were rounded, and then the outputs.
-std::vector<Values> run(const Handle& handle, const Graph& graph, const PlanOptions& options) {
+std::vector<Values> run_functions(const Handle& handle, const Graph& graph,
+                                  const PlanOptions& options) {
   std::deque<TestTensor> memory;
   std::vector<Binding> bindings;
   const std::vector<Values> given = operand_values();
@@ -78,8 +79,9 @@ Graph every_function(DType type) {
 
 void expect_accurate_functions(const Handle& handle, DType type) {
   const Graph graph = every_function(type);
-  const std::vector<Values> expected = run(Handle{}, graph, {.engine = Engine::reference});
-  std::vector<Values> actual = run(handle, graph, {});
+  const std::vector<Values> expected =
+      run_functions(Handle{}, graph, {.engine = Engine::reference});
+  std::vector<Values> actual = run_functions(handle, graph, {});
   const Values& x = expected[0];
   const Values& dy = expected[1];
   const double step = epsilon(wide_type(type));

@@ -12,7 +12,7 @@ namespace {
 
 using Values = std::vector<double>;
 
-constexpr double infinity = std::numeric_limits<double>::infinity();
+constexpr double inf = std::numeric_limits<double>::infinity();
 constexpr double nan = std::numeric_limits<double>::quiet_NaN();
 
 struct FractionalCase {
@@ -37,7 +37,7 @@ struct UnpoolingCase {
 
 DType random_float(Random& random) { return static_cast<DType>(between(random, 0, 3)); }
 
-TensorDesc random_layout(Random& random, DType type, const Dims& extents) {
+TensorDesc indexed_layout(Random& random, DType type, const Dims& extents) {
   switch (between(random, 0, 2)) {
     case 0:
       return TensorDesc::channels_first(type, extents);
@@ -55,7 +55,7 @@ Dims with_planes(const Dims& like, const Dims& spatial) {
 }
 
 /// A few integers, so that there are ties, and now and then one of `rare`.
-Values random_values(Random& random, const TensorDesc& desc, const Values& rare) {
+Values indexed_values(Random& random, const TensorDesc& desc, const Values& rare) {
   Values values(static_cast<std::size_t>(desc.elements()));
   for (double& value : values) {
     value = random() % 16 == 0 ? pick(random, rare) : static_cast<double>(between(random, -3, 3));
@@ -85,7 +85,8 @@ UnpoolingPlan plan_on(const Handle& handle, const UnpoolingCase& problem, Engine
 }
 
 /// y, the indices and dx.
-std::vector<Values> results(const Handle& handle, const FractionalCase& problem, Engine engine) {
+std::vector<Values> indexed_results(const Handle& handle, const FractionalCase& problem,
+                                    Engine engine) {
   const FractionalPoolingPlan plan = plan_on(handle, problem, engine);
   Random random{static_cast<std::uint64_t>(problem.x.elements())};
   Values drawn(static_cast<std::size_t>(problem.samples.elements()));
@@ -94,8 +95,7 @@ std::vector<Values> results(const Handle& handle, const FractionalCase& problem,
                                : std::generate_canonical<double, 53>(random);
   }
   const TestTensor samples{handle, problem.samples, drawn};
-  const TestTensor x{handle, problem.x,
-                     random_values(random, problem.x, {nan, infinity, -infinity, -0.0})};
+  const TestTensor x{handle, problem.x, indexed_values(random, problem.x, {nan, inf, -inf, -0.0})};
   const TestTensor y{handle, plan.y()};
   if (!plan.indices()) {
     plan.forward({x.data(), samples.data(), y.data()});
@@ -107,11 +107,11 @@ std::vector<Values> results(const Handle& handle, const FractionalCase& problem,
   // An index that names no tap of its own window passes no gradient on.
   Values spoiled = indices.values();
   for (double& index : spoiled) {
-    if (random() % 16 == 0) index += pick<double>(random, {-1, 1, 5, -0x1p32, 0x1p32, -infinity});
+    if (random() % 16 == 0) index += pick<double>(random, {-1, 1, 5, -0x1p32, 0x1p32, -inf});
   }
   const TestTensor saved{handle, *plan.indices(), spoiled};
   const TensorDesc upstream = problem.layouts.dy.value_or(plan.y());
-  const TestTensor dy{handle, upstream, random_values(random, upstream, {infinity, 100})};
+  const TestTensor dy{handle, upstream, indexed_values(random, upstream, {inf, 100})};
   const TestTensor dx{handle, *plan.dx()};
   plan.backward({samples.data(), saved.data(), dy.data(), dx.data()});
   return {y.values(), indices.values(), dx.values()};
@@ -132,20 +132,21 @@ Values random_indices(Random& random, const UnpoolingCase& problem, const Tensor
                                     ? between(random, 0, limit - 1)
                                     : near + (spans ? i / narrow * wide : 0));
     if (problem.indices == Indices::bad && random() % 8 == 0) {
-      index = pick<double>(random, {-1, static_cast<double>(limit), 0x1p32, infinity, -infinity});
+      index = pick<double>(random, {-1, static_cast<double>(limit), 0x1p32, inf, -inf});
     }
   }
   return indices;
 }
 
 /// y and dx.
-std::vector<Values> results(const Handle& handle, const UnpoolingCase& problem, Engine engine) {
+std::vector<Values> indexed_results(const Handle& handle, const UnpoolingCase& problem,
+                                    Engine engine) {
   const UnpoolingPlan plan = plan_on(handle, problem, engine);
   Random random{static_cast<std::uint64_t>(problem.x.elements())};
   const TensorDesc upstream = problem.layouts.dy.value_or(plan.y());
   const TestTensor indices{handle, plan.indices(), random_indices(random, problem, plan.y())};
-  const TestTensor x{handle, problem.x, random_values(random, problem.x, {nan, -0.0})};
-  const TestTensor dy{handle, upstream, random_values(random, upstream, {nan, -0.0})};
+  const TestTensor x{handle, problem.x, indexed_values(random, problem.x, {nan, -0.0})};
+  const TestTensor dy{handle, upstream, indexed_values(random, upstream, {nan, -0.0})};
   const TestTensor y{handle, plan.y()};
   const TestTensor dx{handle, *plan.dx()};
   const TestTensor scratch{handle, workspace_of(plan)};
@@ -156,11 +157,11 @@ std::vector<Values> results(const Handle& handle, const UnpoolingCase& problem, 
   return {y.values(), dx.values()};
 }
 
-void compare(const Handle& handle, const auto& problem) {
+void compare_indexed(const Handle& handle, const auto& problem) {
   const auto plan = plan_on(handle, problem, Engine::automatic);
   SCOPED_TRACE(plan.forward_plan().explain());
-  const auto actual = results(handle, problem, Engine::automatic);
-  const auto expected = results(Handle{}, problem, Engine::reference);
+  const auto actual = indexed_results(handle, problem, Engine::automatic);
+  const auto expected = indexed_results(Handle{}, problem, Engine::reference);
   for (std::size_t i = 0; i < expected.size(); ++i) {
     SCOPED_TRACE("result " + std::to_string(i));
     expect_identical(actual.at(i), expected[i]);
@@ -182,14 +183,14 @@ FractionalCase random_fractional_case(Random& random) {
   }
   if (random() % 8 != 0) pooling.indices = static_cast<IndexKind>(between(random, 0, 3));
   if (random() % 2 == 0) pooling.placement_type = random_float(random);
-  FractionalCase problem{random_layout(random, type, extents),
-                         random_layout(random, random_float(random), with_planes(extents, {rank})),
+  FractionalCase problem{indexed_layout(random, type, extents),
+                         indexed_layout(random, random_float(random), with_planes(extents, {rank})),
                          pooling};
   if (random() % 2 == 0) return problem;
   const Dims pooled = with_planes(extents, pooling.output);
   const DType index = pooling.indices == IndexKind::compact ? DType::u8 : DType::i64;
-  problem.layouts = {random_layout(random, type, pooled), random_layout(random, index, pooled),
-                     random_layout(random, type, pooled), random_layout(random, type, extents)};
+  problem.layouts = {indexed_layout(random, type, pooled), indexed_layout(random, index, pooled),
+                     indexed_layout(random, type, pooled), indexed_layout(random, type, extents)};
   return problem;
 }
 
@@ -202,17 +203,18 @@ UnpoolingCase random_unpooling_case(Random& random) {
     extents.push_back(between(random, 1, longest_axis(rank) / 2));
     unpooling.output.push_back(between(random, 1, longest_axis(rank)));
   }
-  UnpoolingCase problem{random_layout(random, type, extents), unpooling,
+  UnpoolingCase problem{indexed_layout(random, type, extents), unpooling,
                         static_cast<Indices>(between(random, 0, 2))};
   if (random() % 2 == 0) return problem;
   const Dims wide = with_planes(extents, unpooling.output);
-  problem.layouts = {random_layout(random, DType::i64, extents), random_layout(random, type, wide),
-                     random_layout(random, type, wide), random_layout(random, type, extents)};
+  problem.layouts = {indexed_layout(random, DType::i64, extents),
+                     indexed_layout(random, type, wide), indexed_layout(random, type, wide),
+                     indexed_layout(random, type, extents)};
   return problem;
 }
 
 /// A stride that no element uses still calls for the kernels with 64-bit offsets.
-TensorDesc far(TensorDesc desc) {
+TensorDesc far_apart(TensorDesc desc) {
   desc.strides[0] = std::int64_t{1} << 40;
   return desc;
 }
@@ -231,7 +233,7 @@ std::vector<FractionalCase> fractional_layers() {
     add(DType::f16, {1, 3, 20, 21, 22}, {{2, 2, 2}, {14, 10, 15}, IndexKind::onnx});
     add(DType::f32, {1, 2, 900}, {{300}, {580}, IndexKind::compact, DType::bf16});
   }
-  layers.push_back({far(TensorDesc::channels_first(DType::f32, {1, 3, 20, 17})),
+  layers.push_back({far_apart(TensorDesc::channels_first(DType::f32, {1, 3, 20, 17})),
                     {DType::f32, {1, 3, 2}},
                     {{2, 3}, {13, 11}, IndexKind::onnx}});
   return layers;
@@ -249,14 +251,14 @@ std::vector<UnpoolingCase> unpooling_layers() {
     }
   }
   for (const IndexKind kind : {IndexKind::pytorch, IndexKind::onnx}) {
-    layers.push_back({far(TensorDesc::channels_last(DType::f32, {1, 12, 20, 17})),
+    layers.push_back({far_apart(TensorDesc::channels_last(DType::f32, {1, 12, 20, 17})),
                       {.output = {40, 34}, .indices = kind}});
   }
   return layers;
 }
 
-Case case_of(const auto& problem) {
-  return {[=](const Handle& on) { compare(on, problem); },
+Case indexed_case(const auto& problem) {
+  return {[=](const Handle& on) { compare_indexed(on, problem); },
           [=](const Handle& on) {
             const auto plan = plan_on(on, problem, Engine::automatic);
             if (!plan.dx()) return std::vector{plan.forward_plan()};
@@ -264,18 +266,18 @@ Case case_of(const auto& problem) {
           }};
 }
 
-Source at_random(const auto& draw) {
+Source drawn_cases(const auto& draw) {
   return [draw = &draw](Random& random, const Run& run, const Handle&) {
     Cases cases;
-    while (std::ssize(cases) < run.count) cases.push_back(case_of(draw(random)));
+    while (std::ssize(cases) < run.count) cases.push_back(indexed_case(draw(random)));
     return cases;
   };
 }
 
-Source listed(const auto& problems) {
+Source listed_cases(const auto& problems) {
   return [=](Random&, const Run&, const Handle&) {
     Cases cases;
-    for (const auto& problem : problems) cases.push_back(case_of(problem));
+    for (const auto& problem : problems) cases.push_back(indexed_case(problem));
     return cases;
   };
 }
@@ -288,10 +290,10 @@ Suites indexed_suites() {
   const std::vector<Run> layers{{cpu}, {full_32}, {tiny_64},
                                 {gpu}, {sm_90a},  {.place = gfx942, .every = 5}};
   return {
-      {"FractionalPooling", at_random(random_fractional_case), any},
-      {"FractionalLayers", listed(fractional_layers()), layers},
-      {"Unpooling", at_random(random_unpooling_case), any},
-      {"UnpoolingLayers", listed(unpooling_layers()), layers},
+      {"FractionalPooling", drawn_cases(random_fractional_case), any},
+      {"FractionalLayers", listed_cases(fractional_layers()), layers},
+      {"Unpooling", drawn_cases(random_unpooling_case), any},
+      {"UnpoolingLayers", listed_cases(unpooling_layers()), layers},
   };
 }
 

@@ -15,7 +15,7 @@ constexpr double infinity = std::numeric_limits<double>::infinity();
 
 bool chance(Random& random, int one_in) { return between(random, 1, one_in) == 1; }
 
-Values random_values(Random& random, const TensorDesc& desc, Data data) {
+Values pooling_values(Random& random, const TensorDesc& desc, Data data) {
   const bool is_integer = !is_floating(desc.type);
   const int top = desc.type == DType::f16 ? 8 : desc.type == DType::f64 ? 990 : 100;
   int exponent = 0;
@@ -114,7 +114,7 @@ TensorDesc packed(bool channels_last, DType type, const Dims& extents) {
                        : TensorDesc::channels_first(type, extents);
 }
 
-TensorDesc random_layout(Random& random, DType type, const Dims& extents) {
+TensorDesc pooling_layout(Random& random, DType type, const Dims& extents) {
   if (chance(random, 4)) return random_strides(random, type, extents);
   TensorDesc desc = packed(chance(random, 2), type, extents);
   if (chance(random, 4)) desc.alignment = size_of(type);
@@ -237,7 +237,7 @@ PoolingCase random_pooling_case(Random& random) {
     Dims extents{chance(random, 40) ? 0 : between(random, 1, 3),
                  pick<std::int64_t>(random, {1, 2, 3, 5, 8, 12, 16, 19, 32})};
     extents.insert(extents.end(), spatial.begin(), spatial.end());
-    problem.x = random_layout(random, type, extents);
+    problem.x = pooling_layout(random, type, extents);
 
     if (chance(random, 8)) {
       problem.pooling.global = true;
@@ -253,11 +253,11 @@ PoolingCase random_pooling_case(Random& random) {
     if (!results) continue;
     if (chance(random, 6)) {
       const Dims outputs = results->y.desc().extents;
-      problem.layouts.y = random_layout(random, type, outputs);
-      problem.layouts.dy = random_layout(random, type, outputs);
-      problem.layouts.dx = random_layout(random, type, extents);
+      problem.layouts.y = pooling_layout(random, type, outputs);
+      problem.layouts.dy = pooling_layout(random, type, outputs);
+      problem.layouts.dx = pooling_layout(random, type, extents);
       if (results->indices) {
-        problem.layouts.indices = random_layout(random, results->indices->desc().type, outputs);
+        problem.layouts.indices = pooling_layout(random, results->indices->desc().type, outputs);
       }
     }
     return problem;
@@ -311,7 +311,7 @@ void expect_matches_reference(const Handle& handle, const PoolingCase& problem,
   const Runner reference{Handle{}, problem, {.engine = Engine::reference}, Passes::both};
   const Runner tested{handle, problem, options, passes};
   Random random{problem.seed};
-  const Values x = random_values(random, problem.x, problem.data);
+  const Values x = pooling_values(random, problem.x, problem.data);
   Runner::Outputs expected = reference.forward(x);
 
   if (passes != Passes::backward) {
@@ -327,14 +327,15 @@ void expect_matches_reference(const Handle& handle, const PoolingCase& problem,
   if (passes != Passes::forward && tested.plan().dx()) {
     SCOPED_TRACE(tested.plan().backward_plan().explain());
     if (problem.mixes_indices && problem.pooling.indices) {
-      const Values others = reference.forward(random_values(random, problem.x, Data::real)).indices;
+      const Values others =
+          reference.forward(pooling_values(random, problem.x, Data::real)).indices;
       for (std::size_t i = 0; i < others.size(); ++i) {
         if (chance(random, 2)) expected.indices[i] = others[i];
       }
     }
     const bool special = problem.data == Data::special && problem.pooling.mode != PoolMode::lp;
     const Values dy =
-        random_values(random, reference.plan().y(), special ? Data::special : Data::real);
+        pooling_values(random, reference.plan().y(), special ? Data::special : Data::real);
     expect_rounded(problem, tested.backward(x, expected, dy), reference.backward(x, expected, dy),
                    reference.backward(x, expected, magnitudes(dy)));
   }
@@ -344,12 +345,12 @@ std::vector<double> pooling_results(const Handle& handle, const PoolingCase& pro
                                     const PlanOptions& options) {
   const Runner runner{handle, problem, options, Passes::both};
   Random random{problem.seed};
-  const Values x = random_values(random, problem.x, problem.data);
+  const Values x = pooling_values(random, problem.x, problem.data);
   const Runner::Outputs outputs = runner.forward(x);
   Values results = outputs.y;
   if (runner.plan().dx()) {
     const Values dx =
-        runner.backward(x, outputs, random_values(random, runner.plan().y(), Data::real));
+        runner.backward(x, outputs, pooling_values(random, runner.plan().y(), Data::real));
     results.insert(results.end(), dx.begin(), dx.end());
   }
   return results;

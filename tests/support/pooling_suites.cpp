@@ -12,8 +12,8 @@ constexpr auto average = PoolMode::average;
 constexpr auto lp = PoolMode::lp;
 constexpr auto compact = IndexKind::compact;
 
-Case case_of(const PoolingCase& problem, const PlanOptions& options = {},
-             Passes passes = Passes::both) {
+Case pooling_case(const PoolingCase& problem, const PlanOptions& options = {},
+                  Passes passes = Passes::both) {
   return {[=](const Handle& on) { expect_matches_reference(on, problem, options, passes); },
           [=](const Handle& on) {
             const PoolingPlan plan{
@@ -27,7 +27,7 @@ Case case_of(const PoolingCase& problem, const PlanOptions& options = {},
 
 /// It must take tuned kernels.
 Case layer_of(const PoolingCase& problem, const Handle& planner) {
-  const Case layer = case_of(problem);
+  const Case layer = pooling_case(problem);
   for (const Plan& plan : is_floating(problem.x.type) ? layer.plans(planner) : std::vector<Plan>{})
     EXPECT_THAT(plan.kernels().at(0).name, ::testing::Not(::testing::HasSubstr("general")))
         << describe(problem);
@@ -40,7 +40,7 @@ Cases any_pooling(Random& random, const Run& run, const Handle& planner) {
   for (int i = 0; i < run.count; ++i) {
     const bool is_forced = planner.device().kind != DeviceKind::cpu && i % 4 == 0;
     cases.push_back(
-        case_of(random_pooling_case(random), {.kernel = is_forced ? "pool_general" : ""}));
+        pooling_case(random_pooling_case(random), {.kernel = is_forced ? "pool_general" : ""}));
   }
   return cases;
 }
@@ -49,9 +49,9 @@ Cases general_pooling_on_the_cpu(Random& random, const Run& run, const Handle&) 
   Cases cases;
   for (int i = 0; i < run.count; ++i) {
     const PoolingCase problem = random_pooling_case(random);
-    cases.push_back(case_of(problem, {.kernel = "pool_general"}, Passes::forward));
+    cases.push_back(pooling_case(problem, {.kernel = "pool_general"}, Passes::forward));
     if (is_floating(problem.x.type))
-      cases.push_back(case_of(problem, {.kernel = "pool_backward_general"}, Passes::backward));
+      cases.push_back(pooling_case(problem, {.kernel = "pool_backward_general"}, Passes::backward));
   }
   return cases;
 }
@@ -74,7 +74,7 @@ Source pooling_by(const std::string& family, Passes passes) {
             random_layer(random, layer, problem.x.type, tries % 16 == 0, between(random, 1, 35));
         problem.data = data;
       }
-      const Case each = case_of(problem, {.kernel = family}, passes);
+      const Case each = pooling_case(problem, {.kernel = family}, passes);
       try {
         each.plans(planner);
         cases.push_back(each);
@@ -113,7 +113,7 @@ Source tiled_pooling(const std::string& family, Passes passes, PoolMode mode) {
       }
       problem.mixes_indices = between(random, 0, 1) == 0;
       if (passes == Passes::backward && !is_floating(problem.x.type)) continue;
-      const Case each = case_of(problem, {.kernel = family}, passes);
+      const Case each = pooling_case(problem, {.kernel = family}, passes);
       try {
         each.plans(planner);
         cases.push_back(each);
@@ -134,7 +134,7 @@ Cases tall_sliding_max(Random& random, const Run& run, const Handle&) {
     PoolingCase problem = random_layer(random, tall, DType::bf16, i % 2 == 0, 4);
     problem.pooling.pad[0] = between(random, 3, 8);
     problem.pooling.pad_after[0] = between(random, 5, 8);
-    cases.push_back(case_of(problem, {.kernel = "pool_slide"}, Passes::forward));
+    cases.push_back(pooling_case(problem, {.kernel = "pool_slide"}, Passes::forward));
   }
   return cases;
 }
@@ -175,7 +175,7 @@ Cases common_pooling(Random& random, const Run& run, const Handle& planner) {
   Cases cases;
   for (PoolingCase problem : common_layers(random, run.count)) {
     problem.mixes_indices = cases.size() % 2 == 0;
-    cases.push_back(run.place.is_tiny ? case_of(problem) : layer_of(problem, planner));
+    cases.push_back(run.place.is_tiny ? pooling_case(problem) : layer_of(problem, planner));
   }
   return cases;
 }
@@ -194,8 +194,8 @@ Cases pooling_at_two_alignments(Random& random, const Run& run, const Handle&) {
                        expect_identical(pooling_results(on, aligned), pooling_results(on, loose));
                      },
                      [=](const Handle& on) {
-                       case_of(aligned).plans(on);
-                       return case_of(loose).plans(on);
+                       pooling_case(aligned).plans(on);
+                       return pooling_case(loose).plans(on);
                      }});
   }
   return cases;
@@ -213,7 +213,7 @@ Cases long_windows(Random&, const Run&, const Handle&) {
     const Data data = pooling.mode == PoolMode::max ? Data::ties : Data::real;
     for (const TensorDesc& x : {TensorDesc::channels_last(DType::f16, {1, 8, 171, 203}),
                                 TensorDesc::channels_first(DType::f32, {1, 2, 301, 299})})
-      cases.push_back(case_of({x, pooling, {}, data}));
+      cases.push_back(pooling_case({x, pooling, {}, data}));
   }
   return cases;
 }
@@ -225,7 +225,7 @@ Cases extents_beyond_a_grids_height(Random&, const Run&, const Handle&) {
       for (const Pooling& pooling :
            {Pooling{.window = {2, 2}, .stride = {1, 1}, .indices = compact},
             Pooling{.mode = average, .global = true}})
-        cases.push_back(case_of(PoolingCase{layout(DType::f32, extents), pooling}));
+        cases.push_back(pooling_case(PoolingCase{layout(DType::f32, extents), pooling}));
     }
   }
   return cases;

@@ -74,7 +74,7 @@ Values results(const Handle& handle, const Graph& graph, Engine engine = Engine:
   return result.values();
 }
 
-void compare(const Handle& handle, const Resampled& problem) {
+void compare_resampled(const Handle& handle, const Resampled& problem) {
   const Graph graph = problem.graph();
   const Plan plan = graph.build(handle);
   SCOPED_TRACE(plan.explain());
@@ -294,7 +294,7 @@ void check_past_32_bits(const Handle& handle) {
 }
 
 Case case_of(const Resampled& problem) {
-  return {[=](const Handle& on) { compare(on, problem); },
+  return {[=](const Handle& on) { compare_resampled(on, problem); },
           [=](const Handle& on) { return std::vector{problem.graph().build(on)}; },
           [=](const Handle& on) { return results(on, problem.graph()); }};
 }
