@@ -53,7 +53,8 @@ def image_sizes(options: argparse.Namespace) -> list[tuple[int, int]]:
 
 def time_calls(options: argparse.Namespace) -> list[float]:
     device, dtype, layout = options.device, TYPES[options.type], LAYOUTS[options.layout]
-    model = network().to(device, dtype, memory_format=layout).train(options.train)
+    model = network().train(options.train)
+    model.to(device, dtype, memory_format=layout)  # type: ignore[call-overload]
     times = []
     for size in image_sizes(options):
         x = torch.randn(options.batch, 3, *size, device=device, dtype=dtype)
