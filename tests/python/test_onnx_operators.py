@@ -75,6 +75,8 @@ NEWEST_OPSET = next(filter(is_loaded, range(onnx.defs.onnx_opset_version(), 0, -
 DISPUTED = (
     "dilations_large_count_include_pad_is_1_ceil_mode_is_True",  # 1.24 counts what ceil mode adds.
     "maxunpool_export_with_output_shape",  # 1.23 reads the indices in the default shape.
+    "downsample_scales_linear_align_corners",  # 1.23 aligns to an extent that is not whole.
+    "downsample_scales_cubic_align_corners",
 )
 # The logarithm of 1 + 1e-17, which ONNX Runtime rounds to 0 too.
 BEYOND_BOTH = "logsoftmax_small_log_probability"
@@ -94,6 +96,8 @@ def test_onnxs_own_case(device, case):
         pytest.skip("Gemm takes an A of any rank only from opset 29")
     if case.name.endswith(("_celu_float16", "_celu_bfloat16")) and NEWEST_OPSET < 28:
         pytest.skip("Celu takes other types than f32 only from opset 28")
+    if case.name.startswith("test_spacetodepth") and "mode" in case.name and NEWEST_OPSET < 28:
+        pytest.skip("SpaceToDepth has a mode only from opset 28")
     session = ours(model.SerializeToString(), device)
     for inputs, outputs in case.data_sets:
         feeds = {each.name: as_array(x) for each, x in zip(graph.input, inputs, strict=True)}

@@ -285,3 +285,13 @@ def test_errors_are_pytorchs(device, ours, mistake):
     with ours() as module, pytest.raises(theirs.type) as raised:
         mistake(module, x)
     assert str(raised.value) == str(theirs.value)
+
+
+@pytest.mark.parametrize(("width", "is_served"), [(100, True), (10, False)])
+def test_a_cpu_leaves_a_large_reduction_to_pytorch(width, is_served):
+    x = torch.randn(2, 3, 400, requires_grad=True)
+    before = sailfin.stats()
+    with sailfin.torch.enable():
+        F.interpolate(x, width, mode="linear").sum().backward()
+    assert sailfin.stats()["runs"] - before["runs"] == 2 * is_served
+    assert sailfin.stats()["fallbacks"] == before["fallbacks"]

@@ -117,6 +117,25 @@ Cases col2im_in_turns(Random&, const Run&, const Handle& planner) {
   return cases;
 }
 
+/// Along an axis with one window, one tap or one input, each of which the planner simplifies.
+Cases sliding_along_short_axes(Random&, const Run&, const Handle&) {
+  Cases cases;
+  for (const ConvDirection direction : {fprop, dgrad, wgrad}) {
+    for (const auto& [input, window, pad, dilation] : {std::array<std::int64_t, 4>{19, 19, 0, 1},
+                                                       {17, 19, 1, 1},
+                                                       {19, 1, 0, 5},
+                                                       {1, 19, 9, 1}}) {
+      if (direction == wgrad && pad > 0) continue;
+      cases.push_back(case_of({direction,
+                               {DType::f32, {2, 2, input, 5}},
+                               {DType::f32, {4, 1, window, 2}},
+                               {.pad = {pad, 0}, .dilation = {dilation, 1}, .groups = 2}},
+                              {.kernel = "conv_general<sliding2"}));
+    }
+  }
+  return cases;
+}
+
 constexpr bool with_tf32 = true;
 
 Knobs in_types(Knobs knobs, std::vector<DType> types) {
@@ -487,6 +506,7 @@ Suites dense_on_gpus() {
       {"GeneralSliding",
        forcing("conv_general<sliding", few_channels),
        {{full_32, 5}, {.place = gpu, .count = 24, .parts = 3}, {sm_90a, 2}, compiled_for_amd}},
+      {"GeneralSlidingShortAxes", sliding_along_short_axes, {{full_32}, {gpu}}},
       {"Im2col", forcing("conv_im2col", few_channels), {{turing_32, 4}, {gpu, 12}}},
       {"Im2colOfSparseWindows", forcing("conv_im2col", sparse_windows), {{turing_32, 2}, {gpu, 8}}},
       {"Col2im", forcing("conv_col2im", few_channels), {{turing_32, 5}, {gpu, 20}, {sm_90a}}},

@@ -27,6 +27,15 @@ def _plan_if_taken(rule: Rule, shortest: dict[str, int], x: Tensor, *arguments: 
     return rule.plan(x, *arguments)
 
 
+def _plan_unless_sparse(rule: Rule, x: Tensor, size: Any, *arguments: Any) -> Any:
+    """On a CPU sailfin reads whole rows, of which a large reduction needs only a few pixels."""
+    planned = rule.plan(x, size, *arguments)
+    width = arguments[0][-1] if rule.name.endswith("_backward") else x.shape[-1]
+    if x.is_cpu and "_aa" not in rule.name and width > 8 * size[-1]:
+        raise UnservedError(NOT_TAKEN)
+    return planned
+
+
 def _taken(rules: list[Rule], *, cpu: int = 0, cuda: int = 0) -> list[Rule]:
     """With a shorter last axis on that device, a call is PyTorch's unless enable() is strict."""
     shortest, limited = {"CPU": cpu, "CUDA": cuda}, []
@@ -49,6 +58,9 @@ RULES = [
     *_taken(_norm_operators.INSTANCE_RULES),
     *_taken(_norm_operators.LAYER_RULES, cpu=4096),
     *_taken(_norm_operators.RMS_RULES),
-    *_taken(_resampling_operators.RESIZE_RULES),
+    *(
+        replace(rule, plan_if_faster=partial(_plan_unless_sparse, rule))
+        for rule in _resampling_operators.RESIZE_RULES
+    ),
     *_taken(_resampling_operators.PAD_RULES),
 ]

@@ -173,7 +173,8 @@ void Sums::describe_axis(std::size_t axis, sf::GeneralLoop& loop) {
   WindowAxis window = task.axes.at(axis - 2);
   // Steps that are never taken may be of any size.
   if (window.window == 1) window.dilation = 1;
-  if (window.output == 1) window.stride = is_dgrad ? window.input + window.pad_before : 1;
+  if (window.output == 1 && window.stride > 1)
+    window.stride = is_dgrad ? window.input + window.pad_before : 1;
   if (is_wgrad) {
     std::swap(window.window, window.output);
     std::swap(window.stride, window.dilation);

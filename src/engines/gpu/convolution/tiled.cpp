@@ -124,7 +124,7 @@ void launch(Steps& steps, const ConvTask& task, const Choice& c, const Arguments
   // What suffices to compare tiles leaves out some stalls, above all of blocks with no neighbours.
   // Slower tensor cores than Hopper's wait less for their operands.
   const double starved = std::min(steps.rates.matrix_products / 2048, 1.0);
-  const bool is_sparse = c.tiles * c.splits <= 2 * steps.gpu.multiprocessors;
+  const bool is_sparse = c.tiles * c.splits <= int64_t{2} * steps.gpu.multiprocessors;
   steps.cycles +=
       (mma ? 1 + (wgrad ? 0.3 : 0.6) * starved : 1.25) *
           std::max(c.busy, steps.memory_cycles(task.moved_bytes())) +

@@ -77,13 +77,13 @@ class Planner {
   [[nodiscard]] double ragged_cycles(const Choice& c) const {
     const int64_t channels = gemm_.source.extents[1];
     const int64_t lines = c.tiles * c.source_lines;
-    const auto loads = static_cast<double>(task_.taps() / (c.shifts ? task_.axes[2].window : 1));
+    const int64_t loads = task_.taps() / (c.shifts ? task_.axes[2].window : 1);
     const bool is_whole = task_.planar || channels * size_of(task_.type()) % line_bytes() == 0;
     const double each_line = is_whole ? 0 : channels < line_elements_ ? 2.2 : 0.8;
     const double each_element = !gemm_.writes_elements          ? 0
                                 : gemm_.written.strides[4] == 1 ? 0.06
                                                                 : 0.46;
-    return steps_.shared_out(each_line * loads * static_cast<double>(lines) +
+    return steps_.shared_out(each_line * static_cast<double>(loads) * static_cast<double>(lines) +
                              each_element * static_cast<double>(gemm_.result.elements()));
   }
 
