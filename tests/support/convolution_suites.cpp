@@ -1,63 +1,16 @@
+#include "support/convolution_suites.hpp"
+
 #include <gmock/gmock.h>
 
 #include <numeric>
 
 #include "support/convolution_laws.hpp"
-#include "support/registry.hpp"
 
 namespace sailfin::testing {
 namespace {
 
 using enum ConvDirection;
 using Knobs = ConvolutionKnobs;
-
-/// With NaN and infinity planted too.
-Case case_of(const ConvolutionCase& problem, const PlanOptions& options = {}) {
-  ConvolutionCase real = problem;
-  real.exact = false;
-  return {[=](const Handle& on) {
-            expect_matches_reference(on, problem, options);
-            expect_non_finite_stays_local(on, problem, options);
-          },
-          [=](const Handle& on) { return convolution_plans(on, problem, options); },
-          [=](const Handle& on) { return convolution_results(on, real, options); }};
-}
-
-/// The CPU's family that is, or has, that path.
-PlanOptions family_with(const std::string& path, ConvDirection direction) {
-  if (path.empty() || path.starts_with("conv_")) return {.kernel = path};
-  return {.kernel = direction == wgrad ? "conv_weights" : "conv<"};
-}
-
-/// Some must take the path. Packed weights and planted values must change no bit either.
-Source taking(const std::string& path, const Knobs& knobs) {
-  return [=](Random& random, const Run& run, const Handle& planner) {
-    Cases cases;
-    int taken = 0;
-    for (int i = 0; i < 3 * run.count; ++i) {
-      const auto direction = static_cast<ConvDirection>(i % (path == "conv_channels" ? 2 : 3));
-      ConvolutionCase problem = random_convolution_case(random, direction, knobs);
-      problem.packed_weights = problem.direction != wgrad && between(random, 0, 2) == 0;
-      const PlanOptions options = family_with(path, problem.direction);
-      const auto kernels = plan_convolution(planner, problem, options).kernels();
-      taken += !kernels.empty() && kernels.back().name.find(path) != std::string::npos ? 1 : 0;
-      cases.push_back(case_of(problem, options));
-      problem.exact = false;
-      if (i % 2 == 1) problem.planted = Planted::images;
-      cases.back().results = [problem, options](const Handle& on) {
-        SCOPED_TRACE(describe(problem));
-        const std::vector<double> results = convolution_results(on, problem, options);
-        ConvolutionCase plain = problem;
-        if (std::exchange(plain.packed_weights, false))
-          expect_identical(convolution_results(on, plain, options), results);
-        return results;
-      };
-    }
-    // A vector of one lane has nothing to merge.
-    EXPECT_TRUE(taken > 0 || path.empty() || planner.architecture() == "portable");
-    return cases;
-  };
-}
 
 /// In each direction, among the problems that a GPU's family takes.
 Source forcing(const std::string& family, const Knobs& knobs, bool tf32 = false) {
@@ -149,8 +102,6 @@ Knobs but(Knobs knobs, const auto& change) {
   return knobs;
 }
 
-const std::vector<DType> mostly_f32{DType::f32, DType::f32,  DType::f32,
-                                    DType::f16, DType::bf16, DType::f64};
 const std::vector<DType> halves{DType::bf16, DType::f16};
 
 const Knobs depthwise{.types = {DType::bf16, DType::f16, DType::f32},
@@ -202,15 +153,6 @@ Knobs narrow_groups(std::int64_t width) {
           .positions = 900};
 }
 
-Cases adjoint_on_the_cpu(Random& random, const Run& run, const Handle&) {
-  Cases cases;
-  for (int i = 0; i < run.count; ++i) {
-    const ConvolutionCase problem = random_convolution_case(random, fprop, {.types = {DType::f32}});
-    cases.push_back({[=](const Handle& on) { expect_adjoint(on, problem); }});
-  }
-  return cases;
-}
-
 Cases adjoint_in_each_family(Random& random, const Run&, const Handle&) {
   Cases cases;
   for (const Knobs& knobs : {stems, depthwise, dense, grouped}) {
@@ -223,159 +165,6 @@ Cases adjoint_in_each_family(Random& random, const Run&, const Handle&) {
     }
   }
   return cases;
-}
-
-Suites convolution_on_the_cpu() {
-  const auto suite = [](const std::string& name, const char* path, int count, Knobs knobs) {
-    if (knobs.types == Knobs{}.types) knobs.types = mostly_f32;
-    return Suite{name, taking(path, knobs), {{on::cpu, count}}};
-  };
-  const auto small_groups = [&](std::int64_t width) {
-    // AVX2's vectors have no room for two groups of 8, nor NEON's for two of 4.
-    return suite("GroupsOf" + std::to_string(width), width == 2 ? "small_groups" : "<", 8,
-                 {.groups = {2, 7, 16, 41}, .group_channels = {width}, .group_filters = {width}});
-  };
-  Suites suites{
-      {"Convolution", taking("", {}), {{on::cpu, 30}, {on::fuzzer}}},
-      suite("RegisterTiles", "<", 60, {}),
-      {"Adjoint", adjoint_on_the_cpu, {{on::cpu, 20}}},
-      suite("Dense", "dense", 8,
-            {.groups = {1, 1, 2},
-             .group_channels = {16, 40, 150},
-             .group_filters = {16, 48, 70, 144},
-             .windows = {1, 2, 3, 3},
-             .positions = 100}),
-      suite("WindowsMostlyInPadding", "dense", 8,
-            {.types = {DType::f32},
-             .batches = {2, 5},
-             .groups = {1},
-             .group_channels = {32, 40},
-             .group_filters = {32, 40},
-             .windows = {2, 3, 3},
-             .strides = {1, 1, 1, 2},
-             .dilations = {2, 3, 6},
-             .positions = 300}),
-      suite("OneTap", "pointwise", 8,
-            {.groups = {1},
-             .group_channels = {9, 64, 600},
-             .group_filters = {9, 64, 600},
-             .windows = {1},
-             .strides = {1, 1, 1, 2}}),
-      suite("Stems", "stem", 10,
-            {.groups = {1},
-             .group_channels = {1, 3, 3, 8},
-             .group_filters = {5, 32},
-             .windows = {3, 4, 7},
-             .dilations = {1},
-             .positions = 2500}),
-      suite("Patches", "stem", 6,
-            {.axes = {1, 2, 2},
-             .batches = {2},
-             .groups = {1},
-             .group_channels = {1, 3},
-             .group_filters = {24, 150},
-             .windows = {14, 16},
-             .strides = {14, 16},
-             .dilations = {1},
-             .positions = 3000}),
-      suite("NarrowGroups", "narrow_groups", 15,
-            {.groups = {2, 7, 16},
-             .group_channels = {1, 2, 3, 4, 12},
-             .group_filters = {1, 2, 3, 4}}),
-      small_groups(2),
-      small_groups(4),
-      small_groups(8),
-      suite("FewColumns", "few_columns", 15,
-            {.groups = {1},
-             .group_channels = {1, 3, 20},
-             .group_filters = {1, 3, 200},
-             .windows = {2, 3, 4, 7},
-             .strides = {1, 2, 4},
-             .dilations = {1},
-             .positions = 900}),
-      suite("Depthwise", "depthwise", 12,
-            {.groups = {3, 16, 50, 112},
-             .group_channels = {1},
-             .group_filters = {1},
-             .windows = {1, 3, 3, 5},
-             .positions = 600}),
-      suite("DepthwiseWindowsThatSlide", "depthwise", 12,
-            {.groups = {3, 16, 48, 70},
-             .group_channels = {1},
-             .group_filters = {1},
-             .windows = {3, 4, 7},
-             .strides = {1, 1, 1, 2},
-             .dilations = {1},
-             .positions = 1500}),
-  };
-  const std::vector<std::pair<std::string, const char*>> families{{"Rows", "conv_rows"},
-                                                                  {"Windows", "conv_windows"}};
-  const Knobs many_tasks{.types = {DType::f32},
-                         .batches = {3},
-                         .groups = {1, 16},
-                         .group_channels = {1, 3},
-                         .group_filters = {1, 2},
-                         .windows = {1, 3},
-                         .positions = 10000};
-  const Knobs long_windows{.axes = {1},
-                           .groups = {1, 1, 2},
-                           .group_channels = {1, 1, 3},
-                           .group_filters = {1, 2, 13},
-                           .windows = {40, 300, 1100},
-                           .strides = {1, 3, 37, 256},
-                           .dilations = {1, 1, 2},
-                           .positions = 3000};
-  const Knobs large_windows{.axes = {2},
-                            .batches = {1, 2},
-                            .groups = {1, 3},
-                            .group_channels = {1, 1, 2},
-                            .group_filters = {1, 2},
-                            .windows = {1, 11, 36},
-                            .strides = {1, 4, 16},
-                            .dilations = {1, 1, 3},
-                            .positions = 3000};
-  const Knobs wide{.groups = {1, 2},
-                   .group_channels = {1, 40, 230},
-                   .group_filters = {1, 40, 230},
-                   .windows = {1, 2, 3},
-                   .positions = 40};
-  suites.push_back(suite("RowsUnderTallWindows", "conv_rows", 8,
-                         {.axes = {2},
-                          .batches = {1, 2, 9},
-                          .groups = {1, 3},
-                          .group_channels = {1},
-                          .group_filters = {1, 2},
-                          .windows = {9, 17, 31},
-                          .strides = {1, 1, 1, 2},
-                          .dilations = {1, 1, 2},
-                          .positions = 200}));
-  for (const auto& [name, family] : families) {
-    suites.push_back(suite(name + "ReadInPlace", family, 10,
-                           {.types = {DType::f32, DType::f64},
-                            .groups = {1, 1, 2},
-                            .group_channels = {1, 16, 32},
-                            .group_filters = {1, 3},
-                            .windows = {1, 1, 2, 3},
-                            .strides = {1, 1, 1, 1, 2},
-                            .positions = 900,
-                            .plain_geometry = true}));
-  }
-  suites.push_back(suite("Channels", "conv_channels", 15,
-                         {.layouts = {Layout::channels_last},
-                          .groups = {2, 7, 16, 19, 150},
-                          .group_channels = {1},
-                          .group_filters = {1},
-                          .windows = {1, 2, 3, 4, 18},
-                          .positions = 700}));
-  suites.push_back(suite("ManyTasks", "<", 4, many_tasks));
-  for (const auto& [name, family] : families) {
-    suites.push_back(suite(name, family, 40, {}));
-    suites.push_back(suite(name + "InManyTasks", family, 3, many_tasks));
-    suites.push_back(suite(name + "OfLongWindows", family, 5, long_windows));
-    suites.push_back(suite(name + "OfLargeWindows", family, 5, large_windows));
-    suites.push_back(suite(name + "OfManyChannels", family, 5, wide));
-  }
-  return suites;
 }
 
 constexpr Run compiled_for_amd{.place = on::gfx942, .may_use = Memory::spills};
