@@ -1,6 +1,7 @@
 // The CPU engine's packed weights, and its choice of kernels.
 #include <gmock/gmock.h>
 
+#include <cfenv>
 #include <cmath>
 
 #include "engines/cpu/convolution/matrix_loops.hpp"
@@ -30,6 +31,32 @@ TEST(CpuConvolution, PackedWeightsServeEverySize) {
     plan.fprop({.x = x.data(), .w = kept.data(), .y = y.data()},
                Buffer{cpu, plan.workspace_bytes()});
     EXPECT_THAT(y.values(), ::testing::Each(6));
+  }
+}
+
+/// Spare lanes would take a hundred times as long on Intel's cores if they held subnormals.
+TEST(CpuConvolution, NoLaneMultipliesWhatTheWorkspaceHeld) {
+  const Handle cpu{Device{}, {.threads = 1}};
+  const TensorDesc x = TensorDesc::channels_last(DType::f32, {2, 3, 30, 5});
+  const TensorDesc w{DType::f32, {6, 1, 7, 1}};
+  for (const char* family : {"conv_windows", "conv_rows"}) {
+    Graph graph;
+    const Tensor dy = graph.input("dy", TensorDesc::channels_last(DType::f32, {2, 6, 3, 5}));
+    const Tensor weights = graph.input("w", w);
+    const Tensor dx =
+        graph.output(conv_dgrad(graph, dy, weights, x, {.stride = {11, 1}, .groups = 3}));
+    const Plan plan = graph.build(cpu, {.kernel = family});
+    const auto filled = [&](std::size_t bytes, float value) {
+      Buffer buffer{cpu, bytes};
+      std::fill_n(static_cast<float*>(buffer.data()), bytes / sizeof(float), value);
+      return buffer;
+    };
+    const Buffer values = filled(dy.desc().bytes(), 0.3F);
+    const Buffer workspace = filled(plan.workspace_bytes(), 1e-42F);
+    const Buffer result{cpu, x.bytes()};
+    std::feclearexcept(FE_UNDERFLOW);
+    plan.run({{dy, values.data()}, {weights, values.data()}, {dx, result.data()}}, workspace);
+    EXPECT_FALSE(std::fetestexcept(FE_UNDERFLOW)) << family;
   }
 }
 

@@ -83,6 +83,8 @@ class Rows {
     const int64_t group = groups_inner ? task % filter().groups : task / cut.pixels.count();
     const Box box = cut.pixels[groups_inner ? task / filter().groups : task % cut.pixels.count()];
     operands.read_bias(*loops, ports, shifted(columns, group * filter().columns), bias_(own));
+    // Spare lanes read what no copy writes, and would be slow if that were subnormal.
+    if (!has_sources_steps_) std::fill_n(source_(own), source_room(cut.terms.largest()), W{0});
     for (const AxisPhase& d : phases_[0]) {
       for (const AxisPhase& h : phases_[1]) {
         for (const AxisPhase& w : phases_[2])
@@ -303,8 +305,8 @@ class Rows {
           Box{{}, source().extents}.pixels() * source().channels)
         return {static_cast<const W*>(ports[operands.backward ? y_port : x_port]) + first, offsets};
     }
-    // Vectors also read between a box's rows. That matters only where their lanes are added up.
-    if (is_padded || operands.conv->direction == ConvDirection::wgrad)
+    // Vectors also read between a box's rows, and wgrad adds their lanes up.
+    if (is_padded || has_sources_steps_ || operands.conv->direction == ConvDirection::wgrad)
       std::fill_n(source_(own), source_room(terms), W{0});
     read_strips(ports, own, axes, products);
     return {source_(own), list_offsets(own, terms, strips_.strip_steps[0])};

@@ -79,7 +79,7 @@ class Windows {
     return {{{}, x.extents}, x.steps, x.channel_step, group * filter().depth};
   }
 
-  /// Zeros what each row's last vector has beyond the terms.
+  /// Zeros what each row's last vector has beyond the terms. Subnormals there would be slow.
   void clear_ends(W* buffer, int64_t rows, const Box& terms) const {
     for (int64_t i = terms.pixels(); i % registers().lanes != 0; ++i) {
       for (int64_t row = 0; row < rows; ++row) buffer[row * pitch_ + i] = 0;
@@ -395,6 +395,7 @@ class OverlapAdd : public Windows<W> {
     Four steps = cut.terms.steps(terms);
     const int64_t column_step = std::exchange(steps[0], pitch_);
     W* const weights = weights_(own);
+    this->clear_ends(weights, filter().depth, terms);
     operands.read_weights(*loops, ports,
                           operands.weights_of(group, columns, rows, steps, column_step), columns,
                           weights);

@@ -47,9 +47,10 @@ Tiles tiles_for(Steps& steps, const ConvTask& task, int64_t columns, std::string
   if (medium <= 96) all.push_back({3, 2, medium});
   if (medium > 96 || wide == medium) all.push_back({2, 2, medium});
   if (medium > 16) all.push_back({3, 1, medium});
-  if (wide > medium && wide <= 192) all.push_back({3, 1, wide});
+  // They spill a few, which unrounded sums are not worth.
+  if (wide > medium && wide <= 192 && !task.keeps_sums) all.push_back({3, 1, wide});
   if (wide > narrow) all.push_back({2, 1, wide});
-  if (wide == 256 && columns % 192 == 0 && !task.is(ConvDirection::wgrad))
+  if (wide == 256 && columns % 192 == 0 && !task.is(ConvDirection::wgrad) && !task.keeps_sums)
     all.push_back({3, 1, 192});
   // Planes wait for memory whatever the tile, and other image sizes need the rest as well.
   if (task.planar) all = {{2, 1, wide}};
