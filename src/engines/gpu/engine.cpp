@@ -22,7 +22,8 @@ Offer pool(const Problem& problem) {
   PoolTask task{pooling};
   task.chains = PoolChains{problem};
   const GpuInfo& gpu = problem.device.gpu->info();
-  const double near_floor = 1.25 * floor_microseconds(task, gpu);
+  // Past 32-bit offsets the direct kernels are further compiles, which only a cliff is worth.
+  const double near_floor = (task.has_small_offsets() ? 1.25 : 8) * floor_microseconds(task, gpu);
   auto [recipe, microseconds] = Make(std::move(task), gpu);
   Offer offer = offer_recipe(std::move(recipe), problem, widened_guarantees(pooling.type()));
   for (Candidate& candidate : offer.candidates) {

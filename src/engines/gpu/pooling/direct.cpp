@@ -172,12 +172,9 @@ PoolWay scan(PoolTask& task, WalkerLimits limits, const GpuInfo& gpu, bool may_s
 }  // namespace
 
 PoolWay pool_slide_direct(PoolTask task, const GpuInfo& gpu) {
-  const WalkerLimits limits = direct_limits(task);
-  const Walker walker = sliding_walker(task, limits);
+  const Walker walker = sliding_walker(task, direct_limits(task));
   if (!walker.refusal.empty()) return no_way(walker.refusal);
-  // The form with 64-bit indices is one more compile, so it should not win narrowly.
-  return {thread_per_item(task, walker, gpu),
-          (limits.wide_indices ? 4 : 1) * microseconds(task, walker, 1, gpu)};
+  return {thread_per_item(task, walker, gpu), microseconds(task, walker, 1, gpu)};
 }
 
 PoolWay pool_scan_direct(PoolTask task, const GpuInfo& gpu) {

@@ -268,7 +268,8 @@ PoolWay stage(PoolTask& task, MakeWalker make_walker, int64_t lanes, sf::PoolTea
   if (!task.has_small_geometry() || task.planes() > INT32_MAX / 2) {
     return no_way("a plane, or their number, needs 64-bit indices");
   }
-  if (touched_share(task) < 0.5) return no_way("the strides skip most of what it would copy");
+  if (touched_share(task) < (task.has_small_offsets() ? 0.5 : 0.25))
+    return no_way("the strides skip most of what it would copy");
   const Walker walker =
       make_walker(task, {.lanes = lanes, .wide_indices = false, .is_staged = true});
   if (!walker.refusal.empty()) return no_way(walker.refusal);
