@@ -18,7 +18,7 @@ SIDES = ("eager", "inductor", "sailfin")
 TASKS = {"train": 128, "infer128": 128, "infer1": 1}
 # The task of each of these, which networks.py makes.
 OWN = "own"
-OTHERS = ("vae_decoder", "unet", "nnunet", "deeplabv3", "convnext")
+OTHERS = ("vae_decoder", "unet", "nnunet", "deeplabv3", "yolo", "convnext", "mobilenetv3")
 
 
 def work_for(name: str, task: str, side: str) -> tuple[Callable[[], Any], list[float]]:

@@ -4,6 +4,7 @@ Each comes with its inputs, and with its loss if it is timed in training.
 """
 
 # ruff: noqa: PLC0415
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -33,6 +34,27 @@ def convnext() -> Network:
     import timm
 
     return _classifying(timm.create_model("convnext_tiny"), 64)
+
+
+def mobilenetv3() -> Network:
+    import timm
+
+    model, images = timm.create_model("mobilenetv3_large_100"), torch.randn(1, 3, 224, 224)
+    return _channels_last(model.bfloat16()), (_channels_last(images.bfloat16()),), None
+
+
+def yolo() -> Network:
+    # Otherwise the import looks for the internet, and prints.
+    os.environ.update(YOLO_OFFLINE="true", YOLO_VERBOSE="false")
+    from ultralytics.nn.tasks import DetectionModel  # type: ignore[import-not-found]
+
+    model = DetectionModel("yolo11m.yaml", verbose=False).eval().fuse(verbose=False)
+    model, images = _channels_last(model.bfloat16()), torch.randn(16, 3, 640, 640)
+    inputs = (_channels_last(images.bfloat16()),)
+    # The first call stores its anchors, after which a compiler would start again.
+    with torch.no_grad():
+        model(*inputs)
+    return model, inputs, None
 
 
 def vae_decoder() -> Network:
@@ -76,5 +98,6 @@ def deeplabv3() -> Network:
 
 
 NETWORKS: dict[str, Callable[[], Network]] = {
-    each.__name__: each for each in (vae_decoder, unet, nnunet, deeplabv3, convnext)
+    each.__name__: each
+    for each in (vae_decoder, unet, nnunet, deeplabv3, yolo, convnext, mobilenetv3)
 }
