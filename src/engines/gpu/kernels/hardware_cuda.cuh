@@ -7,6 +7,8 @@
 #define SF_BOUNDED_KERNEL(max_threads, blocks, ...) \
   __global__ __launch_bounds__(max_threads, blocks)
 #define SF_DEVICE __device__ __forceinline__
+/// For arguments whose address is taken, such as a tensor map's. The HIP form has none.
+#define SF_GRID_CONSTANT __grid_constant__
 #define SF_PRAGMA(text) _Pragma(#text)
 #define SF_UNROLL SF_PRAGMA(unroll)
 #define SF_UNROLL_BY(count) SF_PRAGMA(unroll(count))
@@ -44,8 +46,14 @@ SF_DEVICE bool barrier_any(bool yes) { return __syncthreads_or(yes) != 0; }
 SF_DEVICE u32 shuffle_xor(u32 value, int mask) { return __shfl_xor_sync(~0U, value, mask); }
 
 /// The value held by that lane, and a bit for each lane that says yes. Likewise.
-SF_DEVICE u32 shuffle(u32 value, int lane) { return __shfl_sync(~0U, value, lane); }
+template <class Word>
+SF_DEVICE Word shuffle(Word value, int lane) {
+  return __shfl_sync(~0U, value, lane);
+}
 SF_DEVICE u64 ballot(bool yes) { return __ballot_sync(~0U, yes); }
+
+/// A barrier for the warp. The HIP form has none.
+SF_DEVICE void warp_barrier() { __syncwarp(); }
 
 // ---- Memory ----
 
@@ -187,6 +195,7 @@ SF_DEVICE u32 multiply_high(u32 a, u32 b) { return __umulhi(a, b); }
 
 /// The number of the lowest bit that is set, which must exist.
 SF_DEVICE int lowest_bit(u64 bits) { return __ffsll(bits) - 1; }
+SF_DEVICE int count_bits(u64 bits) { return __popcll(bits); }
 
 /// Nibble i of `selector` (0 to 7) picks byte i of the result from the bytes of low, then high.
 SF_DEVICE u32 permute_bytes(u32 low, u32 high, u32 selector) {
@@ -253,30 +262,46 @@ SF_DEVICE u32 pair_greater_or_nan(u32 a, u32 b, bf16) {
 /// Reads four 8x8 matrices of 16-bit values. Lane 8 * i + r names row r of matrix i: 16 aligned
 /// shared bytes. Lane l gets word l % 4 of row l / 4 of each matrix, or of its transpose.
 template <bool Transposed>
-SF_DEVICE void load_matrices(u32 (&words)[4], const void* row) {
+SF_DEVICE void load_matrices(u32 (&words)[4], u32 row) {
 #define SF_LOAD_MATRICES(form)                                                            \
   asm volatile("ldmatrix.sync.aligned.m8n8.x4" form ".shared.b16 {%0, %1, %2, %3}, [%4];" \
                : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])           \
-               : "r"(shared_address(row))                                                 \
+               : "r"(row)                                                                 \
                : "memory")
   if constexpr (Transposed) SF_LOAD_MATRICES(".trans");
   if constexpr (!Transposed) SF_LOAD_MATRICES("");
 #undef SF_LOAD_MATRICES
 }
+template <bool Transposed>
+SF_DEVICE void load_matrices(u32 (&words)[4], const void* row) {
+  load_matrices<Transposed>(words, shared_address(row));
+}
+
+SF_DEVICE u32 round_to_tf32(float value) {
+  u32 bits;
+#if __CUDA_ARCH__ >= 900
+  asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
+#else
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
+#endif
+  return bits;
+}
 
 /// Adds a 16x16 matrix times the transpose of an 8x16 one. Both are made of 8x8 matrices as
 /// load_matrices gives them, the left one's going down first. Lane l has the sums in columns
-/// 2 * (l % 4) and the next, of row l / 4 and then of the row 8 below.
-#define SF_MULTIPLY_MATRICES(type)                                                               \
+/// 2 * (l % 4) and the next, of row l / 4 and then of the row 8 below. For float, a word is one
+/// TF32 value, and the sum is half as long.
+#define SF_MULTIPLY_MATRICES(type, shape, name)                                                  \
   SF_DEVICE void multiply_matrices(float(&sums)[4], const u32(&left)[4], u32 right0, u32 right1, \
                                    type) {                                                       \
-    asm("mma.sync.aligned.m16n8k16.row.col.f32." #type "." #type                                 \
+    asm("mma.sync.aligned." shape ".row.col.f32." name "." name                                  \
         ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                   \
         : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                             \
         : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(right0), "r"(right1));     \
   }
-SF_MULTIPLY_MATRICES(f16)
-SF_MULTIPLY_MATRICES(bf16)
+SF_MULTIPLY_MATRICES(f16, "m16n8k16", "f16")
+SF_MULTIPLY_MATRICES(bf16, "m16n8k16", "bf16")
+SF_MULTIPLY_MATRICES(float, "m16n8k8", "tf32")
 #undef SF_MULTIPLY_MATRICES
 #endif
 

@@ -28,7 +28,10 @@ SF_DEVICE void await_earlier_kernels() {}
 SF_DEVICE void barrier() { __syncthreads(); }
 SF_DEVICE bool barrier_any(bool yes) { return __syncthreads_or(yes) != 0; }
 SF_DEVICE u32 shuffle_xor(u32 value, int mask) { return __shfl_xor(value, mask, lanes); }
-SF_DEVICE u32 shuffle(u32 value, int lane) { return __shfl(value, lane, lanes); }
+template <class Word>
+SF_DEVICE Word shuffle(Word value, int lane) {
+  return __shfl(value, lane, lanes);
+}
 SF_DEVICE u64 ballot(bool yes) { return __ballot(yes); }
 
 // ---- Memory ----
@@ -75,6 +78,7 @@ SF_DEVICE To bit_cast(const From& from) {
 
 SF_DEVICE u32 multiply_high(u32 a, u32 b) { return __umulhi(a, b); }
 SF_DEVICE int lowest_bit(u64 bits) { return __builtin_ctzll(bits); }
+SF_DEVICE int count_bits(u64 bits) { return __builtin_popcountll(bits); }
 
 SF_DEVICE u32 permute_bytes(u32 low, u32 high, u32 selector) {
   // The instruction takes a byte for each choice, not a nibble.

@@ -71,14 +71,13 @@ class MmaTile {
     const int index = index_of(lane() / 8);
     const int depth = depth_of(lane() / 8);
     Fragments f;
-#define SF_LOAD_FRAGMENTS(form, offset)                                                   \
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4" form ".shared.b16 {%0, %1, %2, %3}, [%4];" \
-               : "=r"(f[0]), "=r"(f[1]), "=r"(f[2]), "=r"(f[3])                           \
-               : "r"(shared_address(stage) + static_cast<u32>(offset)))
+    const auto address = [&](auto offset) {
+      return shared_address(stage) + static_cast<u32>(offset);
+    };
     if constexpr (!Across) {
-      SF_LOAD_FRAGMENTS("", (index + lane() % 8) * line + depth * sizeof(T));
+      load_matrices<false>(f.values, address((index + lane() % 8) * line + depth * sizeof(T)));
     } else if constexpr (is_half<T>) {
-      SF_LOAD_FRAGMENTS(".trans", (depth + lane() % 8) * line + index * sizeof(T));
+      load_matrices<true>(f.values, address((depth + lane() % 8) * line + index * sizeof(T)));
     } else {
       SF_UNROLL
       for (int i = 0; i < 4; ++i) {
@@ -86,33 +85,19 @@ class MmaTile {
                                                         line)[index_of(i) + lane() / 4];
       }
     }
-#undef SF_LOAD_FRAGMENTS
     SF_UNROLL
     for (int i = 0; i < (is_half<T> ? 0 : 4); ++i) f[i] = round_to_tf32(bit_cast<float>(f[i]));
     return f;
   }
 
-  static SF_DEVICE u32 round_to_tf32(float value) {
-    u32 bits;
-#if __CUDA_ARCH__ >= 900
-    asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
-#else
-    asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
-#endif
-    return bits;
-  }
-
   static SF_DEVICE void multiply_block(float* upper, float* lower, const Fragments& a, u32 b0,
                                        u32 b1) {
-#define SF_MMA(shape, type)                                                  \
-  asm("mma.sync.aligned." shape ".row.col.f32." type "." type                \
-      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-      : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1])       \
-      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
-    if constexpr (same_type<T, f16>) SF_MMA("m16n8k16", "f16");
-    if constexpr (same_type<T, bf16>) SF_MMA("m16n8k16", "bf16");
-    if constexpr (same_type<T, float>) SF_MMA("m16n8k8", "tf32");
-#undef SF_MMA
+    float block[4] = {upper[0], upper[1], lower[0], lower[1]};
+    multiply_matrices(block, a.values, b0, b1, T{});
+    upper[0] = block[0];
+    upper[1] = block[1];
+    lower[0] = block[2];
+    lower[1] = block[3];
   }
 };
 

@@ -37,9 +37,8 @@ class ChainedResult {
            column += Staged::line_elements * (Slabs == 1 ? 2 : 1)) {
         const int own = column + (Slabs == 1 ? lane_ / 16 * Staged::line_elements : 0);
         if (pixels_[i] == Phase::no_row || own >= least(item_.channels, Columns)) continue;
-        Runner::for_each_input(
-            a_.chain, PixelPlace{a_, pixels_[i], item_.first_channel + own},
-            [](const void* input) { asm volatile("prefetch.global.L2 [%0];" ::"l"(input)); });
+        Runner::for_each_input(a_.chain, PixelPlace{a_, pixels_[i], item_.first_channel + own},
+                               [](const void* input) { prefetch(input); });
       }
     }
   }
@@ -57,19 +56,19 @@ class ChainedResult {
       Array<typename Runner::Loads, rounds> loads{};
       SF_UNROLL
       for (int i = 0; i < rounds; ++i) {
-        const u32 pixel = __shfl_sync(~0U, slab < 2 ? pixels_[0] : pixels_[(Slabs - 1) / 2],
-                                      slab % 2 * 16 + i * down + lane_ / across);
+        const u32 pixel = shuffle(slab < 2 ? pixels_[0] : pixels_[(Slabs - 1) / 2],
+                                  slab % 2 * 16 + i * down + lane_ / across);
         pixels[i] = exists ? pixel : Phase::no_row;
         if (pixels[i] != Phase::no_row)
           Runner::load(loads[i], a_.chain, PixelPlace{a_, pixels[i], channel});
       }
-      __syncwarp();
+      warp_barrier();
       SF_UNROLL
       for (int known = 0; known < Staged::pieces * Slabs; ++known) {
         if (known == step) Staged::stage_piece(sums[known % Slabs], known / Slabs, lines, lane_);
       }
       if (slab == 0) runner.prepare(a_.chain, PixelPlace{a_, 0, channel});
-      __syncwarp();
+      warp_barrier();
       SF_UNROLL
       for (int i = 0; i < rounds; ++i) {
         const auto result = bit_cast<Pack<T, granule<T>>>(

@@ -5,7 +5,6 @@
 // remaining warpgroups do little but multiply. A chain is too much work for so few warps, so
 // those that multiply run it.
 #include "convolution/hopper/chained_result.cuh"
-#include "convolution/hopper/wgmma.cuh"
 #include "convolution/repair.cuh"
 
 namespace sf {
@@ -79,8 +78,8 @@ class PixelGemm {
     if (lane_ == 0) {
       if (warp == 0) source_ring(false).prepare(1, 4 * Warpgroups);
       if (warp == 1) weight_ring(false).prepare(1, 4 * Warpgroups);
-      if (warp == 2) prefetch_map(a_.source);
-      if (warp == 3) prefetch_map(a_.weights);
+      if (warp == 2) tma_prefetch_map(&a_.source);
+      if (warp == 3) tma_prefetch_map(&a_.weights);
       if (within(warp - 4, Warpgroups)) staging_ring(warp - 4, false).prepare(4, 1);
     }
     barrier();
@@ -205,11 +204,11 @@ class PixelGemm {
     if constexpr (Across) {
       SF_UNROLL
       for (int i = 0; i < column_blocks; ++i) {
-        load_box(ring.data() + i * slab_bytes, ring.filled(), a_.weights,
+        tma_load(ring.data() + i * slab_bytes, ring.filled(), &a_.weights,
                  {{item.column + i * line_elements, tap, chunk * line_elements, item.group}});
       }
     } else {
-      load_box(ring.data(), ring.filled(), a_.weights,
+      tma_load(ring.data(), ring.filled(), &a_.weights,
                {{chunk * line_elements, tap, item.column, item.group}});
     }
   }
@@ -231,8 +230,8 @@ class PixelGemm {
       u32 used_source = 0;
       u32 used_weights = 0;
       const auto release = [&] {
-        arrive(used_weights, used_weights != 0 && lane_ == 0);
-        arrive(used_source, used_source != 0 && lane_ == 0);
+        mbarrier_arrive(used_weights, used_weights != 0 && lane_ == 0);
+        mbarrier_arrive(used_source, used_source != 0 && lane_ == 0);
       };
       const int first_line =
           warpgroup * Slabs * slab_lines + (a_.shifts ? phase.taps[2].first_offset : 0);
@@ -297,7 +296,7 @@ class PixelGemm {
         p_, item, phase, sum,
         [&](int i) { return first_row + i / each * slab_lines + i / 2 % 2 * 8 + lane_ / 4; },
         [&](int i) { return i % each / 4 * 8 + lane_ % 4 * 2 + i % 2; });
-    __syncwarp();
+    warp_barrier();
   }
 
   SF_DEVICE void add_bias(Sums& sums, const Item& item) const {
@@ -311,7 +310,7 @@ class PixelGemm {
     }
     SF_UNROLL
     for (int i = 0; i < Columns / 4; ++i) {
-      const float value = __shfl_sync(~0U, shared[i / 8], i / 2 % 4 * 8 + lane_ % 4 * 2 + i % 2);
+      const float value = shuffle(shared[i / 8], i / 2 % 4 * 8 + lane_ % 4 * 2 + i % 2);
       SF_UNROLL
       for (int j = 0; j < 2 * Slabs; ++j) sums[j / 2][i / 2 * 4 + j % 2 * 2 + i % 2] += value;
     }
@@ -360,7 +359,7 @@ class PixelGemm {
 
 template <class Gemm>
 SF_KERNEL(Gemm::threads)
-void hopper_fprop_dgrad(const __grid_constant__ PixelArguments a) {
+void hopper_fprop_dgrad(const SF_GRID_CONSTANT PixelArguments a) {
   Gemm{a}.run();
 }
 

@@ -3,6 +3,7 @@
 
 #include "convolution/gemm.cuh"
 #include "convolution/hopper/arguments.hpp"
+#include "hardware_hopper.cuh"
 
 namespace sf {
 
@@ -21,11 +22,8 @@ class Ring {
 
   /// One thread calls it, before a barrier for the block.
   SF_DEVICE void prepare(u32 fillers, u32 emptiers) const {
-    for (u32 i = 0; i < 2 * slots_; ++i) {
-      asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barriers_ + 8 * i),
-                   "r"(i % 2 == 0 ? fillers : emptiers)
-                   : "memory");
-    }
+    for (u32 i = 0; i < 2 * slots_; ++i)
+      mbarrier_init(barriers_ + 8 * i, i % 2 == 0 ? fillers : emptiers);
     fence_for_bulk_stores();
   }
 
@@ -34,15 +32,13 @@ class Ring {
   SF_DEVICE u32 filled() const { return barriers_ + slot_ * barrier_bytes; }
   SF_DEVICE u32 emptied() const { return filled() + 8; }
 
-  SF_DEVICE void await_filled() const { await(filled()); }
-  SF_DEVICE void await_emptied() const { await(emptied()); }
+  SF_DEVICE void await_filled() const { mbarrier_wait(filled(), parity_); }
+  SF_DEVICE void await_emptied() const { mbarrier_wait(emptied(), parity_); }
 
   /// Waits for the slot, which counts as filled once this many bytes have been copied to it.
   SF_DEVICE void expect(u32 bytes) const {
     await_emptied();
-    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(filled()),
-                 "r"(bytes)
-                 : "memory");
+    mbarrier_arrive_expecting(filled(), bytes);
   }
 
   /// The slots of a ring that `is_kept` stay filled.
@@ -53,14 +49,6 @@ class Ring {
   }
 
  private:
-  SF_DEVICE void await(u32 barrier) const {
-    asm volatile(
-        "{.reg .pred done; WAIT: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
-        "@!done bra WAIT;}" ::"r"(barrier),
-        "r"(parity_)
-        : "memory");
-  }
-
   u32 barriers_;
   u32 data_;
   u32 slot_bytes_;
@@ -69,16 +57,8 @@ class Ring {
   u32 parity_;
 };
 
-SF_DEVICE void arrive(u32 barrier, bool wanted) {
-  asm volatile(
-      "{.reg .pred p; setp.ne.b32 p, %1, 0; @p mbarrier.arrive.shared::cta.b64 _, [%0];}" ::"r"(
-          barrier),
-      "r"(u32{wanted})
-      : "memory");
-}
-
 /// A value that the compiler then knows to be the same for the whole warp.
-SF_DEVICE int uniform(int value) { return __shfl_sync(~0U, value, 0); }
+SF_DEVICE int uniform(int value) { return shuffle(value, 0); }
 
 /// Warpgroups with large sums or a chain need the registers that the copying one can spare.
 template <int Warpgroups, int Sums, bool Chained = false, bool TakesMoments = false>
@@ -90,12 +70,10 @@ struct Registers {
   static constexpr int multiplying = ((scarce ? 512 : 504) - copying) / Warpgroups;
 
   static SF_DEVICE void give() {
-    if constexpr (shared_unevenly)
-      asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(copying));
+    if constexpr (shared_unevenly) lower_registers<copying>();
   }
   static SF_DEVICE void take() {
-    if constexpr (shared_unevenly)
-      asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(multiplying));
+    if constexpr (shared_unevenly) raise_registers<multiplying>();
   }
 };
 
@@ -107,47 +85,21 @@ SF_DEVICE void load_pixels(u32 to, u32 barrier, const TensorMap& map, int axes, 
   const auto d = static_cast<u16>(offsets[0]);
   const auto h = static_cast<u16>(offsets[1]);
   const auto w = static_cast<u16>(offsets[2]);
-#define SF_LOAD_PIXELS(rank, place, tap)                                                  \
-  asm volatile("cp.async.bulk.tensor." rank                                               \
-               ".shared::cluster.global.im2col.mbarrier::complete_tx::bytes"              \
-               " [%0], [%1, {%3, " place ", %7}], [%2], {" tap "};" ::"r"(to),            \
-               "l"(&map), "r"(barrier), "r"(channel), "r"(first.at[2]), "r"(first.at[1]), \
-               "r"(first.at[0]), "r"(first.image), "h"(w), "h"(h), "h"(d)                 \
-               : "memory")
+  const Array<int, 3> at{{first.at[2], first.at[1], first.at[0]}};
   if (axes == 2) {
-    SF_LOAD_PIXELS("4d", "%4, %5", "%8, %9");
+    tma_load_im2col<2>(to, barrier, &map, channel, at, first.image, {{w, h, d}});
   } else if (axes == 1) {
-    SF_LOAD_PIXELS("3d", "%4", "%8");
+    tma_load_im2col<1>(to, barrier, &map, channel, at, first.image, {{w, h, d}});
   } else {
-    SF_LOAD_PIXELS("5d", "%4, %5, %6", "%8, %9, %10");
+    tma_load_im2col<3>(to, barrier, &map, channel, at, first.image, {{w, h, d}});
   }
-#undef SF_LOAD_PIXELS
-}
-
-SF_DEVICE void load_box(u32 to, u32 barrier, const TensorMap& map, const Array<int, 4>& at) {
-  asm volatile(
-      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
-      " [%0], [%1, {%3, %4, %5, %6}], [%2];" ::"r"(to),
-      "l"(&map), "r"(barrier), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3])
-      : "memory");
 }
 
 /// From a tensor of planes, whose map has the axes pixel, channel and image: a line of pixels for
 /// each of a slab of channels.
 SF_DEVICE void load_planes(u32 to, u32 barrier, const TensorMap& map, int channel,
                            const StreamPlace& first) {
-  load_box(to, barrier, map, {{first.at[2], channel, first.image, 0}});
-}
-
-SF_DEVICE void store_box(const TensorMap& map, int x, int y, u32 from) {
-  asm volatile(
-      "cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%1, %2}], [%3];" ::"l"(&map),
-      "r"(x), "r"(y), "r"(from)
-      : "memory");
-}
-
-SF_DEVICE void prefetch_map(const TensorMap& map) {
-  asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+  tma_load(to, barrier, &map, {{first.at[2], channel, first.image, 0}});
 }
 
 }  // namespace sf

@@ -23,7 +23,7 @@ struct SlabMoments {
     };
     const auto values = [](u32 bits) { return widen(bit_cast<Pack<T, own>>(bits)); };
     // A row that does not exist counts as one at the origin, which adds nothing.
-    const u32 origin = rows != 0 ? word(lines, __ffsll(rows) - 1) : 0;
+    const u32 origin = rows != 0 ? word(lines, lowest_bit(rows)) : 0;
     OpenMoments<float, own> open{.origin = values(origin)};
     SF_UNROLL_BY(1)
     for (int first = 0; first < slab_lines; first += batch) {
@@ -33,7 +33,7 @@ struct SlabMoments {
         open.add(0, values((exist >> i & 1) != 0 ? word(lines + first * line_bytes, i) : origin),
                  false);
     }
-    open.count = __popcll(rows);
+    open.count = count_bits(rows);
     return open.closed();
   }
 };
@@ -54,7 +54,7 @@ struct SlabMoments<bf16> {
       const u32 pair = static_cast<u32>(rows >> lane % 4 * 2 >> 8 * i);
       masks[i] = ((pair & 1) | (pair & 2) << 15) * 0xFFFFU;
     }
-    Moments<float, own> moments{static_cast<float>(__popcll(rows)), {}, {}};
+    Moments<float, own> moments{static_cast<float>(count_bits(rows)), {}, {}};
     const float share = reciprocal(most(moments.count, 1.0F));
     SF_UNROLL_BY(1)
     for (int half = 0; half < own && 32 * half < Columns; ++half) {
@@ -66,8 +66,8 @@ struct SlabMoments<bf16> {
             multiplied(shared_address(lines), 4 * half + i, masks, lane);
         const bool is_odd = lane / 4 % 2 != 0;
         const int diagonal = lane % 8 * 4 + lane % 8 / 2;
-        const float its_squares = __shfl_sync(~0U, is_odd ? products[1] : products[0], diagonal);
-        const float its_sum = __shfl_sync(~0U, is_odd ? products[3] : products[2], diagonal);
+        const float its_squares = shuffle(is_odd ? products[1] : products[0], diagonal);
+        const float its_sum = shuffle(is_odd ? products[3] : products[2], diagonal);
         squares = lane / 8 == i ? its_squares : squares;
         sum = lane / 8 == i ? its_sum : sum;
       }
@@ -90,22 +90,18 @@ struct SlabMoments<bf16> {
   static SF_DEVICE Array<float, 4> multiplied(u32 lines, int granule_number,
                                               const Array<u32, 8>& masks, int lane) {
     constexpr u32 ones = 0x3F803F80U;
-    Array<u32, 8> x;
+    Array<u32[4], 2> x;
     SF_UNROLL
-    for (int i = 0; i < 8; i += 4) {
-      asm volatile(
-          "ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-          : "=r"(x[i]), "=r"(x[i + 1]), "=r"(x[i + 2]), "=r"(x[i + 3])
-          : "r"(lines + (8 * i + lane) * line_bytes + (granule_number ^ lane % 8) * granule_bytes)
-          : "memory");
+    for (int i = 0; i < 2; ++i) {
+      load_matrices<true>(
+          x[i], lines + (32 * i + lane) * line_bytes + (granule_number ^ lane % 8) * granule_bytes);
     }
     Array<float, 4> products{};
     SF_UNROLL
     for (int i = 0; i < 8; i += 2) {
-      asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, "
-          "{%4, %6, %5, %6}, {%4, %5}, {%0, %1, %2, %3};"
-          : "+f"(products[0]), "+f"(products[1]), "+f"(products[2]), "+f"(products[3])
-          : "r"(x[i] & masks[i]), "r"(x[i + 1] & masks[i + 1]), "r"(ones));
+      const u32 first = x[i / 4][i % 4] & masks[i];
+      const u32 second = x[i / 4][i % 4 + 1] & masks[i + 1];
+      multiply_matrices(products.values, {first, ones, second, ones}, first, second, bf16{});
     }
     return products;
   }

@@ -31,9 +31,9 @@ class StagedMoments {
 
   SF_DEVICE void start_slab(const Phase& phase, int first_row) {
     const auto rows_from = [&](int first) {
-      return u64{__ballot_sync(~0U, phase.place_of(a_.problem, first + lane_) != Phase::no_row)};
+      return ballot(phase.place_of(a_.problem, first + lane_) != Phase::no_row);
     };
-    count_ += static_cast<float>(__popcll(rows_));
+    count_ += static_cast<float>(count_bits(rows_));
     rows_ = rows_from(first_row) | rows_from(first_row + 32) << 32;
   }
 
@@ -45,13 +45,14 @@ class StagedMoments {
     SF_UNROLL
     for (int i = 0; i + 1 < pieces; ++i) totals_[i] = totals_[i + 1];
     totals_[pieces - 1] = total;
-    __syncwarp();
+    warp_barrier();
   }
 
   /// After the last tile.
   SF_DEVICE void finish() {
     SF_UNROLL
-    for (Total& total : totals_.values) total.count = count_ + static_cast<float>(__popcll(rows_));
+    for (Total& total : totals_.values)
+      total.count = count_ + static_cast<float>(count_bits(rows_));
     SF_UNROLL
     for (int i = 0; i < pieces * Slab::own; ++i) {
       const int column = i / Slab::own * line_elements + Slab::column(lane_, i % Slab::own);

@@ -39,8 +39,8 @@ class StagedResult {
       ring.await_emptied();
       stage_piece(sums[piece / pieces], piece % pieces, ring.data() + warp * 16 * line_bytes, lane);
       fence_for_bulk_stores();
-      __syncwarp();
-      arrive(ring.filled(), lane == 0);
+      warp_barrier();
+      mbarrier_arrive(ring.filled(), lane == 0);
     }
   }
 
@@ -72,19 +72,14 @@ class StagedResult {
   /// A warp's 16 rows by 16 columns.
   static SF_DEVICE void stage_square(const Pack<T, 8>& values, u32 lines, int square, int lane) {
     if constexpr (is_half<T>) {
-      const auto words = bit_cast<Array<u32, 4>>(values);
-      asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
-                       lines + swizzled(lane % 16, square * 2 + lane / 16)),
-                   "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
-                   : "memory");
+      store_matrices(lines + swizzled(lane % 16, square * 2 + lane / 16),
+                     bit_cast<Array<u32, 4>>(values).values);
     } else {
       SF_UNROLL
       for (int j = 0; j < 4; ++j) {
         const int at =
             swizzled(j % 2 * 8 + lane / 4, square * 4 + j / 2 * 2 + lane % 4 / 2) + lane % 2 * 8;
-        asm volatile("st.shared.v2.f32 [%0], {%1, %2};" ::"r"(lines + at), "f"(values[2 * j]),
-                     "f"(values[2 * j + 1])
-                     : "memory");
+        store_shared_pair(lines + at, values[2 * j], values[2 * j + 1]);
       }
     }
   }
@@ -98,7 +93,7 @@ class StagedResult {
       store(piece * line_elements);
       if constexpr (TakesMoments) moments_.add_piece(pointer_to(ring_.data()));
       if constexpr (Bulk) finish_bulk_stores();
-      arrive(ring_.emptied(), lane_ == 0);
+      mbarrier_arrive(ring_.emptied(), lane_ == 0);
     }
   }
 
@@ -109,7 +104,7 @@ class StagedResult {
   SF_DEVICE void drain_boxes(const Item& item, int first_row) {
     for_each_piece<true>([&](int column) {
       if (lane_ == 0 && column < item.channels)
-        store_box(a_.boxes, item.first_channel + column, first_row, ring_.data());
+        tma_store(&a_.boxes, {{item.first_channel + column, first_row}}, ring_.data());
     });
   }
 
@@ -122,8 +117,7 @@ class StagedResult {
     Array<u32, rounds> places;
     SF_UNROLL
     for (int i = 0; i < rounds; ++i) {
-      places[i] =
-          __shfl_sync(~0U, i * down < 32 ? upper : lower, i * down % 32 + lane_ / line_granules);
+      places[i] = shuffle(i * down < 32 ? upper : lower, i * down % 32 + lane_ / line_granules);
     }
     for_each_piece([&](int column) {
       column += lane_ % line_granules * granule<T>;
@@ -141,7 +135,7 @@ class StagedResult {
           if ((places[first + i] != Phase::no_row) & exists) *to = packs[i];
         }
       }
-      __syncwarp();
+      warp_barrier();
     });
   }
 
@@ -164,7 +158,7 @@ class StagedResult {
         }
         SF_UNROLL
         for (int row = 0; row < batch; ++row) {
-          const u32 place = __shfl_sync(~0U, first < 32 ? upper : lower, first + row);
+          const u32 place = shuffle(first < 32 ? upper : lower, first + row);
           SF_UNROLL
           for (int i = 0; i < parts; ++i) {
             if ((place != Phase::no_row) & (32 * i < count))
@@ -172,7 +166,7 @@ class StagedResult {
           }
         }
       }
-      __syncwarp();
+      warp_barrier();
     });
   }
 
@@ -205,7 +199,7 @@ class StagedResult {
           }
         }
       }
-      __syncwarp();
+      warp_barrier();
     });
   }
 

@@ -1,7 +1,6 @@
 // Wgrad as a GEMM: rows are a tap's channels, columns are filters, and the sum runs over
 // one split of the pixels. Neighbouring taps along a row can read one load, shifted by a few lines.
 #include "convolution/hopper/pipeline.cuh"
-#include "convolution/hopper/wgmma.cuh"
 #include "convolution/repair.cuh"
 
 namespace sf {
@@ -34,8 +33,8 @@ class WgradGemm {
     const int warp = uniform(static_cast<int>(thread_index()) / 32);
     if (lane_ == 0) {
       if (warp == 0) ring(false).prepare(1, 4 * Warpgroups);
-      if (warp == 1) prefetch_map(a_.x);
-      if (warp == 2) prefetch_map(a_.y);
+      if (warp == 1) tma_prefetch_map(&a_.x);
+      if (warp == 2) tma_prefetch_map(&a_.y);
     }
     barrier();
     await_earlier_kernels();
@@ -75,7 +74,7 @@ class WgradGemm {
     for (int step = begin_; step < end_; ++step, slots.advance()) {
       const StreamPlace place{a_.stream, step * slab_lines};
       if (lane_ == 0) slots.expect(y_bytes + blocks * a_.block_bytes);
-      __syncwarp();
+      warp_barrier();
       if (lane_ >= column_blocks + blocks) continue;
       const TensorMap& map = is_x ? a_.x : a_.y;
       if constexpr (Planar) {
@@ -116,7 +115,7 @@ class WgradGemm {
       }
       commit_multiplies();
       await_multiplies<1>();
-      arrive(used, used != 0 && lane_ == 0);
+      mbarrier_arrive(used, used != 0 && lane_ == 0);
       used = slots.emptied();
     }
     await_multiplies<0>();
@@ -212,7 +211,7 @@ class WgradGemm {
 
 template <class Gemm>
 SF_KERNEL(Gemm::threads)
-void hopper_wgrad(const __grid_constant__ WgradArguments a) {
+void hopper_wgrad(const SF_GRID_CONSTANT WgradArguments a) {
   Gemm{a}.run();
 }
 

@@ -1,18 +1,7 @@
-// Hopper's warpgroup matrix instructions.
+// The CUDA form of hardware_hopper.cuh's wgmma. A whole warpgroup makes each call.
 #pragma once
 
-#include "basics.cuh"
-
 namespace sf {
-
-/// Lines of 128 or 64 bytes in shared memory, swizzled as TMA leaves them. If the
-/// reduction runs across lines, each further 64 rows or columns lie `block_bytes` on.
-template <int LineBytes = 128>
-SF_DEVICE u64 describe_lines(u32 address, u32 block_bytes = 16) {
-  constexpr u64 eight_lines = u64{8 * LineBytes >> 4} << 32;
-  constexpr u64 swizzle = u64{LineBytes == 128 ? 1 : 2} << 62;
-  return (address >> 4 | block_bytes >> 4 << 16) | eight_lines | swizzle;
-}
 
 SF_DEVICE void begin_multiplies() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 SF_DEVICE void commit_multiplies() {
