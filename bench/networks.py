@@ -80,21 +80,20 @@ def unet() -> Network:
     return model, (images, torch.randint(1000, (32,))), lambda y: F.mse_loss(y.sample, noise)
 
 
-def nnunet() -> Network:
+def nnunet(size: int = 128, loss: Any = F.cross_entropy) -> Network:
     from monai.networks.nets import DynUNet
 
     model = DynUNet(3, 4, 3, [3] * 6, [1] + [2] * 5, [2] * 5)
-    labels = torch.randint(3, (2, 128, 128, 128))
-    return model, (torch.randn(2, 4, 128, 128, 128),), lambda y: F.cross_entropy(y, labels)
+    labels = torch.randint(3, (2, size, size, size))
+    return model, (torch.randn(2, 4, size, size, size),), lambda y: loss(y, labels)
 
 
-def deeplabv3() -> Network:
+def deeplabv3(size: int = 512, loss: Any = F.cross_entropy) -> Network:
     import torchvision
 
     model = torchvision.models.segmentation.deeplabv3_resnet50(weights_backbone=None)
-    images, labels = torch.randn(8, 3, 512, 512), torch.randint(21, (8, 512, 512))
-    inputs = (_channels_last(images),)
-    return _channels_last(model), inputs, lambda y: F.cross_entropy(y["out"], labels)
+    images, labels = torch.randn(8, 3, size, size), torch.randint(21, (8, size, size))
+    return _channels_last(model), (_channels_last(images),), lambda y: loss(y["out"], labels)
 
 
 NETWORKS: dict[str, Callable[[], Network]] = {

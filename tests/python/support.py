@@ -28,6 +28,15 @@ def refused(pattern, status=sailfin.Status.BAD_ARGUMENT):
     assert refusal.value.status == status
 
 
+@contextmanager
+def deterministic():
+    torch.use_deterministic_algorithms(True)
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
 def channels_last(x):
     return x.movedim(1, -1).contiguous().movedim(-1, 1)
 

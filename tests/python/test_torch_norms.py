@@ -13,7 +13,7 @@ from torch.utils.checkpoint import checkpoint
 
 import sailfin.torch
 from sailfin.torch import functional as sf
-from support import as_tuple, assert_same, channels_last, served, storage_of
+from support import as_tuple, assert_same, channels_last, deterministic, refused, served, storage_of
 
 LAYOUTS = [
     torch.clone,
@@ -184,12 +184,8 @@ def test_backward_runs_when_algorithms_must_be_deterministic(device, ours, name)
     layer, ranks = RESAMPLINGS[name]
     x = inputs(device, ranks[-1])[0]
     expected = passes(layer, F, x)
-    torch.use_deterministic_algorithms(True)
-    try:
-        with ours() as module:
-            first, second = (passes(layer, module, x) for _ in range(2))
-    finally:
-        torch.use_deterministic_algorithms(False)
+    with deterministic(), ours() as module, served():
+        first, second = (passes(layer, module, x) for _ in range(2))
     torch.testing.assert_close(first, second, rtol=0, atol=0)
     torch.testing.assert_close(first, expected)
 
@@ -295,3 +291,25 @@ def test_a_cpu_leaves_a_large_reduction_to_pytorch(width, is_served):
         F.interpolate(x, width, mode="linear").sum().backward()
     assert sailfin.stats()["runs"] - before["runs"] == 2 * is_served
     assert sailfin.stats()["fallbacks"] == before["fallbacks"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "reason"),
+    [
+        ({"scale_factor": 2.1}, "scale_factor 2.1 takes an extent of 4 to 8, .* by 2.1 or by 2;"),
+        ({"scale_factor": 0.1}, r"an input of \[1, 2, 4, 4\] cannot be resized to \[0, 0\]"),
+        ({"size": 8, "mode": "linear"}, "no mode 'linear' for 2 spatial axes"),
+        ({"size": 8, "antialias": True}, "no antialiased mode 'nearest'"),
+        ({"size": 8, "align_corners": True}, "align_corners is set, which mode 'nearest' does not"),
+    ],
+)
+def test_a_refused_resize_says_why(settings, reason):
+    with sailfin.torch.enable(strict=True), refused(reason, sailfin.Status.NOT_SUPPORTED):
+        sf.interpolate(torch.ones(1, 2, 4, 4), **settings)
+
+
+def test_the_advice_for_a_disputed_scale_works():
+    x = torch.randn(1, 2, 4, 4)
+    with served():
+        y = sf.interpolate(x, scale_factor=2.1, recompute_scale_factor=True)
+    assert torch.equal(y, F.interpolate(x, 8))

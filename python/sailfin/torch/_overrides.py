@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from sailfin._core import is_in_pytorch
+from sailfin.torch._deterministic import follow_scopes
 from sailfin.torch._dispatch import (
     NOT_PLAIN,
     NOT_TAKEN,
@@ -37,7 +38,7 @@ from sailfin.torch._internals import (
 )
 from sailfin.torch._operators import RULES
 from sailfin.torch._rule import Rule, Shortcut
-from sailfin.torch._scopes import Enabled, close, is_strict, scopes
+from sailfin.torch._scopes import Enabled, close, is_strict, observers, scopes
 
 # With fewer elements, recording a gradient in Python takes longer than it saves. PyTorch then
 # records it, and its operators reach sailfin beneath autograd.
@@ -134,6 +135,7 @@ def _install() -> None:
             make = partial(_shortcut_kernel, rule, rule.shortcut)
             override_autograd(rule.name, make, *cache, rule.shortcut.least)
         override_beneath_autograd(rule.name, partial(_leaf_kernel, rule), *cache)
+    observers.append(follow_scopes)
 
 
 def enable(*, strict: bool = False) -> Enabled:

@@ -23,8 +23,10 @@ _BORDERS = {"reflect": "reflection_pad{}d", "replicate": "replication_pad{}d"}
 
 
 def _check(x: Tensor) -> None:
-    if x.numel() == 0 or not x.is_floating_point():
-        raise UnservedError("the input is empty, or not floating-point")
+    if x.numel() == 0:
+        raise UnservedError("the input is empty")
+    if not x.is_floating_point():
+        raise UnservedError(f"the input is {x.dtype}; expected a floating-point type")
 
 
 def _order(x: Tensor, *, follows: bool) -> Dims:
@@ -37,13 +39,17 @@ def _order(x: Tensor, *, follows: bool) -> Dims:
 def _resize(kind: tuple[str, bool], x_shape: Dims, size: Dims, *settings: Any) -> Resize:
     """The settings are ATen's: any align_corners, and then a scale or None for each axis."""
     if len(x_shape) != len(size) + 2 or min(*x_shape, *size) < 1:
-        raise UnservedError(f"it resizes {x_shape} to {size}")
+        raise UnservedError(f"an input of {list(x_shape)} cannot be resized to {list(size)}")
     is_nearest, given = "nearest" in kind[0], settings[-len(size) :]
     scales = []
     for n, m, scale in zip(x_shape[2:], size, given, strict=True):
         scales.append(scale if scale and scale > 0 else m / n)
         if scales[-1] != m / n and (m == n or (is_nearest and m == 2 * n)):
-            raise UnservedError("PyTorch's kernels differ over such a scale")
+            raise UnservedError(
+                f"scale_factor {scale} takes an extent of {n} to {m}, and PyTorch's own kernels "
+                f"disagree on whether to sample by {scale} or by {m // n}; give size, or "
+                "recompute_scale_factor=True"
+            )
     return Resize(*kind, not is_nearest and flag(settings[0]), scales if any(given) else None)
 
 
@@ -78,10 +84,10 @@ def scaled_size(
     given = scale_factor if size is None else size
     values = list(given) if isinstance(given, tuple | list) else [given] * len(extents)
     if (size is None) == (scale_factor is None) or len(values) != len(extents):
-        raise UnservedError("it needs a size or a scale for each axis")
+        raise UnservedError(f"give either size or scale_factor, for {len(extents)} spatial axes")
     if size is not None:
         if recompute:
-            raise UnservedError("there is no scale to recompute")
+            raise UnservedError("recompute_scale_factor is set, with a size")
         return values, None
     scales = list(map(real, values))
     if not all(0 < each < 2**30 for each in scales):
@@ -91,19 +97,32 @@ def scaled_size(
     return sizes, None if recompute else scales
 
 
+def _interpolated_size(x: Tensor, size: Any, scale_factor: Any, recompute: Any) -> tuple[Any, Any]:
+    if not 3 <= x.dim() <= 5:
+        raise UnservedError(f"the input has {x.dim()} axes; expected 3 to 5")
+    return scaled_size(x.shape[2:], size, scale_factor, recompute is not None and flag(recompute))
+
+
+def interpolation(x: Tensor, size: Any, scale_factor: Any, *settings: Any) -> Resampling:
+    """From F.interpolate's arguments."""
+    mode, align_corners, recompute, antialias = settings
+    size, scales = _interpolated_size(x, size, scale_factor, recompute)
+    axes = x.dim() - 2
+    if not resizing_operator(x, mode, flag(antialias)):
+        kind = "antialiased mode" if antialias else "mode"
+        raise UnservedError(f"sailfin has no {kind} {mode!r} for {axes} spatial axes")
+    if "nearest" in mode and align_corners is not None:
+        raise UnservedError(f"align_corners is set, which mode {mode!r} does not take")
+    corners = False if align_corners is None else align_corners
+    return _resizing((mode, antialias), axes, x, size, corners, *scales or [None] * axes)
+
+
 def _plan_interpolate(x: Tensor, _: bool, size: Any, scale_factor: Any, *settings: Any) -> Planned:
     mode, align_corners, recompute, antialias = settings
-    axes = x.dim() - 2
-    if not isinstance(mode, str) or not 1 <= axes <= 3 or not isinstance(recompute, bool | None):
-        raise UnservedError(f"mode is {mode}, with {axes} spatial axes")
-    size, scales = scaled_size(x.shape[2:], size, scale_factor, recompute)
-    kind = mode, flag(antialias)
-    if kind == ("area", False) and align_corners is None:
-        return lambda x: pool_with_autocast(ADAPTIVE_AVERAGE[axes], x, size)
-    if axes not in FILTERS.get(kind, [()])[0] or ("nearest" in mode and align_corners is not None):
-        raise UnservedError(f"it has no such mode as {settings}")
-    corners = False if align_corners is None else align_corners
-    return prepare(RESAMPLING, x, _resizing(kind, axes, x, size, corners, *scales or [None] * axes))
+    if mode == "area" and align_corners is None and not flag(antialias):
+        size = _interpolated_size(x, size, scale_factor, recompute)[0]
+        return lambda x: pool_with_autocast(ADAPTIVE_AVERAGE[x.dim() - 2], x, size)
+    return prepare(RESAMPLING, x, interpolation(x, size, scale_factor, *settings))
 
 
 def _resize_rules() -> Iterator[Rule]:

@@ -1,6 +1,7 @@
 """The calls of enable() that are in force. They may end in any order, and in any thread."""
 
 import weakref
+from collections.abc import Callable
 from threading import get_ident
 from typing import NamedTuple
 
@@ -14,12 +15,16 @@ class _Scope(NamedTuple):
 scopes: dict["weakref.ref[Enabled]", _Scope] = {}
 # The keys of the strict ones, which a front in C++ can count without the GIL.
 strict_scopes: dict["weakref.ref[Enabled]", None] = {}
+# Each is called after any scope has opened or closed.
+observers: list[Callable[[], None]] = []
 
 
 def close(*keys: "weakref.ref[Enabled]") -> None:
     for key in keys:
         scopes.pop(key, None)
         strict_scopes.pop(key, None)
+    for observer in observers:
+        observer()
 
 
 class Enabled:
