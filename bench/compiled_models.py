@@ -15,6 +15,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 SIDES = ("eager", "inductor", "sailfin")
+# sailfin under enable(), and its back end with fold_upsampling.
+MORE_SIDES = ("enable", "folded")
 TASKS = {"train": 128, "infer128": 128, "infer1": 1}
 # The task of each of these, which networks.py makes.
 OWN = "own"
@@ -37,7 +39,10 @@ def work_for(name: str, task: str, side: str) -> tuple[Callable[[], Any], list[f
     if side == "enable":
         sailfin.torch.enable()
     optimizer = torch.optim.SGD(model.parameters(), lr=1e-3, momentum=0.9)
-    run = model if side in ("eager", "enable") else torch.compile(model, backend=side)
+    if side == "folded":
+        run = torch.compile(model, backend="sailfin", options={"fold_upsampling": True})
+    else:
+        run = model if side in ("eager", "enable") else torch.compile(model, backend=side)
     losses: list[float] = []
 
     def infer() -> Any:
@@ -68,7 +73,7 @@ def serve(name: str, task: str, side: str) -> None:
     work()
     torch.cuda.synchronize()
     warm_up = time.perf_counter() - start
-    if (sailfin.stats()["runs"] > 0) != (side in ("sailfin", "enable")):
+    if (sailfin.stats()["runs"] > 0) != (side in ("sailfin", *MORE_SIDES)):
         raise RuntimeError(f"the {side} side has {sailfin.stats()}")
     torch.cuda.empty_cache()
     print("ready", flush=True)
@@ -123,7 +128,7 @@ def main() -> None:
     usual, choices = ["resnet50", "mobilenet_v2", "googlenet"], f"torchvision's, or any of {OTHERS}"
     parser.add_argument("models", nargs="*", default=usual, help=choices)
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
-    parser.add_argument("--sides", nargs="+", choices=[*SIDES, "enable"], default=SIDES)
+    parser.add_argument("--sides", nargs="+", choices=SIDES + MORE_SIDES, default=SIDES)
     parser.add_argument("--jobs", type=int, default=1, help="how many warm up at once")
     parser.add_argument("--serve", nargs=3, help=argparse.SUPPRESS)
     options = parser.parse_args()

@@ -118,8 +118,10 @@ def backend(
     mode: str | None = None,
     options: dict[str, Any] | None = None,
 ) -> Any:
-    """torch.compile(model, backend="sailfin"). The mode and the options are Inductor's."""
+    """torch.compile(model, backend="sailfin"). The mode and all options but one are Inductor's."""
     patches = {**(list_mode_options(mode) if mode else {}), **(options or {})}
+    if not isinstance(folds := patches.pop("fold_upsampling", False), bool):
+        raise TypeError(f"fold_upsampling is {folds!r}; expected True or False")
     patches["joint_custom_post_pass"] = partial(
         _joint_pass, patches.get("joint_custom_post_pass", inductor_config.joint_custom_post_pass)
     )
@@ -128,7 +130,7 @@ def backend(
     )
     with inductor_config.patch(patches):
         claim()
-        take_layers(module, with_dropout=not inductor_config.fallback_random)
+        take_layers(module, with_dropout=not inductor_config.fallback_random, folds=folds)
         table = {
             target: rule
             for target, rule in select_decomp_table().items()

@@ -12,18 +12,18 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._subclasses import FakeTensor
 from torch.fx import GraphModule, Node
 from torch.nn import functional as F
-from torch.utils._pytree import tree_leaves
 
 from sailfin._graph import Form
 from sailfin.torch import functional
-from sailfin.torch._compiler.nodes import example_layout, form_of
+from sailfin.torch._compiler.calls import name_of, plain_arguments, redirect, value_of
+from sailfin.torch._compiler.folding import fold_upsampling
+from sailfin.torch._compiler.nodes import form_of
 from sailfin.torch._compiler.operators import NORM, SOFTMAX, resample
 from sailfin.torch._dispatch import UnservedError
 from sailfin.torch._internals import is_compiled
-from sailfin.torch._layouts import DTYPES, TYPE_NAMES
+from sailfin.torch._layouts import DTYPES
 from sailfin.torch._norm import Norm
 from sailfin.torch._norm_operators import rms_epsilon
 from sailfin.torch._resampling import FILTERS, Padding, Resampling, Resize
@@ -126,62 +126,34 @@ _ANCHORS = ("conv", "batch_norm", "group_norm", "instance_norm", "_pool", "inter
 _MOVES = ("permute", "transpose", "movedim", "contiguous")
 
 
-def _name(node: Node) -> str:
-    return node.target if node.op == "call_method" else getattr(node.target, "__name__", "")  # type: ignore[return-value]
-
-
-def _value(node: Any) -> Any:
-    return node.meta.get("example_value") if isinstance(node, Node) else node
-
-
 def _neighbours(node: Node, x: Node) -> list[tuple[Node, bool]]:
     """The anchors that make its input or read its result, and whether axes move in between."""
     found, source = [], x
-    while _name(source) in _MOVES and source.all_input_nodes:
+    while name_of(source) in _MOVES and source.all_input_nodes:
         source = source.all_input_nodes[0]
     found.append((source, source is not x))
     readers = [(user, False) for user in node.users]
     while readers:
         reader, moved = readers.pop()
-        if _name(reader) in _MOVES:
+        if name_of(reader) in _MOVES:
             readers += [(user, True) for user in reader.users]
         else:
             found.append((reader, moved))
-    return [each for each in found if any(part in _name(each[0]) for part in _ANCHORS)]
-
-
-def _is_plain(value: Any) -> bool:
-    if not isinstance(value, Tensor):
-        return not isinstance(value, torch.SymFloat | torch.SymBool)
-    has_sizes = all(isinstance(size, int) or size.node.hint is not None for size in value.shape)
-    return (
-        type(value) is FakeTensor
-        and value.layout is torch.strided
-        and value.device.type in ("cpu", "cuda")
-        and value.dtype in TYPE_NAMES
-        and value.is_floating_point()
-        and has_sizes
-        and 0 not in example_layout(value).shape
-    )
+    return [each for each in found if any(part in name_of(each[0]) for part in _ANCHORS)]
 
 
 def _take_layer(node: Any) -> None:
     target = _BUILT_IN.get(node.target, node.target)
     layer = _LAYERS[target]
-    signature = inspect.signature(target if inspect.isfunction(target) else _softmax_signature)
-    try:
-        bound = signature.bind(*node.args, **node.kwargs)
-    except TypeError:
+    given = plain_arguments(node, target if inspect.isfunction(target) else _softmax_signature)
+    if given is None:
         return
-    bound.apply_defaults()
-    x, y = bound.args[0], _value(node)
-    if y is None or not all(_is_plain(_value(each)) for each in [node, *tree_leaves(bound.args)]):
-        return
+    x, y = given["input"], value_of(node)
     if not 2 <= y.dim() <= 7 - (layer is not _pad):
         return
     # Inductor fuses these with what is around them, and knows attention by its softmax.
     is_light = layer not in (_group_norm, _instance_norm, _interpolate, _pad)
-    if is_light or bound.arguments.get("mode") == "constant":
+    if is_light or given.get("mode") == "constant":
         moves = [moved for _, moved in _neighbours(node, x)]
         if any(moves) and layer in (_layer_norm, _rms_norm) and y.dim() > 2:
             layer = partial(_over_channels, layer)
@@ -195,21 +167,22 @@ def _take_layer(node: Any) -> None:
                 return layer(form, *arguments)
         return native(*arguments)
 
-    call.__name__ = f"sailfin_{_name(node)}"
-    node.op, node.target, node.args, node.kwargs = "call_function", call, bound.args, {}
+    redirect(node, call, *given.values())
 
 
 def _take_dropout(node: Any) -> None:
     """On a CPU. On a GPU, drawing is cheap, and Inductor saves a pass by fusing it."""
-    y = _value(node)
+    y = value_of(node)
     if y is not None and y.is_cpu and y.is_floating_point():
         node.target = _DROPOUTS[node.target]
 
 
-def take_layers(module: GraphModule, *, with_dropout: bool) -> None:
+def take_layers(module: GraphModule, *, with_dropout: bool, folds: bool = False) -> None:
     for each in module.modules():
         if not isinstance(each, GraphModule):
             continue
+        if folds:
+            fold_upsampling(each.graph)
         for node in each.graph.nodes:
             if node.op not in ("call_function", "call_method"):
                 continue

@@ -177,11 +177,12 @@ def _pixel_unshuffle(site: Site, x: Tensor, r: int) -> Tensor:
 
 
 def _sum(site: Site, x: Tensor, axes: Any, keepdim: bool = False, dtype: Any = None) -> Tensor:
-    """The gradient of a factor for each channel. Inductor fuses a sum over channels better."""
+    """The gradient of a factor or a bias. Inductor fuses a sum over channels better."""
     axes = sorted(axis % max(len(x.shape), 1) for axis in axes or ())
-    _require(keepdim and len(x.shape) > 2 and axes and 1 not in axes)
+    _require(len(x.shape) > 2 and axes and 1 not in axes)
+    _require(keepdim or len(axes) == len(x.shape) - 1)
     wide = _cast(site, x, dtype)
-    return add(site.graph, "reduction", x=wide, reducer="sum", axes=axes, keep_axes=True)[0]
+    return add(site.graph, "reduction", x=wide, reducer="sum", axes=axes, keep_axes=keepdim)[0]
 
 
 # ---- Pooling ----
