@@ -69,9 +69,10 @@ def _upsampling_before(layer: Node, image: Node) -> Node | None:
 
 def _is_overwritten_input(x: Node) -> bool:
     """Backward would need what it held, and Inductor drops any copy of that."""
-    inputs = map(value_of, x.graph.find_nodes(op="placeholder"))
-    return value_of(x)._version > 0 and any(
-        isinstance(each, Tensor) and torch._C._is_alias_of(each, value_of(x)) for each in inputs
+    inputs, value = map(value_of, x.graph.find_nodes(op="placeholder")), value_of(x)
+    return value._version > 0 and any(
+        isinstance(each, Tensor) and torch._C._is_alias_of(each, value)  # type: ignore[attr-defined]
+        for each in inputs
     )
 
 
