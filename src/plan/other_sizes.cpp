@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ops/resizable_graph.hpp"
+#include "plan/next_layers.hpp"
 #include "plan/plan.hpp"
 #include "runtime/background.hpp"
 #include "runtime/jit_gpu.hpp"
@@ -48,18 +49,13 @@ std::size_t identity_of(const Graph& graph, const Gpu& gpu, const PlanOptions& o
   return hash;
 }
 
-/// Each kernel is worth the share of sizes that need it.
-void queue_kernels(const std::shared_ptr<const Graph>& graph, const Device& target,
+/// Each kernel is worth the share of graphs that need it.
+void queue_kernels(std::size_t count, const auto& graph_at, const Device& target,
                    const PlanOptions& options, Jit& jit) {
-  const std::size_t count =
-      std::min(most_sizes, most_operations_planned / graph->operations().size());
-  if (count == 0) return;
-  const ResizableGraph resizable{graph};
   KernelMap<double> shares;
-  for (std::size_t seed = 0; seed < count; ++seed) {
+  for (std::size_t i = 0; i < count; ++i) {
     try {
-      Sizes sizes = Sizes::likely(seed);
-      const Plan plan{resizable.at(sizes), target, options};
+      const Plan plan{graph_at(i), target, options};
       for (const KernelRequest& request : plan.unloaded_kernels())
         shares[request] += 1.0 / static_cast<double>(count);
     } catch (const Error&) {
@@ -68,6 +64,25 @@ void queue_kernels(const std::shared_ptr<const Graph>& graph, const Device& targ
   }
   for (const auto& [request, share] : shares)
     jit.compile_in_background(request, target.gpu->info().architecture, share);
+}
+
+void queue_other_sizes(const std::shared_ptr<const Graph>& graph, const Device& target,
+                       const PlanOptions& options, Jit& jit) {
+  const std::size_t count =
+      std::min(most_sizes, most_operations_planned / graph->operations().size());
+  if (count == 0) return;
+  const ResizableGraph resizable{graph};
+  const auto at = [&](std::size_t seed) {
+    Sizes sizes = Sizes::likely(seed);
+    return resizable.at(sizes);
+  };
+  queue_kernels(count, at, target, options, jit);
+}
+
+void queue_next_layers(const Graph& graph, const Device& target, const PlanOptions& options,
+                       Jit& jit) {
+  const auto layers = next_layers(graph);
+  queue_kernels(layers.size(), [&](std::size_t i) { return layers[i]; }, target, options, jit);
 }
 
 }  // namespace
@@ -86,16 +101,19 @@ void prepare_other_sizes(const std::shared_ptr<const Graph>& graph, const Device
 
   std::size_t key = identity_of(*graph, *gpu, options);
   // A size that was not foreseen has neighbours that were not either.
-  if (lacking != own.end() && background.knows(key)) key ^= RequestHash{}(*lacking);
+  const bool is_new = !background.knows(key);
+  if (lacking != own.end() && !is_new) key ^= RequestHash{}(*lacking);
   if (background.knows(key)) return;
   PlanOptions dry = options;
   dry.dry_run = true;
   // On a target, planning cannot reach the device.
   const Device target{.kind = device.kind, .gpu = open_target(gpu->info())};
-  background.add(key, std::numeric_limits<double>::infinity(),
-                 [graph, target, dry, &jit = gpu->jit()](CompilerProcess&) {
-                   queue_kernels(graph, target, dry, jit);
-                 });
+  background.add(
+      key, std::numeric_limits<double>::infinity(),
+      [=, looks_ahead = is_new && lacking != own.end(), &jit = gpu->jit()](CompilerProcess&) {
+        if (looks_ahead) queue_next_layers(*graph, target, dry, jit);
+        queue_other_sizes(graph, target, dry, jit);
+      });
 }
 
 }  // namespace sailfin::impl
