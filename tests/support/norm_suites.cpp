@@ -408,7 +408,14 @@ Suites norm_suites() {
             grouped(last(f32, {2, 42, 9, 11}), 3),
             without_bias(grouped(last(f32, {2, 42, 9, 11}), 42))}),
        {{cpu}}},
-      // The first one's groups cross from one tile of channels into the next.
+      // Few channels, wide groups, tiny images, tiny rows, and many splits of one block.
+      {"NormTiles",
+       both_ways({grouped(last(f32, {2, 3, 60, 100}), 3), grouped(last(bf16, {1, 6, 301, 200}), 2),
+                  grouped(last(f32, {1, 600, 21, 22}), 1), grouped(last(f16, {24, 64, 2, 2}), 8),
+                  grouped(first(f32, {24, 64, 2, 2}), 8), grouped(first(f32, {3, 96, 7, 7}), 24),
+                  over_last({f32, {7000, 3}}), over_last({f32, {5, 9000}})}),
+       {{cpu}}},
+      // The first one has more channels than a tile.
       {"NormGroupsInChains",
        with_chains(
            {grouped(last(f32, {2, 650, 5, 5}), 65), grouped(first(f64, {1, 2, 520, 510}), 2)}),
@@ -424,6 +431,13 @@ Suites norm_suites() {
       {"NormsInRealChains", with_chains({narrow_groups, over_last({bf16, {4000, 96}})}), {{gpu}}},
 
       {"Softmax", softmaxes({{{bf16, {70, 200}}, {}}}), {{turing_32}}},
+      {"SoftmaxTiles",
+       softmaxes({{{f32, {900, 10}}, {}},
+                  {{f32, {3, 9001}}, {}},
+                  {{f64, {40, 197}}, {}},
+                  {first(f32, {2, 300, 7, 7}), {1}},
+                  {{f32, {60, 197}}, {1, true}}}),
+       {{cpu}}},
       {"Softmax",
        softmaxes({{{bf16, {100, 1000}}, {}},
                   {first(f32, {2, 21, 40, 40}), {1, true}},

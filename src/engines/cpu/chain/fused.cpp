@@ -8,163 +8,240 @@
 #define HWY_TARGET_INCLUDE "engines/cpu/chain/fused.cpp"
 #include "engines/cpu/each_target.hpp"
 // Once for each target:
-#include "engines/cpu/simd.hpp"
-#include "engines/cpu/view.hpp"
+#include "engines/cpu/chain/streams.hpp"
+#include "engines/cpu/chain/vector_math.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace sailfin::impl::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr hn::ScalableTag<float> whole;
-constexpr hn::CappedTag<float, 1> single;
-constexpr int64_t band_rows = 8;
+using forms::Call;
+using forms::Leaf;
+using forms::Summed;
+using Floats = hn::Vec<hn::ScalableTag<float>>;
 
-struct TileRow {
-  HWY_INLINE TileRow(const FusedTile& tile, int64_t number)
-      : result{static_cast<float*>(tile.result.data) + number * tile.result.pitch} {
+constexpr hn::ScalableTag<float> d;
+constexpr int64_t width = lanes<float>;
+
+// ---- A form as nodes ----
+
+template <std::size_t Number, bool IsLevel>
+constexpr void list(Leaf<Number, IsLevel> /*leaf*/, FusedLoop::Node*& to) {
+  *to++ = {.leaf = Number, .is_level = IsLevel};
+}
+template <Function Which, class... Below>
+constexpr void list(Call<Which, Below...> /*call*/, FusedLoop::Node*& to) {
+  *to++ = {true, Which};
+  (list(Below{}, to), ...);
+}
+
+template <class... Trees>
+struct Nodes {
+  constexpr Nodes() {
+    FusedLoop::Node* end = all.data();
+    (list(Trees{}, end), ...);
+    count = static_cast<std::size_t>(end - all.data());
+    for (const FusedLoop::Node& node : *this) leaves |= node.is_call ? 0 : 1U << node.leaf;
+    for (const FusedLoop::Node& node : *this) levels |= node.is_level ? 1U << node.leaf : 0;
+  }
+  [[nodiscard]] constexpr const FusedLoop::Node* begin() const { return all.data(); }
+  [[nodiscard]] constexpr const FusedLoop::Node* end() const { return all.data() + count; }
+
+  std::array<FusedLoop::Node, 16> all{};
+  std::size_t count = 0;
+  unsigned leaves = 0;  ///< A bit for each, as in the next.
+  unsigned levels = 0;
+};
+
+template <class... Trees>
+constexpr Nodes<Trees...> nodes_of;
+
+// ---- Loops ----
+
+/// At one row of the leaves. As a local variable, it is in registers.
+template <class... Trees>
+class Cursor {
+ public:
+  HWY_INLINE Cursor(Arguments leaves, int64_t row) {
 #pragma GCC unroll 8
-    for (std::size_t i = 0; i < FusedTile::most_leaves; ++i)
-      leaves[i] = static_cast<const float*>(tile.leaves[i].data) + number * tile.leaves[i].pitch;
+    for (std::size_t i = 0; i < FusedLoop::most_leaves; ++i) {
+      pitches_[i] = has(nodes_of<Trees...>.leaves, i) ? leaves[i].pitch : 0;
+      rows_[i] = has(nodes_of<Trees...>.leaves, i)
+                     ? static_cast<const float*>(leaves[i].data) + row * pitches_[i]
+                     : nullptr;
+    }
+  }
+
+  HWY_INLINE void start_row() {
+#pragma GCC unroll 8
+    for (std::size_t i = 0; i < FusedLoop::most_leaves; ++i)
+      levels_[i] = has(nodes_of<Trees...>.levels, i) ? *rows_[i] : 0;
+  }
+  HWY_INLINE void end_row() {
+#pragma GCC unroll 8
+    for (std::size_t i = 0; i < FusedLoop::most_leaves; ++i) rows_[i] += pitches_[i];
+  }
+
+  /// Only the first two leaves are large.
+  template <int64_t Count>
+  HWY_INLINE void ask_for(int64_t column, int64_t ahead) const {
+    prefetch_lines<Count>(rows_[0] + column, ahead);
+    if (has(nodes_of<Trees...>.leaves, 1)) prefetch_lines<Count>(rows_[1] + column, ahead);
   }
 
   template <std::size_t Number, bool IsLevel>
-  HWY_INLINE void hold(forms::Leaf<Number, IsLevel> /*leaf*/) {
-    if constexpr (IsLevel) levels[Number] = *leaves[Number];
+  [[nodiscard]] HWY_INLINE Floats value(Leaf<Number, IsLevel> /*leaf*/, int64_t column,
+                                        auto... count) const {
+    return IsLevel ? hn::Set(d, levels_[Number]) : load(d, rows_[Number] + column, count...);
   }
-  template <Function Which, class... Arguments>
-  HWY_INLINE void hold(forms::Call<Which, Arguments...> /*call*/) {
-    (hold(Arguments{}), ...);
-  }
-
-  template <class D, std::size_t Number, bool IsLevel>
-  [[nodiscard]] HWY_INLINE auto value(D d, int64_t column,
-                                      forms::Leaf<Number, IsLevel> /*leaf*/) const {
-    if constexpr (IsLevel)
-      return hn::Set(d, levels[Number]);
-    else
-      return hn::LoadU(d, leaves[Number] + column);
-  }
-  template <class D, Function Which, class... Arguments>
-  [[nodiscard]] HWY_INLINE auto value(D d, int64_t column,
-                                      forms::Call<Which, Arguments...> /*call*/) const {
+  template <Function Which, class... Below>
+  [[nodiscard]] HWY_INLINE Floats value(Call<Which, Below...> /*call*/, int64_t column,
+                                        auto... count) const {
+    const Floats of[]{value(Below{}, column, count...)...};
     if constexpr (Which == Function::multiply_add)
-      return hn::MulAdd(value(d, column, Arguments{})...);
+      return hn::MulAdd(of[0], of[1], of[2]);
+    else if constexpr (Which == Function::exp)
+      return math::exp(Vector<float>{of[0]}).raw;
     else if constexpr (Which == Function::multiply)
-      return (... * value(d, column, Arguments{}));
-    else if constexpr (Which == Function::add)
-      return (... + value(d, column, Arguments{}));
+      return of[0] * of[1];
     else
-      return (... - value(d, column, Arguments{}));
-  }
-
-  const float* leaves[FusedTile::most_leaves];
-  float levels[FusedTile::most_leaves];
-  float* result;
-};
-
-template <class Each>
-struct Loop;
-
-template <class Result, bool AlongRows, class... Summed>
-struct Loop<forms::Form<Result, AlongRows, Summed...>> {
-  static void run(const FusedTile& given) {
-    const FusedTile tile = given;  // No store can change a copy.
-    if constexpr (count == 0 || AlongRows) {
-      for (int64_t r = 0; r < tile.shape.rows; ++r) take_row(tile, r);
-    } else {
-      // A few rows at a time, so that memory is passed through nearly in order.
-      for (int64_t first = 0; first < tile.shape.rows; first += band_rows) {
-        const Range rows{first, std::min(first + band_rows, tile.shape.rows)};
-        int64_t column = 0;
-        for (; column + 2 * lanes<float> <= tile.shape.columns; column += 2 * lanes<float>)
-          take_columns<2>(whole, tile, rows, column);
-        for (; column < tile.shape.columns; ++column) take_columns<1>(single, tile, rows, column);
-      }
-    }
+      return Which == Function::add ? of[0] + of[1] : of[0] - of[1];
   }
 
  private:
-  static constexpr std::size_t count = sizeof...(Summed);
+  static constexpr bool has(unsigned bits, std::size_t leaf) { return (bits >> leaf & 1U) != 0; }
 
-  template <class D>
-  struct Sums {
-    HWY_INLINE Sums() : of{hn::Zero(D{}), hn::Zero(D{})} {}
-
-    hn::Vec<D> of[2];
-  };
-
-  static HWY_INLINE TileRow row_of(const FusedTile& tile, int64_t number) {
-    TileRow row{tile, number};
-    if constexpr (!std::is_void_v<Result>) row.hold(Result{});
-    (row.hold(Summed{}), ...);
-    return row;
-  }
-
-  /// The result comes last, since it may take an input's place.
-  template <class D>
-  static HWY_INLINE void take(D d, const TileRow& row, int64_t column,
-                              [[maybe_unused]] Sums<D>& sums) {
-    [[maybe_unused]] std::size_t i = 0;
-    ((sums.of[i] = sums.of[i] + row.value(d, column, Summed{}), ++i), ...);
-    if constexpr (!std::is_void_v<Result>)
-      hn::StoreU(row.value(d, column, Result{}), d, row.result + column);
-  }
-
-  static HWY_INLINE void take_row(const FusedTile& tile, int64_t number) {
-    const TileRow row = row_of(tile, number);
-    Sums<hn::ScalableTag<float>> even;
-    Sums<hn::ScalableTag<float>> odd;
-    Sums<hn::CappedTag<float, 1>> tail;
-    int64_t column = 0;
-    for (; column + 2 * lanes<float> <= tile.shape.columns; column += 2 * lanes<float>) {
-      take(whole, row, column, even);
-      take(whole, row, column + lanes<float>, odd);
-    }
-    if (column + lanes<float> <= tile.shape.columns) {
-      take(whole, row, column, even);
-      column += lanes<float>;
-    }
-    for (; column < tile.shape.columns; ++column) take(single, row, column, tail);
-#pragma GCC unroll 2
-    for (std::size_t i = 0; i != count; ++i) {
-      tile.sums[i][number] +=
-          hn::GetLane(hn::SumOfLanes(whole, even.of[i] + odd.of[i])) + hn::GetLane(tail.of[i]);
-    }
-  }
-
-  template <int64_t Vectors, class D>
-  static HWY_INLINE void take_columns(D d, const FusedTile& tile, Range rows, int64_t column) {
-    constexpr auto width = static_cast<int64_t>(hn::MaxLanes(D{}));
-    Sums<D> sums[Vectors];
-    for (int64_t r = rows.begin; r < rows.end; ++r) {
-      const TileRow row = row_of(tile, r);
-#pragma GCC unroll 2
-      for (int64_t v = 0; v < Vectors; ++v) take(d, row, column + v * width, sums[v]);
-    }
-    constexpr hn::CappedTag<double, width> wide;
-#pragma GCC unroll 2
-    for (std::size_t i = 0; i != count; ++i) {
-      float totals[Vectors * width];
-#pragma GCC unroll 2
-      for (int64_t v = 0; v < Vectors; ++v) hn::StoreU(sums[v].of[i], d, totals + v * width);
-      double* const to = tile.sums[i] + column;
-#pragma GCC unroll 4
-      for (std::size_t at = 0; at < Vectors * width; at += hn::MaxLanes(wide)) {
-        const auto more = hn::LoadU(hn::Rebind<float, decltype(wide)>{}, totals + at);
-        hn::StoreU(hn::LoadU(wide, to + at) + hn::PromoteTo(wide, more), wide, to + at);
-      }
-    }
-  }
+  const float* rows_[FusedLoop::most_leaves];
+  int64_t pitches_[FusedLoop::most_leaves];
+  float levels_[FusedLoop::most_leaves];
 };
 
-template <class... Each>
-constexpr auto loops_of(const std::tuple<Each...>& /*forms*/) {
-  return std::array{&Loop<Each>::run...};
+template <class Tree>
+void compute(Arguments leaves, const Rows& to, TileShape shape, bool is_padded) {
+  constexpr int64_t line = line_elements<float>;
+  constexpr int64_t together = std::min<int64_t>(2 * width, line);
+  Cursor<Tree> at{leaves, 0};
+  auto* result = static_cast<float*>(to.data);
+  const int64_t pitch = to.pitch;
+  const int64_t ahead = distance_ahead<float>(leaves[0], shape);
+  const int64_t result_ahead = distance_ahead<float>(to, shape);
+  const int64_t tail = shape.columns % width;
+  const int64_t stored_tail = is_padded ? width : tail;
+  for (int64_t r = 0; r < shape.rows; ++r, at.end_row(), result += pitch) {
+    at.start_row();
+    int64_t column = 0;
+    for (; column + together <= shape.columns; column += together) {
+      at.template ask_for<line>(column, ahead);
+      prefetch(result + column, result_ahead);
+#pragma GCC unroll 2
+      for (int64_t i = 0; i < together; i += width)
+        store(d, at.value(Tree{}, column + i), result + column + i);
+    }
+    if (together > width && column + width <= shape.columns) {
+      store(d, at.value(Tree{}, column), result + column);
+      column += width;
+    }
+    if (tail > 0) store(d, at.value(Tree{}, column, tail), result + column, stored_tail);
+  }
+}
+
+template <class... Terms>
+void sum_along_rows(Arguments leaves, const Sums& given, TileShape shape) {
+  const Sums to = given;
+  Cursor<Terms...> at{leaves, 0};
+  const int64_t ahead = distance_ahead<float>(leaves[0], shape);
+  const int64_t tail = shape.columns % width;
+  const auto is_in_tail = hn::FirstN(d, static_cast<std::size_t>(tail));
+  for (int64_t r = 0; r < shape.rows; ++r, at.end_row()) {
+    at.start_row();
+    Floats even[]{(Terms{}, hn::Zero(d))...};
+    Floats odd[]{(Terms{}, hn::Zero(d))...};
+    int64_t column = 0;
+    for (; column + 2 * width <= shape.columns; column += 2 * width) {
+      at.template ask_for<2 * width>(column, ahead);
+      std::size_t i = 0;
+      ((even[i] += at.value(Terms{}, column), odd[i] += at.value(Terms{}, column + width), ++i),
+       ...);
+    }
+    if (std::size_t i = 0; column + width <= shape.columns) {
+      ((even[i] += at.value(Terms{}, column), ++i), ...);
+      column += width;
+    }
+    if (std::size_t i = 0; tail > 0)
+      ((odd[i] += hn::IfThenElseZero(is_in_tail, at.value(Terms{}, column, tail)), ++i), ...);
+#pragma GCC unroll 2
+    for (std::size_t i = 0; i < sizeof...(Terms); ++i)
+      to.of[i][r * to.row_step] += hn::GetLane(hn::SumOfLanes(d, even[i] + odd[i]));
+  }
+}
+
+HWY_NOINLINE void add_widened(const float* from, int64_t count, double* to) {
+  constexpr hn::ScalableTag<double> wide;
+  for (int64_t i = 0; i < count; i += lanes<double>) {
+    const auto more = hn::PromoteTo(wide, load(hn::Rebind<float, decltype(wide)>{}, from + i));
+    i + lanes<double> <= count ? add_to(to + i, more) : add_to(to + i, more, count - i);
+  }
+}
+
+template <class... Terms>
+void sum_down_columns(Arguments leaves, const Sums& to, TileShape shape) {
+  const auto take = [&]<int64_t Vectors>(Range rows, int64_t column, auto... count) HWY_ATTR {
+    Floats sums[Vectors][sizeof...(Terms)];
+#pragma GCC unroll 4
+    for (auto& each : sums) {
+      each[0] = hn::Zero(d);
+      each[sizeof...(Terms) - 1] = hn::Zero(d);
+    }
+    Cursor<Terms...> at{leaves, rows.begin};
+    const int64_t ahead = band_rows * leaves[0].pitch;
+    for (int64_t r = rows.begin; r < rows.end; ++r, at.end_row()) {
+      at.start_row();
+      at.template ask_for<Vectors * width>(column, ahead);
+#pragma GCC unroll 4
+      for (int64_t v = 0; v < Vectors; ++v) {
+        std::size_t i = 0;
+        ((sums[v][i] += at.value(Terms{}, column + v * width, count...), ++i), ...);
+      }
+    }
+#pragma GCC unroll 2
+    for (std::size_t i = 0; i < sizeof...(Terms); ++i) {
+      float totals[Vectors * width];
+#pragma GCC unroll 4
+      for (int64_t v = 0; v < Vectors; ++v) store(d, sums[v][i], totals + v * width);
+      add_widened(totals, std::min({Vectors * width, int64_t{count}...}), to.of[i] + column);
+    }
+  };
+  for_each_strip<width>(shape, take);
+}
+
+template <class Tree>
+constexpr FusedLoop loop_of(Tree /*form*/) {
+  return {nodes_of<Tree>, compute<Tree>};
+}
+
+template <bool AlongRows, class... Terms>
+constexpr FusedLoop loop_of(Summed<AlongRows, Terms...> /*form*/) {
+  if constexpr (AlongRows)
+    return {nodes_of<Terms...>, nullptr, sum_along_rows<Terms...>, true};
+  else
+    return {nodes_of<Terms...>, nullptr, sum_down_columns<Terms...>, false};
+}
+
+template <class... Level, class... Others>
+constexpr auto loops_of(forms::List<Level...> /*level*/, forms::List<Others...> /*others*/) {
+  constexpr std::array level{loop_of(Level{})...};
+  constexpr std::array others{loop_of(Others{})...};
+  std::array<FusedLoop, 2 * level.size()> all;
+  for (std::size_t i = 0; i < all.size(); ++i) all[i] = (i % 2 == 0 ? level : others)[i / 2];
+  return all;
 }
 
 }  // namespace
 
-decltype(FusedLoop::loop) fused_loop(std::size_t form) { return loops_of(forms::All{}).at(form); }
+std::span<const FusedLoop> all_fused_loops() {
+  static constexpr auto all = loops_of(forms::Passes<true>::All{}, forms::Passes<false>::All{});
+  return all;
+}
 
 }  // namespace sailfin::impl::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -172,121 +249,9 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace sailfin::impl::cpu {
 
-HWY_EXPORT(fused_loop);
+HWY_EXPORT(all_fused_loops);
 
-namespace {
-
-class Matcher {
- public:
-  Matcher(const Chain& chain, const FusedLoop::Tiles& tiles)
-      : chain_{chain},
-        tiles_{tiles},
-        steady_{steady_instructions(chain, tiles.steady)},
-        level_{tiles.level.any() ? steady_instructions(chain, tiles.level) : InstructionSet{}} {}
-
-  template <class Result, bool AlongRows, class... Summed>
-  bool is(forms::Form<Result, AlongRows, Summed...> /*form*/) {
-    leaves_ = {};
-    if (chain_.stores.size() != (std::is_void_v<Result> ? 0 : 1) ||
-        chain_.reductions.size() != sizeof...(Summed) ||
-        (sizeof...(Summed) > 0 && AlongRows != tiles_.sums_along_rows))
-      return false;
-    if constexpr (!std::is_void_v<Result>) {
-      const auto [instruction, operand] = chain_.stores[0];
-      if (!lies_in_rows(operand) || !is(instruction, Result{})) return false;
-    }
-    sinks_ = {};
-    return (is_summed(Summed{}) && ...);
-  }
-
-  /// For the form that it last was.
-  [[nodiscard]] FusedLoop fused(std::size_t form) const {
-    FusedLoop fused{.rest = {chain_.extents, chain_.compute, chain_.operands, chain_.constants},
-                    .sinks = sinks_,
-                    .loop = HWY_DYNAMIC_DISPATCH(fused_loop)(form)};
-    for (std::size_t i = 0; i < chain_.instructions.size(); ++i) {
-      // A result costs the interpreter nothing, and keeps the others' numbers.
-      fused.rest.instructions.push_back(is_small(i) ? chain_.instructions[i]
-                                                    : Instruction{Math::result});
-    }
-    for (std::size_t i = 0; i < leaves_.size(); ++i) {
-      const std::optional<std::size_t> leaf = leaves_[i];
-      if (leaf && is_small(*leaf)) fused.instructions[i] = leaf;
-      if (leaf && !is_small(*leaf)) fused.operands[i] = chain_.instructions[*leaf].slot;
-    }
-    if (!chain_.stores.empty()) fused.result = chain_.stores[0].operand;
-    return fused;
-  }
-
- private:
-  [[nodiscard]] bool is_small(std::size_t number) const {
-    return steady_[number] || level_[number];
-  }
-  [[nodiscard]] bool lies_in_rows(std::size_t operand) const {
-    return chain_.operands[operand].type == DType::f32 && tiles_.columns.steps.at(operand) == 1;
-  }
-
-  /// The chain's sums may be in any order.
-  template <class Terms>
-  bool is_summed(Terms terms) {
-    const auto known = leaves_;
-    for (std::size_t i = 0; i < chain_.reductions.size(); ++i) {
-      leaves_ = known;
-      if (std::ranges::count(sinks_, i) > 0 || !is(chain_.reductions[i].instruction, terms))
-        continue;
-      sinks_.push_back(i);
-      return true;
-    }
-    return false;
-  }
-
-  template <std::size_t Number, bool IsLevel>
-  bool is(std::size_t number, forms::Leaf<Number, IsLevel> /*leaf*/) {
-    const Instruction& instruction = chain_.instructions[number];
-    return std::exchange(leaves_[Number], number).value_or(number) == number &&
-           level_[number] == IsLevel &&
-           (is_small(number) || (instruction.math == Math::read && lies_in_rows(instruction.slot)));
-  }
-
-  template <Function Which, class... Arguments>
-  bool is(std::size_t number, forms::Call<Which, Arguments...> /*call*/) {
-    const Instruction& instruction = chain_.instructions[number];
-    const std::size_t* argument = instruction.arguments.begin();
-    return instruction.is(Which) && (is(*argument++, Arguments{}) && ...);
-  }
-
-  const Chain& chain_;
-  const FusedLoop::Tiles& tiles_;
-  InstructionSet steady_;
-  InstructionSet level_;
-  std::array<std::optional<std::size_t>, FusedTile::most_leaves> leaves_;
-  FusedLoop::Sinks sinks_;
-};
-
-}  // namespace
-
-std::shared_ptr<const FusedLoop> FusedLoop::of(const Chain& chain, const Tiles& tiles) {
-  if (chain.compute != DType::f32 || chain.moments || chain.reducer == Reducer::max) return nullptr;
-  Matcher matcher{chain, tiles};
-  std::size_t tried = 0;
-  const auto has_any = [&](auto... each) { return ((++tried, matcher.is(each)) || ...); };
-  if (!std::apply(has_any, forms::All{})) return nullptr;
-  return std::make_shared<FusedLoop>(matcher.fused(tried - 1));
-}
-
-void FusedLoop::finish(const Interpreter::Run& run, const Patches& patches, TileShape shape,
-                       const FusedTile::Sums& sums) const {
-  const auto rows_of = [&](std::optional<std::size_t> operand) {
-    return operand ? Rows{patches[*operand].data, patches[*operand].row_step} : Rows{};
-  };
-  FusedTile tile{{}, rows_of(result), {}, shape};
-  std::ranges::transform(sinks, tile.sums.begin(), [&](std::size_t sink) { return sums[sink]; });
-  for (std::size_t i = 0; i < tile.leaves.size(); ++i) {
-    const std::optional<std::size_t> instruction = instructions[i];
-    tile.leaves[i] = instruction ? run.values(*instruction) : rows_of(operands[i]);
-  }
-  loop(tile);
-}
+std::span<const FusedLoop> fused_loops() { return HWY_DYNAMIC_DISPATCH(all_fused_loops)(); }
 
 }  // namespace sailfin::impl::cpu
 #endif

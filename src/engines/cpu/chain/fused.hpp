@@ -1,48 +1,32 @@
-// One loop for all that a common f32 chain does to each element. An interpreter still works out the
-// values that are steady or level.
+// Loops that each do several of an f32 chain's instructions in registers. They read and write no
+// further than a row's end, so they work on tensors in place.
 #pragma once
 
-#include <memory>
+#include <span>
 
-#include "engines/cpu/chain/interpreter.hpp"
+#include "engines/cpu/chain/loops.hpp"
 
 namespace sailfin::impl::cpu {
 
-struct FusedTile {
-  static constexpr std::size_t most_leaves = 7;
-  using Sums = std::array<double*, Chain::most_reductions>;
-
-  std::array<Rows, most_leaves> leaves;
-  Rows result;
-  Sums sums;
-  TileShape shape;
-};
-
 struct FusedLoop {
-  using Sinks = InlineVector<std::size_t, Chain::most_reductions>;
+  static constexpr std::size_t most_leaves = 8;
 
-  /// How the kernel's tiles lie.
-  struct Tiles {
-    OperandSet steady;  ///< As for an Interpreter, as is the next.
-    OperandSet level;
-    const ChainAxis& columns;
-    bool sums_along_rows;
+  /// A call, or else a leaf: one of the loop's arguments. A level one has one value for each row.
+  struct Node {
+    bool is_call = false;
+    Function function = Function::cast;
+    std::uint8_t leaf = 0;
+    bool is_level = false;
   };
 
-  /// Null unless the chain has one of the forms in fused_forms.hpp.
-  static std::shared_ptr<const FusedLoop> of(const Chain& chain, const Tiles& tiles);
-
-  /// After `run` has computed the rest. A tile's sums are in f32, and are added to these.
-  void finish(const Interpreter::Run& run, const Patches& patches, TileShape shape,
-              const FusedTile::Sums& sums) const;
-
-  Chain rest;  ///< What is left to the interpreter.
-  /// For each leaf, its instruction; or the operand, if the loop reads that where it lies.
-  std::array<std::optional<std::size_t>, FusedTile::most_leaves> instructions{};
-  std::array<std::optional<std::size_t>, FusedTile::most_leaves> operands{};
-  std::optional<std::size_t> result{};
-  Sinks sinks{};  ///< For each of the form's sums, which of the chain's it is.
-  void (*loop)(const FusedTile&) = nullptr;
+  /// Of its value, or of the terms of each of its sums in turn. A call's arguments follow it.
+  std::span<const Node> nodes;
+  ValueLoop value = nullptr;
+  SumLoop sum = nullptr;  ///< A tile's sums are in f32.
+  bool sums_along_rows = false;
 };
+
+/// Those of fused_forms.hpp, for the SIMD target that is in use now. The first that fits is best.
+std::span<const FusedLoop> fused_loops();
 
 }  // namespace sailfin::impl::cpu

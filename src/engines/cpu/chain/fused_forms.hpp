@@ -1,7 +1,6 @@
-// The passes of the norms, which are worth a loop each. They are as ops/norm.cpp spells them.
+// The passes that are worth a loop each. They are as norm.cpp, batch_norm.cpp and softmax.cpp in
+// ops/ spell them.
 #pragma once
-
-#include <tuple>
 
 #include "core/functions.hpp"
 
@@ -14,62 +13,73 @@ struct Leaf {};
 template <Function Which, class... Arguments>
 struct Call {};
 
-/// It stores the result, unless that is void, and sums the rest along rows or down columns.
-template <class Result, bool AlongRows = false, class... Summed>
-struct Form {};
+/// Along rows, or down columns.
+template <bool AlongRows, class... Terms>
+struct Summed {};
+
+template <class... Forms>
+struct List {};
 
 template <class A, class B>
 using Plus = Call<Function::add, A, B>;
 template <class A, class B>
+using Minus = Call<Function::subtract, A, B>;
+template <class A, class B>
 using Times = Call<Function::multiply, A, B>;
 template <class A, class B, class C>
 using TimesPlus = Call<Function::multiply_add, A, B, C>;
+template <class A>
+using Exp = Call<Function::exp, A>;
 
-using X = Leaf<0, false>;
-using Dy = Leaf<1, false>;
-
-/// Factors and statistics are level where a tile's row is in one plane, and not where it is a
-/// pixel.
+/// Statistics are level where a tile's row is in one plane or token, and not where it is a pixel.
+/// A layer norm's parameters vary the other way.
 template <bool IsLevel>
-struct Image {
-  using Centred = Call<Function::subtract, X, Leaf<2, IsLevel>>;
+struct Passes {
+  using X = Leaf<0, false>;
+  using Dy = Leaf<1, false>;
+  using Mean = Leaf<2, IsLevel>;
   using Factor = Leaf<3, IsLevel>;
   using Shift = Leaf<4, IsLevel>;
+  using Slope = Leaf<5, IsLevel>;
+  using LastFactor = Leaf<6, IsLevel>;
+  using Scale = Leaf<7, !IsLevel>;
+  using Bias = Leaf<4, !IsLevel>;
 
-  using Forward = Form<TimesPlus<Centred, Factor, Shift>>;
-  using Unbiased = Form<Times<Centred, Factor>>;
-  using Sums = Form<void, IsLevel, Dy, Times<Dy, Centred>>;
-  using Backward = Form<TimesPlus<Centred, Leaf<5, IsLevel>, TimesPlus<Dy, Factor, Shift>>>;
+  using Centred = Minus<X, Mean>;
+  using Normal = Times<Centred, Factor>;
+  using RmsNormal = Times<X, Factor>;
+  using Gain = Times<Factor, Scale>;
+  using Gradient = Times<Dy, Scale>;
+
+  // clang-format off
+  using All = List<
+      // Layer and RMS norm
+      TimesPlus<Centred, Gain, Bias>,
+      Times<Centred, Gain>,
+      Times<X, Gain>,
+      Summed<IsLevel, Times<Gradient, Normal>, Gradient>,
+      Summed<IsLevel, Times<Gradient, RmsNormal>>,
+      Summed<IsLevel, Times<Dy, Normal>, Dy>,
+      Summed<!IsLevel, Times<Dy, Normal>, Dy>,
+      Summed<!IsLevel, Times<Dy, Normal>>,
+      Summed<!IsLevel, Times<Dy, RmsNormal>>,
+      Times<TimesPlus<Normal, Slope, Plus<Gradient, Shift>>, LastFactor>,
+      Times<TimesPlus<RmsNormal, Slope, Gradient>, LastFactor>,
+      // Group, instance and batch norm
+      Summed<IsLevel, Times<Dy, Centred>, Dy>,
+      Times<TimesPlus<Normal, Slope, Plus<Dy, Shift>>, LastFactor>,
+      TimesPlus<Centred, Slope, TimesPlus<Dy, Factor, Shift>>,
+      TimesPlus<Centred, Factor, Shift>,
+      Normal,
+      // Softmax
+      Exp<Centred>,
+      Summed<IsLevel, Exp<Centred>>,
+      Minus<Centred, Shift>,
+      Summed<IsLevel, Times<X, Dy>>,
+      Times<Centred, Dy>,
+      Minus<Dy, Times<Exp<X>, Factor>>,
+      RmsNormal>;
+  // clang-format on
 };
-using Planes = Image<true>;
-using Pixels = Image<false>;
-
-// Layer and RMS norm.
-using InverseStd = Leaf<3, true>;
-using Scale = Leaf<4, false>;
-using Slope = Leaf<5, true>;
-using Gain = Times<InverseStd, Scale>;
-using Gradient = Times<Dy, Scale>;
-using Normal = Times<Planes::Centred, InverseStd>;
-using Dx = Times<TimesPlus<Normal, Slope, Plus<Gradient, Leaf<6, true>>>, InverseStd>;
-using RmsNormal = Times<X, InverseStd>;
-using RmsDx = Times<TimesPlus<RmsNormal, Slope, Gradient>, InverseStd>;
-
-// clang-format off
-using All = std::tuple<
-    Planes::Forward, Planes::Unbiased, Planes::Sums, Planes::Backward,
-    Pixels::Forward, Pixels::Unbiased, Pixels::Sums, Pixels::Backward,
-
-    Form<TimesPlus<Planes::Centred, Gain, Leaf<5, false>>>,
-    Form<Times<Planes::Centred, Gain>>,
-    Form<void, true, Times<Gradient, Normal>, Gradient>,
-    Form<Dx>,
-    Form<Dx, false, Times<Dy, Normal>>,
-    Form<Dx, false, Times<Dy, Normal>, Dy>,
-
-    Form<Times<X, Gain>>,
-    Form<void, true, Times<Gradient, RmsNormal>>,
-    Form<RmsDx, false, Times<Dy, RmsNormal>>>;
-// clang-format on
 
 }  // namespace sailfin::impl::cpu::forms

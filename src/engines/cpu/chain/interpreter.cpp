@@ -7,156 +7,125 @@
 namespace sailfin::impl::cpu {
 namespace {
 
-constexpr int64_t tile_elements = 1024;
+using enum Step::Kind;
+
 constexpr int64_t line_bytes = ScratchLayout::line_bytes;
 
-/// Long rows get larger tiles, since each row and each tile has some work of its own.
-int64_t rows_for(int64_t columns) {
-  return std::max<int64_t>((columns > 64 ? 4 : 1) * tile_elements / columns, 1);
-}
-
-/// None, if one of them is stored or reduced, since that takes whole rows.
-InstructionSet level_instructions(const Chain& chain, const OperandSet& operands) {
-  const InstructionSet level = steady_instructions(chain, operands);
-  const auto is_level = [&](const Chain::Sink& sink) { return level[sink.instruction]; };
-  const bool is_taken = std::ranges::any_of(chain.stores, is_level) ||
-                        std::ranges::any_of(chain.reductions, is_level) ||
-                        (chain.moments && level[chain.moments->instruction]);
-  return operands.none() || is_taken ? InstructionSet{} : level;
-}
-
-/// For each instruction, the last one that needs it. A sink comes after them all.
-std::vector<std::size_t> last_uses_of(const Chain& chain) {
-  const std::size_t end = chain.instructions.size();
-  std::vector<std::size_t> last(end, end);
-  for (std::size_t i = 0; i < end; ++i) {
-    for (const std::size_t argument : chain.instructions[i].arguments) last[argument] = i;
+/// For each step, the last one that needs it.
+std::vector<std::size_t> last_uses_of(const std::vector<Step>& steps) {
+  std::vector<std::size_t> last(steps.size(), steps.size());
+  for (std::size_t i = 0; i < steps.size(); ++i) {
+    for (std::size_t k = 0; k < steps[i].argument_count; ++k) last[steps[i].arguments.at(k)] = i;
   }
-  for (const auto* sinks : {&chain.stores, &chain.reductions}) {
-    for (const Chain::Sink& sink : *sinks) last[sink.instruction] = end;
-  }
-  if (chain.moments) last[chain.moments->instruction] = end;
   return last;
 }
 
-/// Whether its last instruction is a formula that only its one store needs.
-bool ends_in_its_store(const Chain& chain) {
-  const std::size_t last = chain.instructions.size() - 1;
-  return chain.stores.size() == 1 && chain.stores[0].instruction == last &&
-         chain.instructions[last].math == Math::formula &&
-         std::ranges::count(chain.reductions, last, &Chain::Sink::instruction) == 0 &&
-         (!chain.moments || chain.moments->instruction != last);
+/// Of the part of a tile that it is worked out for.
+TileShape shape_of(const Step& step, TileShape tile, int64_t lanes) {
+  const int64_t rows = step.varies.by_row ? tile.rows : 1;
+  if (step.varies.by_column) return {rows, tile.columns};
+  return step.kind == vectors ? TileShape{rows, lanes} : TileShape{1, rows};
 }
 
 }  // namespace
 
-Interpreter::Interpreter(const Chain& chain, const OperandSet& steady, int64_t most_columns,
-                         const OperandSet& level)
-    : chain_{&chain},
-      loops_{&chain_loops(chain.compute)},
-      steady_{steady_instructions(chain, steady)},
-      level_{level_instructions(chain, level)},
-      pitch_{round_up(most_columns, loops_->lanes)},
-      most_rows_{rows_for(round_up(most_columns, 16))},
-      before_stores_{chain.instructions.size()} {
-  const std::vector<std::size_t> last_uses = last_uses_of(chain);
+Interpreter::Interpreter(Program program, TileShape largest)
+    : program_{std::move(program)},
+      loops_{&chain_loops(program_.compute)},
+      largest_{largest},
+      pitch_{round_up(largest.columns, loops_->lanes)},
+      offsets_(program_.steps.size()),
+      scratch_bytes_{round_up(static_cast<int64_t>(offsets_.size() * sizeof(Rows)), line_bytes)} {
+  const std::vector<Step>& steps = program_.steps;
+  const std::vector<std::size_t> last_uses = last_uses_of(steps);
   std::vector<int64_t> free;
-  for (std::size_t i = 0; i < chain.instructions.size(); ++i) {
+  for (std::size_t i = 0; i < steps.size(); ++i) {
     // A buffer is used again as soon as it can be, so that all stay in the first-level cache.
-    const auto is_whole = [&](std::size_t each) { return !steady_[each] && !level_[each]; };
     for (std::size_t earlier = 0; earlier < i; ++earlier) {
-      const bool is_formula = chain.instructions[earlier].math != Math::read;
+      const Step& step = steps[earlier];
       // A read may leave one row for all, which a result must not overwrite.
-      if (is_whole(earlier) && last_uses[earlier] + (is_formula ? 0 : 1) == i)
+      if (step.has_buffer() && step.fills_tile() &&
+          last_uses[earlier] + (step.kind == read ? 1 : 0) == i)
         free.push_back(offsets_[earlier]);
     }
-    if (is_whole(i) && !free.empty()) {
-      offsets_.push_back(free.back());
+    if (!steps[i].has_buffer()) continue;
+    if (steps[i].fills_tile() && !free.empty()) {
+      offsets_[i] = free.back();
       free.pop_back();
       continue;
     }
-    // A move may touch a whole vector of rows.
-    const int64_t rows = (steady_[i] ? 1 : most_rows_) + loops_->lanes;
-    const int64_t bytes = rows * (level_[i] ? loops_->lanes : pitch_) * size_of(chain.compute);
-    offsets_.push_back(scratch_bytes_);
-    scratch_bytes_ += round_up(bytes, line_bytes) + line_bytes;
-  }
-  if (ends_in_its_store(chain) && !steady_[before_stores_ - 1]) --before_stores_;
-}
-
-void Interpreter::Run::prepare(const Patches& patches, int64_t columns) {
-  for (std::size_t i = 0; i < k_.chain_->instructions.size(); ++i) {
-    if (!k_.steady_[i]) continue;
-    execute(i, patches, {1, columns});
-    values_[i].pitch = 0;
+    const auto [rows, columns] = shape_of(steps[i], largest, loops_->lanes);
+    // A move that transposes may touch a whole vector of rows.
+    const bool may_transpose =
+        program_.may_transpose && steps[i].varies.by_row && steps[i].varies.by_column;
+    const int64_t elements =
+        (may_transpose ? round_up(rows, loops_->lanes) : rows) * round_up(columns, loops_->lanes);
+    offsets_[i] = scratch_bytes_;
+    scratch_bytes_ += round_up(elements * size_of(program_.compute), line_bytes) + line_bytes;
   }
 }
 
-void Interpreter::Run::compute(const Patches& patches, TileShape shape, const Rows& result) {
-  for (std::size_t i = 0; i < k_.before_stores_; ++i) {
-    if (k_.chain_->instructions[i].math == Math::result) {
-      values_[i] = result;
-    } else if (!k_.steady_[i]) {
-      execute(i, patches, shape);
+Interpreter::Interpreter(const Chain& chain, const OperandSet& steady, int64_t most_columns)
+    : Interpreter{{chain, {.steady = steady, .fixed = steady}},
+                  {buffered_elements / 4 / round_up(most_columns, 16), most_columns}} {}
+
+void Interpreter::Run::prepare(const Patches& patches, int64_t columns, int64_t rows) {
+  for (std::size_t i = 0; i < k_.offsets_.size(); ++i) {
+    if (!k_.program_.steps[i].varies.by_tile) compute(i, patches, {rows, columns});
+  }
+}
+
+void Interpreter::Run::finish(const Patches& patches, TileShape shape, const Rows& given,
+                              const Totals& totals) {
+  for (std::size_t i = 0; i < k_.offsets_.size(); ++i) {
+    const Step& step = k_.program_.steps[i];
+    if (step.kind == result) {
+      values_[i] = given;
+    } else if (step.kind == reduce) {
+      const auto sum = [&](std::size_t k) { return totals.data + step.sums[k] * totals.pitch; };
+      step.sum({values_, step.arguments.data()},
+               {{sum(0), sum(1)}, totals.origins, totals.row_step, totals.is_first}, shape);
+    } else if (step.kind == write) {
+      const Rows& from = values_[step.arguments[0]];
+      const Patch& to = patches[step.operand];
+      const bool is_there =
+          k_.program_.steps[step.arguments[0]].place != Step::Place::buffer && from.data == to.data;
+      if (!is_there) k_.loops_->write(from, step.type, to, shape);
+    } else if (step.varies.by_tile) {
+      compute(i, patches, shape);
     }
   }
 }
 
-void Interpreter::Run::store(const Patches& patches, TileShape shape) {
-  const Chain& chain = *k_.chain_;
-  for (const auto& [instruction, operand] : chain.stores) {
-    const Patch& patch = patches[operand];
-    if (instruction == k_.before_stores_) {
-      if (lies_as_rows(operand, patch, shape))
-        return apply(instruction, {patch.data, patch.row_step}, shape);
-      execute(instruction, patches, shape);
-    }
-    k_.loops_->write(values_[instruction], chain.operands[operand].type, patch, shape);
-  }
-}
-
-bool Interpreter::Run::lies_as_rows(std::size_t operand, const Patch& patch,
-                                    TileShape shape) const {
-  return k_.chain_->operands[operand].type == k_.chain_->compute && patch.column_step == 1 &&
-         (shape.columns & (k_.loops_->lanes - 1)) == 0;
-}
-
-void Interpreter::Run::apply(std::size_t number, const Rows& to, TileShape shape) {
-  const Instruction& instruction = k_.chain_->instructions[number];
-  std::array<Rows, 4> arguments;
-  std::ranges::transform(instruction.arguments, arguments.begin(),
-                         [&](std::size_t i) { return values_[i]; });
-  k_.loops_->apply(instruction, arguments, to, shape);
-}
-
-void Interpreter::Run::execute(std::size_t number, const Patches& patches, TileShape shape) {
-  const Chain& chain = *k_.chain_;
-  const Instruction& instruction = chain.instructions[number];
-  Rows& to = values_[number] = {scratch_ + k_.offsets_[number], k_.pitch_};
-  if (k_.level_[number]) {
-    to = {to.data, k_.loops_->lanes, true};
-    shape.columns = k_.loops_->lanes;
-  }
-  if (instruction.math == Math::constant) {
-    double value = chain.constants[instruction.slot];
-    return k_.loops_->read(DType::f64, {&value}, to, shape);
-  }
-  if (instruction.math != Math::read) return apply(number, to, shape);
-  const Patch& patch = patches[instruction.slot];
-  const DType type = chain.operands[instruction.slot].type;
-  // Used where it lies, unless a store could overwrite it before its last use.
-  const bool is_safe =
-      chain.stores.empty() || (chain.stores.size() == 1 && chain.stores[0].instruction != number);
-  // Moments read no further than a row's end, so they need no whole vectors.
-  const bool is_only_summed = chain.moments && chain.instructions.size() == 1;
-  if (is_safe && !to.is_level &&
-      lies_as_rows(instruction.slot, patch, is_only_summed ? TileShape{} : shape)) {
-    to = {patch.data, patch.row_step};
-  } else if (patch.row_step == 0) {
-    k_.loops_->read(type, patch, to, {1, shape.columns});
+void Interpreter::Run::compute(std::size_t number, const Patches& patches, TileShape shape) {
+  const Step& step = k_.program_.steps[number];
+  const ChainLoops& loops = *k_.loops_;
+  const auto [by_row, by_column, by_tile] = step.varies;
+  const Patch& patch = patches[step.operand];
+  const bool is_in_place = step.place == Step::Place::operand ||
+                           (step.place != Step::Place::buffer && patch.column_step == 1 &&
+                            (shape.columns & (loops.lanes - 1)) == 0);
+  shape = shape_of(step, shape, loops.lanes);
+  const int64_t pitch = by_column ? k_.pitch_ : step.kind == vectors ? loops.lanes : 1;
+  Rows& to = values_[number] = is_in_place
+                                   ? Rows{patch.data, patch.row_step}
+                                   : Rows{scratch_ + k_.offsets_[number], by_row ? pitch : 0,
+                                          !by_column && (!by_row || step.kind == vectors)};
+  if (step.value != nullptr) {
+    step.value({values_, step.arguments.data()}, to, shape, !is_in_place);
+  } else if (step.kind == constant) {
+    double value = step.constant;
+    loops.read(DType::f64, {&value}, to, shape);
+  } else if (step.kind != read) {
+    const Rows& from = values_[step.arguments[0]];
+    loops.read(k_.program_.compute, {from.data, from.pitch}, to, shape);
+  } else if (!by_column) {
+    loops.read(step.type, {patch.data, 0, by_row ? patch.row_step : 0}, to, shape);
+  } else if (!is_in_place && (!by_row || patch.row_step == 0)) {
     to.pitch = 0;
-  } else {
-    k_.loops_->read(type, patch, to, shape);
+    loops.read(step.type, {patch.data, 0, patch.column_step}, to, {1, shape.columns});
+  } else if (!is_in_place) {
+    loops.read(step.type, patch, to, shape);
   }
 }
 

@@ -1,55 +1,138 @@
-// A chain by itself. A task stays at one place on the kept axes, and takes a split of the tiles
-// along the others. Splits depend on the shape alone, and are merged in order.
+// A chain by itself. A task takes blocks of the kept axes, or a split of one's tiles. Where there
+// are reductions, splits depend on the shape alone, and are merged in order.
 #include "engines/cpu/chain/map.hpp"
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
+#include <memory>
+#include <numeric>
 #include <utility>
 
-#include "engines/cpu/chain/fused.hpp"
-#include "engines/cpu/chain/grid.hpp"
 #include "engines/cpu/chain/rows.hpp"
+#include "engines/cpu/chain/walk.hpp"
 #include "engines/cpu/scratch.hpp"
+#include "engines/cpu/tiling.hpp"
 #include "engines/elements.hpp"
 
 namespace sailfin::impl::cpu {
 namespace {
 
-constexpr int64_t widest_tile = 512;
-constexpr int64_t task_elements = 1 << 15;
-constexpr int64_t most_reduction_tasks = 256;
+constexpr int64_t widest_block = 512;
+constexpr int64_t most_reduction_tasks = 64;
+/// A task has some work for each of a block's neighbours, which takes this many places to repay.
+constexpr int64_t shortest_split = 64;
+constexpr int64_t merged_results = 64;
 
-/// The count, the mean and the squared distances from it; or a reduction, in the mean's place.
-struct Part {
-  void merge_moments(const Part& other) {
-    if (other.count == 0) return;
-    const double gap = other.value - value;
-    const double weight = other.count / (count + other.count);
-    squares += other.squares + gap * (count * weight) * gap;
-    value += gap * weight;
-    count += other.count;
+/// Where the inner axis is kept, it is a pixel's channels. Tiles' columns are then those of one or
+/// more whole groups, or of several pixels if there are few.
+struct Columns : ChainAxes {
+  explicit Columns(const Chain& chain) : ChainAxes{chain} {
+    const Tensor* const reduced = chain.reduced();
+    const bool merges_groups = reduced != nullptr && chain.grouping(reduced->extents);
+    if (group > widest_block / 2) give_groups_an_axis(merges_groups);
+    if (!inner_is_kept) prefer_tall_tiles(kept, walked_count());
+    channels = kept[0].extent;
+    steps = kept[0].steps;
+    merged = merges_groups ? group : 1;
+    for (std::size_t i = 0; i < chain.operands.size(); ++i)
+      spread[i] = grouped[i] && chain.is_read(i);
+    if (inner_is_kept && chain.elements() > 0) join_pixels(chain);
+    const int64_t extent = std::max<int64_t>(kept[0].extent, 1);
+    const int64_t vectors = std::lcm<int64_t>(group, 16);
+    block =
+        inner_is_kept
+            ? std::min(even_part(extent, widest_block, vectors <= widest_block ? vectors : group),
+                       extent)
+            : block_rows(chain, *this, walked[0].extent);
+    if (extent <= widest_block && inner_is_kept) block = extent;
   }
 
-  double count = 0;
-  double value = 0;
-  double squares = 0;
+  /// Wide ones fill tiles by themselves.
+  void give_groups_an_axis(bool is_walked) {
+    ChainAxis members{group, kept[0].steps};
+    kept[0].extent /= group;
+    for (std::size_t i = 0; i < grouped.size(); ++i) {
+      if (grouped[i])
+        members.steps.at(i) = 0;
+      else
+        kept[0].steps.at(i) *= group;
+    }
+    std::vector<ChainAxis>& axes = is_walked ? walked : kept;
+    axes.insert(axes.begin(), members);
+    inner_is_kept = !is_walked;
+    group = 1;
+    grouped.reset();
+  }
+
+  void join_pixels(const Chain& chain) {
+    ChainAxis& pixels = walked[0];
+    OperandSet repeated;
+    for (std::size_t i = 0; i < chain.operands.size(); ++i) {
+      repeated[i] = steady[i] && steps.at(i) != 0;
+      if (chain.is_visited(i) && !steady[i] && pixels.steps.at(i) != channels * steps.at(i)) return;
+    }
+    int64_t count = std::min(widest_block / 4 / channels, walked_count() / shortest_split);
+    while (count > 1 && pixels.extent % count != 0) --count;
+    if (count < 2) return;
+    spread |= repeated;
+    kept[0].extent *= count;
+    pixels.extent /= count;
+    for (int64_t& step : pixels.steps) step *= count;
+  }
+
+  /// As tiles see them.
+  [[nodiscard]] ChainAxes with_spread_operands() const {
+    ChainAxes axes = *this;
+    for (std::size_t i = 0; i < spread.size(); ++i) {
+      if (spread[i]) axes.kept[0].steps.at(i) = 1;
+    }
+    return axes;
+  }
+
+  /// A grouped operand's place along the inner axis is not a multiple of its step.
+  [[nodiscard]] std::vector<ChainAxis> kept_without_groups() const {
+    std::vector<ChainAxis> axes = kept;
+    for (std::size_t i = 0; i < grouped.size(); ++i) {
+      if (grouped[i]) axes[0].steps.at(i) = 0;
+    }
+    return axes;
+  }
+
+  int64_t channels;
+  std::array<int64_t, Chain::most_operands> steps;  ///< From one, or one group, to the next.
+  int64_t merged;                                   ///< Channels that share a result.
+  OperandSet spread;  ///< Those that are copied to the scratch, with a value for each column.
+  int64_t block;
 };
 
-/// A grouped operand's place along the inner axis is not a multiple of its step.
-std::vector<ChainAxis> without_steps_in_groups(const ChainAxes& axes) {
-  std::vector<ChainAxis> kept = axes.kept;
-  for (std::size_t i = 0; i < axes.grouped.size(); ++i) {
-    if (axes.grouped[i]) kept[0].steps.at(i) = 0;
+/// Sums of the distances from an origin, and of their squares.
+struct Moments {
+  /// The other has `count` terms.
+  void add(const Moments& other, double count) {
+    const double gap = other.origin - origin;
+    squares += other.squares + gap * (2 * other.sum + count * gap);
+    sum += other.sum + count * gap;
   }
-  return kept;
-}
 
-/// Such as over the small planes of a channels-first image. Several then share a tile.
-bool has_short_walks(const Chain& chain) {
-  const ChainAxes axes{chain};
-  return chain.reduced() == nullptr && chain.elements() > 0 && !axes.inner_is_kept &&
-         axes.walked_count() < task_elements;
-}
+  double sum;
+  double squares;
+  double origin;
+};
+
+/// What a task has reduced: a row for each of its reductions, or for each member of Moments.
+struct Parts {
+  [[nodiscard]] double* row(int64_t number) const { return data + number * pitch; }
+  [[nodiscard]] Moments moments(int64_t at) const { return {row(0)[at], row(1)[at], row(2)[at]}; }
+  void set(int64_t at, const Moments& moments) const {
+    row(0)[at] = moments.sum;
+    row(1)[at] = moments.squares;
+    row(2)[at] = moments.origin;
+  }
+
+  double* data;
+  int64_t pitch;
+};
 
 class MapKernel {
  public:
@@ -57,211 +140,226 @@ class MapKernel {
       : chain_{chain},
         threads_{threads},
         axes_{chain},
-        columns_{even_part(std::max<int64_t>(axes_.inner().extent, 1), widest_tile, 16)},
-        fused_{FusedLoop::of(chain, {axes_.steady, {}, axes_.inner(), false})},
-        interpreter_{fused_ ? fused_->rest : chain, axes_.steady, columns_},
-        kept_{without_steps_in_groups(axes_), {axes_.inner_is_kept ? columns_ : 1, 1}},
-        walked_{axes_.walked, axes_.inner_is_kept ? std::array{interpreter_.most_rows(), int64_t{1}}
-                                                  : std::array{columns_, interpreter_.most_rows()}},
-        reduced_{chain.reductions} {
-    if (chain.moments)
-      reduced_.push_back({chain.moments->instruction, chain.moments->first_operand});
-    // A task has some work for each column, which takes many rows to repay.
-    const int64_t least_elements = std::max(task_elements, 128 * kept_.size(0));
-    splits_ = std::clamp<int64_t>(chain.elements() / kept_.count / least_elements, 1,
-                                  std::max<int64_t>(walked_.count, 1));
-    if (!reduced_.empty()) splits_ = std::min(splits_, ceil_div(most_reduction_tasks, kept_.count));
-    scratch_.add<std::byte>(interpreter_.scratch_bytes());
-    sums_ = scratch_.add<double>(3 * std::ssize(reduced_) * columns_);
-    spread_ = scratch_.add<double>(static_cast<int64_t>(axes_.grouped.count()) * columns_);
+        blocks_{chain, axes_.kept_without_groups(), {axes_.block, 1}},
+        walk_{chain, axes_.with_spread_operands(), axes_.block},
+        rows_{chain.moments ? 3 : std::ssize(chain.reductions)},
+        results_{std::min(axes_.block, axes_.channels) / axes_.merged} {
+    const int64_t blocks = std::max<int64_t>(blocks_.count(), 1);
+    const int64_t elements =
+        rows_ > 0 ? std::max(least_task_elements, chain.elements() / most_reduction_tasks)
+                  : std::max(task_elements(threads, chain.elements(), 2), int64_t{1});
+    splits_ = std::clamp<int64_t>(
+        std::min(chain.elements() / blocks / elements, axes_.walked_count() / shortest_split), 1,
+        std::max<int64_t>(walk_.tiles(), 1));
+    tasks_ = std::min(std::max<int64_t>(chain.elements() / elements, 1), blocks_.count() * splits_);
+    if (splits_ > 1) tasks_ = blocks_.count() * splits_;
+    scratch_.add<std::byte>(walk_.scratch_bytes());
+    sums_ = scratch_.add<double>(rows_ * axes_.block);
+    spread_ = scratch_.add<double>(static_cast<int64_t>(axes_.spread.count()) * axes_.block);
   }
 
-  [[nodiscard]] DType accumulator() const {
-    return fused_ && !reduced_.empty() ? DType::f32 : DType::f64;
-  }
+  [[nodiscard]] DType accumulator() const { return walk_.accumulator(); }
 
   [[nodiscard]] int64_t workspace_bytes() const {
-    const int64_t parts = kept_.count * splits_ * std::ssize(reduced_) * kept_.size(0);
-    return threads_.count() * scratch_.bytes() + parts * int64_t{sizeof(Part)} +
+    const int64_t parts = splits_ > 1 ? tasks_ * task_parts() : 0;
+    return threads_.count() * scratch_.bytes() + parts * int64_t{sizeof(double)} +
            ScratchLayout::line_bytes;
+  }
+
+  [[nodiscard]] std::size_t host_bytes() const {
+    return sizeof *this + walk_.host_bytes() + blocks_.host_bytes() +
+           (axes_.kept.capacity() + axes_.walked.capacity()) * sizeof(ChainAxis);
   }
 
   void operator()(const RunArguments& run) const {
     std::byte* const all = ScratchLayout::aligned(run.workspace);
-    Part* const parts = reinterpret_cast<Part*>(all + threads_.count() * scratch_.bytes());
-    const int64_t task_parts = std::ssize(reduced_) * kept_.size(0);
-    threads_.for_each(splits_ * kept_.count, [&](int64_t task, int worker) {
-      run_task(run.ports, all + worker * scratch_.bytes(), task % kept_.count, task / kept_.count,
-               parts + task * task_parts);
+    auto* const parts = reinterpret_cast<double*>(all + threads_.count() * scratch_.bytes());
+    const int64_t units = blocks_.count() * splits_;
+    threads_.for_each(tasks_, [&](int64_t task, int worker) {
+      for (int64_t unit = units * task / tasks_; unit < units * (task + 1) / tasks_; ++unit)
+        run_split(run.ports, all + worker * scratch_.bytes(), unit, parts);
     });
-    if (reduced_.empty()) return;
-    threads_.for_each(kept_.count, [&](int64_t block) { finish(run.ports, block, parts); });
+    if (rows_ == 0 || splits_ == 1) return;
+    const int64_t in_a_block = ceil_div(results_, merged_results);
+    const int64_t pieces = blocks_.count() * in_a_block;
+    const int64_t mergers = std::min(ceil_div(units * task_parts(), 4096), pieces);
+    threads_.for_each(mergers, [&](int64_t task) {
+      for (int64_t i = pieces * task / mergers; i < pieces * (task + 1) / mergers; ++i)
+        merge_splits(run.ports, i / in_a_block, i % in_a_block * merged_results, parts);
+    });
   }
 
  private:
-  [[nodiscard]] double identity() const { return chain_.reducer == Reducer::max ? -HUGE_VAL : 0; }
-  [[nodiscard]] double merged(double a, double b) const {
-    return chain_.reducer == Reducer::max ? larger(a, b) : a + b;
+  /// A block's place, and its channels.
+  struct Block {
+    Pointers start;
+    int64_t columns;
+    int64_t first;
+    int64_t channels;
+  };
+
+  /// After the rows comes the count of each result's terms.
+  [[nodiscard]] int64_t task_parts() const { return rows_ > 0 ? rows_ * results_ + 1 : 0; }
+
+  [[nodiscard]] Block locate(std::span<void* const> ports, int64_t number) const {
+    Block block;
+    block.columns = blocks_.locate(number, ports, block.start)[0];
+    block.first =
+        axes_.group > 1 ? number % ceil_div(axes_.kept[0].extent, axes_.block) * axes_.block : 0;
+    block.channels = std::min(block.columns, axes_.channels);
+    return block;
   }
 
-  [[nodiscard]] Patches origin(std::span<void* const> ports) const {
-    const std::size_t row_axis = axes_.inner_is_kept ? 0 : 1;
-    Patches patches;
-    for (std::size_t i = 0; i < chain_.operands.size(); ++i) {
-      patches[i] = {ports[i], row_axis < axes_.walked.size() ? axes_.walked[row_axis].steps[i] : 0,
-                    axes_.inner().steps[i]};
-    }
-    return patches;
+  /// Gives each column its value of an operand that has one for each channel or group.
+  template <class Word>
+  void spread(const Block& block, std::size_t operand, Word* to) const {
+    const int64_t group = axes_.grouped[operand] ? axes_.group : 1;
+    const int64_t step = axes_.steps[operand];
+    const auto* from = static_cast<const Word*>(block.start[operand]) + block.first / group * step;
+    for (int64_t column = 0; column < block.channels; column += group, from += step)
+      std::fill_n(to + column, group, *from);
+    for (int64_t column = block.channels; column < block.columns; ++column)
+      to[column] = to[column - block.channels];
   }
 
-  [[nodiscard]] ColumnSums sums_of(std::byte* scratch, std::size_t number) const {
-    double* const first = sums_(scratch) + 3 * static_cast<int64_t>(number) * columns_;
-    return {first, first + columns_, chain_.moments ? first + 2 * columns_ : nullptr};
-  }
-
-  /// Along the inner axis, if that is kept.
-  [[nodiscard]] int64_t first_column(int64_t block) const {
-    return block % ceil_div(axes_.kept[0].extent, kept_.size(0)) * kept_.size(0);
-  }
-
-  /// Gives each column its group's value of the grouped operands.
-  void spread_groups(Patches& patches, std::byte* scratch, int64_t block, int64_t columns) const {
+  void run_split(std::span<void* const> ports, std::byte* scratch, int64_t unit,
+                 double* parts) const {
+    Block block = locate(ports, unit / splits_);
     double* room = spread_(scratch);
-    const int64_t first = first_column(block);
-    for (std::size_t i = 0; i < chain_.operands.size(); ++i) {
-      if (!axes_.grouped[i] || !chain_.is_read(i)) continue;
-      with_elements(chain_.operands[i].type, patches[i].data, [&]<class T>(const T* from) {
-        for (int64_t group = first / axes_.group, column = 0; column < columns; ++group) {
-          for (; column < std::min(columns, (group + 1) * axes_.group - first); ++column)
-            reinterpret_cast<T*>(room)[column] = from[group * patches[i].column_step];
-        }
-      });
-      patches[i] = {std::exchange(room, room + columns_), 0, 1};
+    for (std::size_t i = 0; axes_.spread.any() && i < chain_.operands.size(); ++i) {
+      if (!axes_.spread[i]) continue;
+      with_elements(chain_.operands[i].type, room, [&](auto* to) { spread(block, i, to); });
+      block.start[i] = std::exchange(room, room + axes_.block);
     }
+    const Parts sums{sums_(scratch), axes_.block};
+    std::fill_n(sums.data, rows_ * sums.pitch, takes_max() ? -HUGE_VAL : 0);
+    const int64_t split = unit % splits_;
+    const Range tiles{walk_.tiles() * split / splits_, walk_.tiles() * (split + 1) / splits_};
+    auto count = static_cast<double>(
+        walk_.run(block.start, block.columns, tiles, scratch,
+                  {sums.data, sums.pitch, chain_.moments ? sums.row(2) : nullptr}));
+    if (rows_ == 0) return;
+
+    for (int64_t first = block.channels; first < block.columns; first += block.channels)
+      merge(sums, {sums.data + first, sums.pitch}, block.channels, count);
+    count *= static_cast<double>(block.columns / block.channels);
+    const int64_t results = block.channels / axes_.merged;
+    if (axes_.merged > 1) merge_groups(sums, results, count);
+    count *= static_cast<double>(axes_.merged);
+    if (splits_ == 1) return write(block, 0, results, sums, count);
+    parts += unit * task_parts();
+    for (int64_t row = 0; row < rows_; ++row)
+      std::copy_n(sums.row(row), results, parts + row * results_);
+    parts[rows_ * results_] = count;
   }
 
-  void run_task(std::span<void* const> ports, std::byte* scratch, int64_t block, int64_t split,
-                Part* parts) const {
-    Patches start = origin(ports);
-    const int64_t kept_columns = kept_.locate(block, chain_, start)[0];
-    spread_groups(start, scratch, block, kept_columns);
-    Interpreter::Run run{interpreter_, scratch};
-    if (walked_.count > 0) run.prepare(start, axes_.inner_is_kept ? kept_columns : columns_);
-    std::fill_n(sums_(scratch), 3 * std::ssize(reduced_) * columns_, identity());
-    FusedTile::Sums sums{};
-    for (std::size_t i = 0; i < reduced_.size(); ++i) sums.at(i) = sums_of(scratch, i).sums;
-    int64_t count = 0;
-    for (int64_t tile = walked_.count * split / splits_;
-         tile < walked_.count * (split + 1) / splits_; ++tile) {
-      Patches patches = start;
-      const auto [first, second] = walked_.locate(tile, chain_, patches);
-      const TileShape shape =
-          axes_.inner_is_kept ? TileShape{first, kept_columns} : TileShape{second, first};
-      run.compute(patches, shape);
-      if (fused_) {
-        fused_->finish(run, patches, shape, sums);
-      } else {
-        reduce(run, scratch, shape, count == 0);
-        run.store(patches, shape);
-      }
-      count += first * (axes_.inner_is_kept ? 1 : second);
-    }
-    for (std::size_t i = 0; i < reduced_.size(); ++i)
-      close(sums_of(scratch, i), static_cast<double>(count),
-            parts + static_cast<int64_t>(i) * kept_.size(0));
-  }
+  [[nodiscard]] bool takes_max() const { return !chain_.moments && chain_.reducer == Reducer::max; }
 
-  void reduce(const Interpreter::Run& run, std::byte* scratch, TileShape shape,
-              bool is_first) const {
-    const int64_t kept_columns = axes_.inner_is_kept ? shape.columns : 1;
-    for (std::size_t i = 0; i < reduced_.size(); ++i) {
-      const Rows& values = run.values(reduced_[i].instruction);
-      // Distances from a first value stay accurate when the mean dwarfs the spread.
-      for (int64_t column = 0; chain_.moments && is_first && column < columns_; ++column) {
-        sums_of(scratch, i).origins[column] =
-            load(chain_.compute, values.data, column < kept_columns ? column : 0);
-      }
-      if (chain_.reducer == Reducer::max)
-        interpreter_.loops().take_max(values, sums_of(scratch, i).sums, shape);
+  /// Each of `from` has `count` terms.
+  void merge(const Parts& to, const Parts& from, int64_t results, double count) const {
+    for (int64_t i = 0; chain_.moments && i < results; ++i) {
+      Moments total = to.moments(i);
+      total.add(from.moments(i), count);
+      to.set(i, total);
+    }
+    for (int64_t row = 0; !chain_.moments && row < rows_; ++row) {
+      if (takes_max())
+        std::transform(to.row(row), to.row(row) + results, from.row(row), to.row(row), larger);
       else
-        interpreter_.loops().add_up(values, sums_of(scratch, i), shape);
+        add_all(from.row(row), results, to.row(row));
     }
   }
 
-  void close(const ColumnSums& sums, double count, Part* parts) const {
-    const int64_t together = axes_.inner_is_kept ? 1 : columns_;
-    for (int64_t first = 0; first < columns_; first += together) {
-      Part part{count, identity()};
-      for (int64_t column = first; column < first + together; ++column) {
-        part.value = merged(part.value, sums.sums[column]);
-        if (sums.squares != nullptr) part.squares += sums.squares[column];
+  /// Each group's result takes the place of an earlier channel's.
+  void merge_groups(const Parts& parts, int64_t groups, double count) const {
+    const int64_t members = axes_.merged;
+    for (int64_t group = 0; chain_.moments && group < groups; ++group) {
+      Moments total = parts.moments(group * members);
+      for (int64_t i = 1; i < members; ++i) total.add(parts.moments(group * members + i), count);
+      parts.set(group, total);
+    }
+    for (int64_t row = 0; !chain_.moments && row < rows_; ++row) {
+      for (int64_t group = 0; group < groups; ++group) {
+        const double* const first = parts.row(row) + group * members;
+        parts.row(row)[group] = takes_max()
+                                    ? std::accumulate(first, first + members, *first, larger)
+                                    : std::accumulate(first, first + members, 0.0);
       }
-      if (sums.squares != nullptr && count > 0) {
-        part.squares = std::max(part.squares - part.value * part.value / count, 0.0);
-        part.value = sums.origins[first] + part.value / count;
-      }
-      *parts++ = part;
     }
   }
 
-  /// A group is finished by the block that it starts in, though it may end in a later one.
-  void finish(std::span<void* const> ports, int64_t block, const Part* parts) const {
-    Patches patches = origin(ports);
-    const int64_t kept_columns = kept_.locate(block, chain_, patches)[0];
-    const int64_t width = kept_.size(0);
-    const int64_t task_parts = std::ssize(reduced_) * width;
-    const int64_t group = axes_.grouped[reduced_.front().operand] ? axes_.group : 1;
-    const int64_t first = group > 1 ? first_column(block) : 0;
-    for (const Chain::Sink& sink : reduced_) {
-      for (int64_t start = round_up(first, group) - first; start < kept_columns; start += group) {
-        Part total{.value = identity()};
-        for (int64_t column = start; column < start + group; ++column) {
-          const Part* part = parts + (block + column / width) * task_parts + column % width;
-          for (int64_t split = 0; split < splits_; ++split)
-            merge(total, part[split * kept_.count * task_parts]);
-        }
-        write(patches, sink.operand, (first + start) / group, total);
-      }
-      parts += width;
+  /// Adds the later ones to the first, from that result on.
+  void merge_splits(std::span<void* const> ports, int64_t number, int64_t first,
+                    double* parts) const {
+    const Block block = locate(ports, number);
+    const int64_t results = std::min(block.channels / axes_.merged - first, merged_results);
+    if (results <= 0) return;
+    parts += number * splits_ * task_parts();
+    const Parts total{parts + first, results_};
+    double count = parts[rows_ * results_];
+    for (int64_t split = 1; split < splits_; ++split) {
+      parts += task_parts();
+      merge(total, {parts + first, results_}, results, parts[rows_ * results_]);
+      count += parts[rows_ * results_];
     }
+    write(block, first, results, total, count);
   }
 
-  void merge(Part& total, const Part& part) const {
-    if (chain_.moments) return total.merge_moments(part);
-    total.value = merged(total.value, part.value);
-  }
-
-  void write(const Patches& patches, std::size_t first, int64_t column, const Part& total) const {
-    using enum Chain::Moments::Operand;
-    const auto get = [&](std::size_t i) {
-      return load(chain_.operands[first + i].type, patches[first + i].data,
-                  column * patches[first + i].column_step);
+  void write(const Block& block, int64_t first, int64_t results, const Parts& totals,
+             double count) const {
+    first += axes_.merged > 1 ? block.first / axes_.merged : 0;
+    const auto put = [&](std::size_t operand, const double* values) {
+      const DType type = chain_.operands[operand].type;
+      const int64_t step = axes_.steps[operand];
+      store_all(values, results, type,
+                static_cast<std::byte*>(block.start[operand]) + first * step * size_of(type), step);
     };
-    const auto put = [&](std::size_t i, double value) {
-      store(chain_.operands[first + i].type, patches[first + i].data,
-            column * patches[first + i].column_step, value);
-    };
-    put(mean, total.value / chain_.divisor());
     const auto& moments = chain_.moments;
-    if (!moments) return;
-    put(inverse_std, 1 / std::sqrt(total.squares / std::max(total.count, 1.0) + moments->epsilon));
+    if (!moments) {
+      const double divisor = chain_.divisor();
+      for (int64_t row = 0; row < rows_; ++row) {
+        for (int64_t i = 0; divisor != 1 && i < results; ++i) totals.row(row)[i] /= divisor;
+        put(chain_.reductions[static_cast<std::size_t>(row)].operand, totals.row(row));
+      }
+      return;
+    }
+    using enum Chain::Moments::Operand;
+    double* const means = totals.row(0);
+    double* const variances = totals.row(1);
+    double* const others = totals.row(2);
+    const double share = 1 / std::max(count, 1.0);
+    for (int64_t i = 0; i < results; ++i) {
+      const double shift = means[i] * share;
+      means[i] = others[i] + shift;
+      variances[i] = std::max(variances[i] * share - shift * shift, 0.0);
+      others[i] = 1 / std::sqrt(variances[i] + moments->epsilon);
+    }
+    put(moments->first_operand + mean, means);
+    put(moments->first_operand + inverse_std, others);
     if (!moments->has_running) return;
-    put(next_mean, std::lerp(get(running_mean), total.value, moments->momentum));
-    put(next_variance,
-        std::lerp(get(running_variance), total.squares / std::max(total.count - 1, 1.0),
-                  moments->momentum));
+    const auto update = [&](std::size_t running, std::size_t next, const double* values,
+                            double factor) {
+      const std::size_t operand = moments->first_operand + running;
+      for (int64_t i = 0; i < results; ++i) {
+        const double before = load(chain_.operands[operand].type, block.start[operand],
+                                   (first + i) * axes_.steps[operand]);
+        others[i] = std::lerp(before, values[i] * factor, moments->momentum);
+      }
+      put(moments->first_operand + next, others);
+    };
+    update(running_mean, next_mean, means, 1);
+    update(running_variance, next_variance, variances, count / std::max(count - 1, 1.0));
   }
 
   const Chain& chain_;
   const Threads& threads_;
-  ChainAxes axes_;
-  int64_t columns_;  ///< The most that a tile has.
-  std::shared_ptr<const FusedLoop> fused_;
-  Interpreter interpreter_;
-  Grid kept_;
-  Grid walked_;
-  std::vector<Chain::Sink> reduced_;
+  Columns axes_;
+  Grid blocks_;
+  Walk walk_;
+  int64_t rows_;     ///< Of Parts.
+  int64_t results_;  ///< The most that a block has.
   int64_t splits_;
+  int64_t tasks_;
   ScratchLayout scratch_;
   ScratchLayout::Part<double> sums_;
   ScratchLayout::Part<double> spread_;
@@ -270,12 +368,15 @@ class MapKernel {
 }  // namespace
 
 Candidate run_chain(const Chain& chain, const Device& device) {
-  if (chain.rows || has_short_walks(chain)) return run_rows(chain, device);
-  const MapKernel kernel{chain, *device.threads};
+  if (chain.rows) return run_rows(chain, device);
+  const auto kernel = std::make_shared<const MapKernel>(chain, *device.threads);
   return {.variant = std::string{chain.variant()},
-          .workspace_bytes = kernel.workspace_bytes(),
-          .guarantees = {.math = chain.compute, .accumulator = kernel.accumulator()},
-          .build = [kernel](auto) -> Executable { return kernel; }};
+          .workspace_bytes = kernel->workspace_bytes(),
+          .guarantees = {.math = chain.compute, .accumulator = kernel->accumulator()},
+          .host_bytes = kernel->host_bytes(),
+          .build = [kernel](auto) -> Executable {
+            return [kernel](const RunArguments& run) { (*kernel)(run); };
+          }};
 }
 
 }  // namespace sailfin::impl::cpu

@@ -4,7 +4,7 @@
 
 namespace sailfin::impl::cpu {
 
-/// For a chain with totals, or one with no reductions.
+/// For a chain with totals.
 Candidate run_rows(const Chain& chain, const Device& device);
 
 bool takes_rows(const Chain& chain, const Device& device);

@@ -79,14 +79,41 @@ HWY_INLINE Vector<T> by_lanes(const Scalar& scalar, Vector<T> x, Vector<T> other
 // NOLINTNEXTLINE(misc-redundant-expression): only NaN differs from itself
 SF_VECTOR_FUNCTION unless_nan(W x, W value) { return select(x == x, value, x); }
 
-/// For x of 0 or less.
-SF_VECTOR_FUNCTION decay(W x) { return unless_nan<W>(x, hn::Exp(W::d, at_least(x, W(-2000)).raw)); }
-
-SF_VECTOR_FUNCTION exp(W x) {
-  if constexpr (W::is_double) return by_lanes([](double a, double) { return std::exp(a); }, x);
-  return decay(at_most(x, W(100)));
+/// The highest power's factor comes first.
+SF_VECTOR_FUNCTION polynomial(W x, double highest, auto... factors) {
+  W sum = highest;
+  ((sum = multiply_add(sum, x, W(factors))), ...);
+  return sum;
 }
-SF_VECTOR_FUNCTION exponential(W x) { return decay(at_most(x, W(W::is_double ? 706 : 100))); }
+
+/// 2^n e^r, where x = n ln 2 + r. The factors are a minimax fit of e^r, within 4e-9.
+HWY_INLINE Vector<float> exp(Vector<float> x) {
+  using W = Vector<float>;
+  const hn::RebindToUnsigned<decltype(W::d)> du;
+  // At the lower bound both powers of two are zero, which spares a slow underflow.
+  x = clamp(x.raw, W(-176).raw, W(176).raw);
+  // Adding this rounds n, and leaves it in the lowest bits with twice the exponent's bias.
+  const W rounder = 0x1.8p23 + 2 * 127;
+  const W biased = multiply_add(x, W(std::numbers::log2e), rounder);
+  const W n = biased - rounder;
+  constexpr double short_ln2 = 0x1.63p-1;  // Its products with n are exact.
+  const W r = multiply_add(n, W(short_ln2 - std::numbers::ln2), multiply_add(n, W(-short_ln2), x));
+  const auto both = hn::BitCast(du, biased.raw);
+  const auto half = hn::ShiftRight<1>(both);
+  return polynomial(r, 0.00138144667, 0.00836878043, 0.0416683942, 0.166665201, 0.499999934, 1, 1) *
+         hn::BitCast(W::d, hn::ShiftLeft<23>(half)) *
+         hn::BitCast(W::d, hn::ShiftLeft<23>(both - half));
+}
+HWY_INLINE Vector<double> exp(Vector<double> x) {
+  return by_lanes([](double a, double) { return std::exp(a); }, x);
+}
+
+/// For x of 0 or less.
+SF_VECTOR_FUNCTION decay(W x) {
+  if constexpr (!W::is_double) return exp(x);
+  return unless_nan<W>(x, hn::Exp(W::d, at_least(x, W(-2000)).raw));
+}
+SF_VECTOR_FUNCTION exponential(W x) { return decay(W::is_double ? at_most(x, W(706)) : x); }
 
 SF_VECTOR_FUNCTION expm1(W x) {
   return unless_nan<W>(x, hn::Expm1(W::d, at_most(at_least(x, W(-80)), W(80)).raw));
@@ -111,19 +138,12 @@ SF_VECTOR_FUNCTION logistic(W x) {
   return select(x < 0, small, W(1)) / (small + 1);
 }
 
-/// The highest power's factor comes first.
-SF_VECTOR_FUNCTION polynomial(W x, std::initializer_list<double> factors) {
-  W sum = 0;
-  for (const double factor : factors) sum = multiply_add(sum, x, W(factor));
-  return sum;
-}
-
 /// The normal distribution beyond |x|, for floats. The factors are a least-squares fit, within
 /// 2e-7.
 SF_VECTOR_FUNCTION normal_tail(W x) {
   const W t = W(3) / (magnitude(x) + 3);
-  const W fit = polynomial(t, {-0.0228451211, 0.129798397, -0.271305978, 0.218547285, -0.0528012328,
-                               0.119560398, 0.11253415, 0.133555993, 0.132956117});
+  const W fit = polynomial(t, -0.0228451211, 0.129798397, -0.271305978, 0.218547285, -0.0528012328,
+                           0.119560398, 0.11253415, 0.133555993, 0.132956117);
   return t * fit * decay(x * x * -0.5);
 }
 
@@ -137,8 +157,8 @@ SF_VECTOR_FUNCTION normal_below(W x) {
 SF_VECTOR_FUNCTION erf(W x) {
   if constexpr (W::is_double) return by_lanes([](double a, double) { return std::erf(a); }, x);
   // Taylor's series keeps small results accurate.
-  const W series = polynomial(x * x, {1.0 / 685440, -1.0 / 75600, 1.0 / 9360, -1.0 / 1320,
-                                      1.0 / 216, -1.0 / 42, 1.0 / 10, -1.0 / 3, 1});
+  const W series = polynomial(x * x, 1.0 / 685440, -1.0 / 75600, 1.0 / 9360, -1.0 / 1320, 1.0 / 216,
+                              -1.0 / 42, 1.0 / 10, -1.0 / 3, 1);
   const W far = W(1) - normal_tail(x * std::numbers::sqrt2) * 2;
   return select(magnitude(x) < 0.75, x * series * (2 * std::numbers::inv_sqrtpi),
                 select(x < 0, -far, far));
