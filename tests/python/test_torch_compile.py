@@ -349,18 +349,43 @@ def test_doubling_an_image_of_any_size_stays_in_its_region(device, left_to_induc
     assert [len(names_in(graph)) for graph in left_to_inductor] == [1, 1]
 
 
-def test_a_resize_to_a_symbolic_size_runs_by_itself(device):
-    def like(x, other):
-        return F.interpolate(x, other.shape[2:], mode="bicubic")
+def test_symbolic_sizes_cut_no_region(device):
+    """Each way in which a U-Net gets back to the size of its skip connection."""
 
-    compiled = torch.compile(like, backend="sailfin", dynamic=True)
-    for shapes in ([(2, 3, 4, 5), (2, 3, 7, 9)], [(2, 3, 6, 7), (2, 3, 5, 4)]):
-        x, other = leaves(device, *shapes)
-        with served():
-            y = compiled(x, other)
-            actual = y, *torch.autograd.grad(y, x, other)
-        y = like(x, other)
-        torch.testing.assert_close(actual, (y, *torch.autograd.grad(y, x, other)))
+    def network(x, w):
+        skip = F.silu(F.group_norm(F.conv2d(x, w), 2))
+        small = F.conv2d(F.interpolate(skip, scale_factor=0.5, mode="bilinear"), w)
+        height, width = skip.shape[2:]
+        large = F.interpolate(small, (2 * small.shape[2], 2 * small.shape[3]))
+        parts = [
+            F.interpolate(small, (height, width), mode="bicubic"),
+            F.pad(large, (0, width - large.shape[3], height - large.shape[2], 0)),
+        ]
+        return torch.cat([*parts, skip], 1)
+
+    compiled = torch.compile(network, backend="sailfin", fullgraph=True)
+    for extents in ((6, 8), (9, 11), (11, 6)):
+        tensors = leaves(device, (2, 4, *extents), (4, 4, 1, 1))
+        expected = network(*tensors)
+        before = sailfin.stats()
+        y = compiled(*tensors)
+        gradients = torch.autograd.grad(y, tensors, expected.detach())
+        assert sailfin.stats()["runs"] == before["runs"] + 2
+        assert sailfin.stats()["fallbacks"] == before["fallbacks"]
+        torch.testing.assert_close(y, expected)
+        torch.testing.assert_close(gradients, torch.autograd.grad(expected, tensors, y.detach()))
+
+
+def test_a_resize_in_a_branch_runs_by_itself(device):
+    def like(x):
+        return F.interpolate(x, (7, 9), mode="bicubic")
+
+    def either(x):
+        return torch.cond(x.sum() > 0, like, lambda x: -like(x), [x])
+
+    x = torch.rand(2, 3, 4, 5, device=device, dtype=torch.float64)
+    with served():
+        torch.testing.assert_close(torch.compile(either, backend="sailfin")(x), like(x))
 
 
 class Mixed(nn.Module):

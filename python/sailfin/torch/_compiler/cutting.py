@@ -12,6 +12,7 @@ from sailfin._graph import Layout
 from sailfin.torch._compiler.nodes import (
     call_of,
     example,
+    example_input,
     example_layout,
     falls_back_for_speed,
     form_of,
@@ -38,7 +39,7 @@ class Swapped(NamedTuple):
 
     region: Region
     device: torch.device
-    layouts: list[Layout]
+    layouts: list[Layout | int]
 
 
 def _producer(node: Node) -> Node:
@@ -160,8 +161,9 @@ def _swap(graph: Graph, members: list[Node], before: Node) -> Swapped:
     needed = dict.fromkeys(
         each for node in nodes for each in node.all_input_nodes if each not in inside
     )
-    read = [each for each in needed if each not in updated]
-    places = {node: place for place, node in enumerate(read + updated)}
+    sizes = [each for each in needed if not isinstance(example(each), torch.Tensor)]
+    read = [each for each in needed if each not in updated and each not in sizes]
+    places = {node: place for place, node in enumerate(read + sizes + updated)}
 
     def use_of(node: Node) -> Use:
         if node in places:
@@ -176,13 +178,11 @@ def _swap(graph: Graph, members: list[Node], before: Node) -> Swapped:
     )
     _widen_weight_gradients(region, nodes)
     target, key = region.register()
-    swapped = Swapped(region, _device(nodes[0]), [example_layout(example(each)) for each in places])
+    swapped = Swapped(region, _device(nodes[0]), list(map(example_input, places)))
 
     with graph.inserting_before(before), example(read[0]).fake_mode:
-        call = graph.call_function(target, (read, updated, key))
-        values = call.meta["val"] = target(
-            list(map(example, read)), list(map(example, updated)), key
-        )
+        call = graph.call_function(target, (read, sizes, updated, key))
+        values = call.meta["val"] = target(*torch.fx.map_arg(call.args, example))
         for i, node in enumerate(outputs):
             result = call if len(outputs) == 1 else graph.call_function(operator.getitem, (call, i))
             result.meta["val"] = values if len(outputs) == 1 else values[i]

@@ -23,6 +23,7 @@ from sailfin.torch._compiler.layers import take_layers
 from sailfin.torch._compiler.nodes import example, is_item
 from sailfin.torch._compiler.rules import ARITHMETIC, RULES, TRAINING_NORMS
 from sailfin.torch._compiler.saving import Partitioner
+from sailfin.torch._compiler.sizes import take_sizes_from_inputs
 from sailfin.torch._convolution import uses_tf32
 
 # Inductor would take these apart before they reached us.
@@ -38,7 +39,11 @@ def _joint_pass(theirs: Any, graph: Graph) -> None:
     A pass that is a plain function keeps a graph out of AOTAutograd's cache, whatever its switches
     say. A later process could not run such an entry, since it would lack the regions.
     """
-    for each in (*([theirs] if callable(theirs) else theirs or ()), rewrite):
+    for each in (
+        *([theirs] if callable(theirs) else theirs or ()),
+        take_sizes_from_inputs,
+        rewrite,
+    ):
         each(graph)
 
 

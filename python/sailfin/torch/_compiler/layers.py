@@ -98,8 +98,6 @@ def _interpolate(form: Form, x: Tensor, size: Any, scale_factor: Any, *settings:
 
 
 def _pad(form: Form, x: Tensor, pad: Any, mode: str, value: float | None) -> Tensor:
-    if not all(isinstance(each, int) for each in pad):
-        raise UnservedError("an amount is symbolic")
     how = Resampling(Padding(pad, mode, value or 0), False, (), form.order)
     return resample(x.to(DTYPES[form.dtype]), how)
 

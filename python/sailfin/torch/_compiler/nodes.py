@@ -16,7 +16,7 @@ from sailfin._errors import Error
 from sailfin._graph import Dims, Form, Layout
 from sailfin._library import record_fallback
 from sailfin.torch._compiler.region import Call, Use
-from sailfin.torch._compiler.rules import RULES, TRAINING_NORMS
+from sailfin.torch._compiler.rules import RULES, TAKING_SIZES, TRAINING_NORMS
 from sailfin.torch._convolution import uses_tf32
 from sailfin.torch._dispatch import UnservedError, plan_or_refusal
 from sailfin.torch._internals import example_size
@@ -69,6 +69,12 @@ def example_layout(tensor: torch.Tensor) -> Layout:
     return Layout(TYPE_NAMES[tensor.dtype], _sizes(tensor.shape), _sizes(tensor.stride()))
 
 
+def example_input(node: Node) -> Layout | int:
+    """A tensor's layout or a symbolic size, as it was while tracing."""
+    value = example(node)
+    return example_layout(value) if isinstance(value, torch.Tensor) else example_size(value)
+
+
 def form_of(tensor: torch.Tensor) -> Form:
     return Form.of(example_layout(tensor))
 
@@ -95,7 +101,10 @@ def _is_usable(device: torch.device) -> bool:
 
 def _add_alone(node: Node, graph: _core.Graph) -> list[Any]:
     inputs = node.all_input_nodes
-    given = [graph.input("", example_layout(example(each))) for each in inputs]
+    given = [
+        each if isinstance(each, int) else graph.input("", each)
+        for each in map(example_input, inputs)
+    ]
     call = call_of(node, lambda each: Use(None, inputs.index(each)))
     return call.add_to(graph, lambda use: given[use.index])
 
@@ -121,6 +130,8 @@ def is_supported(node: Node) -> bool:
     if node.op != "call_function" or node.target not in RULES:
         return False
     inputs = node.all_input_nodes
+    if node.target in TAKING_SIZES:
+        inputs = [each for each in inputs if not isinstance(example(each), torch.SymInt | int)]
     results = results_of(node)
     tensors = [example(each) for each in (*inputs, *results.values())]
     if not all(

@@ -1,6 +1,6 @@
 """Norms, softmax, resize and pad as registered operators, which AOTAutograd does not take apart.
 
-Regions take nearly all of them. The others, such as a resize to a symbolic size, run by themselves.
+Regions take nearly all of them. The others, as in a branch of torch.cond, run by themselves.
 """
 
 import json
@@ -157,27 +157,20 @@ torch.library.register_autograd(
 
 
 def resample(x: Tensor, how: Resampling) -> Tensor:
-    """Sizes that follow from x's are no arguments, so that they may be symbolic in a region."""
+    """The sizes, which may be symbolic, are a pad's amounts or the extents of a resize's result."""
     operation, backward, shape, order = how
-    is_pad = isinstance(operation, Padding)
-    scales = getattr(operation, "scales", None)
-    follows = is_pad or (scales and all(each.is_integer() for each in scales))
-    return RESAMPLE(
-        x, [] if follows else shape[2:], json.dumps([is_pad, operation, backward, order])
-    )
+    if isinstance(operation, Padding):
+        return RESAMPLE(x, operation.pad, json.dumps([True, operation[1:], backward, order]))
+    return RESAMPLE(x, shape[2:], json.dumps([False, operation, backward, order]))
 
 
-def _parse(source_shape: Dims, extents: Sequence[int], text: str) -> Resampling:
+def _parse(source_shape: Dims, sizes: Sequence[int], text: str) -> Resampling:
     is_pad, settings, backward, order = json.loads(text)
     if is_pad:
-        padding = Padding(*settings)
+        padding = Padding(sizes, *settings)
         amounts = Padding([-each for each in padding.pad], "") if backward else padding
         return Resampling(padding, backward, amounts.padded(source_shape), order)
-    resize = Resize(*settings)
-    if not extents:
-        pairs = zip(source_shape[2:], map(int, resize.scales or ()), strict=True)
-        extents = [n // scale if backward else n * scale for n, scale in pairs]
-    return Resampling(resize, backward, (*source_shape[:2], *extents), order)
+    return Resampling(Resize(*settings), backward, (*source_shape[:2], *sizes), order)
 
 
 def _trace_resampling(x: Tensor, *settings: Any) -> Tensor:
@@ -191,7 +184,7 @@ def _resample_natively(x: Tensor, *settings: Any) -> Tensor:
 
 
 RESAMPLE = _define(
-    "resample(Tensor x, SymInt[] extents, str how) -> Tensor",
+    "resample(Tensor x, SymInt[] sizes, str how) -> Tensor",
     lambda site, x, *settings: add_resampling(site, x, _parse(x.shape, *settings)),
     _trace_resampling,
     _resample_natively,

@@ -64,7 +64,8 @@ class Region:
     # Traced tensors that are like the outputs.
     examples: list[torch.Tensor] = field(repr=False)
 
-    def plan(self, device: torch.device, tf32: bool, layouts: Sequence[Layout]) -> Planned:
+    def plan(self, device: torch.device, tf32: bool, layouts: Sequence[Layout | int]) -> Planned:
+        """An input is a tensor, or a size that was symbolic."""
         forms = [form for _, form in self.outputs]
         updates = range(len(layouts) - len(self.updates), len(layouts))
         return plan_launch(self._add, forms, *layouts, updates=updates, device=device, tf32=tf32)
@@ -105,19 +106,20 @@ _regions: dict[str, Region] = {}
 _library = torch.library.Library("sailfin", "FRAGMENT")
 
 
-def _plan(region: Region, *tensors: torch.Tensor) -> Planned:
-    device = tensors[0].device
-    return region.plan(device, uses_tf32(device), [layout_of(tensor) for tensor in tensors])
+def _plan(region: Region, *inputs: Any) -> Planned:
+    device = inputs[0].device
+    layouts = [each if isinstance(each, int) else layout_of(each) for each in inputs]
+    return region.plan(device, uses_tf32(device), layouts)
 
 
-def _run(inputs: list[torch.Tensor], updated: list[torch.Tensor], key: str) -> Any:
-    region, tensors = _regions[key], inputs + updated
-    launch = find_compiled("a region", _plan, region, *tensors)
-    results = launch(*tensors) if launch else in_pytorch(region.natively, tensors)
+def _run(read: list[torch.Tensor], sizes: list[int], updated: list[torch.Tensor], key: str) -> Any:
+    region, inputs = _regions[key], [*read, *sizes, *updated]
+    launch = find_compiled("a region", _plan, region, *inputs)
+    results = launch(*inputs) if launch else in_pytorch(region.natively, inputs)
     return results if region.outputs else None
 
 
-def _trace(inputs: list[torch.Tensor], updated: list[torch.Tensor], key: str) -> Any:
+def _trace(read: list[torch.Tensor], sizes: Any, updated: list[torch.Tensor], key: str) -> Any:
     region = _regions[key]
     pairs = zip(region.examples, region.outputs, strict=True)
     return _as_returned([_empty(like, form) for like, (_, form) in pairs])
@@ -137,7 +139,7 @@ def _operator(results: int) -> Any:
     name = f"region{results}"
     returns = ", ".join(["Tensor"] * results)
     _library.define(
-        f"{name}(Tensor[] inputs, Tensor(a!)[] updated, str key) -> ({returns})",
+        f"{name}(Tensor[] read, SymInt[] sizes, Tensor(a!)[] updated, str key) -> ({returns})",
         tags=[torch.Tag.needs_exact_strides],
     )
     _library.impl(name, _run, "CompositeExplicitAutograd")

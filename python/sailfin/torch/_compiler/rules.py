@@ -214,6 +214,14 @@ TRAINING_NORMS = (
     aten._native_batch_norm_legit.no_stats,
 )
 
+# Their integers may be symbolic. A region is given those at each run, and plans for each new set.
+TAKING_SIZES = (
+    operators.RESAMPLE,
+    aten.slice.Tensor,
+    torch.ops.sailfin.pool.default,
+    torch.ops.sailfin.pool_backward.default,
+)
+
 # A region is worth making only around one of these.
 ANCHORS: dict[Any, Rule] = {
     **{rule.native: rule.add for rule in _operators.RULES if rule.add},
