@@ -1,6 +1,9 @@
 # Only the kernels are instrumented, when a test compiles them. The program supplies the
 # sanitizers' run time and exports the functions of machine.hpp.
-sailfin_test_library(sailfin_emulation emulated_gpu.cpp fiber.cpp grid.cpp host_compiler.cpp)
+set(machine async_copies.cpp fiber.cpp grid.cpp scheduler.cpp shared_memory.cpp tensor_cores.cpp
+  tensor_maps.cpp)
+sailfin_test_library(sailfin_emulation emulated_gpu.cpp host_compiler.cpp ${machine})
+set_source_files_properties(${machine} PROPERTIES COMPILE_OPTIONS -O2)
 sailfin_embed_sources(sailfin_emulation . sailfin::testing::emulation_headers
   emulation/host_compiler.hpp)
 target_compile_definitions(sailfin_emulation PRIVATE SAILFIN_HOST_COMPILER="${CMAKE_CXX_COMPILER}")
@@ -12,5 +15,5 @@ function(sailfin_emulation_test name)
   target_link_libraries(${name} PRIVATE sailfin_emulation)
 endfunction()
 
-sailfin_emulation_test(emulation_test emulated_gpu_test.cpp)
+sailfin_emulation_test(emulation_test emulated_gpu_test.cpp hopper_test.cpp)
 target_link_libraries(emulation_test PRIVATE sailfin_test_kernels)

@@ -9,6 +9,7 @@
 #include "core/error.hpp"
 #include "emulation/grid.hpp"
 #include "emulation/host_compiler.hpp"
+#include "emulation/tensor_maps.hpp"
 
 // GCC 12's sanitizer guesses where a loaded kernel's thread-local storage lies. Now and then it
 // guesses wrong, and its leak check crashes.
@@ -66,6 +67,10 @@ void EmulatedGpu::launch(impl::GpuKernel kernel, impl::LaunchShape shape,
   } catch (const Error& error) {
     impl::fail(error.status(), "{}: {}", name, error.what());
   }
+}
+
+void EmulatedGpu::encode_tensor_map(const impl::TensorMapSpec& spec, void* tensor, void* map) {
+  encode_map(spec, tensor, map);
 }
 
 void* EmulatedGpu::allocate(std::size_t bytes) {

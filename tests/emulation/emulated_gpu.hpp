@@ -24,9 +24,7 @@ class EmulatedGpu final : public impl::Gpu {
   void launch(impl::GpuKernel kernel, impl::LaunchShape shape, std::span<const std::byte> arguments,
               void* stream) override;
 
-  void encode_tensor_map(const impl::TensorMapSpec&, void*, void*) override {
-    impl::fail(Status::not_supported, "an EmulatedGpu has no TMA");
-  }
+  void encode_tensor_map(const impl::TensorMapSpec& spec, void* tensor, void* map) override;
   void with_context(void (*work)(void*), void* context) override { work(context); }
   bool is_capturing(void*) override { return false; }
   void* allocate(std::size_t bytes) override;

@@ -95,16 +95,16 @@ TEST_P(Emulator, CatchesMisusedMemoryWrappers) {
 
 TEST_P(Emulator, CatchesMisusedTensorCores) {
   if (GetParam() != 32) GTEST_SKIP() << "tensor cores need warps of 32";
-  expect_fault("matrix_rows<8, 256>", "not 16 aligned shared bytes");
-  expect_fault("matrix_rows<1024, 256>", "not 16 aligned shared bytes");
+  expect_fault("matrix_rows<8, 256>", "reads a misaligned address");
+  expect_fault("matrix_rows<1024, 256>", "outside the 1024 shared bytes");
   expect_fault("matrix_rows<0, 255>", "without a whole warp");
 }
 
 TEST_P(Emulator, CatchesDivergenceAndStaysUsable) {
   expect_fault("divergent_barrier", "waits while thread [0-9]+ waits at .*faults.cu");
-  expect_fault("divergent_shuffle", "not every lane reaches the shuffle");
-  expect_fault("shuffle_after_return", "thread 4 .* with thread 5, which has left");
-  expect_fault("shuffle_past_warp", "shuffles with the mask");
+  expect_fault("divergent_shuffle", "deadlock.*wait for barrier 0.*wait for the rest of warp");
+  expect_fault("shuffle_after_return", "thread 4 .* with lane 5, which has left");
+  expect_fault("shuffle_past_warp", "shuffles with lane .* never existed");
   check_threads_and_shared_memory(gpu);
 }
 

@@ -6,11 +6,13 @@
 // No attribute can carry the bound, so the emulator copies it into a ThreadBound parameter.
 #define SF_KERNEL(...)
 #define SF_DEVICE inline
+#define SF_GRID_CONSTANT
 #define SF_UNROLL
 #define SF_UNROLL_BY(count)
 
-// One width runs the code for pairs and the other its fallback.
+// One width runs the code for pairs and bulk copies, and the other their fallbacks.
 #define SF_HAS_PAIRS (SF_HOST_LANES == 32)
+#define SF_HAS_BULK_COPY (SF_HOST_LANES == 32)
 
 namespace sf::host {
 
@@ -58,22 +60,17 @@ inline bool barrier_any(bool yes, host::Site site = host::caller()) {
 }
 
 inline u32 shuffle_xor(u32 value, int mask, host::Site site = host::caller()) {
-  return host::shuffle_xor(value, mask, site);
+  return host::shuffle(value, thread_index() % lanes ^ mask, site);
 }
 
-inline u32 shuffle(u32 value, int lane, host::Site site = host::caller()) {
-  u32 all[lanes];
-  host::gather_lanes(all, &value, sizeof value, site);
-  return all[lane];
+template <class Word>
+Word shuffle(Word value, int lane, host::Site site = host::caller()) {
+  return __builtin_bit_cast(
+      Word, host::shuffle(__builtin_bit_cast(u32, value), lane & (lanes - 1), site));
 }
 
-inline u64 ballot(bool yes, host::Site site = host::caller()) {
-  bool all[lanes];
-  host::gather_lanes(all, &yes, sizeof yes, site);
-  u64 bits = 0;
-  for (int i = 0; i < lanes; ++i) bits |= u64{all[i]} << i;
-  return bits;
-}
+inline u64 ballot(bool yes, host::Site site = host::caller()) { return host::ballot(yes, site); }
+inline void warp_barrier(host::Site site = host::caller()) { host::warp_barrier(site); }
 
 // ---- Memory ----
 
@@ -95,13 +92,18 @@ void atomic_max(Unsigned* to, Unsigned value) {
   if (*to < value) *to = value;
 }
 
+inline u32 shared_address(const void* shared) {
+  return static_cast<u32>(static_cast<const char*>(shared) - shared_memory()) + host::shared_origin;
+}
+
 inline void start_copy(void* shared, const void* global, host::Site site = host::caller()) {
-  host::start_copy(shared, read_only(static_cast<const host::Chunk*>(global), site), site);
+  host::start_copy(shared_address(shared), read_only(static_cast<const host::Chunk*>(global), site),
+                   site);
 }
 
 inline void start_copy_or_clear(void* shared, const void* global, bool wanted,
                                 host::Site site = host::caller()) {
-  wanted ? start_copy(shared, global, site) : host::start_copy(shared, {}, site);
+  wanted ? start_copy(shared, global, site) : host::start_copy(shared_address(shared), {}, site);
 }
 
 inline void end_copy_group() { host::end_copy_group(); }
@@ -116,6 +118,33 @@ inline void finish_copies() {
   await_copy_groups<0>();
 }
 
+#if SF_HAS_BULK_COPY
+inline void fence_for_bulk_stores() { host::fence_async_proxy(); }
+
+inline void prepare_signal(void* signal, host::Site site = host::caller()) {
+  host::mbarrier_init(shared_address(signal), 1, site);
+  fence_for_bulk_stores();
+}
+
+inline void start_bulk_load(void* shared, const void* global, int bytes, void* signal,
+                            host::Site site = host::caller()) {
+  host::mbarrier_arrive(shared_address(signal), 0, bytes, site);
+  host::bulk_load(shared_address(shared), shared_address(signal), global, bytes, site);
+}
+
+inline void finish_bulk_loads(void* signal, host::Site site = host::caller()) {
+  host::mbarrier_arrive(shared_address(signal), 1, 0, site);
+  host::mbarrier_wait(shared_address(signal), 0, site);
+}
+
+inline void start_bulk_store(void* global, const void* shared, int bytes,
+                             host::Site site = host::caller()) {
+  host::bulk_store(global, shared_address(shared), bytes, site);
+}
+
+inline void finish_bulk_stores(host::Site site = host::caller()) { host::finish_bulk_stores(site); }
+#endif
+
 // ---- Bits ----
 
 template <class To, class From>
@@ -125,6 +154,7 @@ To bit_cast(const From& from) {
 
 inline u32 multiply_high(u32 a, u32 b) { return static_cast<u32>(u64{a} * b >> 32); }
 inline int lowest_bit(u64 bits) { return __builtin_ctzll(bits); }
+inline int count_bits(u64 bits) { return __builtin_popcountll(bits); }
 
 inline u32 permute_bytes(u32 low, u32 high, u32 selector) {
   const u64 bytes = u64{high} << 32 | low;
@@ -176,40 +206,29 @@ inline u32 pair_greater_or_nan(u32 a, u32 b, bf16) {
 #if SF_HOST_LANES == 32
 namespace host {
 
-inline float widen_half(u16 bits, f16) { return widen_f16(bits); }
-inline float widen_half(u16 bits, bf16) { return bit_cast<float>(u32{bits} << 16); }
+constexpr Format format_of(f16) { return Format::f16; }
+constexpr Format format_of(bf16) { return Format::bf16; }
+constexpr Format format_of(float) { return Format::tf32; }
 
 }  // namespace host
 
 template <bool Transposed>
-void load_matrices(u32 (&words)[4], const void* row, host::Site site = host::caller()) {
-  host::check_matrix_row(row, site);
-  u16 matrices[4][8][8];
-  host::gather_lanes(matrices, row, sizeof matrices[0][0], site);
-  const u32 r = thread_index() % lanes / 4;
-  const u32 c = thread_index() % 4 * 2;
-  for (int i = 0; i < 4; ++i) {
-    const auto& m = matrices[i];
-    words[i] = Transposed ? m[c][r] | u32{m[c + 1][r]} << 16 : m[r][c] | u32{m[r][c + 1]} << 16;
-  }
+void load_matrices(u32 (&words)[4], u32 row, host::Site site = host::caller()) {
+  host::load_matrices(words, row, Transposed, site);
 }
 
-template <class Half>
-void multiply_matrices(float (&sums)[4], const u32 (&left)[4], u32 right0, u32 right1, Half,
+template <bool Transposed>
+void load_matrices(u32 (&words)[4], const void* row, host::Site site = host::caller()) {
+  load_matrices<Transposed>(words, shared_address(row), site);
+}
+
+inline u32 round_to_tf32(float value) { return host::round_tf32(value); }
+
+template <class T>
+void multiply_matrices(float (&sums)[4], const u32 (&left)[4], u32 right0, u32 right1, T,
                        host::Site site = host::caller()) {
-  const u32 words[6] = {left[0], left[1], left[2], left[3], right0, right1};
-  float own[6][2];
-  for (int i = 0; i < 12; ++i)
-    own[i / 2][i % 2] = host::widen_half(static_cast<u16>(words[i / 2] >> i % 2 * 16), Half{});
-  float all[8][4][6][2];  // Row, pair of columns, matrix, column.
-  host::gather_lanes(all, own, sizeof own, site);
-  const auto& left_row = all[thread_index() % lanes / 4];
-  for (int i = 0; i < 4; ++i) {
-    const auto& right_row = all[thread_index() % 4 * 2 + i % 2];
-    for (int k = 0; k < 16; ++k)
-      sums[i] +=
-          left_row[k / 2 % 4][k / 8 * 2 + i / 2][k % 2] * right_row[k / 2 % 4][4 + k / 8][k % 2];
-  }
+  const u32 right[] = {right0, right1};
+  host::multiply_matrices(sums, left, right, host::format_of(T{}), site);
 }
 #endif
 

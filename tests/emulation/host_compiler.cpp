@@ -68,7 +68,7 @@ std::string with_thread_bounds(std::string source) {
 std::vector<SourceFile> with_host_headers(std::span<const SourceFile> sources) {
   std::vector<SourceFile> files{sources.begin(), sources.end()};
   for (const SourceFile& header : emulation_headers()) {
-    if (header.name == "hardware_host.hpp" || header.name == "machine.hpp") files.push_back(header);
+    if (header.name.ends_with("_host.hpp") || header.name == "machine.hpp") files.push_back(header);
   }
   return files;
 }

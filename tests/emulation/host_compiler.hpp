@@ -14,7 +14,7 @@ namespace sailfin::testing {
 std::vector<sf::host::Kernel> host_kernels(std::span<const impl::KernelRequest> requests,
                                            int lanes);
 
-/// The headers of this folder, embedded when the tests are built.
+/// The headers and kernels of this folder, embedded when the tests are built.
 std::span<const impl::SourceFile> emulation_headers();
 
 }  // namespace sailfin::testing

@@ -1,4 +1,6 @@
 // The real kernel sources, run on the CPU with the launches that the engine chose.
+#include <cstdlib>
+
 #include "emulation/emulated_gpu.hpp"
 #include "engines/gpu/bad_indices.hpp"
 #include "support/convolution_cases.hpp"
@@ -17,6 +19,22 @@ TEST_P(EmulatedCases, Pass) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, EmulatedCases, ::testing::ValuesIn(entries(Way::emulated)),
+                         ::testing::PrintToStringParamName());
+
+/// The suites of real GPUs are too slow here to run unless they are asked for.
+std::vector<Entry> entries_of_real_gpus() {
+  const char* const multiprocessors = std::getenv("SAILFIN_EMULATED_MULTIPROCESSORS");
+  if (multiprocessors == nullptr) return {};
+  std::vector<Entry> all = entries(Way::gpu);
+  for (Entry& entry : all) {
+    Place& place = entry.run.place;
+    if (place.architecture.empty()) place.architecture = "sm_90a";
+    place.multiprocessors = std::stoi(multiprocessors);
+  }
+  return all;
+}
+
+INSTANTIATE_TEST_SUITE_P(Real, EmulatedCases, ::testing::ValuesIn(entries_of_real_gpus()),
                          ::testing::PrintToStringParamName());
 
 TEST(EmulatedGroupRing, HasRoomForAShareThatStartsWithinASector) {
