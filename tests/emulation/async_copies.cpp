@@ -9,7 +9,6 @@ namespace sailfin::testing {
 namespace {
 
 using impl::text;
-using sf::host::shared_origin;
 
 constexpr unsigned mbarrier_bytes = 8;
 /// Of arrivals, and of bytes.
@@ -21,7 +20,8 @@ unsigned alignment_for(const Transfer& transfer) {
 
 }  // namespace
 
-void AsyncCopies::reset() {
+void AsyncCopies::reset(bool serves_last_rank_first) {
+  serves_last_rank_first_ = serves_last_rank_first;
   for (Thread& thread : threads_) thread.copies.clear();
   mbarriers_.clear();
 }
@@ -54,7 +54,7 @@ bool AsyncCopies::Mbarrier::try_next_phase() {
 AsyncCopies::Mbarrier& AsyncCopies::mbarrier(unsigned address) {
   const auto found = mbarriers_.find(address);
   if (found == mbarriers_.end())
-    throw Fault{text("uses mbarrier {}, which was never initialised", address - shared_origin)};
+    throw Fault{text("uses mbarrier {}, which was never initialised", describe_address(address))};
   return found->second;
 }
 
@@ -64,7 +64,7 @@ void AsyncCopies::init_mbarrier(unsigned address, unsigned arrivals) {
   __asan_poison_memory_region(
       shared_.at(address, mbarrier_bytes, mbarrier_bytes, "puts an mbarrier at"), mbarrier_bytes);
   if (!mbarriers_.try_emplace(address, Mbarrier{arrivals, arrivals}).second)
-    throw Fault{text("initialises mbarrier {} again", address - shared_origin)};
+    throw Fault{text("initialises mbarrier {} again", describe_address(address))};
 }
 
 void AsyncCopies::arrive(unsigned address, unsigned arrivals, unsigned expected_bytes) {
@@ -72,7 +72,7 @@ void AsyncCopies::arrive(unsigned address, unsigned arrivals, unsigned expected_
   barrier.bytes += expected_bytes;
   if (arrivals > barrier.missing || barrier.bytes > most_in_a_phase) {
     throw Fault{text("overruns phase {} of mbarrier {}, which awaits {} bytes", barrier.phase,
-                     address - shared_origin, barrier.bytes)};
+                     describe_address(address), barrier.bytes)};
   }
   barrier.missing -= arrivals;
   // If this hands a slot back too soon, it is then refilled too soon.
@@ -83,7 +83,7 @@ void AsyncCopies::await_phase(unsigned address, unsigned parity) {
   if (parity > 1) throw Fault{text("waits for the parity {}", parity)};
   Mbarrier& barrier = mbarrier(address);
   while (barrier.phase % 2 == parity)
-    scheduler_.sleep(barrier.waiting, "mbarrier", address - shared_origin);
+    scheduler_.sleep(barrier.waiting, "mbarrier", offset_of(address));
 }
 
 std::string AsyncCopies::describe_mbarriers() const {
@@ -91,7 +91,7 @@ std::string AsyncCopies::describe_mbarriers() const {
   for (const auto& [address, barrier] : mbarriers_) {
     if (barrier.waiting.empty()) continue;
     all += text("\n  mbarrier {}: phase {} lacks {} of {} arrivals, and {} bytes",
-                address - shared_origin, barrier.phase, barrier.missing, barrier.arrivals,
+                describe_address(address), barrier.phase, barrier.missing, barrier.arrivals,
                 barrier.bytes);
   }
   return all;
@@ -100,32 +100,41 @@ std::string AsyncCopies::describe_mbarriers() const {
 // ---- TMA ----
 
 void AsyncCopies::start_load(unsigned to, unsigned barrier, Transfer transfer) {
+  if (rank_of(to) != rank_of(barrier)) throw Fault{"copies to one block, and counts in another"};
   const unsigned bytes = transfer.bytes();
   shared_.at(to, bytes, alignment_for(transfer), "copies to");
   if (const auto next = mbarriers_.lower_bound(to);
       next != mbarriers_.end() && next->first < to + bytes)
-    throw Fault{text("copies over mbarrier {}", next->first - shared_origin)};
+    throw Fault{text("copies over mbarrier {}", describe_address(next->first))};
   for (unsigned at = to; at < to + bytes; at += granule_bytes) {
     if (shared_.is_filling(at))
-      throw Fault{text("copies to shared byte {}, which a copy is filling", at - shared_origin)};
+      throw Fault{text("copies to shared byte {}, which a copy is filling", describe_address(at))};
   }
   shared_.start_filling(to, bytes);
   mbarrier(barrier).loads.push_back({to, std::move(transfer)});
 }
 
+void AsyncCopies::send(unsigned to, unsigned barrier, sf::host::Chunk data) {
+  start_load(to, barrier, {.line_bytes = sizeof data, .lines = std::vector<Transfer::Line>(1)});
+  mbarrier(barrier).loads.back().sent = data;
+}
+
 bool AsyncCopies::land_a_load() {
+  Mbarrier* served = nullptr;
   for (auto& [address, barrier] : mbarriers_) {
     if (barrier.waiting.empty() || barrier.loads.empty()) continue;
-    land(barrier.loads.front());
-    barrier.bytes -= barrier.loads.front().transfer.bytes();
-    barrier.loads.pop_front();
-    if (barrier.try_next_phase()) scheduler_.wake(barrier.waiting);
-    return true;
+    if (served == nullptr || serves_last_rank_first_) served = &barrier;
   }
-  return false;
+  if (served == nullptr) return false;
+  land(served->loads.front());
+  served->bytes -= served->loads.front().transfer.bytes();
+  served->loads.pop_front();
+  if (served->try_next_phase()) scheduler_.wake(served->waiting);
+  return true;
 }
 
 void AsyncCopies::land(const Load& load) {
+  if (load.sent) return shared_.fill(load.to, &*load.sent);
   const Transfer& transfer = load.transfer;
   std::vector<float> words(transfer.bytes() / sizeof(float));
   char* const data = reinterpret_cast<char*>(words.data());
@@ -161,7 +170,7 @@ void AsyncCopies::finish_stores() {
   for (const auto& [from, transfer, start, data] : own().stores) {
     if (read(from, transfer, start) != data)
       throw Fault{
-          text("stores from shared byte {}, which changed meanwhile", from - shared_origin)};
+          text("stores from shared byte {}, which changed meanwhile", describe_address(from))};
     const char* line = data.data();
     for (const auto& [global, begin, end] : transfer.lines) {
       if (begin < end) std::memcpy(global, line + begin, end - begin);
@@ -174,7 +183,7 @@ void AsyncCopies::finish_stores() {
 std::string AsyncCopies::describe_unfinished() const {
   for (const auto& [address, barrier] : mbarriers_) {
     if (!barrier.loads.empty())
-      return text("ends before a load for mbarrier {} has landed", address - shared_origin);
+      return text("ends before a load for mbarrier {} has landed", describe_address(address));
   }
   for (std::size_t i = 0; i < threads_.size(); ++i) {
     if (!threads_[i].stores.empty()) return text("ends before thread {}'s bulk store is read", i);

@@ -3,6 +3,7 @@
 
 #include <deque>
 #include <map>
+#include <optional>
 
 #include "emulation/scheduler.hpp"
 #include "emulation/shared_memory.hpp"
@@ -13,9 +14,10 @@ namespace sailfin::testing {
 class AsyncCopies {
  public:
   AsyncCopies(Scheduler& scheduler, SharedMemory& shared)
-      : scheduler_{scheduler}, shared_{shared}, threads_(scheduler.place().block_threads) {}
+      : scheduler_{scheduler}, shared_{shared}, threads_(scheduler.threads()) {}
 
-  void reset();
+  /// The blocks of a cluster take turns at being served first.
+  void reset(bool serves_last_rank_first);
 
   /// Ends one load whose mbarrier a thread waits for, if there is any.
   bool land_a_load();
@@ -36,6 +38,8 @@ class AsyncCopies {
   void await_phase(unsigned address, unsigned parity);
 
   void start_load(unsigned to, unsigned barrier, Transfer transfer);
+  /// st.async, which lands as a load does.
+  void send(unsigned to, unsigned barrier, sf::host::Chunk data);
   void start_store(unsigned from, Transfer transfer);
   void finish_stores();
 
@@ -49,6 +53,7 @@ class AsyncCopies {
   struct Load {
     unsigned to;
     Transfer transfer;
+    std::optional<sf::host::Chunk> sent{};  ///< In the place of global memory.
   };
 
   struct Store {
@@ -84,6 +89,7 @@ class AsyncCopies {
   SharedMemory& shared_;
   std::vector<Thread> threads_;
   std::map<unsigned, Mbarrier> mbarriers_;
+  bool serves_last_rank_first_ = false;
 };
 
 }  // namespace sailfin::testing

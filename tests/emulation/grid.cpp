@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <cstring>
 #include <optional>
 
 #include "core/half.hpp"
@@ -12,24 +13,28 @@
 namespace sailfin::testing {
 namespace {
 
-struct Multiprocessor {
-  Multiprocessor(std::function<void()> kernel, impl::LaunchShape shape, unsigned lanes)
-      : shared{shape.shared_bytes, shape.threads},
-        scheduler{std::move(kernel),
-                  {.thread = 0,
-                   .block = 0,
-                   .block_threads = shape.threads,
-                   .grid_blocks = shape.blocks,
-                   .shared = shared.data()},
-                  lanes} {}
+std::vector<sf::host::Place> first_places(SharedMemory& shared, impl::LaunchShape shape,
+                                          unsigned blocks) {
+  std::vector<sf::host::Place> places;
+  places.reserve(blocks);
+  for (unsigned rank = 0; rank < blocks; ++rank)
+    places.push_back({0, rank, shape.threads, shape.blocks, rank, shared.data(rank)});
+  return places;
+}
+
+/// Most have one block.
+struct Cluster {
+  Cluster(std::function<void()> kernel, impl::LaunchShape shape, unsigned blocks, unsigned lanes)
+      : shared{shape.shared_bytes, blocks, shape.threads},
+        scheduler{std::move(kernel), first_places(shared, shape, blocks), lanes} {}
 
   /// Returns what went wrong, if anything.
-  std::string run_block(unsigned block) {
+  std::string run(unsigned number) {
     // NaN in every floating-point format, or else huge, for the kernels that pass over a NaN.
-    shared.reset(block % 2 == 0 ? '\xFF' : '\x7B');
-    copies.reset();
+    shared.reset(number % 2 == 0 ? '\xFF' : '\x7B');
+    copies.reset(number % 2 != 0);
     tensor_cores.reset();
-    const std::string fault = scheduler.run_block(block, [&] { return copies.land_a_load(); });
+    const std::string fault = scheduler.run_cluster(number, [&] { return copies.land_a_load(); });
     return fault.empty() ? copies.describe_unfinished() : fault + copies.describe_mbarriers();
   }
 
@@ -39,11 +44,24 @@ struct Multiprocessor {
   TensorCores tensor_cores{scheduler, shared};
 };
 
-thread_local Multiprocessor* running = nullptr;
+thread_local Cluster* running = nullptr;
 
-Multiprocessor& at(sf::host::Site site) {
+Cluster& at(sf::host::Site site) {
   running->scheduler.reach(site);
   return *running;
+}
+
+// These check an address, and so must come after `at`.
+
+unsigned in_own_block(unsigned address) {
+  if (rank_of(address) != running->scheduler.place().rank)
+    throw Fault{impl::text("needs an address in its own block, not in rank {}", rank_of(address))};
+  return address;
+}
+
+unsigned in_cluster(unsigned address) {
+  running->scheduler.check_reach(rank_of(address));
+  return address;
 }
 
 Transfer bulk_transfer(const void* global, unsigned bytes) {
@@ -56,14 +74,19 @@ Transfer bulk_transfer(const void* global, unsigned bytes) {
 }  // namespace
 
 void run_grid(const sf::host::Kernel& kernel, impl::LaunchShape shape, int lanes,
-              const void* arguments) {
-  Multiprocessor multiprocessor{[&] { kernel.run(arguments); }, shape,
-                                static_cast<unsigned>(lanes)};
-  running = &multiprocessor;
+              const void* arguments, unsigned cluster) {
+  if (cluster == 0 || cluster > 8 || shape.blocks % cluster != 0 ||
+      (cluster > 1 && shape.threads % lanes != 0)) {
+    impl::fail(Status::execution_failed, "launched {} blocks of {} threads in clusters of {}",
+               shape.blocks, shape.threads, cluster);
+  }
+  Cluster machine{[&] { kernel.run(arguments); }, shape, cluster, static_cast<unsigned>(lanes)};
+  running = &machine;
   // Last first, so that a block that overruns into the next one's output has the final word.
-  for (unsigned block = shape.blocks; block-- > 0;) {
-    if (const std::string fault = multiprocessor.run_block(block); !fault.empty())
-      impl::fail(Status::execution_failed, "block {}: {}", block, fault);
+  for (unsigned number = shape.blocks / cluster; number-- > 0;) {
+    if (const std::string fault = machine.run(number); !fault.empty())
+      impl::fail(Status::execution_failed, "{} {}: {}", cluster > 1 ? "cluster" : "block", number,
+                 fault);
   }
 }
 
@@ -73,16 +96,13 @@ namespace sf::host {
 
 using sailfin::impl::Half;
 using sailfin::impl::text;
-using sailfin::testing::at;
-using sailfin::testing::bulk_transfer;
-using sailfin::testing::Fault;
-using sailfin::testing::running;
-using sailfin::testing::transfer_for;
+using namespace sailfin::testing;
 
 // ---- Threads ----
 
 const Place& place() { return running->scheduler.place(); }
 void barrier(Site site) { at(site).scheduler.barrier(); }
+void cluster_barrier(Site site) { at(site).scheduler.cluster_barrier(); }
 void warp_barrier(Site site) { at(site).scheduler.meet(nullptr); }
 
 void named_barrier(unsigned name, unsigned threads, bool waits, Site site) {
@@ -124,43 +144,64 @@ void check_global_read(const void* from, Size bytes, Site site) {
 }
 
 void store_shared(unsigned to, const void* from, unsigned bytes, Site site) {
-  at(site).shared.write(to, from, bytes, place().thread);
+  at(site).shared.write(in_own_block(to), from, bytes, running->scheduler.thread());
 }
 
-void fence_async_proxy() { running->shared.fence(place().thread); }
+unsigned in_block(unsigned address, unsigned rank) { return at_rank(address, rank); }
 
-void start_copy(unsigned to, Chunk data, Site site) { at(site).copies.start_copy(to, data); }
+Chunk load_from_block(unsigned from, Site site) {
+  Chunk data{};
+  std::memcpy(&data, at(site).shared.read(in_cluster(from)), sizeof data);
+  return data;
+}
+
+void store_to_block(unsigned to, unsigned barrier, Chunk data, Site site) {
+  at(site).copies.send(in_cluster(to), barrier, data);
+}
+
+void fence_async_proxy() { running->shared.fence(running->scheduler.thread()); }
+
+void start_copy(unsigned to, Chunk data, Site site) {
+  at(site).copies.start_copy(in_own_block(to), data);
+}
 void end_copy_group() { running->copies.end_copy_group(); }
 void await_copy_groups(unsigned pending) { running->copies.await_copy_groups(pending); }
 
 void mbarrier_init(unsigned barrier, unsigned arrivals, Site site) {
-  at(site).copies.init_mbarrier(barrier, arrivals);
+  at(site).copies.init_mbarrier(in_own_block(barrier), arrivals);
 }
 
 void mbarrier_arrive(unsigned barrier, unsigned arrivals, unsigned expected_bytes, Site site) {
-  at(site).copies.arrive(barrier, arrivals, expected_bytes);
+  at(site).copies.arrive(expected_bytes > 0 ? in_own_block(barrier) : in_cluster(barrier), arrivals,
+                         expected_bytes);
 }
 
 void mbarrier_wait(unsigned barrier, unsigned parity, Site site) {
-  at(site).copies.await_phase(barrier, parity);
+  at(site).copies.await_phase(in_own_block(barrier), parity);
 }
 
 void bulk_load(unsigned to, unsigned barrier, const void* global, unsigned bytes, Site site) {
-  at(site).copies.start_load(to, barrier, bulk_transfer(global, bytes));
+  at(site).copies.start_load(in_cluster(to), barrier, bulk_transfer(global, bytes));
 }
 
 void bulk_store(void* global, unsigned from, unsigned bytes, Site site) {
-  at(site).copies.start_store(from, bulk_transfer(global, bytes));
+  at(site).copies.start_store(in_own_block(from), bulk_transfer(global, bytes));
 }
 
-void tma_load(unsigned to, unsigned barrier, const TensorPlace& from, Site site) {
-  at(site).copies.start_load(to, barrier, transfer_for(from));
+void tma_load(unsigned to, unsigned barrier, const TensorPlace& from, unsigned blocks, Site site) {
+  AsyncCopies& copies = at(site).copies;
+  const Transfer transfer = transfer_for(from);
+  if (blocks == 0) copies.start_load(in_cluster(to), barrier, transfer);
+  for (; blocks != 0; blocks &= blocks - 1) {
+    const auto rank = static_cast<unsigned>(std::countr_zero(blocks));
+    copies.start_load(in_cluster(at_rank(to, rank)), at_rank(barrier, rank), transfer);
+  }
 }
 
 void tma_store(const TensorPlace& to, unsigned from, Site site) {
   auto& copies = at(site).copies;
   if (std::ranges::min(to.at) < 0) throw Fault{"stores a box with a negative coordinate"};
-  copies.start_store(from, transfer_for(to));
+  copies.start_store(in_own_block(from), transfer_for(to));
 }
 
 void finish_bulk_stores(Site site) { at(site).copies.finish_stores(); }
@@ -168,11 +209,11 @@ void finish_bulk_stores(Site site) { at(site).copies.finish_stores(); }
 // ---- Tensor cores ----
 
 void load_matrices(unsigned* words, unsigned row, bool transposed, Site site) {
-  at(site).tensor_cores.load_matrices(words, row, transposed);
+  at(site).tensor_cores.load_matrices(words, in_own_block(row), transposed);
 }
 
 void store_matrices(unsigned row, const unsigned* words, Site site) {
-  at(site).tensor_cores.store_matrices(row, words);
+  at(site).tensor_cores.store_matrices(in_own_block(row), words);
 }
 
 void multiply_matrices(float* sums, const unsigned* left, const unsigned* right, Format format,

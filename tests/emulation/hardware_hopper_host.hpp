@@ -38,6 +38,21 @@ inline void store_shared_pair(u32 to, float first, float second, host::Site site
   host::store_shared(to, pair, sizeof pair, site);
 }
 
+// ---- Clusters ----
+
+inline void cluster_barrier(host::Site site = host::caller()) { host::cluster_barrier(site); }
+
+inline u32 in_block(u32 place, int rank) { return host::in_block(place, rank); }
+
+inline Array<float, 4> load_from_block(u32 from, host::Site site = host::caller()) {
+  return bit_cast<Array<float, 4>>(host::load_from_block(from, site));
+}
+
+inline void store_to_block(u32 to, u32 barrier, const Array<float, 4>& values,
+                           host::Site site = host::caller()) {
+  host::store_to_block(to, barrier, bit_cast<host::Chunk>(values), site);
+}
+
 // ---- mbarriers ----
 
 inline void mbarrier_init(u32 barrier, u32 arrivals, host::Site site = host::caller()) {
@@ -71,19 +86,25 @@ TensorPlace box_at(const void* map, const Array<int, Rank>& at) {
 
 inline void tma_prefetch_map(const void*) {}
 
+inline void prefetch_range(const void* from, u32 bytes, host::Site site = host::caller()) {
+  host::check_global_read(from, 16, site);
+  host::check_global_read(static_cast<const char*>(from) + bytes, 16, site);
+}
+
 template <int Rank = 4>
-void tma_load(u32 to, u32 barrier, const void* map, const Array<int, Rank>& at,
+void tma_load(u32 to, u32 barrier, const void* map, const Array<int, Rank>& at, u16 blocks = 0,
               host::Site site = host::caller()) {
-  host::tma_load(to, barrier, host::box_at(map, at), site);
+  host::tma_load(to, barrier, host::box_at(map, at), blocks, site);
 }
 
 template <int Axes>
 void tma_load_im2col(u32 to, u32 barrier, const void* map, int channel, const Array<int, 3>& at,
-                     int image, const Array<u16, 3>& offsets, host::Site site = host::caller()) {
+                     int image, const Array<u16, 3>& offsets, u16 blocks = 0,
+                     host::Site site = host::caller()) {
   host::TensorPlace from{map, Axes + 2, true, {channel}, {offsets[0], offsets[1], offsets[2]}};
   for (int i = 0; i < Axes; ++i) from.at[1 + i] = at[i];
   from.at[1 + Axes] = image;
-  host::tma_load(to, barrier, from, site);
+  host::tma_load(to, barrier, from, blocks, site);
 }
 
 template <int Rank = 2>

@@ -93,7 +93,8 @@ void atomic_max(Unsigned* to, Unsigned value) {
 }
 
 inline u32 shared_address(const void* shared) {
-  return static_cast<u32>(static_cast<const char*>(shared) - shared_memory()) + host::shared_origin;
+  return static_cast<u32>(static_cast<const char*>(shared) - shared_memory()) +
+         host::shared_origin + (host::place().rank << host::rank_shift);
 }
 
 inline void start_copy(void* shared, const void* global, host::Site site = host::caller()) {

@@ -1,6 +1,7 @@
 // What the emulated TMA, mbarriers and wgmma catch. The engine's kernels show that they are right.
 #include "core/half.hpp"
 #include "emulation/emulated_gpu.hpp"
+#include "emulation/grid.hpp"
 #include "emulation/host_compiler.hpp"
 #include "emulation/pipeline_probe.hpp"
 #include "runtime/fails_with.hpp"
@@ -16,7 +17,8 @@ class EmulatedHopper : public ::testing::Test {
   static constexpr int depth = 64;
   static constexpr int rows = 64;
 
-  static impl::KernelRequest pipeline(const std::string& mistake) {
+  static impl::KernelRequest pipeline(const std::string& mistake,
+                                      const std::string& name = "pipeline") {
     static const std::vector<impl::SourceFile> sources = [] {
       std::vector files(impl::gpu::kernel_sources().begin(), impl::gpu::kernel_sources().end());
       for (const impl::SourceFile& file : emulation_headers()) {
@@ -24,7 +26,7 @@ class EmulatedHopper : public ::testing::Test {
       }
       return files;
     }();
-    return {sources, "pipeline_probe.cu", "sf::probe::pipeline<sf::probe::" + mistake + ">"};
+    return {sources, "pipeline_probe.cu", "sf::probe::" + name + "<sf::probe::" + mistake + ">"};
   }
 
   static float element(int step, int line, int k) {
@@ -95,6 +97,35 @@ TEST_F(EmulatedHopper, CatchesMistakesInAPipeline) {
   gpu.load(requests);
   for (const auto& each : reports)
     EXPECT_THAT([&] { run(each.first); }, fails_with(Status::execution_failed, each.second));
+}
+
+TEST_F(EmulatedHopper, RunsAClusterTogether) {
+  alignas(16) std::array<float, 4> lines{10, 20, 30, 40};
+  std::array<float, 4> sums{};
+  sf::probe::Arguments a{};
+  a.sums = sums.data();
+  gpu.encode_tensor_map({.element = TensorMapSpec::Element::f32,
+                         .rank = 4,
+                         .extents = {4, 1, 1, 1},
+                         .stride_bytes = {16, 16, 16},
+                         .box = {32, sf::probe::step_lines, 1, 1}},
+                        lines.data(), a.lines);
+  const std::array requests{pipeline("none", "pair"), pipeline("skips_the_first_meeting", "pair"),
+                            pipeline("skips_the_load_wait", "pair"),
+                            pipeline("skips_the_last_meeting", "pair")};
+  const std::vector<sf::host::Kernel> kernels = host_kernels(requests, 32);
+  const auto run_pairs = [&](std::size_t kernel, unsigned blocks = 6) {
+    run_grid(kernels.at(kernel), {blocks, 32, sf::probe::shared_bytes}, 32, &a, 2);
+  };
+  run_pairs(0);
+  EXPECT_THAT(sums, ::testing::ElementsAre(21, 42, 63, 84));
+  EXPECT_THAT([&] { run_pairs(0, 3); }, fails_with(Status::execution_failed, "in clusters of 2"));
+  EXPECT_THAT([&] { run_pairs(1); },
+              fails_with(Status::execution_failed, "before any cluster barrier"));
+  EXPECT_THAT([&] { run_pairs(2); },
+              fails_with(Status::execution_failed, "1024 of rank 1, which a copy is filling"));
+  EXPECT_THAT([&] { run_pairs(3); },
+              fails_with(Status::execution_failed, "rank 1, which has ended"));
 }
 
 TEST_F(EmulatedHopper, RefusesTensorMapsAsTheDriverWould) {

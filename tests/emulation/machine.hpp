@@ -20,6 +20,7 @@ struct Place {
   unsigned block;
   unsigned block_threads;
   unsigned grid_blocks;
+  unsigned rank;  ///< Of the block in its cluster.
   char* shared;
 };
 
@@ -37,6 +38,8 @@ struct Chunk {
 
 /// The shared_address of a launch's first shared byte. A GPU keeps those before it for itself.
 constexpr unsigned shared_origin = 1024;
+/// From this bit up, a shared_address has its block's rank.
+constexpr unsigned rank_shift = 24;
 
 /// Where a TMA instruction starts.
 struct TensorPlace {
@@ -64,6 +67,7 @@ struct Wgmma {
 
 const Place& place();
 void barrier(Site site);
+void cluster_barrier(Site site);
 void warp_barrier(Site site);
 void named_barrier(unsigned name, unsigned threads, bool waits, Site site);
 unsigned shuffle(unsigned value, unsigned lane, Site site);
@@ -71,6 +75,9 @@ unsigned long long ballot(bool yes, Site site);
 
 void check_global_read(const void* from, Size bytes, Site site);
 void store_shared(unsigned to, const void* from, unsigned bytes, Site site);
+unsigned in_block(unsigned address, unsigned rank);
+Chunk load_from_block(unsigned from, Site site);
+void store_to_block(unsigned to, unsigned barrier, Chunk data, Site site);
 void fence_async_proxy();
 void start_copy(unsigned to, Chunk data, Site site);
 void end_copy_group();
@@ -81,7 +88,7 @@ void mbarrier_arrive(unsigned barrier, unsigned arrivals, unsigned expected_byte
 void mbarrier_wait(unsigned barrier, unsigned parity, Site site);
 void bulk_load(unsigned to, unsigned barrier, const void* global, unsigned bytes, Site site);
 void bulk_store(void* global, unsigned from, unsigned bytes, Site site);
-void tma_load(unsigned to, unsigned barrier, const TensorPlace& from, Site site);
+void tma_load(unsigned to, unsigned barrier, const TensorPlace& from, unsigned blocks, Site site);
 void tma_store(const TensorPlace& to, unsigned from, Site site);
 void finish_bulk_stores(Site site);
 

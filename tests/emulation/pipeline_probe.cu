@@ -1,5 +1,4 @@
-// The least pipeline of TMA and wgmma, and the mistakes that one can make in it. Each step loads
-// lines of bf16, and adds the products of 64 of them with the first few.
+// The least pipelines of TMA, wgmma and clusters, and the mistakes that one can make in them.
 #include "hardware_hopper.cuh"
 #include "pipeline_probe.hpp"
 
@@ -16,8 +15,11 @@ enum Mistake {
   miscounts_the_barrier,
   reuses_the_staging,
   skips_the_store_wait,
+  skips_the_first_meeting,
+  skips_the_last_meeting,
 };
 
+/// Each step loads lines of bf16, and adds the products of 64 of them with the first few.
 template <Mistake M>
 SF_KERNEL(160)
 void pipeline(const SF_GRID_CONSTANT Arguments a) {
@@ -67,6 +69,34 @@ void pipeline(const SF_GRID_CONSTANT Arguments a) {
   }
   if (M != skips_the_fence) fence_for_bulk_stores();
   if (M != miscounts_the_barrier || thread < 96) named_arrive(1, 160);
+}
+
+/// Of two blocks, the second multicasts a step's lines, and sends the first a granule. The first
+/// then adds that one to the first granule of the lines in each block.
+template <Mistake M>
+SF_KERNEL(32)
+void pair(const SF_GRID_CONSTANT Arguments a) {
+  const u32 filled = shared_address(shared_memory());
+  const u32 sent = filled + 16;
+  const u32 slot = filled + 1024;
+  const u32 rank = block_index() % 2;
+  const bool leads = thread_index() == 0;
+  if (leads) mbarrier_init(filled, 1);
+  if (M != skips_the_first_meeting) cluster_barrier();
+  if (leads && rank == 1) {
+    tma_load(slot, filled, a.lines, {{0, 0, 0, 0}}, 3);
+    store_to_block(in_block(sent, 0), in_block(filled, 0), {{1, 2, 3, 4}});
+  }
+  if (leads) {
+    mbarrier_arrive_expecting(filled, step_lines * 128 + (rank == 0 ? 16 : 0));
+    if (M != skips_the_load_wait || rank == 0) mbarrier_wait(filled, 0);
+  }
+  cluster_barrier();
+  for (int i = 0; i < 4 && leads && rank == 0; ++i) {
+    a.sums[i] =
+        load_from_block(sent)[i] + load_from_block(slot)[i] + load_from_block(in_block(slot, 1))[i];
+  }
+  if (M != skips_the_last_meeting) cluster_barrier();
 }
 
 }  // namespace sf::probe

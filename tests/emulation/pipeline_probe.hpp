@@ -12,6 +12,7 @@ constexpr int shared_bytes = 1024 + (step_lines + 64) * 128;
 struct Arguments {
   alignas(64) char lines[128];
   alignas(64) char result[128];
+  float* sums;
 };
 
 }  // namespace sf::probe

@@ -1,7 +1,8 @@
-// A block's shared memory, which knows what last wrote each granule, and when.
+// A cluster's shared memory, which knows what last wrote each granule, and when.
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <vector>
 
 #include "emulation/machine.hpp"
@@ -9,6 +10,21 @@
 namespace sailfin::testing {
 
 inline constexpr unsigned granule_bytes = 16;
+
+constexpr unsigned rank_of(unsigned address) { return address >> sf::host::rank_shift; }
+
+/// The same place in another block.
+constexpr unsigned at_rank(unsigned address, unsigned rank) {
+  return address ^ (rank_of(address) ^ rank) << sf::host::rank_shift;
+}
+
+/// From the start of its block's bytes.
+constexpr unsigned offset_of(unsigned address) {
+  return at_rank(address, 0) - sf::host::shared_origin;
+}
+
+/// The offset, and any rank.
+std::string describe_address(unsigned address);
 
 /// Where TMA and wgmma find a granule when lines have `span` bytes. Only the address counts.
 constexpr unsigned swizzled(unsigned address, unsigned span) {
@@ -20,11 +36,11 @@ class SharedMemory {
  public:
   using Time = std::uint32_t;
 
-  SharedMemory(std::size_t bytes, unsigned threads);
+  SharedMemory(std::size_t bytes, unsigned blocks, unsigned threads);
 
   void reset(char garbage);
 
-  [[nodiscard]] char* data() { return bytes_.data(); }
+  [[nodiscard]] char* data(unsigned rank) { return bytes_[rank].data(); }
   [[nodiscard]] bool contains(const void* pointer) const;
   [[nodiscard]] Time now() const { return now_; }
 
@@ -57,11 +73,13 @@ class SharedMemory {
     unsigned thread = no_thread;
   };
 
-  static unsigned granule_of(unsigned address) {
-    return (address - sf::host::shared_origin) / granule_bytes;
+  [[nodiscard]] std::size_t granule_of(unsigned address) const {
+    return rank_of(address) * block_granules_ + offset_of(address) / granule_bytes;
   }
 
-  std::vector<char> bytes_;  ///< Of the exact size, so that AddressSanitizer guards its ends.
+  /// Each block's are of the exact size, so that AddressSanitizer guards their ends.
+  std::vector<std::vector<char>> bytes_;
+  std::size_t block_granules_;
   std::vector<Write> writes_;
   std::vector<Time> fences_;
   Time now_ = 0;

@@ -89,7 +89,7 @@ void add_to_lane(float* own, unsigned lane, std::span<const Column> sums) {
 
 /// Reads `count` rows or columns from `first` on, as a matrix descriptor lays them out.
 template <unsigned Count>
-void read_operand(Operand<Count>& to, SharedMemory& shared, SharedMemory::Time since,
+void read_operand(Operand<Count>& to, SharedMemory& shared, unsigned rank, SharedMemory::Time since,
                   std::uint64_t descriptor, unsigned first, unsigned count, Format format) {
   constexpr std::uint64_t known_bits = 0xC000'3FFF'3FFF'3FFF;
   if ((descriptor & ~known_bits) != 0 || descriptor >> 62U == 0)
@@ -100,7 +100,7 @@ void read_operand(Operand<Count>& to, SharedMemory& shared, SharedMemory::Time s
   const unsigned span = 256U >> (descriptor >> 62U);
   const auto granule = [&](unsigned line, unsigned offset) {
     const unsigned address = field(0) + line / 8 * field(32) + line % 8 * span + offset;
-    return shared.read_async(swizzled(address, span), since);
+    return shared.read_async(at_rank(swizzled(address, span), rank), since);
   };
   const unsigned each = granule_values(format);
   for (unsigned i = 0; i < count; i += to.is_across ? each : 1) {
@@ -195,7 +195,7 @@ void TensorCores::multiply_matrices(float* sums, const unsigned* left, const uns
 }
 
 void TensorCores::start_wgmma(const Wgmma& wgmma) {
-  if ((scheduler_.thread() | (4 * warp_lanes - 1)) >= queues_.size())
+  if ((scheduler_.place().thread | (4 * warp_lanes - 1)) >= scheduler_.place().block_threads)
     throw Fault{"starts a wgmma without a whole warpgroup"};
   Queue& queue = queues_[scheduler_.thread()];
   queue.started.push_back({wgmma, queue.groups, shared_.now()});
@@ -216,7 +216,8 @@ void TensorCores::retire(std::span<Queue> warp, unsigned pending) {
   }
   const auto due = static_cast<std::size_t>(std::ranges::count_if(
       started, [&](const Started& each) { return each.group + pending < warp[0].groups; }));
-  const unsigned first_row = scheduler_.thread() / warp_lanes % 4 * warp_rows;
+  const unsigned first_row = scheduler_.place().thread / warp_lanes % 4 * warp_rows;
+  const unsigned rank = scheduler_.place().rank;
 
   Operand<warp_rows> left;
   Operand<most_columns> right;
@@ -237,8 +238,8 @@ void TensorCores::retire(std::span<Queue> warp, unsigned pending) {
       for (const Queue& lane : warp) since = std::min(since, lane.started[i].time);
       left.is_across = wgmma.left_across;
       right.is_across = wgmma.right_across;
-      read_operand(left, shared_, since, wgmma.left, first_row, warp_rows, wgmma.format);
-      read_operand(right, shared_, since, wgmma.right, 0, wgmma.columns, wgmma.format);
+      read_operand(left, shared_, rank, since, wgmma.left, first_row, warp_rows, wgmma.format);
+      read_operand(right, shared_, rank, since, wgmma.right, 0, wgmma.columns, wgmma.format);
       add_products(products, left, right, wgmma.format);
     }
     for (unsigned lane = 0; lane < warp_lanes; ++lane)

@@ -9,7 +9,7 @@ namespace sailfin::testing {
 class TensorCores {
  public:
   TensorCores(Scheduler& scheduler, SharedMemory& shared)
-      : scheduler_{scheduler}, shared_{shared}, queues_(scheduler.place().block_threads) {}
+      : scheduler_{scheduler}, shared_{shared}, queues_(scheduler.threads()) {}
 
   void reset();
 
