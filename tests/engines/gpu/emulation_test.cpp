@@ -3,9 +3,9 @@
 
 #include "emulation/emulated_gpu.hpp"
 #include "engines/gpu/bad_indices.hpp"
-#include "support/convolution_cases.hpp"
+#include "support/convolution_suites.hpp"
 #include "support/gpu_handles.hpp"
-#include "support/registry.hpp"
+#include "support/graph_shapes.hpp"
 
 namespace sailfin::testing {
 namespace {
@@ -19,6 +19,74 @@ TEST_P(EmulatedCases, Pass) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, EmulatedCases, ::testing::ValuesIn(entries(Way::emulated)),
+                         ::testing::PrintToStringParamName());
+
+/// One small problem for each path through the tensor-core convolutions.
+std::vector<Entry> entries_for_tensor_cores() {
+  using enum ConvDirection;
+  using enum DType;
+  constexpr auto first = TensorDesc::channels_first;
+  constexpr auto last = TensorDesc::channels_last;
+  std::vector<Entry> all;
+  const auto add = [&](const std::string& name, const std::string& kernel, const auto& cases) {
+    const Place place{Way::emulated, "", kernel == "conv_mma" ? "sm_80" : "sm_90a", 32, 3};
+    const PlanOptions options{.kernel = kernel, .allow_tf32 = true};
+    all.push_back({name,
+                   [=](Random&, const Run& run, const Handle&) { return cases(run, options); },
+                   {place}});
+  };
+  const auto layer = [&](const char* name, const char* kernel, const ConvolutionCase& problem) {
+    add(name, kernel,
+        [=](const Run&, const PlanOptions& options) { return Cases{case_of(problem, options)}; });
+  };
+  const auto block = [&](const char* name, const char* kernel, const Layer& shape, bool training) {
+    add(name, kernel, [=](const Run& run, const PlanOptions& options) {
+      return cases_of({residual_layer(shape, training)}, run, options);
+    });
+  };
+  const Convolution padded{.pad = {1, 1}};
+  const Convolution strided{.stride = {2, 2}, .pad = {1, 1}};
+  layer("ShiftedTaps", "conv_hopper<256x",
+        {.x = last(bf16, {2, 72, 13, 13}),
+         .w = last(bf16, {104, 72, 3, 3}),
+         .convolution = padded,
+         .bias = true});
+  layer("KeptWeights", "conv_hopper<128x",
+        {fprop, last(f16, {9, 64, 16, 16}), last(f16, {64, 64, 1, 1})});
+  layer("StreamK", "conv_hopper<128x",
+        {fprop, last(f16, {1, 1024, 3, 3}), last(f16, {64, 1024, 3, 3}), padded});
+  layer("StridedDgrad", "conv_hopper<192x",
+        {dgrad, last(f16, {2, 72, 9, 9}), last(f16, {64, 72, 3, 3}), strided});
+  layer("Tf32InThreeAxes", "conv_hopper",
+        {fprop, last(f32, {2, 8, 4, 5, 6}), last(f32, {13, 8, 2, 2, 2})});
+  layer("OddPlanesInOneAxis", "conv_hopper<128x",
+        {fprop, first(f16, {2, 64, 37}), first(f16, {64, 64, 3})});
+  layer(
+      "DiagonalGroups", "conv_hopper<128x",
+      {fprop, last(bf16, {1, 64, 6, 6}), last(bf16, {64, 4, 3, 3}), {.pad = {1, 1}, .groups = 16}});
+  layer("Planar", "conv_hopper", {fprop, first(bf16, {2, 24, 9, 8}), first(bf16, {24, 24, 1, 1})});
+  layer("PlanarWgrad", "conv_hopper",
+        {wgrad, first(bf16, {2, 24, 9, 8}), first(bf16, {24, 24, 1, 1})});
+  layer("ShiftedWgrad", "conv_hopper<192x",
+        {wgrad, last(f16, {2, 64, 7, 7}), last(f16, {72, 64, 3, 3}), padded});
+  layer("SplitWgrad", "conv_hopper<128x",
+        {wgrad, last(bf16, {12, 64, 16, 16}), last(bf16, {16, 64, 1, 1})});
+  layer("Stem", "conv_stem", {fprop, last(f16, {1, 3, 12, 12}), last(f16, {32, 3, 3, 3}), strided});
+  block("Chain", "conv_hopper", {.x = {2, 16, 9, 9}, .bias = true}, false);
+  block("Moments", "conv_hopper", {.x = {2, 16, 9, 9}}, true);
+  layer("MmaFprop", "conv_mma",
+        {fprop, last(f16, {1, 24, 7, 7}), last(f16, {24, 24, 3, 3}), padded});
+  layer("MmaWgrad", "conv_mma",
+        {wgrad, last(bf16, {1, 24, 7, 7}), last(bf16, {24, 24, 3, 3}), padded});
+  layer("MmaTf32Dgrad", "conv_mma",
+        {dgrad, last(f32, {1, 16, 7, 7}), last(f32, {16, 16, 3, 3}), strided});
+  layer("MmaTf32Wgrad", "conv_mma",
+        {wgrad, last(f32, {1, 16, 7, 7}), last(f32, {16, 16, 3, 3}), strided});
+  return all;
+}
+
+INSTANTIATE_TEST_SUITE_P(TensorCores, EmulatedCases,
+                         ::testing::ValuesIn(entries_for_tensor_cores()),
                          ::testing::PrintToStringParamName());
 
 /// The suites of real GPUs are too slow here to run unless they are asked for.
