@@ -3,6 +3,9 @@
 
 #include <cfenv>
 #include <cmath>
+#ifdef __x86_64__
+#include <xmmintrin.h>
+#endif
 
 #include "engines/cpu/convolution/matrix_loops.hpp"
 #include "support/convolution_cases.hpp"
@@ -34,29 +37,67 @@ TEST(CpuConvolution, PackedWeightsServeEverySize) {
   }
 }
 
+/// Whether any arithmetic of this thread met a subnormal meanwhile. Only x86 tells of operands.
+template <class Work>
+bool meets_subnormals(const Work& work) {
+#ifdef __x86_64__
+  _MM_SET_EXCEPTION_STATE(0);
+  work();
+  return (_MM_GET_EXCEPTION_STATE() & _MM_EXCEPT_DENORM) != 0;
+#else
+  std::feclearexcept(FE_UNDERFLOW);
+  work();
+  return std::fetestexcept(FE_UNDERFLOW) != 0;
+#endif
+}
+
 /// Spare lanes would take a hundred times as long on Intel's cores if they held subnormals.
-TEST(CpuConvolution, NoLaneMultipliesWhatTheWorkspaceHeld) {
+TEST(CpuConvolution, NoLaneMultipliesWhatTheWorkspaceOrTheResultHeld) {
   const Handle cpu{Device{}, {.threads = 1}};
-  const TensorDesc x = TensorDesc::channels_last(DType::f32, {2, 3, 30, 5});
-  const TensorDesc w{DType::f32, {6, 1, 7, 1}};
-  for (const char* family : {"conv_windows", "conv_rows"}) {
+  const auto filled = [&](std::size_t bytes, float value) {
+    Buffer buffer{cpu, bytes};
+    std::fill_n(static_cast<float*>(buffer.data()), bytes / sizeof(float), value);
+    return buffer;
+  };
+  const ConvolutionKnobs knobs{.types = {DType::f32},
+                               .layouts = {Layout::channels_first, Layout::channels_last},
+                               .batches = {1, 2, 5},
+                               .groups = {1, 1, 3, 19},
+                               .group_channels = {1, 1, 1, 2, 3, 9, 21},
+                               .group_filters = {1, 1, 1, 2, 3, 9, 21},
+                               .windows = {1, 2, 3, 7},
+                               .strides = {1, 1, 2, 11},
+                               .positions = 100,
+                               .plain_geometry = true,
+                               .plain_outputs = true};
+  Random random{19};
+  for (int i = 0; i < 600; ++i) {
+    const auto direction = static_cast<ConvDirection>(i % 3);
+    const ConvolutionCase problem = random_convolution_case(random, direction, knobs);
+    const Convolution& conv = problem.convolution;
     Graph graph;
-    const Tensor dy = graph.input("dy", TensorDesc::channels_last(DType::f32, {2, 6, 3, 5}));
-    const Tensor weights = graph.input("w", w);
-    const Tensor dx =
-        graph.output(conv_dgrad(graph, dy, weights, x, {.stride = {11, 1}, .groups = 3}));
-    const Plan plan = graph.build(cpu, {.kernel = family});
-    const auto filled = [&](std::size_t bytes, float value) {
-      Buffer buffer{cpu, bytes};
-      std::fill_n(static_cast<float*>(buffer.data()), bytes / sizeof(float), value);
-      return buffer;
-    };
-    const Buffer values = filled(dy.desc().bytes(), 0.3F);
-    const Buffer workspace = filled(plan.workspace_bytes(), 1e-42F);
-    const Buffer result{cpu, x.bytes()};
-    std::feclearexcept(FE_UNDERFLOW);
-    plan.run({{dy, values.data()}, {weights, values.data()}, {dx, result.data()}}, workspace);
-    EXPECT_FALSE(std::fetestexcept(FE_UNDERFLOW)) << family;
+    const bool is_fprop = direction == ConvDirection::fprop;
+    const bool is_wgrad = direction == ConvDirection::wgrad;
+    const Tensor a = graph.input("a", is_fprop ? problem.x : *problem.y);
+    const Tensor b = graph.input("b", is_wgrad ? problem.x : problem.w);
+    const Tensor c = graph.output(is_fprop   ? conv_fprop(graph, a, b, conv, {}, problem.y)
+                                  : is_wgrad ? conv_wgrad(graph, a, b, problem.w, conv).dw
+                                             : conv_dgrad(graph, a, b, problem.x, conv));
+    const Buffer values = filled(std::max(a.desc().bytes(), b.desc().bytes()), 0.3F);
+    std::vector<std::string> families{is_wgrad ? "conv_weights" : "conv<", "conv_windows"};
+    if (std::ranges::count(conv.stride, 11) < 3) families.emplace_back("conv_rows");
+    if (!is_wgrad && conv.groups > 1 &&
+        problem.w.extents[0] * problem.w.extents[1] == conv.groups && problem.x.strides[1] == 1)
+      families.emplace_back("conv_channels");
+    for (const std::string& family : families) {
+      const Plan plan = graph.build(cpu, {.kernel = family});
+      const Buffer workspace = filled(plan.workspace_bytes(), 1e-42F);
+      const Buffer result = filled(c.desc().bytes(), 1e-42F);
+      EXPECT_FALSE(meets_subnormals([&] {
+        plan.run({{a, values.data()}, {b, values.data()}, {c, result.data()}}, workspace);
+      })) << plan.kernels().back().name
+          << describe(problem);
+    }
   }
 }
 
@@ -116,6 +157,18 @@ std::string choice_for(const Handle& handle, const ConvolutionCase& problem) {
   const std::string text = plan_convolution(handle, problem, {.dry_run = true}).explain();
   const std::size_t at = text.find("took ");
   return text.substr(at, text.find(" us", at) - at);
+}
+
+TEST(CpuConvolution, WeightsThatOnePixelUsesAreReadWhereTheyLie) {
+  const Handle cpu = with_threads(1);
+  for (const auto& [x, w] : {std::pair{Dims{1, 960, 1, 1}, Dims{1280, 960, 1, 1}},
+                             std::pair{Dims{1, 512, 3}, Dims{512, 512, 3}}}) {
+    for (const ConvDirection direction : {ConvDirection::fprop, ConvDirection::dgrad}) {
+      const ConvolutionCase problem{direction, {DType::f32, x}, {DType::f32, w}};
+      EXPECT_THAT(choice_for(cpu, problem), ::testing::HasSubstr("conv_windows"));
+      EXPECT_LT(plan_convolution(cpu, problem).workspace_bytes(), problem.w.bytes() / 16);
+    }
+  }
 }
 
 TEST(CpuConvolution, NoLayerIsModelledFarAboveItsUsefulWork) {

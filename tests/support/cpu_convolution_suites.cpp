@@ -201,6 +201,30 @@ Suites convolution_on_the_cpu() {
                           .group_filters = {1},
                           .windows = {1, 2, 3, 4, 18},
                           .positions = 700}));
+  suites.push_back(suite("ChannelsOfLargeWindows", "conv_channels", 8,
+                         {.layouts = {Layout::channels_last},
+                          .axes = {2},
+                          .batches = {1, 2},
+                          .groups = {2, 3, 19, 40},
+                          .group_channels = {1},
+                          .group_filters = {1},
+                          .windows = {9, 14},
+                          .strides = {1, 1, 5},
+                          .dilations = {1},
+                          .positions = 250}));
+  // One filter's terms fill several blocks, or one channel's filters several tasks.
+  for (const auto& [name, channels, filters] :
+       {std::tuple{"Channels", Dims{37, 300, 1100}, Dims{5, 19, 40}},
+        std::tuple{"Filters", Dims{3, 16, 45}, Dims{70, 150}}}) {
+    suites.push_back(suite(std::string{"WindowsOfFewPixelsAndMany"} + name, "conv_windows", 15,
+                           {.axes = {1, 1, 2},
+                            .batches = {1, 1, 2, 3, 7},
+                            .groups = {1, 1, 2},
+                            .group_channels = channels,
+                            .group_filters = filters,
+                            .windows = {1, 1, 2, 3},
+                            .positions = 2}));
+  }
   suites.push_back(suite("ManyTasks", "<", 4, many_tasks));
   for (const auto& [name, family] : families) {
     suites.push_back(suite(name, family, 40, {}));

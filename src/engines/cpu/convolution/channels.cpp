@@ -23,37 +23,39 @@ class Channels {
       : operands_{conv},
         loops_{&loops},
         window_{{}, operands_.terms_of(1)},
-        width_{even_part(conv.groups, std::min<int64_t>(most_weights / window_.pixels(), 128),
-                         loops.registers.lanes)},
+        width_{even_part(conv.groups, most_channels(), loops.registers.lanes)},
         ranges_{ceil_div(conv.groups, width_)},
+        folds_{folding_pays()},
+        tap_pitch_{folds_ ? conv.groups : width_},
+        pitch_{folds_ ? round_up(live_taps()[3] * conv.groups, loops.registers.lanes) : width_},
         boxes_{result().extents, box_pixels()},
-        weights_{scratch.add<W>(window_.pixels() * width_)},
-        dy_{scratch.add<W>(operands_.backward ? most_pixels * width_ : 0)},
-        results_{scratch.add<W>(boxes_.largest().pixels() * width_)} {}
+        copies_x_{!operands_.backward && ranges_ > 1 && rereads_pixels() &&
+                  most_met() * width_ <= 2 * most_weights},
+        weights_{scratch.add<W>(window_.pixels() * tap_pitch_)},
+        source_{scratch.add<W>(width_ * (operands_.backward ? most_pixels
+                                         : copies_x_        ? most_met()
+                                                            : 0))},
+        results_{scratch.add<W>(boxes_.largest().pixels() * pitch_)} {}
 
   [[nodiscard]] static std::size_t host_bytes() { return 0; }
   [[nodiscard]] int64_t tasks() const { return boxes_.count() * ranges_; }
 
   void run_task(Ports ports, std::byte* own, int64_t task) const {
-    const Range channels = part_of(operands_.x.channels, width_, task % ranges_);
-    const Box box = boxes_[task / ranges_];
-    W* const weights = weights_(own);
+    const int64_t range = task / boxes_.count();
+    const Range channels = part_of(operands_.x.channels, width_, range);
+    const Box box = boxes_[task % boxes_.count()];
     W* const results = results_(own);
-    if (length(channels) < width_) std::fill_n(weights, window_.pixels() * width_, W{0});
-    loops_->read(ports[weights_port], operands_.filter.type, weights_of(channels), weights);
-    // The first pixel starts from the bias, and each copy doubles those that do.
-    std::fill_n(results, width_, W{0});
-    operands_.read_bias(*loops_, ports, channels, results);
-    for (int64_t done = width_, all = box.pixels() * width_; done < all; done *= 2)
-      std::copy_n(results, std::min(done, all - done), results + done);
-    if (operands_.backward) {
-      spread(ports, own, box, channels);
-    } else {
-      for_each_run(
-          box, region_of(channels), length(channels), [&](const Copy& windows, int64_t at) {
-            loops_->add_lane_sums(ports[x_port], operands_.x.type, windows, weights, results + at);
-          });
+    if (std::exchange(*held(own), range) != range) {
+      if (length(channels) < tap_pitch_)
+        std::fill_n(weights_(own), window_.pixels() * tap_pitch_, W{0});
+      loops_->read(ports[weights_port], operands_.filter.type, weights_of(channels), weights_(own));
     }
+    // The first pixel starts from the bias, and each copy doubles those that do.
+    std::fill_n(results, pitch_, W{0});
+    operands_.read_bias(*loops_, ports, channels, results);
+    for (int64_t done = pitch_, all = box.pixels() * pitch_; done < all; done *= 2)
+      std::copy_n(results, std::min(done, all - done), results + done);
+    operands_.backward ? spread(ports, own, box, channels) : gather(ports, own, box, channels);
     loops_->write(results, result_of(box, channels), ports[operands_.conv->result_port()],
                   result().type, operands_.conv->accumulates());
   }
@@ -63,8 +65,7 @@ class Channels {
     const Box box = boxes_.largest();
     const Range channels{0, std::min(width_, operands_.x.channels)};
     const double pixels = product(Box{{}, operands_.y.extents}.pixels()) / product(boxes_.count());
-    const double sums = product(pixels, width_ / registers.lanes);
-    const Four& taps = window_.size;
+    const double sums = product(pixels, pitch_ / registers.lanes);
     double met = product(pixels, length(channels), registers.element_bytes);
     // Windows at the ends of a row have runs of their own.
     double runs = pixels / product(operands_.axes[2].output);
@@ -74,17 +75,24 @@ class Channels {
         runs = pixels * std::min(1.0, product(1 + 2 * ceil_div(axis.pad_before, axis.stride)) /
                                           product(axis.output));
     }
+    const double tile =
+        operands_.backward ? 1 : product(std::min<int64_t>(pitch_ / registers.lanes, 2));
     // Each product loads both of its factors, and in dgrad stores its sum.
-    return Work{.multiply_adds = product(operands_.backward ? 4 : 3, sums, window_.pixels()),
-                .vectors = sums + product(2, box.pixels(), width_ / registers.lanes),
-                .elements = product(window_.pixels(), length(channels)),
-                .lines = 2 * met / ScratchLayout::line_bytes,
-                .loops = product(sums, 1 + taps[1] * taps[2]),
-                .setups = 6 + 2 * runs}
+    const Four taps = live_taps();
+    return Work{
+        .multiply_adds =
+            product(operands_.backward ? 4 : 3, pixels, taps[1], taps[2], row_vectors(folds_)),
+        .vectors = (folds_ ? 2 : 1) * sums + product(2, box.pixels(), pitch_ / registers.lanes),
+        .elements = product(window_.pixels(), length(channels)) / product(boxes_.count()),
+        .lines = 2 * met / ScratchLayout::line_bytes,
+        .loops = product(sums, folds_ ? 2 * taps[1] : 1 + taps[1] * taps[2]) / tile +
+                 (folds_ ? 4 * pixels : 0),
+        .setups = 6 + 2 * runs}
         .add(result_of(box, channels).work(registers));
   }
 
   ScratchLayout scratch;
+  ScratchLayout::Part<int64_t> held = scratch.add<int64_t>(1);  ///< The range whose weights.
 
  private:
   [[nodiscard]] const Image& result() const {
@@ -93,24 +101,111 @@ class Channels {
 
   [[nodiscard]] int64_t box_pixels() const {
     const int64_t share = Box{{}, result().extents}.pixels() / ceil_div(usual_tasks, ranges_);
-    return operands_.backward ? std::clamp<int64_t>(share, 512, (64 << 10) / width_)
-                              : std::clamp<int64_t>(share, 64, most_pixels);
+    return operands_.backward
+               ? std::clamp<int64_t>(share, 512, (64 << 10) / width_)
+               : std::min(std::clamp<int64_t>(share, 64, most_pixels), most_weights / pitch_);
+  }
+
+  /// At most those that a window has within x.
+  [[nodiscard]] Four live_taps() const {
+    Four taps = window_.size;
+    for (std::size_t i = 1; i < taps.size(); ++i)
+      taps[i] = std::min(taps[i], ceil_div(operands_.x.extents[i], operands_.axes[i - 1].dilation));
+    return taps;
+  }
+
+  /// The pixels of x that the windows of a box span.
+  [[nodiscard]] Box met_by(Box box) const {
+    for (std::size_t i = 1; i < box.size.size(); ++i) {
+      const WindowAxis& axis = operands_.axes[i - 1];
+      const int64_t end = axis.start(box.begin[i] + box.size[i] - 1) + axis.span();
+      box.begin[i] = std::clamp<int64_t>(axis.start(box.begin[i]), 0, axis.input);
+      box.size[i] = std::clamp(end, box.begin[i], axis.input) - box.begin[i];
+    }
+    return box;
+  }
+
+  [[nodiscard]] int64_t most_met() const {
+    Box box = boxes_.largest();
+    for (std::size_t i = 1; i < box.size.size(); ++i) {
+      const WindowAxis& axis = operands_.axes[i - 1];
+      box.size[i] = std::min((box.size[i] - 1) * axis.stride + axis.span(), axis.input);
+    }
+    return box.pixels();
+  }
+
+  [[nodiscard]] bool rereads_pixels() const {
+    double reads = product(Box{{}, live_taps()}.pixels());
+    for (const WindowAxis& axis : operands_.axes) reads /= product(axis.stride);
+    return reads >= 64;
+  }
+
+  /// With one line of each, the pixels and weights of a window stay in the first-level cache.
+  [[nodiscard]] int64_t most_channels() const {
+    if (rereads_pixels()) return ScratchLayout::line_bytes / sizeof(W);
+    return std::min<int64_t>(most_weights / window_.pixels(), 128);
+  }
+
+  /// The products that a row of a window takes.
+  [[nodiscard]] int64_t row_vectors(bool folded) const {
+    const int64_t lanes = loops_->registers.lanes;
+    const int64_t row = live_taps()[3];
+    return folded ? ceil_div(row * operands_.x.channels, lanes) : row * width_ / lanes;
+  }
+
+  [[nodiscard]] bool folding_pays() const {
+    const Image& x = operands_.x;
+    const Four taps = live_taps();
+    if (operands_.backward || ranges_ > 1 || x.steps[3] != x.channels ||
+        operands_.axes[2].dilation > 1 || taps[3] * x.channels > 2048)
+      return false;
+    const int64_t rows = taps[1] * taps[2];
+    return (rows + 4) * row_vectors(true) + 8 < rows * row_vectors(false);
   }
 
   /// Calls visit(copy, where its first pixel is in a buffer of the box) for each run of windows.
   template <class Visit>
   void for_each_run(const Box& pixels, const Region& region, int64_t channels,
                     const Visit& visit) const {
-    const WindowMatrix matrix{operands_.axes, pixels, window_, packed_steps(window_.size, width_),
-                              window_.pixels() * width_};
+    const WindowMatrix matrix{operands_.axes, pixels, window_,
+                              packed_steps(window_.size, tap_pitch_),
+                              window_.pixels() * tap_pitch_};
     matrix.for_each_copy(region, [&](Copy windows) {
       if (windows.axes[0].size == 0) return;
-      const int64_t at = windows.buffer_offset / matrix.pitch * width_;
+      const int64_t at = windows.buffer_offset / matrix.pitch * pitch_;
       windows.buffer_offset %= matrix.pitch;
       windows.axes[0].size = channels;
-      windows.axes.back().buffer_step /= window_.pixels();
+      int64_t& pixel_step = windows.axes.back().buffer_step;
+      pixel_step = pixel_step / matrix.pitch * pitch_;
       visit(windows, at);
     });
+  }
+
+  /// Adds up each window of a box of y.
+  void gather(Ports ports, std::byte* own, const Box& box, Range channels) const {
+    void* x = ports[x_port];
+    DType type = operands_.x.type;
+    Region region{{{}, operands_.x.extents}, operands_.x.steps, 1, channels.begin};
+    if (copies_x_) {
+      const Box met = met_by(box);
+      region = {met, packed_steps(met.size, width_), 1, 0};
+      loops_->read(x, type, Copy::of(operands_.x, met, channels, region.steps, 1), source_(own));
+      x = source_(own);
+      type = wide_type(type);
+    }
+    W* const results = results_(own);
+    const int64_t count = length(channels);
+    for_each_run(box, region, count, [&](Copy windows, int64_t at) {
+      if (folds_) windows.axes[0].size *= std::exchange(windows.axes[3], {}).size;
+      loops_->add_lane_sums(x, type, windows, weights_(own), results + at);
+    });
+    // The later half of a folded row's taps joins the earlier, until one is left.
+    for (int64_t taps = folds_ ? live_taps()[3] : 1; taps > 1; taps = ceil_div(taps, 2)) {
+      const Copy later{
+          .buffer_offset = ceil_div(taps, 2) * count,
+          .axes = {Copy::Axis{box.pixels(), pitch_, pitch_}, Copy::Axis{taps / 2 * count, 1, 1}}};
+      loops_->write(results, later, results, wide_type(type), true);
+    }
   }
 
   /// Adds to a box of dx what it has of each window.
@@ -121,28 +216,26 @@ class Channels {
     for (int64_t number = 0; number < parts.count(); ++number) {
       Box part = parts[number];
       for (std::size_t i = 0; i < part.begin.size(); ++i) part.begin[i] += all.begin[i];
+      // Spare lanes would be slow if they held subnormals.
+      if (length(channels) < width_) std::fill_n(source_(own), part.pixels() * width_, W{0});
       loops_->read(ports[y_port], operands_.y.type,
                    Copy::of(operands_.y, part, channels, packed_steps(part.size, width_), 1),
-                   dy_(own));
+                   source_(own));
       for_each_run(part, region, length(channels), [&](const Copy& windows, int64_t at) {
-        loops_->spread_lanes(dy_(own) + at, windows, weights_(own), results_(own));
+        loops_->spread_lanes(source_(own) + at, windows, weights_(own), results_(own));
       });
     }
   }
 
-  [[nodiscard]] Region region_of(Range channels) const {
-    return {{{}, operands_.x.extents}, operands_.x.steps, 1, channels.begin};
-  }
-
   [[nodiscard]] Copy weights_of(Range groups) const {
-    Copy copy =
-        operands_.weights_of(groups.begin, {0, 1}, window_, packed_steps(window_.size, width_), 0);
+    Copy copy = operands_.weights_of(groups.begin, {0, 1}, window_,
+                                     packed_steps(window_.size, tap_pitch_), 0);
     copy.axes.back() = {length(groups), operands_.filter.group_step, 1};
     return copy;
   }
 
   [[nodiscard]] Copy result_of(const Box& box, Range channels) const {
-    return Copy::of(result(), box, channels, packed_steps(box.size, width_), 1);
+    return Copy::of(result(), box, channels, packed_steps(box.size, pitch_), 1);
   }
 
   Operands operands_;
@@ -150,8 +243,13 @@ class Channels {
   Box window_;
   int64_t width_;  ///< The most channels that a task has, in whole vectors.
   int64_t ranges_;
+  /// A row of the window counts as the channels of one tap, so that any number fills vectors.
+  bool folds_;
+  int64_t tap_pitch_;
+  int64_t pitch_;  ///< Of results.
   Boxes boxes_;
-  ScratchLayout::Part<W> weights_, dy_, results_;
+  bool copies_x_;  ///< Parts of its pixels may share a few sets of the cache.
+  ScratchLayout::Part<W> weights_, source_, results_;
 };
 
 }  // namespace

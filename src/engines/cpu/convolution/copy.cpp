@@ -52,6 +52,19 @@ Copy Copy::in_loop_order() const {
   return copy;
 }
 
+bool Copy::is_laid_out_alike(Range among) const {
+  return std::all_of(axes.begin() + among.begin, axes.begin() + among.end, [](const Axis& axis) {
+    return axis.size == 1 || axis.step == axis.buffer_step;
+  });
+}
+
+void Copy::list_offsets(int64_t* buffer) const {
+  for_each_run([buffer, first = offset, run = axes.back()](int64_t there, int64_t here) {
+    for (int64_t i = 0; i < run.size; ++i)
+      buffer[here + i * run.buffer_step] = there - first + i * run.step;
+  });
+}
+
 Work Copy::work(const Registers& registers) const {
   const Copy copy = in_loop_order();
   const int64_t line = ScratchLayout::line_bytes / registers.element_bytes;

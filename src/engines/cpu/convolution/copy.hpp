@@ -24,7 +24,27 @@ struct Copy {
   [[nodiscard]] bool moves_vectors() const {
     return axes.back().step == 1 && axes.back().buffer_step == 1 && axes.back().size >= 4;
   }
+  /// Whether the tensor has the buffer's steps along those axes, and so can stand for it.
+  [[nodiscard]] bool is_laid_out_alike(Range among = {0, 5}) const;
+  /// Writes to each element's place in a buffer how far it is from the first in the tensor.
+  void list_offsets(int64_t* buffer) const;
   [[nodiscard]] Work work(const Registers& registers) const;
+
+  /// Calls visit(offset in the tensor, offset in the buffer) for each run along the last axis.
+  template <class Visit>
+  [[gnu::always_inline]] void for_each_run(const Visit& visit) const {
+    const auto [a, b, c, d, run] = axes;
+    for (int64_t i = 0; i < a.size; ++i) {
+      for (int64_t j = 0; j < b.size; ++j) {
+        for (int64_t k = 0; k < c.size; ++k) {
+          const int64_t there = offset + i * a.step + j * b.step + k * c.step;
+          const int64_t here =
+              buffer_offset + i * a.buffer_step + j * b.buffer_step + k * c.buffer_step;
+          for (int64_t l = 0; l < d.size; ++l) visit(there + l * d.step, here + l * d.buffer_step);
+        }
+      }
+    }
+  }
 
   int64_t offset = 0;
   int64_t buffer_offset = 0;

@@ -10,6 +10,8 @@ Offer offer_wgrad(const Problem& problem);
 /// Any direction.
 Offer offer_rows(const Problem& problem);
 Offer offer_windows(const Problem& problem);
+/// The dgrad that offer_windows() gives.
+Offer offer_overlap_add(const Problem& problem);
 /// Depthwise fprop or dgrad.
 Offer offer_channels(const Problem& problem);
 Offer offer_weight_packing(const Problem& problem);

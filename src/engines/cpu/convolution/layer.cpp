@@ -74,6 +74,17 @@ std::optional<Image> Image::flattened() const {
   return image;
 }
 
+Image::Runs Image::joined(Four size) const {
+  int64_t step = steps[3];
+  for (const std::size_t axis : {2, 1, 0}) {
+    if (size[axis] == 1) continue;
+    if (size[3] == 1) step = steps[axis];
+    if (steps[axis] != size[3] * step) break;
+    size[3] *= std::exchange(size[axis], 1);
+  }
+  return {size, step};
+}
+
 Filter::Filter(const Tensor& weights, bool backward, int64_t group_count)
     : type{weights.opaque ? WeightPanels{weights, {}, group_count}.type : weights.type},
       groups{group_count},

@@ -48,6 +48,13 @@ struct Image {
   /// With all pixels of an image in one row, if they are evenly spaced.
   [[nodiscard]] std::optional<Image> flattened() const;
 
+  struct Runs {
+    Four size;
+    int64_t step;  ///< Along the last axis.
+  };
+  /// A box of that size, with rows that follow one another as one.
+  [[nodiscard]] Runs joined(Four size) const;
+
   DType type;
   Four extents{1, 1, 1, 1};
   Four steps{};

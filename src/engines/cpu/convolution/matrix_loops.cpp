@@ -1,5 +1,7 @@
 #include "engines/cpu/convolution/matrix_loops.hpp"
 
+#include <bit>
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "engines/cpu/convolution/matrix_loops.cpp"
 #include "engines/cpu/each_target.hpp"
@@ -13,11 +15,14 @@ namespace {
 
 /// The rows of the tiles of each product. A tile takes what is too few for the one before it.
 constexpr std::array multiply_heights{6, 4, 2, 1};
-constexpr std::array dot_heights{3, 1};
+constexpr std::array dot_heights{3, 2, 1};
 
 constexpr int tile_width(int rows, int64_t most_vectors) {
   return static_cast<int>(std::min<int64_t>((rows == 2 ? 4 : 6) * most_vectors / rows, 8));
 }
+
+/// Whether a tile of half that width has the sums to hide their latency.
+constexpr bool can_narrow(int rows, int width) { return rows * (width / 2) >= 4; }
 
 /// The rows of b that a tile takes at once, so that its part of them stays in the first cache.
 constexpr int64_t depth_slice = 192;
@@ -39,34 +44,68 @@ HWY_INLINE std::array<int64_t, Count> entries(std::span<const int64_t> list, int
   return some;
 }
 
-template <class W, int Rows>
+template <class W, int Rows, int Width>
+HWY_INLINE void add_outer_products(Sums<W, Rows, Width>& sums, const Factors<W>& f, int64_t row,
+                                   const std::array<int64_t, std::size_t{Width}>& starts) {
+  const W* a = f.a.data + row * f.a.row_step;
+  for (const int64_t offset : f.b_rows) {
+    sums.add_outer_product([&](int r) { return a[r * f.a.row_step]; },
+                           [&](int v) { return f.b + starts[v] + offset; });
+    a += f.a.column_step;
+  }
+}
+
+template <class W, int Rows, int Width = tile_width(Rows, most_vectors)>
 HWY_NOINLINE void multiply_tiles(const Factors<W> f, Matrix<W> c, Matrix<const W> first,
                                  Range rows) {
-  constexpr int width = tile_width(Rows, most_vectors);
   const hn::ScalableTag<W> d;
-  for (int64_t vector = 0; vector < std::ssize(f.starts); vector += width) {
-    const auto starts = entries<width>(f.starts, vector);
-    for (int64_t row = rows.begin; row < rows.end; row += Rows) {
-      Sums<W, Rows, width> sums;
-      SAILFIN_UNROLL
-      for (int i = 0; i < Rows * width; ++i) {
-        const int64_t r = row + i / width;
-        sums.at[i / width][i % width] =
-            first.data != nullptr ? hn::Set(d, first.data[r * first.row_step])
-                                  : hn::LoadU(d, c.data + r * c.row_step + starts[i % width]);
-      }
-      const W* a = f.a.data + row * f.a.row_step;
-      for (const int64_t offset : f.b_rows) {
-        sums.add_outer_product([&](int r) { return a[r * f.a.row_step]; },
-                               [&](int v) { return f.b + starts[v] + offset; });
-        a += f.a.column_step;
-      }
-      SAILFIN_UNROLL
-      for (int i = 0; i < Rows * width; ++i) {
-        hn::StoreU(sums.at[i / width][i % width], d,
-                   c.data + (row + i / width) * c.row_step + starts[i % width]);
+  for (int64_t vector = 0; vector < std::ssize(f.starts); vector += Width) {
+    if constexpr (can_narrow(Rows, Width)) {
+      if (std::ssize(f.starts) - vector <= Width / 2) {
+        return multiply_tiles<W, Rows, Width / 2>(
+            {f.a, f.rows, f.b, f.b_rows, f.starts.subspan(vector)}, c, first, rows);
       }
     }
+    const auto starts = entries<Width>(f.starts, vector);
+    for (int64_t row = rows.begin; row < rows.end; row += Rows) {
+      Sums<W, Rows, Width> sums;
+      SAILFIN_UNROLL
+      for (int i = 0; i < Rows * Width; ++i) {
+        const int64_t r = row + i / Width;
+        sums.at[i / Width][i % Width] =
+            first.data != nullptr ? hn::Set(d, first.data[r * first.row_step])
+                                  : hn::LoadU(d, c.data + r * c.row_step + starts[i % Width]);
+      }
+      add_outer_products(sums, f, row, starts);
+      SAILFIN_UNROLL
+      for (int i = 0; i < Rows * Width; ++i) {
+        hn::StoreU(sums.at[i / Width][i % Width], d,
+                   c.data + (row + i / Width) * c.row_step + starts[i % Width]);
+      }
+    }
+  }
+}
+
+/// Stores the sum of each vector's lanes, and then up to a vector of no use. It adds neighbours
+/// first, then neighbouring pairs, and so on.
+template <class W, int Count, int64_t Lanes = lanes<W>>
+HWY_INLINE void store_totals(const hn::Vec<hn::ScalableTag<W>> (&vectors)[Count], W* totals) {
+  const hn::ScalableTag<W> d;
+  if constexpr (Lanes == 1) {
+    SAILFIN_UNROLL
+    for (int v = 0; v < Count; ++v) hn::StoreU(vectors[v], d, totals + v * lanes<W>);
+  } else {
+#if HWY_TARGET != HWY_SCALAR
+    constexpr int half = (Count + 1) / 2;
+    hn::Vec<hn::ScalableTag<W>> pairs[half];
+    SAILFIN_UNROLL
+    for (int v = 0; v < half; ++v) {
+      const auto low = vectors[2 * v];
+      const auto high = vectors[std::min(2 * v + 1, Count - 1)];
+      pairs[v] = hn::ConcatEven(d, high, low) + hn::ConcatOdd(d, high, low);
+    }
+    store_totals<W, half, Lanes / 2>(pairs, totals);
+#endif
   }
 }
 
@@ -74,6 +113,7 @@ template <class W, int Rows>
 HWY_NOINLINE void add_dot_tiles(const Factors<W> f, Matrix<W> c, Range rows) {
   constexpr int width = tile_width(Rows, most_vectors);
   const hn::ScalableTag<W> d;
+  const auto whole = f.starts.first(f.starts.size() - (f.spare_lanes > 0 ? 1 : 0));
   for (int64_t column = 0; column < std::ssize(f.b_rows); column += width) {
     const auto offsets = entries<width>(f.b_rows, column);
     // Short rows are read across, which the hardware does not follow.
@@ -86,23 +126,115 @@ HWY_NOINLINE void add_dot_tiles(const Factors<W> f, Matrix<W> c, Range rows) {
     for (int64_t row = rows.begin; row < rows.end; row += Rows) {
       Sums<W, Rows, width> sums;
       sums.clear();
-      for (const int64_t start : f.starts) {
+      const auto add = [&](int64_t start, auto... count) HWY_ATTR __attribute__((always_inline)) {
         Sums<W, Rows, 1> own;
-        own.load_rows([&](int r) { return f.a.data + (row + r) * f.a.row_step + start; });
+        SAILFIN_UNROLL
+        for (int r = 0; r < Rows; ++r)
+          own.at[r][0] = load(d, f.a.data + (row + r) * f.a.row_step + start, count...);
         SAILFIN_UNROLL
         for (int v = 0; v < width; ++v) {
-          const auto other = hn::LoadU(d, f.b + offsets[v] + start);
+          const auto other = load(d, f.b + offsets[v] + start, count...);
           SAILFIN_UNROLL
           for (int r = 0; r < Rows; ++r)
             sums.at[r][v] = hn::MulAdd(own.at[r][0], other, sums.at[r][v]);
         }
-      }
+      };
+      for (const int64_t start : whole) add(start);
+      if (f.spare_lanes > 0) add(f.starts.back(), lanes<W> - f.spare_lanes);
+      W totals[Rows][width + lanes<W>];
       SAILFIN_UNROLL
-      for (int i = 0; i < Rows * width; ++i) {
-        if (column + i % width >= std::ssize(f.b_rows)) continue;
-        c.data[(row + i / width) * c.row_step + (column + i % width) * c.column_step] +=
-            hn::GetLane(hn::SumOfLanes(d, sums.at[i / width][i % width]));
+      for (int r = 0; r < Rows; ++r) store_totals<W>(sums.at[r], totals[r]);
+      const int64_t count = std::min<int64_t>(width, std::ssize(f.b_rows) - column);
+      for (int r = 0; r < Rows; ++r) {
+        W* const to = c.data + (row + r) * c.row_step + column * c.column_step;
+        for (int64_t i = 0; i < count; ++i) to[i * c.column_step] += totals[r][i];
       }
+    }
+  }
+}
+
+/// Adds one of a product's vectors, without spare lanes, to a row of c.
+template <class W>
+HWY_NOINLINE void add_to_row(hn::Vec<hn::ScalableTag<W>> values, const Factors<W>& f, Matrix<W> c,
+                             int64_t row, int64_t vector) {
+  W each[lanes<W>];
+  hn::StoreU(values, hn::ScalableTag<W>{}, each);
+  const int64_t count = (std::ssize(f.starts) - vector) * lanes<W> - f.spare_lanes;
+  for (int64_t i = 0; i < std::min(count, lanes<W>); ++i)
+    c.data[row * c.row_step + (vector * lanes<W> + i) * c.column_step] += each[i];
+}
+
+/// Terms take turns among as many sums as add_dot_tiles() has lanes, which are then added up as
+/// store_totals() does.
+template <class W, int Rows>
+HWY_NOINLINE void add_turned_dot_tiles(const Factors<W> f, Matrix<W> c, Range rows) {
+  constexpr int width = 2;
+  // Neighbouring terms are neighbouring lines of the cache.
+  constexpr int at_once =
+      std::min<int>(std::bit_floor(unsigned{sum_registers / Rows / width}), lanes<W>);
+  const int64_t terms = std::ssize(f.b_rows);
+  for (int64_t vector = 0; vector < std::ssize(f.starts); vector += width) {
+    const auto starts = entries<width>(f.starts, vector);
+    for (int64_t row = rows.begin; row < rows.end; row += Rows) {
+      const W* const a = f.a.data + row * f.a.row_step;
+      Sums<W, Rows, width> parts[lanes<W>];
+      for (int64_t first = 0; first < lanes<W>; first += at_once) {
+        Sums<W, Rows, width> sums[at_once];
+        SAILFIN_UNROLL
+        for (int i = 0; i < at_once; ++i) sums[i].clear();
+        const auto add = [&](int64_t k, int64_t count) HWY_ATTR __attribute__((always_inline)) {
+          SAILFIN_UNROLL
+          for (int i = 0; i < at_once; ++i) {
+            if (i >= count) break;
+            sums[i].add_outer_product([&](int r) { return a[r * f.a.row_step + k + i]; },
+                                      [&](int v) { return f.b + starts[v] + f.b_rows[k + i]; });
+          }
+        };
+        int64_t k = first;
+        // The hardware follows memory only if the first turn asks for all of it.
+        for (; first == 0 && row == 0 && k + lanes<W> <= terms; k += lanes<W>) {
+          add(k, at_once);
+          SAILFIN_UNROLL
+          for (int i = at_once; i < lanes<W>; ++i) {
+            for (int v = 0; v < width; v += ScratchLayout::line_bytes / sizeof(W) / lanes<W>)
+              prefetch(f.b + starts[v], f.b_rows[k + i]);
+          }
+        }
+        for (; k + at_once <= terms; k += lanes<W>) add(k, at_once);
+        add(k, terms - k);
+        SAILFIN_UNROLL
+        for (int i = 0; i < at_once * Rows * width; ++i) {
+          const int r = i / width % Rows;
+          parts[first + i / width / Rows].at[r][i % width] =
+              sums[i / width / Rows].at[r][i % width];
+        }
+      }
+      for (int i = 0; i < Rows * width; ++i) {
+        const auto part = [&](int64_t lane) -> auto& {
+          return parts[lane].at[i / width][i % width];
+        };
+        for (int64_t step = 1; step < lanes<W>; step *= 2) {
+          for (int64_t lane = 0; lane < lanes<W>; lane += 2 * step)
+            part(lane) = hn::Add(part(lane), part(lane + step));
+        }
+        add_to_row(part(0), f, c, row + i / width, vector + i % width);
+      }
+    }
+  }
+}
+
+template <class W, int Rows>
+HWY_NOINLINE void add_product_tiles(const Factors<W> f, Matrix<W> c, Range rows) {
+  constexpr int width = tile_width(Rows, most_vectors);
+  for (int64_t vector = 0; vector < std::ssize(f.starts); vector += width) {
+    const auto starts = entries<width>(f.starts, vector);
+    for (int64_t row = rows.begin; row < rows.end; row += Rows) {
+      Sums<W, Rows, width> sums;
+      sums.clear();
+      add_outer_products(sums, f, row, starts);
+      SAILFIN_UNROLL
+      for (int i = 0; i < Rows * width; ++i)
+        add_to_row(sums.at[i / width][i % width], f, c, row + i / width, vector + i % width);
     }
   }
 }
@@ -136,6 +268,20 @@ template <class W>
 void add_dots(const Factors<W>& factors, Matrix<W> c) {
   for_each_height<dot_heights>({0, factors.rows}, [&](auto height, Range rows) {
     add_dot_tiles<W, height>(factors, c, rows);
+  });
+}
+
+template <class W>
+void add_turned_dots(const Factors<W>& factors, Matrix<W> c) {
+  for_each_height<multiply_heights>({0, factors.rows}, [&](auto height, Range rows) {
+    add_turned_dot_tiles<W, height>(factors, c, rows);
+  });
+}
+
+template <class W>
+void add_products(const Factors<W>& factors, Matrix<W> c) {
+  for_each_height<multiply_heights>({0, factors.rows}, [&](auto height, Range rows) {
+    add_product_tiles<W, height>(factors, c, rows);
   });
 }
 
@@ -177,27 +323,11 @@ HWY_INLINE void move_run(T* tensor, W* buffer, Copy::Axis run, bool in_vectors) 
   }
 }
 
-/// Calls visit(offset in the tensor, offset in the buffer) for each run along a copy's last axis.
-template <class Visit>
-HWY_INLINE void for_each_run(const Copy& copy, const Visit& visit) {
-  const auto [a, b, c, d, run] = copy.axes;
-  for (int64_t i = 0; i < a.size; ++i) {
-    for (int64_t j = 0; j < b.size; ++j) {
-      for (int64_t k = 0; k < c.size; ++k) {
-        const int64_t there = copy.offset + i * a.step + j * b.step + k * c.step;
-        const int64_t here =
-            copy.buffer_offset + i * a.buffer_step + j * b.buffer_step + k * c.buffer_step;
-        for (int64_t l = 0; l < d.size; ++l) visit(there + l * d.step, here + l * d.buffer_step);
-      }
-    }
-  }
-}
-
 template <Move How, class W, class T>
 HWY_NOINLINE HWY_FLATTEN void move_elements(T* tensor, W* buffer, const Copy& copy) {
   const Copy::Axis run = copy.axes.back();
   const bool in_vectors = copy.moves_vectors();
-  for_each_run(copy, [&](int64_t there, int64_t here) HWY_ATTR {
+  copy.for_each_run([&](int64_t there, int64_t here) HWY_ATTR {
     move_run<How>(tensor + there, buffer + here, run, in_vectors);
   });
 }
@@ -208,7 +338,7 @@ HWY_FLATTEN void add_scaled(const W* buffer, W factor, const Copy& copy, W* tens
   const auto factors = hn::Set(d, factor);
   const Copy::Axis run = copy.axes.back();
   const int64_t in_vectors = copy.moves_vectors() ? run.size / lanes<W> * lanes<W> : 0;
-  for_each_run(copy, [&](int64_t there, int64_t here) HWY_ATTR {
+  copy.for_each_run([&](int64_t there, int64_t here) HWY_ATTR {
     W* const to = tensor + there;
     const W* const from = buffer + here;
     int64_t i = 0;
@@ -235,34 +365,56 @@ void move(void* tensor, DType type, const Copy& copy, W* buffer) {
   });
 }
 
-/// For one vector of one window. Four sums hide each other's latency.
-template <class W, class T, class... Count>
+/// For some vectors of one window. Four sums hide each other's latency.
+template <int Vectors, class W, class T, class... Count>
 HWY_INLINE void add_lane_sum(const T* x, const std::array<Copy::Axis, 3>& taps, const W* weights,
                              W* result, Count... count) {
+  constexpr int ways = 4 / Vectors;
   const hn::ScalableTag<W> d;
   const auto& [slices, rows, run] = taps;
-  Sums<W, 4, 1> sums;
+  Sums<W, ways, Vectors> sums;
   sums.clear();
   for (int64_t slice = 0; slice < slices.size; ++slice) {
     for (int64_t row = 0; row < rows.size; ++row) {
-      const T* const line = x + slice * slices.step + row * rows.step;
-      const W* const factors = weights + slice * slices.buffer_step + row * rows.buffer_step;
-      int64_t tap = 0;
-      for (; tap + 4 <= run.size; tap += 4) {
+      const T* line = x + slice * slices.step + row * rows.step;
+      const W* factors = weights + slice * slices.buffer_step + row * rows.buffer_step;
+      const auto add_tap = [&](int way) HWY_ATTR __attribute__((always_inline)) {
         SAILFIN_UNROLL
-        for (int i = 0; i < 4; ++i) {
-          sums.at[i][0] = hn::MulAdd(load(d, line + (tap + i) * run.step, count...),
-                                     load(d, factors + (tap + i) * run.buffer_step), sums.at[i][0]);
+        for (int v = 0; v < Vectors; ++v) {
+          sums.at[way][v] = hn::MulAdd(load(d, line + v * lanes<W>, count...),
+                                       load(d, factors + v * lanes<W>, count...), sums.at[way][v]);
         }
+        line += run.step;
+        factors += run.buffer_step;
+      };
+      int64_t left = run.size;
+      for (; left >= ways; left -= ways) {
+        SAILFIN_UNROLL
+        for (int way = 0; way < ways; ++way) add_tap(way);
       }
-      for (; tap < run.size; ++tap) {
-        sums.at[0][0] = hn::MulAdd(load(d, line + tap * run.step, count...),
-                                   load(d, factors + tap * run.buffer_step), sums.at[0][0]);
+      SAILFIN_UNROLL
+      for (int way = 0; way < ways - 1; ++way) {
+        if (way < left) add_tap(way);
       }
     }
   }
-  store(d, load(d, result) + ((sums.at[0][0] + sums.at[1][0]) + (sums.at[2][0] + sums.at[3][0])),
-        result);
+  SAILFIN_UNROLL
+  for (int i = Vectors; i < ways * Vectors; ++i)
+    sums.at[0][i % Vectors] = sums.at[0][i % Vectors] + sums.at[i / Vectors][i % Vectors];
+  sums.add_row_to(0, result);
+}
+
+template <int Vectors = 4, class W, class T>
+HWY_INLINE void add_window(const T* x, const std::array<Copy::Axis, 3>& taps, int64_t channels,
+                           const W* weights, W* result) {
+  constexpr int64_t width = Vectors * lanes<W>;
+  for (; channels >= width; channels -= width, x += width, weights += width, result += width)
+    add_lane_sum<Vectors>(x, taps, weights, result);
+  if constexpr (Vectors > 1) {
+    add_window<Vectors / 2>(x, taps, channels, weights, result);
+  } else if (channels > 0) {
+    add_lane_sum<1>(x, taps, weights, result, channels);
+  }
 }
 
 template <class W, class T>
@@ -273,15 +425,19 @@ HWY_NOINLINE void add_lane_sums_of(const T* x, const Copy& windows, const W* wei
   if (taps[2].size < taps[1].size) std::swap(taps[1], taps[2]);
   // Long rows of taps take turns, so that x is read in order and their weights stay close.
   const Copy::Axis turns = taps[2].size >= 16 ? std::exchange(taps[1], {}) : Copy::Axis{};
+  // So do a few long runs of channels at a time.
+  const Copy::Axis run = taps[2];
+  const int64_t part = channels >= 64 ? even_part(run.size, 12, 1) : run.size;
   for (int64_t turn = 0; turn < turns.size; ++turn) {
-    const W* const factors = weights + windows.buffer_offset + turn * turns.buffer_step;
-    for (int64_t pixel = 0; pixel < pixels.size; ++pixel) {
-      const T* const window = x + windows.offset + turn * turns.step + pixel * pixels.step;
-      W* const result = results + pixel * pixels.buffer_step;
-      int64_t i = 0;
-      for (; i + lanes<W> <= channels; i += lanes<W>)
-        add_lane_sum(window + i, taps, factors + i, result + i);
-      if (i < channels) add_lane_sum(window + i, taps, factors + i, result + i, channels - i);
+    for (int64_t tap = 0; tap < run.size; tap += part) {
+      taps[2].size = std::min(part, run.size - tap);
+      const T* const first = x + windows.offset + turn * turns.step + tap * run.step;
+      const W* const factors =
+          weights + windows.buffer_offset + turn * turns.buffer_step + tap * run.buffer_step;
+      for (int64_t pixel = 0; pixel < pixels.size; ++pixel) {
+        add_window(first + pixel * pixels.step, taps, channels, factors,
+                   results + pixel * pixels.buffer_step);
+      }
     }
   }
 }
@@ -335,6 +491,8 @@ template <class W>
 constexpr MatrixLoops<W> loops{{lanes<W>, sizeof(W), most_vectors},
                                multiply<W>,
                                add_dots<W>,
+                               add_turned_dots<W>,
+                               add_products<W>,
                                move<Move::read, W>,
                                write<W>,
                                add_scaled<W>,
@@ -372,12 +530,15 @@ Work multiply_work(int64_t rows, double depth, int64_t vectors, const Registers&
   Work work{.setups = 1};
   for (const int height : multiply_heights) {
     const int width = tile_width(height, registers.most_vectors);
-    const double tiles = product(rows / height, ceil_div(vectors, width));
-    // A low tile waits for its loads.
-    work.add({.multiply_adds = product(depth, width, std::max(height, 2)),
-              .vectors = product(height, width),
-              .loops = 2},
-             tiles);
+    int last = width;
+    while (can_narrow(height, last) && (vectors - 1) % width < last / 2) last /= 2;
+    const int64_t tiles = ceil_div(vectors, width);
+    const int64_t columns = (tiles - 1) * width + last;
+    // A low tile waits for its loads, as does a narrow one.
+    work.add({.multiply_adds = product(depth, std::max<int64_t>(columns * std::max(height, 2), 8)),
+              .vectors = product(height, columns),
+              .loops = product(2, tiles)},
+             product(rows / height));
     rows %= height;
   }
   return work;
@@ -389,7 +550,7 @@ Work dot_work(int64_t rows, int64_t b_rows, double vectors, const Registers& reg
     const int width = tile_width(height, registers.most_vectors);
     const double tiles = product(rows / height, ceil_div(b_rows, width));
     work.add({.multiply_adds = product(vectors, width, height + 1),
-              .elements = product(3, height, width),
+              .elements = product(2, height, width),
               .loops = 2},
              tiles);
     rows %= height;

@@ -25,6 +25,7 @@ struct Factors {
   const W* b;
   std::span<const int64_t> b_rows;
   std::span<const int64_t> starts;
+  int64_t spare_lanes = 0;  ///< Of the last of those, which are no part of the product.
 };
 
 template <class W>
@@ -36,8 +37,13 @@ struct MatrixLoops {
   /// c = a b. Its rows have their vectors where b's do, and start from one of `first` each, or
   /// from what they hold if that is null.
   void (*multiply)(const Factors<W>&, Matrix<W> c, Matrix<const W> first);
-  /// c += a bᵀ, where a's rows have their vectors where b's do.
+  /// c += a bᵀ, where a's rows have their vectors where b's do. It reads no spare lane.
   void (*add_dots)(const Factors<W>&, Matrix<W> c);
+  /// c += a b, with a column of c for each lane, and the bits that add_dots() gives with bᵀ. a's
+  /// rows have no gaps.
+  void (*add_turned_dots)(const Factors<W>&, Matrix<W> c);
+  /// Likewise for any a, with the bits that multiply() gives.
+  void (*add_products)(const Factors<W>&, Matrix<W> c);
   void (*read)(void* tensor, DType, const Copy&, W* buffer);
   void (*write)(W* buffer, const Copy&, void* tensor, DType, bool accumulate);
   /// For a copy that is already in loop order.

@@ -71,10 +71,19 @@ class Elements {
   }
 
   void read(int64_t offset, const Run& run, W* buffer) const {
-    visit(offset, [&]<class T>(T* at) { movers<T>(run).read(at, run, buffer); });
+    if (!has_short_planes(run))
+      return visit(offset, [&]<class T>(T* at) { movers<T>(run).read(at, run, buffer); });
+    for (int64_t pixel = 0; pixel < run.pixels; ++pixel, buffer += run.pitch) {
+      store(hn::ScalableTag<W>{}, hn::Zero(hn::ScalableTag<W>{}),
+            buffer + (run.lanes - 1) / lanes<W> * lanes<W>);
+      get_all(offset + pixel * run.pixel_step, run.lane_step, buffer, 1, run.lanes);
+    }
   }
   void write(const W* buffer, const Run& run, int64_t offset) const {
-    visit(offset, [&]<class T>(T* at) { movers<T>(run).write(buffer, run, at); });
+    if (!has_short_planes(run))
+      return visit(offset, [&]<class T>(T* at) { movers<T>(run).write(buffer, run, at); });
+    for (int64_t pixel = 0; pixel < run.pixels; ++pixel, buffer += run.pitch)
+      put_all(offset + pixel * run.pixel_step, run.lane_step, buffer, 1, run.lanes, false);
   }
 
   /// Fills a row of a stem's buffer, whose pixels are not padded to whole vectors.
@@ -101,6 +110,12 @@ class Elements {
   }
 
  private:
+  /// Transposing them would move mostly spare lanes.
+  [[nodiscard]] bool has_short_planes(const Run& run) const {
+    return type_ == wide_type<W> && run.lane_step != 1 && 2 * run.pixels <= lanes<W> &&
+           run.pixels <= 5 && run.lanes > 0;
+  }
+
   template <class T>
   static Movers<W> movers(const Run& run) {
     View view;
@@ -128,12 +143,9 @@ template <class Visit>
 void for_each_run(const Image& image, const Box& box, Range channels, int64_t pitch, bool may_join,
                   const Visit& visit) {
   if (box.pixels() == 0) return;
-  Four size = box.size;
-  for (const std::size_t axis : {2, 1, 0}) {
-    if (!may_join || (size[axis] > 1 && image.steps[axis] != size[3] * image.steps[3])) break;
-    size[3] *= std::exchange(size[axis], 1);
-  }
-  const Run run{size[3], channels.end - channels.begin, image.steps[3], image.channel_step, pitch};
+  const auto [size, step] =
+      may_join ? image.joined(box.size) : Image::Runs{box.size, image.steps[3]};
+  const Run run{size[3], channels.end - channels.begin, step, image.channel_step, pitch};
   int64_t origin = channels.begin * image.channel_step;
   for (std::size_t axis = 0; axis < size.size(); ++axis)
     origin += box.begin[axis] * image.steps[axis];

@@ -50,8 +50,7 @@ Copy Operands::weights_of(int64_t group, Range columns, const Box& terms, const 
   if (panels) {
     const int64_t width = panels->panel_columns();
     const int64_t panel = group * panels->group_panels() + columns.begin / width;
-    copy.offset = panel * filter.taps * filter.depth * width +
-                  filter.offset(0, columns.begin % width, terms.begin[0]);
+    copy.offset = panel * panel_step() + filter.offset(0, columns.begin % width, terms.begin[0]);
   }
   copy.axes[0] = {terms.size[0], filter.depth_step, buffer_steps[0]};
   for (std::size_t i = 1; i < terms.size.size(); ++i) {

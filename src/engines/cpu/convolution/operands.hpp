@@ -67,6 +67,10 @@ struct Operands {
     return {channels, axes[0].window, axes[1].window, axes[2].window};
   }
 
+  [[nodiscard]] int64_t panel_step() const {
+    return panels ? filter.taps * filter.depth * panels->panel_columns() : 0;
+  }
+
   /// Some columns' weights for some terms, whose channels are the filter's depth. The last axis is
   /// the columns. Taps are numbered as they meet x.
   [[nodiscard]] Copy weights_of(int64_t group, Range columns, const Box& terms,
@@ -112,7 +116,8 @@ void for_each_task(const Threads& threads, int64_t tasks, const RunArguments& ru
                    [&](int64_t task, int worker) { work(task, all + worker * scratch.bytes()); });
 }
 
-/// Fprop or dgrad, by a Family that has `scratch` and tasks that are alike.
+/// Fprop or dgrad, by a Family that has `scratch` and tasks that are alike. If its workers keep
+/// something from task to task, `held` says what, and is -1 at first.
 template <class Family>
 struct Tasks {
   [[nodiscard]] std::size_t host_bytes() const { return sizeof *this + family.host_bytes(); }
@@ -124,6 +129,10 @@ struct Tasks {
   }
 
   void operator()(const RunArguments& run) const {
+    if constexpr (requires { family.held; }) {
+      for (int worker = 0; worker < threads->count(); ++worker)
+        *family.held(ScratchLayout::aligned(run.workspace) + worker * family.scratch.bytes()) = -1;
+    }
     for_each_task(*threads, family.tasks(), run, family.scratch,
                   [&](int64_t task, std::byte* own) { family.run_task(run.ports, own, task); });
   }

@@ -102,6 +102,11 @@ class Rows {
     Work each_block = source_work(block);
     each_block.add(multiply_work(cut.columns, product(block.pixels(), share_in_bands()), vectors(),
                                  registers()));
+    // A vector as long as a line of the cache mostly straddles two, and a lone row waits for both.
+    if (cut.columns == 1 &&
+        registers().lanes * registers().element_bytes == ScratchLayout::line_bytes &&
+        block.size[3] > 1)
+      each_block.multiply_adds *= 1.75;
     // Weights that are packed or reversed are read one at a time.
     each_block.elements += product(cut.columns, block.pixels());
     Work each_phase = result_of(first, products).work(registers());

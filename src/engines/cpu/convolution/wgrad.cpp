@@ -63,6 +63,7 @@ class WeightKernel {
     partners_ = scratch_.add<W*>(skips_padding_ ? layer_.taps * box.pixels() : 0);
     partner_counts_ = scratch_.add<int64_t>(skips_padding_ ? layer_.taps : 0);
     lookahead_ = scratch_.add<const std::byte*>(Lookahead::most_lines);
+    is_cleared_ = scratch_.add<bool>(1);
     x_ = scratch_.add<W>(reads_x_directly_
                              ? 0
                              : room_for<W>(layer_.most_source_pixels(box), x_pitch_) + spare_depth);
@@ -88,8 +89,13 @@ class WeightKernel {
     // The second pass takes this much of a block's depth at a time.
     const int64_t slice_depth = layer_.path == Path::stem ? cut_.block_depth : 16;
     const int64_t slices = ceil_div(cut_.block_depth, slice_depth);
+    for (int worker = 0; worker < threads_.count(); ++worker)
+      *is_cleared_(all + worker * scratch_.bytes()) = false;
     threads_.for_each(blocks * cut_.splits, [&](int64_t task, int worker) {
       std::byte* const scratch = all + worker * scratch_.bytes();
+      // Spare rows and lanes read what no copy writes, and would be slow if that were subnormal.
+      if (has_spare_places() && !std::exchange(*is_cleared_(scratch), true))
+        std::fill(x_(scratch), own_sums_(scratch), W{0});
       const Block block = cut_.block(layer_, task % blocks);
       W* const sums = cut_.splits == 1 ? own_sums_(scratch) : shared + task * block_room_;
       std::fill_n(sums, block_room_, W{0});
@@ -124,6 +130,11 @@ class WeightKernel {
   /// which pays if they are read often enough.
   static bool crowds_cache_sets(const Image& image, int64_t period_bytes) {
     return image.steps[3] * size_of(wide_type<W>) % period_bytes == 0;
+  }
+
+  [[nodiscard]] bool has_spare_places() const {
+    return layer_.path == Path::narrow_groups || layer_.columns % lanes<W> != 0 ||
+           (!is_depthwise_ && layer_.depth % even_depth != 0);
   }
 
   [[nodiscard]] bool x_suits_tiles() const {
@@ -311,7 +322,8 @@ class WeightKernel {
   ScratchLayout::Part<W*> partners_;
   ScratchLayout::Part<int64_t> partner_counts_;
   ScratchLayout::Part<const std::byte*> lookahead_;
-  ScratchLayout::Part<W> x_, dy_, own_sums_;
+  ScratchLayout::Part<bool> is_cleared_;
+  ScratchLayout::Part<W> x_, dy_, own_sums_;  ///< In that order.
 };
 
 }  // namespace

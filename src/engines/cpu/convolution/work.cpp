@@ -29,13 +29,10 @@ Work transposing(double runs, int64_t run, int64_t planes, const Registers& regi
 }
 
 /// Of bringing all channels of a box to the tiles, or back, in that many parts.
-Work staging(const Image& image, Four size, double parts, const Registers& registers) {
-  const double pixels = product(size[0], size[1], size[2], size[3]);
+Work staging(const Image& image, const Four& box, double parts, const Registers& registers) {
+  const double pixels = product(box[0], box[1], box[2], box[3]);
   if (pixels == 0) return {};
-  for (const std::size_t axis : {2, 1, 0}) {
-    if (size[axis] > 1 && image.steps[axis] != size[3] * image.steps[3]) break;
-    size[3] *= size[axis];
-  }
+  const auto [size, step] = image.joined(box);
   const double runs = parts * pixels / product(size[3]);
   const auto channels = static_cast<int64_t>(std::ceil(product(image.channels) / parts));
   const double vectors = product(pixels, parts, ceil_div(channels, registers.lanes));
@@ -47,7 +44,7 @@ Work staging(const Image& image, Four size, double parts, const Registers& regis
   // Each run starts a stream of its own in every plane.
   if (size[3] < image.extents[1] * image.extents[2] * image.extents[3])
     work.lines += product(8, runs, channels);
-  if (image.steps[3] == 1) return work.add(transposing(runs, size[3], channels, registers));
+  if (step == 1) return work.add(transposing(runs, size[3], channels, registers));
   return work.add(
       {.elements = product(vectors, registers.lanes), .loops = 3 * vectors, .setups = runs / 2});
 }
