@@ -51,6 +51,11 @@ std::vector<Entry> entries_for_tensor_cores() {
          .w = last(bf16, {104, 72, 3, 3}),
          .convolution = padded,
          .bias = true});
+  layer("TwoSlabsWithBias", "conv_hopper<256x",
+        {.x = last(bf16, {4, 72, 13, 13}),
+         .w = last(bf16, {104, 72, 3, 3}),
+         .convolution = padded,
+         .bias = true});
   layer("KeptWeights", "conv_hopper<128x",
         {fprop, last(f16, {9, 64, 16, 16}), last(f16, {64, 64, 1, 1})});
   layer("StreamK", "conv_hopper<128x",
