@@ -328,13 +328,47 @@ Suites dense_on_gpus() {
        forcing("conv_mma", in_types(dense, {DType::f16, DType::f32}), with_tf32),
        {{sm_90a}}},
   };
+  return suites;
+}
+
+/// Their steps are 128 bytes on Hopper, and mostly 64 in the smaller shared memory of sm_86.
+Suites tiles_on_gpus() {
+  using namespace on;
+  constexpr Place ampere_32{Way::emulated, "Ampere32", "sm_86", 32, 2};
   Knobs ragged = dense;
-  ragged.group_channels = ragged.group_filters = {5, 16, 24, 56, 72, 136};
-  for (const std::string tile :
-       {"64x16", "256x16", "64x32", "256x32", "64x64", "128x64", "128x128"}) {
-    suites.push_back({"Tiled" + tile,
-                      forcing("conv_tiled<" + tile, in_types(ragged, {DType::f32})),
-                      {{gpu, 3}}});
+  ragged.group_channels = ragged.group_filters = {5, 16, 24, 56, 72, 120, 136, 248};
+  const auto small = [](std::int64_t width, DType type) {
+    return Knobs{.types = {type},
+                 .layouts = {Layout::channels_last},
+                 .batches = {2, 3},
+                 .groups = {1},
+                 .group_channels = {width},
+                 .group_filters = {width},
+                 .windows = {1, 2, 3},
+                 .positions = 50};
+  };
+  // Their bounds take 64 bits.
+  const Knobs far_taps{.types = {DType::f16},
+                       .axes = {2},
+                       .batches = {1},
+                       .groups = {1},
+                       .group_channels = {8},
+                       .group_filters = {8},
+                       .windows = {2},
+                       .strides = {1},
+                       .dilations = {130},
+                       .positions = 9};
+  Suites suites{
+      {"MmaFarTaps", forcing("conv_mma", far_taps), {{ampere_32}, {tensor_cores, 3}}},
+      {"Mma128x256", forcing("conv_mma<128x256", small(136, DType::bf16)), {{ampere_32}}},
+      {"Mma128x128", forcing("conv_mma<128x128", small(72, DType::f32), with_tf32), {{single_32}}}};
+  for (const std::string tile : {"64x16", "256x16", "64x32", "256x32", "64x64", "128x64", "256x64",
+                                 "128x128", "256x128", "128x256"}) {
+    if (tile != "256x128" && tile != "128x256") {
+      suites.push_back({"Tiled" + tile,
+                        forcing("conv_tiled<" + tile, in_types(ragged, {DType::f32})),
+                        {{gpu, 3}}});
+    }
     for (const DType type : {DType::f16, DType::bf16, DType::f32}) {
       suites.push_back({"Mma" + tile + std::string{name(type)},
                         forcing("conv_mma<" + tile, in_types(ragged, {type}), with_tf32),
@@ -503,7 +537,7 @@ Suites convolution_on_hopper() {
 
 Suites convolution_suites() {
   Suites all;
-  for (const auto suites : {convolution_on_the_cpu, depthwise_on_gpus, dense_on_gpus,
+  for (const auto suites : {convolution_on_the_cpu, depthwise_on_gpus, dense_on_gpus, tiles_on_gpus,
                             narrow_groups_on_gpus, convolution_on_hopper}) {
     for (Suite suite : suites()) {
       if (suite.name.find("Convolution") == std::string::npos) suite.name = "Conv" + suite.name;

@@ -31,15 +31,16 @@ ConvolutionCase at_random_size(Random& random, const nlohmann::json& layer, Conv
            .groups = layer["groups"]}};
 }
 
-TEST(ChosenConvolution, ALayerNeedsFewCompilesAtAnySize) {
+void expect_few_compiles(const impl::GpuInfo& info, int sizes, bool with_groups) {
   Random random{1};
   for (const auto& layer : nlohmann::json::parse(std::ifstream{"bench/suites/conv.json"})) {
+    if (layer["groups"] != 1 && !with_groups) continue;
     for (const auto layout : {TensorDesc::channels_last, TensorDesc::channels_first}) {
       for (const auto direction :
            {ConvDirection::fprop, ConvDirection::dgrad, ConvDirection::wgrad}) {
-        const auto gpu = std::make_shared<RecordingGpu>();
+        const auto gpu = std::make_shared<RecordingGpu>(info);
         const Handle handle = handle_for(gpu);
-        for (int i = 0; i < 1000; ++i)
+        for (int i = 0; i < sizes; ++i)
           plan_convolution(handle, at_random_size(random, layer, direction, layout));
         std::string names;
         for (const auto& request : gpu->requests()) names += "\n" + request.instantiation;
@@ -47,6 +48,14 @@ TEST(ChosenConvolution, ALayerNeedsFewCompilesAtAnySize) {
       }
     }
   }
+}
+
+TEST(ChosenConvolution, ALayerNeedsFewCompilesAtAnySize) {
+  expect_few_compiles(h100_info(), 1000, true);
+}
+
+TEST(ChosenConvolution, ADenseLayerNeedsFewCompilesOnAda) {
+  expect_few_compiles(impl::describe_target("sm_89"), 200, false);
 }
 
 TEST(ChosenConvolution, TheWorkspaceIsAtMostTheTensorsAnd64Megabytes) {

@@ -1,106 +1,22 @@
-// Launches for kernels/convolution/tiled.cu and mma.cu, and the model that picks their tile.
+// Launches for kernels/convolution/tiled.cu and mma.cu.
 #include <algorithm>
-#include <limits>
+#include <bit>
 
 #include "engines/gpu/convolution/epilogue.hpp"
 #include "engines/gpu/convolution/formula.hpp"
 #include "engines/gpu/convolution/pixel_gemm.hpp"
+#include "engines/gpu/convolution/tiled/model.hpp"
+#include "engines/gpu/kernels/convolution/tiled/arguments.hpp"
 
 namespace sailfin::impl::gpu {
 namespace {
 
-struct Tile {
-  int64_t rows;
-  int64_t columns;
+constexpr Refusal too_wide = "its windows reach too far";
 
-  [[nodiscard]] std::string name() const { return text("{}x{}", rows, columns); }
-};
-
-struct Choice {
-  Tile tile{};
-  int64_t tiles = 0;
-  int64_t splits = 1;
-  double cycles = std::numeric_limits<double>::infinity();
-  double busy = 0;  ///< Those of them that are not for adding up splits.
-};
-
-/// A GEMM's sizes. Its sum has `steps` of one stage each.
-struct Work {
-  int64_t rows;
-  int64_t columns;
-  int64_t copies;  ///< Groups, and in dgrad phases.
-  int64_t steps;
-  int64_t partial_bytes;
-};
-
-int64_t step_elements(const ConvTask& task) { return sf::tiled_step_bytes / size_of(task.type()); }
-
-int64_t shared_bytes(const ConvTask& task, const Tile& tile) {
-  const auto stage = [&](int64_t count) -> int64_t {
-    return sf::tiled_stage_bytes(task.is(ConvDirection::wgrad), narrowed(count),
-                                 narrowed(size_of(task.type())));
-  };
-  return sf::tiled_stages * (stage(tile.rows) + stage(tile.columns));
-}
-
-int64_t staged_bytes(const ConvTask& task, const Tile& tile) {
+int64_t staged_bytes(const ConvTask& task, const Tiling& tiling) {
   const int64_t size = size_of(task.type());
-  return 4 * tile.rows +
-         tile.columns * sf::tiled_column_pitch(narrowed(tile.rows), narrowed(size)) * size;
-}
-
-InlineVector<Tile, 4> tiles_for(const GpuInfo& gpu, DType type, int64_t columns) {
-  // Registers hold half as many sums in f64.
-  const bool roomy = type != DType::f64;
-  if (columns <= 16) return {{roomy ? 256 : 128, 16}, {64, 16}};
-  if (columns <= 32) return {{roomy ? 256 : 128, 32}, {64, 32}};
-  InlineVector<Tile, 4> tiles{{64, 64}};
-  if (roomy) tiles.push_back({128, 64});
-  // AMD's compiler runs out of registers for this one.
-  if (roomy && columns > 64 && !gpu.is_amd()) tiles.push_back({128, 128});
-  if (round_up(columns, 32) % 64 != 0) tiles.push_back({roomy ? 256 : 128, 32});
-  return tiles;
-}
-
-/// With one multiprocessor to itself.
-double step_cycles(const GpuRates& rates, const ConvTask& task, const Tile& tile) {
-  const auto sums = static_cast<double>(tile.rows * tile.columns);
-  const auto lines = static_cast<double>(tile.rows + tile.columns);
-  // A step is 32 products of 16 bits for each sum, and mma.sync reaches three quarters of the peak.
-  if (task.units == Units::mma) return sums * 32 / (0.75 * rates.matrix_products) + lines + 60;
-  const double products = task.type() == DType::f64 ? rates.f64_products : rates.f32_products;
-  return sums * static_cast<double>(step_elements(task)) / products + 1.5 * lines + 100;
-}
-
-Choice choose(Steps& steps, const ConvTask& task, const Work& work, std::string_view variant) {
-  const int64_t processors = steps.gpu.multiprocessors;
-  Choice best;
-  for (const Tile& tile : tiles_for(steps.gpu, task.type(), work.columns)) {
-    const int64_t tiles =
-        ceil_div(work.rows, tile.rows) * ceil_div(work.columns, tile.columns) * work.copies;
-    if (shared_bytes(task, tile) > steps.gpu.shared_bytes_per_block || tiles > max_blocks ||
-        !steps.considers(tile.name(), variant)) {
-      continue;
-    }
-    const int64_t resident = tile.rows * tile.columns >= 8192 ? 2 : 4;
-    const int64_t most_splits =
-        std::max<int64_t>(std::min(work.steps / 2, most_partial_bytes / work.partial_bytes), 1);
-    const double ends = 500 + static_cast<double>(tile.rows * tile.columns) / 8;
-    for (const int64_t halves : {0, 1, 2, 4, 8, 12, 16}) {
-      const int64_t splits = std::clamp<int64_t>(processors * halves / 2 / tiles, 1, most_splits);
-      const int64_t turns = ceil_div(tiles * splits, processors);
-      // Without its neighbours, a block hides less of its latency.
-      const double blocks =
-          static_cast<double>(turns) + static_cast<double>(round_up(turns, resident) - turns) / 4;
-      const double busy = blocks * (static_cast<double>(ceil_div(work.steps, splits)) *
-                                        step_cycles(steps.rates, task, tile) +
-                                    ends);
-      const bool is_summed = splits > 1 || task.is(ConvDirection::wgrad);
-      const double cycles = busy + (is_summed ? summing_cycles(splits * work.partial_bytes) : 0);
-      if (cycles < best.cycles) best = {tile, tiles, splits, cycles, busy};
-    }
-  }
-  return best;
+  return 4 * tiling.rows +
+         tiling.columns * sf::tiled_column_pitch(narrowed(tiling.rows), narrowed(size)) * size;
 }
 
 sf::GranuleTensor layout_of(const Operand& tensor) {
@@ -108,52 +24,78 @@ sf::GranuleTensor layout_of(const Operand& tensor) {
   sf::GranuleTensor layout{};
   layout.image_step = static_cast<sf::u32>(tensor.strides[0] / granule);
   for (std::size_t i = 0; i < max_convolution_axes; ++i) {
-    layout.steps[i] = static_cast<sf::u32>(tensor.strides.at(2 + i) / granule);
     layout.extents[i] = narrowed(tensor.extents.at(2 + i));
+    layout.steps[i] = static_cast<sf::u32>(tensor.strides.at(2 + i) / granule);
   }
   layout.channels = narrowed(ceil_div(tensor.extents[1], granule));
   return layout;
 }
 
+/// Taps lie so many positions apart. Nothing if the bounds need more than 63 bits.
+std::optional<sf::Im2col> windows_over(const Operand& tensor, const Stream& stream,
+                                       const std::array<int64_t, max_convolution_axes>& apart) {
+  sf::Im2col windows{};
+  windows.tensor = layout_of(tensor);
+  int bits = 0;
+  for (std::size_t i = 0; i < apart.size(); ++i) {
+    const int64_t reach = stream.axes.at(i).reach;
+    const auto counter = static_cast<int>(std::bit_width(static_cast<sf::u64>(reach)));
+    if (bits + 2 * (counter + 1) > 63) return std::nullopt;
+    const sf::u64 before = sf::u64{1} << bits;
+    const sf::u64 beyond = before << (counter + 1);
+    windows.axes[i] = {before, beyond, static_cast<sf::u64>(apart[i]) * (beyond - before),
+                       static_cast<sf::u32>(apart[i]) * windows.tensor.steps[i],
+                       narrowed(reach + 1)};
+    windows.guards |= (before | beyond) << counter;
+    bits += 2 * (counter + 1);
+  }
+  return windows;
+}
+
 template <class Arguments>
-void launch(Steps& steps, const ConvTask& task, const Choice& c, const Arguments& arguments,
+void launch(Steps& steps, const ConvTask& task, const Tiling& t, const Arguments& arguments,
             const Addresses& addresses, const std::string& more = "") {
   const bool mma = task.units == Units::mma;
   const bool wgrad = task.is(ConvDirection::wgrad);
-  steps.recipe.variant = c.tile.name();
-  // What suffices to compare tiles leaves out some stalls, above all of blocks with no neighbours.
-  // Slower tensor cores than Hopper's wait less for their operands.
-  const double starved = std::min(steps.rates.matrix_products / 2048, 1.0);
-  const bool is_sparse = c.tiles * c.splits <= int64_t{2} * steps.gpu.multiprocessors;
-  steps.cycles +=
-      (mma ? 1 + (wgrad ? 0.3 : 0.6) * starved : 1.25) *
-          std::max(c.busy, steps.memory_cycles(task.moved_bytes())) +
-      (is_sparse ? 0.35 * c.busy : 0) +
-      steps.shared_out(static_cast<double>(c.tiles * c.splits) * (wgrad && !mma ? 2400 : 130));
+  steps.recipe.variant = t.name();
+  steps.cycles += t.cycles;
+  // Where wgmma serves a layer's other sizes, a few microseconds are not worth these compiles.
+  if (mma && steps.may_defer && steps.gpu.architecture == "sm_90a" &&
+      !(wgrad && task.type() == DType::f32)) {
+    steps.cycles += 10'000;
+  }
   steps.add(mma ? "convolution/mma.cu" : "convolution/tiled.cu",
-            text("sf::tiled_{}<sf::{}Tile<{}, {}, {}, {}>{}>", wgrad ? "wgrad" : "fprop_dgrad",
-                 mma ? "Mma" : "Scalar", kernel_type(task.type()), c.tile.rows, c.tile.columns,
-                 wgrad, more),
-            launch_shape(c.tiles * c.splits, sf::tiled_threads, shared_bytes(task, c.tile)),
-            arguments, addresses);
+            text("sf::tiled_{}<sf::{}Tile<sf::TileShape<{}, {}, {}, {}, {}, {}>>, sf::u{}{}>",
+                 wgrad ? "wgrad" : "fprop_dgrad", mma ? "Mma" : "Scalar", kernel_type(task.type()),
+                 t.rows, t.columns, wgrad, t.step_bytes, t.stages,
+                 arguments.windows.guards <= INT32_MAX ? 32 : 64, more),
+            launch_shape(t.tiles * t.splits, t.threads(), t.shared_bytes()), arguments, addresses);
 }
 
 }  // namespace
 
 Refusal add_tiled_fprop_dgrad(Steps& steps, const ConvTask& task, std::string_view variant) {
   PixelGemm gemm{task};
+  const auto& axes = gemm.problem.axes;
+  const auto windows = windows_over(
+      gemm.source, gemm.stream, {axes[0].offset_step, axes[1].offset_step, axes[2].offset_step});
+  if (!windows) return too_wide;
   const int64_t granule = granule_of(task.type());
   const int64_t terms = task.taps() * round_up(gemm.depth, granule);
-  const Choice c =
-      choose(steps, task,
-             {gemm.stream.pixels(), gemm.columns, task.groups * gemm.phases,
-              ceil_div(terms, step_elements(task) * gemm.phases), gemm.partial_bytes()},
-             variant);
-  if (c.tiles == 0) return "no tile fits";
-  const int64_t staged = staged_bytes(task, c.tile);
+  int64_t most_taps = 1;
+  for (const sf::PhaseAxis& axis : axes)
+    most_taps *= std::ranges::max(axis.taps, {}, &sf::PhaseTaps::count).count;
+  const auto tiling = choose_tiling(
+      steps, task,
+      {gemm.stream.pixels(), gemm.columns, ceil_div(terms, gemm.phases), task.groups * gemm.phases,
+       gemm.partial_bytes(),
+       static_cast<double>(most_taps * gemm.phases) / static_cast<double>(task.taps())},
+      variant);
+  if (!tiling) return "no tile fits";
+  const int64_t staged = staged_bytes(task, *tiling);
   gemm.open_result(steps, gemm.stream,
-                   {.tile_columns = c.tile.columns,
-                    .splits = c.splits,
+                   {.tile_columns = tiling->columns,
+                    .splits = tiling->splits,
                     .accumulates = true,
                     .elements = staged <= steps.gpu.shared_bytes_per_block});
 
@@ -161,8 +103,13 @@ Refusal add_tiled_fprop_dgrad(Steps& steps, const ConvTask& task, std::string_vi
   const auto epilogue = Epilogue::of(steps, gemm, granule);
   if (epilogue) a.epilogue = epilogue->arguments();
   a.problem = gemm.problem;
-  a.layout = layout_of(gemm.source);
-  a.granules = narrowed(ceil_div(gemm.depth, granule));
+  a.windows = *windows;
+  a.granules = divider(ceil_div(gemm.depth, granule));
+  for (std::size_t i = 0; i < max_convolution_axes; ++i) {
+    for (const sf::PhaseTaps& taps : axes[i].taps) {
+      if (taps.count > 0) a.tap_counts[i][taps.count % 2] = divider(taps.count);
+    }
+  }
   a.weight_lines = narrowed(task.weights.extents[0] / task.groups);
   a.weight_line_step = static_cast<sf::u32>(task.weights.strides[0] / granule);
   a.weight_tap_step = static_cast<sf::u32>(task.weights.flat_step().value_or(0) / granule);
@@ -170,7 +117,7 @@ Refusal add_tiled_fprop_dgrad(Steps& steps, const ConvTask& task, std::string_vi
   a.writes_elements = gemm.writes_elements;
   a.column_step = narrowed(gemm.written.strides[1]);
   a.accumulate = task.accumulate && !a.problem.partial;
-  launch(steps, task, c, a,
+  launch(steps, task, *tiling, a,
          {gemm.source.address, task.weights.address, gemm.written.address, gemm.bias()},
          text(", {}, {}", gemm.meets_fillers, Epilogue::type_of(epilogue)));
   std::uint32_t& shared = steps.recipe.launches.back().shape.shared_bytes;
@@ -188,34 +135,32 @@ Refusal add_tiled_wgrad(Steps& steps, const ConvTask& task, std::string_view var
                         Partials& partials) {
   const int64_t granule = granule_of(task.type());
   const Stream stream = Stream::of_windows(task);
+  const auto windows = windows_over(
+      task.x, stream, {task.axes[0].dilation, task.axes[1].dilation, task.axes[2].dilation});
+  if (!windows) return too_wide;
   const int64_t rows = task.taps() * round_up(task.group_channels, granule);
   const int64_t bytes = weight_sum_bytes(task);
-  const Choice c = choose(steps, task,
-                          {rows, task.group_filters, task.groups,
-                           ceil_div(stream.pixels(), step_elements(task)), bytes},
-                          variant);
-  if (c.tiles == 0) return "no tile fits";
-  partials = {steps.allocate(c.splits * bytes), sum_type(task.type()), c.splits,
+  const auto tiling = choose_tiling(
+      steps, task, {rows, task.group_filters, stream.pixels(), task.groups, bytes}, variant);
+  if (!tiling) return "no tile fits";
+  partials = {steps.allocate(tiling->splits * bytes), sum_type(task.type()), tiling->splits,
               task.meets_fillers};
 
   sf::TiledWgradArguments a{};
   a.stream = stream.arguments();
-  a.x_layout = layout_of(task.x);
+  a.windows = *windows;
   a.y_layout = layout_of(task.y);
   a.granules = divider(ceil_div(task.group_channels, granule));
-  for (std::size_t i = 0; i < task.axes.size(); ++i) {
-    a.window[i] = divider(task.axes[i].window);
-    a.dilations[i] = narrowed(task.axes[i].dilation);
-  }
-  a.row_tiles = divider(ceil_div(rows, c.tile.rows));
-  a.column_tiles = divider(ceil_div(task.group_filters, c.tile.columns));
+  for (std::size_t i = 0; i < task.axes.size(); ++i) a.window[i] = divider(task.axes[i].window);
+  a.row_tiles = divider(ceil_div(rows, tiling->rows));
+  a.column_tiles = divider(ceil_div(task.group_filters, tiling->columns));
   a.groups = divider(task.groups);
   a.rows = narrowed(rows);
   a.pixels = narrowed(stream.pixels());
-  a.splits = narrowed(c.splits);
+  a.split_steps = narrowed(tiling->split_steps);
   a.group_channels = narrowed(task.group_channels);
   a.group_filters = narrowed(task.group_filters);
-  launch(steps, task, c, a, {task.x.address, task.y.address, partials.address});
+  launch(steps, task, *tiling, a, {task.x.address, task.y.address, partials.address});
   return {};
 }
 
