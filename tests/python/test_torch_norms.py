@@ -217,18 +217,16 @@ def test_a_large_channels_last_image_is_not_copied_for_a_norm(device):
         assert_same(y, expected, rtol=1e-4, atol=1e-4)
 
 
-def test_norms_that_pytorch_runs_faster_on_a_cpu_stay_its_own():
-    x = torch.randn(2, 4, 4096, requires_grad=True)
+@pytest.mark.parametrize(
+    "layer",
+    [call("group_norm", 2), call("layer_norm", [400]), call("interpolate", 10, mode="linear")],
+)
+def test_a_cpu_leaves_nothing_to_pytorch_for_speed(layer):
+    x = torch.randn(2, 4, 400, requires_grad=True)
+    before = sailfin.stats()["runs"]
     with sailfin.torch.enable():
-        before = sailfin.stats()
-        for mode in (torch.enable_grad, torch.no_grad, torch.inference_mode) * 2:
-            with mode():
-                for y in (F.group_norm(x, 2), F.layer_norm(x[..., :8], [8])):
-                    if y.requires_grad:
-                        y.sum().backward()
-        assert sailfin.stats() == before
-        with served():
-            F.layer_norm(x, [4096]).sum().backward()
+        layer(F, x).sum().backward()
+    assert sailfin.stats()["runs"] - before == 2
 
 
 def test_instance_norm_with_running_statistics_is_still_a_batch_norm(device):
@@ -281,16 +279,6 @@ def test_errors_are_pytorchs(device, ours, mistake):
     with ours() as module, pytest.raises(theirs.type) as raised:
         mistake(module, x)
     assert str(raised.value) == str(theirs.value)
-
-
-@pytest.mark.parametrize(("width", "is_served"), [(100, True), (10, False)])
-def test_a_cpu_leaves_a_large_reduction_to_pytorch(width, is_served):
-    x = torch.randn(2, 3, 400, requires_grad=True)
-    before = sailfin.stats()
-    with sailfin.torch.enable():
-        F.interpolate(x, width, mode="linear").sum().backward()
-    assert sailfin.stats()["runs"] - before["runs"] == 2 * is_served
-    assert sailfin.stats()["fallbacks"] == before["fallbacks"]
 
 
 @pytest.mark.parametrize(

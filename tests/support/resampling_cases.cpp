@@ -231,6 +231,27 @@ std::vector<Resampled> resize_layers() {
   return layers;
 }
 
+/// Most of x's columns are no taps.
+std::vector<Resampled> sparse_resizes() {
+  std::vector<Resampled> layers;
+  const auto add = [&](const TensorDesc& x, const Resize& resize) {
+    for (const bool is_backward : {false, true}) layers.push_back({x, resize, is_backward});
+  };
+  for (const auto layout : {first, last}) {
+    add(layout(f32, {2, 3, 20, 250}), {linear, {3, 9}});
+    add(layout(bf16, {1, 75, 3, 160}), {cubic, {7, 3}});
+    add(layout(f64, {2, 17, 700}), {nearest, {11}});
+    add(part_of(layout(f16, {1, 20, 4, 5, 100}), 17), {linear, {2, 9, 4}});
+    add(layout(f32, {1, 2, 9, 400}), {.mode = linear,
+                                      .output = {7, 8},
+                                      .coordinates = Coordinates::crop_and_resize,
+                                      .crop_starts = {-0.3, 1.2},
+                                      .crop_ends = {0.8, 0.1},
+                                      .value = -3});
+  }
+  return layers;
+}
+
 std::vector<Resampled> padding_layers() {
   std::vector<Resampled> layers;
   const auto add = [&](const TensorDesc& x, const Padding& padding,
@@ -324,6 +345,7 @@ Suites resampling_suites() {
   return {
       {"Resize", at_random(random_resize), any},
       {"ResizeLayers", listed(resize_layers), layers},
+      {"ResizeSparsely", listed(sparse_resizes), {{cpu}}},
       {"ResampledPast32Bits", only(check_past_32_bits), {{gpu}}},
       {"Padding", at_random(random_padding), any},
       {"PaddingLayers", listed(padding_layers), layers},

@@ -221,7 +221,7 @@ def _whole(name: str, describe: Describe, least: dict[str, int]) -> Rule:
 
 # PyTorch's own group_norm copies a channels-last image on a GPU, and keeps statistics in 16 bits.
 GROUP_RULES = [
-    _whole("group_norm", _group, {"CPU": 1 << 16, "CUDA": 1 << 22}),
+    _whole("group_norm", _group, {"CPU": 1 << 22, "CUDA": 1 << 22}),
     Rule("native_group_norm", plan=_plan_group),
     Rule("native_group_norm_backward", plan=_plan_group_backward),
 ]

@@ -47,7 +47,7 @@ struct Nodes {
   [[nodiscard]] constexpr const FusedLoop::Node* begin() const { return all.data(); }
   [[nodiscard]] constexpr const FusedLoop::Node* end() const { return all.data() + count; }
 
-  std::array<FusedLoop::Node, 16> all{};
+  std::array<FusedLoop::Node, 24> all{};
   std::size_t count = 0;
   unsigned leaves = 0;  ///< A bit for each, as in the next.
   unsigned levels = 0;
@@ -175,16 +175,22 @@ void sum_along_rows(Arguments leaves, const Sums& given, TileShape shape) {
   }
 }
 
-HWY_NOINLINE void add_widened(const float* from, int64_t count, double* to) {
+HWY_INLINE void add_widened(Floats values, double* to, auto... count) {
   constexpr hn::ScalableTag<double> wide;
-  for (int64_t i = 0; i < count; i += lanes<double>) {
-    const auto more = hn::PromoteTo(wide, load(hn::Rebind<float, decltype(wide)>{}, from + i));
-    i + lanes<double> <= count ? add_to(to + i, more) : add_to(to + i, more, count - i);
+  float all[width];
+  store(d, values, all);
+#pragma GCC unroll 2
+  for (int64_t i = 0; i < width; i += lanes<double>) {
+    const auto more = hn::PromoteTo(wide, load(hn::Rebind<float, decltype(wide)>{}, all + i));
+    if (((i < count) && ...)) add_to(to + i, more, std::min(count - i, lanes<double>)...);
   }
 }
 
-template <class... Terms>
-void sum_down_columns(Arguments leaves, const Sums& to, TileShape shape) {
+/// It writes the value too, unless that is the leaf X.
+template <class Value, class... Terms>
+void sum_down_columns(Arguments leaves, const Sums& given, TileShape shape) {
+  constexpr bool has_value = !std::is_same_v<Value, forms::Tokens::X>;
+  const Sums to = given;
   const auto take = [&]<int64_t Vectors>(Range rows, int64_t column, auto... count) HWY_ATTR {
     Floats sums[Vectors][sizeof...(Terms)];
 #pragma GCC unroll 4
@@ -192,23 +198,30 @@ void sum_down_columns(Arguments leaves, const Sums& to, TileShape shape) {
       each[0] = hn::Zero(d);
       each[sizeof...(Terms) - 1] = hn::Zero(d);
     }
-    Cursor<Terms...> at{leaves, rows.begin};
+    Cursor<Terms..., Value> at{leaves, rows.begin};
     const int64_t ahead = band_rows * leaves[0].pitch;
     for (int64_t r = rows.begin; r < rows.end; ++r, at.end_row()) {
       at.start_row();
-      at.template ask_for<Vectors * width>(column, ahead);
+      float* const result =
+          has_value ? static_cast<float*>(to.result.data) + r * to.result.pitch + column : nullptr;
+      // With a value, an earlier pass has read the leaves.
+      if constexpr (has_value)
+        prefetch_lines<Vectors * width>(result, band_rows * to.result.pitch);
+      else
+        at.template ask_for<Vectors * width>(column, ahead);
 #pragma GCC unroll 4
       for (int64_t v = 0; v < Vectors; ++v) {
         std::size_t i = 0;
         ((sums[v][i] += at.value(Terms{}, column + v * width, count...), ++i), ...);
+        if constexpr (has_value)
+          store(d, at.value(Value{}, column + v * width, count...), result + v * width, count...);
       }
     }
 #pragma GCC unroll 2
     for (std::size_t i = 0; i < sizeof...(Terms); ++i) {
-      float totals[Vectors * width];
 #pragma GCC unroll 4
-      for (int64_t v = 0; v < Vectors; ++v) store(d, sums[v][i], totals + v * width);
-      add_widened(totals, std::min({Vectors * width, int64_t{count}...}), to.of[i] + column);
+      for (int64_t v = 0; v < Vectors; ++v)
+        add_widened(sums[v][i], to.of[i] + column + v * width, count...);
     }
   };
   for_each_strip<width>(shape, take);
@@ -222,24 +235,33 @@ constexpr FusedLoop loop_of(Tree /*form*/) {
 template <bool AlongRows, class... Terms>
 constexpr FusedLoop loop_of(Summed<AlongRows, Terms...> /*form*/) {
   if constexpr (AlongRows)
-    return {nodes_of<Terms...>, nullptr, sum_along_rows<Terms...>, true};
+    return {nodes_of<Terms...>, nullptr, sum_along_rows<Terms...>, true, sizeof...(Terms)};
   else
-    return {nodes_of<Terms...>, nullptr, sum_down_columns<Terms...>, false};
+    return {nodes_of<Terms...>, nullptr, sum_down_columns<forms::Tokens::X, Terms...>, false,
+            sizeof...(Terms)};
 }
 
-template <class... Level, class... Others>
-constexpr auto loops_of(forms::List<Level...> /*level*/, forms::List<Others...> /*others*/) {
-  constexpr std::array level{loop_of(Level{})...};
-  constexpr std::array others{loop_of(Others{})...};
-  std::array<FusedLoop, 2 * level.size()> all;
-  for (std::size_t i = 0; i < all.size(); ++i) all[i] = (i % 2 == 0 ? level : others)[i / 2];
+template <class Value, class... Terms>
+constexpr FusedLoop loop_of(forms::Both<Value, Terms...> /*form*/) {
+  return {nodes_of<Terms..., Value>, nullptr, sum_down_columns<Value, Terms...>, false,
+          sizeof...(Terms)};
+}
+
+/// Each pass comes with level statistics first, and then without.
+template <class... First, class... Level, class... Others>
+constexpr auto loops_of(forms::List<First...> /*first*/, forms::List<Level...> /*level*/,
+                        forms::List<Others...> /*others*/) {
+  std::array<FusedLoop, sizeof...(First) + 2 * sizeof...(Level)> all{loop_of(First{})...};
+  std::size_t i = sizeof...(First);
+  ((all[i++] = loop_of(Level{}), all[i++] = loop_of(Others{})), ...);
   return all;
 }
 
 }  // namespace
 
 std::span<const FusedLoop> all_fused_loops() {
-  static constexpr auto all = loops_of(forms::Passes<true>::All{}, forms::Passes<false>::All{});
+  static constexpr auto all =
+      loops_of(forms::TokenGradients{}, forms::Passes<true>::All{}, forms::Passes<false>::All{});
   return all;
 }
 

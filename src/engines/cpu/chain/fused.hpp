@@ -19,11 +19,12 @@ struct FusedLoop {
     bool is_level = false;
   };
 
-  /// Of its value, or of the terms of each of its sums in turn. A call's arguments follow it.
+  /// Of the terms of each of its sums in turn, and then of any value. A call's arguments follow it.
   std::span<const Node> nodes;
   ValueLoop value = nullptr;
   SumLoop sum = nullptr;  ///< A tile's sums are in f32.
   bool sums_along_rows = false;
+  std::size_t sums = 0;
 };
 
 /// Those of fused_forms.hpp, for the SIMD target that is in use now. The first that fits is best.

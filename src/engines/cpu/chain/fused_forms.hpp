@@ -17,6 +17,10 @@ struct Call {};
 template <bool AlongRows, class... Terms>
 struct Summed {};
 
+/// A value, and sums down columns.
+template <class Value, class... Terms>
+struct Both {};
+
 template <class... Forms>
 struct List {};
 
@@ -50,6 +54,8 @@ struct Passes {
   using RmsNormal = Times<X, Factor>;
   using Gain = Times<Factor, Scale>;
   using Gradient = Times<Dy, Scale>;
+  using Dx = Times<TimesPlus<Normal, Slope, Plus<Gradient, Shift>>, LastFactor>;
+  using RmsDx = Times<TimesPlus<RmsNormal, Slope, Gradient>, LastFactor>;
 
   // clang-format off
   using All = List<
@@ -63,8 +69,8 @@ struct Passes {
       Summed<!IsLevel, Times<Dy, Normal>, Dy>,
       Summed<!IsLevel, Times<Dy, Normal>>,
       Summed<!IsLevel, Times<Dy, RmsNormal>>,
-      Times<TimesPlus<Normal, Slope, Plus<Gradient, Shift>>, LastFactor>,
-      Times<TimesPlus<RmsNormal, Slope, Gradient>, LastFactor>,
+      Dx,
+      RmsDx,
       // Group, instance and batch norm
       Summed<IsLevel, Times<Dy, Centred>, Dy>,
       Times<TimesPlus<Normal, Slope, Plus<Dy, Shift>>, LastFactor>,
@@ -81,5 +87,9 @@ struct Passes {
       RmsNormal>;
   // clang-format on
 };
+
+using Tokens = Passes<true>;
+using TokenGradients = List<Both<Tokens::Dx, Times<Tokens::Dy, Tokens::Normal>, Tokens::Dy>,
+                            Both<Tokens::RmsDx, Times<Tokens::Dy, Tokens::RmsNormal>>>;
 
 }  // namespace sailfin::impl::cpu::forms

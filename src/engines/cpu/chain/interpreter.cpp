@@ -27,6 +27,15 @@ TileShape shape_of(const Step& step, TileShape tile, int64_t lanes) {
   return step.kind == vectors ? TileShape{rows, lanes} : TileShape{1, rows};
 }
 
+Sums sums_of(const Step& step, const Totals& totals, const Rows& result = {}) {
+  const auto sum = [&](std::size_t k) { return totals.data + step.sums[k] * totals.pitch; };
+  return {{sum(0), sum(1)},
+          totals.origins,
+          totals.row_step,
+          totals.is_first,
+          {result.data, result.pitch}};
+}
+
 }  // namespace
 
 Interpreter::Interpreter(Program program, TileShape largest)
@@ -71,7 +80,7 @@ Interpreter::Interpreter(const Chain& chain, const OperandSet& steady, int64_t m
 
 void Interpreter::Run::prepare(const Patches& patches, int64_t columns, int64_t rows) {
   for (std::size_t i = 0; i < k_.offsets_.size(); ++i) {
-    if (!k_.program_.steps[i].varies.by_tile) compute(i, patches, {rows, columns});
+    if (!k_.program_.steps[i].varies.by_tile) compute(i, patches, {rows, columns}, {});
   }
 }
 
@@ -82,9 +91,7 @@ void Interpreter::Run::finish(const Patches& patches, TileShape shape, const Row
     if (step.kind == result) {
       values_[i] = given;
     } else if (step.kind == reduce) {
-      const auto sum = [&](std::size_t k) { return totals.data + step.sums[k] * totals.pitch; };
-      step.sum({values_, step.arguments.data()},
-               {{sum(0), sum(1)}, totals.origins, totals.row_step, totals.is_first}, shape);
+      step.sum({values_, step.arguments.data()}, sums_of(step, totals), shape);
     } else if (step.kind == write) {
       const Rows& from = values_[step.arguments[0]];
       const Patch& to = patches[step.operand];
@@ -92,12 +99,13 @@ void Interpreter::Run::finish(const Patches& patches, TileShape shape, const Row
           k_.program_.steps[step.arguments[0]].place != Step::Place::buffer && from.data == to.data;
       if (!is_there) k_.loops_->write(from, step.type, to, shape);
     } else if (step.varies.by_tile) {
-      compute(i, patches, shape);
+      compute(i, patches, shape, totals);
     }
   }
 }
 
-void Interpreter::Run::compute(std::size_t number, const Patches& patches, TileShape shape) {
+void Interpreter::Run::compute(std::size_t number, const Patches& patches, TileShape shape,
+                               const Totals& totals) {
   const Step& step = k_.program_.steps[number];
   const ChainLoops& loops = *k_.loops_;
   const auto [by_row, by_column, by_tile] = step.varies;
@@ -113,6 +121,8 @@ void Interpreter::Run::compute(std::size_t number, const Patches& patches, TileS
                                           !by_column && (!by_row || step.kind == vectors)};
   if (step.value != nullptr) {
     step.value({values_, step.arguments.data()}, to, shape, !is_in_place);
+  } else if (step.sum != nullptr) {
+    step.sum({values_, step.arguments.data()}, sums_of(step, totals, to), shape);
   } else if (step.kind == constant) {
     double value = step.constant;
     loops.read(DType::f64, {&value}, to, shape);

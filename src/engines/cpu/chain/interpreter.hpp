@@ -42,7 +42,7 @@ class Interpreter {
                 const Totals& totals = {});
 
    private:
-    void compute(std::size_t number, const Patches& patches, TileShape shape);
+    void compute(std::size_t number, const Patches& patches, TileShape shape, const Totals& totals);
 
     const Interpreter& k_;
     std::byte* scratch_;

@@ -34,6 +34,7 @@ struct Sums {
   double* origins;
   int64_t row_step;  ///< With 0, all rows add to the same one.
   bool is_first;     ///< Its first values become the origins.
+  Rows result{};     ///< For a loop that works out a value too.
 };
 
 /// Some of the values that an interpreter has.

@@ -29,9 +29,9 @@ constexpr int64_t merged_results = 64;
 struct Columns : ChainAxes {
   explicit Columns(const Chain& chain) : ChainAxes{chain} {
     const Tensor* const reduced = chain.reduced();
-    const bool merges_groups = reduced != nullptr && chain.grouping(reduced->extents);
+    const bool merges_groups = group > 1 && reduced != nullptr && chain.grouping(reduced->extents);
     if (group > widest_block / 2) give_groups_an_axis(merges_groups);
-    if (!inner_is_kept) prefer_tall_tiles(kept, walked_count());
+    if (!inner_is_kept && !join_groups()) prefer_tall_tiles(kept, walked_count());
     channels = kept[0].extent;
     steps = kept[0].steps;
     merged = merges_groups ? group : 1;
@@ -46,6 +46,7 @@ struct Columns : ChainAxes {
                        extent)
             : block_rows(chain, *this, walked[0].extent);
     if (extent <= widest_block && inner_is_kept) block = extent;
+    if (!inner_is_kept && group > 1) block = even_part(extent, block, group);
   }
 
   /// Wide ones fill tiles by themselves.
@@ -63,6 +64,26 @@ struct Columns : ChainAxes {
     inner_is_kept = !is_walked;
     group = 1;
     grouped.reset();
+  }
+
+  /// The other way, if one group's planes would make a small block.
+  bool join_groups() {
+    if (kept.size() < 2 || kept[0].extent < 1 || kept[0].extent > widest_block / 2 ||
+        kept[0].extent * walked_count() > least_task_elements / 4)
+      return false;
+    ChainAxis joined{kept[0].extent * kept[1].extent, kept[0].steps};
+    OperandSet for_groups;
+    for (std::size_t i = 0; i < for_groups.size(); ++i) {
+      if (kept[1].steps.at(i) == kept[0].extent * joined.steps.at(i)) continue;
+      if (joined.steps.at(i) != 0 || !steady[i]) return false;
+      for_groups.set(i);
+      joined.steps.at(i) = kept[1].steps.at(i);
+    }
+    group = kept[0].extent;
+    grouped = for_groups;
+    kept.erase(kept.begin());
+    kept[0] = joined;
+    return true;
   }
 
   void join_pixels(const Chain& chain) {

@@ -192,16 +192,31 @@ class Compiler {
       match = longer;
       return true;
     };
-    for (std::size_t i = 0; match.node != std::to_address(loop.nodes.end()); ++i) {
+    for (std::size_t i = 0; i < loop.sums; ++i) {
       std::size_t sum = 0;
       while (sum < chain_.reductions.size() && !takes(sum)) ++sum;
       if (sum == chain_.reductions.size()) return;
       is_taken.set(sum);
       step.sums.at(i) = static_cast<Number>(sum);
     }
+    std::size_t made = 0;
+    const bool has_value = match.node != std::to_address(loop.nodes.end());
+    while (has_value && made < values_.size() && !makes(match, made)) ++made;
+    if (made == values_.size()) return;
     is_done = is_taken;
-    add(with_leaves(step, loop, match));
+    step.kind = has_value ? fused : reduce;
+    const Number number = add(with_leaves(step, loop, match));
+    if (has_value) values_[made].step = number;
     program_.accumulator = DType::f32;
+  }
+
+  /// Whether the rest of the nodes give that value, which is not known yet.
+  bool makes(Match& match, std::size_t number) const {
+    Match longer = match;
+    if (values_[number].step != none || !matches(longer, number, {true, true, true}, true))
+      return false;
+    match = longer;
+    return true;
   }
 
   /// A tensor's rows serve as a buffer would, unless a step needs the room after them.

@@ -128,7 +128,10 @@ class RowKernel {
         tasks_{std::clamp<int64_t>(chain.elements() / least_task_elements, 1, blocks_.count())},
         task_sums_{std::ssize(chain.reductions) * axes_.walked_count()} {
     if (task_sums_ > 0) {
-      const int64_t most = std::min({tasks_, most_summing_tasks, ceil_div(axes_.kept_count(), 8)});
+      // Each task's sums cost as much as a few rows do.
+      const int64_t rows = axes_.kept_count();
+      const int64_t worthwhile = std::max(rows / 32, std::min<int64_t>(ceil_div(rows, 8), 16));
+      const int64_t most = std::min({tasks_, most_summing_tasks, worthwhile});
       // These share out evenly among the usual numbers of threads.
       tasks_ = static_cast<int64_t>(std::bit_floor(static_cast<std::uint64_t>(most)));
     }
@@ -275,12 +278,16 @@ Candidate run_rows(const Chain& chain, const Device& device) {
 bool takes_rows(const Chain& chain, const Device& /*device*/) {
   const ChainAxes axes{chain};
   if (chain.elements() <= least_task_elements / 4) return true;
-  // Short runs, as of a channels-last group, would waste much of each vector and line.
-  const int64_t shortest_run = chain.grouping() ? 64 : 16;
-  const bool is_cut_short =
-      axes.inner_is_kept || (axes.walked.size() > 1 &&
-                             axes.walked[1].steps[axes.leader] > axes.kept[0].steps[axes.leader]);
-  if (is_cut_short && axes.inner().extent < shortest_run) return false;
+  // Short runs would waste much of each vector and line.
+  if (axes.inner_is_kept && axes.inner().extent < 16) return false;
+  if (chain.grouping()) {
+    // Without totals, a block may hold the channels of many groups.
+    if (!chain.grouping(chain.rows.value())) return false;
+    const bool has_gaps =
+        axes.walked.size() > 1 && axes.walked[1].steps[axes.leader] != axes.walked[0].extent;
+    if (has_gaps ? axes.inner().extent < 64 : axes.walked.size() > 1 && axes.walked_count() < 2048)
+      return false;
+  }
   const int64_t block = block_for(chain, axes);
   const bool is_transposing = !axes.inner_is_kept && is_transposed(chain, axes, axes.kept[0]);
   return block * axes.walked_count() <= (is_transposing ? cached_elements : most_block_elements);

@@ -6,7 +6,7 @@
 namespace sailfin::impl::cpu {
 namespace {
 
-constexpr int64_t block_elements = 8192;
+constexpr int64_t block_elements = least_task_elements;
 constexpr int64_t most_block_rows = 256;
 /// With fewer elements, a tile's own work outweighs passing through memory in order.
 constexpr int64_t smallest_tile = 256;

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <optional>
+
 #include "engines/engine.hpp"
+#include "ops/padding.hpp"
 
 namespace sailfin::impl::cpu {
 
@@ -10,6 +13,9 @@ Offer offer_resize_nearest(const Problem& problem);
 
 /// Sums the copies that a border made.
 Offer offer_padding_backward(const Problem& problem);
+/// What both offer instead for short rows.
+std::optional<Candidate> pad_small_planes(const Padding& padding, const Threads& threads);
+
 /// Weighs taps, forward and backward.
 Offer offer_resize(const Problem& problem);
 

@@ -94,6 +94,76 @@ void filter_pixels(const TapTable<W>& table, Range columns, int64_t origin, int6
   }
 }
 
+/// How far a sparse resize asks for its taps in advance.
+constexpr int64_t pixels_ahead = 16;
+
+/// Works out single pixels straight from the source's rows.
+template <class T>
+struct PixelSums {
+  using W = Wide<T>;
+
+  struct Taps {
+    int64_t offset;  ///< Of the first, in each row.
+    int64_t count;
+    const W* weights;
+  };
+
+  /// Its channels are neighbours, in the source too.
+  HWY_INLINE void write(Taps taps, int64_t channels, T* to) const {
+    constexpr hn::ScalableTag<W> d;
+    int64_t at = 0;
+    for (; at + 4 * lanes<W> <= channels; at += 4 * lanes<W>) sum<4>(d, taps, at, to);
+    for (; at + lanes<W> <= channels; at += lanes<W>) sum<1>(d, taps, at, to);
+    if (at < channels) sum<1>(d, taps, at, to, channels - at);
+  }
+
+  HWY_INLINE void write_one(Taps taps, T* to) const {
+    W total = 0;
+    for (const auto& [row, weight] : rows) {
+      prefetch(row + taps.offset, ahead);
+      for (int64_t k = 0; k < taps.count; ++k)
+        total += weight * taps.weights[k * weight_step] *
+                 static_cast<W>(row[taps.offset + k * tap_step]);
+    }
+    if constexpr (std::is_class_v<T>)
+      *to = T::narrow(total);
+    else
+      *to = total;
+  }
+
+  template <int64_t Vectors, class D>
+  HWY_INLINE void sum(D d, Taps taps, int64_t at, T* to, auto... count) const {
+    hn::Vec<D> sums[Vectors];
+#pragma GCC unroll 4
+    for (auto& each : sums) each = hn::Zero(d);
+    for (const auto& [row, row_weight] : rows) {
+      const T* from = row + taps.offset + at;
+      ask_for<Vectors>(from, ahead);
+      for (int64_t k = 0; k < taps.count; ++k, from += tap_step) {
+        const auto weight = hn::Set(d, row_weight * taps.weights[k * weight_step]);
+#pragma GCC unroll 4
+        for (int64_t i = 0; i < Vectors; ++i)
+          sums[i] = hn::MulAdd(weight, load(d, from + i * lanes<W>, count...), sums[i]);
+      }
+    }
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < Vectors; ++i) store(d, sums[i], to + at + i * lanes<W>, count...);
+    ask_for<Vectors>(to + at, Rows<T>::ahead);
+  }
+
+  template <int64_t Vectors>
+  static HWY_INLINE void ask_for(const T* at, int64_t ahead) {
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < Vectors * lanes<W>; i += 64 / int64_t{sizeof(T)})
+      prefetch(at, ahead + i);
+  }
+
+  std::span<const Term<T, W>> rows;
+  int64_t weight_step;
+  int64_t tap_step;
+  int64_t ahead;  ///< In the source.
+};
+
 template <class T>
 class Tile {
  public:
@@ -109,6 +179,8 @@ class Tile {
     const Range left = tables[0].sources(box[column_axis].begin);
     const Range right = tables[0].sources(box[column_axis].end - 1);
     sources_ = {std::min(left.begin, right.begin), std::max(left.end, right.end)};
+    tapped_ = {std::ranges::lower_bound(tables[0].tapped, box[column_axis].begin),
+               std::ranges::lower_bound(tables[0].tapped, box[column_axis].end)};
   }
 
   void run(const T* source, T* result) {
@@ -117,12 +189,18 @@ class Tile {
     const RowPart part{length(box_[column_axis]), length(box_[inner_axis]), across.to, inner.to};
     source += sources_.begin * across.from + box_[inner_axis].begin * inner.from;
     result += box_[column_axis].begin * across.to + box_[inner_axis].begin * inner.to;
+    // One long memset need not read what it overwrites.
+    is_cleared_ =
+        plan_->is_mostly_zeros && part.pixels == across.extent && part.channels == inner.extent;
+    if (is_cleared_)
+      Rows<T>::clear({length(box_[row_axis]) * part.pixels * part.channels, 1, 1, 1},
+                     result + cursor_.to());
     start_slice(source);
     for (int64_t row = box_[row_axis].begin; row < box_[row_axis].end; ++row) {
       const Range rows = tables_[1].sources(cursor_[row_axis]);
       T* to = result + cursor_.to();
-      if (length(rows) == 0) {
-        Rows<T>::write_sum({}, part, to);
+      if (length(rows) == 0 || length(slices_) == 0) {
+        if (!is_cleared_) Rows<T>::clear(part, to);
       } else if (sums_directly(rows)) {
         sum_pixels(rows, part, to);
       } else if (plan_->keeps_rows) {
@@ -138,7 +216,7 @@ class Tile {
   }
 
  private:
-  using Terms = std::array<Term<T, W>, Rows<T>::most_terms>;
+  using Terms = std::array<Term<T, W>, 16>;
 
   void start_slice(const T* source) {
     const int64_t slice = cursor_[slice_axis];
@@ -149,21 +227,26 @@ class Tile {
     kept_.fill(-1);
   }
 
+  /// Those of the slices that are read, each with its weight.
+  void for_each_row(Range rows, bool weighs_rows, const auto& use) const {
+    const auto& axes = plan_->axes;
+    for (int64_t slice = slices_.begin; slice < slices_.end; ++slice) {
+      const W weight =
+          tables_.size() > 2 ? tables_[2].weight(cursor_[slice_axis], slice - slices_.begin) : 1;
+      for (int64_t row = rows.begin; row < rows.end; ++row) {
+        use(slice_ + slice * axes[slice_axis].from + row * axes[row_axis].from,
+            weighs_rows ? weight * tables_[1].weight(cursor_[row_axis], row - rows.begin) : weight);
+      }
+    }
+  }
+
   /// Sums those rows of the slices that are read, and filters the sum along columns.
   void filter(Range rows, bool weighs_rows, W* to) const {
     const auto& axes = plan_->axes;
     const int64_t channels = length(box_[inner_axis]);
     RowSum<T> sum{{length(sources_), channels, axes[column_axis].from, axes[inner_axis].from},
                   gathered_};
-    for (int64_t slice = slices_.begin; slice < slices_.end; ++slice) {
-      const W weight =
-          tables_.size() > 2 ? tables_[2].weight(cursor_[slice_axis], slice - slices_.begin) : 1;
-      for (int64_t row = rows.begin; row < rows.end; ++row) {
-        sum.add(
-            slice_ + slice * axes[slice_axis].from + row * axes[row_axis].from,
-            weighs_rows ? weight * tables_[1].weight(cursor_[row_axis], row - rows.begin) : weight);
-      }
-    }
+    for_each_row(rows, weighs_rows, [&](const T* row, W weight) HWY_ATTR { sum.add(row, weight); });
     sum.finish();
     if (channels == 1)
       return filter_plane(tables_[0], box_[column_axis], sources_.begin, gathered_, to);
@@ -171,29 +254,43 @@ class Tile {
   }
 
   [[nodiscard]] bool sums_directly(Range rows) const {
+    if (plan_->is_sparse) return length(rows) * length(slices_) <= std::ssize(Terms{});
     return plan_->has_long_pixels && tables_.size() == 2 &&
-           length(rows) * tables_[0].most_taps <= std::ssize(Terms{});
+           length(rows) * tables_[0].most_taps <= 4;
   }
 
   /// In one pass, without buffers.
   void sum_pixels(Range rows, RowPart part, T* to) const {
     const auto& axes = plan_->axes;
-    const T* from = slice_ + slices_.begin * axes[slice_axis].from;
-    for (int64_t at = box_[column_axis].begin; at < box_[column_axis].end;
-         ++at, to += part.pixel_step) {
-      const Range columns = tables_[0].sources(at);
-      Terms terms{};
-      std::size_t count = 0;
-      for (int64_t j = 0; j < length(rows); ++j) {
-        for (int64_t k = 0; k < length(columns); ++k) {
-          terms[count++] = {from + (rows.begin + j) * axes[row_axis].from +
-                                (columns.begin + k - sources_.begin) * axes[column_axis].from,
-                            tables_[1].weight(cursor_[row_axis], j) * tables_[0].weight(at, k)};
-        }
+    Terms terms;
+    std::size_t count = 0;
+    for_each_row(rows, true, [&](const T* row, W weight) { terms[count++] = {row, weight}; });
+    if (!is_cleared_ && std::ssize(tapped_) < part.pixels) Rows<T>::clear(part, to);
+    const PixelSums<T> sums{{terms.data(), count},
+                            tables_[0].pitch,
+                            axes[column_axis].from,
+                            plan_->is_sparse ? pixels_ahead * axes[column_axis].source_extent /
+                                                   axes[column_axis].extent * axes[column_axis].from
+                                             : Rows<T>::ahead};
+    const auto for_each_pixel = [&](const auto& sum) HWY_ATTR {
+      const TapTable<W>& table = tables_[0];
+      const int64_t first_source = sources_.begin;
+      const int64_t first = box_[column_axis].begin;
+      for (const int64_t at : tapped_) {
+        const Range columns = table.sources(at);
+        sum({(columns.begin - first_source) * sums.tap_step, length(columns), &table.weight(at, 0)},
+            to + (at - first) * part.pixel_step);
       }
-      Rows<T>::template write_sum<true>({terms.data(), count},
-                                        {1, part.channels, 0, part.channel_step}, to);
-    }
+    };
+    using Taps = typename PixelSums<T>::Taps;
+    const auto& inner = axes[inner_axis];
+    if (inner.extent > 1 && inner.from == 1 && inner.to == 1)
+      return for_each_pixel([=](Taps taps, T* pixel)
+                                HWY_ATTR { sums.write(taps, part.channels, pixel); });
+    for_each_pixel([=, step = inner.from](Taps taps, T* pixel) HWY_ATTR {
+      for (int64_t i = 0; i < part.channels; ++i, taps.offset += step)
+        sums.write_one(taps, pixel + i * part.channel_step);
+    });
   }
 
   void blend_kept_rows(Range rows, RowPart part, T* to) {
@@ -225,8 +322,10 @@ class Tile {
   RowCursor<sf::ResizeMap> cursor_;
   W* gathered_;
   W* filtered_;
-  Range sources_{};  ///< The columns that the tile reads.
+  Range sources_{};                       ///< The columns that the tile reads.
+  std::span<const std::int32_t> tapped_;  ///< Those of its own that have taps.
   Range slices_{};
+  bool is_cleared_ = false;
   const T* slice_ = nullptr;
   std::array<int64_t, kept_rows> kept_{};  ///< The row that each buffer holds.
 };

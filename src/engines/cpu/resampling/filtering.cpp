@@ -23,6 +23,20 @@ int64_t choose_columns(const ResampledAxis<sf::ResizeMap>& axis, int64_t channel
   return std::min(std::max<int64_t>(row_room / channels / shrinkage, 8), axis.extent);
 }
 
+/// Rows are cheap to pass through where a pixel is less than a vector.
+bool skips_most(const ResampledAxes<sf::ResizeMap>& axes) {
+  const sf::ResizeMap& map = axes[column_axis].map;
+  const int64_t least = axes[inner_axis].extent >= spare_lanes ? 3 : 12;
+  return map.input / least >= map.output * most_sources(map, false);
+}
+
+bool is_packed(const ResampledAxes<sf::ResizeMap>& axes) {
+  int64_t step = 1;
+  return std::ranges::all_of(axes, [&](const auto& axis) {
+    return axis.extent == 1 || axis.to == std::exchange(step, step * axis.extent);
+  });
+}
+
 double values_each(const Resize& resize) {
   return 2 + 2 * static_cast<double>(resize.source().elements()) /
                  static_cast<double>(resize.result().elements());
@@ -45,6 +59,7 @@ TapTable<W>::TapTable(const ResampledAxis<sf::ResizeMap>& axis, bool is_backward
     firsts[static_cast<std::size_t>(at)] = first;
     counts[static_cast<std::size_t>(at)] = count;
     most_taps = std::max<int64_t>(most_taps, count);
+    if (count > 0) tapped.push_back(at);
     for (sf::i32 k = 0; k < count; ++k) {
       weights.at(static_cast<std::size_t>(k * pitch + at)) = static_cast<W>(
           is_backward ? axis.map.weight(first + k, at) : axis.map.weight(at, first + k));
@@ -58,6 +73,8 @@ Filtering::Filtering(const Resize& operation, const Threads& threads)
       keeps_rows{axes[row_axis].extent > axes[row_axis].source_extent &&
                  most_sources(axes[row_axis].map, operation.is_backward) <= kept_rows},
       has_long_pixels{axes[inner_axis].extent >= 2 * spare_lanes && axes[inner_axis].from == 1},
+      is_sparse{skips_most(axes)},
+      is_mostly_zeros{is_sparse && operation.is_backward && is_packed(axes)},
       channels{even_part(axes[inner_axis].extent,
                          axes[inner_axis].to == 1 ? most_channels : most_planes, 1)},
       columns{choose_columns(axes[column_axis], channels)},
@@ -83,7 +100,7 @@ std::size_t Filtering::table_bytes() const {
   int64_t numbers = 0;
   for (std::size_t i = column_axis; i < column_axis + table_count(axes); ++i)
     numbers +=
-        (axes[i].extent + spare_lanes) * (2 + most_sources(axes[i].map, resize->is_backward));
+        (axes[i].extent + spare_lanes) * (3 + most_sources(axes[i].map, resize->is_backward));
   return static_cast<std::size_t>(numbers) *
          static_cast<std::size_t>(size_of(wide_type(resize->type())));
 }

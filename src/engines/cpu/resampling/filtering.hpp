@@ -31,6 +31,7 @@ struct TapTable {
   std::vector<Number> firsts;
   std::vector<Number> counts;
   std::vector<W> weights;
+  std::vector<std::int32_t> tapped;  ///< The results that have any taps.
 };
 
 /// The order of the passes, the tiles, and each worker's buffers.
@@ -48,6 +49,9 @@ struct Filtering {
   /// columns come last.
   bool keeps_rows;
   bool has_long_pixels;  ///< Each is several vectors of neighbours in the source.
+  /// Most of x's columns are no result's taps, so passing through whole rows would be wasteful.
+  bool is_sparse;
+  bool is_mostly_zeros;  ///< The result, which is packed too.
   int64_t channels;      ///< In a tile, as are the columns.
   int64_t columns;
   Tiling tiles;

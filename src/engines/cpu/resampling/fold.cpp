@@ -185,6 +185,8 @@ HWY_EXPORT(offer_fold);
 
 Offer offer_padding_backward(const Problem& problem) {
   if (problem.as<Padding>().only_moves()) return refuse("it only crops");
+  if (auto small = pad_small_planes(problem.as<Padding>(), *problem.device.threads))
+    return propose(std::move(*small));
   return HWY_DYNAMIC_DISPATCH(offer_fold)(problem.as<Padding>(), *problem.device.threads);
 }
 

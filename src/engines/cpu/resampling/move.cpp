@@ -16,6 +16,21 @@ Range unbroken_columns(const sf::ResizeMap& map) {
   return {0, map.filter == sf::ResizeMap::copy ? map.output : 0};
 }
 
+/// In blocks that the compiler makes vectors of.
+template <class Word>
+void copy_doubled(const Word* from, int64_t count, Word* to) {
+  constexpr int64_t block = 16 / sizeof(Word);
+  int64_t i = 0;
+  for (; i + 2 * block <= count; i += 2 * block) {
+    Word once[block];
+    Word twice[2 * block];
+    std::memcpy(once, from + i / 2, sizeof once);
+    for (int64_t k = 0; k < block; ++k) twice[2 * k] = twice[2 * k + 1] = once[k];
+    std::memcpy(to + i, twice, sizeof twice);
+  }
+  for (; i < count; ++i) to[i] = from[i / 2];
+}
+
 template <class Word, class Map>
 class Tile {
  public:
@@ -42,7 +57,11 @@ class Tile {
       offset(i) = source == sf::no_source
                       ? absent
                       : source * across.from + box[inner_axis].begin * axes[inner_axis].from;
+      has_blanks_ |= offset(i) == absent;
     }
+    is_doubled_ = is_dense_ && channels_ == 1 && length(body_) == 0 && !has_blanks_;
+    for (int64_t i = 0; is_doubled_ && i < columns_; ++i)
+      is_doubled_ = offset(i) == offset(0) + i / 2;
   }
 
   void run(const Word* source, Word* result) {
@@ -84,10 +103,13 @@ class Tile {
     const int64_t step = column_to_;
     const int64_t columns = columns_;
     const Range body = body_;
+    const bool has_blanks = has_blanks_;
     const int64_t body_size = length(body) * channels_;
     const auto gather = [&](const Word* from, Word* to, int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i)
-        offset(i) == absent ? fill(to + i * step) : copy(from + offset(i), to + i * step);
+      for (; has_blanks && begin < end; ++begin)
+        offset(begin) == absent ? fill(to + begin * step)
+                                : copy(from + offset(begin), to + begin * step);
+      for (; begin < end; ++begin) copy(from + offset(begin), to + begin * step);
     };
     RowCursor cursor{*axes_, rows_.begin};
     for (int64_t left = length(rows_); left > 0;) {
@@ -102,6 +124,8 @@ class Tile {
           copy_run(to - down.to, columns * channels_, to);
         } else if (row == sf::no_source) {
           for (int64_t i = 0; i < columns; ++i) fill(to + i * step);
+        } else if (is_doubled_) {
+          copy_doubled(source + slice + row * down.from + offset(0), columns, to);
         } else {
           const Word* from = source + slice + row * down.from;
           gather(from, to, 0, body.begin);
@@ -125,6 +149,8 @@ class Tile {
   int64_t start_;
   Word value_;
   bool is_dense_;
+  bool has_blanks_ = false;
+  bool is_doubled_ = false;  ///< Each source gives two neighbours.
   Range body_{};  ///< Columns that one call copies. Only the first of them has an offset.
   std::array<int64_t, most_columns> offsets_;
 };
@@ -153,8 +179,11 @@ template <class Checked>
 Offer offer_move(const Problem& problem) {
   const auto& operation = problem.as<Checked>();
   if (!operation.only_moves()) return refuse("its results are sums");
-  const auto axes = resampled_axes(operation);
   const Threads& threads = *problem.device.threads;
+  if constexpr (std::is_same_v<Checked, Padding>) {
+    if (auto small = pad_small_planes(operation, threads)) return propose(std::move(*small));
+  }
+  const auto axes = resampled_axes(operation);
   switch (size_of(operation.type())) {
     case 1:
       return propose_move<std::uint8_t>(operation, axes, threads);

@@ -34,6 +34,7 @@ struct Rows {
   static constexpr hn::ScalableTag<W> d{};
   static constexpr int64_t width = lanes<W>;
   static constexpr std::size_t most_terms = 4;
+  static constexpr int64_t ahead = 2048 / sizeof(T);
 
   /// The buffer becomes the sum of at most most_terms rows, or has it added.
   static void read(std::span<const Term<T, W>> terms, RowPart part, bool adds, W* buffer) {
@@ -50,21 +51,14 @@ struct Rows {
     });
   }
 
-  /// Writes the sum of at most most_terms buffers, or of single pixels of a tensor whose channels
-  /// are neighbours.
-  template <bool IsTensor = false>
-  static void write_sum(std::span<const Term<std::conditional_t<IsTensor, T, W>, W>> terms,
-                        RowPart part, T* row) {
+  /// Writes the sum of at most most_terms buffers.
+  static void write_sum(std::span<const Term<W, W>> terms, RowPart part, T* row) {
     with_size(terms, [&](const auto& all) HWY_ATTR {
       for_each_vector(part, [&](int64_t place, int64_t offset, auto... some) HWY_ATTR {
         auto sum = hn::Zero(d);
 #pragma GCC unroll 4
         for (const auto& [buffer, weight] : all)
           sum = hn::MulAdd(hn::Set(d, weight), read_neighbours(buffer + place, some...), sum);
-        if (IsTensor && !all.empty()) {
-          prefetch(all.front().row + place, ahead);
-          prefetch(all.back().row + place, ahead);
-        }
         write_vector(sum, row + offset, some...);
         prefetch(row + offset, ahead);
       });
@@ -76,8 +70,13 @@ struct Rows {
     write_sum({&term, 1}, part, row);
   }
 
+  static void clear(RowPart part, T* row) {
+    if (part.pixel_step != part.channels || (part.channels > 1 && part.channel_step != 1))
+      return write_sum({}, part, row);
+    std::memset(row, 0, static_cast<std::size_t>(part.pixels * part.channels) * sizeof(T));
+  }
+
  private:
-  static constexpr int64_t ahead = 2048 / sizeof(T);
   using Vector = hn::Vec<hn::ScalableTag<W>>;
 
   /// Less than a whole vector of neighbours.
