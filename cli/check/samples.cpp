@@ -188,6 +188,8 @@ std::vector<Sample> samples() {
       {"Padding", padding(first(bf16, image), {.before = {0, 0, 2, 2}, .border = Border::reflect})},
       {"Dropout, channels-first", dropping(first(f16, image)), "dropout_packs"},
       {"Dropout, channels-last", dropping(last(f32, {2, 64, 16, 16})), "dropout_tiles"},
+      {"Squeeze-excite", convolution(last(bf16, {8, 120, 1, 1}), {30, 120, 1, 1}, {}),
+       "conv_skinny"},
       {"Stem", convolution(last(bf16, photo), {32, 3, 7, 7}, {.stride = {2, 2}, .pad = {3, 3}}),
        "conv_stem"},
       {"Patches", convolution(first(f16, photo), {32, 3, 8, 8}, {.stride = {8, 8}}),

@@ -235,6 +235,29 @@ Suites depthwise_on_gpus() {
   };
 }
 
+Suites skinny_on_gpus() {
+  using namespace on;
+  const Knobs pointwise{.batches = {1, 1, 3, 8, 33},
+                        .groups = {1},
+                        .group_channels = {1, 3, 8, 30, 121},
+                        .group_filters = {1, 4, 10, 28, 70},
+                        .windows = {1},
+                        .strides = {1},
+                        .positions = 20};
+  const Knobs long_sums = but(pointwise, [](Knobs& knobs) {
+    knobs.axes = {1};
+    knobs.batches = {1, 5};
+    knobs.group_channels = knobs.group_filters = {6, 6, 700, 1458};
+    knobs.positions = 2;
+  });
+  return {
+      {"Skinny",
+       forcing("conv_skinny", pointwise),
+       {{full_32, 5}, {single_64, 5}, {gpu, 30}, {sm_90a, 2}, {gfx942}}},
+      {"SkinnyLongSums", forcing("conv_skinny", long_sums), {{single_32, 2}, {gpu, 10}}},
+  };
+}
+
 Suites dense_on_gpus() {
   using namespace on;
   const auto patches = [](std::int64_t side, std::vector<DType> types) {
@@ -537,8 +560,9 @@ Suites convolution_on_hopper() {
 
 Suites convolution_suites() {
   Suites all;
-  for (const auto suites : {convolution_on_the_cpu, depthwise_on_gpus, dense_on_gpus, tiles_on_gpus,
-                            narrow_groups_on_gpus, convolution_on_hopper}) {
+  for (const auto suites :
+       {convolution_on_the_cpu, depthwise_on_gpus, skinny_on_gpus, dense_on_gpus, tiles_on_gpus,
+        narrow_groups_on_gpus, convolution_on_hopper}) {
     for (Suite suite : suites()) {
       if (suite.name.find("Convolution") == std::string::npos) suite.name = "Conv" + suite.name;
       all.push_back(std::move(suite));

@@ -86,6 +86,15 @@ Cases chains_after_scalar_kernels(Random&, const Run& run, const Handle& planner
   return cases;
 }
 
+Cases chains_after_skinny(Random&, const Run& run, const Handle& planner) {
+  const Layer excite{.x = {5, 30, 1, 1}, .filters = 121, .window = 1, .bias = true};
+  const Graphs graphs{residual_layer(excite, false),
+                      residual_layer({.type = DType::f32, .filters = 10, .window = 1}, false)};
+  const PlanOptions options{.kernel = "conv_skinny"};
+  for (const GraphCase& graph : graphs) EXPECT_EQ(graph.kernels(planner, options).size(), 1U);
+  return cases_of(graphs, run, options);
+}
+
 Source chains_after_hopper_tile(const std::string& tile, std::int64_t filters) {
   return [=](Random&, const Run& run, const Handle& planner) {
     const Layer layer{.x = {3, 8, 21, 19}, .filters = filters, .bias = true};
@@ -275,6 +284,7 @@ Suites graph_suites() {
       {"ActivatedSums", each_of(activated_sums), {{cpu}}},
       {"FoldedNorms", each_of(folded_norms), {{cpu}}},
       {"ChainsAfterScalarKernels", chains_after_scalar_kernels, {{turing_32}}},
+      {"ChainsAfterSkinny", chains_after_skinny, {{turing_64}, {gpu}, {sm_90a}}},
       {"ChainsAfterMma", each_of(chains_after_mma, {.kernel = "conv_mma"}), {{tensor_cores}}},
       {"ChainsAfter128x16", chains_after_hopper_tile("128x16", 8), {{hopper}}},
       {"ChainsAfter384x32", chains_after_hopper_tile("384x32", 32), {{hopper}}},

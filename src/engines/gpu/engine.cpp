@@ -77,6 +77,7 @@ constexpr auto families = std::to_array<Family>({
     {"dropout_tiles", SAILFIN_DROPOUT_BACKWARD, offer_dropout_tiles},
     {"dropout_packs", SAILFIN_DROPOUT_BACKWARD, offer_dropout_packs, false, true},
 
+    {"conv_skinny", SAILFIN_CONVOLUTION_FPROP, convolve<add_skinny>, false, true},
     {"conv_stem", SAILFIN_CONVOLUTION_FPROP, convolve<add_stem>, false, true},
     {"conv_depthwise", SAILFIN_CONVOLUTION_FPROP, convolve<add_depthwise>, false, true},
     {"conv_groups", SAILFIN_CONVOLUTION_FPROP, convolve<add_groups>},
@@ -88,6 +89,7 @@ constexpr auto families = std::to_array<Family>({
     {"conv_im2col", SAILFIN_CONVOLUTION_FPROP, convolve<add_im2col>, false, true},
     {"conv_col2im", SAILFIN_CONVOLUTION_FPROP, convolve<add_col2im>},
     {"conv_general", SAILFIN_CONVOLUTION_FPROP, convolve<add_general>},
+    {"conv_skinny", SAILFIN_CONVOLUTION_DGRAD, convolve<add_skinny>, false, true},
     {"conv_stem", SAILFIN_CONVOLUTION_DGRAD, convolve<add_stem>, false, true},
     {"conv_depthwise", SAILFIN_CONVOLUTION_DGRAD, convolve<add_depthwise>, false, true},
     {"conv_groups", SAILFIN_CONVOLUTION_DGRAD, convolve<add_groups>},
@@ -98,6 +100,7 @@ constexpr auto families = std::to_array<Family>({
     {"conv_patches", SAILFIN_CONVOLUTION_DGRAD, convolve<add_patches>},
     {"conv_col2im", SAILFIN_CONVOLUTION_DGRAD, convolve<add_col2im>},
     {"conv_general", SAILFIN_CONVOLUTION_DGRAD, convolve<add_general>},
+    {"conv_skinny", SAILFIN_CONVOLUTION_WGRAD, convolve<add_skinny>},
     {"conv_stem", SAILFIN_CONVOLUTION_WGRAD, convolve<add_stem>},
     {"conv_depthwise", SAILFIN_CONVOLUTION_WGRAD, convolve<add_depthwise>},
     {"conv_groups", SAILFIN_CONVOLUTION_WGRAD, convolve<add_groups>},

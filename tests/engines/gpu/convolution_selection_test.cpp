@@ -149,6 +149,23 @@ TEST(ChosenConvolution, TheWgradOfAnEmptyBatchTakesTheGeneralKernel) {
   }
 }
 
+TEST(ChosenConvolution, OnlySmallPointwiseLayersAreSkinnyAndTheyTakeOneLaunch) {
+  for (const auto direction : {ConvDirection::fprop, ConvDirection::dgrad, ConvDirection::wgrad}) {
+    ConvolutionCase problem{.direction = direction,
+                            .x = {DType::bf16, {8, 121, 1, 1}},
+                            .w = {DType::bf16, {30, 121, 1, 1}},
+                            .bias = true};
+    const auto gpu = std::make_shared<RecordingGpu>();
+    EXPECT_THAT(plan_convolution(handle_for(gpu), problem).kernels().at(0).name,
+                ::testing::StartsWith("conv_skinny"));
+    EXPECT_EQ(gpu->requests().size(), 1U);
+    problem.x = TensorDesc::channels_last(DType::bf16, {8, 736, 7, 7});
+    problem.w = {DType::bf16, {256, 736, 1, 1}};
+    EXPECT_THAT(plan_convolution(recorder(), problem).kernels().at(0).name,
+                ::testing::StartsWith("conv_hopper"));
+  }
+}
+
 TEST(ChosenConvolution, NarrowGroupsAreUsedWhereTheyLie) {
   for (const auto layout : {TensorDesc::channels_last, TensorDesc::channels_first}) {
     for (const auto& [side, width, stride] :

@@ -12,6 +12,8 @@ inline constexpr Refusal too_slow = "another family is faster";
 /// `variant` is the start of the only variants that are wanted.
 using ConvFamily = Refusal (*)(Steps& steps, ConvTask task, std::string_view variant);
 
+/// Small pointwise layers in one launch, which also sums any bias gradient.
+Refusal add_skinny(Steps& steps, ConvTask task, std::string_view variant);
 /// Images of a few channels, folded into pixels that suit a GEMM.
 Refusal add_stem(Steps& steps, ConvTask task, std::string_view variant);
 /// Space to depth, for large strides and for windows as large as the image.

@@ -28,7 +28,7 @@ Offer offer_variant(const Problem& problem, ConvFamily family, std::string_view 
   if (task.batch() == 0 && family != add_general) return refuse("the batch is empty");
   task.allows_tf32 = problem.allowed.tf32;
   std::optional<Operand> bias_gradient;
-  if (task.is(ConvDirection::wgrad)) std::swap(bias_gradient, task.bias);
+  if (task.is(ConvDirection::wgrad) && family != add_skinny) std::swap(bias_gradient, task.bias);
 
   Steps steps{problem.device.gpu->info(), task};
   steps.workspace_limit = problem.allowed.workspace_bytes;
