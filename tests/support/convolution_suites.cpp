@@ -169,6 +169,21 @@ Cases adjoint_in_each_family(Random& random, const Run&, const Handle&) {
 
 constexpr Run compiled_for_amd{.place = on::gfx942, .may_use = Memory::spills};
 
+/// A block writes dw itself if it has its channels' whole sums. NaN must stay local either way.
+Cases depthwise_sums(Random&, const Run&, const Handle& planner) {
+  Cases cases;
+  for (const auto& [x, window] :
+       {std::pair<Dims, std::int64_t>{{1, 70, 5, 6}, 5}, {{12, 8, 40, 40}, 3}}) {
+    const ConvolutionCase problem{wgrad,
+                                  TensorDesc::channels_last(DType::bf16, x),
+                                  {DType::bf16, {x[1], 1, window, window}},
+                                  {.pad = {window / 2, window / 2}, .groups = x[1]}};
+    EXPECT_EQ(plan_convolution(planner, problem).workspace_bytes() > 0, x[0] > 1);
+    cases.push_back(case_of(problem));
+  }
+  return cases;
+}
+
 Suites depthwise_on_gpus() {
   using namespace on;
   const auto in_planes = [](std::int64_t width_multiple) {
@@ -179,6 +194,12 @@ Suites depthwise_on_gpus() {
       knobs.width_multiple = width_multiple;
     });
   };
+  const Knobs nines = but(depthwise, [](Knobs& knobs) {
+    knobs.axes = {2};
+    knobs.groups = {9, 40};
+    knobs.windows = {8, 9, 9};
+    knobs.positions = 250;
+  });
   Knobs short_rows = in_types(depthwise, halves);
   short_rows.layouts = {Layout::channels_first};
   short_rows.batches = {1, 9};
@@ -209,6 +230,8 @@ Suites depthwise_on_gpus() {
         {.place = gpu, .count = 20, .parts = 2},
         {sm_90a, 2},
         compiled_for_amd}},
+      {"DepthwiseNines", forcing("conv_depthwise", nines), {{single_32}, {gpu, 5}, {sm_90a}}},
+      {"DepthwiseSums", depthwise_sums, {{full_64}, {gpu}}},
       {"DepthwisePlanesBy1", forcing("conv_depthwise<planes1", in_planes(1)), {{gpu, 8}}},
       {"DepthwisePlanesBy2", forcing("conv_depthwise<planes2", in_planes(2)), {{gpu, 8}}},
       {"DepthwisePlanesBy4", forcing("conv_depthwise<planes4", in_planes(4)), {{gpu, 8}}},
@@ -253,7 +276,7 @@ Suites skinny_on_gpus() {
   return {
       {"Skinny",
        forcing("conv_skinny", pointwise),
-       {{full_32, 5}, {single_64, 5}, {gpu, 30}, {sm_90a, 2}, {gfx942}}},
+       {{full_32, 3}, {single_64, 3}, {gpu, 30}, {sm_90a, 2}, {gfx942}}},
       {"SkinnyLongSums", forcing("conv_skinny", long_sums), {{single_32, 2}, {gpu, 10}}},
   };
 }

@@ -5,21 +5,24 @@
 #include "engines/gpu/convolution/depthwise_strips.hpp"
 #include "engines/gpu/convolution/epilogue.hpp"
 #include "engines/gpu/convolution/families.hpp"
+#include "engines/gpu/convolution/formula.hpp"
 
 namespace sailfin::impl::gpu {
 namespace {
 
-constexpr int64_t most_taps = 49;
+/// A thread has registers for so many weights of two channels, and along two axes for 9x9 of one.
+constexpr int64_t most_paired_taps = 49;
+constexpr int64_t most_window = 9;
 constexpr int64_t most_stride = 2;
 
 using Shape = DepthwiseShape;
 
 Shape interleaved_shape(const ConvTask& task) {
-  if (task.spatial_rank == 1) return {2, 1, 8};
-  if (task.axes[2].stride > 1) return {2, 2, task.taps() <= 9 ? 4 : 1};
-  return {
-      2, 4,
-      task.taps() <= 25 || (size_of(task.type()) == 2 && !task.is(ConvDirection::wgrad)) ? 2 : 1};
+  if (task.spatial_rank == 1) return {Shape::pixels, 2, 1, 8};
+  const bool is_strided = task.axes[2].stride > 1;
+  if (task.taps() > most_paired_taps) return {Shape::pixels, 1, is_strided ? 4 : 7, 1};
+  if (is_strided) return {Shape::pixels, 2, 2, task.taps() <= 9 ? 4 : 1};
+  return {Shape::pixels, 2, 4, task.taps() <= 25 ? 2 : 1};
 }
 
 int64_t planar_columns(const ConvTask& task) { return task.axes[2].stride > 1 ? 4 : 8; }
@@ -37,7 +40,7 @@ std::optional<Shape> planar_shape(const ConvTask& task) {
   const int64_t ahead = task.taps() <= 9                             ? (is_light ? 4 : 2)
                         : is_light && !task.is(ConvDirection::wgrad) ? 2
                                                                      : 1;
-  return Shape{1, planar_columns(task), ahead, run};
+  return Shape{Shape::planes, 1, planar_columns(task), ahead, run};
 }
 
 /// The kernels for narrow groups pay for each tap, and multiply zeros in a strided dgrad.
@@ -49,7 +52,7 @@ bool suits_groups(const ConvTask& task) {
 /// Short or unaligned ones. The kernels for narrow groups read whole planes, whatever their rows.
 bool has_awkward_rows(const ConvTask& task, const Shape& shape) {
   if (task.type() == DType::f32) return false;
-  if (shape.staged) return suits_groups(task);
+  if (shape.form == Shape::staged) return suits_groups(task);
   if (!shape.is_planar()) return shape.must_copy(task.x) || shape.must_copy(task.y);
   const int64_t width = task.axes[2].input;
   if (task.taps() <= 9) return shape.run < 4 || width < 56;
@@ -60,7 +63,8 @@ bool has_awkward_rows(const ConvTask& task, const Shape& shape) {
 InlineVector<Shape, 3> shapes_for(const GpuInfo& gpu, const ConvTask& task) {
   const Shape interleaved = interleaved_shape(task);
   const bool fits_pixels = task.groups % interleaved.lanes == 0;
-  if (fits_pixels && !interleaved.must_copy(task.x) && !interleaved.must_copy(task.y))
+  if (task.taps() > most_paired_taps ||
+      (fits_pixels && !interleaved.must_copy(task.x) && !interleaved.must_copy(task.y)))
     return {interleaved};
   InlineVector<Shape, 3> shapes;
   const std::optional<Shape> planar = planar_shape(task);
@@ -73,8 +77,7 @@ InlineVector<Shape, 3> shapes_for(const GpuInfo& gpu, const ConvTask& task) {
   const bool has_good_rows =
       planar && planar->run >= least_run && task.axes[2].input * planar->run >= 28;
   if (has_good_rows) shapes.push_back(*planar);
-  if (can_stage)
-    shapes.push_back({.lanes = 1, .columns = planar_columns(task), .ahead = 1, .staged = true});
+  if (can_stage) shapes.push_back({Shape::staged, 1, planar_columns(task), 1});
   if (fits_pixels) shapes.push_back(interleaved);
   if (planar && !has_good_rows) shapes.push_back(*planar);
   return shapes;
@@ -96,13 +99,14 @@ Refusal check(const ConvTask& task) {
     return "it is not depthwise over eight channels or more";
   }
   if (task.type() == DType::f64 || task.spatial_rank > 2) return "it has no f64 or 3-D form";
-  if (task.taps() > most_taps || std::ranges::any_of(task.axes, [](const WindowAxis& axis) {
+  if ((task.spatial_rank == 1 && task.taps() > most_paired_taps) ||
+      std::ranges::any_of(task.axes, [](const WindowAxis& axis) {
         return axis.stride > most_stride || (axis.dilation > 1 && axis.window > 1);
       })) {
     return "the window is dilated, or it or its stride is too large";
   }
-  if (task.spatial_rank == 2 && std::max(task.axes[1].window, task.axes[2].window) > 7) {
-    return "the window is more than 7 across";
+  if (task.spatial_rank == 2 && std::max(task.axes[1].window, task.axes[2].window) > most_window) {
+    return "the window is more than 9 across";
   }
   if (task.accumulate && task.is(ConvDirection::dgrad)) return "it does not add to dx";
   return task.small ? "" : "the tensors need 64-bit offsets";
@@ -118,35 +122,41 @@ void add_launches(Steps& steps, ConvTask task, const Shape& shape) {
   }
 
   const DepthwiseWalk walk{task, shape};
-  auto [a, launch] = cut_strips(steps.gpu, task, shape, walk);
+  auto [a, launch, teams] = cut_strips(steps.gpu, task, shape, walk);
   // Larger windows leave no registers for a chain.
   const auto epilogue = shape.is_planar() || task.taps() > 25
                             ? std::nullopt
                             : Epilogue::of(steps, task.result(), shape.lanes);
   if (epilogue) a.epilogue = epilogue->arguments();
   const Operand weights = task.unflipped_weights();
-  const int64_t teams = a.workers.value >> a.team_bits;
-  const Partials partials{
-      is_wgrad ? steps.allocate(teams * weights.elements() * size_of(DType::f32)) : Address{},
-      DType::f32, teams, task.meets_fillers};
+  a.stores_dw = is_wgrad && !shape.is_planar() && teams == 1;
+  a.has_wide_dw = weights.type == DType::f32;
+  a.meets_fillers = task.meets_fillers;
+  const bool leaves_partials = is_wgrad && !a.stores_dw;
+  const Partials partials{leaves_partials
+                              ? steps.allocate(teams * weights.elements() * size_of(DType::f32))
+                              : Address{},
+                          DType::f32, teams, task.meets_fillers};
   steps.recipe.variant = shape.name();
   steps.cycles +=
       std::max(1.3 * steps.memory_cycles(task), steps.issue_cycles(2 * task.products()));
-  steps.add(
-      "convolution/depthwise.cu",
-      text("sf::depthwise_{}<sf::DepthwiseShape<{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}>{}>",
-           is_wgrad                        ? "wgrad"
-           : task.is(ConvDirection::dgrad) ? "dgrad"
-                                           : "fprop",
-           kernel_type(task.type()), shape.lanes, walk.down.window, walk.across.window,
-           walk.down.stride, walk.across.stride, shape.columns, shape.ahead, shape.run,
-           shape.reads_runs() ? a.pad_left : 0, shape.staged,
-           is_wgrad ? "" : ", " + Epilogue::type_of(epilogue)),
-      launch, a,
-      {task.x.address, is_wgrad ? partials.address : weights.address, task.y.address,
-       task.bias ? task.bias->address : Address{}});
+  steps.add("convolution/depthwise.cu",
+            text("sf::depthwise_{}<sf::DepthwiseShape<{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, "
+                 "sf::DepthwiseForm::{}>{}>",
+                 is_wgrad                        ? "wgrad"
+                 : task.is(ConvDirection::dgrad) ? "dgrad"
+                                                 : "fprop",
+                 kernel_type(task.type()), shape.lanes, walk.down.window, walk.across.window,
+                 walk.down.stride, walk.across.stride, shape.columns, shape.ahead, shape.run,
+                 shape.reads_runs() ? a.pad_left : 0, shape.form_name(),
+                 is_wgrad ? "" : ", " + Epilogue::type_of(epilogue)),
+            launch, a,
+            {task.x.address, leaves_partials ? partials.address : weights.address, task.y.address,
+             task.bias ? task.bias->address : Address{}});
   if (epilogue) epilogue->bind(steps, offsetof(sf::DepthwiseArguments, epilogue));
-  if (is_wgrad) {
+  if (a.stores_dw) {
+    bind_formula(steps, offsetof(sf::DepthwiseArguments, formula));
+  } else if (is_wgrad) {
     add_scatter(steps, Remap{weights}.then_axis(0, task.groups).then_plane(), partials,
                 task.accumulate);
   } else if (result.address != task.result().address) {

@@ -11,6 +11,7 @@ constexpr int64_t start_cost = 3;
 /// A team lies within one warp.
 constexpr int most_team_bits = 5;
 constexpr int64_t chunk_bytes = 16;
+constexpr int64_t prefetched_rows = 4;
 
 /// Elements between the images of a stage. Modulo 16 bytes it is the tensor's own step, and a
 /// quarter of the banks lie between the members of a team.
@@ -39,6 +40,7 @@ class Cutter {
   Cutter(const GpuInfo& gpu, const ConvTask& task, const DepthwiseShape& shape,
          const DepthwiseWalk& walk)
       : gpu_{gpu},
+        rates_{rates_of(gpu)},
         task_{task},
         shape_{shape},
         walk_{walk},
@@ -58,12 +60,48 @@ class Cutter {
         divider(ceil_div(steps_along(walk.across, !shape.reads_runs()), shape.columns));
   }
 
+  /// Chooses the rows of a strip and the channels of a block, and for wgrad how many blocks share
+  /// those. If one does, it needs no second launch.
+  DepthwiseStrips cut_pixels() {
+    Blocks best;
+    const auto consider = [&](const Blocks& blocks) {
+      best = blocks.cost < best.cost ? blocks : best;
+    };
+    for (const int64_t packs : block_widths()) {
+      const int64_t wave =
+          gpu_.multiprocessors * resident_blocks() / ceil_div(a_.packs.value, packs);
+      for (int64_t pieces = 1; pieces <= steps_; pieces += 1 + pieces / 4) {
+        const int64_t rows = ceil_div(steps_, pieces);
+        if (!is_wgrad()) {
+          consider(blocks_for(packs, rows, INT32_MAX));
+          continue;
+        }
+        for (const int64_t splits : {int64_t{1}, wave, 2 * wave})
+          consider(blocks_for(packs, rows, std::max<int64_t>(splits, 1)));
+      }
+    }
+    take_rows(best.rows);
+    a_.strips = narrowed(walk_.images * image_strips(best.rows));
+    a_.block_packs = divider(best.packs);
+    a_.block_workers = narrowed(pixel_threads() / best.packs);
+    a_.channel_blocks = divider(ceil_div(a_.packs.value, best.packs));
+    a_.workers = divider(best.splits * a_.block_workers);
+    a_.prefetched_steps =
+        narrowed(prefetched_rows / (task_.is(ConvDirection::dgrad) ? 1 : walk_.down.stride));
+    const int64_t shared_packs =
+        is_wgrad() ? std::min<int64_t>(task_.taps(), sf::depthwise_sum_taps) * pixel_threads()
+                   : (task_.taps() + 1) * (sf::depthwise_block_packs + 1);
+    return {a_,
+            launch_shape(best.splits * a_.channel_blocks.value, pixel_threads(),
+                         shared_packs * shape_.lanes * size_of(DType::f32)),
+            best.splits};
+  }
+
   /// Strips are cut shorter while that fills the device better than it repeats rows.
-  DepthwiseStrips cut_direct() {
+  DepthwiseStrips cut_planes() {
     int64_t most_workers = std::max<int64_t>(
         gpu_.multiprocessors * blocks_in_registers() * sf::depthwise_threads / a_.packs.value, 1);
-    if (shape_.is_planar() && task_.is(ConvDirection::wgrad))
-      a_.team_bits = std::min(bits_below(most_workers), 3);
+    if (task_.is(ConvDirection::wgrad)) a_.team_bits = std::min(bits_below(most_workers), 3);
     const int64_t team = int64_t{1} << a_.team_bits;
     most_workers -= most_workers % team;
     int64_t least = std::numeric_limits<int64_t>::max();
@@ -78,8 +116,10 @@ class Cutter {
       a_.strips = narrowed(strips);
       a_.workers = divider(round_up(ceil_div(strips, turns), team));
     }
-    return {a_, launch_shape(ceil_div(a_.workers.value * a_.packs.value, sf::depthwise_threads),
-                             sf::depthwise_threads)};
+    return {a_,
+            launch_shape(ceil_div(a_.workers.value * a_.packs.value, sf::depthwise_threads),
+                         sf::depthwise_threads),
+            a_.workers.value >> a_.team_bits};
   }
 
   /// The same for staged planes, where longer strips also leave room for fewer blocks.
@@ -102,11 +142,78 @@ class Cutter {
     a_.x_image.staged_step = narrowed(staged_step(task_.x, channels));
     a_.y_image.staged_step = narrowed(staged_step(task_.y, channels));
     a_.y_image.staged_offset = narrowed(staged_bytes(task_.x, channels, best.images));
-    return {a_, launch_shape(best.splits * a_.channel_blocks.value, sf::depthwise_threads,
-                             staged_bytes(task_, best.team_bits, best.images))};
+    return {a_,
+            launch_shape(best.splits * a_.channel_blocks.value, sf::depthwise_threads,
+                         staged_bytes(task_, best.team_bits, best.images)),
+            best.splits};
   }
 
  private:
+  struct Blocks {
+    int64_t packs = 0;
+    int64_t rows = 0;
+    int64_t splits = 0;  ///< Blocks with the same channels.
+    double cost = std::numeric_limits<double>::infinity();
+  };
+
+  [[nodiscard]] bool is_wgrad() const { return task_.is(ConvDirection::wgrad); }
+  [[nodiscard]] int64_t pack_bytes() const { return shape_.lanes * size_of(task_.type()); }
+  [[nodiscard]] int64_t pixel_threads() const {
+    return is_wgrad() ? sf::depthwise_sum_threads : sf::depthwise_threads;
+  }
+  [[nodiscard]] int64_t resident_blocks() const {
+    return blocks_in_registers() * sf::depthwise_threads / pixel_threads();
+  }
+
+  /// In packs: an even share of a pixel, and powers of two.
+  [[nodiscard]] InlineVector<int64_t, 5> block_widths() const {
+    const int64_t all = a_.packs.value;
+    InlineVector<int64_t, 5> widths{ceil_div(all, ceil_div(all, sf::depthwise_block_packs))};
+    for (int64_t packs = sf::depthwise_block_packs; packs * pack_bytes() >= 16 && packs >= 4;
+         packs /= 2) {
+      if (packs < all) widths.push_back(packs);
+    }
+    return widths;
+  }
+
+  /// In cycles. A multiprocessor's blocks take turns to issue and to move data, but wait together.
+  [[nodiscard]] Blocks blocks_for(int64_t packs, int64_t rows, int64_t most_splits) const {
+    constexpr double latency = 1200;
+    constexpr double second_launch = 3500;
+    const auto real = [](int64_t value) { return static_cast<double>(value); };
+    const int64_t workers = pixel_threads() / packs;
+    const int64_t strips = walk_.images * image_strips(rows);
+    const int64_t turns = ceil_div(strips, most_splits * workers);
+    const int64_t splits = ceil_div(strips, turns * workers);
+    const int64_t blocks = ceil_div(splits * ceil_div(a_.packs.value, packs), gpu_.multiprocessors);
+
+    const int64_t steps = round_up(rows + repeated_, shape_.ahead);
+    const bool skips_rows =
+        task_.is(ConvDirection::dgrad) || (walk_.down.stride == 1 && shape_.ahead == 1);
+    const int64_t x_columns = shape_.columns * walk_.across.stride;
+    const int64_t accesses =
+        (x_columns + walk_.across.window - 1) * walk_.down.stride + shape_.columns;
+    const double instructions =
+        real(turns * (200 + steps * (25 + 7 * accesses) +
+                      (skips_rows ? rows : steps) * task_.taps() * shape_.columns * shape_.lanes) +
+             100 + 7 * task_.taps());
+    const double issue = instructions * real(pixel_threads()) / rates_.f32_products;
+    // Each worker's access touches another line, and memory moves more than a narrow one asks for.
+    const double lines = real(turns * steps * accesses * workers);
+    const int64_t bytes = packs * pack_bytes() + (packs < a_.packs.value ? 16 : 0);
+    const double memory =
+        real(turns * workers * bytes * rows * (x_columns * walk_.down.stride + shape_.columns)) /
+        rates_.memory_bytes;
+    const double busy = std::max({issue, lines, memory});
+    const double copies = real(splits * task_.weights.elements() * 2 * size_of(DType::f32));
+    return {packs, rows, splits,
+            real(blocks) * (busy + 0.25 * (issue + lines + memory - busy)) +
+                real(ceil_div(blocks, resident_blocks())) * (real(turns) * latency + instructions) +
+                (is_wgrad() && splits > 1
+                     ? second_launch + copies / rates_.memory_bytes / gpu_.multiprocessors
+                     : 0)};
+  }
+
   struct Stage {
     int64_t rows = 0;
     int team_bits = 0;
@@ -169,6 +276,7 @@ class Cutter {
   }
 
   const GpuInfo& gpu_;
+  const GpuRates& rates_;
   const ConvTask& task_;
   const DepthwiseShape& shape_;
   const DepthwiseWalk& walk_;
@@ -181,7 +289,7 @@ class Cutter {
 
 DepthwiseWalk::DepthwiseWalk(const ConvTask& task, const DepthwiseShape& shape)
     : down{task.axes[1]}, across{task.axes[2]}, images{task.batch()} {
-  if (task.spatial_rank > 1 || shape.staged) return;
+  if (task.spatial_rank > 1 || shape.form == DepthwiseShape::staged) return;
   if (shape.is_planar()) {
     down = {.input = images, .output = images};
     down_axis = 0;
@@ -214,7 +322,8 @@ bool can_stage_planes(const GpuInfo& gpu, const ConvTask& task) {
 DepthwiseStrips cut_strips(const GpuInfo& gpu, const ConvTask& task, const DepthwiseShape& shape,
                            const DepthwiseWalk& walk) {
   Cutter cutter{gpu, task, shape, walk};
-  return shape.staged ? cutter.cut_staged() : cutter.cut_direct();
+  if (!shape.is_planar()) return cutter.cut_pixels();
+  return shape.reads_runs() ? cutter.cut_planes() : cutter.cut_staged();
 }
 
 }  // namespace sailfin::impl::gpu

@@ -7,17 +7,22 @@ namespace sailfin::impl::gpu {
 
 /// What one thread holds, as sf::DepthwiseShape. Its weights and sums must fit its registers.
 struct DepthwiseShape {
+  enum Form : std::uint8_t { pixels, planes, staged };
+
+  Form form;
   int64_t lanes;
   int64_t columns;
   int64_t ahead;
   int64_t run = 1;
-  bool staged = false;
 
-  [[nodiscard]] bool is_planar() const { return lanes == 1; }
+  [[nodiscard]] bool is_planar() const { return form != pixels; }
   /// Whether it reads rows of planes from the tensor itself, in aligned runs.
-  [[nodiscard]] bool reads_runs() const { return is_planar() && !staged; }
+  [[nodiscard]] bool reads_runs() const { return form == planes; }
+  [[nodiscard]] std::string_view form_name() const {
+    return form == pixels ? "pixels" : form == planes ? "planes" : "staged";
+  }
   [[nodiscard]] std::string name() const {
-    return staged ? "staged" : is_planar() ? text("planes{}", run) : "pixels";
+    return reads_runs() ? text("planes{}", run) : std::string{form_name()};
   }
   [[nodiscard]] bool must_copy(const Operand& tensor) const {
     return !is_planar() && tensor.channel_lanes() < lanes;
@@ -40,6 +45,7 @@ struct DepthwiseWalk {
 struct DepthwiseStrips {
   sf::DepthwiseArguments arguments;
   LaunchShape launch;
+  int64_t teams;  ///< Each leaves a copy of wgrad's sums.
 };
 
 /// Whether both tensors' planes are packed and adjacent, and shared memory holds a few of them.

@@ -194,7 +194,7 @@ Refusal check_skinny(const ConvTask& task) {
   if (task.groups > 1 || !std::ranges::all_of(task.axes, is_pointwise))
     return "it is not pointwise with one group";
   if (!task.x.flat_step() || !task.y.flat_step()) return "an image's pixels are not evenly spaced";
-  if (task.products() > 2e8) return "it has over 200 million products";
+  if (task.products() > 5e7) return "it has over 50 million products";
   return task.small ? "" : "the tensors need 64-bit offsets";
 }
 
@@ -219,6 +219,9 @@ double gemm_cycles(const Steps& steps, ConvTask task) {
 
 Refusal add_skinny(Steps& steps, ConvTask task, std::string_view variant) {
   if (const Refusal refusal = check_skinny(task); !refusal.empty()) return refusal;
+  // In channels-first, its GEMM's tiles, transposes and splits are eight compiles already.
+  if (steps.may_defer && task.is(ConvDirection::dgrad) && task.weights.elements() >= 1 << 18)
+    return "it would be one compile too many for so wide a dgrad";
   const bool is_wgrad = task.is(ConvDirection::wgrad);
   const Operand result = is_wgrad ? task.weights : task.result();
   const SkinnyGemm gemm{steps, task, result};

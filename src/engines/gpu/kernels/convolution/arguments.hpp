@@ -139,6 +139,10 @@ struct BiasArguments {
 // ---- depthwise.cu ----
 
 constexpr int depthwise_threads = 128;
+/// In the wgrad of pixels, where a block adds up its threads' sums, so many taps at a time.
+constexpr int depthwise_sum_threads = 256;
+constexpr int depthwise_sum_taps = 16;
+constexpr int depthwise_block_packs = 32;  ///< At most, in pixels.
 
 /// A single spatial axis runs down the rows, or in planes along them with an image for each row.
 struct DepthwiseImage {
@@ -154,7 +158,7 @@ struct DepthwiseImage {
 
 struct DepthwiseArguments {
   void* x;
-  void* weights;  ///< In wgrad, packed partial sums: [team][tap][channel].
+  void* weights;  ///< In wgrad, packed partial sums, [team][tap][channel], unless stores_dw.
   void* y;
   const void* bias;
   DepthwiseImage x_image;
@@ -172,7 +176,14 @@ struct DepthwiseArguments {
   i32 team_bits;    ///< In wgrad, neighbouring workers add their sums together.
   i32 images;       ///< For staged planes, as are the next two.
   i32 staged_images;
-  Divider channel_blocks;
+  Divider channel_blocks;  ///< For staged planes, and for pixels.
+  Divider block_packs;     ///< For pixels, as are the rest.
+  i32 block_workers;
+  i32 prefetched_steps;  ///< Beyond those that are being loaded.
+  bool stores_dw;        ///< Each block has its channels' whole sums.
+  bool has_wide_dw;
+  bool meets_fillers;
+  Formula formula;
   EpilogueArguments epilogue;
 };
 

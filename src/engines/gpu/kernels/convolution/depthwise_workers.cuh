@@ -19,33 +19,75 @@ struct Strip {
   void* y = nullptr;
 };
 
-/// Neighbouring threads read neighbouring memory: other channels, or in planes other strips.
 template <class S>
-struct DirectWorker {
-  SF_DEVICE explicit DirectWorker(const DepthwiseArguments& a) {
+SF_DEVICE Strip strip_in_tensors(const DepthwiseArguments& a, int number, int channel) {
+  Strip strip{a, number};
+  const auto start = [&](void* data, const DepthwiseImage& image) {
+    return static_cast<typename S::T*>(data) + strip.image * image.image_step +
+           channel * image.channel_step;
+  };
+  strip.x = start(a.x, a.x_image);
+  strip.y = start(a.y, a.y_image);
+  return strip;
+}
+
+/// A block has a few adjacent packs of channels, and several workers for each, which share its
+/// weights and add up its sums.
+template <class S>
+struct PixelWorker {
+  SF_DEVICE explicit PixelWorker(const DepthwiseArguments& a)
+      : split{static_cast<int>(block_index())}, member{static_cast<int>(thread_index())} {
+    const auto block_packs = static_cast<int>(a.block_packs.value);
+    const int first_pack = peel(split, a.channel_blocks) * block_packs;
+    const int packs = least(block_packs, static_cast<int>(a.packs.value) - first_pack);
+    first_channel = first_pack * S::lanes;
+    channels = packs * S::lanes;
+    pack = peel(member, a.block_packs);
+    number = split * a.block_workers + member;
+    exists = pack < packs && member < a.block_workers && number < a.strips;
+    channel = first_channel + (exists ? pack * S::lanes : 0);
+  }
+
+  /// Only wgrad has several strips for a worker. Otherwise one that does not exist is given a strip
+  /// too, for it must help to stage the weights.
+  template <Direction D, class Visit>
+  SF_DEVICE void for_each_strip(const DepthwiseArguments& a, const Visit& visit) const {
+    if constexpr (D == Direction::wgrad) {
+      for (int i = exists ? number : a.strips; i < a.strips; i += static_cast<int>(a.workers.value))
+        visit(strip_in_tensors<S>(a, i, channel));
+    } else {
+      visit(strip_in_tensors<S>(a, least(number, a.strips - 1), channel));
+    }
+  }
+
+  int split;  ///< Among the blocks with the same channels.
+  int member;
+  int first_channel;  ///< Of the block, as is the next.
+  int channels;
+  int pack;     ///< In the block.
+  int channel;  ///< It can be read even if the worker does not exist.
+  int number;
+  bool exists;
+};
+
+/// Neighbouring threads take neighbouring strips of a plane.
+template <class S>
+struct PlaneWorker {
+  SF_DEVICE explicit PlaneWorker(const DepthwiseArguments& a) {
     int outer =
         static_cast<int>(block_index()) * depthwise_threads + static_cast<int>(thread_index());
-    const int inner = peel(outer, S::planar ? a.workers : a.packs);
-    exists = outer < (S::planar ? a.packs : a.workers).value;
-    channel = (S::planar ? (exists ? outer : 0) : inner) * S::lanes;
-    number = S::planar ? inner : outer;
+    number = peel(outer, a.workers);
+    exists = outer < a.packs.value;
+    channel = exists ? outer : 0;
   }
 
   template <Direction, class Visit>
   SF_DEVICE void for_each_strip(const DepthwiseArguments& a, const Visit& visit) const {
-    for (int i = exists ? number : a.strips; i < a.strips; i += static_cast<int>(a.workers.value)) {
-      Strip strip{a, i};
-      const auto start = [&](void* data, const DepthwiseImage& image) {
-        return static_cast<typename S::T*>(data) + strip.image * image.image_step +
-               channel * image.channel_step;
-      };
-      strip.x = start(a.x, a.x_image);
-      strip.y = start(a.y, a.y_image);
-      visit(strip);
-    }
+    for (int i = exists ? number : a.strips; i < a.strips; i += static_cast<int>(a.workers.value))
+      visit(strip_in_tensors<S>(a, i, channel));
   }
 
-  int channel;  ///< It can be read even if the worker does not exist.
+  int channel;
   int number;
   bool exists;
 };
@@ -182,6 +224,7 @@ struct StagedWorker {
 };
 
 template <class S>
-using Worker = Choose<S::staged, StagedWorker<S>, DirectWorker<S>>;
+using Worker =
+    Choose<S::staged, StagedWorker<S>, Choose<S::planar, PlaneWorker<S>, PixelWorker<S>>>;
 
 }  // namespace sf
