@@ -11,7 +11,7 @@ from torch.utils.checkpoint import checkpoint
 from torchvision.ops import SqueezeExcitation, StochasticDepth
 
 import sailfin
-from sailfin.torch._compiler import inductor
+from sailfin.torch._compiler import cutting, inductor
 from sailfin.torch._compiler.layers import take_layers
 from sailfin.torch._resampling import Resize
 from support import served
@@ -277,6 +277,71 @@ def test_a_u_net_is_one_region_in_one_layout_at_any_batch_size(device, left_to_i
     assert all(each.is_contiguous(memory_format=LAYOUTS["last"]) for each in images)
     # What each convolution and norm reads, and nothing that backward can work out from those.
     assert len(images) == 6
+
+
+def test_a_large_backward_pass_is_cut_into_growing_regions(device, left_to_inductor, monkeypatch):
+    """Each may hold as much as those before it have freed."""
+    monkeypatch.setattr(cutting, "_SMALL_BYTES", 0)
+    sizes, swap = [], cutting._swap
+    monkeypatch.setattr(
+        cutting, "_swap", lambda *given: sizes.append(len(given[1])) or swap(*given)
+    )
+    eager, compiled = pair(nn.Sequential(*(nn.Conv2d(8, 8, 1) for _ in range(24))).to(device))
+    x = torch.randn(2, 8, 16, 16, device=device)
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        torch.testing.assert_close(step(compiled, x), step(eager, x), rtol=1e-3, atol=1e-3)
+    assert len(names_in(left_to_inductor[0])) == 1
+    assert 3 <= len(sizes[1:]) <= 6
+    assert sizes[1] < sizes[2] < sizes[3]
+
+
+def test_a_slice_that_leaves_a_region_is_channels_last(device, monkeypatch):
+    """As a skip connection's gradient does."""
+
+    def skipping(x, w, wide):
+        x = F.conv2d(x, w)
+        return (F.conv2d(torch.cat([F.conv2d(F.conv2d(x, w).cumsum(3), w), x], 1), wide),)
+
+    regions, swap = [], cutting._swap
+    monkeypatch.setattr(
+        cutting, "_swap", lambda *given: regions.append(swap(*given)) or regions[-1]
+    )
+    expect_as_eager(skipping, leaves(device, (2, 8, 4, 4), (8, 8, 1, 1), (8, 16, 1, 1)))
+    slices = [
+        form
+        for each in regions
+        for use, form in each.region.outputs
+        if each.region.calls[use.call].operator is torch.ops.aten.slice.Tensor
+    ]
+    assert [form.order for form in slices] == [(0, 2, 3, 1)]
+
+
+def test_casts_around_a_norm_over_channels_join_its_region(device, left_to_inductor):
+    def block(x, w, linear):
+        y = F.conv2d(x, w).permute(0, 2, 3, 1)
+        return F.linear(F.layer_norm(y, (8,)).bfloat16(), linear)
+
+    def outcome(function):
+        y = function(*tensors)
+        return y, *torch.autograd.grad(y, tensors, y.detach())
+
+    x, w, linear = leaves(device, (2, 8, 4, 4), (8, 8, 1, 1), (8, 8))
+    tensors = x.float(), w.float(), linear.bfloat16()
+    for a, b in zip(outcome(torch.compile(block, backend="sailfin")), outcome(block), strict=True):
+        assert (a - b).norm() < 0.02 * b.norm()
+    assert not any("convert_element_type" in names_in(graph) for graph in left_to_inductor)
+
+
+def test_a_quotient_by_one_is_left_out(device, monkeypatch):
+    regions, swap = [], cutting._swap
+    monkeypatch.setattr(
+        cutting, "_swap", lambda *given: regions.append(swap(*given)) or regions[-1]
+    )
+    expect_as_eager(
+        lambda x, w: (F.conv2d(F.conv2d(x, w) / 1.0, w) / 3,),
+        leaves(device, (2, 8, 4, 4), (8, 8, 1, 1)),
+    )
+    assert [len(each.region.calls) for each in regions] == [3, 4]
 
 
 def test_a_channels_first_model_saves_channels_last_indices(device):

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Collection, Iterator
-from math import prod
+from math import inf, prod
 from typing import NamedTuple
 
 import torch
@@ -10,10 +10,10 @@ from torch.fx import Graph, Node
 
 from sailfin._graph import Layout
 from sailfin.torch._compiler.nodes import (
+    CAST,
     call_of,
     example,
     example_input,
-    example_layout,
     falls_back_for_speed,
     form_of,
     is_item,
@@ -22,16 +22,16 @@ from sailfin.torch._compiler.nodes import (
 )
 from sailfin.torch._compiler.region import Region, Use
 from sailfin.torch._compiler.rules import ANCHORS
+from sailfin.torch._internals import example_size
 from sailfin.torch._scopes import is_strict
 
 aten = torch.ops.aten
 
 _CONVOLUTIONS = (aten.convolution.default, aten.convolution_backward.default)
 _STARTERS = {*ANCHORS, torch.ops.sailfin.normalized_again.default}
-# A region holds all of its inputs and outputs while it runs, so training's are kept to a share of
-# the model, or to a size that does not matter.
-_SHARES = 8
-_SMALL_BYTES = 256 << 20
+# What backward may hold past its time, as a share of what was saved. Below the size, anything.
+_SHARES = 16
+_SMALL_BYTES = 512 << 20
 
 
 class Swapped(NamedTuple):
@@ -69,10 +69,42 @@ def chosen_nodes(graph: Graph, *, counted: bool = True) -> set[Node]:
 
 
 def _bytes(node: Node) -> int:
-    if node.target not in _CONVOLUTIONS:
+    value = example(node)
+    if not isinstance(value, torch.Tensor):
         return 0
-    image = example(node.all_input_nodes[0] if node.target is _CONVOLUTIONS[1] else node)
-    return prod(example_layout(image).shape) * image.element_size()
+    return prod(map(example_size, value.shape)) * value.element_size()
+
+
+class _Holdings:
+    """A region frees nothing until it ends, and has all of its results from the start.
+
+    Backward starts with the most memory in use, so a region may hold what those before it freed.
+    """
+
+    def __init__(self, graph: Graph) -> None:
+        inputs = graph.find_nodes(op="placeholder")
+        self._saved = {node for node in inputs if not node.name.startswith("primals")}
+        self._readers = {node: len(node.users) for node in self._saved}
+        self._gradients = set(graph.output_node().all_input_nodes)
+        total = sum(map(_bytes, self._saved))
+        self._least = total // _SHARES if total > _SMALL_BYTES else inf
+        self._freed = self._held = 0
+
+    def add(self, node: Node) -> None:
+        for each in self._saved.intersection(node.all_input_nodes):
+            self._readers[each] -= 1
+            if not self._readers[each]:
+                self._freed += _bytes(each)
+                self._held += _bytes(each)
+        if node in self._gradients:
+            self._freed -= _bytes(node)
+            self._held += _bytes(node)
+
+    def is_full(self) -> bool:
+        return self._held > max(self._least, self._freed - self._held)
+
+    def release(self) -> None:
+        self._held = 0
 
 
 def _device(node: Node) -> torch.device:
@@ -87,30 +119,39 @@ def _must_wait(node: Node, region: Collection[Node], waiting: Collection[Node]) 
     return any(each.is_impure() for each in waiting) if is_draw else node.is_impure()
 
 
-def _in_order(graph: Graph, *, training: bool) -> Iterator[Node | list[Node]]:
+def _starts_region(node: Node, chosen: Collection[Node]) -> bool:
+    """Inductor fuses what follows its own operators, as far as the next anchor."""
+    if node.target is not CAST:
+        return node.target in _STARTERS
+    # The narrower tensor should be the one in memory.
+    widens = _bytes(node) > _bytes(node.all_input_nodes[0])
+    return widens and all(user in chosen and user.target in _STARTERS for user in node.users)
+
+
+def _in_order(graph: Graph, *, is_backward: bool) -> Iterator[Node | list[Node]]:
     """Every node, alone or in its region. Those that need a region's results wait until it ends."""
     chosen = chosen_nodes(graph)
-    most_bytes = max(sum(map(_bytes, chosen)) // _SHARES, _SMALL_BYTES)
+    holdings = _Holdings(graph)
     region: dict[Node, None] = {}
     waiting: dict[Node, None] = {}
-    size = 0
     for node in list(graph.nodes):
         follows_inductor = any(each in waiting for each in node.all_input_nodes)
-        # Inductor fuses what follows its own operators, as far as the next anchor.
-        if node in chosen and (not follows_inductor or node.target in _STARTERS):
-            is_full = training and size > most_bytes and node.target in _CONVOLUTIONS
+        if node in chosen and (not follows_inductor or _starts_region(node, chosen)):
+            is_full = is_backward and node.target in _CONVOLUTIONS and holdings.is_full()
             if region and (
                 is_full or follows_inductor or _device(node) != _device(next(iter(region)))
             ):
                 yield list(region)
                 yield from waiting
-                region, waiting, size = {}, {}, 0
+                region, waiting = {}, {}
+            if not region:
+                holdings.release()
             region[node] = None
-            size += _bytes(node)
         elif region and _must_wait(node, region, waiting):
             waiting[node] = None
         else:
             yield node
+        holdings.add(node)
     if region:
         yield list(region)
     yield from waiting
@@ -143,7 +184,7 @@ def _widen_weight_gradients(region: Region, nodes: list[Node]) -> None:
         cast = next(iter(dw.users))
         if (
             cast in nodes
-            and cast.target is torch.ops.prims.convert_element_type.default
+            and cast.target is CAST
             and cast.args[1] is torch.float32
             and form.dtype != "f64"
         ):
@@ -192,10 +233,10 @@ def _swap(graph: Graph, members: list[Node], before: Node) -> Swapped:
     return swapped
 
 
-def swap_regions(graph: Graph, *, training: bool) -> list[Swapped]:
+def swap_regions(graph: Graph, *, is_backward: bool) -> list[Swapped]:
     end = graph.output_node()
     swapped = []
-    for item in list(_in_order(graph, training=training)):
+    for item in list(_in_order(graph, is_backward=is_backward)):
         if isinstance(item, list) and any(node.target in _STARTERS for node in item):
             swapped.append(_swap(graph, item, end))
             continue

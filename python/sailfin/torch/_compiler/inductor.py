@@ -95,7 +95,7 @@ def _keep_returned_views(graph: Graph) -> None:
 
 def _compile(module: GraphModule, inputs: Sequence[Any], **settings: Any) -> Any:
     """Gets the forward graph, and later the backward one."""
-    regions = swap_regions(module.graph, training=not settings.get("is_inference"))
+    regions = swap_regions(module.graph, is_backward=bool(settings.get("is_backward")))
     with ThreadPoolExecutor() as pool:
         # All kernels compile side by side, and beside Inductor's. Any error comes again in a run.
         for region, device, layouts in regions:

@@ -25,6 +25,8 @@ from sailfin.torch._layouts import TYPE_NAMES, empty_in, order_of, suggests_chan
 aten = torch.ops.aten
 
 _CONVOLUTIONS = (aten.convolution.default, aten.convolution_backward.default)
+_PERMUTE = aten.permute.default
+_QUOTIENTS = (aten.div.Tensor, aten.div.Scalar)
 # Fewer channels fill no vector, so neither layout is the better.
 _FEWEST_CHANNELS = 8
 
@@ -76,6 +78,36 @@ def _resample_narrow(cast: Any) -> None:
         and _can_narrow(source, dtype)
     ):
         cast.replace_all_uses_with(_narrowed(source, dtype, cast))
+
+
+def _cast_beside_anchor(cast: Any) -> None:
+    """A permutation between the two would leave the cast to Inductor, as a pass of its own."""
+    source, dtype = cast.args
+    if dtype.itemsize < example(source).element_size():
+        is_free = len(source.users) == 1 and not any(map(shows_memory, cast.users))
+        if source.target is _PERMUTE and is_free:
+            narrow = insert(cast, CAST, source.args[0], dtype)
+            cast.replace_all_uses_with(insert(cast, _PERMUTE, narrow, source.args[1]))
+        return
+    for user in list(cast.users) if len(cast.users) == 1 else ():
+        if user.target is _PERMUTE and not any(map(shows_memory, user.users)):
+            moved = insert(user, _PERMUTE, source, user.args[1])
+            user.replace_all_uses_with(insert(user, CAST, moved, dtype))
+
+
+# ---- Constant factors ----
+
+
+def _simplify_factor(node: Any) -> None:
+    """Diffusion networks divide each block's result by 1, and a quotient costs 20 instructions."""
+    x, factor = node.args
+    if type(factor) not in (int, float) or not isinstance(x, Node) or not is_supported(node):
+        return
+    if factor == 1 and not any(map(shows_memory, node.users)):
+        node.replace_all_uses_with(x)
+    elif node.target in _QUOTIENTS and factor != 0 and not example(node).is_cpu:
+        # As PyTorch's own kernel does on a GPU.
+        node.target, node.args = aten.mul.Tensor, (x, 1 / factor)
 
 
 # ---- What backward works out again ----
@@ -160,7 +192,7 @@ def _around_convolutions(graph: Graph) -> set[Node]:
 
 
 def _may_be_channels_last(node: Node) -> bool:
-    if not _is_image(node) or node.target is aten.slice.Tensor:
+    if not _is_image(node):
         return False
     if any(map(shows_memory, node.users)) or _layout(node).shape[1] < _FEWEST_CHANNELS:
         return False
@@ -184,7 +216,11 @@ def _make_channels_last(graph: Graph) -> None:
         value = example(node)
         form = Form(TYPE_NAMES[value.dtype], order_of(value.dim(), channels_last=True))
         with value.fake_mode:
-            node.meta["val"] = empty_in(form, value.shape, value.device)
+            node.meta["val"] = (
+                aten.slice.Tensor(*torch.fx.map_arg(node.args, example))
+                if node.target is aten.slice.Tensor
+                else empty_in(form, value.shape, value.device)
+            )
         if is_item(node):
             producer, place = node.args
             values = list(example(producer))
@@ -193,10 +229,14 @@ def _make_channels_last(graph: Graph) -> None:
 
 
 def spare_passes(graph: Graph) -> None:
+    for node in list(graph.nodes):
+        if node.target in (aten.mul.Tensor, aten.mul.Scalar, *_QUOTIENTS):
+            _simplify_factor(node)
     done: dict[Node, Node] = {}
     for node in list(graph.nodes):
         if node.target is CAST:
             _resample_narrow(node)
+            _cast_beside_anchor(node)
         elif node.target in (*GRADIENTS, aten.mul.Tensor) and _is_backward(node):
             _normalize_again(node, done)
     graph.eliminate_dead_code()

@@ -27,7 +27,7 @@ bool suits(const Chain& chain) {
   int images = 0;
   for (std::size_t i = 0; i < chain.operands.size(); ++i) {
     if (!chain.is_read(i) || chain.operands[i].extents != chain.extents) continue;
-    if (!chain.operands[i].is_channels_last()) return false;
+    if (chain.operands[i].strides[1] != 1) return false;
     ++images;
   }
   return images > 0;
@@ -38,7 +38,8 @@ std::optional<std::size_t> copied_operand(const Chain& chain) {
   const Instruction& last = chain.instructions[chain.stores[0].instruction];
   if (last.math != Math::read) return std::nullopt;
   const Tensor& x = chain.operands[last.slot];
-  const bool is_ready = x.extents == chain.extents && x.alignment >= default_alignment &&
+  const bool is_ready = x.extents == chain.extents && x.is_channels_last() &&
+                        x.alignment >= default_alignment &&
                         x.type == chain.operands[chain.stores[0].operand].type;
   return is_ready ? std::optional{last.slot} : std::nullopt;
 }
