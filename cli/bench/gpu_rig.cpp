@@ -161,7 +161,10 @@ class GpuRig : public Rig {
 
   void launch(const char* name, Index threads, const rig::Arguments& arguments) const {
     const auto blocks = static_cast<std::uint32_t>((threads - 1) / rig::block_threads + 1);
-    gpu_->launch(gpu_->load(std::array{kernel(name)}).front(), {blocks, rig::block_threads},
+    gpu_->launch(gpu_->load(std::array{kernel(name)}).front(),
+                 {.blocks = blocks,
+                  .threads = rig::block_threads,
+                  .starts_early = std::string_view{name} == "copy"},
                  std::as_bytes(std::span{&arguments, 1}), stream());
   }
 

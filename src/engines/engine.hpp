@@ -51,7 +51,6 @@ struct RunArguments {
   std::span<void* const> ports;  ///< In the spec's order; null where absent.
   void* workspace;
   void* stream;
-  bool follows_own_kernel = false;  ///< In the same run.
 };
 
 /// Only launches, and may be called from many threads at once. The plan keeps the problem's

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "engines/chain_axes.hpp"
 #include "ops/operations.hpp"
 
 namespace sailfin::impl {
@@ -31,8 +32,12 @@ bool can_compute(const Node& anchor, std::size_t input) {
   return input == anchor.inputs.front() && traits(*anchor.operation).takes_prologue;
 }
 
-/// Anchors' kernels know no groups. Of moments, they take those of each channel over all pixels,
-/// which can then be merged in groups.
+bool has_channels_inside(const Chain& chain) {
+  return chain.operands[ChainAxes{chain}.leader].strides[1] == 1;
+}
+
+/// Anchors' kernels know no groups. Of moments, they take those of each channel over an image's
+/// pixels or over all, which can then be merged in groups.
 bool suits_anchors(const Chain& chain) {
   for (std::size_t i = 0; i < chain.operands.size(); ++i) {
     const Tensor& operand = chain.operands[i];
@@ -40,24 +45,30 @@ bool suits_anchors(const Chain& chain) {
   }
   if (!chain.moments) return true;
   const Tensor& mean = *chain.reduced();
-  return mean.rank() > 1 && mean.elements() == mean.extents[1] &&
-         (chain.grouping() ? chain.operands[0].strides[1] == 1
-                           : mean.extents[1] == chain.extents[1]);
+  if (mean.rank() < 2 || mean.elements() != mean.extents[0] * mean.extents[1]) return false;
+  if (chain.grouping(mean.extents).value_or(Chain::Grouping{1, 1}).axis != 1) return false;
+  if (!chain.grouping() && mean.extents[1] != chain.extents[1]) return false;
+  // Partials have channels innermost, and are merged in the order of the chain's axes.
+  return (!chain.grouping() && mean.extents[0] == 1) || has_channels_inside(chain);
 }
 
 class Partitioner {
  public:
   Partitioner(const Lowered& lowered, bool fuse, const TakesChain& takes_chain)
       : lowered_{lowered}, fuse_{fuse}, takes_chain_{takes_chain}, states_(lowered.values.size()) {
+    const Node* last_anchor = nullptr;
     for (const Node& node : lowered.nodes) {
       if (node.kind == Node::Kind::formula) states_[node.outputs.front()].formula = &node;
       for (const std::size_t input : node.inputs) {
-        ++states_[input].readers;
+        if (const Node* formula = states_[input].formula; ++states_[input].readers == 1)
+          states_[input].outlasts_anchor =
+              last_anchor != nullptr && formula != nullptr && formula < last_anchor;
         const bool can_be_inlined = node.kind != Node::Kind::anchor || can_compute(node, input);
         if (!can_be_inlined || storage_of(input) != input)
           states_[storage_of(input)].needs_memory = true;
         if (node.kind == Node::Kind::anchor) states_[input].feeds_anchor = true;
       }
+      if (node.kind == Node::Kind::anchor) last_anchor = &node;
     }
   }
 
@@ -68,7 +79,11 @@ class Partitioner {
         continue;
       }
       make_room_for(node);
-      if (node.kind != Node::Kind::formula || should_store(node)) store(node);
+      if (node.kind != Node::Kind::formula || should_store(node)) {
+        store(node);
+      } else if (states_[node.outputs.front()].outlasts_anchor) {
+        accumulate(node);
+      }
     }
     return finish();
   }
@@ -80,6 +95,7 @@ class Partitioner {
     int readers = 0;
     bool needs_memory = false;
     bool feeds_anchor = false;
+    bool outlasts_anchor = false;   ///< One runs between its formula and its first reader.
     std::size_t home = never;       ///< The group that stores it.
     std::size_t stored_at = never;  ///< The clock, when that was decided.
     std::size_t ready = 0;          ///< For a storage: the first group that may read it.
@@ -176,6 +192,20 @@ class Partitioner {
     for (const std::size_t read : reads_of(alone(formula)))
       input_bytes += bytes_of(tensor_of(read));
     return input_bytes > 2.5 * bytes_of(tensor_of(value)) && !is_per_channel(formula);
+  }
+
+  /// A sum of many branches would keep them all. In an anchor's kernel, adding each costs no more.
+  void accumulate(const Node& formula) {
+    const std::vector<std::size_t> reads = reads_of(alone(formula));
+    const std::size_t earliest = first_group_for(reads);
+    const Node* const anchor = earliest > 0 ? groups_[earliest - 1].anchor : nullptr;
+    const auto is_freed = [&](std::size_t value) {
+      return tensor_of(value).extents == extents_of(formula) && states_[value].readers == 1 &&
+             lowered_.values[storage_of(value)].is_virtual;
+    };
+    if (anchor != nullptr && is_freed(anchor->outputs.front()) &&
+        std::ranges::count_if(reads, is_freed) > 1)
+      try_to_join(formula, reads, earliest - 1);
   }
 
   /// A composite's own small values, which each thread works out once.

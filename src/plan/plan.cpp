@@ -156,8 +156,7 @@ void Plan::run(std::span<const sailfin_binding> bindings, void* workspace,
     std::ranges::transform(step.uses, ports.begin(), [&](const Use& use) {
       return bindings_.address_of(use, addresses, workspace);
     });
-    step.executable(
-        {std::span{ports}.first(step.uses.size()), scratch, stream, &step != steps_.data()});
+    step.executable({std::span{ports}.first(step.uses.size()), scratch, stream});
   }
   counters::runs.fetch_add(1, std::memory_order_relaxed);
 }

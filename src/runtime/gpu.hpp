@@ -50,6 +50,7 @@ struct LaunchShape {
   std::uint32_t shared_bytes = 0;
   /// The kernel waits for earlier ones itself, so a device may start it before they end.
   bool starts_early = false;
+  std::uint32_t cluster = 1;  ///< So many neighbouring blocks run together. Only from sm_90 on.
 };
 
 /// Thread-safe. Every call makes the device's context current for its duration, and throws Error.

@@ -147,7 +147,7 @@ TEST(CudaRig, TimesPairsOfReplaysOfOneCapture) {
     std::string expected = "begin launch launch end replay ";
     for (int i = 0; i < 7; ++i) expected += "replay record replay replay record await ";
     EXPECT_EQ(mock.timing, expected + "destroy destroy ");
-    EXPECT_THAT(mock.launch.shape, ::testing::FieldsAre(3, 128, 0, false));
+    EXPECT_THAT(mock.launch.shape, ::testing::FieldsAre(3, 128, 0, true, 1));
     EXPECT_EQ(mock.launch.stream, rig->stream());
     EXPECT_EQ(mock.pushes, pushes);
 

@@ -63,7 +63,7 @@ void EmulatedGpu::launch(impl::GpuKernel kernel, impl::LaunchShape shape,
                 static_cast<std::size_t>(info_.shared_bytes_per_block));
     alignas(128) std::array<std::byte, 4096> aligned{};
     std::ranges::copy(arguments, aligned.begin());
-    run_grid(code, shape, info_.lanes, aligned.data());
+    run_grid(code, shape, info_.lanes, aligned.data(), shape.cluster);
   } catch (const Error& error) {
     impl::fail(error.status(), "{}: {}", name, error.what());
   }

@@ -14,6 +14,8 @@ static_assert(lanes == 32);
 
 // ---- Warps ----
 
+inline bool is_elected() { return thread_index() % lanes == 0; }
+
 template <int Count>
 void lower_registers() {}
 template <int Count>
@@ -42,6 +44,10 @@ inline void store_shared_pair(u32 to, float first, float second, host::Site site
 
 inline void cluster_barrier(host::Site site = host::caller()) { host::cluster_barrier(site); }
 
+inline void relaxed_cluster_barrier(host::Site site = host::caller()) {
+  host::cluster_barrier(site);
+}
+
 inline u32 in_block(u32 place, int rank) { return host::in_block(place, rank); }
 
 inline Array<float, 4> load_from_block(u32 from, host::Site site = host::caller()) {
@@ -61,6 +67,10 @@ inline void mbarrier_init(u32 barrier, u32 arrivals, host::Site site = host::cal
 
 inline void mbarrier_arrive(u32 barrier, bool wanted, host::Site site = host::caller()) {
   if (wanted) host::mbarrier_arrive(barrier, 1, 0, site);
+}
+
+inline void mbarrier_arrive_in_block(u32 barrier, bool wanted, host::Site site = host::caller()) {
+  mbarrier_arrive(barrier, wanted, site);
 }
 
 inline void mbarrier_arrive_expecting(u32 barrier, u32 bytes, host::Site site = host::caller()) {

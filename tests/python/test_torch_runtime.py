@@ -58,6 +58,35 @@ def test_graph_capture(cuda, planned):
         torch.testing.assert_close(results, step(F, data.requires_grad_()))
 
 
+@pytest.mark.parametrize("captures", [False, True])
+def test_a_kernel_that_starts_early_waits_for_whatever_came_before(cuda, captures):
+    """A copy from the host or the device, a slow kernel, or another stream."""
+    host = torch.zeros(64, 64, 56, 56).pin_memory()
+    x, other, side = *torch.zeros(2, *host.shape, device=cuda), torch.cuda.Stream()
+
+    def work(functional):
+        results = [functional.max_pool2d(x.copy_(host, non_blocking=True), 2)]
+        results.append(functional.max_pool2d(other.copy_(x), 2))
+        results.append(functional.max_pool2d(torch.cumsum(other, 2, out=x), 2))
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            torch.cumsum(x, 3, out=other)
+        results[0].neg_()
+        torch.cuda.current_stream().wait_stream(side)
+        return [*results, functional.max_pool2d(other, 2), functional.max_pool2d(x.zero_(), 2)]
+
+    work(sf)
+    if captures:
+        with served(), torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            results = work(sf)
+    for _ in range(3):
+        torch.cuda.synchronize()
+        host.normal_()
+        if captures:
+            graph.replay()
+        torch.testing.assert_close(results if captures else work(sf), work(F), rtol=0, atol=0)
+
+
 def test_background_compiles_change_no_bit_and_spoil_no_capture_fork_or_exit(cuda, tmp_path):
     script = """
 import os, time, torch, sailfin.torch

@@ -283,7 +283,7 @@ TEST_F(MockedCuda, WorksFromAThreadWithNoContext) {
     std::thread{[&] {
       const sf::ProbeArguments arguments{};
       launch(gpu, kernel, {3, 64, 16}, arguments, &mock);
-      EXPECT_THAT(mock.launch.shape, ::testing::FieldsAre(3, 64, 16, false));
+      EXPECT_THAT(mock.launch.shape, ::testing::FieldsAre(3, 64, 16, false, 1));
       EXPECT_EQ(mock.launch.stream, &mock);
       EXPECT_EQ(mock.launch.arguments, &arguments);
       EXPECT_EQ(DeviceArray<int>(gpu, {1}).values().size(), 1);

@@ -478,15 +478,18 @@ ConvolutionCase in_f16(ConvDirection direction, const Dims& x, const Dims& w,
 
 /// NaN must stay local in split sums, and in weights that are written directly.
 Cases split_and_direct_sums(Random&, const Run&, const Handle& planner) {
-  const PlanOptions options{.kernel = "conv_hopper"};
+  const PlanOptions options{.kernel = "conv_hopper<128x"};
   const Convolution halved{.pad = {1, 1}, .groups = 2};
   Cases cases;
   for (ConvolutionCase problem : {in_f16(fprop, {1, 1200, 4, 4}, {80, 600, 3, 3}, halved),
                                   in_f16(dgrad, {1, 80, 4, 4}, {1200, 40, 3, 3}, halved),
-                                  in_f16(wgrad, {2, 72, 5, 5}, {136, 72, 3, 3}, {.pad = {1, 1}})}) {
+                                  in_f16(wgrad, {4, 72, 5, 5}, {136, 72, 3, 3}, {.pad = {1, 1}})}) {
     const bool is_split = plan_convolution(planner, problem, options).workspace_bytes() > 0;
     EXPECT_EQ(is_split, problem.direction != wgrad) << describe(problem);
-    for (; problem.seed < 4; ++problem.seed) cases.push_back(case_of(problem, options));
+    for (; problem.seed < 4; ++problem.seed) {
+      cases.push_back(case_of(problem, options));
+      cases.push_back(case_of(problem, {.kernel = "conv_hopper<split"}));
+    }
   }
   return cases;
 }
@@ -561,6 +564,17 @@ Suites convolution_on_hopper() {
        forcing("conv_stem", stems),
        {{.place = hopper, .count = 15, .parts = 3}, {sm_90a}}},
       {"StemsTf32", forcing("conv_stem", in_types(stems, {DType::f32}), with_tf32), {{hopper, 8}}},
+      {"Multicast",
+       forcing("conv_hopper<multicast", dense),
+       {{.place = hopper, .count = 16, .parts = 2}}},
+      {"MulticastTf32",
+       forcing("conv_hopper<multicast", in_types(dense, {DType::f32}), with_tf32),
+       {{hopper, 4}}},
+      {"SumsInClusters",
+       forcing("conv_hopper<split", dense),
+       {{.place = hopper, .count = 16, .parts = 2}}},
+      {"GroupsInClusters", forcing("conv_hopper<split", grouped), {{hopper, 5}}},
+      {"TilesOf64Rows", forcing("conv_hopper<64x", dense), {{hopper, 5}}},
       {"TilesOf128Rows", forcing("conv_hopper<128x", dense), {{hopper, 5}}},
       {"TilesOf192Rows", forcing("conv_hopper<192x", dense), {{hopper, 5}}},
       {"TilesOf256Rows", forcing("conv_hopper<256x", dense), {{hopper, 5}}},

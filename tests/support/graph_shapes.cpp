@@ -387,13 +387,25 @@ GraphCase folded_layer(const Layer& layer, bool norm_has_bias) {
   return c;
 }
 
-GraphCase group_norm_layer(const Layer& layer, std::int64_t groups) {
+GraphCase group_norm_layer(const Layer& layer, std::int64_t groups, Addend addend) {
   GraphCase c;
-  const Id sums = convolved(c, c.input(TensorDesc::channels_last(layer.type, layer.x)), layer);
+  Id sums = convolved(c, c.input(TensorDesc::channels_last(layer.type, layer.x)), layer);
+  Dims extents = c.desc(sums).extents;
+  if (addend == Addend::embedding) std::fill(extents.begin() + 2, extents.end(), 1);
+  if (addend != Addend::none)
+    sums = added(c, sums, c.input(TensorDesc::channels_last(layer.type, extents)));
   const Id y = c.apply({sums}, [=](Graph& g, const Tensors& t) {
     return Tensors{norm(g, t[0], {}, {.groups = groups}).y};
   });
   activated(c, y, {Function::silu});
+  return c;
+}
+
+GraphCase sum_of_branches(const Layer& layer, int count) {
+  GraphCase c;
+  const Id x = c.input(TensorDesc::channels_last(layer.type, layer.x));
+  Id sum = convolved(c, x, layer);
+  for (int i = 1; i < count; ++i) sum = added(c, sum, convolved(c, x, layer));
   return c;
 }
 

@@ -24,8 +24,14 @@ GraphCase residual_layer(const Layer& layer, bool training);
 /// The same in inference, with the norm as folding leaves it.
 GraphCase folded_layer(const Layer& layer, bool norm_has_bias);
 
+/// What a diffusion network adds to a convolution's result.
+enum class Addend : std::uint8_t { none, residual, embedding };
+
 /// Convolution, group norm and SiLU.
-GraphCase group_norm_layer(const Layer& layer, std::int64_t groups);
+GraphCase group_norm_layer(const Layer& layer, std::int64_t groups, Addend addend = Addend::none);
+
+/// The sum of so many layers' results.
+GraphCase sum_of_branches(const Layer& layer, int count);
 
 /// Fprop or dgrad, a residual, and an activation whose input may be an output too.
 GraphCase activated_sum(const Layer& layer, bool is_backward, const Activation& activation,

@@ -106,6 +106,11 @@ Source chains_after_hopper_tile(const std::string& tile, std::int64_t filters) {
   };
 }
 
+Graphs embeddings() {
+  return {group_norm_layer({.x = {3, 16, 5, 7}, .groups = 16}, 4, Addend::embedding),
+          group_norm_layer({.x = {3, 16, 5, 7}}, 4, Addend::embedding)};
+}
+
 Graphs chains_after_mma() {
   return {residual_layer({.x = {3, 8, 21, 19}, .filters = 72, .bias = true}, false),
           residual_layer_backward({.stride = 2})};
@@ -124,6 +129,24 @@ Source group_statistics_after(const std::string& family, const Layer& layer) {
     EXPECT_EQ(graph.kernels(planner, options).back(), "chain<map>");
     EXPECT_EQ(graph.kernels(planner, options).size(), 2U);
     return cases_of({graph}, run, options);
+  };
+}
+
+/// Images end inside a slab or with it, and are shorter than a tile or longer than all blocks' own.
+Source statistics_of_images(const std::string& tile, const Layer& like) {
+  return [=](Random&, const Run& run, const Handle& planner) {
+    const PlanOptions options{.kernel = "conv_hopper<" + tile};
+    Graphs graphs;
+    for (const auto& [images, height, width] : {std::array{7, 9, 10}, {3, 8, 16}, {2, 41, 39}}) {
+      Layer layer = like;
+      layer.x = {images, like.x[1], height, width};
+      if (tile.starts_with("split") && height > 9) continue;
+      for (const Addend addend : {Addend::none, Addend::residual, Addend::embedding}) {
+        graphs.push_back(group_norm_layer(layer, images == 3 ? layer.filters : 8, addend));
+        EXPECT_LE(graphs.back().kernels(planner, options).size(), 2U);
+      }
+    }
+    return cases_of(graphs, run, options);
   };
 }
 
@@ -196,6 +219,13 @@ Graphs changes_of_layout() {
               });
     }
   }
+  // Half of a concatenation's channels.
+  GraphCase& c = graphs.emplace_back();
+  TensorDesc half = TensorDesc::channels_last(DType::bf16, {2, 48, 9, 8});
+  half.extents[1] = 24;
+  c.apply({c.input(half)}, [=](Graph& g, const GraphCase::Tensors& t) {
+    return GraphCase::Tensors{cast(g, t[0], TensorDesc::channels_first(half.type, half.extents))};
+  });
   return graphs;
 }
 
@@ -256,6 +286,17 @@ Suites graph_suites() {
       {"GroupStatisticsInEpilogues",
        group_statistics_after("conv_hopper", {.x = {1, 16, 50, 45}, .filters = 80, .bias = true}),
        {{hopper}}},
+      {"StatisticsOfImages",
+       statistics_of_images("128x64", {.filters = 136, .bias = true}),
+       {{hopper}}},
+      {"StatisticsOfImagesInTwoSlabs",
+       statistics_of_images("384x32", {.x = {1, 64}, .filters = 32}),
+       {{hopper}}},
+      {"StatisticsOfImagesWithMulticast",
+       statistics_of_images("multicast 128x256", {.type = f16, .filters = 256}),
+       {{hopper}}},
+      {"StatisticsOfImagesInClusters", statistics_of_images("split", {.x = {1, 64}}), {{hopper}}},
+      {"EmbeddingsInEpilogues", each_of(embeddings), {{turing_32}, {gpu}}},
       {"GroupStatisticsOfSplitSums",
        group_statistics_after("conv_tiled", {.x = {1, 512, 2, 2}, .filters = 24}),
        {{turing_32}}},

@@ -14,6 +14,10 @@ __global__ void copy(Arguments a) {
   const uint4* from = static_cast<const uint4*>(a.from) + i;
   uint4* to = static_cast<uint4*>(a.to) + i;
   uint4 first, second;
+#if __CUDA_ARCH__ >= 900
+  // It starts early, as sailfin's kernels do.
+  asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
+#endif
   if (i < a.count) first = from[0];
   if (i + block_threads < a.count) second = from[block_threads];
   if (i < a.count) to[0] = first;

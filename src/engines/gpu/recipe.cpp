@@ -19,8 +19,7 @@ void* resolve(Address address, const RunArguments& run) {
   return static_cast<std::byte*>(base) + address.offset;
 }
 
-void launch(Gpu& gpu, GpuKernel kernel, const Launch& launch, const RunArguments& run,
-            bool starts_early) {
+void launch(Gpu& gpu, GpuKernel kernel, const Launch& launch, const RunArguments& run) {
   alignas(tensor_map_alignment) std::array<std::byte, max_argument_bytes> arguments;
   std::memcpy(arguments.data(), launch.arguments.data(), launch.arguments.size());
   for (std::size_t i = 0; i < launch.addresses.size(); ++i) {
@@ -38,7 +37,7 @@ void launch(Gpu& gpu, GpuKernel kernel, const Launch& launch, const RunArguments
     gpu.encode_tensor_map(map.spec, resolve(map.address, run), &arguments[map.offset]);
   }
   LaunchShape shape = launch.shape;
-  shape.starts_early = starts_early;
+  shape.starts_early = true;
   gpu.launch(kernel, shape, std::span{arguments}.first(launch.arguments.size()), run.stream);
 }
 
@@ -70,8 +69,7 @@ Candidate candidate_for(Recipe recipe, const Device& device, Guarantees guarante
     if (std::ranges::any_of(launches, reports_bad_indices)) gpu->bad_indices().prepare();
     return [gpu, launches = std::move(launches),
             kernels = std::vector(loaded.begin(), loaded.end())](const RunArguments& run) {
-      for (std::size_t i = 0; i < launches.size(); ++i)
-        launch(*gpu, kernels[i], launches[i], run, i > 0 || run.follows_own_kernel);
+      for (std::size_t i = 0; i < launches.size(); ++i) launch(*gpu, kernels[i], launches[i], run);
     };
   };
   return candidate;

@@ -154,13 +154,15 @@ void CudaGpu::launch(GpuKernel kernel, LaunchShape shape, std::span<const std::b
                      void* stream) {
   const CurrentContext current{driver_, primary_context()};
   void* parameter = const_cast<std::byte*>(arguments.data());  // The driver only reads it.
-  LaunchAttribute early{LaunchAttributeId::starts_early, {1}};
-  const LaunchConfig config{{shape.blocks, 1, 1},
-                            {shape.threads, 1, 1},
-                            shape.shared_bytes,
-                            stream,
-                            &early,
-                            shape.starts_early && can_start_early_ ? 1U : 0U};
+  std::array<LaunchAttribute, 2> attributes;
+  unsigned count = 0;
+  if (shape.starts_early && can_start_early_)
+    attributes.at(count++) = {LaunchAttributeId::starts_early, {1}};
+  if (shape.cluster > 1)
+    attributes.at(count++) = {LaunchAttributeId::cluster, {static_cast<int>(shape.cluster), 1, 1}};
+  const LaunchConfig config{{shape.blocks, 1, 1}, {shape.threads, 1, 1},
+                            shape.shared_bytes,   stream,
+                            attributes.data(),    count};
   const Result result = driver_.launch(&config, kernel.function, &parameter, nullptr);
   if (result != Result::success) {
     driver_.raise(result, Status::execution_failed,

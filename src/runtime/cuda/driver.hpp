@@ -52,7 +52,7 @@ enum class MapSwizzle : unsigned { of_64_bytes = 2, of_128_bytes = 3 };
 enum class MapPromotion : unsigned { to_128_bytes = 2 };
 enum class MapFill : unsigned { zeros = 0 };
 
-enum class LaunchAttributeId : unsigned { starts_early = 6 };
+enum class LaunchAttributeId : unsigned { cluster = 4, starts_early = 6 };
 
 struct LaunchAttribute {
   LaunchAttributeId id;

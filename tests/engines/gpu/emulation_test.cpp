@@ -76,6 +76,17 @@ std::vector<Entry> entries_for_tensor_cores() {
         {wgrad, last(f16, {2, 64, 7, 7}), last(f16, {72, 64, 3, 3}), padded});
   layer("SplitWgrad", "conv_hopper<128x",
         {wgrad, last(bf16, {12, 64, 16, 16}), last(bf16, {16, 64, 1, 1})});
+  layer("SharedWeights", "conv_hopper<multicast 192x",
+        {dgrad, last(f16, {17, 72, 9, 9}), last(f16, {64, 72, 3, 3}), strided});
+  layer("SumsInACluster", "conv_hopper<split",
+        {fprop, last(f16, {1, 1024, 3, 3}), last(f16, {64, 1024, 3, 3}), padded});
+  layer("SharedWgrad", "conv_hopper<multicast 192x",
+        {wgrad, last(f16, {2, 128, 7, 7}), last(f16, {72, 128, 3, 3}), padded});
+  layer("ShortLinesInACluster", "conv_hopper<split 128x",
+        {wgrad, last(bf16, {12, 32, 9, 9}), last(bf16, {16, 32, 2, 2})});
+  add("MomentsOfImages", "conv_hopper", [](const Run& run, const PlanOptions& options) {
+    return cases_of({group_norm_layer({.x = {5, 64, 9, 10}}, 4, Addend::embedding)}, run, options);
+  });
   layer("Stem", "conv_stem", {fprop, last(f16, {1, 3, 12, 12}), last(f16, {32, 3, 3, 3}), strided});
   block("Chain", "conv_hopper", {.x = {2, 16, 9, 9}, .bias = true}, false);
   block("Moments", "conv_hopper", {.x = {2, 16, 9, 9}}, true);

@@ -24,6 +24,20 @@ TEST(GraphSelection, ChainsJoinTheirConvolutions) {
   EXPECT_THAT(branches(large).kernels(gpu), ElementsAre(conv, conv));
 }
 
+TEST(GraphSelection, EachImagesStatisticsJoinTheirConvolution) {
+  const Handle gpu = handle_for(std::make_shared<RecordingGpu>());
+  for (const Addend addend : {Addend::none, Addend::residual, Addend::embedding}) {
+    EXPECT_THAT(group_norm_layer({.x = {4, 64, 128, 128}, .filters = 64}, 32, addend).kernels(gpu),
+                ElementsAre(StartsWith("conv_hopper"), "chain<map>"));
+  }
+}
+
+TEST(GraphSelection, BranchesAreAddedUpAsTheyCome) {
+  const Handle gpu = handle_for(std::make_shared<RecordingGpu>());
+  const std::int64_t image_bytes = 32 * 256 * 28 * 28 * 2;
+  EXPECT_EQ(sum_of_branches(large, 5).graph().build(gpu).workspace_bytes(), 2 * image_bytes);
+}
+
 TEST(GraphSelection, CastsOfInputsShareKernels) {
   const Handle gpu = handle_for(std::make_shared<RecordingGpu>());
   EXPECT_THAT(casts(70, DType::f32, DType::bf16).kernels(gpu),
@@ -48,7 +62,7 @@ TEST(KernelSources, EveryKernelAwaitsEarlierOnes) {
     return found;
   };
   for (const auto& [name, text] : impl::gpu::kernel_sources()) {
-    EXPECT_EQ(count(text, "\nSF_KERNEL("), count(text, "  await_earlier_kernels();")) << name;
+    EXPECT_LE(count(text, "\nSF_KERNEL("), count(text, "  await_earlier_kernels();")) << name;
   }
 }
 

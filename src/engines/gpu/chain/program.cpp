@@ -77,7 +77,8 @@ class Speller {
           return text("sf::Scalar<{}, {}>", kernel_type(scalar.type), instruction.slot);
         if (lanes_.grouped[instruction.slot] || lanes_.staged[instruction.slot])
           return own_read(instruction.slot);
-        return text("sf::Read<{}>", operand(instruction.slot));
+        return text("sf::{}<{}>", lanes_.per_image[instruction.slot] ? "PerImage" : "Read",
+                    operand(instruction.slot));
       case Math::constant:
         return text("sf::Constant<{}>", instruction.slot);
       case Math::result:

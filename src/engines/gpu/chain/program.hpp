@@ -47,8 +47,9 @@ struct Lanes {
   std::array<int64_t, Chain::most_operands> steps{};
   OperandSet packed{};  ///< Their lanes are adjacent, and aligned as a pack is.
   OperandSet steady{};
-  OperandSet grouped{};  ///< Several lanes share each element.
-  OperandSet staged{};   ///< They wait in shared memory.
+  OperandSet grouped{};    ///< Several lanes share each element.
+  OperandSet staged{};     ///< They wait in shared memory.
+  OperandSet per_image{};  ///< In a convolution's result, an image's pixels share each element.
 };
 
 /// Whether that many lanes, at a multiple of `multiples` elements, make an aligned pack.

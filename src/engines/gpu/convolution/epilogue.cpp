@@ -23,6 +23,10 @@ std::optional<int64_t> pixel_step(const Tensor& operand, const Dims& extents) {
   return step.value_or(0);
 }
 
+bool is_per_image(const Tensor& operand) {
+  return operand.elements() == operand.extents[0] * operand.extents[1];
+}
+
 /// With the chain's rank.
 Tensor tensor_of(const Operand& operand, const Chain& chain) {
   Tensor tensor{.type = operand.type, .alignment = operand.alignment};
@@ -37,10 +41,12 @@ Tensor tensor_of(const Operand& operand, const Chain& chain) {
 
 }  // namespace
 
-std::optional<Epilogue> Epilogue::of(const Steps& steps, const Operand& result, int64_t lanes) {
+std::optional<Epilogue> Epilogue::of(const Steps& steps, const Operand& result, int64_t lanes,
+                                     bool takes_moments) {
   Epilogue epilogue;
   epilogue.bound_ = chain_for(steps, result);
-  if (epilogue.bound_ == nullptr || epilogue.bound_->chain.reduced() != nullptr ||
+  if (epilogue.bound_ == nullptr ||
+      (epilogue.bound_->chain.reduced() != nullptr && !takes_moments) ||
       result.extents[1] % lanes != 0)
     return std::nullopt;
   const Chain& chain = epilogue.bound_->chain;
@@ -48,7 +54,10 @@ std::optional<Epilogue> Epilogue::of(const Steps& steps, const Operand& result, 
   int64_t streams = 0;
   for (std::size_t i = 0; i < chain.operands.size(); ++i) {
     const Tensor& operand = chain.operands[i];
-    const std::optional<int64_t> step = pixel_step(operand, chain.extents);
+    if (!chain.is_visited(i)) continue;
+    std::optional<int64_t> step = pixel_step(operand, chain.extents);
+    epilogue.lanes_.per_image[i] = !step && chain.is_read(i) && is_per_image(operand);
+    if (epilogue.lanes_.per_image[i]) step = operand.strides[0];
     if (!step || *step < 0 || *step > INT32_MAX) return std::nullopt;
     epilogue.lanes_.steps.at(i) = operand.strides[1];
     epilogue.lanes_.steady[i] = *step == 0 && chain.is_read(i);
@@ -59,13 +68,15 @@ std::optional<Epilogue> Epilogue::of(const Steps& steps, const Operand& result, 
   }
   // More would not fit in the registers that the sums leave.
   if (streams > 2 * size_of(result.type) || epilogue.lanes_.steady.count() > 8) return std::nullopt;
+  epilogue.arguments_.image_pixels = divider(result.plane());
   epilogue.arguments_.chain = chain_arguments(*epilogue.bound_, epilogue.lanes_);
   return epilogue;
 }
 
-std::optional<Epilogue> Epilogue::of(const Steps& steps, PixelGemm& gemm, int64_t lanes) {
+std::optional<Epilogue> Epilogue::of(const Steps& steps, PixelGemm& gemm, int64_t lanes,
+                                     bool takes_moments) {
   if (!gemm.result_has_granules()) return std::nullopt;
-  auto epilogue = of(steps, gemm.written, lanes);
+  auto epilogue = of(steps, gemm.written, lanes, takes_moments);
   if (epilogue) gemm.number_pixels();
   return epilogue;
 }
@@ -87,7 +98,12 @@ bool only_takes_moments(const Chain& chain) {
 
 const BoundChain* moments_after(const Steps& steps, const Operand& result) {
   const BoundChain* const after = chain_for(steps, result);
-  return after != nullptr && only_takes_moments(after->chain) ? after : nullptr;
+  if (after == nullptr) return nullptr;
+  const Chain& chain = after->chain;
+  if (!chain.moments) return nullptr;
+  const Instruction& taken = chain.instructions[chain.moments->instruction];
+  const bool is_rounded = taken.math == Math::round && taken.type == result.type;
+  return is_rounded || result.type == chain.compute ? after : nullptr;
 }
 
 bool add_chain_on_partials(Steps& steps, const Operand& result, const Operand& partial,

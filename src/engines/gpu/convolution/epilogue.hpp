@@ -10,12 +10,15 @@ namespace sailfin::impl::gpu {
 /// A chain for a kernel whose lanes are channels, and that numbers the result's pixels.
 class Epilogue {
  public:
-  /// Nothing unless the steps have a chain, `result` is its input, and every operand is either one
-  /// value for each channel or has evenly spaced pixels.
-  static std::optional<Epilogue> of(const Steps& steps, const Operand& result, int64_t lanes);
+  /// Nothing unless the steps have a chain, `result` is its input, and every operand has one value
+  /// for each channel, one for each image and channel, or evenly spaced pixels. Any moments are the
+  /// caller's to take.
+  static std::optional<Epilogue> of(const Steps& steps, const Operand& result, int64_t lanes,
+                                    bool takes_moments = false);
 
   /// If there is one, the GEMM then numbers its result's pixels.
-  static std::optional<Epilogue> of(const Steps& steps, PixelGemm& gemm, int64_t lanes);
+  static std::optional<Epilogue> of(const Steps& steps, PixelGemm& gemm, int64_t lanes,
+                                    bool takes_moments = false);
 
   static std::string type_of(const std::optional<Epilogue>& epilogue) {
     return epilogue ? program_type(*epilogue->bound_, epilogue->lanes_) : "sf::NoChain";
@@ -34,7 +37,7 @@ class Epilogue {
 /// Whether all that the chain does is store the anchor's result and take each channel's moments.
 bool only_takes_moments(const Chain& chain);
 
-/// The steps' chain, if that is all it does and `result` is its input.
+/// The steps' chain, if `result` is its input and it takes moments of values of that type.
 const BoundChain* moments_after(const Steps& steps, const Operand& result);
 
 /// Runs any chain of the steps' on the sum of those partials, if they stand for its input. Returns

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "engines/gpu/kernels/convolution/hopper/arguments.hpp"
+#include "engines/gpu/convolution/hopper/tiles.hpp"
 
 namespace sailfin::impl::gpu {
 namespace {
@@ -18,6 +18,10 @@ int64_t groups_to_merge(const ConvTask& task) {
   const int64_t width = task.units == Units::hopper ? sf::line_bytes / size_of(task.type())
                         : task.units == Units::mma  ? 32
                                                     : 16;
+  // Hopper has short lines for these, and then reads and writes the weights where they lie.
+  if (task.units == Units::hopper && task.group_channels == width / 2 &&
+      task.group_filters == width / 2)
+    return 1;
   const int64_t filling = width / std::max(task.group_channels, task.group_filters);
   return std::min(std::max(filling / least * least, least), round_up(task.groups, least));
 }
@@ -34,10 +38,8 @@ Remap merge_groups(ConvTask& task) {
   const bool hopper_halves = task.units == Units::hopper && size_of(task.type()) == 2;
   task.diagonal = hopper_halves && channels == filters && 16 % channels == 0 &&
                   task.group_channels == sf::line_halves;
-  // Only whole lines of 16-bit weights can be summed across.
-  task.weights_transposed =
-      task.is(ConvDirection::dgrad) &&
-      (!hopper_halves || task.diagonal || task.group_filters <= sf::line_halves / 2);
+  // Only 16-bit weights can be summed across their lines.
+  task.weights_transposed = task.is(ConvDirection::dgrad) && (!hopper_halves || task.diagonal);
 
   Remap remap{task.unflipped_weights()};
   if (task.weights_transposed) {
@@ -71,16 +73,11 @@ bool is_packed(const Operand& tensor) {
 /// A pointwise layer whose planes TMA can read becomes a 1-D one that does.
 void read_planes_if_possible(ConvTask& task) {
   const int64_t plane = task.x.plane();
-  const auto is_pointwise = [](const WindowAxis& axis) {
-    return axis.window == 1 && axis.stride == 1 && axis.pad_before == 0 &&
-           axis.input == axis.output;
-  };
   const auto has_planes = [](const Operand& tensor) {
     return tensor.flat_step() == 1 && tensor.granule({2, 3, 4}) == granule_of(tensor.type) &&
            std::ranges::min(tensor.strides) >= 0;
   };
-  task.planar = task.units == Units::hopper && size_of(task.type()) == 2 &&
-                std::ranges::all_of(task.axes, is_pointwise) &&
+  task.planar = task.units == Units::hopper && size_of(task.type()) == 2 && is_pointwise(task) &&
                 2 * plane > round_up(plane, sf::slab_lines) &&
                 (task.is(ConvDirection::dgrad) || has_planes(task.x)) &&
                 (task.is(ConvDirection::fprop) || has_planes(task.y)) && task.x.flat_step() &&
@@ -141,7 +138,8 @@ Refusal add_gemm(Steps& steps, ConvTask& task, Units units, std::string_view var
     task.y = readable(steps, task, task.y);
     task.weights_are_packed = task.group_channels == channels && !task.accumulate &&
                               !task.flipped && is_packed(task.weights) &&
-                              channels % granule_of(task.type()) == 0;
+                              channels % granule_of(task.type()) == 0 &&
+                              task.weights.alignment >= default_alignment;
     Partials partials{};
     const Refusal refusal = add_wgrad_gemm(steps, task, variant, partials);
     if (refusal.empty() && partials.address != task.weights.address)

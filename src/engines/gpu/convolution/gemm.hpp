@@ -51,6 +51,6 @@ Refusal add_tiled_wgrad(Steps& steps, const ConvTask& task, std::string_view var
 int64_t weight_sum_bytes(const ConvTask& task);
 
 /// Cycles that adding up partial sums of this many bytes costs, both writing and reading them.
-inline double summing_cycles(int64_t bytes) { return 4000 + static_cast<double>(bytes) / 900; }
+inline double summing_cycles(int64_t bytes) { return 4000 + static_cast<double>(bytes) / 1350; }
 
 }  // namespace sailfin::impl::gpu

@@ -35,6 +35,7 @@ Offer offer_variant(const Problem& problem, ConvFamily family, std::string_view 
   steps.cycles_to_beat = problem.allowed.microseconds * steps.rates.megahertz - launch_cycles;
   if (steps.cannot_win(steps.memory_cycles(task.y.elements() * size_of(task.type()))))
     return refuse(too_slow);
+  steps.lists_variants = problem.allowed.every_variant;
   steps.may_defer = problem.allowed.kernel_prefix.empty() && !problem.allowed.every_variant;
   if (const Chain* after = problem.after) {
     if (task.accumulate || after->compute != DType::f32) return refuse("it takes only f32 chains");

@@ -46,6 +46,13 @@ int64_t piece_of(const Remap& remap, int64_t lanes) {
   return multiples & -multiples;
 }
 
+/// As channels-first weights have, if the array goes by channel and then by tap.
+bool has_short_planes(const Remap& remap) {
+  const Operand& tensor = remap.tensor;
+  if (tensor.flat_step() != 1 || tensor.plane() > 32 || remap.digits.size() < 4) return false;
+  return remap.digits[1].extent * remap.digits[2].extent * remap.digits[3].extent == tensor.plane();
+}
+
 /// A thread finds where its pack lies, and then each piece of it.
 double cycles_for(const Steps& steps, const Remap& remap, int64_t lanes, int64_t packed_bytes) {
   const int64_t pieces = lanes / std::max<int64_t>(piece_of(remap, lanes), 1);
@@ -148,6 +155,8 @@ void add_scatter(Steps& steps, const Remap& remap, const Partials& partials, boo
                   cycles_for(steps, remap, lanes, partials.copies * size_of(partials.type));
   sf::RemapArguments a = arguments_for(remap);
   a.copies = static_cast<int>(partials.copies);
+  a.taps = divider(has_short_planes(remap) ? remap.tensor.plane() : 1);
+  a.line_packs = divider(remap.digits[0].extent / lanes);
   a.accumulate = accumulate;
   a.bias_step = bias ? bias->strides[1] : 0;
   // Teams grow until the device is full, or each member has only a few copies left.

@@ -134,6 +134,12 @@ class Steps {
   /// Notes a variant, and returns whether its name starts with what is wanted.
   bool considers(std::string name, std::string_view wanted);
 
+  /// Only notes one. Names are slow to make, and few callers want them.
+  template <class Name>
+  void note_variant(const Name& name) {
+    if (lists_variants) variants.push_back(name());
+  }
+
   const GpuInfo& gpu;
   const GpuRates& rates;
   const ConvTask& stated;  ///< Before any adapter changed it.
@@ -142,6 +148,7 @@ class Steps {
   double cycles_to_beat = 0;
   Partials sums{};
   std::vector<std::string> variants;
+  bool lists_variants = false;
   bool rounds_to_tf32 = false;
   int64_t workspace_limit = 0;
   /// Whether a family may refuse a task because a later one is faster.

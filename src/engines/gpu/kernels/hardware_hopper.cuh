@@ -12,13 +12,18 @@
 
 namespace sf {
 
+/// A descriptor of the same lines, so much further on. A place's upper bits are its block's rank.
+SF_DEVICE u64 moved(u64 descriptor, u32 place) {
+  return descriptor >> 32 << 32 | static_cast<u32>(descriptor) + ((place & 0x3FFFF) >> 4);
+}
+
 /// Lines of 128 or 64 bytes in shared memory, swizzled as TMA leaves them. If the
-/// reduction runs across lines, each further 64 rows or columns lie `block_bytes` on.
+/// reduction runs across lines, each further line's worth of rows or columns lies `block_bytes` on.
 template <int LineBytes = 128>
-SF_DEVICE u64 describe_lines(u32 address, u32 block_bytes = 16) {
+SF_DEVICE u64 describe_lines(u32 place, u32 block_bytes = 16) {
   constexpr u64 eight_lines = u64{8 * LineBytes >> 4} << 32;
   constexpr u64 swizzle = u64{LineBytes == 128 ? 1 : 2} << 62;
-  return (address >> 4 | block_bytes >> 4 << 16) | eight_lines | swizzle;
+  return moved(block_bytes >> 4 << 16 | eight_lines | swizzle, place);
 }
 
 }  // namespace sf

@@ -72,7 +72,8 @@ std::string PoolChains::types(int64_t lanes) const {
 void PoolChains::bind(Launch& launch, int64_t lanes) const {
   for (const std::optional<Side>& side : sides_) {
     if (!side) continue;
-    sf::EpilogueArguments a{chain_arguments(side->bound, side->seen(lanes).value_or(Lanes{})), {}};
+    sf::EpilogueArguments a{
+        chain_arguments(side->bound, side->seen(lanes).value_or(Lanes{})), {}, {}};
     std::ranges::transform(side->bound.chain.operands, a.outer_steps, [](const Tensor& operand) {
       return static_cast<sf::u32>(operand.strides[0]);
     });

@@ -42,6 +42,7 @@ struct ChainArguments {
 struct EpilogueArguments {
   ChainArguments chain;
   u32 outer_steps[chain_operands];  ///< From one pixel of a convolution, or image of a pooling.
+  Divider image_pixels;
 };
 
 struct MapAxis {

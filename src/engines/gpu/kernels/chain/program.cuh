@@ -284,6 +284,21 @@ struct PixelPlace {
   SF_DEVICE u64 start(int slot) const { return u64{pixel} * a.outer_steps[slot]; }
 };
 
+/// An operand that is the same for all of an image's pixels, such as a time embedding.
+template <class T, int Slot, Form Lies>
+struct PerImage : Read<T, Slot, Lies> {
+  template <int Lanes>
+  static SF_DEVICE void load(Loaded<Lanes>& loaded, const ChainArguments& a,
+                             const PixelPlace& place) {
+    const auto image =
+        static_cast<u32>(divide(static_cast<int>(place.pixel), place.a.image_pixels));
+    Read<T, Slot, Lies>::template load<Lanes>(loaded, a, PixelPlace{place.a, image, place.lane});
+  }
+
+  template <class Visit>
+  static SF_DEVICE void visit_input(const ChainArguments&, const PixelPlace&, const Visit&) {}
+};
+
 /// A convolution's chain, for a thread that stays with the same channels.
 template <class Chain, int Lanes>
 class ChannelOutput {

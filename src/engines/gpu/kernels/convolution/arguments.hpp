@@ -35,6 +35,10 @@ struct RemapArguments {
   i32 copies;
   i32 team_bits;
   bool accumulate;
+  /// A scatter's neighbouring threads take so many lines of the array, to write neighbouring
+  /// elements.
+  Divider taps;
+  Divider line_packs;
   Formula formula;
 };
 

@@ -13,6 +13,7 @@ struct StreamPlace {
   Array<int, 3> at;
   int image;
 
+  StreamPlace() = default;
   SF_DEVICE StreamPlace(const PixelStream& stream, int pixel) : image{pixel} {
     SF_UNROLL
     for (int i = 2; i >= 0; --i) at[i] = peel(image, stream.extents[i]);
@@ -29,6 +30,7 @@ struct StreamPlace {
 
 /// One tile of a PixelProblem, for one split of the sum.
 struct Item {
+  Item() = default;
   SF_DEVICE Item(const PixelProblem& p, int number, int own_split, int rows, int columns)
       : split{own_split} {
     column = peel(number, p.column_tiles) * columns;

@@ -75,6 +75,18 @@ void remap_gather(const RemapArguments a) {
   store_pack(static_cast<T*>(a.packed) + first, bit_cast<Pack<T, Lanes>>(pieces));
 }
 
+/// Where the pack that a scatter takes in that place begins.
+template <int Lanes, class Index>
+SF_DEVICE Index first_of_pack(const RemapArguments& a, Index number) {
+  if (a.taps.value == 1) return number * Lanes;
+  const Index tap = peel(number, a.taps);
+  const Index pack = peel(number, a.line_packs);
+  return ((number * static_cast<Index>(a.taps.value) + tap) *
+              static_cast<Index>(a.line_packs.value) +
+          pack) *
+         Lanes;
+}
+
 template <class T, int Width, class At>
 SF_DEVICE void store_piece(const RemapArguments& a, const At& at, Array<Wide<T>, Width> values) {
   T* const to = static_cast<T*>(a.tensor) + at.offset();
@@ -89,23 +101,26 @@ SF_DEVICE void store_piece(const RemapArguments& a, const At& at, Array<Wide<T>,
 
 /// The whole block must call it, with its `count` sums in shared memory. Every warp gets some.
 /// Coordinates are found twice, since holding them would take registers from every run.
-template <class T, class Index, class Repair, class At>
+template <class T, int Lanes, class Index, class Repair, class At>
 SF_DEVICE void store_repaired(const RemapArguments& a, int count) {
   auto* const sums = reinterpret_cast<Wide<T>*>(shared_memory());
-  const Index first = static_cast<Index>(block_index()) * count;
+  const auto element = [&](int i) {
+    return first_of_pack<Lanes>(a, (static_cast<Index>(block_index()) * count + i) / Lanes) +
+           i % Lanes;
+  };
   Repair repair{a.formula};
   SF_UNROLL_BY(1)
   for (auto i = static_cast<int>(thread_index() % lanes * (conv_threads / lanes) +
                                  thread_index() / lanes);
        i < most(count, conv_threads); i += conv_threads) {
-    const Wide<T> sum = At{a, first + i}.repaired(repair, i < count ? sums[i] : 0);
+    const Wide<T> sum = At{a, element(i)}.repaired(repair, i < count ? sums[i] : 0);
     if (i < count) sums[i] = sum;
   }
   barrier();
   SF_UNROLL_BY(1)
-  for (auto i = static_cast<int>(thread_index()); i < count && first + i < a.elements;
+  for (auto i = static_cast<int>(thread_index()); i < count && element(i) < a.elements;
        i += conv_threads) {
-    if (const At at{a, first + i}; at.inside()) store_piece<T, 1>(a, at, {sums[i]});
+    if (const At at{a, element(i)}; at.inside()) store_piece<T, 1>(a, at, {sums[i]});
   }
 }
 
@@ -122,8 +137,8 @@ void remap_scatter(const RemapArguments a) {
   await_earlier_kernels();
   const int packs = conv_threads >> a.team_bits;
   const int member = static_cast<int>(thread_index()) / packs;
-  const Index first =
-      (static_cast<Index>(block_index()) * packs + (thread_index() & (packs - 1))) * Lanes;
+  const Index first = first_of_pack<Lanes>(a, static_cast<Index>(block_index()) * packs +
+                                                  static_cast<Index>(thread_index() & (packs - 1)));
   constexpr int width = most(Piece, 1);
   Coordinates<Index, Digits, Piece != 0> at{a, first};
   auto probe = at;
@@ -149,7 +164,7 @@ void remap_scatter(const RemapArguments a) {
     if (barrier_any(wanted && is_nan(total))) {
       if (member == 0) reinterpret_cast<decltype(sums)*>(shared_memory())[thread_index()] = sums;
       barrier();
-      return store_repaired<T, Index, Repair, decltype(at)>(a, packs * Lanes);
+      return store_repaired<T, Lanes, Index, Repair, decltype(at)>(a, packs * Lanes);
     }
   }
   if (!wanted) return;

@@ -1,5 +1,6 @@
 // The way from a warp's sums, through a chain, to memory. They pass through shared memory only so
-// that each lane gets a granule of one pixel.
+// that each lane gets a granule of one pixel. What the chain takes moments of goes back there, for
+// the warp that drains the ring.
 #pragma once
 
 #include "chain/program.cuh"
@@ -14,9 +15,10 @@ class ChainedResult {
   static constexpr int across = Staged::line_granules;
   static constexpr int down = 32 / across;
   static constexpr int rounds = 16 / down;
+  static constexpr bool takes_moments = Chain::reductions > 0;
 
  public:
-  /// The warp has 16 lines of shared memory, and 16 rows of each slab from `first_row`.
+  /// The warp has 16 rows of each slab from `first_row`.
   SF_DEVICE ChainedResult(const PixelArguments& a, const Item& item, const Phase& phase,
                           int first_row, int lane)
       : a_{a.epilogue}, item_{item}, lane_{lane} {
@@ -43,13 +45,14 @@ class ChainedResult {
     }
   }
 
-  SF_DEVICE void store(const Array<Array<float, Columns / 2>, Slabs>& sums, u32 lines) const {
-    Runner runner;
+  SF_DEVICE void store(const Array<Array<float, Columns / 2>, Slabs>& sums, Ring& ring,
+                       int warp) const {
     // Not unrolled, so that the chain is compiled once.
     SF_UNROLL_BY(1)
     for (int step = 0; step < Staged::pieces * Slabs; ++step) {
-      const int slab = step % Slabs;
-      const int column = step / Slabs * Staged::line_elements + lane_ % across * granule<T>;
+      const int slab = step / Staged::pieces;
+      const int column =
+          step % Staged::pieces * Staged::line_elements + lane_ % across * granule<T>;
       const bool exists = column < least(item_.channels, Columns);
       const int channel = item_.first_channel + (exists ? column : 0);
       Array<u32, rounds> pixels;
@@ -62,19 +65,31 @@ class ChainedResult {
         if (pixels[i] != Phase::no_row)
           Runner::load(loads[i], a_.chain, PixelPlace{a_, pixels[i], channel});
       }
-      warp_barrier();
+      takes_moments ? ring.await_emptied() : warp_barrier();
+      const u32 lines = ring.data() + warp * 16 * line_bytes;
       SF_UNROLL
       for (int known = 0; known < Staged::pieces * Slabs; ++known) {
-        if (known == step) Staged::stage_piece(sums[known % Slabs], known / Slabs, lines, lane_);
+        if (known == step)
+          Staged::stage_piece(sums[known / Staged::pieces], known % Staged::pieces, lines, lane_);
       }
-      if (slab == 0) runner.prepare(a_.chain, PixelPlace{a_, 0, channel});
+      Runner runner;
+      runner.prepare(a_.chain, PixelPlace{a_, 0, channel});
       warp_barrier();
       SF_UNROLL
       for (int i = 0; i < rounds; ++i) {
-        const auto result = bit_cast<Pack<T, granule<T>>>(
-            Staged::read(lines, i * down + lane_ / across, lane_ % across));
-        if (pixels[i] != Phase::no_row)
-          runner.finish(loads[i], a_.chain, PixelPlace{a_, pixels[i], channel}, widen(result));
+        uint4& staged = Staged::granule_at(lines, i * down + lane_ / across, lane_ % across);
+        const uint4 result = staged;
+        if (pixels[i] == Phase::no_row) continue;
+        runner.finish(loads[i], a_.chain, PixelPlace{a_, pixels[i], channel},
+                      widen(bit_cast<Pack<T, granule<T>>>(result)),
+                      [&](int, const typename Runner::Vector& values) {
+                        staged = bit_cast<uint4>(narrow<T, granule<T>>(values));
+                      });
+      }
+      if constexpr (takes_moments) {
+        warp_barrier();
+        mbarrier_arrive(ring.filled(), lane_ == 0);
+        ring.advance();
       }
     }
   }
@@ -83,7 +98,7 @@ class ChainedResult {
   static_assert(Slabs <= 4);
 
   const EpilogueArguments& a_;
-  const Item& item_;
+  Item item_;
   int lane_;
   Array<u32, (Slabs + 1) / 2> pixels_;  ///< Each half of the warp has one slab's.
 };

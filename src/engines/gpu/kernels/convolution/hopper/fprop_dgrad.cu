@@ -5,347 +5,219 @@
 // remaining warpgroups do little but multiply. A chain is too much work for so few warps, so
 // those that multiply run it.
 #include "convolution/hopper/chained_result.cuh"
+#include "convolution/hopper/cluster_sums.cuh"
+#include "convolution/hopper/stages.cuh"
 #include "convolution/repair.cuh"
 
 namespace sf {
 
-/// Sums that are added to the result are partial too, but have only one split.
-SF_DEVICE bool splits_sums(const PixelArguments& a) { return a.problem.splits.value > 1; }
-
-/// What a block does of one tile's sum, in units of which a tile has as many as there are blocks.
-///
-/// Blocks take whole tiles in turn, unless K is split. Then it is stream-K: each takes an equal run
-/// of all tiles' units, and the one that ends a tile also writes zeros for any splits that are
-/// left.
-struct Portion {
-  static SF_DEVICE Portion first(const PixelArguments& a) {
-    return of_tile(a, splits_sums(a) ? divide(start(a), a.blocks) : block());
-  }
-
-  SF_DEVICE Portion next(const PixelArguments& a) const {
-    if (end == blocks(a) && split + 1 < a.problem.splits.value) return {tile, split + 1, end, end};
-    return of_tile(a, tile + (splits_sums(a) ? 1 : blocks(a)));
-  }
-
-  int tile;
-  int split;
-  int begin;
-  int end;  ///< Not above 0 once the block has finished.
-
- private:
-  static SF_DEVICE int block() { return static_cast<int>(block_index()); }
-  static SF_DEVICE int blocks(const PixelArguments& a) { return static_cast<int>(a.blocks.value); }
-  static SF_DEVICE int tiles(const PixelArguments& a) { return static_cast<int>(a.tiles.value); }
-  static SF_DEVICE int start(const PixelArguments& a) { return block() * tiles(a); }
-
-  static SF_DEVICE Portion of_tile(const PixelArguments& a, int tile) {
-    if (!splits_sums(a)) return {tile, 0, 0, tile < tiles(a) ? blocks(a) : 0};
-    const int ahead = start(a) - tile * blocks(a);
-    return {tile, block() - divide(tile * blocks(a), a.tiles), most(ahead, 0),
-            least(ahead + tiles(a), blocks(a))};
-  }
-};
-
-/// Each warpgroup has Slabs of pixels by all Columns. Depth is how many quarters of a line hold
-/// channels. Dgrad may read the weights Across their lines. Diagonal weights are zero outside
-/// blocks of 16. A Planar source has planes, and the window one tap. It Repairs if the weights have
-/// fillers.
-template <class T, int Warpgroups, int Slabs, int Columns, int Depth, bool Across, bool Diagonal,
-          bool Planar, bool Repairs, class After>
+/// A launch may have fewer Warpgroups. Loop is some Stages. It Repairs if the weights have fillers.
+/// Statistics are those of what the chain After it gives, or of the result.
+template <int Warpgroups, class Loop, bool Repairs, class After, class Statistics>
 class PixelGemm {
-  static constexpr int rows = Warpgroups * Slabs * slab_lines;
-  static constexpr int line_elements = line_bytes / sizeof(T);
-  static constexpr int column_blocks = (Columns + line_elements - 1) / line_elements;
-  /// TMA is slow to fill lines with zeros, so few channels get short ones.
-  static constexpr int source_line = Depth <= 2 && !Across && !Planar ? line_bytes / 2 : line_bytes;
-  static constexpr u32 weight_bytes = Across ? column_blocks * slab_bytes : Columns * source_line;
-  static constexpr bool takes_moments = same_type<After, TakeMoments>;
-  static constexpr bool is_chained = !same_type<After, NoChain> && !takes_moments;
-  using Sums = Array<Array<float, Columns / 2>, Slabs>;
-  using Budget = Registers<Warpgroups, Slabs * Columns / 2, is_chained, takes_moments>;
+  using T = typename Loop::T;
+  using Sums = typename Loop::Sums;
+  static constexpr int slabs = Loop::slabs;
+  static constexpr int columns = Loop::columns;
+  static constexpr int band_rows = slabs * slab_lines;
+  static constexpr bool takes_moments = !same_type<Statistics, NoMoments>;
+  static constexpr bool is_chained = !same_type<After, NoChain>;
+  using Budget = Registers<Warpgroups, slabs * columns / 2, is_chained, takes_moments>;
+  using Staged = StagedResult<T, slabs, columns, Budget::scarce || takes_moments, Statistics>;
 
  public:
   static constexpr int threads = (Warpgroups + 1) * warpgroup_threads;
 
   SF_DEVICE explicit PixelGemm(const PixelArguments& a)
-      : a_{a},
-        p_{a.problem},
-        base_{shared_address(shared_memory())},
-        lane_{static_cast<int>(thread_index()) % 32} {}
+      : a_{a}, p_{a.problem}, lane_{static_cast<int>(thread_index()) % 32} {}
 
   SF_DEVICE void run() const {
     const int warp = uniform(static_cast<int>(thread_index()) / 32);
-    if (lane_ == 0) {
-      if (warp == 0) source_ring(false).prepare(1, 4 * Warpgroups);
-      if (warp == 1) weight_ring(false).prepare(1, 4 * Warpgroups);
-      if (warp == 2) tma_prefetch_map(&a_.source);
-      if (warp == 3) tma_prefetch_map(&a_.weights);
-      if (within(warp - 4, Warpgroups)) staging_ring(warp - 4, false).prepare(4, 1);
-    }
-    barrier();
-    await_earlier_kernels();
-    if (warp < 4 * Warpgroups) {
+    prepare(warp);
+    meet(a_.schedule.cluster.value > 1);
+    // At the end, a block's barriers must outlast its neighbour's arrivals at them.
+    if (warp < 4 * warpgroups()) {
       Budget::take();
+      await_earlier_kernels();
       compute(warp / 4, warp % 4);
+      if (a_.schedule.sharers > 1) meet(true);
     } else {
       Budget::give();
-      const int role = warp - 4 * Warpgroups;
-      if (role == 3 && lane_ == 0) load();
-      if (!is_chained && !p_.partial && role < Warpgroups) drain(role);
+      const int role = warp - 4 * warpgroups();
+      if (role == 3) {
+        load();
+      } else {
+        await_earlier_kernels();
+        if (role < warpgroups() && drains()) drain(role);
+      }
+      if (a_.schedule.sharers > 1) meet(true);
     }
   }
 
  private:
-  using Staged = StagedResult<T, Slabs, Columns, Budget::scarce || takes_moments, takes_moments>;
-
-  /// What one split loads for one phase.
-  struct Pass : Phase {
-    SF_DEVICE Pass(const PixelArguments& a, const Portion& portion, int flat)
-        : Phase{a.problem, flat} {
-      const int across = taps[2].count;
-      const int loads = taps[0].count * taps[1].count * (a.shifts ? least(across, 1) : across) *
-                        static_cast<int>(a.chunks.value);
-      begin = splits_sums(a) ? divide(loads * portion.begin, a.blocks) : 0;
-      end = splits_sums(a) ? divide(loads * portion.end, a.blocks) : loads;
-      shifts = a.shifts ? across : 1;
-    }
-
-    int begin;  ///< Among the loads of pixels.
-    int end;
-    int shifts;  ///< Taps for each of those.
-  };
-
-  SF_DEVICE Ring source_ring(bool filling) const {
-    return {base_, base_ + hopper_header_bytes, aligned_lines(a_.source_bytes),
-            static_cast<u32>(a_.source_slots), filling};
+  SF_DEVICE int warpgroups() const { return a_.schedule.warpgroups; }
+  SF_DEVICE bool shares_sum() const {
+    return sums_in_cluster(slabs, columns) && a_.schedule.cluster.value > a_.schedule.sharers;
   }
-  SF_DEVICE Ring weight_ring(bool filling) const {
-    return {base_ + most_stages * Ring::barrier_bytes, source_ring(false).end(), weight_bytes,
-            static_cast<u32>(a_.weight_slots), filling};
+  SF_DEVICE bool sends_sums() const { return shares_sum() && cluster_rank(a_.schedule) > 0; }
+  SF_DEVICE bool drains() const {
+    return (!is_chained || takes_moments) && !p_.partial && !sends_sums();
+  }
+
+  /// The header's barriers are those of the stages, a cluster's sums, the queue, and staging.
+  static SF_DEVICE u32 barriers(int pair) {
+    return shared_address(shared_memory()) + (most_stages + pair) * Ring::barrier_bytes;
+  }
+  static SF_DEVICE PassQueue queue() {
+    static_assert((most_stages + 8 + 3 * 8) * Ring::barrier_bytes + PassQueue::bytes <=
+                  hopper_header_bytes);
+    return {barriers(6), shared_address(shared_memory()) + hopper_header_bytes - PassQueue::bytes};
   }
   SF_DEVICE Ring staging_ring(int warpgroup, bool filling) const {
     const auto slots = static_cast<u32>(a_.staging_slots);
-    return {base_ + (2 * most_stages + warpgroup * slots) * Ring::barrier_bytes,
-            weight_ring(false).end() + warpgroup * slots * slab_bytes, slab_bytes, slots, filling};
+    return {barriers(8 + warpgroup * slots), Loop{a_, false}.end() + warpgroup * slots * slab_bytes,
+            slab_bytes, slots, filling};
   }
 
-  /// Calls visit(item, phase) for all of this block's work.
-  template <class Visit>
-  SF_DEVICE void for_each_phase(const Visit& visit) const {
-    for (Portion portion = Portion::first(a_); portion.end > 0; portion = portion.next(a_)) {
-      const Item item{p_, portion.tile, portion.split, rows, Columns};
-      for (int i = 0; i < p_.phases; ++i) visit(item, Pass{a_, portion, i});
+  /// All that can be done while earlier kernels run. A prefetch changes no value.
+  SF_DEVICE void prepare(int warp) const {
+    if (warp == 0) Loop{a_, false}.prepare(lane_);
+    if (warp == 1) queue().prepare(lane_, (drains() ? 5 : 4) * warpgroups());
+    if (warp == 2 && lane_ < 4 * Warpgroups) mbarrier_init(barriers(0) + 8 * lane_, 1);
+    if (within(warp - 4, warpgroups())) staging_ring(warp - 4, false).prepare(lane_, 4, 1);
+    if (warp == 0 || warp == 2) fence_for_bulk_stores();
+    if (warp != 3 || !is_elected()) return;
+    tma_prefetch_map(&a_.source);
+    tma_prefetch_map(&a_.weights);
+    if (a_.drain == Drain::boxes) tma_prefetch_map(&a_.boxes);
+    const int first = static_cast<int>(block_index()) * a_.prefetch_piece;
+    if (first < a_.prefetched_bytes) {
+      prefetch_range(static_cast<const char*>(a_.prefetched) + first,
+                     least(a_.prefetch_piece, a_.prefetched_bytes - first));
     }
   }
 
   SF_DEVICE void load() const {
-    Ring sources = source_ring(true);
-    Ring weights = weight_ring(true);
-    int unfilled = a_.weight_slots;
-    for_each_phase([&](const Item& item, const Pass& phase) {
-      if (phase.begin == phase.end) return;
-      const StreamPlace corner = StreamPlace{p_.stream, item.first_row}.corner(p_.stream);
-      const Array<int, 3> counts{
-          {phase.taps[0].count, phase.taps[1].count, a_.shifts ? 1 : phase.taps[2].count}};
-      // Taps are innermost: neighbouring ones read much the same lines, which are then still
-      // cached.
-      int chunk = phase.begin;
-      Array<int, 3> tap{};
-      SF_UNROLL
-      for (int i = 2; i >= 0; --i) {
-        if (chunk == 0) break;
-        tap[i] = chunk % counts[i];
-        chunk /= counts[i];
-      }
-
-      SF_UNROLL_BY(1)
-      for (int step = phase.begin; step < phase.end; ++step) {
-        Array<int, 3> offsets;
-        int weight_tap = 0;
-        SF_UNROLL
-        for (int i = 0; i < 3; ++i) {
-          offsets[i] = phase.taps[i].first_offset + tap[i] * p_.axes[i].offset_step;
-          weight_tap += phase.taps[i].first_tap + tap[i] * p_.axes[i].tap_step;
-        }
-        if (a_.shifts) offsets[2] = 0;
-        const int channel = item.group * p_.group_depth + chunk * line_elements;
-        sources.expect(a_.source_bytes);
-        if constexpr (Planar) {
-          SF_UNROLL
-          for (int i = 0; i < rows; i += slab_lines) {
-            load_planes(sources.data() + i * line_bytes, sources.filled(), a_.source, channel,
-                        {p_.stream, item.first_row + i});
-          }
-        } else {
-          load_pixels(sources.data(), sources.filled(), a_.source, p_.stream.axes, channel, corner,
-                      offsets);
-        }
-        sources.advance();
+    Loop loop{a_, true};
+    for (int first = 0;; first += PassQueue::batch) {
+      queue().publish(first, {a_, first + lane_ % PassQueue::batch, columns}, lane_);
+      await_earlier_kernels();
+      if (is_elected()) {
         SF_UNROLL_BY(1)
-        for (int shift = 0; shift < phase.shifts && unfilled > 0; ++shift) {
-          load_weights(weights, item, chunk, weight_tap + shift * p_.axes[2].tap_step);
-          weights.advance();
-          unfilled -= int{a_.keeps_weights};
-        }
-        if (++tap[2] < counts[2]) continue;
-        tap[2] = 0;
-        if (++tap[1] < counts[1]) continue;
-        tap[1] = 0;
-        if (++tap[0] < counts[0]) continue;
-        tap[0] = 0;
-        ++chunk;
+        for (int i = first; i < first + PassQueue::batch && queue().at(i).pass.loads >= 0; ++i)
+          loop.load(PlannedPass{queue().at(i)});
       }
-    });
-  }
-
-  /// The map's axes are a group's channels, the taps, a group's filters, and the groups.
-  SF_DEVICE void load_weights(const Ring& ring, const Item& item, int chunk, int tap) const {
-    ring.expect(weight_bytes);
-    if constexpr (Across) {
-      SF_UNROLL
-      for (int i = 0; i < column_blocks; ++i) {
-        tma_load(ring.data() + i * slab_bytes, ring.filled(), &a_.weights,
-                 {{item.column + i * line_elements, tap, chunk * line_elements, item.group}});
-      }
-    } else {
-      tma_load(ring.data(), ring.filled(), &a_.weights,
-               {{chunk * line_elements, tap, item.column, item.group}});
+      warp_barrier();
+      if (queue().at(first + PassQueue::batch - 1).pass.loads < 0) return;
     }
   }
 
   SF_DEVICE void compute(int warpgroup, int warp) const {
-    Ring sources = source_ring(false);
-    Ring weights = weight_ring(false);
+    Loop loop{a_, false};
     Ring staging = staging_ring(warpgroup, true);
-    for_each_phase([&](const Item& item, const Pass& phase) {
-      const int first_row = warpgroup * Slabs * slab_lines + warp * 16;
+    const int first_row = warpgroup * band_rows + warp * 16;
+    queue().for_each([&](const Pass& pass) {
       const auto chained = [&]<class Chain>(Chain) {
-        return ChainedResult<T, Slabs, Columns, Chain>{a_, item, phase, item.first_row + first_row,
-                                                       lane_};
+        return ChainedResult<T, slabs, columns, Chain>{a_, pass.item(), Phase{p_, pass.phase},
+                                                       pass.first_row + first_row, lane_};
       };
       if constexpr (is_chained) chained(After{}).announce();
+      if (p_.bias != nullptr) prefetch(bias_of(pass, lane_ * (columns / 32)));
       Sums sums{};
-      pin(sums);
-      // Slots are handed back one step late, when their multiplications have finished.
-      u32 used_source = 0;
-      u32 used_weights = 0;
-      const auto release = [&] {
-        mbarrier_arrive(used_weights, used_weights != 0 && lane_ == 0);
-        mbarrier_arrive(used_source, used_source != 0 && lane_ == 0);
-      };
-      const int first_line =
-          warpgroup * Slabs * slab_lines + (a_.shifts ? phase.taps[2].first_offset : 0);
-      SF_UNROLL_BY(1)
-      for (int step = phase.begin; step < phase.end; ++step, sources.advance()) {
-        sources.await_filled();
-        u32 pixels = sources.data() + first_line * source_line;
-        SF_UNROLL_BY(1)
-        for (int left = phase.shifts; left > 0; --left, weights.advance(a_.keeps_weights)) {
-          weights.await_filled();
-          multiply_step(sums, pixels, weights.data());
-          await_multiplies<1>();
-          release();
-          used_weights = weights.emptied();
-          used_source = left == 1 ? sources.emptied() : 0;
-          pixels += p_.axes[2].offset_step * source_line;
-        }
+      loop.multiply_pass(sums, pass, warpgroup);
+      if (shares_sum() && pass.first_row + first_row < a_.rows) {
+        const ClusterSums<columns / 2> cluster{
+            barriers(0), staging_ring(warpgroups() - 1, false).end(),
+            static_cast<int>(a_.schedule.cluster.value), 4 * warpgroup + warp, lane_};
+        sends_sums() ? cluster.send(sums[0], cluster_rank(a_.schedule)) : cluster.receive(sums[0]);
       }
-      await_multiplies<0>();
-      pin(sums);
-      release();
-      if (same_type<After, NoChain> && p_.partial)
-        return store_partials(sums, item, phase, first_row);
-      if constexpr (Repairs) repair(sums, item, phase, first_row);
-      if (p_.bias != nullptr) add_bias(sums, item);
+      if (sends_sums()) return;
+      if (!is_chained && !takes_moments && p_.partial) return store_partials(sums, pass, first_row);
+      if constexpr (Repairs) repair(sums, pass, first_row);
+      if (p_.bias != nullptr) add_bias(sums, pass);
       if constexpr (is_chained) {
-        chained(After{}).store(sums, staging.data() + warp * 16 * line_bytes);
+        chained(After{}).store(sums, staging, warp);
       } else {
-        Staged::stage(sums, staging, warp, lane_);
+        Staged::stage(sums, staging, a_.drain, warp, lane_);
       }
     });
   }
 
-  static SF_DEVICE void multiply_step(Sums& sums, u32 pixels, u32 weights) {
-    const u64 left = describe_lines<source_line>(pixels, Planar ? slab_bytes : 16);
-    const u64 right = describe_lines<source_line>(weights, Across ? slab_bytes : 16);
-    begin_multiplies();
-    SF_UNROLL
-    for (int k = 0; k < Depth; ++k) {
-      SF_UNROLL
-      for (int slab = 0; slab < Slabs; ++slab) {
-        // A diagonal's kth sixteen of channels meets only the kth of columns.
-        const int column = Diagonal ? 16 * k : 0;
-        multiply<T, Planar, Across, Diagonal ? 8 : Columns / 2>(
-            &sums[slab][column / 2],
-            left + (slab * slab_lines * source_line + k * (Planar ? 16 * line_bytes : 32)) / 16,
-            right + (column * source_line + k * (Across ? 16 * line_bytes : 32)) / 16);
-      }
-    }
-    commit_multiplies();
-  }
-
-  SF_DEVICE void repair(Sums& sums, const Item& item, const Phase& phase, int first_row) const {
-    constexpr int each = Columns / 2;
+  SF_DEVICE void repair(Sums& sums, const Pass& pass, int first_row) const {
+    constexpr int each = columns / 2;
     const auto sum = [&](int i) -> float& { return sums[i / each][i % each]; };
     // A source that is not finite leaves no column finite that it meets, so the first one tells.
     float total = 0;
     SF_UNROLL
-    for (int i = 0; i < Slabs * each; i += Diagonal ? 8 : each) total += sum(i) + sum(i + 2);
+    for (int i = 0; i < slabs * each; i += Loop::is_diagonal ? 8 : each)
+      total += sum(i) + sum(i + 2);
     if (ballot(!is_finite(total)) == 0) return;
-    ResultRepair<T>{a_.formula}.template in_tile<Slabs * each>(
-        p_, item, phase, sum,
+    ResultRepair<T>{a_.formula}.template in_tile<slabs * each>(
+        p_, pass.item(), Phase{p_, pass.phase}, sum,
         [&](int i) { return first_row + i / each * slab_lines + i / 2 % 2 * 8 + lane_ / 4; },
         [&](int i) { return i % each / 4 * 8 + lane_ % 4 * 2 + i % 2; });
     warp_barrier();
   }
 
-  SF_DEVICE void add_bias(Sums& sums, const Item& item) const {
-    const T* const bias = static_cast<const T*>(p_.bias) + item.first_channel * p_.bias_step;
+  SF_DEVICE const T* bias_of(const Pass& pass, int column) const {
+    return static_cast<const T*>(p_.bias) +
+           (pass.first_channel + least(column, pass.channels - 1)) * p_.bias_step;
+  }
+
+  SF_DEVICE void add_bias(Sums& sums, const Pass& pass) const {
     // The warp shares the loads, since all of a thread's at once would not fit its registers.
-    Array<float, (Columns + 31) / 32> shared;
+    Array<float, (columns + 31) / 32> shared;
     SF_UNROLL
-    for (int column = 0; column < Columns; column += 32) {
-      shared[column / 32] =
-          widen(read_only(bias + least(column + lane_, item.channels - 1) * p_.bias_step));
-    }
+    for (int column = 0; column < columns; column += 32)
+      shared[column / 32] = widen(read_only(bias_of(pass, column + lane_)));
     SF_UNROLL
-    for (int i = 0; i < Columns / 4; ++i) {
+    for (int i = 0; i < columns / 4; ++i) {
       const float value = shuffle(shared[i / 8], i / 2 % 4 * 8 + lane_ % 4 * 2 + i % 2);
       SF_UNROLL
-      for (int j = 0; j < 2 * Slabs; ++j) sums[j / 2][i / 2 * 4 + j % 2 * 2 + i % 2] += value;
+      for (int j = 0; j < 2 * slabs; ++j) sums[j / 2][i / 2 * 4 + j % 2 * 2 + i % 2] += value;
     }
   }
 
-  SF_DEVICE void store_partials(const Sums& sums, const Item& item, const Phase& phase,
-                                int first_row) const {
-    float* const partials = static_cast<float*>(p_.result) + item.split * p_.split_step +
-                            item.first_channel + lane_ % 4 * 2;
-    const int count = item.channels - lane_ % 4 * 2;
+  SF_DEVICE void store_partials(const Sums& sums, const Pass& pass, int first_row) const {
+    const Phase phase{p_, pass.phase};
+    const int count = pass.channels - lane_ % 4 * 2;
     SF_UNROLL
-    for (int j = 0; j < 2 * Slabs; ++j) {
+    for (int j = 0; j < 2 * slabs; ++j) {
       const u32 place = phase.place_of(
-          p_, item.first_row + first_row + j / 2 * slab_lines + j % 2 * 8 + lane_ / 4);
+          p_, pass.first_row + first_row + j / 2 * slab_lines + j % 2 * 8 + lane_ / 4);
+      if (place == Phase::no_row) continue;
+      float* to = static_cast<float*>(p_.result) + pass.split * p_.split_step +
+                  u64{place} * granule<T> + pass.first_channel + lane_ % 4 * 2;
       SF_UNROLL
-      for (int i = 0; i < Columns / 8; ++i) {
+      for (int i = 0; i < columns / 8; ++i) {
         const float* const pair = &sums[j / 2][4 * i + j % 2 * 2];
         // As floats: a cast to words would put moves between the multiplications.
-        if (place != Phase::no_row && 8 * i < count)
-          *reinterpret_cast<float2*>(partials + u64{place} * granule<T> + 8 * i) = {pair[0],
-                                                                                    pair[1]};
+        if (8 * i < count) *reinterpret_cast<float2*>(to + 8 * i) = {pair[0], pair[1]};
+      }
+      SF_UNROLL_BY(1)
+      for (int left = pass.empty_splits; left > 0; --left) {
+        to += p_.split_step;
+        SF_UNROLL_BY(1)
+        for (int column = 0; column < least(count, columns); column += 8)
+          *reinterpret_cast<float2*>(to + column) = {0, 0};
       }
     }
   }
 
   /// One warp stores what one warpgroup stages.
   SF_DEVICE void drain(int warpgroup) const {
-    if (a_.drain == Drain::boxes && !takes_moments && lane_ != 0) return;
     Staged staged{a_, staging_ring(warpgroup, false), lane_};
-    for_each_phase([&](const Item& item, const Phase& phase) {
-      if (takes_moments && (phase.number[0] | phase.number[1] | phase.number[2]) == 0)
-        staged.moments().start_tile(item.first_row / rows * Warpgroups + warpgroup, item);
+    queue().for_each([&](const Pass& pass) {
+      const Item item = pass.item();
+      const Phase phase{p_, pass.phase};
+      if (takes_moments && pass.phase == 0) staged.moments().start_tile();
       SF_UNROLL_BY(1)
-      for (int slab = 0; slab < Slabs; ++slab) {
-        staged.drain(item, phase, item.first_row + (warpgroup * Slabs + slab) * slab_lines);
+      for (int slab = 0; slab < slabs; ++slab) {
+        const int first_row = item.first_row + warpgroup * band_rows + slab * slab_lines;
+        if constexpr (is_chained)
+          staged.take_moments(item, phase, first_row);
+        else
+          staged.drain(item, phase, first_row);
       }
     });
     if constexpr (takes_moments) staged.moments().finish();
@@ -353,7 +225,6 @@ class PixelGemm {
 
   const PixelArguments& a_;
   const PixelProblem& p_;
-  u32 base_;
   int lane_;
 };
 

@@ -7,9 +7,11 @@
 
 namespace sf {
 
+struct NoMoments {};
+
 /// A lane has one word of each line.
 template <class T>
-struct SlabMoments {
+struct ScalarMoments {
   static constexpr int own = 4 / sizeof(T);
 
   static SF_DEVICE int column(int lane, int i) { return lane * own + i; }
@@ -39,9 +41,9 @@ struct SlabMoments {
 };
 
 /// Tensor cores multiply the piece by itself and by ones. With so few digits, values that lie
-/// close together have exact sums of squares, and so need no origin.
-template <>
-struct SlabMoments<bf16> {
+/// close together have exact sums of squares, and so need no origin. It is for bf16 with short
+/// sums, since it is quicker but holds up the GEMM.
+struct MatrixMoments {
   static constexpr int own = 2;
 
   static SF_DEVICE int column(int lane, int i) { return lane + 32 * i; }

@@ -6,8 +6,10 @@
 namespace sf {
 
 /// A piece is one slab of rows by one line of columns. Scarce is whether registers are.
-template <class T, int Slabs, int Columns, bool Scarce, bool TakesMoments = false>
+template <class T, int Slabs, int Columns, bool Scarce, class Statistics = NoMoments>
 class StagedResult {
+  static constexpr bool takes_moments = !same_type<Statistics, NoMoments>;
+
  public:
   static constexpr int line_elements = line_bytes / sizeof(T);
   static constexpr int pieces = (Columns + line_elements - 1) / line_elements;
@@ -27,18 +29,18 @@ class StagedResult {
     }
   }
 
-  static SF_DEVICE uint4 read(u32 lines, int row, int granule_number) {
-    return *reinterpret_cast<const uint4*>(pointer_to(lines) + swizzled(row, granule_number));
+  static SF_DEVICE uint4& granule_at(u32 lines, int row, int granule_number) {
+    return *reinterpret_cast<uint4*>(pointer_to(lines) + swizzled(row, granule_number));
   }
 
   /// Every warp of a warpgroup calls it, to round its sums into the ring.
   static SF_DEVICE void stage(const Array<Array<float, Columns / 2>, Slabs>& sums, Ring& ring,
-                              int warp, int lane) {
+                              Drain drain, int warp, int lane) {
     SF_UNROLL
     for (int piece = 0; piece < Slabs * pieces; ++piece, ring.advance()) {
       ring.await_emptied();
       stage_piece(sums[piece / pieces], piece % pieces, ring.data() + warp * 16 * line_bytes, lane);
-      fence_for_bulk_stores();
+      if (drain == Drain::boxes) fence_for_bulk_stores();
       warp_barrier();
       mbarrier_arrive(ring.filled(), lane == 0);
     }
@@ -49,22 +51,24 @@ class StagedResult {
 
   SF_DEVICE auto& moments() { return moments_; }
 
-  /// Stores the next slab. One warp calls it; for boxes with no moments, one thread may.
+  /// Stores the next slab. One warp calls it.
   SF_DEVICE void drain(const Item& item, const Phase& phase, int first_row) {
-    if constexpr (TakesMoments) moments_.start_slab(phase, first_row);
+    if constexpr (takes_moments) moments_.start_slab(item, phase, first_row);
     if (a_.drain == Drain::boxes) return drain_boxes(item, first_row);
-    if (TakesMoments || a_.drain == Drain::lines) return drain_lines(item, phase, first_row);
+    if (takes_moments || a_.drain == Drain::lines) return drain_lines(item, phase, first_row);
     if (a_.drain == Drain::unaligned_lines) return drain_elements(item, phase, first_row);
     if (is_half<T> && a_.drain == Drain::paired_planes)
       return drain_planes<is_half<T>>(item, phase, first_row);
     drain_planes<false>(item, phase, first_row);
   }
 
- private:
-  static SF_DEVICE const char* pointer_to(u32 address) {
-    return shared_memory() + (address - shared_address(shared_memory()));
+  /// For a slab that a chain has stored.
+  SF_DEVICE void take_moments(const Item& item, const Phase& phase, int first_row) {
+    moments_.start_slab(item, phase, first_row);
+    for_each_piece([](int) {});
   }
 
+ private:
   static SF_DEVICE int swizzled(int row, int granule_number) {
     return row * line_bytes + (granule_number ^ (row % 8)) * granule_bytes;
   }
@@ -85,54 +89,63 @@ class StagedResult {
   }
 
   /// Calls store(first column) for each piece.
-  template <bool Bulk = false, class Store>
+  template <class Store>
   SF_DEVICE void for_each_piece(const Store& store) {
     SF_UNROLL_BY(1)
     for (int piece = 0; piece < pieces; ++piece, ring_.advance()) {
       ring_.await_filled();
       store(piece * line_elements);
-      if constexpr (TakesMoments) moments_.add_piece(pointer_to(ring_.data()));
-      if constexpr (Bulk) finish_bulk_stores();
+      if constexpr (takes_moments) moments_.add_piece(pointer_to(ring_.data()));
       mbarrier_arrive(ring_.emptied(), lane_ == 0);
     }
   }
 
   SF_DEVICE uint4 read(int row, int granule_number) const {
-    return read(ring_.data(), row, granule_number);
+    return granule_at(ring_.data(), row, granule_number);
   }
 
+  /// As many pieces are in flight together as the ring holds.
   SF_DEVICE void drain_boxes(const Item& item, int first_row) {
-    for_each_piece<true>([&](int column) {
-      if (lane_ == 0 && column < item.channels)
-        tma_store(&a_.boxes, {{item.first_channel + column, first_row}}, ring_.data());
-    });
+    Ring held = ring_;
+    SF_UNROLL_BY(1)
+    for (int piece = 0, count = 0; piece < pieces; ++piece) {
+      const int column = piece * line_elements;
+      ring_.await_filled();
+      const Array<int, 2> at{{uniform(item.first_channel) + column, uniform(first_row)}};
+      if (is_elected() && column < item.channels) tma_store(&a_.boxes, at, ring_.data());
+      if constexpr (takes_moments) moments_.add_piece(pointer_to(ring_.data()));
+      ring_.advance();
+      if (++count < a_.staging_slots && piece + 1 < pieces && !takes_moments) continue;
+      if (is_elected()) finish_bulk_stores();
+      warp_barrier();
+      for (; count > 0; --count, held.advance()) mbarrier_arrive(held.emptied(), lane_ == 0);
+    }
   }
 
   SF_DEVICE void drain_lines(const Item& item, const Phase& phase, int first_row) {
     constexpr int down = 32 / line_granules;
     constexpr int rounds = slab_lines / down;
-    constexpr int batch = least(Scarce ? 4 : 16, rounds);
+    constexpr int batch = least(Scarce ? 4 : 8, rounds);
     const u32 upper = phase.place_of(p_, first_row + lane_);
     const u32 lower = phase.place_of(p_, first_row + 32 + lane_);
-    Array<u32, rounds> places;
-    SF_UNROLL
-    for (int i = 0; i < rounds; ++i) {
-      places[i] = shuffle(i * down < 32 ? upper : lower, i * down % 32 + lane_ / line_granules);
-    }
     for_each_piece([&](int column) {
       column += lane_ % line_granules * granule<T>;
       T* const result = static_cast<T*>(p_.result) + item.first_channel + column;
       const bool exists = column < least(item.channels, Columns);
-      SF_UNROLL
+      SF_UNROLL_BY(1)
       for (int first = 0; first < rounds; first += batch) {
         Array<uint4, batch> packs;
-        SF_UNROLL
-        for (int i = 0; i < batch; ++i)
-          packs[i] = read((first + i) * down + lane_ / line_granules, lane_ % line_granules);
+        Array<u32, batch> places;
         SF_UNROLL
         for (int i = 0; i < batch; ++i) {
-          uint4* const to = reinterpret_cast<uint4*>(result) + places[first + i];
-          if ((places[first + i] != Phase::no_row) & exists) *to = packs[i];
+          const int row = (first + i) * down + lane_ / line_granules;
+          packs[i] = read(row, lane_ % line_granules);
+          places[i] = shuffle((first + i) * down < 32 ? upper : lower, row % 32);
+        }
+        SF_UNROLL
+        for (int i = 0; i < batch; ++i) {
+          uint4* const to = reinterpret_cast<uint4*>(result) + places[i];
+          if ((places[i] != Phase::no_row) & exists) *to = packs[i];
         }
       }
       warp_barrier();
@@ -207,7 +220,7 @@ class StagedResult {
   const PixelProblem& p_;
   Ring ring_;
   int lane_;
-  StagedMoments<T, Columns> moments_;
+  StagedMoments<T, Columns, Choose<takes_moments, Statistics, ScalarMoments<T>>> moments_;
 };
 
 }  // namespace sf

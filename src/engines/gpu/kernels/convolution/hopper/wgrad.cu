@@ -1,16 +1,16 @@
 // Wgrad as a GEMM: rows are a tap's channels, columns are filters, and the sum runs over
 // one split of the pixels. Neighbouring taps along a row can read one load, shifted by a few lines.
-#include "convolution/hopper/pipeline.cuh"
-#include "convolution/repair.cuh"
+#include "convolution/hopper/wgrad_sums.cuh"
 
 namespace sf {
 
-/// If Planar, the window has one tap and both tensors have planes.
+/// A launch may have fewer Warpgroups. If Planar, the window has one tap and both tensors have
+/// planes.
 template <class T, int Warpgroups, int Slabs, int Columns, bool Planar>
 class WgradGemm {
-  static constexpr int tile_slabs = Warpgroups * Slabs;
   static constexpr int column_blocks = (Columns + line_halves - 1) / line_halves;
-  static constexpr u32 y_bytes = column_blocks * slab_bytes;
+  static constexpr int y_line = Columns <= line_halves / 2 && !Planar ? line_bytes / 2 : line_bytes;
+  static constexpr u32 y_bytes = column_blocks * slab_lines * y_line;
   using Sums = Array<Array<float, Columns / 2>, Slabs>;
   using Budget = Registers<Warpgroups, Slabs * Columns / 2>;
 
@@ -18,195 +18,139 @@ class WgradGemm {
   static constexpr int threads = (Warpgroups + 1) * warpgroup_threads;
 
   SF_DEVICE explicit WgradGemm(const WgradArguments& a)
-      : a_{a},
-        lane_{static_cast<int>(thread_index()) % 32},
-        split_{static_cast<int>(block_index())} {
-    tile_blocks_ = divide(tile_slabs, a.shifts);
-    first_block_ = peel(split_, a.row_tiles) * tile_blocks_;
-    column_ = peel(split_, a.column_tiles) * Columns;
-    group_ = peel(split_, a.groups);
-    begin_ = split_ * a.split_steps;
-    end_ = least(begin_ + a.split_steps, a.steps);
-  }
+      : a_{a}, tile_{a, Columns}, lane_{static_cast<int>(thread_index()) % 32} {}
 
   SF_DEVICE void run() const {
     const int warp = uniform(static_cast<int>(thread_index()) / 32);
-    if (lane_ == 0) {
-      if (warp == 0) ring(false).prepare(1, 4 * Warpgroups);
-      if (warp == 1) tma_prefetch_map(&a_.x);
-      if (warp == 2) tma_prefetch_map(&a_.y);
+    if (warp == 0) {
+      ring(false).prepare(lane_, 1, 4 * a_.warpgroups * sharers());
+      fence_for_bulk_stores();
     }
-    barrier();
+    if (warp == 1 && lane_ == 0) tma_prefetch_map(&a_.x);
+    if (warp == 2 && lane_ == 0) tma_prefetch_map(&a_.y);
+    meet(sharers() > 1);
     await_earlier_kernels();
-    if (warp < 4 * Warpgroups) {
+    // All meet when the ring is free, when it holds the sums, and when no other block needs this
+    // one.
+    const bool adds_up = a_.cluster_splits.value > 1;
+    if (warp < 4 * a_.warpgroups) {
       Budget::take();
-      compute(warp / 4, warp % 4);
+      const WgradSums<T, Slabs, Columns> staged{a_, tile_};
+      Sums sums{};
+      compute(sums, warp / 4);
+      meet(sharers() > 1);
+      staged.stage(sums);
+      adds_up ? cluster_barrier() : meet(false);
+      staged.store();
+      if (adds_up) meet(true);
     } else {
       Budget::give();
-      if (warp == 4 * Warpgroups) load();
+      load(warp % 4);
+      meet(sharers() > 1);
+      adds_up ? cluster_barrier() : meet(false);
+      if (adds_up) meet(true);
     }
   }
 
  private:
+  SF_DEVICE int sharers() const {
+    return static_cast<int>(a_.cluster_rows.value) * static_cast<int>(a_.cluster_columns.value);
+  }
+
   SF_DEVICE Ring ring(bool filling) const {
     const u32 base = shared_address(shared_memory());
     return {base, base + hopper_header_bytes,
-            y_bytes + tile_blocks_ * aligned_lines(a_.block_bytes), static_cast<u32>(a_.slots),
+            y_bytes + a_.tile_blocks * aligned_lines(a_.block_bytes), static_cast<u32>(a_.slots),
             filling};
   }
 
-  /// Each lane asks for one block of every step: first the filters', then the channels'.
-  SF_DEVICE void load() const {
-    const int blocks = least(tile_blocks_, a_.blocks - first_block_);
+  /// A step takes a warp longer to ask for than to multiply, so the warps take turns. Each lane
+  /// asks for one block: first the filters', then the channels'. Blocks that share a tensor take
+  /// turns too.
+  SF_DEVICE void load(int warp) const {
+    // With more, one could be a whole turn of the ring ahead of another.
+    const int warps = least(a_.slots, 4);
+    if (warp >= warps) return;
+    const int blocks = least(a_.tile_blocks, a_.blocks - tile_.first_block);
     const bool is_x = lane_ >= column_blocks;
-    int channel = group_ * a_.group_filters + column_ + lane_ * line_halves;
+    const u16 sharing = (is_x ? a_.cluster_columns : a_.cluster_rows).value > 1 ? both_blocks : 0;
+    int channel = tile_.group * a_.group_filters + tile_.column + lane_ * line_halves;
     u32 offset = lane_ * slab_bytes;
     Array<int, 3> tap{};
     if (is_x) {
-      int block = first_block_ + lane_ - column_blocks;
-      channel = group_ * a_.group_channels + peel(block, a_.chunks) * line_halves;
+      int block = tile_.first_block + lane_ - column_blocks;
+      channel = tile_.group * a_.group_channels + peel(block, a_.chunks) * (a_.x_line / 2);
       offset = y_bytes + (lane_ - column_blocks) * aligned_lines(a_.block_bytes);
       SF_UNROLL
       for (int i = 2; i >= 0; --i) tap[i] = peel(block, a_.window[i]) * a_.dilations[i];
     }
     Ring slots = ring(true);
+    slots.advance(warp);
     SF_UNROLL_BY(1)
-    for (int step = begin_; step < end_; ++step, slots.advance()) {
+    for (int step = tile_.begin + warp; step < tile_.end; step += warps, slots.advance(warps)) {
       const StreamPlace place{a_.stream, step * slab_lines};
       if (lane_ == 0) slots.expect(y_bytes + blocks * a_.block_bytes);
       warp_barrier();
-      if (lane_ >= column_blocks + blocks) continue;
+      const bool is_others = sharing != 0 && (lane_ + step + tile_.rank) % 2 != 0;
+      if (lane_ >= column_blocks + blocks || is_others) continue;
       const TensorMap& map = is_x ? a_.x : a_.y;
+      const u32 to = slots.data() + offset;
       if constexpr (Planar) {
-        load_planes(slots.data() + offset, slots.filled(), map, channel, place);
+        load_planes(to, slots.filled(), map, channel, place, sharing);
+      } else if (a_.is_flat) {
+        tma_load(to, slots.filled(), &map, {{channel, step * slab_lines, 0, 0}}, sharing);
       } else {
-        load_pixels(slots.data() + offset, slots.filled(), map, a_.stream.axes, channel,
-                    is_x ? place.corner(a_.stream) : place, tap);
+        load_pixels(to, slots.filled(), map, a_.stream.axes, channel,
+                    is_x ? place.corner(a_.stream) : place, tap, sharing);
       }
     }
   }
 
-  SF_DEVICE void compute(int warpgroup, int warp) const {
-    Array<u32, Slabs> offsets;
+  /// Within a slot.
+  SF_DEVICE u32 unit_offset(int unit) const {
+    const int shift = peel(unit, a_.shifts);
+    return y_bytes + unit * aligned_lines(a_.block_bytes) + shift * a_.dilations[2] * a_.x_line;
+  }
+
+  /// For the slot that would start at 0.
+  SF_DEVICE u64 describe_slab(int slab) const {
+    if (Planar || a_.x_line == line_bytes) return describe_lines(unit_offset(slab), slab_bytes);
+    const u32 first = unit_offset(2 * slab);
+    return describe_lines<line_bytes / 2>(first, unit_offset(2 * slab + 1) - first);
+  }
+
+  SF_DEVICE void compute(Sums& sums, int warpgroup) const {
+    Array<u64, Slabs> lefts;
     SF_UNROLL
-    for (int slab = 0; slab < Slabs; ++slab) {
-      int block = warpgroup * Slabs + slab;
-      const int shift = peel(block, a_.shifts);
-      offsets[slab] =
-          y_bytes + block * aligned_lines(a_.block_bytes) + shift * a_.dilations[2] * line_bytes;
-    }
+    for (int slab = 0; slab < Slabs; ++slab) lefts[slab] = describe_slab(warpgroup * Slabs + slab);
+    Release release{sharers() > 1, tile_.rank};
     Ring slots = ring(false);
-    Sums sums{};
     pin(sums);
-    u32 used = 0;
     SF_UNROLL_BY(1)
-    for (int step = begin_; step < end_; ++step, slots.advance()) {
+    for (int step = tile_.begin; step < tile_.end; ++step, slots.advance()) {
       slots.await_filled();
-      const u64 right = describe_lines(slots.data(), slab_bytes);
+      const u64 right = describe_lines<y_line>(slots.data(), slab_bytes);
       begin_multiplies();
       SF_UNROLL
       for (int k = 0; k < slab_lines / 16; ++k) {
         SF_UNROLL
         for (int slab = 0; slab < Slabs; ++slab) {
-          const u64 left = describe_lines(slots.data() + offsets[slab], slab_bytes);
-          const int along = k * (Planar ? 32 : 16 * line_bytes) / 16;
-          multiply<T, !Planar, !Planar, Columns / 2>(&sums[slab][0], left + along, right + along);
+          multiply<T, !Planar, !Planar, Columns / 2>(
+              &sums[slab][0], moved(lefts[slab], slots.data() + k * (Planar ? 32 : 16 * a_.x_line)),
+              right + k * (Planar ? 32 : 16 * y_line) / 16);
         }
       }
       commit_multiplies();
       await_multiplies<1>();
-      mbarrier_arrive(used, used != 0 && lane_ == 0);
-      used = slots.emptied();
+      release(slots.emptied());
     }
     await_multiplies<0>();
     pin(sums);
-    bool has_nan = false;
-    SF_UNROLL
-    for (int slab = 0; slab < Slabs; ++slab) {
-      const Rows rows = rows_of(warpgroup * Slabs + slab, warp);
-      if (!rows.exist) continue;
-      a_.rounds ? store<T>(sums[slab], rows) : store<float>(sums[slab], rows);
-      if (a_.repairs) has_nan |= is_nan(total_of(sums[slab]));
-    }
-    if (a_.repairs && ballot(has_nan) != 0) repair(warpgroup, warp);
-  }
-
-  /// A thread's part of a slab. Sum i is at column_of(i) and row_of(i) from its first.
-  struct Rows {
-    bool exist;
-    int tap;
-    int channel;
-    int filter;
-    int filters;  ///< How many exist from there on.
-    i64 offset;
-  };
-
-  static SF_DEVICE int column_of(int i) { return i / 4 * 8 + i % 2; }
-  static SF_DEVICE int row_of(int i) { return i / 2 % 2 * 8; }
-
-  SF_DEVICE Rows rows_of(int slab, int warp) const {
-    const int shift = peel(slab, a_.shifts);
-    int block = first_block_ + slab;
-    const bool exist = block < a_.blocks;
-    const int channel = peel(block, a_.chunks) * line_halves + warp * 16 + lane_ / 4;
-    const int tap = block * static_cast<int>(a_.shifts.value) + shift;
-    const int column = column_ + lane_ % 4 * 2;
-    const int filter = group_ * a_.group_filters + column;
-    const i64 line = (split_ * a_.groups.value * a_.group_filters + filter) * a_.taps + tap;
-    return {exist, tap, channel, filter, a_.group_filters - column, line * a_.pitch + channel};
-  }
-
-  SF_DEVICE bool has(const Rows& rows, int i) const {
-    return column_of(i) < rows.filters && rows.channel + row_of(i) < a_.pitch;
-  }
-
-  SF_DEVICE int filter_step() const { return a_.taps * a_.pitch; }
-
-  template <class Stored>
-  SF_DEVICE void store(const Array<float, Columns / 2>& sums, const Rows& rows) const {
-    Stored* const to = static_cast<Stored*>(a_.sums) + rows.offset;
-    const int step = filter_step();
-    SF_UNROLL
-    for (int i = 0; i < Columns / 2; ++i) {
-      if (has(rows, i)) to[column_of(i) * step + row_of(i)] = narrow<Stored, 1>({sums[i]})[0];
-    }
-  }
-
-  static SF_DEVICE float total_of(const Array<float, Columns / 2>& sums) {
-    Array<float, 4> totals{};
-    SF_UNROLL
-    for (int i = 0; i < Columns / 2; ++i) totals[i % 4] += sums[i];
-    return (totals[0] + totals[1]) + (totals[2] + totals[3]);
-  }
-
-  /// From what the warp has stored, since by now the sums need no registers.
-  SF_DEVICE void repair(int warpgroup, int warp) const {
-    WeightRepair<T> repaired{a_.formula};
-    SF_UNROLL_BY(1)
-    for (int number = 0; number < Slabs * Columns / 2; ++number) {
-      const Rows rows = rows_of(warpgroup * Slabs + number / (Columns / 2), warp);
-      const int i = number % (Columns / 2);
-      const i64 offset = rows.offset + column_of(i) * filter_step() + row_of(i);
-      T* const rounded = static_cast<T*>(a_.sums) + offset;
-      float* const whole = static_cast<float*>(a_.sums) + offset;
-      const float sum = !rows.exist || !has(rows, i) ? 0 : a_.rounds ? widen(*rounded) : *whole;
-      const float value =
-          repaired(sum, true, rows.filter + column_of(i), rows.channel + row_of(i), rows.tap);
-      if (!is_nan(sum)) continue;
-      if (a_.rounds) *rounded = narrow<T, 1>({value})[0];
-      if (!a_.rounds) *whole = value;
-    }
   }
 
   const WgradArguments& a_;
+  WgradTile tile_;
   int lane_;
-  int split_;
-  int tile_blocks_;
-  int first_block_;
-  int column_;
-  int group_;
-  int begin_;
-  int end_;
 };
 
 template <class Gemm>
