@@ -24,7 +24,12 @@ TYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
 FIRST_CALLS = 3
 
 
-def network() -> nn.Module:
+def network(name: str | None) -> nn.Module:
+    if name:
+        import torchvision  # noqa: PLC0415
+
+        return torchvision.models.get_model(name)
+
     def block(
         inputs: int, outputs: int, window: int, stride: int = 1, groups: int = 1
     ) -> nn.Module:
@@ -53,7 +58,7 @@ def image_sizes(options: argparse.Namespace) -> list[tuple[int, int]]:
 
 def time_calls(options: argparse.Namespace) -> list[float]:
     device, dtype, layout = options.device, TYPES[options.type], LAYOUTS[options.layout]
-    model = network().train(options.train)
+    model = network(options.network).train(options.train)
     model.to(device, dtype, memory_format=layout)  # type: ignore[call-overload]
     times = []
     for size in image_sizes(options):
@@ -104,6 +109,7 @@ def report_side(side: str) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--network", help="one of torchvision's, such as resnet18")
     parser.add_argument("--device", default="cuda", choices=["cuda", "cpu"])
     parser.add_argument("--type", default="bf16", choices=TYPES)
     parser.add_argument("--layout", default="last", choices=LAYOUTS)

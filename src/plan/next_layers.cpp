@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "ops/convolution.hpp"
 #include "ops/operations.hpp"
 #include "ops/pooling.hpp"
 
@@ -85,13 +84,15 @@ class LayersOn {
 
 }  // namespace
 
-std::vector<std::shared_ptr<const Graph>> next_layers(const Graph& graph) {
+const Convolution* lone_convolution(const Graph& graph) {
+  if (graph.operations().size() != 1) return nullptr;
   const Operation& only = *graph.operations().front();
-  const OperationSpec* forward = traits(only).gradient_of;
-  if (graph.operations().size() > 1 ||
-      (forward != nullptr ? forward : &only.spec()) != &convolution_fprop_spec)
-    return {};
-  const auto& first = static_cast<const Convolution&>(only);
+  const bool convolves = &only.spec() == &convolution_fprop_spec ||
+                         traits(only).gradient_of == &convolution_fprop_spec;
+  return convolves ? static_cast<const Convolution*>(&only) : nullptr;
+}
+
+std::vector<std::shared_ptr<const Graph>> next_layers(const Convolution& first) {
   if (first.y().elements() > most_pyramid_elements) return {};
 
   std::vector<std::shared_ptr<const Graph>> layers;

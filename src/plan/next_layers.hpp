@@ -2,11 +2,15 @@
 #pragma once
 
 #include "core/graph.hpp"
+#include "ops/convolution.hpp"
 
 namespace sailfin::impl {
 
-/// If the graph is one convolution: the usual layers of a network that goes on from its y, in the
-/// same type, layout and direction, down a pyramid of smaller images with more channels.
-std::vector<std::shared_ptr<const Graph>> next_layers(const Graph& graph);
+/// Null unless that is all the graph is.
+const Convolution* lone_convolution(const Graph& graph);
+
+/// The usual layers of a network that goes on from its y, in the same type, layout and direction,
+/// down a pyramid of smaller images with more channels.
+std::vector<std::shared_ptr<const Graph>> next_layers(const Convolution& first);
 
 }  // namespace sailfin::impl

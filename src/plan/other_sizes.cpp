@@ -15,6 +15,9 @@ namespace {
 /// A graph is tried at as many sizes as keep the operations planned within this.
 constexpr std::size_t most_operations_planned = 16384;
 constexpr std::size_t most_sizes = 1024;
+/// Guesses at the next layers are for a machine with cores to spare.
+constexpr int fewest_threads_to_guess = 7;
+constexpr std::size_t guessed_sizes = 32;
 
 /// The same for a layer at any size.
 std::size_t identity_of(const Graph& graph, const Gpu& gpu, const PlanOptions& options) {
@@ -49,15 +52,14 @@ std::size_t identity_of(const Graph& graph, const Gpu& gpu, const PlanOptions& o
   return hash;
 }
 
-/// Each kernel is worth the share of graphs that need it.
-void queue_kernels(std::size_t count, const auto& graph_at, const Device& target,
+/// Each kernel is worth `weight` for each graph that needs it.
+void queue_kernels(std::size_t count, const auto& graph_at, double weight, const Device& target,
                    const PlanOptions& options, Jit& jit) {
   KernelMap<double> shares;
   for (std::size_t i = 0; i < count; ++i) {
     try {
       const Plan plan{graph_at(i), target, options};
-      for (const KernelRequest& request : plan.unloaded_kernels())
-        shares[request] += 1.0 / static_cast<double>(count);
+      for (const KernelRequest& request : plan.unloaded_kernels()) shares[request] += weight;
     } catch (const Error&) {
       continue;  // Nobody can run that size.
     }
@@ -76,13 +78,29 @@ void queue_other_sizes(const std::shared_ptr<const Graph>& graph, const Device& 
     Sizes sizes = Sizes::likely(seed);
     return resizable.at(sizes);
   };
-  queue_kernels(count, at, target, options, jit);
+  queue_kernels(count, at, 1 / static_cast<double>(count), target, options, jit);
 }
 
-void queue_next_layers(const Graph& graph, const Device& target, const PlanOptions& options,
-                       Jit& jit) {
-  const auto layers = next_layers(graph);
-  queue_kernels(layers.size(), [&](std::size_t i) { return layers[i]; }, target, options, jit);
+/// At this size first, so that those start at once. All the guesses together are worth less than
+/// one size of a layer that the program has.
+void queue_next_layers(const std::shared_ptr<const Graph>& graph, const Device& target,
+                       const PlanOptions& options, Jit& jit) {
+  const auto queue = [&](const Graph& first, double share) {
+    const auto layers = next_layers(*lone_convolution(first));
+    const double weight = share / static_cast<double>(2 * most_sizes * (layers.size() + 1));
+    queue_kernels(
+        layers.size(), [&](std::size_t i) { return layers[i]; }, weight, target, options, jit);
+  };
+  queue(*graph, 1);
+  const ResizableGraph resizable{graph};
+  for (std::size_t seed = 0; seed < guessed_sizes; ++seed) {
+    try {
+      Sizes sizes = Sizes::likely(seed);
+      queue(*resizable.at(sizes), 1.0 / guessed_sizes);
+    } catch (const Error&) {
+      continue;
+    }
+  }
 }
 
 }  // namespace
@@ -101,19 +119,26 @@ void prepare_other_sizes(const std::shared_ptr<const Graph>& graph, const Device
 
   std::size_t key = identity_of(*graph, *gpu, options);
   // A size that was not foreseen has neighbours that were not either.
-  const bool is_new = !background.knows(key);
-  if (lacking != own.end() && !is_new) key ^= RequestHash{}(*lacking);
+  if (lacking != own.end() && background.knows(key)) key ^= RequestHash{}(*lacking);
   if (background.knows(key)) return;
   PlanOptions dry = options;
   dry.dry_run = true;
   // On a target, planning cannot reach the device.
   const Device target{.kind = device.kind, .gpu = open_target(gpu->info())};
-  background.add(
-      key, std::numeric_limits<double>::infinity(),
-      [=, looks_ahead = is_new && lacking != own.end(), &jit = gpu->jit()](CompilerProcess&) {
-        if (looks_ahead) queue_next_layers(*graph, target, dry, jit);
-        queue_other_sizes(graph, target, dry, jit);
-      });
+  const auto add = [&](std::size_t job, auto queue) {
+    background.add(job, std::numeric_limits<double>::infinity(),
+                   [=, &jit = gpu->jit()](CompilerProcess&) { queue(graph, target, dry, jit); });
+  };
+  add(key, queue_other_sizes);
+  const Convolution* layer = lone_convolution(*graph);
+  if (layer == nullptr || lacking == own.end() ||
+      background.most_threads() < fewest_threads_to_guess)
+    return;
+  // One guess serves every network of a sort.
+  const Tensor& y = layer->y();
+  add(std::hash<std::string>{}(text("{} {} {} {} {} {}", gpu->info().name, layer->spec().name,
+                                    name(y.type), y.rank(), y.strides[1] == 1, options.allow_tf32)),
+      queue_next_layers);
 }
 
 }  // namespace sailfin::impl

@@ -32,6 +32,7 @@ class Background {
   [[nodiscard]] static std::unique_lock<std::mutex> hold_off_forks();
 
   [[nodiscard]] bool is_on() const { return most_threads_ > 0; }
+  [[nodiscard]] int most_threads() const { return most_threads_; }
 
   [[nodiscard]] bool knows(std::size_t key);
 

@@ -85,23 +85,28 @@ TEST_F(InBackground, OtherSizesCompileWithoutTheDriver) {
   });
 }
 
-TEST_F(InBackground, TheLayersThatUsuallyFollowAConvolutionCompileAhead) {
+TEST_F(InBackground, TheLayersThatUsuallyFollowAConvolutionCompileOnSpareCores) {
   for (const auto layout : {TensorDesc::channels_first, TensorDesc::channels_last}) {
-    with_mock(compiler_program(), 2, [&](MockNvidia&) {
-      const Handle handle{sailfin::Device::cuda()};
-      const auto image = [&](std::int64_t channels, std::int64_t side) {
-        return layout(DType::f16, {8, channels, side, side});
-      };
-      const auto weights = [&](const Dims& extents) { return layout(DType::f16, extents); };
-      const ConvolutionPlan stem{handle, image(3, 192), weights({32, 3, 3, 3}), {.stride = {2, 2}}};
-      Background::get().wait();
-      const std::int64_t before = impl::counters::compiles;
-      const PoolingPlan halving{handle, image(32, 95), {.window = {2, 2}}, {Passes::forward}};
-      const ConvolutionPlan dense{handle, image(64, 24), weights({64, 64, 3, 3}), {.pad = {1, 1}}};
-      const ConvolutionPlan depthwise{
-          handle, image(64, 24), weights({64, 1, 3, 3}), {.pad = {1, 1}, .groups = 64}};
-      EXPECT_EQ(impl::counters::compiles, before);
-    });
+    for (const int threads : {2, 8}) {
+      with_mock(compiler_program(), threads, [&](MockNvidia&) {
+        impl::KernelCache{cache.path()}.clear();
+        const Handle handle{sailfin::Device::cuda()};
+        const auto image = [&](std::int64_t channels, std::int64_t side) {
+          return layout(DType::f16, {8, channels, side, side});
+        };
+        const auto weights = [&](const Dims& extents) { return layout(DType::f16, extents); };
+        const ConvolutionPlan stem{
+            handle, image(3, 192), weights({32, 3, 3, 3}), {.stride = {2, 2}}};
+        Background::get().wait();
+        const std::int64_t before = impl::counters::compiles;
+        const PoolingPlan halving{handle, image(32, 95), {.window = {2, 2}}, {Passes::forward}};
+        const ConvolutionPlan dense{
+            handle, image(64, 24), weights({64, 64, 3, 3}), {.pad = {1, 1}}};
+        const ConvolutionPlan depthwise{
+            handle, image(64, 24), weights({64, 1, 3, 3}), {.pad = {1, 1}, .groups = 64}};
+        EXPECT_EQ(impl::counters::compiles == before, threads == 8);
+      });
+    }
   }
 }
 
