@@ -126,6 +126,34 @@ Source tiled_pooling(const std::string& family, Passes passes, PoolMode mode) {
   };
 }
 
+/// Whole planes and bands of rows, with any pads that leave each window a tap.
+Cases banded_max(Random& random, const Run& run, const Handle&) {
+  const std::vector<std::pair<Dims, DType>> kernels{
+      {{9, 9}, DType::bf16}, {{4, 13}, DType::f32}, {{13, 8}, DType::f16}};
+  Cases cases;
+  for (int i = 0; i < run.count; ++i) {
+    const auto& [window, type] = kernels[static_cast<std::size_t>(i) % kernels.size()];
+    Pooling pooling{.window = window, .stride = {1, 1}};
+    if (i % 6 != 5) pooling.indices = compact;
+    PoolingCase problem =
+        random_layer(random, pooling, type, false, pick<std::int64_t>(random, {1, 2, 5}));
+    if (i % 4 >= 2) {
+      Dims extents{i % 4 == 2 ? 1 : 23, 3};
+      for (std::size_t axis = 0; axis < 2; ++axis) {
+        problem.pooling.pad[axis] = between(random, 0, window[axis] - 1);
+        problem.pooling.pad_after[axis] =
+            window[axis] - 1 - between(random, 0, problem.pooling.pad[axis]);
+        extents.push_back(i % 4 == 2 ? between(random, 40, 130) : between(random, 1, 20));
+      }
+      problem.x = TensorDesc::channels_first(type, extents);
+    }
+    problem.mixes_indices = i % 5 < 3;
+    cases.push_back(pooling_case(problem, {.kernel = "pool_bands"},
+                                 pooling.indices ? Passes::both : Passes::forward));
+  }
+  return cases;
+}
+
 /// A sliding max skips the slices of its pads, if they are many.
 Cases tall_sliding_max(Random& random, const Run& run, const Handle&) {
   const Pooling tall{.window = {9, 3}, .stride = {1, 1}, .indices = compact};
@@ -274,6 +302,14 @@ Suites pooling_suites() {
       {"ScatteredMax", tiled_pooling("pool_scatter", Passes::backward, PoolMode::max), tiled},
       {"SeparableMax", tiled_pooling("pool_separable", Passes::forward, PoolMode::max), tiled},
       {"SeparableAverage", tiled_pooling("pool_separable", Passes::both, average), tiled},
+      {"BandedMax",
+       banded_max,
+       {{full_32, 24},
+        {single_64, 3},
+        {.place = gpu, .count = 120},
+        {.place = sm_90a, .count = 6, .every = 2},
+        {.place = sm_75, .count = 1},
+        {.place = gfx942, .count = 1}}},
       {"TallSlidingMax", tall_sliding_max, {{single_32, 12}, {gpu, 12}}},
       {"PoolingAtTwoAlignments", pooling_at_two_alignments, {{full_32}, {full_64}}},
       {"LongWindows", long_windows, {{full_32}, {full_64}, {tiny_32}, {tiny_64}, {gpu}}},

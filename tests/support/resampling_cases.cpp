@@ -182,27 +182,34 @@ std::vector<Resampled> resize_layers() {
     layers.push_back({x, resize, true, y, backward});
   };
   const char* const moves = "resize_nearest";
+  const char* const grow = "resize_grow";
   const char* const walk = "resize_walk";
   const char* const staged = "resize_staged";
   const char* const general = "resize_general";
   for (const auto layout : {first, last}) {
+    const char* const growing = layout == first ? grow : walk;
     add(layout(bf16, {2, 16, 10, 12}), {nearest, {20, 24}}, moves, staged,
         part_of(layout(bf16, {2, 24, 20, 24}), 16));
     add(layout(bf16, {1, 8, 9, 14}), {nearest, {18, 27}}, moves, staged);
-    add(layout(bf16, {1, 21, 5, 8}), {linear, {40, 64}}, walk, staged);
-    add(layout(bf16, {1, 136, 3, 20}),
-        {.mode = linear, .output = {6, 40}, .coordinates = Coordinates::align_corners}, walk,
+    add(layout(bf16, {1, 21, 5, 8}), {linear, {40, 64}}, grow, staged);
+    add(layout(bf16, {1, 136, 3, 24}),
+        {.mode = linear, .output = {6, 48}, .coordinates = Coordinates::align_corners}, growing,
         staged);
-    add(layout(bf16, {1, 8, 4, 5, 8}), {linear, {8, 10, 16}}, walk, staged);
+    add(layout(bf16, {1, 8, 4, 5, 8}), {linear, {8, 10, 16}}, grow, staged);
+    add(layout(bf16, {1, 8, 4, 5, 8}), {linear, {8, 6, 12}}, walk, staged);
     add(layout(bf16, {1, 3, 40, 64}),
         {.mode = linear, .output = {12, 16}, .antialias = true, .exclude_outside = true}, staged,
         walk);
-    add(layout(bf16, {1, 3, 7, 12}), {cubic, {28, 48}}, walk, staged);
+    add(layout(bf16, {1, 3, 7, 12}), {cubic, {28, 48}}, grow, staged);
     add(layout(f32, {2, 8, 1, 1}), {linear, {33, 33}}, walk, staged);
   }
   add(first(f32, {1, 3, 6, 8}), {nearest, {12, 16}}, moves, staged);
   add(first(bf16, {1, 17, 4, 3}), {linear, {7, 6}}, walk, staged);
-  add(first(bf16, {1, 1, 5, 128}), {cubic, {20, 512}}, walk, staged);
+  add(first(bf16, {1, 1, 5, 128}), {cubic, {20, 512}}, grow, staged);
+  // Several tiles across, strips down and teams in a block; and rows that are not in packs.
+  add(first(bf16, {1, 2, 45, 520}), {linear, {100, 1144}}, grow, staged);
+  add(last(f16, {2, 3, 9, 101}), {cubic, {70, 400}}, grow, staged);
+  add(first(f32, {3, 2, 5, 3, 7}), {linear, {4, 9, 12}}, grow, staged);
   add(last(f32, {2, 37, 9, 8}), {nearest, {17, 16}}, moves, staged);
   add(last(f32, {1, 40, 12, 14}), {linear, {5, 7}}, staged, walk);
   // Its tile starts within a pack, and ends with the row.

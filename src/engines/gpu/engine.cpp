@@ -42,6 +42,7 @@ constexpr auto families = std::to_array<Family>({
     {"pool_planes", SAILFIN_POOLING_FORWARD, pool<pool_planes>},
     {"pool_slide_staged", SAILFIN_POOLING_FORWARD, pool<pool_slide_staged>},
     {"pool_slide_direct", SAILFIN_POOLING_FORWARD, pool<pool_slide_direct>, false, true},
+    {"pool_bands", SAILFIN_POOLING_FORWARD, pool<pool_bands>},
     {"pool_separable", SAILFIN_POOLING_FORWARD, pool<pool_separable>},
     {"pool_scan_staged", SAILFIN_POOLING_FORWARD, pool<pool_scan_staged>},
     {"pool_scan_direct", SAILFIN_POOLING_FORWARD, pool<pool_scan_direct>, false, true},
@@ -55,6 +56,7 @@ constexpr auto families = std::to_array<Family>({
     {"pool_scan_staged", SAILFIN_POOLING_BACKWARD, pool<pool_scan_staged>},
     {"pool_scan_direct", SAILFIN_POOLING_BACKWARD, pool<pool_scan_direct>, false, true},
     {"pool_scatter", SAILFIN_POOLING_BACKWARD, pool<pool_scatter>},
+    {"pool_bands", SAILFIN_POOLING_BACKWARD, pool<pool_bands>},
     {"pool_general", SAILFIN_POOLING_BACKWARD, pool<pool_general>},
 
     {"fractional_pool", SAILFIN_FRACTIONAL_POOLING_FORWARD, offer_fractional_pooling},
@@ -63,6 +65,7 @@ constexpr auto families = std::to_array<Family>({
     {"unpool_backward", SAILFIN_UNPOOLING_BACKWARD, offer_unpooling},
 
     {"resize_nearest", SAILFIN_RESIZE_FORWARD, offer_resize_nearest},
+    {"resize_grow", SAILFIN_RESIZE_FORWARD, offer_resize_grow},
     {"resize_walk", SAILFIN_RESIZE_FORWARD, offer_resize_walk},
     {"resize_staged", SAILFIN_RESIZE_FORWARD, offer_resize_staged},
     {"resize_general", SAILFIN_RESIZE_FORWARD, offer_resize_general},

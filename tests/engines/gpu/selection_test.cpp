@@ -75,6 +75,15 @@ TEST(PoolingSelection, LongWindowsAreNotTakenTapByTap) {
   }
 }
 
+TEST(PoolingSelection, LargeMaxWindowsOnManyPlanesTakeBands) {
+  const Pooling pooling{
+      .window = {9, 9}, .stride = {1, 1}, .pad = {4, 4}, .indices = IndexKind::compact};
+  for (const Dims& extents : {Dims{48, 512, 19, 19}, Dims{16, 64, 120, 160}}) {
+    EXPECT_EQ(families_for(TensorDesc::channels_first(DType::bf16, extents), pooling),
+              "pool_bands pool_bands");
+  }
+}
+
 TEST(PoolingSelection, SmallWindowsSlide) {
   const Dims extents{128, 64, 56, 56};
   for (const std::int64_t stride : {1, 2}) {

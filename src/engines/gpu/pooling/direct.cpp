@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <bit>
 #include <numeric>
+#include <ranges>
 
 #include "engines/gpu/pooling/cost.hpp"
 #include "engines/gpu/pooling/recipes.hpp"
@@ -14,6 +15,7 @@ constexpr std::string_view file = "pooling/direct.cu";
 constexpr std::string_view unsuited = "it cannot run these chains";
 constexpr int64_t access_bytes = 16;
 constexpr int64_t block_threads = 128;
+constexpr int64_t most_compared_strips = 64;
 
 int64_t full_lanes(DType type) { return std::min<int64_t>(access_bytes / size_of(type), 8); }
 
@@ -55,7 +57,17 @@ int64_t choose_strip(const PoolTask& task, const Walker& walker, const GpuInfo& 
   const int64_t steps = walker.axes[0].count;
   const int64_t strips = std::max(ceil_div(steps, walker.wanted_strip),
                                   ceil_div(resident_threads(gpu) / walker.crowding, columns));
-  return ceil_div(steps, std::min(strips, steps));
+  const int64_t usual = std::min(strips, steps);
+  if (walker.few_threads == 0 || usual > most_compared_strips) return ceil_div(steps, usual);
+
+  // So few threads run at once that a last, partial wave of them takes almost a full one's time.
+  const auto time = [&](int64_t count) {
+    const int64_t waves = ceil_div(columns * count, walker.few_threads * gpu.multiprocessors);
+    return static_cast<double>(waves) *
+           (static_cast<double>(ceil_div(steps, count)) + walker.axes[0].halo_steps());
+  };
+  const auto counts = std::views::iota(ceil_div(steps, walker.longest_strip), usual + 1);
+  return ceil_div(steps, std::ranges::min(counts, {}, time));
 }
 
 Recipe thread_per_item(const PoolTask& task, const Walker& walker, const GpuInfo& gpu) {

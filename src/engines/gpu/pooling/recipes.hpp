@@ -19,6 +19,7 @@ PoolWay pool_slide_staged(PoolTask task, const GpuInfo& gpu);
 PoolWay pool_slide_direct(PoolTask task, const GpuInfo& gpu);
 PoolWay pool_scan_staged(PoolTask task, const GpuInfo& gpu);
 PoolWay pool_scan_direct(PoolTask task, const GpuInfo& gpu);
+PoolWay pool_bands(PoolTask task, const GpuInfo& gpu);
 PoolWay pool_separable(PoolTask task, const GpuInfo& gpu);
 PoolWay pool_scatter(PoolTask task, const GpuInfo& gpu);
 PoolWay pool_recompute(PoolTask task, const GpuInfo& gpu);

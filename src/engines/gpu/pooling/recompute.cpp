@@ -17,7 +17,7 @@ PoolWay best_way(const PoolTask& task, const GpuInfo& gpu) {
   std::optional<PoolWay> best;
   for (const PoolFamily family :
        {pool_planes, pool_slide_staged, pool_slide_direct, pool_scan_staged, pool_scan_direct,
-        task.is_backward ? pool_scatter : pool_separable}) {
+        task.is_backward ? pool_scatter : pool_separable, pool_bands}) {
     PoolWay way = family(task, gpu);
     if (way.recipe.refusal.empty() && (!best || way.microseconds * near_tie < best->microseconds))
       best = std::move(way);

@@ -15,11 +15,7 @@ constexpr int64_t most_taps = 1 << 15;
 
 /// The 16-byte parts of a cell. Where the device has pairs, a 16-bit maximum has only one.
 int64_t parts_of_cell(const PoolTask& task, const GpuInfo& gpu) {
-  const bool has_pairs = !gpu.is_amd() && gpu.lanes == 32 &&
-                         !gpu.architecture.starts_with("sm_7") &&
-                         !gpu.architecture.starts_with("sm_8");
-  const bool is_paired = task.selects() && size_of(task.type) == 2 && has_pairs;
-  return is_paired ? 1 : task.state_bytes(4) * sf::separable_lanes / part_bytes;
+  return task.selects_pairs(gpu) ? 1 : task.state_bytes(4) * sf::separable_lanes / part_bytes;
 }
 
 /// The passes over one tiling, and the blocks that run them.

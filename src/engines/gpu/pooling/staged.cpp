@@ -5,12 +5,11 @@
 
 #include "engines/gpu/pooling/cost.hpp"
 #include "engines/gpu/pooling/recipes.hpp"
+#include "engines/gpu/pooling/staged_part.hpp"
 #include "engines/gpu/pooling/walkers.hpp"
 
 namespace sailfin::impl::gpu {
 namespace {
-
-constexpr int64_t chunk_bytes = 16;
 
 /// Part of a pooling task that fits in shared memory.
 class Tile {
@@ -88,10 +87,7 @@ class Tile {
                               .result_step = if_cut(steps_[axis] * along.results_each),
                               .first_result = if_cut(along.first_result)};
     }
-    arguments.planes = static_cast<int>(task_.planes());
-    arguments.tile_planes = static_cast<int>(planes_);
     arguments.tile_items = static_cast<int>(items_);
-    arguments.run_index = static_cast<int>(run_index());
     return arguments;
   }
 
@@ -165,52 +161,15 @@ class Tile {
     steps_[axis] = ceil_div(walker_.axes[axis].count, tiles(axis));
   }
 
-  /// How much of a slot's tensor the tile spans along index i: the plane, or an axis.
-  [[nodiscard]] int64_t span(std::size_t slot, std::size_t i, int64_t whole) const {
-    if (i == 0) return planes_;
-    const AxisSteps& along = walker_.axes[i - 1];
-    const int64_t steps = steps_[i - 1];
-    if (steps >= along.count) return whole;
-    return task_.is_source(slot) ? along.sources(steps) : steps * along.results_each;
-  }
-
-  /// Places each slot in shared memory, and returns the total. Fills in `arguments` if given.
   int64_t lay_out(sf::PoolStagedArguments* arguments, int64_t warps) const {
-    const std::size_t inside = run_index();
-    int64_t total = sf::pool_signal_bytes;
-    int64_t earlier_runs = 0;
-    for (std::size_t slot = 0; slot < task_.slots.size(); ++slot) {
-      const auto& entry = task_.slots.at(slot);
-      if (!entry) continue;
-      sf::StagedSlot unused;
-      sf::StagedSlot& staged = arguments != nullptr ? arguments->slots[slot] : unused;
-      int64_t global_step = size_of(entry->tensor.type);
-      int64_t held = global_step;
-      int64_t runs = 1;
-      for (std::size_t i = rank() + 1; i-- > 0;) {
-        const int64_t whole = i == 0 ? task_.planes() : entry->tensor.extents[1 + i];
-        const int64_t spanned = span(slot, i, whole);
-        const int64_t count = i == 0 ? spanned : std::min(spanned, whole);
-        // Runs lie a chunk apart, so that rounding a load outwards never touches the next one.
-        if (i < inside) held += chunk_bytes + ((global_step - held) & (chunk_bytes - 1));
-        staged.global_steps[i] = global_step;
-        staged.shared_steps[i] = static_cast<int>(held);
-        staged.extents[i] = static_cast<int>(whole);
-        staged.counts[i] = static_cast<int>(spanned);
-        if (i < rank() && arguments != nullptr)
-          staged.run_counts[i] = divider(i < inside ? count : 1);
-        if (i < inside) runs *= count;
-        held *= count;
-        global_step *= whole;
-      }
-      staged.bytes = global_step;
-      staged.runs = static_cast<int>(runs);
-      staged.first_warp = static_cast<int>(earlier_runs % warps);
-      staged.shared_offset = static_cast<int>(total);
-      earlier_runs += runs;
-      total += round_up(held, chunk_bytes) + chunk_bytes;
+    StagedPart part{.sources = {planes_}, .results = {planes_}, .run_index = run_index()};
+    for (std::size_t i = 0; i < rank(); ++i) {
+      const AxisSteps& along = walker_.axes[i];
+      const bool is_whole = steps_[i] >= along.count;
+      part.sources.push_back(is_whole ? StagedPart::whole : along.sources(steps_[i]));
+      part.results.push_back(is_whole ? StagedPart::whole : steps_[i] * along.results_each);
     }
-    return total;
+    return part.lay_out(task_, arguments, warps);
   }
 
   const PoolTask& task_;

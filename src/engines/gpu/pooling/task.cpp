@@ -106,6 +106,11 @@ int64_t PoolTask::window_taps() const {
   return taps;
 }
 
+bool PoolTask::selects_pairs(const GpuInfo& gpu) const {
+  return selects() && size_of(type) == 2 && !gpu.is_amd() && gpu.lanes == 32 &&
+         !gpu.architecture.starts_with("sm_7") && !gpu.architecture.starts_with("sm_8");
+}
+
 bool PoolTask::is_channels_first() const {
   return std::ranges::all_of(
       slots, [](const auto& slot) { return !slot || slot->tensor.is_channels_first(); });

@@ -27,6 +27,8 @@ struct PoolTask {
   }
   [[nodiscard]] bool is_max_norm() const { return mode == PoolMode::lp && std::isinf(p); }
   [[nodiscard]] bool selects() const { return mode == PoolMode::max || is_max_norm(); }
+  /// Whether the device compares two of its elements at once.
+  [[nodiscard]] bool selects_pairs(const GpuInfo& gpu) const;
   /// A backward pass that has no indices and must find the winners in x.
   [[nodiscard]] bool searches() const { return is_backward && selects() && !slots[sf::side_slot]; }
 

@@ -112,6 +112,12 @@ Walker slide_forward(const PoolTask& task, WalkerLimits limits, SlideAxes slide,
   walker.crowding = slide.outer.overlap() > 5 ? 4 : 1;
   const int64_t states = slide.outer.reach() * slide.inner.unroll + slide.inner.reach();
   walker.lanes = lanes_that_fit(limits.lanes, states * sliding_state_bytes(task), task);
+  const int64_t held = walker.lanes * states * sliding_state_bytes(task);
+  if (task.selects() && walker.crowding > 1 && held > forward_register_bytes * 3 / 4) {
+    // One word of each tensor at a time needs the fewest registers besides.
+    const bool is_lean = size_of(task.type) == 2 && walker.lanes == 2;
+    walker.few_threads = is_lean && held <= forward_register_bytes ? 384 : 256;
+  }
   walker.type =
       text("sf::SlideForward<{}, {}, {}, {}, {}, {}>", task.reducer("int"), task.side_type(),
            walker.lanes, index_type(limits), task.rank(), slide.types());

@@ -45,6 +45,8 @@ struct Walker {
   double lane_work = 0;
   /// Its registers leave room for only one in so many of a multiprocessor's threads.
   int64_t crowding = 1;
+  /// If they leave room for very few: how many threads. Otherwise 0.
+  int64_t few_threads = 0;
   bool slides = false;
 
   /// For one plane, with so many lanes to a pack and steps to a strip.

@@ -1,4 +1,5 @@
-// Launches for the kernels that weigh taps: tabulate.cu, and then walk.cu, staged.cu or general.cu.
+// Launches for the kernels that weigh taps: tabulate.cu, and then grow.cu, walk.cu, staged.cu or
+// general.cu.
 #include <ranges>
 
 #include "engines/gpu/resampling/families.hpp"
@@ -40,7 +41,7 @@ class Planner {
     if (resize_->source().elements() > results && !skips) return no_recipe("the image shrinks");
 
     const int64_t packed = std::min(source_.inner_lanes(), result_.inner_lanes());
-    const bool is_packed = packed * bytes_ >= 8 && packed > 1;
+    const bool is_packed = has_packed_channels();
     const int64_t length = axes_[inner_axis].extent * axes_[column_axis].extent;
     // A load of single elements takes a cycle for each line that the warp touches.
     const int64_t gathered =
@@ -52,10 +53,11 @@ class Planner {
     const int64_t rows = axes_[row_axis].extent;
     const int64_t longest =
         packs * count_from(axes_, row_axis) * most / 2 / resident_threads(*gpu_);
-    const int64_t strip = even_share(rows, std::clamp<int64_t>(longest, 4, 16 * most));
+    const bool is_deep = arguments_.has_slice_table;
+    const int64_t most_rows = (is_packed && !is_deep && !resize_->is_backward ? 8 : 16) * most;
+    const int64_t strip = even_share(rows, std::clamp<int64_t>(longest, 4, most_rows));
     arguments_.walk = {divider(packs), divider(ceil_div(rows, strip)), static_cast<int>(strip)};
     arguments_.count = packs * ceil_div(rows, strip) * count_from(axes_, slice_axis);
-    const bool is_deep = arguments_.has_slice_table;
     tabulate({most, most, spread(slice_axis)});
     return finish(
         "resampling/walk.cu",
@@ -63,6 +65,58 @@ class Planner {
              index()),
         text("x{}{},{}taps{}", lanes, is_packed ? ",packed" : "", most, is_deep ? ",3d" : ""),
         launch_shape(ceil_div(arguments_.count, sf::walk_threads), sf::walk_threads));
+  }
+
+  Recipe grow() {
+    const int64_t taps = std::max({spread(column_axis), spread(row_axis), int64_t{2}});
+    // Wider packs would need the registers of more warps, unless their lanes share a column.
+    const int64_t lanes = std::min<int64_t>(result_.row_lanes(), has_packed_channels() ? 8 : 4);
+    const int64_t dense = source_.lanes_within(row_axis);
+    const int64_t loaded = dense * bytes_ == widest_access ? dense : 1;
+    if (const auto why = why_not_grown(taps, lanes, loaded); !why.empty()) return no_recipe(why);
+    const int64_t channels = axes_[inner_axis].extent;
+    const int64_t row_packs = channels * axes_[column_axis].extent / lanes;
+    const int64_t members = even_share(row_packs, sf::walk_threads);
+    const int64_t tiles = ceil_div(row_packs, members);
+    const int64_t teams = sf::walk_threads / members;
+    const int64_t elements = std::min(
+        spread(column_axis, ceil_div(members * lanes - 1, channels) + 1) * channels + loaded - 1,
+        axes_[column_axis].source_extent * channels);
+    if (elements > members * lanes + 64) return no_recipe("a tile's columns do not grow");
+    const int64_t items = ceil_div(elements, loaded);
+    const int64_t pitch_bytes = sf::grown_bytes(static_cast<int>(items * loaded));
+    const int64_t row_bytes = taps == 2 ? sizeof(sf::GrownRow<2>) : sizeof(sf::GrownRow<4>);
+    // An odd count of words puts neighbouring teams in different banks.
+    const auto team_bytes = [&](int64_t strip) {
+      return spread(row_axis, strip) * pitch_bytes | 4;
+    };
+    const auto bytes = [&](int64_t strip) {
+      return teams * (strip * row_bytes + team_bytes(strip));
+    };
+    // Each strip starts by filtering a whole window, so they are as long as keeps the device full.
+    const int64_t rows = axes_[row_axis].extent;
+    int64_t longest = std::clamp<int64_t>(
+        row_packs * count_from(axes_, row_axis) / resident_threads(*gpu_), 4, 16 * taps);
+    while (longest > 1 && bytes(longest) > staged_bytes) --longest;
+    if (bytes(longest) > most_staged_bytes)
+      return no_recipe("a strip does not fit in shared memory");
+    const int64_t strip = even_share(rows, longest);
+    arguments_.walk = {divider(members), divider(ceil_div(rows, strip)), static_cast<int>(strip)};
+    arguments_.count = ceil_div(rows, strip) * count_from(axes_, slice_axis);
+    arguments_.grow = {divider(tiles),
+                       divider(items),
+                       static_cast<int>(teams),
+                       static_cast<int>(teams * strip * row_bytes),
+                       static_cast<int>(team_bytes(strip)),
+                       static_cast<int>(pitch_bytes)};
+    const bool is_deep = arguments_.has_slice_table;
+    tabulate({taps, taps, taps});
+    if (!is_small_) return no_recipe("it needs 64-bit indices");
+    return finish("resampling/grow.cu",
+                  text("sf::resize_grow<{}, {}, {}, {}, {}>", type(), loaded, lanes, taps, is_deep),
+                  text("x{},x{},{}taps{}", loaded, lanes, taps, is_deep ? ",3d" : ""),
+                  launch_shape(tiles * ceil_div(arguments_.count, teams),
+                               round_up(teams * members, gpu_->lanes), bytes(strip)));
   }
 
   Recipe staged() {
@@ -124,6 +178,26 @@ class Planner {
   [[nodiscard]] std::string_view index() const { return is_small_ ? "int" : "sf::i64"; }
   [[nodiscard]] int64_t spread(AxisRole role, int64_t results = 1) const {
     return most_sources(axes_[role].map, resize_->is_backward, results);
+  }
+
+  [[nodiscard]] bool has_packed_channels() const {
+    const int64_t packed = std::min(source_.inner_lanes(), result_.inner_lanes());
+    return packed * bytes_ >= 8 && packed > 1;
+  }
+
+  [[nodiscard]] std::string_view why_not_grown(int64_t taps, int64_t lanes, int64_t loaded) const {
+    if (resize_->is_backward || resize_->coordinates == Coordinates::crop_and_resize)
+      return "some results may have no taps";
+    if (wide_bytes_ != 4) return "its sums are not f32";
+    if (taps > sf::walk_most_taps || spread(slice_axis) > taps) return "it has too many taps";
+    // Copying the source pays only if it is small, or spares the walk its slices.
+    const bool is_deep = arguments_.has_slice_table;
+    const double across = axes_[column_axis].map.rate;
+    const double down = axes_[row_axis].map.rate;
+    if (std::min(across, down) < 1 || across * down < (loaded > 1 || is_deep ? 3 : 8))
+      return "the image grows too little";
+    if (has_packed_channels() && !is_deep) return "a column's channels can be loaded in packs";
+    return lanes < 4 ? "its rows cannot be stored in packs" : "";
   }
 
   /// Of the inner axis: short enough that a tile has a few columns, if lines stay whole.
@@ -234,6 +308,7 @@ Offer offer(const Problem& problem, Recipe (Planner::*plan)()) {
 
 }  // namespace
 
+Offer offer_resize_grow(const Problem& problem) { return offer(problem, &Planner::grow); }
 Offer offer_resize_walk(const Problem& problem) { return offer(problem, &Planner::walk); }
 Offer offer_resize_staged(const Problem& problem) { return offer(problem, &Planner::staged); }
 Offer offer_resize_general(const Problem& problem) { return offer(problem, &Planner::general); }

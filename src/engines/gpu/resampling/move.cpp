@@ -26,7 +26,7 @@ class Planner {
     }
   }
 
-  Recipe move(std::string_view map_name, bool fills) {
+  Recipe move(std::string_view map_name, bool fills, int64_t most_rounds) {
     widen_units();
     const Side result = side(false);
     const int64_t most = std::min(gathered_lanes, widest_access / unit_bytes_);
@@ -40,7 +40,7 @@ class Planner {
                        units.at(static_cast<std::size_t>(bits_below(unit_bytes_))), lanes,
                        group > 1, fills, index(), map_name),
                   text("{}B,x{}{}", unit_bytes_, lanes, group > 1 ? ",straddling" : ""), lanes,
-                  group, sf::move_batch, lanes > 1 ? 4 : 1);
+                  group, sf::move_batch, lanes > 1 ? most_rounds : 1);
   }
 
   Recipe fold() {
@@ -135,7 +135,7 @@ Offer offer_padding(const Problem& problem) {
                   problem.device.gpu->info()};
   return !padding.only_moves()
              ? offer_recipe(planner.fold(), problem, widened_guarantees(padding.type()))
-             : offer_recipe(planner.move("PadMap", padding.border == Border::constant), problem,
+             : offer_recipe(planner.move("PadMap", padding.border == Border::constant, 4), problem,
                             {padding.type(), padding.type()});
 }
 
@@ -144,8 +144,9 @@ Offer offer_resize_nearest(const Problem& problem) {
   if (!resize.only_moves()) return refuse("its taps have weights");
   Planner planner{resize, resampled_axes(resize), has_small_offsets(resize),
                   problem.device.gpu->info()};
-  return offer_recipe(planner.move("ResizeMap", resize.coordinates == Coordinates::crop_and_resize),
-                      problem, {resize.type(), resize.type()});
+  return offer_recipe(
+      planner.move("ResizeMap", resize.coordinates == Coordinates::crop_and_resize, 2), problem,
+      {resize.type(), resize.type()});
 }
 
 }  // namespace sailfin::impl::gpu

@@ -128,6 +128,25 @@ struct PoolStagedArguments {
   int run_index;  ///< The outermost index inside a run.
 };
 
+/// Neighbouring windows that a thread of pool_bands takes together along an axis.
+constexpr int band_run(int window, bool is_backward) {
+  if (is_backward) return window / 2 * 2 + 2;
+  return window < 9 ? window + 1 : 10;
+}
+
+/// A band is some whole rows of some planes. Its results overwrite its sources.
+struct PoolBandArguments {
+  PoolStagedArguments staged;  ///< Its axes are not used.
+  Divider bands;               ///< In a plane.
+  Divider source_rows;
+  Divider runs_across;  ///< Of outputs.
+  Divider runs_down;
+  Divider planes;
+  int result_rows;
+  int run_rows;  ///< Of a run down, in the backward pass.
+  int scratch_offset;
+};
+
 /// A tile has so many results along this axis, and reads a box of so many sources.
 struct TileAxis {
   Divider tiles;

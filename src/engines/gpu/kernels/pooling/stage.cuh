@@ -20,6 +20,13 @@ class SharedView {
     return axis == Rank - 1 ? int{sizeof(E)} : slot_.shared_steps[1 + axis];
   }
 
+  /// With offsets counted from that one.
+  SF_DEVICE SharedView from(int offset) const {
+    SharedView view = *this;
+    view.base_ += offset;
+    return view;
+  }
+
   SF_DEVICE Pack<E, Lanes> load(int offset, bool wanted = true) const {
     Pack<E, Lanes> pack;
     SF_UNROLL

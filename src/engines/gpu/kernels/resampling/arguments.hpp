@@ -70,6 +70,15 @@ constexpr int walk_pieces(int lanes, bool is_packed) {
   return is_packed || lanes > 4 ? 1 : 4 / lanes;
 }
 
+/// What the growing kernel keeps for each row of the result.
+template <int Taps>
+struct alignas(16) GrownRow {
+  Span span;
+  float weights[Taps];
+};
+/// Where it keeps an element of a source's row. The gaps spread a warp's taps over the banks.
+constexpr int grown_bytes(int element) { return 4 * (element + (element >> 5)); }
+
 /// Bytes of a row that a thread of the staged kernel sums. With two taps in flight instead of four,
 /// it has the registers for twice as many, if they come in whole packs.
 constexpr int staged_item_bytes(int pack_bytes, int batch) {
@@ -102,6 +111,17 @@ struct FilterArguments {
     Divider strips;
     int strip;  ///< Rows.
   } walk;
+
+  /// A team of walk.packs threads takes one strip of a tile of columns.
+  struct Grow {
+    Divider tiles;
+    Divider items;  ///< Loads across the source's part of a row.
+    int teams;      ///< In a block.
+    // In shared memory, every team's GrownRows come before their parts of the source.
+    int rows_bytes;
+    int team_bytes;
+    int pitch_bytes;
+  } grow;
 
   /// A tile is some rows by some columns by a chunk of the inner axis.
   struct Staged {

@@ -56,6 +56,26 @@ struct FilteredAxes {
   FilteredAxis<W, Index, slice_axis> slices;
 };
 
+/// An element's taps, in registers. So that no load needs a test, spare taps repeat the last. They
+/// share its weight, since a weight of zero would turn an infinity into NaN.
+template <class W, class Index, int Taps>
+struct HeldTaps {
+  SF_DEVICE void read(const auto& axis, Index at, auto offset_of) {
+    const Span span = axis.span(at);
+    exist = span.count > 0;
+    SF_UNROLL
+    for (int k = 0; k < Taps; ++k) {
+      offsets[k] = offset_of(most(least(span.first + k, span.end() - 1), 0));
+      weights[k] = axis.weight(at, k);
+      if (k > 0 && k >= span.count) weights[k] = weights[most(k - 1, 0)] /= 2;
+    }
+  }
+
+  Array<Index, Taps> offsets;
+  Array<W, Taps> weights;
+  bool exist;
+};
+
 /// `number` counts through the axes outside the slices.
 template <class Index>
 SF_DEVICE Offsets<Index> outer_offsets(const FilterArguments& a, Index number) {

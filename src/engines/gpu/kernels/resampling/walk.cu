@@ -33,9 +33,7 @@ void resize_walk(const FilterArguments a) {
   const Index from = outer.from + slices.first_offset(slice, slice_span);
   Index to = outer.to + slice * slices.to() + first_row * rows.to();
 
-  Array<Array<Index, Taps>, places> offsets;
-  Array<Array<W, Taps>, places> weights;
-  Array<bool, places> has_taps;
+  Array<HeldTaps<W, Index, Taps>, places> taps;
   Array<Index, pieces> to_offsets;
   Array<bool, pieces> is_stored;
   SF_UNROLL
@@ -49,17 +47,8 @@ void resize_walk(const FilterArguments a) {
       to_offsets[piece] = column * columns.to() + channel * inner.to();
     }
     if constexpr (pieces > 1) column = least(column, columns.extent() - 1);
-    const Span span = columns.span(column);
-    has_taps[i] = span.count > 0;
-    // So that no load needs a test, spare taps repeat the last. They share its weight, since a
-    // weight of zero would turn an infinity into NaN.
-    SF_UNROLL
-    for (int k = 0; k < Taps; ++k) {
-      offsets[i][k] =
-          most(least(span.first + k, span.end() - 1), 0) * columns.from() + channel * inner.from();
-      weights[i][k] = columns.weight(column, k);
-      if (k > 0 && k >= span.count) weights[i][k] = weights[i][most(k - 1, 0)] /= 2;
-    }
+    taps[i].read(columns, column,
+                 [&](int at) { return at * columns.from() + channel * inner.from(); });
   }
 
   const Array<W, size> zeros = widen(splat<W, size>(0));
@@ -69,7 +58,7 @@ void resize_walk(const FilterArguments a) {
     for (int k = 0; k < Taps; ++k) {
       SF_UNROLL
       for (int i = 0; i < places; ++i)
-        packs[i][k] = load_pack<width>(source + (row + offsets[i][k]));
+        packs[i][k] = load_pack<width>(source + (row + taps[i].offsets[k]));
     }
     Array<W, size> sums{};
     SF_UNROLL
@@ -77,7 +66,7 @@ void resize_walk(const FilterArguments a) {
       SF_UNROLL
       for (int k = 0; k < Taps; ++k) {
         const auto values = widen(packs[i][k]);
-        if (has_taps[i]) add_weighted(sums, i * width, weights[i][k], values);
+        if (taps[i].exist) add_weighted(sums, i * width, taps[i].weights[k], values);
       }
     }
     return sums;
@@ -95,7 +84,7 @@ void resize_walk(const FilterArguments a) {
   const int source_end = rows.span(end_row - 1).end();
   const auto ask_for = [&](int row) {
     for (int k = 0; k < slice_span.count && row < source_end; ++k)
-      prefetch(source + (from + k * slices.from() + row * rows.from() + offsets[0][0]));
+      prefetch(source + (from + k * slices.from() + row * rows.from() + taps[0].offsets[0]));
   };
   SF_UNROLL
   for (int i = 1; i < walk_lookahead; ++i) ask_for(span.first + i);
