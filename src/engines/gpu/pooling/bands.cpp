@@ -187,8 +187,11 @@ std::string_view why_not_bands(const PoolTask& task, const GpuInfo& gpu) {
   if (task.searches() || !task.slots[sf::result_slot]) return "it has no indices to read, or no y";
   if (task.slots[sf::side_slot] && task.side_type() != kernel_type(DType::u8))
     return "the indices are not bytes";
-  if (!task.has_small_geometry() || task.planes() > INT32_MAX / 2 / task.axes[0].input ||
-      task.axes[0].input * task.axes[1].input > INT32_MAX / 8)
+  const auto extent = [&](std::size_t i) {
+    return std::max(task.axes[i].input, task.axes[i].output);
+  };
+  if (!task.has_small_geometry() || task.planes() > INT32_MAX / 2 / extent(0) ||
+      extent(0) * extent(1) > INT32_MAX / 8)
     return "a plane, or their number, needs 64-bit indices";
   return task.axes[1].input > gpu.shared_bytes_per_block ? "a row is too long" : "";
 }
