@@ -20,9 +20,16 @@ using Shape = DepthwiseShape;
 Shape interleaved_shape(const ConvTask& task) {
   if (task.spatial_rank == 1) return {Shape::pixels, 2, 1, 8};
   const bool is_strided = task.axes[2].stride > 1;
+  const bool is_wgrad = task.is(ConvDirection::wgrad);
   if (task.taps() > most_paired_taps) return {Shape::pixels, 1, is_strided ? 4 : 7, 1};
-  if (is_strided) return {Shape::pixels, 2, 2, task.taps() <= 9 ? 4 : 1};
-  return {Shape::pixels, 2, 4, task.taps() <= 25 ? 2 : 1};
+  if (!is_strided) {
+    const bool has_room = task.taps() <= 25 || (size_of(task.type()) == 2 && !is_wgrad);
+    return {Shape::pixels, 2, 4, has_room ? 2 : 1};
+  }
+  if (task.taps() <= 9) return {Shape::pixels, 2, 2, 4};
+  // Wgrad has few blocks, and so wants more products for each load.
+  if (!is_wgrad || size_of(task.type()) > 2) return {Shape::pixels, 2, 2, 1};
+  return task.taps() <= 25 ? Shape{Shape::pixels, 2, 4, 1} : Shape{Shape::pixels, 1, 7, 1};
 }
 
 int64_t planar_columns(const ConvTask& task) { return task.axes[2].stride > 1 ? 4 : 8; }

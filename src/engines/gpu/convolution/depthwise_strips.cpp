@@ -11,7 +11,6 @@ constexpr int64_t start_cost = 3;
 /// A team lies within one warp.
 constexpr int most_team_bits = 5;
 constexpr int64_t chunk_bytes = 16;
-constexpr int64_t prefetched_rows = 4;
 
 /// Elements between the images of a stage. Modulo 16 bytes it is the tensor's own step, and a
 /// quarter of the banks lie between the members of a team.
@@ -86,8 +85,6 @@ class Cutter {
     a_.block_workers = narrowed(pixel_threads() / best.packs);
     a_.channel_blocks = divider(ceil_div(a_.packs.value, best.packs));
     a_.workers = divider(best.splits * a_.block_workers);
-    a_.prefetched_steps =
-        narrowed(prefetched_rows / (task_.is(ConvDirection::dgrad) ? 1 : walk_.down.stride));
     const int64_t shared_packs =
         is_wgrad() ? std::min<int64_t>(task_.taps(), sf::depthwise_sum_taps) * pixel_threads()
                    : (task_.taps() + 1) * (sf::depthwise_block_packs + 1);
@@ -165,10 +162,12 @@ class Cutter {
     return blocks_in_registers() * sf::depthwise_threads / pixel_threads();
   }
 
-  /// In packs: an even share of a pixel, and powers of two.
+  /// In packs: a whole pixel, and powers of two. Blocks that share sectors are up to a third
+  /// slower.
   [[nodiscard]] InlineVector<int64_t, 5> block_widths() const {
     const int64_t all = a_.packs.value;
-    InlineVector<int64_t, 5> widths{ceil_div(all, ceil_div(all, sf::depthwise_block_packs))};
+    InlineVector<int64_t, 5> widths;
+    if (all <= sf::depthwise_block_packs) widths.push_back(all);
     for (int64_t packs = sf::depthwise_block_packs; packs * pack_bytes() >= 16 && packs >= 4;
          packs /= 2) {
       if (packs < all) widths.push_back(packs);
@@ -179,7 +178,7 @@ class Cutter {
   /// In cycles. A multiprocessor's blocks take turns to issue and to move data, but wait together.
   [[nodiscard]] Blocks blocks_for(int64_t packs, int64_t rows, int64_t most_splits) const {
     constexpr double latency = 1200;
-    constexpr double second_launch = 3500;
+    constexpr double second_launch = 4000;
     const auto real = [](int64_t value) { return static_cast<double>(value); };
     const int64_t workers = pixel_threads() / packs;
     const int64_t strips = walk_.images * image_strips(rows);
@@ -187,16 +186,17 @@ class Cutter {
     const int64_t splits = ceil_div(strips, turns * workers);
     const int64_t blocks = ceil_div(splits * ceil_div(a_.packs.value, packs), gpu_.multiprocessors);
 
-    const int64_t steps = round_up(rows + repeated_, shape_.ahead);
-    const bool skips_rows =
-        task_.is(ConvDirection::dgrad) || (walk_.down.stride == 1 && shape_.ahead == 1);
+    // Steps in the padding cost little.
+    const int64_t edges = std::min<int64_t>(ceil_div(steps_, rows) - 1, 2);
+    const int64_t steps = round_up(rows + repeated_ * edges / 2, shape_.ahead);
+    const int64_t multiplied = task_.is(ConvDirection::dgrad) ? rows : steps;
     const int64_t x_columns = shape_.columns * walk_.across.stride;
     const int64_t accesses =
         (x_columns + walk_.across.window - 1) * walk_.down.stride + shape_.columns;
     const double instructions =
         real(turns * (200 + steps * (25 + 7 * accesses) +
-                      (skips_rows ? rows : steps) * task_.taps() * shape_.columns * shape_.lanes) +
-             100 + 7 * task_.taps());
+                      multiplied * task_.taps() * shape_.columns * shape_.lanes) +
+             (is_wgrad() ? 600 : 250) + 7 * task_.taps());
     const double issue = instructions * real(pixel_threads()) / rates_.f32_products;
     // Each worker's access touches another line, and memory moves more than a narrow one asks for.
     const double lines = real(turns * steps * accesses * workers);
@@ -208,10 +208,11 @@ class Cutter {
     const double copies = real(splits * task_.weights.elements() * 2 * size_of(DType::f32));
     return {packs, rows, splits,
             real(blocks) * (busy + 0.25 * (issue + lines + memory - busy)) +
-                real(ceil_div(blocks, resident_blocks())) * (real(turns) * latency + instructions) +
-                (is_wgrad() && splits > 1
-                     ? second_launch + copies / rates_.memory_bytes / gpu_.multiprocessors
-                     : 0)};
+                real(ceil_div(blocks, resident_blocks())) *
+                    (real(turns) * latency + 0.6 * instructions) +
+                (is_wgrad() && splits > 1 ? second_launch + 12 * real(splits) +
+                                                copies / rates_.memory_bytes / gpu_.multiprocessors
+                                          : 0)};
   }
 
   struct Stage {

@@ -85,38 +85,37 @@ class SkinnyGemm {
     return tiles;
   }
 
-  /// A block waits for its loads, and then takes as long as its instructions do to issue.
+  /// Beyond those of a launch. Fitted on an H200, where its typical error is 8%.
   [[nodiscard]] double cycles(const SkinnyTile& tile) const {
-    constexpr double latency = 1100;
-    constexpr double thread_cycles = 2.5;  // For an instruction, if nothing else is running.
-    constexpr double sector_bytes = 32;    // Which a multiprocessor moves in a cycle.
+    constexpr int64_t sector_bytes = 32;
     constexpr int64_t registers = 80;
+    const auto real = [](int64_t value) { return static_cast<double>(value); };
     const int64_t threads = 1 << tile.thread_bits;
     const int64_t depth = factors_[0].columns.extent;
-    const int64_t results = int64_t{1} << (tile.bits[0] + tile.bits[1]);
-    double instructions = 250 + 30 * static_cast<double>(ceil_div(depth, 1 << tile.slice_bits())) +
-                          25 * static_cast<double>(results) / static_cast<double>(threads);
-    double sectors = static_cast<double>(results) /
-                     (result_.is_column_major() ? 1 : std::min(1 << tile.bits[1], 16));
+    double loads = 0;
+    // Of a block. Those of the result count if each store has its own.
+    double sectors = result_.is_column_major() ? real(1 << (tile.bits[0] + tile.bits[1])) : 0;
     for (std::size_t i = 0; i < 2; ++i) {
       const sf::SkinnyFactor f = factor(tile, i);
       const int64_t run = factors_.at(i).is_column_major() ? 1 << f.tile_bits : f.depth_threads;
-      instructions += 7.0 * f.loads;
-      sectors += static_cast<double>(std::min(1 << f.tile_bits, f.lines.extent) * depth) /
-                 std::min(static_cast<double>(run), sector_bytes / static_cast<double>(size_));
+      loads += f.loads;
+      sectors += real(std::min(1 << f.tile_bits, f.lines.extent) * depth) /
+                 real(std::min(run, sector_bytes / size_));
     }
     const int64_t turns = ceil_div(blocks(tile), steps_.gpu.multiprocessors);
     const int64_t resident =
         std::clamp<int64_t>(steps_.gpu.shared_bytes_per_multiprocessor / shared_bytes(tile), 1,
                             registers_per_multiprocessor / registers / threads);
-    const double issue = instructions * static_cast<double>(threads) / steps_.rates.f32_products *
-                         (size_ == 8 ? steps_.rates.f32_products / steps_.rates.f64_products : 1);
+    const double waits =
+        real(ceil_div(turns, resident)) * (1700 + 15 * loads) + 1.2 * real(threads);
+    const double products = size_ == 8 ? steps_.rates.f64_products : steps_.rates.f32_products;
+    const double issue = (115 + 12 * loads) / steps_.rates.f32_products +
+                         23 * real(ceil_div(depth, 1 << tile.slice_bits())) / products;
     const int64_t elements =
         (result_.rows.extent + columns_) * depth + result_.rows.extent * columns_;
-    return static_cast<double>(ceil_div(turns, resident)) *
-               (latency + thread_cycles * instructions) +
-           static_cast<double>(turns) * (issue + sectors) / 1.5 +
-           steps_.memory_cycles(elements * size_);
+    constexpr double saved = 2450;  // Of what every launch is taken to cost.
+    return waits + real(turns) * (real(threads) * issue + 0.63 * sectors) +
+           0.76 * steps_.memory_cycles(elements * size_) - saved;
   }
 
   [[nodiscard]] sf::SkinnyArguments arguments(const SkinnyTile& tile) const {
@@ -209,8 +208,8 @@ double gemm_cycles(const Steps& steps, ConvTask task) {
                                                         : add_tiled;
   const bool sums_bias = task.is(ConvDirection::wgrad) && std::exchange(task.bias, {}).has_value();
   if (!family(trial, task, "").empty()) return std::numeric_limits<double>::infinity();
-  constexpr double launch = 2000;      // It starts while the one before it runs.
-  constexpr double cold_start = 2200;  // What their models leave out, measured on an H100.
+  constexpr double launch = 2600;      // It starts while the one before it runs.
+  constexpr double cold_start = 1200;  // What their models leave out, measured on an H200.
   return cold_start + trial.cycles +
          launch * static_cast<double>(std::ssize(trial.recipe.launches) - 1 + (sums_bias ? 2 : 0));
 }

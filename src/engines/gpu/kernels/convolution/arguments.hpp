@@ -145,7 +145,7 @@ struct BiasArguments {
 constexpr int depthwise_threads = 128;
 /// In the wgrad of pixels, where a block adds up its threads' sums, so many taps at a time.
 constexpr int depthwise_sum_threads = 256;
-constexpr int depthwise_sum_taps = 16;
+constexpr int depthwise_sum_taps = 25;
 constexpr int depthwise_block_packs = 32;  ///< At most, in pixels.
 
 /// A single spatial axis runs down the rows, or in planes along them with an image for each row.
@@ -183,8 +183,7 @@ struct DepthwiseArguments {
   Divider channel_blocks;  ///< For staged planes, and for pixels.
   Divider block_packs;     ///< For pixels, as are the rest.
   i32 block_workers;
-  i32 prefetched_steps;  ///< Beyond those that are being loaded.
-  bool stores_dw;        ///< Each block has its channels' whole sums.
+  bool stores_dw;  ///< Each block has its channels' whole sums.
   bool has_wide_dw;
   bool meets_fillers;
   Formula formula;

@@ -32,9 +32,16 @@ struct DepthwiseShape {
   static constexpr int open_rows = (WindowRows + RowStride - 1) / RowStride;
   static constexpr int x_columns = (Columns - 1) * ColumnStride + WindowColumns;
   static constexpr int taps = WindowRows * WindowColumns;
-  /// A strip's first and last steps meet only some of its rows. Tall windows branch past the rest.
-  static constexpr bool skips_rows = !planar && RowStride == 1 && Ahead == 1 && WindowRows > 3;
   static constexpr int sum_threads = planar ? depthwise_threads : depthwise_sum_threads;
+  /// How many steps beyond its loads a kernel brings rows into L2. With more loads in flight, as
+  /// most wgrads have, that only costs time.
+  template <Direction D>
+  static constexpr int prefetched_steps = planar || Ahead > 2 ||
+                                                  (D == Direction::wgrad &&
+                                                   (RowStride == 1 || Ahead > 1))
+                                              ? 0
+                                          : D == Direction::dgrad ? 4
+                                                                  : 4 / RowStride;
   using Weights = Array<Sums, taps>;
 };
 
@@ -89,39 +96,44 @@ void depthwise_fprop(const DepthwiseArguments a) {
 
   worker.template for_each_strip<Direction::fprop>(a, [&](const Strip& strip) {
     const Bands<S> bands{a, strip};
-    Walk walk{S{},
-              a,
-              strip.first_row,
-              bands.end_step(),
-              [&](int step) { return bands.load_x(step); },
-              [&](int step) { bands.prefetch_x(step, channel); }};
+    const int begin =
+        least(most(bands.first_step_in_x(), strip.first_row), strip.first_row + S::open_rows - 1);
+    auto walk = start_walk<S, Direction::fprop>(
+        begin, bands.end_step_in_x(), [&](int step) { return bands.load_x(step); },
+        [&](int step) { bands.prefetch_x(step, channel); });
     const auto output = output_for<After, S::lanes>(a.epilogue, channel);
     const Filters<S>& filters = loading.finish();
     if (!worker.exists) return;
 
-    Array<Array<typename S::Sums, S::columns>, S::open_rows> sums{};
+    Array<Array<typename S::Sums, S::columns>, S::open_rows> sums;
+    SF_UNROLL
+    for (int i = 0; i < S::open_rows * S::columns; ++i)
+      sums[i / S::columns][i % S::columns] = filters.bias;
     const auto open = [&](int j) {
       SF_UNROLL
       for (int q = 0; q < S::columns; ++q)
         sums[j][q] = j > 0 ? sums[most(j - 1, 0)][q] : filters.bias;
     };
-    walk.for_each_step([&](int step, const auto& loaded) {
-      if (bands.can_skip(step)) {
-        SF_UNROLL
-        for (int j = S::open_rows - 1; j >= 0; --j) open(j);
-      } else {
-        const StepRows<S> rows{loaded};
-        SF_UNROLL
-        for (int j = S::open_rows - 1; j >= 0; --j) {
-          if (S::skips_rows && !within(step - strip.first_row - j, a.strip_rows)) continue;
-          open(j);
-          rows.for_each_product(j, [&](int tap, int q, const auto& value) {
-            add_product(sums[j][q], value, filters.weights[tap]);
-          });
-        }
-      }
+    const auto close = [&](int step) {
       bands.y.store(step - (S::open_rows - 1), sums[S::open_rows - 1], output);
+    };
+    const int below_x = walk.for_each_step([&](int step, const auto& loaded) {
+      const StepRows<S> rows{loaded};
+      SF_UNROLL
+      for (int j = S::open_rows - 1; j >= 0; --j) {
+        open(j);
+        rows.for_each_product(j, [&](int tap, int q, const auto& value) {
+          add_product(sums[j][q], value, filters.weights[tap]);
+        });
+      }
+      close(step);
     });
+    SF_UNROLL_BY(1)
+    for (int step = below_x; step < bands.end_step(); ++step) {
+      SF_UNROLL
+      for (int j = S::open_rows - 1; j >= 0; --j) open(j);
+      close(step);
+    }
   });
 }
 
@@ -150,12 +162,9 @@ void depthwise_dgrad(const DepthwiseArguments a) {
                               x_row(end)};
     const Band<S, read, before> dy{
         strip.y, a.y_image, strip.image, strip.column * S::columns - before, begin, end};
-    Walk walk{S{},
-              a,
-              begin,
-              end,
-              [&](int step) { return dy.load(step); },
-              [&](int step) { dy.template prefetch_row<S::columns>(step, channel); }};
+    auto walk = start_walk<S, Direction::dgrad>(
+        begin, end, [&](int step) { return dy.load(step); },
+        [&](int step) { dy.template prefetch_row<S::columns>(step, channel); });
     const auto output = output_for<After, S::lanes>(a.epilogue, channel);
     const Filters<S>& filters = loading.finish();
     if (!worker.exists) return;
@@ -203,25 +212,24 @@ void depthwise_wgrad(const DepthwiseArguments a) {
       decltype(bands.load_x(0)) x_rows;
       typename Band<S, S::columns>::Row dy_row;
     };
-    Walk walk{S{},
-              a,
-              strip.first_row,
-              bands.end_step(),
-              [&](int step) { return Loaded{bands.load_x(step), bands.y.load(step)}; },
-              [&](int step) {
-                bands.prefetch_x(step, worker.channel);
-                bands.y.template prefetch_row<S::columns>(step, worker.channel);
-              }};
+    auto walk = start_walk<S, Direction::wgrad>(
+        strip.first_row, bands.end_step_in_x(),
+        [&](int step) { return Loaded{bands.load_x(step), bands.y.load(step)}; },
+        [&](int step) {
+          bands.prefetch_x(step, worker.channel);
+          bands.y.template prefetch_row<S::columns>(step, worker.channel);
+        });
     Array<Array<typename S::Sums, S::columns>, S::open_rows> recent{};
     walk.for_each_step([&](int step, const Loaded& loaded) {
       SF_UNROLL
       for (int j = S::open_rows - 1; j > 0; --j) recent[j] = recent[j - 1];
       recent[0] = bands.y.widened(loaded.dy_row);
-      if (bands.can_skip(step)) return;
+      // Small planes and tall windows have enough steps above x to be worth a branch.
+      if ((S::staged || (S::open_rows > 5 && S::ahead == 1)) && step < bands.first_step_in_x())
+        return;
       const StepRows<S> rows{loaded.x_rows};
       SF_UNROLL
       for (int j = 0; j < S::open_rows; ++j) {
-        if (S::skips_rows && !within(step - strip.first_row - j, a.strip_rows)) continue;
         rows.for_each_product(j, [&](int tap, int q, const auto& value) {
           add_product(sums[tap], value, recent[j][q]);
         });

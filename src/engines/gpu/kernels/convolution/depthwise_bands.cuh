@@ -38,11 +38,6 @@ class Band {
                      : columns_ != 0 ? image.column_step
                                      : 0} {}
 
-  /// Small planes have many steps that lie wholly in the padding, and these are worth a branch.
-  SF_DEVICE bool can_skip(int first_row, int rows) const {
-    return S::staged && !within(first_row + rows - 1, image_.rows + rows - 1);
-  }
-
   SF_DEVICE Row load(int row) const {
     const Mask present = present_in(row);
     const char* const start = origin_ + offset_of_row(row);
@@ -130,53 +125,51 @@ class Band {
 template <class S>
 using XBand = Band<S, S::x_columns, S::pad>;
 
-/// A strip's steps, each loaded by load(i) during the batch before its own. Registers hold
-/// too few of those to cover the latency of memory, so in pixels later ones are brought into L2.
-template <class S, class Load, class Prefetch>
+/// A strip's steps, each loaded by load(i) during the batch before its own. Registers hold too few
+/// of those to cover the latency of memory, so prefetch(i) asks for some later ones.
+template <int Batch, int Prefetched, class Load, class Prefetch>
 class Walk {
-  static constexpr int batch = S::ahead;
-
  public:
-  SF_DEVICE Walk(S, const DepthwiseArguments& a, int begin, int end, const Load& load,
-                 const Prefetch& prefetch)
-      : begin_{begin},
-        end_{end},
-        lead_{batch + a.prefetched_steps},
-        load_{load},
-        prefetch_{prefetch} {
+  SF_DEVICE Walk(int begin, int end, const Load& load, const Prefetch& prefetch)
+      : begin_{begin}, end_{end}, load_{load}, prefetch_{prefetch} {
     SF_UNROLL
-    for (int i = 0; i < batch; ++i) next_[i] = load(begin + i);
-    if constexpr (!S::planar) {
-      SF_UNROLL_BY(1)
-      for (int step = begin + batch; step < least(begin + lead_, end); ++step) prefetch(step);
-    }
+    for (int i = 0; i < Batch; ++i) next_[i] = load(begin + i);
+    SF_UNROLL
+    for (int i = 0; i < Prefetched; ++i) prefetch(begin + Batch + i);
   }
 
-  /// Calls use(i, loaded) for whole batches. With no branch inside one, sums pass from row to row
-  /// without a copy.
+  /// Calls use(i, loaded) for whole batches, and returns the next step. With no branch inside one,
+  /// sums pass from row to row without a copy.
   template <class Use>
-  SF_DEVICE void for_each_step(const Use& use) {
+  SF_DEVICE int for_each_step(const Use& use) {
+    int step = begin_;
     SF_UNROLL_BY(1)
-    for (int step = begin_; step < end_; step += batch) {
+    for (; step < end_; step += Batch) {
       const auto loaded = next_;
       SF_UNROLL
-      for (int i = 0; i < batch; ++i) {
-        next_[i] = load_(step + batch + i);
-        if constexpr (!S::planar) prefetch_(step + lead_ + i);
+      for (int i = 0; i < Batch; ++i) {
+        next_[i] = load_(step + Batch + i);
+        if constexpr (Prefetched > 0) prefetch_(step + Batch + Prefetched + i);
       }
       SF_UNROLL
-      for (int i = 0; i < batch; ++i) use(step + i, loaded[i]);
+      for (int i = 0; i < Batch; ++i) use(step + i, loaded[i]);
     }
+    return step;
   }
 
  private:
   int begin_;
   int end_;
-  int lead_;
   Load load_;
   Prefetch prefetch_;
-  Array<decltype(load_(0)), batch> next_;
+  Array<decltype(load_(0)), Batch> next_;
 };
+
+template <class S, Direction D, class Load, class Prefetch>
+SF_DEVICE auto start_walk(int begin, int end, const Load& load, const Prefetch& prefetch) {
+  return Walk<S::ahead, S::template prefetched_steps<D>, Load, Prefetch>{begin, end, load,
+                                                                         prefetch};
+}
 
 /// What a strip of y's columns and rows covers, in fprop and wgrad.
 template <class S>
@@ -201,7 +194,11 @@ class Bands {
         y{strip.y, a.y_image, strip.image, strip.column * S::columns, strip.first_row, end_} {}
 
   SF_DEVICE int end_step() const { return end_ + S::open_rows - 1; }
-  SF_DEVICE bool can_skip(int step) const { return x.can_skip(x_row(step), S::row_stride); }
+  /// The steps that meet x, and not just its padding, begin and end at these.
+  SF_DEVICE int first_step_in_x() const { return a_.pad_top / S::row_stride; }
+  SF_DEVICE int end_step_in_x() const {
+    return least((a_.x_image.rows + a_.pad_top + S::row_stride - 1) / S::row_stride, end_step());
+  }
 
   SF_DEVICE auto load_x(int step) const {
     Array<typename XBand<S>::Row, step_rows> rows;

@@ -114,21 +114,49 @@ SF_DEVICE void store_plane_sums(const DepthwiseArguments& a, const Worker<S>& wo
   }
 }
 
-template <class Result>
-SF_DEVICE void store_weight(const DepthwiseArguments& a, int offset, float sum) {
-  Result* const to = static_cast<Result*>(a.weights) + offset;
-  store_pack(to, narrow<Result, 1>({a.formula.accumulate ? sum + widen(*to) : sum}));
+template <class S, class Result>
+SF_DEVICE void store_weights(const DepthwiseArguments& a, int channel, int tap,
+                             const typename S::Sums& sums) {
+  SF_UNROLL
+  for (int i = 0; i < S::lanes; ++i) {
+    Result* const to = static_cast<Result*>(a.weights) +
+                       ((channel + i) * a.weight_steps[0] + tap_offset<S>(a, tap));
+    store_pack(to, narrow<Result, 1>({a.formula.accumulate ? sums[i] + widen(*to) : sums[i]}));
+  }
 }
 
-/// Adds up the workers of a block in their order. The whole block must call it.
+/// One tap's sums of a pack, over the block's workers in their order.
+template <class S>
+SF_DEVICE typename S::Sums add_workers(const DepthwiseArguments& a, int tap, int pack,
+                                       bool wanted) {
+  constexpr int batch = 8;
+  const auto* const sums = reinterpret_cast<const Pack<float, S::lanes>*>(shared_memory());
+  const auto step = static_cast<int>(a.block_packs.value);
+  const int workers = wanted ? a.block_workers : 0;
+  typename S::Sums total{};
+  SF_UNROLL_BY(1)
+  for (int first = 0; first < workers; first += batch) {
+    Array<Pack<float, S::lanes>, batch> parts;
+    SF_UNROLL
+    for (int i = 0; i < batch; ++i)
+      parts[i] = sums[tap * depthwise_sum_threads + pack + least(first + i, workers - 1) * step];
+    SF_UNROLL
+    for (int i = 0; i < batch; ++i) {
+      if (first + i < workers) total = AddLanes{}.merge(total, widen(parts[i]));
+    }
+  }
+  return total;
+}
+
+/// Workers take turns at the taps. The whole block must call it.
 template <class S>
 SF_DEVICE void store_pixel_sums(const DepthwiseArguments& a, const Worker<S>& worker,
                                 const typename S::Weights& sums) {
+  static_assert(S::lanes <= 2);
   constexpr int turn_taps = least(S::taps, depthwise_sum_taps);
-  constexpr int pitch = depthwise_sum_threads * S::lanes;
-  auto* const shared = reinterpret_cast<float*>(shared_memory());
-  const auto thread = static_cast<int>(thread_index());
-  const int block_channels = static_cast<int>(a.block_packs.value) * S::lanes;
+  auto* const shared = reinterpret_cast<float*>(shared_memory()) + thread_index() * S::lanes;
+  const int channel = worker.first_channel + worker.pack * S::lanes;
+  const bool has_pack = worker.pack * S::lanes < worker.channels && worker.member < a.block_workers;
   WeightRepair<typename S::T> repair{a.formula};
   SF_UNROLL_BY(1)
   for (int first_tap = 0; first_tap < S::taps; first_tap += turn_taps) {
@@ -136,36 +164,37 @@ SF_DEVICE void store_pixel_sums(const DepthwiseArguments& a, const Worker<S>& wo
     SF_UNROLL
     for (int tap = 0; tap < S::taps; ++tap) {
       if (tap - tap % turn_taps == first_tap)
-        store_pack(shared + (tap % turn_taps * pitch + thread * S::lanes),
+        store_pack(shared + tap % turn_taps * depthwise_sum_threads * S::lanes,
                    narrow<float, S::lanes>(sums[tap]));
     }
     barrier();
-    const int count = least(turn_taps, S::taps - first_tap) * block_channels;
+    const int end = least(first_tap + turn_taps, S::taps);
     SF_UNROLL_BY(1)
-    for (int first = 0; first < count; first += depthwise_sum_threads) {
-      int tap = (first + thread) / S::lanes;
-      const int own = peel(tap, a.block_packs) * S::lanes + thread % S::lanes;
-      const bool exists = first + thread < count && own < worker.channels;
-      float total = 0;
-      SF_UNROLL_BY(8)
-      for (int i = 0; i < (exists ? a.block_workers : 0); ++i)
-        total += shared[tap * pitch + i * block_channels + own];
-      tap += first_tap;
-      const int channel = worker.first_channel + own;
+    for (int first = first_tap; first < end; first += a.block_workers) {
+      const int tap = first + worker.member;
+      const bool exists = has_pack && tap < end;
+      auto total = add_workers<S>(a, tap - first_tap, worker.pack, exists);
       if (!a.stores_dw) {
         const i64 line = i64{worker.split} * S::taps + tap;
         if (exists)
-          static_cast<float*>(a.weights)[line * a.packs.value * S::lanes + channel] = total;
+          store_pack(static_cast<float*>(a.weights) + (line * a.packs.value * S::lanes + channel),
+                     narrow<float, S::lanes>(total));
         continue;
       }
-      if (a.meets_fillers && ballot(is_nan(total)) != 0)
-        total = repair(total, exists, channel, 0, tap);
+      if (a.meets_fillers && ballot(is_nan(total[0] + total[S::lanes - 1])) != 0) {
+        // The lanes change places, since registers cannot be indexed.
+        SF_UNROLL_BY(1)
+        for (int i = 0; i < S::lanes; ++i) {
+          const float repaired = repair(total[0], exists, channel + i, 0, tap);
+          total[0] = total[S::lanes - 1];
+          total[S::lanes - 1] = repaired;
+        }
+      }
       if (!exists) continue;
-      const int offset = channel * a.weight_steps[0] + tap_offset<S>(a, tap);
       if (a.has_wide_dw)
-        store_weight<float>(a, offset, total);
+        store_weights<S, float>(a, channel, tap, total);
       else
-        store_weight<typename S::T>(a, offset, total);
+        store_weights<S, typename S::T>(a, channel, tap, total);
     }
   }
 }
