@@ -20,6 +20,9 @@ class Bindings {
   Bindings(const Graph& graph, const Lowered& lowered, std::span<const std::vector<Use>> stages);
 
   [[nodiscard]] int64_t virtual_bytes() const { return memory_.virtual_bytes; }
+  [[nodiscard]] int64_t scratch_offset(std::size_t stage) const {
+    return memory_.scratch_offsets[stage];
+  }
 
   /// Whether the host can look at it before anything runs.
   [[nodiscard]] bool is_given(std::size_t value) const;

@@ -1,6 +1,7 @@
 #include "plan/memory.hpp"
 
 #include <algorithm>
+#include <queue>
 
 #include "plan/occupancy.hpp"
 
@@ -86,7 +87,7 @@ Reach byte_reach(const Tensor& tensor) {
 }
 
 Memory::Memory(const Lowered& lowered, std::span<const std::vector<Use>> stages)
-    : lifetimes(lowered.values.size()) {
+    : lifetimes(lowered.values.size()), scratch_offsets(stages.size()) {
   struct Block {
     std::size_t storage;
     int64_t before;  ///< Its pointer.
@@ -118,6 +119,19 @@ Memory::Memory(const Lowered& lowered, std::span<const std::vector<Use>> stages)
     const int64_t begin = occupancy.claim(own.first_write, own.last_use, block.bytes);
     own.workspace_offset = begin + block.before;
     virtual_bytes = std::max(virtual_bytes, begin + block.bytes);
+  }
+
+  std::ranges::sort(blocks, {},
+                    [&](const Block& block) { return lifetimes[block.storage].first_write; });
+  std::priority_queue<std::pair<int64_t, std::size_t>> alive;  // Each one's end, and its last use.
+  auto next = blocks.begin();
+  for (std::size_t stage = 0; stage < stages.size(); ++stage) {
+    for (; next != blocks.end() && lifetimes[next->storage].first_write == stage; ++next) {
+      const Lifetime& own = lifetimes[next->storage];
+      alive.emplace(own.workspace_offset - next->before + next->bytes, own.last_use);
+    }
+    while (!alive.empty() && alive.top().second < stage) alive.pop();
+    if (!alive.empty()) scratch_offsets[stage] = alive.top().first;
   }
 }
 

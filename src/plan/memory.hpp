@@ -37,6 +37,8 @@ struct Memory {
 
   std::vector<Lifetime> lifetimes;  ///< For each value that is a storage.
   int64_t virtual_bytes = 0;
+  /// For each stage, where the tensors that are alive end. Its kernel's own room begins there.
+  std::vector<int64_t> scratch_offsets;
 };
 
 /// From its pointer.

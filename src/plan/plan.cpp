@@ -63,7 +63,7 @@ Plan::Plan(std::shared_ptr<const Graph> graph, Device device, PlanOptions option
   options_.workspace_limit -= bindings_.virtual_bytes();
 
   std::vector<Candidate> candidates;
-  int64_t scratch_bytes = 0;
+  workspace_bytes_ = bindings_.virtual_bytes();
   for (std::size_t i = 0; i < stages_.size(); ++i) {
     const Stage& stage = stages_[i];
     if (is_empty(stage)) continue;
@@ -74,13 +74,13 @@ Plan::Plan(std::shared_ptr<const Graph> graph, Device device, PlanOptions option
                                             : describe_chains(stage, ", with "),
                     kernel.name));
     }
-    scratch_bytes = std::max(scratch_bytes, candidate.workspace_bytes);
-    steps_.push_back({&stage, uses_[i], {}, std::move(explanation)});
+    const int64_t offset = bindings_.scratch_offset(i);
+    workspace_bytes_ = std::max(workspace_bytes_, offset + candidate.workspace_bytes);
+    steps_.push_back({&stage, uses_[i], offset, {}, std::move(explanation)});
     kernels_.push_back(std::move(kernel));
     std::ranges::move(candidate.gpu_kernels, std::back_inserter(unloaded_));
     candidates.push_back(std::move(candidate));
   }
-  workspace_bytes_ = bindings_.virtual_bytes() + scratch_bytes;
   if (!options_.dry_run) build_steps(candidates);
 }
 
@@ -149,13 +149,13 @@ void Plan::run(std::span<const sailfin_binding> bindings, void* workspace,
   for (const Step& step : steps_) check_step(step, addresses, stream);
   if (device_.gpu) device_.gpu->bad_indices().report_if_found(stream);
 
-  void* scratch =
-      workspace_bytes_ > 0 ? static_cast<char*>(workspace) + bindings_.virtual_bytes() : nullptr;
   for (const Step& step : steps_) {
     std::array<void*, max_stage_ports> ports;
     std::ranges::transform(step.uses, ports.begin(), [&](const Use& use) {
       return bindings_.address_of(use, addresses, workspace);
     });
+    void* scratch =
+        workspace_bytes_ > 0 ? static_cast<char*>(workspace) + step.scratch_offset : nullptr;
     step.executable({std::span{ports}.first(step.uses.size()), scratch, stream});
   }
   counters::runs.fetch_add(1, std::memory_order_relaxed);
@@ -185,7 +185,7 @@ std::size_t Plan::host_bytes() const {
   std::size_t bytes = sizeof *this + executable_bytes_ + impl::host_bytes(*graph_) +
                       impl::host_bytes(lowered_) + impl::host_bytes(stages_) +
                       impl::host_bytes(steps_) + impl::host_bytes(kernels_) +
-                      lowered_.values.size() * sizeof(Lifetime);
+                      lowered_.values.size() * sizeof(Lifetime) + stages_.size() * sizeof(int64_t);
   for (const Stage& stage : stages_) bytes += impl::host_bytes(stage);
   for (const std::vector<Use>& uses : uses_) bytes += impl::host_bytes(uses);
   for (const Step& step : steps_) bytes += step.explanation.size();

@@ -37,6 +37,7 @@ class Plan {
   struct Step {
     const Stage* stage;
     std::span<const Use> uses;
+    int64_t scratch_offset;
     Executable executable;
     std::string explanation;  ///< As in Selection.
   };

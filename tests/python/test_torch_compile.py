@@ -11,7 +11,7 @@ from torch.utils.checkpoint import checkpoint
 from torchvision.ops import SqueezeExcitation, StochasticDepth
 
 import sailfin
-from sailfin.torch._compiler import cutting, inductor
+from sailfin.torch._compiler import cutting, holdings, inductor
 from sailfin.torch._compiler.layers import take_layers
 from sailfin.torch._resampling import Resize
 from support import served
@@ -281,7 +281,7 @@ def test_a_u_net_is_one_region_in_one_layout_at_any_batch_size(device, left_to_i
 
 def test_a_large_backward_pass_is_cut_into_growing_regions(device, left_to_inductor, monkeypatch):
     """Each may hold as much as those before it have freed."""
-    monkeypatch.setattr(cutting, "_SMALL_BYTES", 0)
+    monkeypatch.setattr(holdings, "_SMALL_BYTES", 0)
     sizes, swap = [], cutting._swap
     monkeypatch.setattr(
         cutting, "_swap", lambda *given: sizes.append(len(given[1])) or swap(*given)
@@ -291,8 +291,25 @@ def test_a_large_backward_pass_is_cut_into_growing_regions(device, left_to_induc
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         torch.testing.assert_close(step(compiled, x), step(eager, x), rtol=1e-3, atol=1e-3)
     assert len(names_in(left_to_inductor[0])) == 1
-    assert 3 <= len(sizes[1:]) <= 6
-    assert sizes[1] < sizes[2] < sizes[3]
+    backward = sizes[1:-1]
+    assert backward == sorted(backward)
+    assert 4 * backward[0] <= backward[-1]
+
+
+def test_a_region_ends_before_its_largest_layer_if_it_holds_a_dead_input(
+    device, left_to_inductor, monkeypatch
+):
+    def model(x, w, wide):
+        y = F.conv2d(F.conv2d(x.cumsum(3), w), w)
+        return F.conv2d(F.conv2d(y, wide)[:, :8], w)
+
+    monkeypatch.setattr(holdings, "_SMALL_BYTES", 0)
+    tensors = leaves(device, (2, 8, 4, 4), (8, 8, 1, 1), (64, 8, 1, 1))
+    with torch.no_grad():
+        torch.testing.assert_close(
+            torch.compile(model, backend="sailfin")(*tensors), model(*tensors)
+        )
+    assert names_in(left_to_inductor[0]) == ["cumsum", "region1", "region1"]
 
 
 def test_a_slice_that_leaves_a_region_is_channels_last(device, monkeypatch):

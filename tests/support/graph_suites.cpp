@@ -287,7 +287,7 @@ Suites graph_suites() {
        group_statistics_after("conv_hopper", {.x = {1, 16, 50, 45}, .filters = 80, .bias = true}),
        {{hopper}}},
       {"StatisticsOfImages",
-       statistics_of_images("128x64", {.filters = 136, .bias = true}),
+       statistics_of_images("128x64", {.x = {1, 64}, .filters = 136, .bias = true}),
        {{hopper}}},
       {"StatisticsOfImagesInTwoSlabs",
        statistics_of_images("384x32", {.x = {1, 64}, .filters = 32}),

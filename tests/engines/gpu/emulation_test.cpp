@@ -85,7 +85,8 @@ std::vector<Entry> entries_for_tensor_cores() {
   layer("ShortLinesInACluster", "conv_hopper<split 128x",
         {wgrad, last(bf16, {12, 32, 9, 9}), last(bf16, {16, 32, 2, 2})});
   add("MomentsOfImages", "conv_hopper", [](const Run& run, const PlanOptions& options) {
-    return cases_of({group_norm_layer({.x = {5, 64, 9, 10}}, 4, Addend::embedding)}, run, options);
+    return cases_of({group_norm_layer({.x = {5, 64, 9, 10}, .filters = 40}, 4, Addend::embedding)},
+                    run, options);
   });
   layer("Stem", "conv_stem", {fprop, last(f16, {1, 3, 12, 12}), last(f16, {32, 3, 3, 3}), strided});
   block("Chain", "conv_hopper", {.x = {2, 16, 9, 9}, .bias = true}, false);

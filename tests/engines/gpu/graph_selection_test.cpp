@@ -38,6 +38,24 @@ TEST(GraphSelection, BranchesAreAddedUpAsTheyCome) {
   EXPECT_EQ(sum_of_branches(large, 5).graph().build(gpu).workspace_bytes(), 2 * image_bytes);
 }
 
+TEST(GraphSelection, AKernelUsesTheRoomOfTensorsThatAreNotAlive) {
+  const Handle gpu = handle_for(std::make_shared<RecordingGpu>());
+  const auto last = [](const Dims& extents) {
+    return TensorDesc::channels_last(DType::bf16, extents);
+  };
+  const auto workspace = [&](int layers) {
+    Graph graph;
+    Tensor x = graph.input("", last({8, 3, 128, 128}));
+    for (int i = 0; i < layers; ++i)
+      x = conv_fprop(graph, x, graph.input("", i == 0 ? last({64, 3, 3, 3}) : last({64, 64, 1, 1})),
+                     {.pad = Dims(2, i == 0)});
+    graph.output(x);
+    return graph.build(gpu).workspace_bytes();
+  };
+  EXPECT_GT(workspace(1), 0);
+  EXPECT_EQ(workspace(3), 2 * last({8, 64, 128, 128}).bytes());
+}
+
 TEST(GraphSelection, CastsOfInputsShareKernels) {
   const Handle gpu = handle_for(std::make_shared<RecordingGpu>());
   EXPECT_THAT(casts(70, DType::f32, DType::bf16).kernels(gpu),

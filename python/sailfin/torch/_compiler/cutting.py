@@ -2,13 +2,13 @@
 
 import operator
 from collections.abc import Collection, Iterator
-from math import inf, prod
 from typing import NamedTuple
 
 import torch
 from torch.fx import Graph, Node
 
 from sailfin._graph import Layout
+from sailfin.torch._compiler.holdings import Holdings, bytes_of
 from sailfin.torch._compiler.nodes import (
     CAST,
     call_of,
@@ -22,16 +22,12 @@ from sailfin.torch._compiler.nodes import (
 )
 from sailfin.torch._compiler.region import Region, Use
 from sailfin.torch._compiler.rules import ANCHORS
-from sailfin.torch._internals import example_size
 from sailfin.torch._scopes import is_strict
 
 aten = torch.ops.aten
 
 _CONVOLUTIONS = (aten.convolution.default, aten.convolution_backward.default)
 _STARTERS = {*ANCHORS, torch.ops.sailfin.normalized_again.default}
-# What backward may hold past its time, as a share of what was saved. Below the size, anything.
-_SHARES = 16
-_SMALL_BYTES = 512 << 20
 
 
 class Swapped(NamedTuple):
@@ -68,45 +64,6 @@ def chosen_nodes(graph: Graph, *, counted: bool = True) -> set[Node]:
     return chosen
 
 
-def _bytes(node: Node) -> int:
-    value = example(node)
-    if not isinstance(value, torch.Tensor):
-        return 0
-    return prod(map(example_size, value.shape)) * value.element_size()
-
-
-class _Holdings:
-    """A region frees nothing until it ends, and has all of its results from the start.
-
-    Backward starts with the most memory in use, so a region may hold what those before it freed.
-    """
-
-    def __init__(self, graph: Graph) -> None:
-        inputs = graph.find_nodes(op="placeholder")
-        self._saved = {node for node in inputs if not node.name.startswith("primals")}
-        self._readers = {node: len(node.users) for node in self._saved}
-        self._gradients = set(graph.output_node().all_input_nodes)
-        total = sum(map(_bytes, self._saved))
-        self._least = total // _SHARES if total > _SMALL_BYTES else inf
-        self._freed = self._held = 0
-
-    def add(self, node: Node) -> None:
-        for each in self._saved.intersection(node.all_input_nodes):
-            self._readers[each] -= 1
-            if not self._readers[each]:
-                self._freed += _bytes(each)
-                self._held += _bytes(each)
-        if node in self._gradients:
-            self._freed -= _bytes(node)
-            self._held += _bytes(node)
-
-    def is_full(self) -> bool:
-        return self._held > max(self._least, self._freed - self._held)
-
-    def release(self) -> None:
-        self._held = 0
-
-
 def _device(node: Node) -> torch.device:
     return example(_producer(node).all_input_nodes[0]).device
 
@@ -124,20 +81,20 @@ def _starts_region(node: Node, chosen: Collection[Node]) -> bool:
     if node.target is not CAST:
         return node.target in _STARTERS
     # The narrower tensor should be the one in memory.
-    widens = _bytes(node) > _bytes(node.all_input_nodes[0])
+    widens = bytes_of(node) > bytes_of(node.all_input_nodes[0])
     return widens and all(user in chosen and user.target in _STARTERS for user in node.users)
 
 
 def _in_order(graph: Graph, *, is_backward: bool) -> Iterator[Node | list[Node]]:
     """Every node, alone or in its region. Those that need a region's results wait until it ends."""
     chosen = chosen_nodes(graph)
-    holdings = _Holdings(graph)
+    holdings = Holdings(graph, is_backward=is_backward)
     region: dict[Node, None] = {}
     waiting: dict[Node, None] = {}
     for node in list(graph.nodes):
         follows_inductor = any(each in waiting for each in node.all_input_nodes)
         if node in chosen and (not follows_inductor or _starts_region(node, chosen)):
-            is_full = is_backward and node.target in _CONVOLUTIONS and holdings.is_full()
+            is_full = node.target in _CONVOLUTIONS and holdings.is_too_much_for(node)
             if region and (
                 is_full or follows_inductor or _device(node) != _device(next(iter(region)))
             ):
@@ -151,7 +108,7 @@ def _in_order(graph: Graph, *, is_backward: bool) -> Iterator[Node | list[Node]]
             waiting[node] = None
         else:
             yield node
-        holdings.add(node)
+        holdings.add(node, region)
     if region:
         yield list(region)
     yield from waiting

@@ -126,7 +126,10 @@ class PixelLaunch {
   }
 
   [[nodiscard]] std::string moments_type() const {
-    return task_.type() == DType::bf16 && task_.taps() * gemm_.depth < long_sum * gemm_.phases
+    // Narrow tiles leave shared memory no time for many small reads.
+    const bool has_time =
+        task_.taps() * gemm_.depth >= long_sum * gemm_.phases && c_.tile.columns > 32;
+    return task_.type() == DType::bf16 && !has_time
                ? "sf::MatrixMoments"
                : text("sf::ScalarMoments<{}>", kernel_type(task_.type()));
   }
