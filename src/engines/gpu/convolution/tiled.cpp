@@ -116,10 +116,10 @@ Refusal add_tiled_fprop_dgrad(Steps& steps, const ConvTask& task, std::string_vi
   a.all_phases = divider(gemm.phases);
   a.writes_elements = gemm.writes_elements;
   a.column_step = narrowed(gemm.written.strides[1]);
-  a.accumulate = task.accumulate && !a.problem.partial;
   launch(steps, task, *tiling, a,
          {gemm.source.address, task.weights.address, gemm.written.address, gemm.bias()},
-         text(", {}, {}", gemm.meets_fillers, Epilogue::type_of(epilogue)));
+         text(", sf::PixelEpilogue<{}, {}, {}, {}>", gemm.meets_fillers, task.accumulate,
+              !gemm.result_has_granules(), Epilogue::type_of(epilogue)));
   std::uint32_t& shared = steps.recipe.launches.back().shape.shared_bytes;
   if (gemm.writes_elements) {
     shared = std::max(shared, static_cast<std::uint32_t>(staged));

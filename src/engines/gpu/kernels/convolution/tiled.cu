@@ -20,15 +20,10 @@ SF_DEVICE PixelJob job_of(const TiledPixelArguments& a, u32 block) {
   return {phase, {a.problem, number, split, Tile::rows, Tile::columns}};
 }
 
-/// Any other epilogue takes the registers that it needs.
-template <bool Repairs, class After>
-constexpr bool is_plain = !Repairs && same_type<After, NoChain>;
-
 /// Rows are pixels, and columns are the result's channels.
-template <class Tile, class Bounds, bool Repairs, class After>
-SF_KERNEL(Tile::threads, (is_plain<Repairs, After> ? Tile::resident : 1))
+template <class Tile, class Bounds, class Epilogue>
+SF_KERNEL(Tile::threads, (Epilogue::needs_registers ? 1 : Tile::resident))
 void tiled_fprop_dgrad(const TiledPixelArguments a) {
-  const PixelProblem& p = a.problem;
   Tile tile;
   {
     const auto [phase, item] = job_of<Tile>(a, block_index());
@@ -39,15 +34,7 @@ void tiled_fprop_dgrad(const TiledPixelArguments a) {
 
   // The shuffle hides that this is the same job, which would hold registers throughout the loop.
   const auto [phase, item] = job_of<Tile>(a, shuffle(block_index() + thread_index() % lanes, 0));
-  if constexpr (Repairs) {
-    if (!p.partial) repair(a, item, phase, tile);
-  }
-  if (p.bias != nullptr) add_bias(p, item, tile);
-  if constexpr (same_type<After, NoChain>) {
-    a.writes_elements ? store_elements(a, item, phase, tile) : store_pixels(a, item, phase, tile);
-  } else {
-    store_through<After>(a, item, phase, tile);
-  }
+  Epilogue::run(a, item, phase, tile);
 }
 
 /// Rows are the taps' channels, and columns are filters. Neighbouring blocks share a split of K.

@@ -63,7 +63,6 @@ struct TiledPixelArguments {
   Divider all_phases;
   i32 column_step;  ///< Of a result that is written an element at a time.
   bool writes_elements;
-  bool accumulate;
   EpilogueArguments epilogue;
   Formula formula;
 };

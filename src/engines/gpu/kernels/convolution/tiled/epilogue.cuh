@@ -75,7 +75,7 @@ SF_DEVICE void store_through(const TiledPixelArguments& a, const Item& item, con
 }
 
 /// Straight from registers: the order of the columns gives a row's lanes adjacent granules.
-template <class Tile>
+template <bool Accumulates, class Tile>
 SF_DEVICE void store_pixels(const TiledPixelArguments& a, const Item& item, const Phase& phase,
                             Tile& tile) {
   using T = typename Tile::T;
@@ -98,7 +98,7 @@ SF_DEVICE void store_pixels(const TiledPixelArguments& a, const Item& item, cons
     store_pack(to, narrow<Stored, run>(run_of(tile, i, j)));
   };
   if (is_half<T> && p.partial) return for_each_run(static_cast<Wide<T>*>(p.result), store);
-  if (a.accumulate) {
+  if (Accumulates && !p.partial) {
     for_each_run(static_cast<T*>(p.result), [&](const T* from, int i, int j) {
       const auto words = *reinterpret_cast<const Words<T, run>*>(from);
       const auto held = widen(bit_cast<Pack<T, run>>(words));
@@ -134,9 +134,13 @@ SF_DEVICE void store_elements(const TiledPixelArguments& a, const Item& item, co
     places[row] = phase.place_of(a.problem, item.first_row + row);
   SF_UNROLL
   for (int i = 0; i < Tile::own_rows; ++i) {
+    T* const row = staged + Tile::column_of(0) * pitch + Tile::row_of(i);
     SF_UNROLL
-    for (int j = 0; j < Tile::own_columns; ++j)
-      staged[Tile::column_of(j) * pitch + Tile::row_of(i)] = narrow<T, 1>({{tile.sums[i][j]}})[0];
+    for (int j = 0; j < Tile::own_columns; j += Tile::run) {
+      const auto run = narrow<T, Tile::run>(run_of(tile, i, j));
+      SF_UNROLL
+      for (int lane = 0; lane < Tile::run; ++lane) row[(j * Tile::row_sharers + lane) * pitch] = run[lane];
+    }
   }
   barrier();
   T* const result = static_cast<T*>(a.problem.result) + item.first_channel * a.column_step;
@@ -152,6 +156,29 @@ SF_DEVICE void store_elements(const TiledPixelArguments& a, const Item& item, co
   else
     share_out<Tile::threads, Tile::rows, Tile::columns>(store);
 }
+
+/// For fprop and dgrad. The parameters say what a layer can need at some size, since each part
+/// takes long to compile.
+template <bool Repairs, bool Accumulates, bool Elements, class After>
+struct PixelEpilogue {
+  static constexpr bool needs_registers = Repairs || !same_type<After, NoChain>;
+
+  template <class Tile>
+  static SF_DEVICE void run(const TiledPixelArguments& a, const Item& item, const Phase& phase,
+                            Tile& tile) {
+    if constexpr (Repairs) {
+      if (!a.problem.partial) repair(a, item, phase, tile);
+    }
+    if (a.problem.bias != nullptr) add_bias(a.problem, item, tile);
+    if constexpr (Elements) {
+      if (a.writes_elements) return store_elements(a, item, phase, tile);
+    }
+    if constexpr (same_type<After, NoChain>)
+      store_pixels<Accumulates>(a, item, phase, tile);
+    else
+      store_through<After>(a, item, phase, tile);
+  }
+};
 
 /// Wgrad's sums, as columns of `pitch` rows. So many rows and columns of the tile exist.
 template <class Tile>
