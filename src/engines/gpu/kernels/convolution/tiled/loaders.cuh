@@ -187,12 +187,14 @@ class WgradLoader {
   SF_DEVICE void advance() {
     turn_ = (turn_ + own_pixels) % sharers;
     if (turn_ != 0) return;
-    const StreamPlace place{a_.stream, next_};
+    // The index is zero. It stops the compiler from keeping thirty arguments in registers.
+    const TiledWgradArguments& a = (&a_)[next_ >> 31];
+    const StreamPlace place{a.stream, next_};
     const bool exists = next_ < end_;
-    window_ = Spot<Bounds>::of_window(a_.windows, place.corner(a_.stream), exists);
-    u32 offset = place.image * a_.y_layout.image_step;
+    window_ = Spot<Bounds>::of_window(a.windows, place.corner(a.stream), exists);
+    u32 offset = place.image * a.y_layout.image_step;
     SF_UNROLL
-    for (int i = 0; i < 3; ++i) offset += place.at[i] * a_.y_layout.steps[i];
+    for (int i = 0; i < 3; ++i) offset += place.at[i] * a.y_layout.steps[i];
     y_offset_ = exists ? offset : no_pixel;
     next_ += sharers * lines;
   }
