@@ -95,6 +95,10 @@ std::vector<Entry> entries_for_tensor_cores() {
         {fprop, last(f16, {1, 24, 7, 7}), last(f16, {24, 24, 3, 3}), padded});
   layer("MmaWgrad", "conv_mma",
         {wgrad, last(bf16, {1, 24, 7, 7}), last(bf16, {24, 24, 3, 3}), padded});
+  layer("MmaPersistent", "conv_mma",
+        {fprop, last(f16, {2, 24, 50, 50}), last(f16, {24, 24, 1, 1})});
+  layer("MmaStreamK", "conv_mma<64x16",
+        {wgrad, last(bf16, {6, 96, 16, 16}), last(bf16, {8, 96, 3, 3}), padded});
   layer("MmaTf32Dgrad", "conv_mma",
         {dgrad, last(f32, {1, 16, 7, 7}), last(f32, {16, 16, 3, 3}), strided});
   layer("MmaTf32Wgrad", "conv_mma",

@@ -69,7 +69,7 @@ void launch(Steps& steps, const ConvTask& task, const Tiling& t, const Arguments
                  wgrad ? "wgrad" : "fprop_dgrad", mma ? "Mma" : "Scalar", kernel_type(task.type()),
                  t.rows, t.columns, wgrad, t.step_bytes, t.stages,
                  arguments.windows.guards <= INT32_MAX ? 32 : 64, more),
-            launch_shape(t.tiles * t.splits, t.threads(), t.shared_bytes()), arguments, addresses);
+            launch_shape(t.blocks, t.threads(), t.shared_bytes()), arguments, addresses);
 }
 
 }  // namespace
@@ -85,7 +85,7 @@ Refusal add_tiled_fprop_dgrad(Steps& steps, const ConvTask& task, std::string_vi
   int64_t most_taps = 1;
   for (const sf::PhaseAxis& axis : axes)
     most_taps *= std::ranges::max(axis.taps, {}, &sf::PhaseTaps::count).count;
-  const auto tiling = choose_tiling(
+  auto tiling = choose_tiling(
       steps, task,
       {gemm.stream.pixels(), gemm.columns, ceil_div(terms, gemm.phases), task.groups * gemm.phases,
        gemm.partial_bytes(),
@@ -114,6 +114,13 @@ Refusal add_tiled_fprop_dgrad(Steps& steps, const ConvTask& task, std::string_vi
   a.weight_line_step = static_cast<sf::u32>(task.weights.strides[0] / granule);
   a.weight_tap_step = static_cast<sf::u32>(task.weights.flat_step().value_or(0) / granule);
   a.all_phases = divider(gemm.phases);
+  a.jobs = static_cast<sf::u32>(tiling->blocks);
+  // As PixelEpilogue::overlaps. A few tiles, or phases of unlike depths, are better dealt out as
+  // others end.
+  const bool overlaps = !gemm.meets_fillers && !epilogue && gemm.result_has_granules();
+  const int64_t resident = steps.gpu.multiprocessors * tiling->resident_blocks();
+  if (overlaps && task.units == Units::mma && gemm.phases == 1 && tiling->blocks > 2 * resident)
+    tiling->blocks = resident;
   a.writes_elements = gemm.writes_elements;
   a.column_step = narrowed(gemm.written.strides[1]);
   launch(steps, task, *tiling, a,
@@ -154,10 +161,15 @@ Refusal add_tiled_wgrad(Steps& steps, const ConvTask& task, std::string_view var
   for (std::size_t i = 0; i < task.axes.size(); ++i) a.window[i] = divider(task.axes[i].window);
   a.row_tiles = divider(ceil_div(rows, tiling->rows));
   a.column_tiles = divider(ceil_div(task.group_filters, tiling->columns));
-  a.groups = divider(task.groups);
+  a.groups = narrowed(task.groups);
   a.rows = narrowed(rows);
   a.pixels = narrowed(stream.pixels());
-  a.split_steps = narrowed(tiling->split_steps);
+  a.tile_steps = divider(tiling->tile_steps);
+  a.block_steps = divider(tiling->block_steps);
+  a.interleaved =
+      divider(tiling->tile_steps == tiling->splits * tiling->block_steps ? tiling->tiles : 1);
+  a.all_steps = narrowed(tiling->tiles * tiling->tile_steps);
+  a.splits = narrowed(tiling->splits);
   a.group_channels = narrowed(task.group_channels);
   a.group_filters = narrowed(task.group_filters);
   launch(steps, task, *tiling, a, {task.x.address, task.y.address, partials.address});

@@ -22,19 +22,15 @@ InlineVector<Tiling, 7> tiles_for(const GpuInfo& gpu, const ConvTask& task, int6
   if (!roomy || gpu.is_amd()) return tiles;
   tiles.push_back({256, 64});
   if (columns > 64) tiles.push_back({128, 128});
-  if (columns > 64 && task.units == Units::mma) tiles.push_back({256, 128});
   if (columns > 128 && task.units == Units::mma) tiles.push_back({128, 256});
+  if (columns > 64 && task.units == Units::mma) tiles.push_back({256, 128});
   return tiles;
-}
-
-int64_t resident_blocks(const Tiling& t) {
-  return sf::tiled_resident_blocks(narrowed(t.rows), narrowed(t.columns));
 }
 
 /// Steps are whole lines of the caches if that leaves room for as many blocks.
 void fit_stages(const GpuInfo& gpu, const ConvTask& task, const GemmSizes& gemm, Tiling& t) {
   constexpr int64_t reserved_bytes = 1024;
-  const int64_t room = gpu.shared_bytes_per_multiprocessor / resident_blocks(t) - reserved_bytes;
+  const int64_t room = gpu.shared_bytes_per_multiprocessor / t.resident_blocks() - reserved_bytes;
   // Tensor cores finish a step sooner than memory answers.
   const int64_t fewest = task.units == Units::mma ? 3 : 2;
   // Wgrad's depth changes with the batch, and must not change its kernel.
@@ -45,6 +41,15 @@ void fit_stages(const GpuInfo& gpu, const ConvTask& task, const GemmSizes& gemm,
   t.step_bytes = wide ? 128 : 64;
   t.stages = std::min(std::clamp(room / ((t.rows + t.columns) * t.step_bytes), fewest, fewest + 1),
                       ceil_div(depth_bytes, t.step_bytes) + 1);
+}
+
+/// With stream-K, blocks read different pixels at a time, so they share only what stays in L2.
+double missed_cycles(const Steps& steps, const ConvTask& task, const Tiling& t) {
+  const GpuInfo& gpu = steps.gpu;
+  const bool is_small = gpu.is_amd() || gpu.architecture == "sm_75" || gpu.architecture == "sm_86";
+  const double cached = (is_small ? 64e3 : 200e3) * gpu.multiprocessors;
+  return steps.memory_cycles(t.tiles * t.tile_steps * (t.rows + t.columns) * t.step_bytes) *
+         (1 - cached / static_cast<double>(task.moved_bytes()));
 }
 
 /// With one multiprocessor to itself.
@@ -60,23 +65,28 @@ double step_cycles(const GpuRates& rates, const ConvTask& task, const Tiling& t)
   const int64_t across = sf::mma_warps_across(narrowed(t.rows), narrowed(t.columns));
   const int64_t read = (t.rows * across + t.columns * t.threads() / 32 / across) * t.step_bytes;
   const double sharing = (copied + static_cast<double>(read)) / 128;
-  return std::max(multiplying, sharing) + 0.3 * std::min(multiplying, sharing) + 40;
+  // L2 is slower with half lines.
+  const double fetching = copied / (t.step_bytes == 128 ? 32 : 27);
+  return std::max(std::max(multiplying, sharing) + 0.2 * std::min(multiplying, sharing) + 40,
+                  fetching);
 }
 
 double busy_cycles(const Steps& steps, const ConvTask& task, const GemmSizes& gemm,
                    const Tiling& t) {
-  const int64_t turns = ceil_div(t.tiles * t.splits, steps.gpu.multiprocessors);
-  const int64_t resident = resident_blocks(t);
-  const double each = static_cast<double>(t.split_steps) * step_cycles(steps.rates, task, t);
-  // A block's first loads and its stores, of which its neighbours hide a part.
-  const double ends = 3000 + static_cast<double>(t.rows * t.columns) / 8;
+  const int64_t turns = ceil_div(t.blocks, steps.gpu.multiprocessors);
+  const int64_t resident = t.resident_blocks();
+  const double each = static_cast<double>(t.block_steps) * step_cycles(steps.rates, task, t);
+  // A tile's first loads and its stores. With stream-K, a block takes parts of several.
+  const int64_t parts =
+      t.tile_steps % t.block_steps == 0 ? 1 : 1 + ceil_div(t.block_steps, t.tile_steps);
+  const auto ends = static_cast<double>(parts * (2500 + t.rows * t.columns / 4));
   const int64_t rounds = ceil_div(turns, resident);
   // Without its neighbours, a block hides less of its latency.
   const double blocks =
       static_cast<double>(turns) + static_cast<double>(rounds * resident - turns) / 4;
   // A step takes no less than its share of memory's latency, and the deepest phase ends last.
   const double waiting =
-      (static_cast<double>(rounds) + gemm.deepest - 1) * static_cast<double>(t.split_steps) * 600;
+      (static_cast<double>(rounds) + gemm.deepest - 1) * static_cast<double>(t.block_steps) * 600;
   return std::max(blocks * each, waiting) + static_cast<double>(rounds) * ends;
 }
 
@@ -119,30 +129,48 @@ InlineVector<Tiling, 7> tiles_to_try(Steps& steps, const ConvTask& task, const G
 
 int64_t Tiling::threads() const { return sf::tiled_threads(narrowed(rows), narrowed(columns)); }
 
+int64_t Tiling::resident_blocks() const {
+  return sf::tiled_resident_blocks(narrowed(rows), narrowed(columns));
+}
+
 std::optional<Tiling> choose_tiling(Steps& steps, const ConvTask& task, const GemmSizes& gemm,
                                     std::string_view variant) {
   std::optional<Tiling> best;
   double least = std::numeric_limits<double>::infinity();
+  const bool wgrad = task.is(ConvDirection::wgrad);
+  const auto consider = [&](Tiling t) {
+    t.cycles = busy_cycles(steps, task, gemm, t);
+    if (t.blocks != t.tiles * t.splits)
+      t.cycles = std::max(t.cycles, missed_cycles(steps, task, t));
+    const double cycles =
+        t.cycles + (t.splits > 1 || wgrad ? summing_cycles(t.splits * gemm.partial_bytes) : 0);
+    // Wgrad numbers the steps of all its tiles.
+    if (cycles >= least || (wgrad && t.tiles * t.tile_steps > INT32_MAX / 2)) return;
+    least = cycles;
+    best = t;
+  };
   for (Tiling t : tiles_to_try(steps, task, gemm, variant)) {
     const int64_t all_steps = ceil_div(gemm.depth * size_of(task.type()), t.step_bytes);
     const int64_t most_splits =
         std::max<int64_t>(std::min(all_steps / 2, most_partial_bytes / gemm.partial_bytes), 1);
     for (const int64_t halves : {0, 1, 2, 4, 6, 8, 12, 16}) {
       const int64_t splits = steps.gpu.multiprocessors * halves / 2 / t.tiles;
-      t.split_steps = ceil_div(all_steps, std::clamp<int64_t>(splits, 1, most_splits));
-      t.splits = ceil_div(all_steps, t.split_steps);
-      t.cycles = busy_cycles(steps, task, gemm, t);
-      const bool is_summed = t.splits > 1 || task.is(ConvDirection::wgrad);
-      const double cycles =
-          t.cycles + (is_summed ? summing_cycles(t.splits * gemm.partial_bytes) : 0);
-      if (cycles >= least) continue;
-      least = cycles;
-      best = t;
+      t.block_steps = ceil_div(all_steps, std::clamp<int64_t>(splits, 1, most_splits));
+      t.splits = ceil_div(all_steps, t.block_steps);
+      t.tile_steps = t.splits * t.block_steps;
+      t.blocks = t.tiles * t.splits;
+      consider(t);
     }
+    if (!wgrad) continue;
+    t.tile_steps = all_steps;
+    t.block_steps = ceil_div(t.tiles * all_steps, steps.gpu.multiprocessors * t.resident_blocks());
+    t.splits = 1 + ceil_div(all_steps - 1, t.block_steps);
+    t.blocks = ceil_div(t.tiles * all_steps, t.block_steps);
+    if (t.splits <= most_splits) consider(t);
   }
   if (best) {
     const double memory = 1.1 * steps.memory_cycles(task.moved_bytes());
-    best->cycles = std::max(best->cycles, memory) + 0.25 * std::min(best->cycles, memory);
+    best->cycles = std::max(best->cycles, memory) + 0.15 * std::min(best->cycles, memory);
   }
   return best;
 }

@@ -17,6 +17,8 @@ struct GemmSizes {
 struct Tiling {
   [[nodiscard]] std::string name() const { return text("{}x{}", rows, columns); }
   [[nodiscard]] int64_t threads() const;
+  /// On one multiprocessor.
+  [[nodiscard]] int64_t resident_blocks() const;
   [[nodiscard]] int64_t shared_bytes() const { return (rows + columns) * step_bytes * stages; }
 
   // As in sf::TileShape.
@@ -27,7 +29,9 @@ struct Tiling {
 
   int64_t tiles = 0;
   int64_t splits = 0;
-  int64_t split_steps = 0;
+  int64_t blocks = 0;
+  int64_t tile_steps = 0;  ///< For split-K, rounded up to whole shares.
+  int64_t block_steps = 0;
   double cycles = 0;  ///< Without adding up the splits.
 };
 

@@ -15,18 +15,22 @@ class MmaTile : public Shape {
 
  public:
   using T = typename Shape::T;
-  using Left = StageLayout<Shape, Shape::rows, true>;
-  using Right = StageLayout<Shape, Shape::columns, true>;
+  /// ldmatrix cannot transpose f32. Its plain loads give a lane pairs of adjacent rows.
+  static constexpr bool reads_words = Shape::across && !is_half<T>;
+  static constexpr u32 swizzle_unit = reads_words ? 2 * granule_bytes : granule_bytes;
+  using Left = StageLayout<Shape, Shape::rows, swizzle_unit>;
+  using Right = StageLayout<Shape, Shape::columns, swizzle_unit>;
   static constexpr int own_rows = warp_rows / 8;
   static constexpr int own_columns = warp_columns / 4;
   static constexpr int row_sharers = 4;
+  static constexpr int column_sharers = 8;
   static constexpr int resident = tiled_resident_blocks(Shape::rows, Shape::columns);
-  /// ldmatrix cannot transpose f32. Its plain loads give a lane pairs of adjacent rows.
-  static constexpr bool reads_words = Shape::across && !is_half<T>;
   static constexpr int row_run = reads_words ? 2 : 1;
   static constexpr int run = Shape::across ? 2 : least(granule<T>, own_columns);
 
-  static SF_DEVICE int row_of(int i) { return first_row() + spread<row_run, 8>(lane() / 4, i); }
+  static SF_DEVICE int row_of(int i) {
+    return first_row() + spread<row_run, column_sharers>(lane() / 4, i);
+  }
   static SF_DEVICE int column_of(int j) { return first_column() + spread<run, 4>(lane() % 4, j); }
   static SF_DEVICE int column_in_line(u32 line) {
     const u32 own = line % warp_columns;
@@ -86,11 +90,11 @@ class MmaTile : public Shape {
       SF_UNROLL
       for (int half = 0; half < 2; ++half) {
         // Any order of K will do, and in this one no two lanes meet in a bank.
-        const u32 place = Layout::at(lane() % 4 * 2 + half, (first + lane() / 4 * pack) * 4);
+        const u32 place = Layout::at(lane() % 4 * 2, (first + lane() / 4 * pack) * 4);
         SF_UNROLL
         for (int i = 0; i < 2 * Count; i += pack) {
           const auto words = *reinterpret_cast<const Words<T, pack>*>(
-              Layout::moved(operand, place, 8 * slice, 8 * i * 4));
+              Layout::moved(operand, place, 8 * slice + half, 8 * i * 4));
           SF_UNROLL
           for (int n = 0; n < pack; ++n)
             all[i / 2][IsLeft ? 2 * half + n : i % 2 * 2 + half] = words[n];

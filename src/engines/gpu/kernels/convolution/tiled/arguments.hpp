@@ -61,6 +61,7 @@ struct TiledPixelArguments {
   u32 weight_line_step;
   u32 weight_tap_step;
   Divider all_phases;
+  u32 jobs;         ///< Tiles by splits. There may be fewer blocks, if the epilogue overlaps.
   i32 column_step;  ///< Of a result that is written an element at a time.
   bool writes_elements;
   EpilogueArguments epilogue;
@@ -78,10 +79,14 @@ struct TiledWgradArguments {
   Divider window[3];
   Divider row_tiles;
   Divider column_tiles;
-  Divider groups;
+  i32 groups;
   i32 rows;  ///< Taps by channels.
   i32 pixels;
-  i32 split_steps;
+  Divider tile_steps;   ///< Of K, perhaps with some to spare.
+  Divider block_steps;  ///< Each block takes so many, of one tile after another.
+  Divider interleaved;  ///< Neighbouring blocks take every `splits`-th share, so many in a row.
+  i32 all_steps;
+  i32 splits;
   i32 group_channels;
   i32 group_filters;
 };

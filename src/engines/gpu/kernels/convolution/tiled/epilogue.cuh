@@ -129,7 +129,6 @@ SF_DEVICE void store_elements(const TiledPixelArguments& a, const Item& item, co
   constexpr int pitch = tiled_column_pitch(Tile::rows, sizeof(T));
   auto* const places = reinterpret_cast<u32*>(shared_memory());
   auto* const staged = reinterpret_cast<T*>(places + Tile::rows);
-  barrier();
   for (auto row = static_cast<int>(thread_index()); row < Tile::rows; row += Tile::threads)
     places[row] = phase.place_of(a.problem, item.first_row + row);
   SF_UNROLL
@@ -139,7 +138,8 @@ SF_DEVICE void store_elements(const TiledPixelArguments& a, const Item& item, co
     for (int j = 0; j < Tile::own_columns; j += Tile::run) {
       const auto run = narrow<T, Tile::run>(run_of(tile, i, j));
       SF_UNROLL
-      for (int lane = 0; lane < Tile::run; ++lane) row[(j * Tile::row_sharers + lane) * pitch] = run[lane];
+      for (int lane = 0; lane < Tile::run; ++lane)
+        row[(j * Tile::row_sharers + lane) * pitch] = run[lane];
     }
   }
   barrier();
@@ -162,6 +162,8 @@ SF_DEVICE void store_elements(const TiledPixelArguments& a, const Item& item, co
 template <bool Repairs, bool Accumulates, bool Elements, class After>
 struct PixelEpilogue {
   static constexpr bool needs_registers = Repairs || !same_type<After, NoChain>;
+  /// Whether it can run while another tile loads.
+  static constexpr bool overlaps = !needs_registers && !Elements;
 
   template <class Tile>
   static SF_DEVICE void run(const TiledPixelArguments& a, const Item& item, const Phase& phase,
@@ -180,23 +182,42 @@ struct PixelEpilogue {
   }
 };
 
-/// Wgrad's sums, as columns of `pitch` rows. So many rows and columns of the tile exist.
+/// A tile of wgrad's partial sums, whose columns are `pitch` apart.
 template <class Tile>
-SF_DEVICE void store_columns(Wide<typename Tile::T>* to, int pitch, int rows, int columns,
-                             const Tile& tile) {
+struct PartialTile {
   using W = Wide<typename Tile::T>;
-  SF_UNROLL
-  for (int j = 0; j < Tile::own_columns; ++j) {
-    W* const column = to + i64{Tile::column_of(j)} * pitch + Tile::row_of(0);
+
+  SF_DEVICE void store(const Tile& tile) const {
+    W* const own = first + i64{Tile::column_of(0)} * pitch + Tile::row_of(0);
+    const int own_rows = rows - Tile::row_of(0);
+    const int own_columns = columns - Tile::column_of(0);
     SF_UNROLL
-    for (int i = 0; i < Tile::own_rows; i += Tile::row_run) {
-      Pack<W, Tile::row_run> sums;
+    for (int j = 0; j < Tile::own_columns; ++j) {
+      const int column = spread<Tile::run, Tile::row_sharers>(0, j);
       SF_UNROLL
-      for (int lane = 0; lane < Tile::row_run; ++lane) sums[lane] = tile.sums[i + lane][j];
-      if ((Tile::column_of(j) < columns) & (Tile::row_of(i) < rows))
-        store_pack(column + (Tile::row_of(i) - Tile::row_of(0)), sums);
+      for (int i = 0; i < Tile::own_rows; i += Tile::row_run) {
+        const int row = i * Tile::column_sharers;
+        Pack<W, Tile::row_run> sums;
+        SF_UNROLL
+        for (int lane = 0; lane < Tile::row_run; ++lane) sums[lane] = tile.sums[i + lane][j];
+        if ((column < own_columns) & (row < own_rows))
+          store_pack(own + i64{column} * pitch + row, sums);
+      }
     }
   }
-}
+
+  SF_DEVICE void clear() const {
+    share_out<Tile::threads, Tile::rows / granule<W>, Tile::columns>([&](int run, int column) {
+      const int row = run * granule<W>;
+      if (column < columns && row < rows)
+        store_pack(first + i64{column} * pitch + row, Pack<W, granule<W>>{});
+    });
+  }
+
+  W* first;
+  int pitch;
+  int rows;  ///< That exist from the first on, as are the next.
+  int columns;
+};
 
 }  // namespace sf

@@ -59,8 +59,10 @@ class PixelLoader {
   static constexpr int own_columns = most(Tile::columns / lines, 1);
 
  public:
-  SF_DEVICE PixelLoader(const TiledPixelArguments& a, const Item& item, const Phase& phase)
-      : a_{a} {
+  SF_DEVICE explicit PixelLoader(const TiledPixelArguments& a) : a_{a} {}
+
+  SF_DEVICE void start(const Item& item, const Phase& phase) {
+    const TiledPixelArguments& a = a_;
     const PixelProblem& p = a.problem;
     const int all = phase.taps[0].count * phase.taps[1].count * phase.taps[2].count *
                     static_cast<int>(a.granules.value);

@@ -23,8 +23,9 @@ struct TileShape {
 };
 
 /// Where one operand's bytes lie in its part of a stage. Lines longer than the banks are cut into
-/// panels. The XOR swizzle puts the same granule of any eight lines in different banks.
-template <class Shape, int Count, bool Swizzled>
+/// panels. The XOR swizzle puts the same Unit of bytes of eight lines, or four pairs of them, in
+/// different banks. A Unit of 0 turns it off.
+template <class Shape, int Count, u32 Unit>
 class StageLayout {
   static constexpr u32 lines = Shape::across ? Shape::depth : Count;
   static constexpr u32 width = least(Count * Shape::step_bytes / lines, 128U);
@@ -32,29 +33,36 @@ class StageLayout {
  public:
   static SF_DEVICE u32 at(u32 line, u32 byte) {
     const u32 plain = (byte / width * lines + line) * width + byte % width;
-    return Swizzled ? plain ^ (plain / 8 & (width - granule_bytes)) : plain;
+    return Unit > 0 ? plain ^ (plain / 8 & (width - Unit)) : plain;
   }
 
-  /// A place, moved by a multiple of eight lines and by bytes that share no bit with its own. For
-  /// constant moves this leaves a few registers, and offsets within instructions.
+  /// A place, moved by a multiple of eight lines, or within a pair, and by bytes that share no bit
+  /// with its own. For constant moves this leaves a few registers, and offsets within instructions.
   template <class Byte>
   static SF_DEVICE Byte* moved(Byte* operand, u32 place, u32 line, u32 byte) {
-    operand += Swizzled ? place ^ byte % width : place;
-    return operand + ((byte / width * lines + line) * width + (Swizzled ? 0 : byte % width));
+    operand += Unit > 0 ? place ^ byte % width : place;
+    return operand + ((byte / width * lines + line) * width + (Unit > 0 ? 0 : byte % width));
   }
 };
 
-/// Adds so many steps of K to the tile's sums. The tile asks for the copies of a later step in
-/// parts, between its multiplies. Past its last step a loader gives zeros, which spares a branch.
+/// Starts the copies of the first steps. Past its last step a loader gives zeros, which spares a
+/// branch.
 template <class Tile, class Loader>
-SF_DEVICE void multiply_steps(Tile& tile, Loader& loader, int steps) {
-  constexpr int last_stage = (Tile::stages - 1) * Tile::stage_bytes;
+SF_DEVICE void fill_stages(Loader& loader) {
   SF_UNROLL_BY(1)
-  for (int stage = 0; stage < last_stage; stage += Tile::stage_bytes) {
-    loader.copy(shared_memory() + stage, 0, 1);
+  for (int stage = 0; stage < Tile::stages - 1; ++stage) {
+    loader.copy(shared_memory() + stage * Tile::stage_bytes, 0, 1);
     end_copy_group();
     loader.advance();
   }
+}
+
+/// Then makes the tile's sums of so many steps of K, and leaves shared memory free. The tile asks
+/// for the copies of a later step in parts, between its multiplies.
+template <class Tile, class Loader>
+SF_DEVICE void multiply_steps(Tile& tile, Loader& loader, int steps) {
+  constexpr int last_stage = (Tile::stages - 1) * Tile::stage_bytes;
+  tile = {};
   int filling = last_stage;
   SF_UNROLL_BY(1)
   for (int step = 0; step < steps; ++step) {
@@ -70,6 +78,7 @@ SF_DEVICE void multiply_steps(Tile& tile, Loader& loader, int steps) {
   }
   tile.drain();
   finish_copies();
+  barrier();
 }
 
 /// Where a thread's i-th item lies, if so many Threads take runs of them in turn.

@@ -12,9 +12,10 @@ class ScalarTile : public Shape {
  public:
   using T = typename Shape::T;
   /// If Across, all lanes read from one line at a time.
-  using Left = StageLayout<Shape, Shape::rows, !Shape::across>;
-  using Right = StageLayout<Shape, Shape::columns, !Shape::across>;
+  using Left = StageLayout<Shape, Shape::rows, Shape::across ? 0 : granule_bytes>;
+  using Right = StageLayout<Shape, Shape::columns, Shape::across ? 0 : granule_bytes>;
   static constexpr int row_sharers = least(8, Shape::columns / 4);
+  static constexpr int column_sharers = Shape::threads / row_sharers;
   /// Blocks that the compiler must find registers for.
   static constexpr int resident = 1;
   static constexpr int own_rows = Shape::rows * row_sharers / Shape::threads;
@@ -22,7 +23,7 @@ class ScalarTile : public Shape {
   static constexpr int row_run = Shape::across ? least(granule<T>, own_rows) : 1;
   static constexpr int run = least(granule<T>, own_columns);
 
-  static SF_DEVICE int row_of(int i) { return spread<row_run, threads_down>(down(), i); }
+  static SF_DEVICE int row_of(int i) { return spread<row_run, column_sharers>(down(), i); }
   static SF_DEVICE int column_of(int j) { return spread<run, row_sharers>(along(), j); }
 
   /// Unless Across, columns are staged in an order that spares the banks. It permutes the bits.
@@ -49,7 +50,6 @@ class ScalarTile : public Shape {
   Array<Array<Wide<T>, own_columns>, own_rows> sums{};
 
  private:
-  static constexpr int threads_down = Shape::threads / row_sharers;
   static constexpr int run_along = least(granule<T>, 4);
 
   static SF_DEVICE u32 along() { return thread_index() % row_sharers; }
@@ -68,7 +68,7 @@ class ScalarTile : public Shape {
     Array<Array<Wide<T>, row_run>, own_rows / row_run> a;
     SF_UNROLL
     for (int i = 0; i < own_rows; i += row_run)
-      a[i / row_run] = read<row_run>(Left::moved(stage, left, k, i * threads_down * sizeof(T)));
+      a[i / row_run] = read<row_run>(Left::moved(stage, left, k, i * column_sharers * sizeof(T)));
     SF_UNROLL
     for (int j = 0; j < own_columns; j += run) {
       const auto b =
@@ -87,7 +87,7 @@ class ScalarTile : public Shape {
     Array<Array<Wide<T>, run_along>, own_rows> a;
     SF_UNROLL
     for (int i = 0; i < own_rows; ++i)
-      a[i] = read<run_along>(Left::moved(stage, Left::at(down(), 0), i * threads_down, byte));
+      a[i] = read<run_along>(Left::moved(stage, Left::at(down(), 0), i * column_sharers, byte));
     SF_UNROLL
     for (int j = 0; j < own_columns; ++j) {
       const int line = j * row_sharers;
