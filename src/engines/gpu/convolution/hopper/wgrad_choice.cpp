@@ -148,9 +148,10 @@ class WgradModel {
     c.cycles = overlapped_cycles(steps_, busy, cached, memory_) - starting_cycles +
                (c.cluster() > 1 ? 290 : 0);
     // The kernel that adds up copies is light, and needs only a few free multiprocessors.
-    c.cycles += c.is_direct(task_) ? crowding_cycles(gpu_, blocks, c.shared_bytes)
-                                   : summing_cycles(c.copies * partial_bytes_) +
-                                         (6 * blocks > 5 * gpu_.multiprocessors ? 1900 : 0);
+    c.cycles += c.is_direct(task_)
+                    ? crowding_cycles(gpu_, blocks, c.shared_bytes)
+                    : summing_cycles(c.copies * partial_bytes_) +
+                          (6 * blocks > int64_t{5} * gpu_.multiprocessors ? 1900 : 0);
     if (!best || c.cycles < best->cycles) best = c;
   }
 
