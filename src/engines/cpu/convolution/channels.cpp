@@ -92,7 +92,7 @@ class Channels {
   }
 
   ScratchLayout scratch;
-  ScratchLayout::Part<int64_t> held = scratch.add<int64_t>(1);  ///< The range whose weights.
+  ScratchLayout::Part<int64_t> held = scratch.add<int64_t>(1);  ///< Whose weights it read last.
 
  private:
   [[nodiscard]] const Image& result() const {

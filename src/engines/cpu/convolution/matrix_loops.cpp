@@ -109,22 +109,33 @@ HWY_INLINE void store_totals(const hn::Vec<hn::ScalableTag<W>> (&vectors)[Count]
   }
 }
 
-template <class W, int Rows>
+/// Short rows of b are read across, which the hardware does not follow.
+template <class W, std::size_t Count>
+HWY_INLINE void prefetch_short_rows(const Factors<W>& f,
+                                    const std::array<int64_t, Count>& offsets) {
+  if (f.starts.back() >= 256) return;
+  for (const int64_t offset : offsets) {
+    for (int64_t i = 0; i <= f.starts.back(); i += ScratchLayout::line_bytes / sizeof(W))
+      prefetch(f.b + offset + i, 2 * (offsets.back() - offsets[0]));
+  }
+}
+
+template <class W, int Rows, int Width = tile_width(Rows, most_vectors)>
 HWY_NOINLINE void add_dot_tiles(const Factors<W> f, Matrix<W> c, Range rows) {
-  constexpr int width = tile_width(Rows, most_vectors);
   const hn::ScalableTag<W> d;
   const auto whole = f.starts.first(f.starts.size() - (f.spare_lanes > 0 ? 1 : 0));
-  for (int64_t column = 0; column < std::ssize(f.b_rows); column += width) {
-    const auto offsets = entries<width>(f.b_rows, column);
-    // Short rows are read across, which the hardware does not follow.
-    if (Rows == 1 && f.starts.back() < 256) {
-      for (const int64_t offset : offsets) {
-        for (int64_t i = 0; i <= f.starts.back(); i += ScratchLayout::line_bytes / sizeof(W))
-          prefetch(f.b + offset + i, 2 * (offsets.back() - offsets[0]));
+  for (int64_t column = 0; column < std::ssize(f.b_rows); column += Width) {
+    if constexpr (can_narrow(Rows, Width)) {
+      if (std::ssize(f.b_rows) - column <= Width / 2) {
+        return add_dot_tiles<W, Rows, Width / 2>(
+            {f.a, f.rows, f.b, f.b_rows.subspan(column), f.starts, f.spare_lanes},
+            {c.data + column * c.column_step, c.row_step, c.column_step}, rows);
       }
     }
+    const auto offsets = entries<Width>(f.b_rows, column);
+    if (Rows == 1) prefetch_short_rows(f, offsets);
     for (int64_t row = rows.begin; row < rows.end; row += Rows) {
-      Sums<W, Rows, width> sums;
+      Sums<W, Rows, Width> sums;
       sums.clear();
       const auto add = [&](int64_t start, auto... count) HWY_ATTR __attribute__((always_inline)) {
         Sums<W, Rows, 1> own;
@@ -132,7 +143,7 @@ HWY_NOINLINE void add_dot_tiles(const Factors<W> f, Matrix<W> c, Range rows) {
         for (int r = 0; r < Rows; ++r)
           own.at[r][0] = load(d, f.a.data + (row + r) * f.a.row_step + start, count...);
         SAILFIN_UNROLL
-        for (int v = 0; v < width; ++v) {
+        for (int v = 0; v < Width; ++v) {
           const auto other = load(d, f.b + offsets[v] + start, count...);
           SAILFIN_UNROLL
           for (int r = 0; r < Rows; ++r)
@@ -141,10 +152,10 @@ HWY_NOINLINE void add_dot_tiles(const Factors<W> f, Matrix<W> c, Range rows) {
       };
       for (const int64_t start : whole) add(start);
       if (f.spare_lanes > 0) add(f.starts.back(), lanes<W> - f.spare_lanes);
-      W totals[Rows][width + lanes<W>];
+      W totals[Rows][Width + lanes<W>];
       SAILFIN_UNROLL
       for (int r = 0; r < Rows; ++r) store_totals<W>(sums.at[r], totals[r]);
-      const int64_t count = std::min<int64_t>(width, std::ssize(f.b_rows) - column);
+      const int64_t count = std::min<int64_t>(Width, std::ssize(f.b_rows) - column);
       for (int r = 0; r < Rows; ++r) {
         W* const to = c.data + (row + r) * c.row_step + column * c.column_step;
         for (int64_t i = 0; i < count; ++i) to[i * c.column_step] += totals[r][i];
@@ -526,18 +537,26 @@ const MatrixLoops<W>* MatrixLoops<W>::dispatched() {
 template struct MatrixLoops<float>;
 template struct MatrixLoops<double>;
 
+namespace {
+
+/// That many columns, with the idle ones of their last tile.
+int64_t tiled_columns(int64_t columns, int height, int width) {
+  int last = width;
+  while (can_narrow(height, last) && (columns - 1) % width < last / 2) last /= 2;
+  return (ceil_div(columns, width) - 1) * width + last;
+}
+
+}  // namespace
+
 Work multiply_work(int64_t rows, double depth, int64_t vectors, const Registers& registers) {
   Work work{.setups = 1};
   for (const int height : multiply_heights) {
     const int width = tile_width(height, registers.most_vectors);
-    int last = width;
-    while (can_narrow(height, last) && (vectors - 1) % width < last / 2) last /= 2;
-    const int64_t tiles = ceil_div(vectors, width);
-    const int64_t columns = (tiles - 1) * width + last;
+    const int64_t columns = tiled_columns(vectors, height, width);
     // A low tile waits for its loads, as does a narrow one.
     work.add({.multiply_adds = product(depth, std::max<int64_t>(columns * std::max(height, 2), 8)),
               .vectors = product(height, columns),
-              .loops = product(2, tiles)},
+              .loops = product(2, ceil_div(vectors, width))},
              product(rows / height));
     rows %= height;
   }
@@ -548,11 +567,11 @@ Work dot_work(int64_t rows, int64_t b_rows, double vectors, const Registers& reg
   Work work{.setups = 1};
   for (const int height : dot_heights) {
     const int width = tile_width(height, registers.most_vectors);
-    const double tiles = product(rows / height, ceil_div(b_rows, width));
-    work.add({.multiply_adds = product(vectors, width, height + 1),
-              .elements = product(2, height, width),
-              .loops = 2},
-             tiles);
+    const int64_t columns = tiled_columns(b_rows, height, width);
+    work.add({.multiply_adds = product(vectors, std::max<int64_t>(columns * (height + 1), 10)),
+              .elements = product(2, height, columns),
+              .loops = product(2, ceil_div(b_rows, width))},
+             product(rows / height));
     rows %= height;
   }
   return work;

@@ -123,7 +123,10 @@ class OverlapAdd : public Windows<W> {
                                     : std::clamp<int64_t>((64 << 10) / filter().depth, 64, 512);
     if (streams_ && (channels_inner_ || taps <= 64)) {
       // Whole panels, and one run of each filter in a block.
-      const int64_t channels = even_part(filter().columns, channels_inner_ ? 256 : 256 / taps, 16);
+      const int64_t run = std::clamp<int64_t>(
+          filter().groups * filter().columns * (channels_inner_ ? 1 : taps) / usual_tasks, 128,
+          512);
+      const int64_t channels = even_part(filter().columns, channels_inner_ ? run : run / taps, 16);
       cut.columns = std::min(channels, filter().columns);
       if (!channels_inner_) most_terms = cut.columns * taps;
       if (channels_inner_ && cut.columns < filter().columns) most_terms = cut.columns;

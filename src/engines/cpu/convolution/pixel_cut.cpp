@@ -37,6 +37,13 @@ int64_t depth_slice_for(const Layer& layer, const Registers& registers) {
   return std::min(even_part(layer.depth, most, 16), layer.depth);
 }
 
+/// Whether a pass over a box takes a line or two from each of as many pages as it has pixels, with
+/// little to multiply meanwhile. The hardware fetches ahead in only a few pages at once.
+bool walks_pages(const Layer& layer, const Registers& registers) {
+  return layer.groups > 1 && layer.source.channel_step == 1 && layer.taps == 1 &&
+         layer.depth <= 32 && layer.source.channels * registers.element_bytes >= 4096;
+}
+
 /// A rough figure, in cycles, for the whole run.
 double cost_of(const PixelCut& cut, const Layer& layer, const Registers& registers, int threads,
                bool has_packed_weights) {
@@ -105,7 +112,9 @@ PixelCut::PixelCut(const Layer& layer, const Registers& registers, int threads,
     multiples[i] = std::min<int64_t>(layer.axes[i - 1].stride, 4);
     phases *= multiples[i];
   }
-  const int64_t most_pixels = phases * std::clamp<int64_t>((1 << 15) / layer.taps, 24, 1024);
+  const int64_t most_pixels =
+      phases *
+      std::clamp<int64_t>((1 << 15) / layer.taps, 24, walks_pages(layer, registers) ? 48 : 1024);
 
   std::vector<Boxes> choices;
   for (int64_t pixels = most_pixels; pixels >= 24; pixels = pixels * 3 / 4) {

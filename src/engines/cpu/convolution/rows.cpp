@@ -123,6 +123,8 @@ class Rows {
   Gradient<W> read_gradient(Ports ports, std::byte* own, const Products& products) const {
     W* const dy = results_(own);
     const int64_t reach = strips_.reach(products.pixels);
+    if (const Copy copy = gradient_of(products); lies_in_dy(copy, products.pixels))
+      return {{static_cast<const W*>(ports[y_port]) + copy.offset, operands.y.channel_step}, reach};
     const int64_t gapless = reach == products.pixels.pixels() ? reach : 0;
     for (int64_t row = 0; row < length(products.columns); ++row)
       std::fill_n(dy + row * strips_.plane + gapless, reach + registers().lanes - gapless, W{0});
@@ -133,15 +135,22 @@ class Rows {
   void multiply_gradient(Ports ports, std::byte* own, const Products& products,
                          const Gradient<W>& dy, Matrix<W> sums) const {
     const auto [x, offsets] = fetch_source(ports, own, operands.axes, products);
-    loops->add_dots(
-        {dy.values, length(products.columns), x, offsets, list_starts(own, products.pixels)}, sums);
+    const auto starts = list_starts(own, products.pixels);
+    loops->add_dots({dy.values, length(products.columns), x, offsets, starts,
+                     starts.back() + registers().lanes - dy.length},
+                    sums);
   }
 
   [[nodiscard]] Work gradient_work() const {
     const Box block = cut.terms.largest();
     Work work = source_work(block);
-    work.add(gradient_of({0, {0, cut.columns}, block, cut.pixels.largest()}).work(registers()));
-    work.vectors += product(cut.columns, strips_.plane / registers().lanes) / 2;
+    const Copy dy = gradient_of({0, {0, cut.columns}, block, cut.pixels.largest()});
+    if (lies_in_dy(dy, cut.pixels.largest())) {
+      work.lines += dy.work(registers()).lines;
+    } else {
+      work.add(dy.work(registers()));
+      work.vectors += product(cut.columns, strips_.plane / registers().lanes) / 2;
+    }
     work.elements += product(vectors());
     return work.add(dot_work(cut.columns, block.pixels(), product(vectors()), registers()));
   }
@@ -248,6 +257,12 @@ class Rows {
     return Copy::of(operands.y, products.pixels,
                     shifted(products.columns, products.group * filter().columns), strips_.steps,
                     strips_.plane);
+  }
+
+  /// Whether dy can stand for a box's buffer. Many terms would read its unaligned rows too often.
+  [[nodiscard]] bool lies_in_dy(const Copy& gradient, const Box& box) const {
+    return size_of(operands.y.type) == sizeof(W) && strips_.reach(box) == box.pixels() &&
+           gradient.is_laid_out_alike({0, 4}) && cut.terms.largest().pixels() <= 16;
   }
 
   /// What the source has of one strip along each axis.

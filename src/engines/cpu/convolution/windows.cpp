@@ -19,15 +19,13 @@ class Gather : public Windows<W> {
   Gather(const Convolution& conv, const MatrixLoops<W>& matrix_loops) : Base{conv, matrix_loops} {
     const bool is_wgrad = conv.direction == ConvDirection::wgrad;
     streams_ = !is_wgrad && this->has_few_pixels() && filter().columns > 4;
-    const int64_t share = filter().columns * filter().groups / usual_tasks;
-    cut.columns = streams_ ? even_part(filter().columns, std::clamp<int64_t>(share, 64, 256), 16)
-                           : even_part(filter().columns, 96, filter().columns > 96 ? 6 : 1);
-    cut.columns = std::min(cut.columns, filter().columns);
+    cut.columns = std::min(most_columns(), filter().columns);
     cut.terms = {operands.terms_of(filter().depth), is_wgrad && cut.columns > 12 ? 256 : 1024,
                  operands.x.channel_step == 1};
     const int64_t terms = cut.terms.largest().pixels();
     const int64_t elements = cut.columns > 3 ? 48 << 10 : 6 << 10;
     int64_t most_pixels = std::clamp<int64_t>(elements / terms, 24, 384);
+    if (is_wgrad) most_pixels = std::min(most_pixels, (36 << 10) / cut.columns);
     // Windows that need no buffer stream from memory best in long stretches.
     if (cut.terms.count() == 1 && !conv.has_padding() &&
         this->reads_in_place(cut.terms.largest())) {
@@ -120,6 +118,17 @@ class Gather : public Windows<W> {
  private:
   /// Weights that few pixels use, if they need a copy, should not leave the first-level cache.
   static constexpr int64_t copied_rows = 8;
+
+  [[nodiscard]] int64_t most_columns() const {
+    const int64_t all = filter().columns;
+    if (streams_)
+      return even_part(all, std::clamp<int64_t>(all * filter().groups / usual_tasks, 64, 256), 16);
+    // With few terms, wgrad waits for dy, which streams best in whole pixels.
+    const bool takes_pixels = operands.conv->direction == ConvDirection::wgrad &&
+                              operands.y.channel_step == 1 && filter().depth * filter().taps <= 8;
+    const int64_t most = takes_pixels ? 576 : 96;
+    return even_part(all, most, all > most ? 6 : 1);
+  }
 
   [[nodiscard]] Copy weights_of(const Products& products) const {
     return operands.weights_of(products.group, products.columns, products.terms,

@@ -41,8 +41,7 @@ class Windows {
   /// longer than the products do.
   [[nodiscard]] bool has_few_pixels() const { return Box{{}, operands.y.extents}.pixels() <= 16; }
 
-  /// Whether a product can take those weights from the tensor as it would from their buffer. The
-  /// axis that the buffer's rows are is not among those.
+  /// Whether a product can read those weights where they lie. `among` leaves out the rows' axis.
   [[nodiscard]] bool lie_in_rows(const Copy& weights, Range among) const {
     return !operands.panels && size_of(filter().type) == sizeof(W) &&
            weights.is_laid_out_alike(among);
