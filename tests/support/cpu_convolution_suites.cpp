@@ -212,6 +212,17 @@ Suites convolution_on_the_cpu() {
                           .strides = {1, 1, 5},
                           .dilations = {1},
                           .positions = 250}));
+  suites.push_back(suite("ChannelsOfWindowsThatSlide", "conv_channels", 8,
+                         {.layouts = {Layout::channels_last},
+                          .axes = {2},
+                          .batches = {1, 2},
+                          .groups = {9, 16, 35},
+                          .group_channels = {1},
+                          .group_filters = {1},
+                          .windows = {8, 9, 13},
+                          .strides = {1},
+                          .dilations = {1, 1, 1, 1, 1, 2},
+                          .positions = 300}));
   // One filter's terms fill several blocks, or one channel's filters several tasks.
   for (const auto& [name, channels, filters] :
        {std::tuple{"Channels", Dims{37, 300, 1100}, Dims{5, 19, 40}},

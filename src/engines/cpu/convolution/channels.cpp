@@ -1,6 +1,5 @@
 // `conv_channels`: depthwise fprop and dgrad of a channels-last tensor, a window at a time. It
-// lists no addresses and multiplies no padding, which pays where a few vectors of channels have
-// large windows.
+// lists no addresses and multiplies little padding, which pays with large windows or few channels.
 #include "engines/cpu/convolution/families.hpp"
 #include "engines/cpu/convolution/window_matrix.hpp"
 
@@ -23,18 +22,21 @@ class Channels {
       : operands_{conv},
         loops_{&loops},
         window_{{}, operands_.terms_of(1)},
-        width_{even_part(conv.groups, most_channels(), loops.registers.lanes)},
+        forward_{forward_axes()},
+        slides_{can_slide()},
+        width_{slides_
+                   ? line
+                   : even_part(conv.groups, std::min<int64_t>(most_weights / window_.pixels(), 128),
+                               loops.registers.lanes)},
         ranges_{ceil_div(conv.groups, width_)},
-        folds_{folding_pays()},
+        folds_{!slides_ && folding_pays()},
         tap_pitch_{folds_ ? conv.groups : width_},
         pitch_{folds_ ? round_up(live_taps()[3] * conv.groups, loops.registers.lanes) : width_},
         boxes_{result().extents, box_pixels()},
-        copies_x_{!operands_.backward && ranges_ > 1 && rereads_pixels() &&
-                  most_met() * width_ <= 2 * most_weights},
         weights_{scratch.add<W>(window_.pixels() * tap_pitch_)},
-        source_{scratch.add<W>(width_ * (operands_.backward ? most_pixels
-                                         : copies_x_        ? most_met()
-                                                            : 0))},
+        source_{scratch.add<W>(width_ * (slides_              ? most_met(boxes_.largest())
+                                         : operands_.backward ? most_pixels
+                                                              : 0))},
         results_{scratch.add<W>(boxes_.largest().pixels() * pitch_)} {}
 
   [[nodiscard]] static std::size_t host_bytes() { return 0; }
@@ -55,7 +57,10 @@ class Channels {
     operands_.read_bias(*loops_, ports, channels, results);
     for (int64_t done = pitch_, all = box.pixels() * pitch_; done < all; done *= 2)
       std::copy_n(results, std::min(done, all - done), results + done);
-    operands_.backward ? spread(ports, own, box, channels) : gather(ports, own, box, channels);
+    const auto add = slides_              ? &Channels::slide
+                     : operands_.backward ? &Channels::spread
+                                          : &Channels::gather;
+    (this->*add)(ports, own, box, channels);
     loops_->write(results, result_of(box, channels), ports[operands_.conv->result_port()],
                   result().type, operands_.conv->accumulates());
   }
@@ -64,9 +69,41 @@ class Channels {
     const Registers& registers = loops_->registers;
     const Box box = boxes_.largest();
     const Range channels{0, std::min(width_, operands_.x.channels)};
+    const Work weights{.elements = product(2, window_.pixels(), length(channels)) /
+                                   product(boxes_.count())};
+    return (slides_ ? sliding_work() : window_work(length(channels)))
+        .add(weights)
+        .add(result_of(box, channels).work(registers));
+  }
+
+  ScratchLayout scratch;
+  ScratchLayout::Part<int64_t> held = scratch.add<int64_t>(1);  ///< Whose weights it read last.
+
+ private:
+  static constexpr int64_t line = ScratchLayout::line_bytes / sizeof(W);
+
+  [[nodiscard]] Work sliding_work() const {
+    const Box box = boxes_.largest();
+    const int64_t vectors = ceil_div(std::min(line, operands_.x.channels), loops_->registers.lanes);
+    const int64_t tile = even_part(box.size[3], most_sliding_pixels, 1);
+    const double tiles = product(box.pixels() / box.size[3], ceil_div(box.size[3], tile));
+    const Four taps = live_taps();
+    const double rows = product(tiles, vectors, taps[1], taps[2]);
+    const double met = product(most_met(box));
+    return {.multiply_adds = product(rows, std::min(taps[3] + tile - 1, window_.size[3]),
+                                     std::max<int64_t>(tile + 2, 8)),
+            .vectors = product(2, met, vectors),
+            .lines = 2 * met,
+            .loops = rows,
+            .setups = 6 + 2 * tiles};
+  }
+
+  [[nodiscard]] Work window_work(int64_t channels) const {
+    const Registers& registers = loops_->registers;
+    const Box box = boxes_.largest();
     const double pixels = product(Box{{}, operands_.y.extents}.pixels()) / product(boxes_.count());
     const double sums = product(pixels, pitch_ / registers.lanes);
-    double met = product(pixels, length(channels), registers.element_bytes);
+    double met = product(pixels, channels, registers.element_bytes);
     // Windows at the ends of a row have runs of their own.
     double runs = pixels / product(operands_.axes[2].output);
     for (const WindowAxis& axis : operands_.axes) {
@@ -83,25 +120,22 @@ class Channels {
         .multiply_adds =
             product(operands_.backward ? 4 : 3, pixels, taps[1], taps[2], row_vectors(folds_)),
         .vectors = (folds_ ? 2 : 1) * sums + product(2, box.pixels(), pitch_ / registers.lanes),
-        .elements = product(window_.pixels(), length(channels)) / product(boxes_.count()),
         .lines = 2 * met / ScratchLayout::line_bytes,
         .loops = product(sums, folds_ ? 2 * taps[1] : 1 + taps[1] * taps[2]) / tile +
                  (folds_ ? 4 * pixels : 0),
-        .setups = 6 + 2 * runs}
-        .add(result_of(box, channels).work(registers));
+        .setups = 6 + 2 * runs};
   }
 
-  ScratchLayout scratch;
-  ScratchLayout::Part<int64_t> held = scratch.add<int64_t>(1);  ///< Whose weights it read last.
-
- private:
+  [[nodiscard]] const Image& source() const {
+    return operands_.backward ? operands_.y : operands_.x;
+  }
   [[nodiscard]] const Image& result() const {
     return operands_.backward ? operands_.x : operands_.y;
   }
 
   [[nodiscard]] int64_t box_pixels() const {
     const int64_t share = Box{{}, result().extents}.pixels() / ceil_div(usual_tasks, ranges_);
-    return operands_.backward
+    return operands_.backward && !slides_
                ? std::clamp<int64_t>(share, 512, (64 << 10) / width_)
                : std::min(std::clamp<int64_t>(share, 64, most_pixels), most_weights / pitch_);
   }
@@ -114,36 +148,52 @@ class Channels {
     return taps;
   }
 
-  /// The pixels of x that the windows of a box span.
+  /// Without strides, dgrad is an fprop of dy with reversed windows.
+  [[nodiscard]] Axes forward_axes() const {
+    Axes axes = operands_.axes;
+    for (WindowAxis& axis : axes) {
+      if (!operands_.backward) break;
+      std::swap(axis.input, axis.output);
+      axis.pad_before = axis.span() - 1 - axis.pad_before;
+    }
+    return axes;
+  }
+
+  /// What the windows of a box span of the source, and of the padding along its rows.
   [[nodiscard]] Box met_by(Box box) const {
     for (std::size_t i = 1; i < box.size.size(); ++i) {
-      const WindowAxis& axis = operands_.axes[i - 1];
+      const WindowAxis& axis = forward_[i - 1];
       const int64_t end = axis.start(box.begin[i] + box.size[i] - 1) + axis.span();
-      box.begin[i] = std::clamp<int64_t>(axis.start(box.begin[i]), 0, axis.input);
-      box.size[i] = std::clamp(end, box.begin[i], axis.input) - box.begin[i];
+      box.begin[i] = axis.start(box.begin[i]);
+      box.size[i] = end - box.begin[i];
+      if (i < 3) box = inside_source(box, i);
     }
     return box;
   }
 
-  [[nodiscard]] int64_t most_met() const {
-    Box box = boxes_.largest();
+  [[nodiscard]] Box inside_source(Box box, std::size_t axis) const {
+    const Range range = multiples_in(range_of(box, axis), 1, {0, source().extents[axis]});
+    box.begin[axis] = range.begin;
+    box.size[axis] = length(range);
+    return box;
+  }
+
+  [[nodiscard]] int64_t most_met(Box box) const {
     for (std::size_t i = 1; i < box.size.size(); ++i) {
-      const WindowAxis& axis = operands_.axes[i - 1];
-      box.size[i] = std::min((box.size[i] - 1) * axis.stride + axis.span(), axis.input);
+      const WindowAxis& axis = forward_[i - 1];
+      box.size[i] = (box.size[i] - 1) * axis.stride + axis.span();
+      if (i < 3) box.size[i] = std::min(box.size[i], axis.input);
     }
     return box.pixels();
   }
 
-  [[nodiscard]] bool rereads_pixels() const {
-    double reads = product(Box{{}, live_taps()}.pixels());
-    for (const WindowAxis& axis : operands_.axes) reads /= product(axis.stride);
-    return reads >= 64;
-  }
-
-  /// With one line of each, the pixels and weights of a window stay in the first-level cache.
-  [[nodiscard]] int64_t most_channels() const {
-    if (rereads_pixels()) return ScratchLayout::line_bytes / sizeof(W);
-    return std::min<int64_t>(most_weights / window_.pixels(), 128);
+  /// A copy of the source pays if many taps read each pixel, and its channels fill a vector.
+  [[nodiscard]] bool can_slide() const {
+    const auto is_strided = [](const WindowAxis& axis) { return axis.stride > 1; };
+    return std::ranges::none_of(forward_, is_strided) && forward_[2].dilation == 1 &&
+           Box{{}, live_taps()}.pixels() >= 64 && result().extents[3] >= 4 &&
+           2 * operands_.x.channels > loops_->registers.lanes &&
+           most_met(Boxes{result().extents, most_pixels}.largest()) * line <= 8 * most_weights;
   }
 
   /// The products that a row of a window takes.
@@ -183,21 +233,13 @@ class Channels {
 
   /// Adds up each window of a box of y.
   void gather(Ports ports, std::byte* own, const Box& box, Range channels) const {
-    void* x = ports[x_port];
-    DType type = operands_.x.type;
-    Region region{{{}, operands_.x.extents}, operands_.x.steps, 1, channels.begin};
-    if (copies_x_) {
-      const Box met = met_by(box);
-      region = {met, packed_steps(met.size, width_), 1, 0};
-      loops_->read(x, type, Copy::of(operands_.x, met, channels, region.steps, 1), source_(own));
-      x = source_(own);
-      type = wide_type(type);
-    }
+    const Region region{{{}, operands_.x.extents}, operands_.x.steps, 1, channels.begin};
+    const DType type = operands_.x.type;
     W* const results = results_(own);
     const int64_t count = length(channels);
     for_each_run(box, region, count, [&](Copy windows, int64_t at) {
       if (folds_) windows.axes[0].size *= std::exchange(windows.axes[3], {}).size;
-      loops_->add_lane_sums(x, type, windows, weights_(own), results + at);
+      loops_->add_lane_sums(ports[x_port], type, windows, weights_(own), results + at);
     });
     // The later half of a folded row's taps joins the earlier, until one is left.
     for (int64_t taps = folds_ ? live_taps()[3] : 1; taps > 1; taps = ceil_div(taps, 2)) {
@@ -205,6 +247,40 @@ class Channels {
           .buffer_offset = ceil_div(taps, 2) * count,
           .axes = {Copy::Axis{box.pixels(), pitch_, pitch_}, Copy::Axis{taps / 2 * count, 1, 1}}};
       loops_->write(results, later, results, wide_type(type), true);
+    }
+  }
+
+  /// Adds up the windows of a few pixels of a row at a time, over a copy of the source.
+  void slide(Ports ports, std::byte* own, const Box& box, Range channels) const {
+    const Box met = met_by(box);
+    const Box inside = inside_source(met, 3);
+    if (inside.pixels() == 0) return;
+    const Four steps = packed_steps(met.size, line);
+    Copy copy = Copy::of(source(), inside, channels, steps, 1);
+    copy.buffer_offset = (inside.begin[3] - met.begin[3]) * line;
+    std::fill_n(source_(own), met.pixels() * line, W{0});
+    loops_->read(ports[operands_.backward ? y_port : x_port], source().type, copy, source_(own));
+
+    const Four tap_steps = packed_steps(window_.size, line);
+    const Boxes tiles{box.size, std::min<int64_t>(box.size[3], most_sliding_pixels)};
+    W* results = results_(own);
+    for (int64_t number = 0; number < tiles.count(); ++number) {
+      Box tile = tiles[number];
+      for (std::size_t i = 0; i < tile.begin.size(); ++i) tile.begin[i] += box.begin[i];
+      const Box taps = clip_terms(window_, tile, forward_);
+      Copy windows{.offset = (tile.begin[0] - met.begin[0]) * steps[0]};
+      windows.axes[0].size = length(channels);
+      windows.axes.back().size = tile.size[3];
+      for (std::size_t i = 1; i < steps.size(); ++i) {
+        const WindowAxis& axis = forward_[i - 1];
+        windows.offset +=
+            (axis.start(tile.begin[i]) + taps.begin[i] * axis.dilation - met.begin[i]) * steps[i];
+        windows.buffer_offset += taps.begin[i] * tap_steps[i];
+        windows.axes[i] = {taps.size[i], taps.size[i] > 1 ? axis.dilation * steps[i] : 0,
+                           tap_steps[i]};
+      }
+      if (taps.pixels() > 0) loops_->slide_lanes(source_(own), windows, weights_(own), results);
+      results += tile.size[3] * line;
     }
   }
 
@@ -231,6 +307,10 @@ class Channels {
     Copy copy = operands_.weights_of(groups.begin, {0, 1}, window_,
                                      packed_steps(window_.size, tap_pitch_), 0);
     copy.axes.back() = {length(groups), operands_.filter.group_step, 1};
+    if (slides_ && operands_.backward) {
+      copy.buffer_offset = (window_.pixels() - 1) * tap_pitch_;
+      for (std::size_t i = 1; i < window_.size.size(); ++i) copy.axes[i].buffer_step *= -1;
+    }
     return copy;
   }
 
@@ -241,6 +321,8 @@ class Channels {
   Operands operands_;
   const MatrixLoops<W>* loops_;
   Box window_;
+  Axes forward_;
+  bool slides_;
   int64_t width_;  ///< The most channels that a task has, in whole vectors.
   int64_t ranges_;
   /// A row of the window counts as the channels of one tap, so that any number fills vectors.
@@ -248,7 +330,6 @@ class Channels {
   int64_t tap_pitch_;
   int64_t pitch_;  ///< Of results.
   Boxes boxes_;
-  bool copies_x_;  ///< Parts of its pixels may share a few sets of the cache.
   ScratchLayout::Part<W> weights_, source_, results_;
 };
 

@@ -484,6 +484,34 @@ void spread_lanes(const W* dy, const Copy& windows, const W* weights, W* dx) {
   }
 }
 
+template <class W, int Pixels>
+HWY_NOINLINE void slide_tile(const W* x, const Copy& windows, const W* weights, W* results) {
+  // Both buffers have one line of the cache for a pixel or a tap.
+  constexpr int64_t step = ScratchLayout::line_bytes / sizeof(W);
+  const auto [channels, slices, rows, run, pixels] = windows.axes;
+  for (int64_t i = 0; i < channels.size; i += lanes<W>) {
+    Sums<W, Pixels, 1> sums;
+    sums.load_rows([&](int r) { return results + r * step + i; });
+    for (int64_t slice = 0; slice < slices.size; ++slice) {
+      for (int64_t row = 0; row < rows.size; ++row) {
+        const W* line = x + windows.offset + slice * slices.step + row * rows.step + i;
+        const W* factor = weights + windows.buffer_offset + slice * slices.buffer_step +
+                          row * rows.buffer_step + i;
+        for (int64_t tap = 0; tap < run.size; ++tap, line += step, factor += step)
+          sums.add_lane_products([&](int r) { return line + r * step; }, factor);
+      }
+    }
+    sums.store_rows([&](int r) { return results + r * step + i; });
+  }
+}
+
+template <class W>
+void slide_lanes(const W* x, const Copy& windows, const W* weights, W* results) {
+  with_constant<most_sliding_pixels>(windows.axes.back().size, [&](auto pixels) {
+    slide_tile<W, pixels>(x, windows, weights, results);
+  });
+}
+
 template <class W>
 void write(W* buffer, const Copy& copy, void* tensor, DType type, bool accumulate) {
   (accumulate ? move<Move::add, W> : move<Move::write, W>)(tensor, type, copy, buffer);
@@ -509,6 +537,7 @@ constexpr MatrixLoops<W> loops{{lanes<W>, sizeof(W), most_vectors},
                                add_scaled<W>,
                                add_lane_sums<W>,
                                spread_lanes<W>,
+                               slide_lanes<W>,
                                has_nan<W>};
 
 }  // namespace

@@ -28,6 +28,9 @@ struct Factors {
   int64_t spare_lanes = 0;  ///< Of the last of those, which are no part of the product.
 };
 
+/// Their sums and sources, and a weight, fill 16 registers.
+inline constexpr int most_sliding_pixels = 7;
+
 template <class W>
 struct MatrixLoops {
   /// For the target that plans use now. Null if it has no vectors of W.
@@ -54,6 +57,9 @@ struct MatrixLoops {
   void (*add_lane_sums)(void* x, DType, const Copy&, const W* weights, W* results);
   /// Its adjoint, in whole vectors.
   void (*spread_lanes)(const W* dy, const Copy&, const W* weights, W* dx);
+  /// add_lane_sums() of whole vectors, for up to `most_sliding_pixels` whose windows are a tap
+  /// apart. Along a row, each pixel and each tap has one line of the cache.
+  void (*slide_lanes)(const W* x, const Copy&, const W* weights, W* results);
   bool (*has_nan)(const W* values, int64_t count);  ///< Of whole vectors.
 };
 

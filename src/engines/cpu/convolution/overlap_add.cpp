@@ -22,7 +22,7 @@ class OverlapAdd : public Windows<W> {
         channels_inner_{operands.x.channel_step == 1},
         scales_{filter().depth == 1 && filter().taps * filter().columns >= 64},
         streams_{this->has_few_pixels() && filter().depth > 1},
-        most_pixels_{streams_ ? 16
+        most_pixels_{streams_ ? few_pixels
                               : std::clamp<int64_t>((32 << 10) / filter().depth / 6, 2, 16) * 6} {
     cut_terms();
 

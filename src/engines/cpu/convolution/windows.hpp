@@ -37,9 +37,10 @@ class Windows {
   Windows(const Convolution& conv, const MatrixLoops<W>& matrix_loops)
       : operands{conv}, loops{&matrix_loops} {}
 
-  /// Weights that so few pixels use are multiplied where they lie, packed or not: a copy would take
-  /// longer than the products do.
-  [[nodiscard]] bool has_few_pixels() const { return Box{{}, operands.y.extents}.pixels() <= 16; }
+  /// A copy of the weights would then take longer than the products do.
+  [[nodiscard]] bool has_few_pixels() const {
+    return Box{{}, operands.y.extents}.pixels() <= few_pixels;
+  }
 
   /// Whether a product can read those weights where they lie. `among` leaves out the rows' axis.
   [[nodiscard]] bool lie_in_rows(const Copy& weights, Range among) const {

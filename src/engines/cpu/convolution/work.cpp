@@ -91,6 +91,10 @@ Work weight_moves(const Layer& layer, bool may_be_packed, const Registers& regis
             .setups = has_fillers(layer) ? strands / 2 : 0};
   }
   const bool has_panels = layer.groups == 1 || layer.columns >= WeightPanels::least_columns;
+  // With very few pixels, `conv_windows` gains more for plain ones than it loses for packed.
+  const Image& y = layer.backward ? layer.source : layer.result;
+  if (may_be_packed && Box{{}, y.extents}.pixels() <= few_pixels / 2)
+    return {.vectors = product(vectors, registers.lanes) / 4, .lines = lines};
   return {.vectors = may_be_packed && has_panels ? 0 : 3 * vectors, .lines = lines};
 }
 

@@ -12,6 +12,9 @@ constexpr double product(Counts... counts) {
   return (static_cast<double>(counts) * ...);
 }
 
+/// Up to this many pixels of y, `conv_windows` multiplies weights where they lie, packed or not.
+inline constexpr int64_t few_pixels = 16;
+
 struct Work {
   double multiply_adds = 0;  ///< Of vectors, with fillers and with a tile's idle places.
   double vectors = 0;        ///< Moved, or cleared.
