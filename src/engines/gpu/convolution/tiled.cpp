@@ -61,7 +61,7 @@ void launch(Steps& steps, const ConvTask& task, const Tiling& t, const Arguments
   steps.cycles += t.cycles;
   // Where wgmma serves a layer's other sizes, a few microseconds are not worth these compiles.
   if (mma && steps.may_defer && steps.gpu.architecture == "sm_90a" &&
-      !(wgrad && task.type() == DType::f32)) {
+      (!wgrad || task.type() != DType::f32)) {
     steps.cycles += 10'000;
   }
   steps.add(mma ? "convolution/mma.cu" : "convolution/tiled.cu",

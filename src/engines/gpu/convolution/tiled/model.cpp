@@ -79,7 +79,8 @@ double busy_cycles(const Steps& steps, const ConvTask& task, const GemmSizes& ge
   // A tile's first loads and its stores. With stream-K, a block takes parts of several.
   const int64_t parts =
       t.tile_steps % t.block_steps == 0 ? 1 : 1 + ceil_div(t.block_steps, t.tile_steps);
-  const auto ends = static_cast<double>(parts * (2500 + t.rows * t.columns / 4));
+  const double ends =
+      static_cast<double>(parts) * (2500 + static_cast<double>(t.rows * t.columns) / 4);
   const int64_t rounds = ceil_div(turns, resident);
   // Without its neighbours, a block hides less of its latency.
   const double blocks =
