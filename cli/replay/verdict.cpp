@@ -69,7 +69,8 @@ class Judge {
     Drift before;
     for (const Port& port : step.ports) {
       const Drift& drift = drifts_[port.uid];
-      const bool rounds_to_tf32 = strictness_.tf32 && port.role == "weights";
+      const bool rounds_to_tf32 =
+          strictness_.tf32 && (port.role == "weights" || step.kind == "matmul");
       before = {std::max({before.coarsest, drift.coarsest,
                           rounds_to_tf32 ? rounding_tolerance(DType::f16) : 0}),
                 std::max(before.roundings, drift.roundings)};

@@ -135,7 +135,12 @@ enum {
   SAILFIN_HARD_SIGMOID = 32,
   SAILFIN_ELU = 33,
   SAILFIN_SOFTPLUS = 34,
-  SAILFIN_MISH = 35
+  SAILFIN_MISH = 35,
+  SAILFIN_SIN = 36,
+  SAILFIN_COS = 37,
+  SAILFIN_FLOOR = 38,
+  SAILFIN_CEIL = 39,
+  SAILFIN_ROUND = 40 /* a half goes to the even side */
 };
 
 enum { SAILFIN_REDUCE_SUM = 0, SAILFIN_REDUCE_MEAN = 1, SAILFIN_REDUCE_MAX = 2 };
@@ -217,7 +222,8 @@ enum {
   SAILFIN_RESIZE_FORWARD = 190,
   SAILFIN_RESIZE_BACKWARD = 191,
   SAILFIN_PADDING_FORWARD = 192,
-  SAILFIN_PADDING_BACKWARD = 193
+  SAILFIN_PADDING_BACKWARD = 193,
+  SAILFIN_MATMUL = 200
 };
 
 typedef int32_t sailfin_value_type;
@@ -550,7 +556,14 @@ enum {
   SAILFIN_PADDING_BORDER = 1962, /* SAILFIN_BORDER_*; default constant */
   SAILFIN_PADDING_VALUE = 1963,  /* double; the constant; default 0 */
   /* Flag: the border is made from all of X. Otherwise, from what cropping leaves. */
-  SAILFIN_PADDING_CROP_LAST = 1964
+  SAILFIN_PADDING_CROP_LAST = 1964,
+
+  /* Matrix products. It reads A [..., M, K], B [..., K, N] and any BIAS [N], and writes Y
+   * [..., M, N], all of one type. The leading axes broadcast as in NumPy. */
+  SAILFIN_MATMUL_A = 2000, /* descriptor, as are the next three */
+  SAILFIN_MATMUL_B = 2001,
+  SAILFIN_MATMUL_BIAS = 2002,
+  SAILFIN_MATMUL_Y = 2003
 };
 
 SAILFIN_API sailfin_status sailfin_create(sailfin_kind kind, sailfin_descriptor* descriptor);

@@ -8,6 +8,7 @@
 #include "sailfin/folding.hpp"
 #include "sailfin/fractional_pooling.hpp"
 #include "sailfin/library.hpp"
+#include "sailfin/matmul.hpp"
 #include "sailfin/norm.hpp"
 #include "sailfin/padding.hpp"
 #include "sailfin/plan_cache.hpp"

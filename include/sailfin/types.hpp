@@ -140,6 +140,11 @@ enum class Function : std::int32_t {
   elu = SAILFIN_ELU,
   softplus = SAILFIN_SOFTPLUS,
   mish = SAILFIN_MISH,
+  sin = SAILFIN_SIN,
+  cos = SAILFIN_COS,
+  floor = SAILFIN_FLOOR,
+  ceil = SAILFIN_CEIL,
+  round = SAILFIN_ROUND,
 };
 
 enum class Reducer : std::int32_t {

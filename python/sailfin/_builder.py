@@ -208,6 +208,10 @@ class Graph:
         """As NumPy's transpose."""
         return self._add("permutation", x=x, axes=axes_of(x, axes))
 
+    def matmul(self, a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
+        """a [..., M, K] times b [..., K, N], plus any bias [N]. Leading axes broadcast."""
+        return self._add("matmul", a=a, b=b, bias=bias)
+
     def batch_norm(
         self,
         x: Tensor,

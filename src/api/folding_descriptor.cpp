@@ -3,6 +3,7 @@
 #include <array>
 
 #include "api/graph_descriptors.hpp"
+#include "ops/matmul_as_convolution.hpp"
 #include "plan/melted_pads.hpp"
 
 namespace sailfin::impl {
@@ -34,8 +35,9 @@ void FoldingDescriptor::set_other(const Setting& setting) {
 
 void FoldingDescriptor::freeze() {
   if (!graph_) reject("graph is not set");
-  folded_ = fold(*with_melted_pads(static_cast<const GraphDescriptor&>(*graph_).graph()),
-                 constant_uids_, attributes().choice<DeviceKind>(SAILFIN_FOLDING_DEVICE_KIND));
+  const auto graph = static_cast<const GraphDescriptor&>(*graph_).graph();
+  folded_ = fold(*with_melted_pads(with_matmuls_as_convolutions(graph)), constant_uids_,
+                 attributes().choice<DeviceKind>(SAILFIN_FOLDING_DEVICE_KIND));
 }
 
 Reply FoldingDescriptor::report(sailfin_attribute id) const {

@@ -4,6 +4,7 @@
 
 #include "api/graph_descriptors.hpp"
 #include "api/handle_descriptor.hpp"
+#include "ops/matmul_as_convolution.hpp"
 #include "plan/inner_layouts.hpp"
 #include "plan/melted_pads.hpp"
 
@@ -94,6 +95,7 @@ void PlanDescriptor::freeze() {
     options.workspace_limit = *limit;
   }
   auto graph = static_cast<const GraphDescriptor&>(*graph_).graph();
+  if (options.engine != Engine::reference) graph = with_matmuls_as_convolutions(graph);
   if (!options.unfused && options.engine != Engine::reference) graph = with_melted_pads(graph);
   if (attributes().flag(SAILFIN_PLAN_CHOOSE_LAYOUTS)) graph = with_chosen_layouts(*graph);
   plan_ = std::make_unique<Plan>(std::move(graph),

@@ -6,8 +6,9 @@
 //   SF_HELPER(name, (arguments...), value)
 //
 // W is a float or a double, or a vector of them. A formula has + - * /, comparisons, && and ||;
-// exp, expm1, log, log1p, sqrt, erf, pow and tanh; and select, magnitude, multiply_add, quotient,
-// inverse_square_root, exponential, logistic, normal_below, at_least and at_most. NaN gets through.
+// exp, expm1, log, log1p, sqrt, erf, pow, tanh, sin, cos, floor, ceil and rint; and select,
+// magnitude, multiply_add, quotient, inverse_square_root, exponential, logistic, normal_below,
+// at_least and at_most. NaN gets through.
 
 // clang-format off
 SF_FUNCTION(cast, (x), x)
@@ -25,6 +26,11 @@ SF_FUNCTION(log, (x), log(x))
 SF_FUNCTION(sqrt, (x), sqrt(x))
 SF_FUNCTION(rsqrt, (x), inverse_square_root(x))
 SF_FUNCTION(erf, (x), erf(x))
+SF_FUNCTION(sin, (x), sin(x))
+SF_FUNCTION(cos, (x), cos(x))
+SF_FUNCTION(floor, (x), floor(x))
+SF_FUNCTION(ceil, (x), ceil(x))
+SF_FUNCTION(round, (x), rint(x))
 
 SF_FUNCTION(equal, (x, other), select(x == other, W(1), W(0)))
 SF_FUNCTION(not_equal, (x, other), select(x == other, W(0), W(1)))

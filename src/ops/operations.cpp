@@ -8,6 +8,7 @@
 #include "ops/convolution.hpp"
 #include "ops/dropout.hpp"
 #include "ops/fractional_pooling.hpp"
+#include "ops/matmul.hpp"
 #include "ops/norm.hpp"
 #include "ops/padding.hpp"
 #include "ops/pointwise.hpp"
@@ -52,6 +53,7 @@ constexpr auto table = std::to_array<OperationTraits>({
     {&convolution_dgrad_spec,           &convolution_fprop_spec,          converts,  anchor},
     {&convolution_wgrad_spec,           &convolution_fprop_spec,          converts,  anchor},
     {&weight_packing_spec,              none,                             unrelated, anchor},
+    {&matmul_spec,                      none,                             unrelated, anchor},
     {&pointwise_forward_spec,           none,                             keeps,     lower<Pointwise>},
     {&pointwise_backward_spec,          &pointwise_forward_spec,          keeps,     lower<Pointwise>},
     {&sum_spec,                         none,                             keeps,     lower<Reduction>},

@@ -64,6 +64,12 @@ std::vector<bool> edges_to_make_channels_last(const Graph& graph) {
   for (const auto& sides : convolutions) {
     for (const std::size_t edge : sides) neighbours[regions.of(edge)] += edges[edge].is_virtual;
   }
+  // What moves the channels last is a view of such an image, as a layer norm's or a product's is.
+  for (const auto& operation : graph.operations()) {
+    const Dims* axes = operation->attributes().dims(SAILFIN_PERMUTATION_AXES);
+    if (axes != nullptr && axes->size() > 2 && axes->back() == 1)
+      ++neighbours[regions.of(graph.edge_of(operation->tensor(0)))];
+  }
   std::vector<bool> is_wanted(edges.size());
   for (const auto& [x, y] : convolutions) {
     if (neighbours[regions.of(x)] > 1 || neighbours[regions.of(y)] > 1)

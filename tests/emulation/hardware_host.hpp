@@ -272,6 +272,11 @@ SF_FROM_LIBM(sqrt)
 SF_FROM_LIBM(erf)
 SF_FROM_LIBM(erfc)
 SF_FROM_LIBM(tanh)
+SF_FROM_LIBM(sin)
+SF_FROM_LIBM(cos)
+SF_FROM_LIBM(floor)
+SF_FROM_LIBM(ceil)
+SF_FROM_LIBM(rint)
 inline float pow(float x, float y) { return __builtin_powf(x, y); }
 inline double pow(double x, double y) { return __builtin_pow(x, y); }
 

@@ -47,6 +47,7 @@ def test_every_kind_of_operation_round_trips():
     x = graph.pointwise("where", graph.slice(x, 4, 2, 0, step=-2), graph.scalar("scalar"), -np.inf)
     graph.output(graph.reduce(graph.reduce(x, "max", (), keep_axes=True), "mean"))
     image = graph.input("image", shape=[1, 4, 5])
+    graph.output(graph.matmul(image, graph.permute(image, (0, 2, 1))))
     y, mean, inverse_std, *_ = graph.norm(image, groups=2)
     y = graph.softmax(graph.pad(graph.resize(y, scales=1.7), [0, 0, 1], border="reflect"), log=True)
     dy = graph.pad_backward(graph.softmax_backward(y, y, log=True), [0, 0, 1], border="reflect")

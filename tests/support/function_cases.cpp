@@ -61,7 +61,7 @@ std::vector<Values> run_functions(const Handle& handle, const Graph& graph,
 
 }  // namespace
 
-Graph every_function(DType type) {
+Graph every_function(DType type, bool with_sines) {
   Graph graph;
   std::vector<TensorOrNumber> inputs;
   for (const char* name : {"x", "other", "third"})
@@ -69,6 +69,8 @@ Graph every_function(DType type) {
   const Json functions = Json::parse(catalogue()).at("functions");
   for (int number = 0; const Json& row : functions) {
     const Activation function{static_cast<Function>(number++)};
+    if (!with_sines && (function.function == Function::sin || function.function == Function::cos))
+      continue;
     const auto count = static_cast<std::ptrdiff_t>(row.at("operands").size());
     graph.output(pointwise(graph, function, {inputs.begin(), inputs.begin() + count}));
     if (row.contains("gradient_at"))

@@ -6,7 +6,7 @@
 namespace sailfin::testing {
 
 /// Applies each function in the catalogue, and each gradient, to its inputs x, other and third.
-Graph every_function(DType type);
+Graph every_function(DType type, bool with_sines = true);
 
 /// Element by element, on values of every size, and on zeros, bends, infinities and NaN.
 void expect_accurate_functions(const Handle& handle, DType type);

@@ -45,14 +45,15 @@ Source non_finite_blocks(const std::vector<Layer>& layers, const std::string& fa
       {.kernel = family});
 }
 
-Source functions_and_reductions(DType type) {
+Source functions_and_reductions(DType type, bool with_sines = true) {
   return [=](Random&, const Run& run, const Handle&) {
     Graphs graphs = reductions(type);
     if (run.place.way == Way::compiled) graphs = {reductions(DType::f16).front()};
     Cases cases = cases_of(graphs, run);
-    cases.push_back(
-        {[=](const Handle& on) { expect_accurate_functions(on, type); },
-         [=](const Handle& on) { return std::vector{every_function(type).build(on)}; }});
+    cases.push_back({[=](const Handle& on) { expect_accurate_functions(on, type); },
+                     [=](const Handle& on) {
+                       return std::vector{every_function(type, with_sines).build(on)};
+                     }});
     return cases;
   };
 }
@@ -267,7 +268,9 @@ Suites graph_suites() {
       {"FunctionsBf16", functions_and_reductions(bf16), {{cpu}, {gpu}}},
       {"FunctionsF32",
        functions_and_reductions(f32),
-       {{cpu}, {turing_32}, {gpu}, {sm_90a}, {gfx942}}},
+       {{cpu}, {turing_32}, {gpu}, {.place = sm_90a, .may_use = Memory::stack}, {gfx942}}},
+      // NVIDIA's sine and cosine reduce a huge argument in an array. No other function needs one.
+      {"FunctionsButSines", functions_and_reductions(f32, false), {{sm_90a}}},
       {"FunctionsF64", functions_and_reductions(f64), {{cpu}, {gpu}}},
       {"ScalarsAtRunTime", only(expect_scalars_at_run_time), {{cpu}, {turing_32}, {gpu}}},
       {"ChangesOfLayout", each_of(changes_of_layout), {{turing_32}, {gpu}}},

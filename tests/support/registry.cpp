@@ -10,7 +10,7 @@ namespace sailfin::testing {
 std::vector<Entry> entries(Way way) {
   std::vector<Entry> all;
   for (const auto suites : {pooling_suites, indexed_suites, dropout_suites, convolution_suites,
-                            graph_suites, norm_suites, resampling_suites}) {
+                            graph_suites, matmul_suites, norm_suites, resampling_suites}) {
     for (const auto& [name, source, runs] : suites()) {
       for (const Run& run : runs) {
         for (std::size_t part = 0; run.place.way == way && part < run.parts; ++part) {

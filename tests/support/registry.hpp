@@ -101,6 +101,7 @@ Suites resampling_suites();
 Suites dropout_suites();
 Suites convolution_suites();
 Suites graph_suites();
+Suites matmul_suites();
 Suites norm_suites();
 
 /// For a check that makes its own problem.

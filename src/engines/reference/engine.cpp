@@ -6,6 +6,7 @@
 #include "engines/reference/convolution.hpp"
 #include "engines/reference/dropout.hpp"
 #include "engines/reference/fractional_pooling.hpp"
+#include "engines/reference/matmul.hpp"
 #include "engines/reference/norm.hpp"
 #include "engines/reference/pointwise.hpp"
 #include "engines/reference/pooling.hpp"
@@ -42,6 +43,7 @@ constexpr auto families = std::to_array<Family>({
     {"conv_fprop_loops", SAILFIN_CONVOLUTION_FPROP, offer<Convolution, convolve>},
     {"conv_dgrad_loops", SAILFIN_CONVOLUTION_DGRAD, offer<Convolution, convolve>},
     {"conv_wgrad_loops", SAILFIN_CONVOLUTION_WGRAD, offer<Convolution, convolve>},
+    {"matmul_loops", SAILFIN_MATMUL, offer<Matmul, multiply>},
     {"pointwise_loops", SAILFIN_POINTWISE_FORWARD, offer<Pointwise, pointwise>},
     {"pointwise_loops", SAILFIN_POINTWISE_BACKWARD, offer<Pointwise, pointwise>},
     {"sum_loops", SAILFIN_SUM, offer<Reduction, reduce>},

@@ -63,6 +63,16 @@ Results evaluate(Function function, double dy, double x, double b, double c) {
       return {1 / std::sqrt(x)};
     case Function::erf:
       return {std::erf(x)};
+    case Function::sin:
+      return {std::sin(x)};
+    case Function::cos:
+      return {std::cos(x)};
+    case Function::floor:
+      return {std::floor(x)};
+    case Function::ceil:
+      return {std::ceil(x)};
+    case Function::round:
+      return {std::nearbyint(x)};
     case Function::equal:
       return {truth(x == b)};
     case Function::not_equal:

@@ -133,6 +133,16 @@ SF_VECTOR_FUNCTION pow(W x, W exponent) {
   return by_lanes([](auto a, auto b) { return std::pow(a, b); }, x, exponent);
 }
 
+SF_VECTOR_FUNCTION sin(W x) {
+  return by_lanes([](auto a, auto) { return std::sin(a); }, x);
+}
+SF_VECTOR_FUNCTION cos(W x) {
+  return by_lanes([](auto a, auto) { return std::cos(a); }, x);
+}
+SF_VECTOR_FUNCTION floor(W x) { return hn::Floor(x.raw); }
+SF_VECTOR_FUNCTION ceil(W x) { return hn::Ceil(x.raw); }
+SF_VECTOR_FUNCTION rint(W x) { return hn::Round(x.raw); }
+
 SF_VECTOR_FUNCTION logistic(W x) {
   const W small = decay(-magnitude(x));
   return select(x < 0, small, W(1)) / (small + 1);

@@ -1,0 +1,58 @@
+#include "ops/matmul.hpp"
+
+#include <array>
+
+namespace sailfin::impl {
+namespace {
+
+using enum PortUse;
+using enum PortRole;
+
+constexpr auto attribute_table =
+    std::to_array<AttributeSpec>({{SAILFIN_OPERATION_NAME, "name", ValueForm::text}});
+
+// In the order of Matmul::Port.
+constexpr auto port_table = std::to_array<PortSpec>({
+    {SAILFIN_MATMUL_A, "a", input, image},
+    {SAILFIN_MATMUL_B, "b", input, image},
+    {SAILFIN_MATMUL_BIAS, "bias", optional_input, channels},
+    {SAILFIN_MATMUL_Y, "y", output, image},
+});
+
+Tensor batch_of(const Tensor& matrices) {
+  const Dims extents{std::span{matrices.extents}.first(matrices.rank() - 2)};
+  return {.extents = extents, .strides = extents};
+}
+
+}  // namespace
+
+constexpr OperationSpec matmul_spec{SAILFIN_MATMUL, "matmul", port_table, attribute_table,
+                                    check_as<Matmul>};
+
+Matmul::Matmul(Operation&& unchecked) : Operation{std::move(unchecked)} {
+  expect_floating();
+  const Tensor& a = tensor(left);
+  const Tensor& b = tensor(right);
+  if (a.rank() < 2 || b.rank() < 2)
+    reject("a has rank {} and b has rank {}; each needs at least 2", a.rank(), b.rank());
+  if (a.type != b.type) reject("a has type {}, but b has type {}", name(a.type), name(b.type));
+  if (const int64_t rows = b.extents[b.rank() - 2]; rows != depth())
+    reject("a has {} columns, but b has {} rows", depth(), rows);
+  std::optional<Dims> extents = common_extents(batch_of(a), batch_of(b));
+  if (!extents) {
+    reject("a has extents {} and b has {}, whose leading ones do not broadcast",
+           list_text(a.extents), list_text(b.extents));
+  }
+  if (b.elements() > 0 &&
+      b.elements() / std::min(depth(), b.extents.back()) > max_convolution_extent) {
+    reject("b has extents {}; the limit is 2^24 rows, and as many columns, in all",
+           list_text(b.extents));
+  }
+  extents->push_back(a.extents[a.rank() - 2]);
+  extents->push_back(b.extents.back());
+  expect(bias, a.type, {b.extents.back()}, Tensor{.extents = {1}, .strides = {1}});
+  expect(result, a.type, *extents,
+         Tensor{.extents = *extents, .strides = row_major_strides(*extents)});
+}
+
+}  // namespace sailfin::impl
