@@ -60,7 +60,7 @@ def quantized(model: bytes, feeds: dict[str, npt.NDArray[np.float32]]) -> bytes:
 
 def many_regions(count: int) -> bytes:
     """A chain of Conv and Relu, each pair followed by a node that falls back."""
-    steps = (f"a{i} = Conv(x{i}, w) b{i} = Relu(a{i}) x{i + 1} = Sin(b{i})" for i in range(count))
+    steps = (f"a{i} = Conv(x{i}, w) b{i} = Relu(a{i}) x{i + 1} = Atan(b{i})" for i in range(count))
     model: bytes = onnx.parser.parse_model(f"""<ir_version: 8, opset_import: ["": 17]>
         g (float[1, 1, 8] x0) => (float[1, 1, 8] x{count}) <float[1, 1, 1] w = {{2}}>
         {{ {" ".join(steps)} }}""").SerializeToString()

@@ -1,28 +1,14 @@
 #include "builder.hpp"
 
-#include <cstring>
-
 #include "operators/operators.hpp"
-#include "ort.hpp"
+#include "sailfin/dropout.hpp"
+#include "sailfin/padding.hpp"
 #include "sailfin/pointwise.hpp"
+#include "sailfin/pooling.hpp"
 #include "sailfin/reshape.hpp"
 
 namespace sailfin::onnx {
 namespace {
-
-template <class T>
-T first_of(std::string_view bytes) {
-  T value{};
-  std::memcpy(static_cast<void*>(&value), bytes.data(), sizeof value);
-  return value;
-}
-
-double first_number(DType type, std::string_view bytes) {
-  if (type == DType::f16) return first_of<Ort::Float16_t>(bytes).ToFloat();
-  if (type == DType::bf16) return first_of<Ort::BFloat16_t>(bytes).ToFloat();
-  if (type == DType::f32) return first_of<float>(bytes);
-  return type == DType::f64 ? first_of<double>(bytes) : first_of<std::uint8_t>(bytes);  // A bool.
-}
 
 Dims extents_for(const Dims& shape) {
   return shape.size() > most_axes ? Dims{count_of(shape)} : shape;
@@ -40,10 +26,16 @@ bool is_row_major(const TensorDesc& desc) {
 
 Builder::Builder(const Outline& outline, std::span<const Argument> arguments)
     : outline_{outline}, arguments_{arguments} {
+  for (std::size_t i = 0; i < arguments.size(); ++i) {
+    const Outline::Input& input = outline.inputs[i];
+    if (!input.is_read_on_host) continue;
+    arrays_.try_emplace(
+        input.name, Array::from(input.type, arguments[i].extents, arguments[i].bytes), input.type);
+  }
   try {
     for (const Node& node : outline.nodes) {
       node_ = &node;
-      node.op->lower(*this, node);
+      node.is_on_host ? find_evaluation(node.type)(*this, node) : node.op->lower(*this, node);
     }
   } catch (const Error& error) {
     throw Error{error.status(), node_->label() + ": " + error.what()};
@@ -51,42 +43,61 @@ Builder::Builder(const Outline& outline, std::span<const Argument> arguments)
 }
 
 Result Builder::finish(const std::string& name, bool is_aligned) {
-  const auto& [made, shape, view] = values_.at(name);
+  if (const auto known = arrays_.find(name); known != arrays_.end()) {
+    const auto& [array, type] = known->second;
+    if (array.values.empty()) return {std::nullopt, array.shape};
+    return {std::nullopt, array.shape, add_literal(array.bytes(type))};
+  }
+  const auto& [made, shape, is_bool, view] = values_.at(name);
   if (count_of(shape) == 0) return {std::nullopt, shape};
+  if (!is_floating(made.desc().type)) return {graph.output(made).uid(), shape};
+  if (is_bool) return {graph.output(to_bools(made)).uid(), shape};
   Tensor value = view ? *view : reshaped(made, shape);
   const TensorDesc desc = value.desc();
-  const bool is_bound = given.contains(value.uid()) || output_uids_.contains(value.uid());
+  const bool is_bound = given.contains(value.uid()) || literals.contains(value.uid()) ||
+                        output_uids_.contains(value.uid());
   const TensorDesc wanted{desc.type, desc.extents, {}, is_aligned ? alignment : size_of(desc.type)};
-  if (is_floating(desc.type) && (is_bound || !is_row_major(desc) || !is_aligned))
-    value = cast(graph, value, wanted);
+  if (is_bound || !is_row_major(desc) || !is_aligned) value = cast(graph, value, wanted);
   output_uids_.insert(value.uid());
   return {graph.output(value).uid(), shape};
 }
 
-std::size_t Builder::argument_of(std::size_t i) const {
-  const auto found = outline_.input_numbers.find(node_->inputs.at(i).name);
-  if (found == outline_.input_numbers.end()) reject("input {} is not an input of its region", i);
+const Port& Builder::port(std::size_t i) const {
+  if (!node_->reads(i)) reject("input {} is missing", i);
+  return node_->inputs[i];
+}
+
+std::size_t Builder::argument_of(const std::string& name) const {
+  const auto found = outline_.input_numbers.find(name);
+  if (found == outline_.input_numbers.end()) reject("\"{}\" is not an input of its region", name);
   return found->second;
 }
 
 Dims Builder::shape(std::size_t i) const {
-  if (!node_->reads(i)) reject("input {} is missing", i);
-  const auto found = values_.find(node_->inputs[i].name);
-  return found != values_.end() ? found->second.shape : arguments_[argument_of(i)].extents;
+  const std::string& name = port(i).name;
+  if (const auto found = values_.find(name); found != values_.end()) return found->second.shape;
+  return arrays_.contains(name) ? array(i).shape : arguments_[argument_of(name)].extents;
 }
 
-Tensor Builder::input(std::size_t i) {
-  const Tensor made = unshaped(i);
-  Value& value = values_.at(node_->inputs[i].name);
-  if (!value.view) value.view = reshaped(made, value.shape);
+Tensor Builder::input(const Port& port) {
+  Value& value = value_of(port);
+  if (!value.view) value.view = reshaped(value.tensor, value.shape);
   return *value.view;
 }
 
-Tensor Builder::unshaped(std::size_t i) {
-  const Dims own = shape(i);
-  const std::string& name = node_->inputs[i].name;
-  if (!values_.contains(name)) values_.emplace(name, Value{input_as(i, extents_for(own)), own});
-  return values_.at(name).tensor;
+Builder::Value& Builder::value_of(const Port& port) {
+  if (!values_.contains(port.name) && port.producer) {
+    const Array& known = arrays_.at(port.name).first;
+    const TensorDesc desc{port.held_type(), extents_for(known.shape)};
+    values_.emplace(port.name, Value{literal(known, desc), known.shape});
+  } else if (!values_.contains(port.name)) {
+    const Dims& own = arguments_[argument_of(port.name)].extents;
+    values_.emplace(port.name, Value{given_as(port, extents_for(own)), own});
+  }
+  Value& value = values_.at(port.name);
+  if (port.is_bool && value.tensor.desc().type == DType::u8)
+    value.tensor = from_bools(value.tensor);
+  return value;
 }
 
 std::optional<Tensor> Builder::optional_input(std::size_t i) {
@@ -101,19 +112,32 @@ Tensor Builder::wide_input(std::size_t i) {
 void Builder::set_output(std::size_t i, const Tensor& tensor, const Dims& shape) {
   if (!node_->writes(i)) return;
   const Port& port = node_->outputs[i];
-  values_.emplace(port.name, Value{converted(tensor, port.type.value()), shape});
+  const Tensor held =
+      is_floating(tensor.desc().type) ? converted(tensor, port.held_type()) : tensor;
+  values_.emplace(port.name, Value{held, shape, port.is_bool});
 }
 
-std::optional<double> Builder::number(std::size_t i) const {
-  if (!outline_.input_numbers.contains(node_->inputs.at(i).name)) return std::nullopt;
-  const DType type = outline_.inputs[argument_of(i)].type;
-  const std::string& bytes = arguments_[argument_of(i)].bytes;
-  if (std::ssize(bytes) != size_of(type)) return std::nullopt;
-  return first_number(type, bytes);
+void Builder::set_output(std::size_t i, Array array) {
+  if (!node_->writes(i)) return;
+  const Port& port = node_->outputs[i];
+  for (Number& value : array.values) value = port.is_bool && value != 0 ? 1 : value;
+  const DType type = port.type.value();
+  arrays_.try_emplace(port.name, Array::from(type, array.shape, array.bytes(type)), type);
 }
 
-Tensor Builder::input_as(std::size_t i, const Dims& extents) {
-  const std::size_t argument = argument_of(i);
+void Builder::pass_on(const Dims& shape) {
+  node_->is_on_host ? set_output(0, Array{shape, array(0).values})
+                    : set_output(0, unshaped(0), shape);
+}
+
+std::optional<double> Builder::number(const Port& port) const {
+  const auto found = arrays_.find(port.name);
+  if (found == arrays_.end() || found->second.first.values.size() != 1) return std::nullopt;
+  return static_cast<double>(found->second.first.values[0]);
+}
+
+Tensor Builder::given_as(const Port& port, const Dims& extents) {
+  const std::size_t argument = argument_of(port.name);
   const Outline::Input& input = outline_.inputs[argument];
   const std::int64_t multiple = arguments_[argument].is_aligned ? alignment : size_of(input.type);
   Tensor tensor = graph.input(shortened(input.name), {input.type, extents, {}, multiple});
@@ -121,27 +145,19 @@ Tensor Builder::input_as(std::size_t i, const Dims& extents) {
   return tensor;
 }
 
+const Array& Builder::array(std::size_t i) const { return arrays_.at(port(i).name).first; }
+
 Dims Builder::integers(std::size_t i) const {
   if (!node_->reads(i)) return {};
-  const auto& [extents, is_aligned, bytes] = arguments_[argument_of(i)];
-  const DType type = node_->inputs[i].type.value();
-  if ((type != DType::i64 && type != DType::i32) || extents.size() > 1)
-    reject("input {} is {} {}; expected a list of integers", i, name(type), extents);
-  Dims values;
-  for (std::string_view rest = bytes; !rest.empty(); rest.remove_prefix(size_of(type)))
-    values.push_back(type == DType::i64 ? first_of<std::int64_t>(rest)
-                                        : first_of<std::int32_t>(rest));
-  return values;
+  const DType type = port(i).type.value();
+  if ((type != DType::i64 && type != DType::i32) || shape(i).size() > 1)
+    reject("input {} is {} {}; expected a list of integers", i, name(type), shape(i));
+  return array(i).integers();
 }
 
 std::vector<double> Builder::reals(std::size_t i) const {
   if (!node_->reads(i)) return {};
-  const DType type = node_->inputs[i].type.value();
-  std::vector<double> values;
-  for (std::string_view rest = arguments_[argument_of(i)].bytes; !rest.empty();
-       rest.remove_prefix(size_of(type)))
-    values.push_back(first_number(type, rest));
-  return values;
+  return {array(i).values.begin(), array(i).values.end()};
 }
 
 std::optional<double> Builder::scalar(std::size_t i) const {
@@ -155,6 +171,41 @@ Tensor Builder::zeros(DType type, const Dims& shape) {
   const std::int64_t count = count_of(shape);
   if (count == 0) return graph.input("empty", {type, extents_for(shape)});
   return reshaped(sum_to(graph, graph.input("empty", {type, {0, count}}), {type, {count}}), shape);
+}
+
+Literal Builder::add_literal(const std::string& bytes) {
+  const Literal place{literal_bytes.size(), bytes.size()};
+  literal_bytes += bytes;
+  literal_bytes.resize((literal_bytes.size() / alignment + 1) * alignment);
+  return place;
+}
+
+Tensor Builder::literal(const Array& array, const TensorDesc& desc) {
+  Tensor tensor = graph.input("literal", desc);
+  literals.emplace(tensor.uid(), add_literal(array.bytes(desc.type)));
+  return tensor;
+}
+
+Tensor Builder::filled(DType type, const Dims& shape, Number value) {
+  const Dims extents = extents_for(shape);
+  return literal({{}, {value}}, {type, extents, Dims(extents.size())});
+}
+
+// The library's casts take no integers, but dropout reads a mask of bytes, and max pooling writes
+// each winner's tap as one.
+
+Tensor Builder::from_bools(const Tensor& bytes) {
+  const TensorDesc desc{DType::f16, bytes.desc().extents};
+  const Dropout doubling{.p = 0.5, .source = NoiseKind::mask_bytes};
+  return dropout(graph, filled(desc.type, desc.extents, 0.5), bytes, doubling, {.y = desc}).y;
+}
+
+Tensor Builder::to_bools(const Tensor& x) {
+  const Dims row{1, 1, 1, x.desc().elements()};
+  const Tensor below_zeros = pad(graph, reshaped(x, row), {{0, 0, 1, 0}, {0, 0, 0, 0}});
+  return pool(graph, below_zeros, {.window = {2, 1}, .indices = IndexKind::compact},
+              {.indices = uncopied(DType::u8, row)})
+      .indices.value();
 }
 
 Tensor Builder::noise() {

@@ -2,10 +2,13 @@
 
 #include <algorithm>
 #include <ranges>
+#include <set>
+#include <utility>
 
 #include "operators/operators.hpp"
 #include "partition.hpp"
 #include "quantization.hpp"
+#include "shape_arithmetic.hpp"
 
 namespace sailfin::onnx {
 namespace {
@@ -15,6 +18,10 @@ constexpr std::size_t most_fused = 128;
 
 /// A node lowers to fewer than 20 operations, and a graph of the library's holds 100,000.
 constexpr std::size_t most_fused_nodes = 5000;
+
+/// On a CPU, with more regions of the layers that ONNX Runtime is tuned for, it is faster alone: it
+/// keeps its own layout through the nodes between them.
+constexpr std::int64_t most_tuned_regions = 2;
 
 /// ONNX Runtime has every operator in f32, and runs f16 as that.
 bool has_their_types(const Node& node) {
@@ -30,6 +37,9 @@ bool is_light(const Node& node) {
 
 /// Whether ONNX Runtime's kernel gains more on the CPU than cutting a region in two loses.
 bool is_slower(const Node& node) {
+  // It lacks most operators in bf16.
+  if (node.op->weight == Weight::spare || node.inputs[0].is_bool || !node.outputs[0].is_real())
+    return node.type != "MaxPool" && node.inputs[0].type != DType::bf16;
   // A mean is fast as a global pooling, which leaves one value for each channel.
   const Dims kept = node.outputs[0].shape.value_or(Dims{});
   const bool keeps_pixels =
@@ -38,23 +48,101 @@ bool is_slower(const Node& node) {
                                    (node.type == "ReduceMean" && keeps_pixels));
 }
 
-std::vector<std::string> reasons_for(std::span<const Node> nodes, Terms terms) {
+/// Whether its values are known whenever the shapes are.
+bool is_fixed(const Port& port, const std::vector<bool>& is_arithmetic) {
+  return port.is_constant || (port.producer && is_arithmetic[*port.producer]);
+}
+
+std::vector<std::string> reasons_for(std::span<const Node> nodes,
+                                     const std::vector<bool>& is_arithmetic, Terms terms) {
   const std::vector<bool> is_quantized = find_quantized(nodes);
   std::vector<std::string> reasons(nodes.size());
   for (std::size_t i = 0; i < nodes.size(); ++i) {
     reasons[i] = refusal(nodes[i]);
+    if (reasons[i].empty() && !is_arithmetic[i]) reasons[i] = device_refusal(nodes[i]);
     if (!reasons[i].empty() || !terms.can_fall_back) continue;
     if (is_quantized[i]) {
       reasons[i] = "ONNX Runtime runs it with its quantized neighbours";
     } else if (nodes[i].type.starts_with("Conv") && !spatial_axes(nodes[i])) {
       reasons[i] = "nothing in the model says that it has 1 to 3 spatial axes";
-    } else if (nodes[i].type == "ReduceMax") {
+    } else if (nodes[i].type == "ReduceMax" || nodes[i].type == "ReduceMin") {
       reasons[i] = "sailfin would keep a NaN that ONNX Runtime skips";
+    } else if (nodes[i].type == "Gather" && !is_fixed(nodes[i].inputs.back(), is_arithmetic)) {
+      reasons[i] = "each run's indices would need a plan of their own";
     } else if (terms.is_on_cpu && is_slower(nodes[i])) {
       reasons[i] = "ONNX Runtime's own kernel is faster";
     }
   }
   return reasons;
+}
+
+/// Shape arithmetic is worth having only between a region's tensors and a region's nodes. Elsewhere
+/// its values would go through the device for nothing.
+void drop_idle_arithmetic(std::span<const Node> nodes, std::vector<bool>& is_claimed,
+                          std::vector<std::string>& reasons) {
+  const auto drop_unless = [&](std::size_t i, bool is_useful) {
+    if (!is_claimed[i] || is_useful || device_refusal(nodes[i]).empty()) return;
+    is_claimed[i] = false;
+    reasons[i] = "it is shape arithmetic that sailfin has no use for";
+  };
+  const auto is_ours = [&](const Port& input) {
+    return input.producer && is_claimed[*input.producer];
+  };
+  for (std::size_t i = 0; i < nodes.size(); ++i) {
+    const bool measures_input = reads_only_shape(nodes[i]) && !nodes[i].inputs[0].producer;
+    drop_unless(i, measures_input || std::ranges::any_of(nodes[i].inputs, is_ours));
+  }
+  std::vector<bool> is_read(nodes.size());
+  for (std::size_t i = nodes.size(); i-- > 0;) {
+    // ONNX Runtime would fetch the whole tensor for its shape.
+    drop_unless(i, is_read[i] || (reads_only_shape(nodes[i]) && is_ours(nodes[i].inputs[0])));
+    for (const Port& input : nodes[i].inputs) {
+      if (input.producer && is_claimed[i]) is_read[*input.producer] = true;
+    }
+  }
+}
+
+/// The operators of the nodes that fall back, and that lie on a path from one region to another.
+std::set<std::string> operators_between(std::span<const Node> nodes,
+                                        const std::vector<bool>& is_claimed) {
+  std::vector<bool> follows = is_claimed;
+  for (std::size_t i = 0; i < nodes.size(); ++i) {
+    for (const Port& input : nodes[i].inputs) {
+      if (input.producer && follows[*input.producer] && !reads_only_shape(nodes[*input.producer]))
+        follows[i] = true;
+    }
+  }
+  std::set<std::string> types;
+  std::vector<bool> leads = is_claimed;
+  for (std::size_t i = nodes.size(); i-- > 0;) {
+    if (!leads[i]) continue;
+    if (follows[i] && !is_claimed[i]) types.insert(nodes[i].type);
+    for (const Port& input : nodes[i].inputs) {
+      if (input.producer) leads[*input.producer] = true;
+    }
+  }
+  return types;
+}
+
+/// Drops the regions of a network that the nodes which fall back cut too often. Any with a type or
+/// a convolution that ONNX Runtime is not tuned for stay.
+void drop_fragments(std::span<const Node> nodes, std::vector<std::vector<std::size_t>>& regions,
+                    std::vector<std::string>& reasons) {
+  const auto is_tuned = [&](std::size_t i) {
+    const Node& node = nodes[i];
+    return (node.type == "Gemm" || (node.type == "Conv" && spatial_axes(node) == 2)) &&
+           node.inputs[0].type == DType::f32;
+  };
+  const auto has_tuned = [&](const auto& region) { return std::ranges::any_of(region, is_tuned); };
+  if (std::ranges::count_if(regions, has_tuned) <= most_tuned_regions) return;
+  const auto gains = [&](std::size_t i) {
+    return !has_their_types(nodes[i]) || (nodes[i].type.starts_with("Conv") && !is_tuned(i));
+  };
+  for (std::vector<std::size_t>& region : regions) {
+    if (std::ranges::any_of(region, gains)) continue;
+    for (const std::size_t i : std::exchange(region, {}))
+      reasons[i] = "ONNX Runtime alone is faster than so many regions";
+  }
 }
 
 /// Drops the light nodes that would only give a region one more output to transpose: those that it
@@ -89,7 +177,8 @@ void drop_spurs(std::span<const Node> nodes, std::vector<std::vector<std::size_t
 }  // namespace
 
 Claims choose_claims(std::span<const Node> nodes, const std::vector<bool>& is_free, Terms terms) {
-  Claims claims{{}, {}, reasons_for(nodes, terms)};
+  const std::vector<bool> is_arithmetic = find_shape_arithmetic(nodes);
+  Claims claims{.reasons = reasons_for(nodes, is_arithmetic, terms)};
   std::vector<bool> is_claimed(nodes.size());
   for (std::size_t i = 0; i < nodes.size(); ++i) {
     is_claimed[i] = is_free[i] && claims.reasons[i].empty();
@@ -99,13 +188,22 @@ Claims choose_claims(std::span<const Node> nodes, const std::vector<bool>& is_fr
       claims.reasons[i].clear();
     }
   }
+  if (terms.can_fall_back) drop_idle_arithmetic(nodes, is_claimed, claims.reasons);
 
   // Each region is planned for each new shape. On a GPU even a light one saves two copies.
   const bool leaves_light = terms.can_fall_back && terms.is_on_cpu &&
                             (terms.is_in_subgraph || std::ranges::count(is_claimed, false) > 0);
-  const auto is_left = [&](std::size_t i) { return leaves_light && is_light(nodes[i]); };
+  // Nor are a few bools worth a journey to a GPU, as a loop's condition would make each time.
+  const auto is_left = [&](std::size_t i) {
+    const Node& node = nodes[i];
+    if (terms.can_fall_back && node.inputs[0].is_bool && node.outputs[0].is_bool) return true;
+    // A softmax is slower than ONNX Runtime's even where it is the whole model.
+    const bool is_slow = terms.can_fall_back && terms.is_on_cpu && node.type.ends_with("Softmax");
+    return (leaves_light || is_slow) && is_light(node);
+  };
 
-  std::vector<std::vector<std::size_t>> regions = find_regions(nodes, is_claimed);
+  std::vector<std::vector<std::size_t>> regions = find_regions(nodes, is_claimed, is_arithmetic);
+  if (leaves_light) drop_fragments(nodes, regions, claims.reasons);
   if (leaves_light) drop_spurs(nodes, regions, claims.reasons);
   std::ranges::stable_sort(regions, std::greater{}, std::ranges::size);
   for (std::vector<std::size_t>& region : regions) {
@@ -117,11 +215,13 @@ Claims choose_claims(std::span<const Node> nodes, const std::vector<bool>& is_fr
     for (const std::size_t i : region) {
       if (is_left(i)) {
         claims.reasons[i] = "it is joined to no node that sailfin makes faster";
+        is_claimed[i] = false;
       } else {
         claims.single.push_back(i);
       }
     }
   }
+  if (!terms.is_on_cpu) claims.between = operators_between(nodes, is_claimed);
   return claims;
 }
 

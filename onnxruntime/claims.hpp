@@ -1,6 +1,7 @@
 // Which of a graph's nodes the provider takes, and which of them run together.
 #pragma once
 
+#include <set>
 #include <span>
 
 #include "node.hpp"
@@ -15,9 +16,11 @@ struct Terms {
 };
 
 struct Claims {
-  std::vector<std::vector<std::size_t>> fused;  ///< Regions that each become one node.
-  std::vector<std::size_t> single;              ///< Nodes that stay, and get a kernel of ours.
-  std::vector<std::string> reasons;             ///< For each node that falls back, why.
+  std::vector<std::vector<std::size_t>> fused{};  ///< Regions that each become one node.
+  std::vector<std::size_t> single{};              ///< Nodes that stay, and get a kernel of ours.
+  std::vector<std::string> reasons{};             ///< For each node that falls back, why.
+  /// On a GPU, the operators for which tensors go to the host and back.
+  std::set<std::string> between{};
 };
 
 /// `nodes` has producers before their consumers. Only free ones are claimed.

@@ -49,11 +49,12 @@ Factory::Factory(Version version) : OrtEpFactory{}, version_{version} {
   ReleaseEp = [](OrtEpFactory*, OrtEp* made) noexcept { delete static_cast<Provider*>(made); };
 
   CreateAllocator = [](OrtEpFactory* self, const OrtMemoryInfo* memory, const OrtKeyValuePairs*,
-                       OrtAllocator** allocator) noexcept -> OrtStatus* {
-    *allocator = memory == nullptr
-                     ? nullptr
-                     : of(self).gpu_at(Ort::GetEpApi().MemoryInfo_GetMemoryDevice(memory));
-    return nullptr;
+                       OrtAllocator** allocator) noexcept {
+    *allocator = nullptr;
+    return guard([&] {
+      if (memory != nullptr)
+        *allocator = of(self).gpu_at(Ort::GetEpApi().MemoryInfo_GetMemoryDevice(memory));
+    });
   };
   ReleaseAllocator = [](OrtEpFactory*, OrtAllocator* allocator) noexcept {
     static_cast<Gpu*>(allocator)->free_idle_memory();

@@ -28,6 +28,7 @@ Port port_of(std::string name, const OrtTypeInfo* known, bool is_constant = fals
       known != nullptr && info.GetONNXType() == ONNX_TYPE_TENSOR) {
     const auto tensor = info.GetTensorTypeAndShapeInfo();
     port.type = type_of(tensor.GetElementType());
+    port.is_bool = tensor.GetElementType() == ONNX_TENSOR_ELEMENT_DATA_TYPE_BOOL;
     if (tensor.HasShape()) port.shape = tensor.GetShape();
   }
   return port;
@@ -38,6 +39,10 @@ Port read_port(Ort::ConstValueInfo value) {
   const OrtTypeInfo* known = nullptr;
   const Ort::Status status{Ort::GetApi().GetValueInfoTypeInfo(value, &known)};
   return port_of(value.GetName(), status.IsOK() ? known : nullptr, value.IsConstantInitializer());
+}
+
+std::string bytes_of(const Ort::Value& tensor) {
+  return {static_cast<const char*>(tensor.GetTensorRawData()), tensor.GetTensorSizeInBytes()};
 }
 
 std::optional<Node::Value> read_attribute(Ort::ConstNode node, const char* name) {
@@ -51,6 +56,9 @@ std::optional<Node::Value> read_attribute(Ort::ConstNode node, const char* name)
     return value;
   if (std::vector<float> value; type == ORT_OP_ATTR_FLOATS && attribute.GetValueArray(value).IsOK())
     return value;
+  if (Ort::Value value;
+      type == ORT_OP_ATTR_TENSOR && attribute.GetTensorAttributeAsOrtValue(value).IsOK())
+    return bytes_of(value);
   if (Dims value; attribute.GetValueArray(value).IsOK()) return value;
   return std::nullopt;
 }
@@ -63,6 +71,9 @@ std::optional<Node::Value> read_attribute(Ort::ConstKernelInfo kernel, const cha
   };
   if (std::int64_t value = 0; gives(api.KernelInfoGetAttribute_int64, &value)) return value;
   if (float value = 0; gives(api.KernelInfoGetAttribute_float, &value)) return value;
+  if (OrtValue* value = nullptr;
+      gives(api.KernelInfoGetAttribute_tensor, Ort::AllocatorWithDefaultOptions{}, &value))
+    return bytes_of(Ort::Value{value});
   std::size_t size = 0;
   if (gives(api.KernelInfoGetAttribute_string, nullptr, &size))
     return kernel.GetAttribute<std::string>(name);

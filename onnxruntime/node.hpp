@@ -38,10 +38,16 @@ inline std::int64_t count_of(std::span<const std::int64_t> extents) {
 
 /// An input or output, as the model declares it.
 struct Port {
+  [[nodiscard]] bool is_real() const { return type && is_floating(*type); }
+  /// Whether a region's graph can compute with it. There a bool is 0 or 1 in f16.
+  [[nodiscard]] bool is_held() const { return is_real() || is_bool; }
+  [[nodiscard]] DType held_type() const { return is_bool ? DType::f16 : type.value(); }
+
   std::string name{};           ///< Empty if it is left out.
   std::optional<DType> type{};  ///< None if sailfin has no such type. A bool is a u8.
   std::optional<Dims> shape{};  ///< An extent that is not known is negative.
   bool is_constant = false;
+  bool is_bool = false;
   std::optional<std::size_t> producer{};  ///< For an input, the number of the node that writes it.
 };
 
@@ -57,7 +63,8 @@ struct Node {
   // Neither list ends with a port that is left out.
   std::vector<Port> inputs{};
   std::vector<Port> outputs{};
-  std::map<std::string, Value, std::less<>> attributes{};
+  std::map<std::string, Value, std::less<>> attributes{};  ///< A tensor is its bytes.
+  bool is_on_host = false;  ///< It is worked out as its region is planned.
 
   [[nodiscard]] std::string label() const { return fmt::format("{} node \"{}\"", type, name); }
 

@@ -10,7 +10,10 @@ struct Outline {
     std::string name;
     DType type = DType::f32;
     bool is_constant = true;
+    /// Work on it may differ with the shapes. In a setup, that would lay all weights out again.
+    bool follows_shapes = false;
     bool is_read_on_host = false;
+    bool is_read_whole = false;  ///< Otherwise a node expects few values, and refuses more.
   };
 
   /// A blank name is a port of a single node's that is left out.

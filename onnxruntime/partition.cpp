@@ -10,7 +10,8 @@
 namespace sailfin::onnx {
 
 std::vector<std::vector<std::size_t>> find_regions(std::span<const Node> nodes,
-                                                   const std::vector<bool>& is_claimed) {
+                                                   const std::vector<bool>& is_claimed,
+                                                   const std::vector<bool>& is_arithmetic) {
   std::vector<std::size_t> depths(nodes.size());
   std::vector<std::size_t> leaders(nodes.size());
   std::iota(leaders.begin(), leaders.end(), 0);
@@ -24,7 +25,8 @@ std::vector<std::vector<std::size_t>> find_regions(std::span<const Node> nodes,
     for (std::size_t input = 0; input < nodes[i].inputs.size(); ++input) {
       if (!nodes[i].inputs[input].producer) continue;
       const std::size_t producer = *nodes[i].inputs[input].producer;
-      const bool can_join = is_claimed[i] && !reads_on_host(nodes[i], input);
+      const bool can_join =
+          is_claimed[i] && (is_arithmetic[producer] || !reads_on_host(nodes[i], input));
       depths[i] =
           std::max(depths[i], depths[producer] + (is_claimed[producer] && !can_join ? 1 : 0));
       if (can_join && is_claimed[producer]) neighbours.push_back(producer);

@@ -5,6 +5,8 @@
 
 namespace sailfin::onnx {
 
+class Target;
+
 /// The work on constants, which each region does once with its own. It is equal for most shapes.
 struct Setup {
   std::string json;                 ///< Its graph.
@@ -17,16 +19,21 @@ struct Setup {
 struct Program {
   /// `arguments` has one for each of the outline's inputs.
   Program(const Outline& outline, std::span<const Argument> arguments, bool outputs_are_aligned,
-          const Handle& handle, const PlanOptions& options);
+          const Target& target);
 
-  /// About how much host memory it takes.
+  /// About how much memory it takes.
   [[nodiscard]] std::size_t bytes() const;
+  [[nodiscard]] void* address_of(Literal literal) const {
+    return static_cast<char*>(literal_memory.value().data()) + literal.offset;
+  }
 
   std::vector<Result> outputs;
-  std::optional<Plan> plan;  ///< None if every output is empty.
+  std::optional<Plan> plan;  ///< None if every output is empty, or a literal.
   std::size_t workspace_bytes = 0;
   std::vector<std::pair<std::int64_t, std::size_t>> inputs;  ///< A uid, and its input's number.
   std::vector<std::pair<std::int64_t, std::size_t>> seeds;   ///< A uid, and its node's number.
+  std::vector<std::pair<std::int64_t, Literal>> literals;
+  std::optional<Buffer> literal_memory;
   std::optional<Setup> setup;
   std::vector<std::int64_t> folded;  ///< The plan's uids for the setup's outputs.
 };

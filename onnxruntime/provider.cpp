@@ -111,7 +111,17 @@ void Provider::claim(Ort::ConstGraph graph, OrtEpGraphSupportInfo* support) {
     if (!claims.reasons[i].empty() && owner_of(theirs[i]) != provider_name)
       note_refusal(nodes[i], claims.reasons[i], is_free[i]);
   }
-  if (!is_in_subgraph) refusals_of_thread = std::exchange(refusals_, {});
+  between_.insert(claims.between.begin(), claims.between.end());
+  if (is_in_subgraph) return;
+  refusals_of_thread = std::exchange(refusals_, {});
+  if (can_fall_back_ && !between_.empty() && !std::exchange(has_warned_, true)) {
+    const std::string line = fmt::format(
+        "tensors go from the GPU to the host and back, which is slow, for nodes that sailfin "
+        "leaves "
+        "to ONNX Runtime: {}. SAILFIN_LOG=1 says why.",
+        fmt::join(between_, ", "));
+    ORT_CXX_LOG_NOEXCEPT(logger_, ORT_LOGGING_LEVEL_WARNING, line.c_str());
+  }
 }
 
 void Provider::compile(std::span<const OrtGraph*> graphs, const OrtNode** fused,

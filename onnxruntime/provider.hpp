@@ -38,7 +38,9 @@ class Provider : public ProviderTable {
   bool can_fall_back_;
   bool may_fuse_;
   bool has_fused_ = false;
-  std::string refusals_;  ///< Of this pass over the model, which ends with its main graph.
+  bool has_warned_ = false;
+  std::set<std::string> between_;  ///< The operators that fall back between regions, in any graph.
+  std::string refusals_;           ///< Of this pass over the model, which ends with its main graph.
 };
 
 }  // namespace sailfin::onnx

@@ -47,6 +47,10 @@ void Region::run_in_order(Ort::KernelContext call) {
   if (!std::ranges::all_of(outputs, is_aligned)) prepared = prepare(call, false);
 
   const Program& program = *prepared.program;
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    if (const auto& known = program.outputs[i].literal)
+      target_.handle.copy(outputs[i], program.address_of(*known), known->bytes, target_.stream);
+  }
   if (!program.plan) return;
   std::vector<Binding> bindings;
   bindings.reserve(program.folded.size() + program.inputs.size() + outputs.size());
@@ -54,6 +58,8 @@ void Region::run_in_order(Ort::KernelContext call) {
     bindings.emplace_back(program.folded[i], (*prepared.constants)[i].data());
   for (const auto& [uid, input] : program.inputs)
     bindings.emplace_back(uid, memory_of(call.GetInput(input)));
+  for (const auto& [uid, literal] : program.literals)
+    bindings.emplace_back(uid, program.address_of(literal));
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     if (const auto& uid = program.outputs[i].uid) bindings.emplace_back(*uid, outputs[i]);
   }
@@ -73,7 +79,8 @@ Argument Region::argument_of(Ort::KernelContext call, std::size_t input) const {
   Argument argument{value.GetTensorTypeAndShapeInfo().GetShape(), is_aligned(data)};
   if (!outline_.inputs[input].is_read_on_host) return argument;
   const std::int64_t bytes = count_of(argument.extents) * size_of(outline_.inputs[input].type);
-  argument.bytes.resize(static_cast<std::size_t>(std::min(bytes, most_host_bytes)));
+  argument.bytes.resize(static_cast<std::size_t>(
+      outline_.inputs[input].is_read_whole ? bytes : std::min(bytes, most_host_bytes)));
   target_.copy_now(argument.bytes.data(), data, argument.bytes.size());
   return argument;
 }
@@ -98,8 +105,8 @@ Region::Prepared Region::prepare(Ort::KernelContext call, bool outputs_are_align
     prepared.program = target_.programs.find(kind_ + key).value_or(nullptr);
     if (!prepared.program) {
       for (auto& [i, argument] : varying) arguments_[i] = std::move(argument);
-      prepared.program = std::make_shared<const Program>(outline_, arguments_, outputs_are_aligned,
-                                                         target_.handle, target_.options);
+      prepared.program =
+          std::make_shared<const Program>(outline_, arguments_, outputs_are_aligned, target_);
       target_.programs.insert(kind_ + key, prepared.program, prepared.program->bytes());
     }
   }

@@ -7,19 +7,6 @@
 namespace sailfin::onnx {
 namespace {
 
-/// That of the node's inputs together, if they agree.
-Dims broadcast_shape(const Builder& builder, const Node& node) {
-  Dims shape;
-  for (std::size_t i = 0; i < node.inputs.size(); ++i) {
-    const Dims own = builder.shape(i);
-    if (own.size() > shape.size()) shape.insert(shape.begin(), own.size() - shape.size(), 1);
-    std::transform(
-        own.rbegin(), own.rend(), shape.rbegin(), shape.rbegin(),
-        [](std::int64_t extent, std::int64_t other) { return other == 1 ? extent : other; });
-  }
-  return shape;
-}
-
 /// A constant of one element needs no tensor, unless it is NaN, which the library takes for an
 /// error.
 TensorOrNumber term(Builder& builder, std::size_t i, const Dims& shape) {
@@ -39,6 +26,14 @@ Tensor neg(Graph& graph, const Node& /*node*/, const Tensor& x) { return multipl
 
 Tensor reciprocal(Graph& graph, const Node& /*node*/, const Tensor& x) {
   return divide(graph, 1, x);
+}
+
+Tensor logical_not(Graph& graph, const Node& /*node*/, const Tensor& x) {
+  return subtract(graph, 1, x);
+}
+
+Tensor softsign(Graph& graph, const Node& /*node*/, const Tensor& x) {
+  return divide(graph, x, add(graph, activate(graph, x, {Function::abs}), 1));
 }
 
 Tensor selu(Graph& graph, const Node& node, const Tensor& x) {
@@ -103,8 +98,22 @@ void variadic(Builder& builder, const Node& node) {
   builder.set_output(0, y, shape);
 }
 
-void lower_cast(Builder& builder, const Node& /*node*/) {
-  builder.set_output(0, builder.unshaped(0), builder.shape(0));
+void lower_cast(Builder& builder, const Node& node) {
+  Tensor x = builder.unshaped(0);
+  if (node.outputs[0].is_bool && !node.inputs[0].is_bool)
+    x = pointwise(builder.graph, {Function::not_equal}, {x, 0});
+  builder.set_output(0, x, builder.shape(0));
+}
+
+/// Between two numbers, the result would have the condition's type.
+void lower_where(Builder& builder, const Node& node) {
+  const Dims shape = broadcast_shape(builder, node);
+  const Tensor condition =
+      builder.converted(operand(builder, 0, shape), node.outputs[0].held_type());
+  builder.set_output(0,
+                     pointwise(builder.graph, {Function::where},
+                               {condition, term(builder, 1, shape), term(builder, 2, shape)}),
+                     shape);
 }
 
 double greatest(DType type) {
@@ -130,44 +139,67 @@ void lower_clip(Builder& builder, const Node& node) {
 
 std::vector<Operator> elementwise_operators() {
   using enum Function;
+  using enum Weight;
   const auto any = [](const char* name) { return Attribute{name, nullptr, -HUGE_VAL, HUGE_VAL}; };
   // The function takes its shift from 1, which would be lost beside a greater one.
   const Attribute shift{"beta", &Activation::shift, -0x1p23, 0x1p23};
   return {
       {"Abs", 6, 13, abs},
       {"Add", 7, 14, add},
+      {"And", 7, 7, minimum, {}, spare},
       {"Cast", 6, 28, lower_cast},
+      {"Ceil", 6, 13, ceil, {}, spare},
       {"Celu", 12, 28, composed<celu>, {{"alpha"}}},
-      {"Clip", 6, 13, lower_clip, {any("min"), any("max")}, Weight::light, 1},
+      {"Clip", 6, 13, lower_clip, {any("min"), any("max")}, light, 1},
+      {"Cos", 7, 22, cos, {}, spare},
       {"Div", 7, 14, divide},
       {"Elu", 6, 22, elu, {{"alpha", &Activation::alpha}}},
+      {"Equal", 7, 19, equal, {}, spare},
       {"Erf", 9, 13, erf},
       {"Exp", 6, 13, exp},
+      {"Floor", 6, 13, floor, {}, spare},
       {"Gelu", 20, 20, lower_gelu, {{"approximate"}}},
+      {"Greater", 7, 13, greater, {}, spare},
+      {"GreaterOrEqual", 12, 16, greater_equal, {}, spare},
       {"HardSigmoid", 6, 22, hard_sigmoid, {{"alpha", &Activation::scale}, shift}},
       {"HardSwish", 14, 22, hard_swish},
       {"Identity", 1, 25, lower_cast},
       {"LeakyRelu", 6, 16, leaky_relu, {{"alpha", &Activation::slope}}},
+      {"Less", 7, 13, less, {}, spare},
+      {"LessOrEqual", 12, 16, less_equal, {}, spare},
       {"Log", 6, 13, log},
       {"Max", 6, 13, variadic<maximum>},
       {"Mean", 6, 13, variadic<add, true>},
       {"Min", 6, 13, variadic<minimum>},
       {"Mish", 18, 22, mish},
-      {"Mul", 7, 14, multiply},
+      {"Mul", 7, 14, lower_mul},
       {"Neg", 6, 13, composed<neg>},
+      {"Not", 1, 1, composed<logical_not>, {}, spare},
+      {"Or", 7, 7, maximum, {}, spare},
       {"Pow", 7, 15, lower_pow},
       {"PRelu", 7, 16, lower_prelu},
       {"Reciprocal", 6, 13, composed<reciprocal>},
       {"Relu", 6, 14, relu},
+      {"Round", 11, 22, round, {}, spare},
       {"Selu", 6, 22, composed<selu>, {{"alpha"}, {"gamma"}}},
       {"Sigmoid", 6, 13, sigmoid},
+      {"Sin", 7, 22, sin, {}, spare},
       {"Softplus", 1, 22, composed<whole_softplus>},
+      {"Softsign", 1, 22, composed<softsign>, {}, spare},
       {"Sqrt", 6, 13, sqrt},
       {"Sub", 7, 14, subtract},
       {"Sum", 6, 13, variadic<add>},
       {"Swish", 24, 24, composed<swish>, {{"alpha"}}},
       {"Tanh", 6, 13, tanh},
+      {"Where", 9, 16, lower_where, {}, spare},
+      {"Xor", 7, 7, not_equal, {}, spare},
   };
+}
+
+Dims broadcast_shape(const Builder& builder, const Node& node) {
+  Dims shape;
+  for (std::size_t i = 0; i < node.inputs.size(); ++i) shape = broadcast(shape, builder.shape(i));
+  return shape;
 }
 
 Tensor operand(Builder& builder, std::size_t i, const Dims& shape) {
@@ -175,7 +207,8 @@ Tensor operand(Builder& builder, std::size_t i, const Dims& shape) {
   Dims own = builder.shape(i);
   // A view stores a small result, which a chain would work out again for each element of a large
   // one.
-  if (count_of(own) < count_of(shape) && !builder.given.contains(x.uid()))
+  if (count_of(own) < count_of(shape) && !builder.given.contains(x.uid()) &&
+      !builder.literals.contains(x.uid()))
     x = reshape(builder.graph, x, x.desc().packed());
   if (shape.size() <= most_axes) return x;
   own.insert(own.begin(), shape.size() - own.size(), 1);

@@ -1,10 +1,10 @@
-// Batch norm, dropout and the dense layer.
+// Batch norm, dropout and matrix products.
 #include <cmath>
 
 #include "operators/operators.hpp"
 #include "sailfin/batch_norm.hpp"
-#include "sailfin/convolution.hpp"
 #include "sailfin/dropout.hpp"
+#include "sailfin/matmul.hpp"
 #include "sailfin/reshape.hpp"
 
 namespace sailfin::onnx {
@@ -90,7 +90,6 @@ void lower_dropout(Builder& builder, const Node& node) {
   if (mask) builder.set_output(1, *mask, shape);
 }
 
-/// With the axis that the product sums over last.
 Tensor matrix(Builder& builder, std::size_t i, bool is_transposed) {
   Dims shape = builder.shape(i);
   // ONNX Runtime takes a vector A for a row.
@@ -109,30 +108,40 @@ void lower_gemm(Builder& builder, const Node& node) {
   // The product may be too large for f16 until it is scaled.
   const DType wide = type == DType::f16 && alpha != 1 ? DType::f32 : type;
   const Tensor a = builder.converted(given, wide);
-  const Tensor b = builder.converted(matrix(builder, 1, !node.flag("transB")), wide);
-  const TensorDesc left = a.desc();
-  const TensorDesc right = b.desc();
-  const std::int64_t rows = left.extents[0];
-  const std::int64_t depth = left.extents[1];
-  const std::int64_t columns = right.extents[0];
-  if (right.extents[1] != depth)
-    reject("A has {} columns, but B has {} rows", depth, right.extents[1]);
-
+  const Tensor b = builder.converted(matrix(builder, 1, node.flag("transB")), wide);
+  const TensorDesc result{wide, {a.desc().extents[0], b.desc().extents[1]}};
   std::optional<Tensor> c = beta == 0 ? std::nullopt : builder.optional_input(2);
-  const TensorDesc result{left.type, {rows, columns}};
-  const auto product = [&] {
-    if (right.elements() == 0) return builder.zeros(left.type, result.extents);
-    std::optional<Tensor> bias;
-    if (c && alpha == 1 && beta == 1 && c->desc().extents == Dims{columns}) std::swap(bias, c);
-    const Tensor y =
-        conv_fprop(builder.graph, builder.reshaped(a, {rows, depth, 1}),
-                   builder.reshaped(b, {columns, depth, 1}), {.name = node.name}, bias);
-    return builder.reshaped(y, result.extents);
-  };
-  Tensor y = product();
+  std::optional<Tensor> bias;
+  if (c && alpha == 1 && beta == 1 && c->desc().extents == Dims{result.extents[1]})
+    std::swap(bias, c);
+  Tensor y = matmul(builder.graph, a, b, bias);
   if (alpha != 1) y = multiply(builder.graph, y, alpha);
   if (c) y = add(builder.graph, y, beta == 1 ? *c : multiply(builder.graph, *c, beta), result);
   builder.set_output(0, y);
+}
+
+void lower_matmul(Builder& builder, const Node& /*node*/) {
+  Dims a = builder.shape(0);
+  Dims b = builder.shape(1);
+  if (a.empty() || b.empty())
+    reject("its inputs have shapes {} and {}; neither may be a scalar", a, b);
+  // A vector is a row on the left and a column on the right, and the result lacks that axis.
+  Dims ends;
+  a.size() > 1 ? ends.push_back(a.end()[-2]) : void(a.insert(a.begin(), 1));
+  b.size() > 1 ? ends.push_back(b.back()) : b.push_back(1);
+  Dims shape = broadcast({a.begin(), a.end() - 2}, {b.begin(), b.end() - 2});
+  const auto matrices = [&](std::size_t i, const Dims& own) {
+    if (own.size() == 2 || shape.size() + 2 <= most_axes)
+      return builder.reshaped(builder.input(i), own);
+    // Too many axes are taken as one.
+    Dims all = shape;
+    all.insert(all.end(), own.end() - 2, own.end());
+    return builder.reshaped(operand(builder, i, all), {count_of(shape), own.end()[-2], own.back()});
+  };
+  const Tensor left = matrices(0, a);
+  const Tensor y = matmul(builder.graph, left, matrices(1, b));
+  shape.insert(shape.end(), ends.begin(), ends.end());
+  builder.set_output(0, y, shape);
 }
 
 }  // namespace
@@ -145,6 +154,7 @@ std::vector<Operator> layer_operators() {
       {"BatchNormalization", 7, 15, lower_batch_norm, norm, heavy},
       {"Dropout", 7, 22, lower_dropout, {{"seed"}}, heavy, 1},
       {"Gemm", 7, 13, lower_gemm, {{"alpha"}, {"beta"}, {"transA"}, {"transB"}}, heavy},
+      {"MatMul", 1, 13, lower_matmul, {}, spare},
   };
 }
 

@@ -3,6 +3,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "shape_arithmetic.hpp"
+
 namespace sailfin::onnx {
 namespace {
 
@@ -13,13 +15,7 @@ std::string type_refusal(const Node& node) {
         return fmt::format("sailfin does not have the type of \"{}\"", port.name);
     }
   }
-  const auto is_float = [](const Port& port) {
-    return is_floating(port.type.value_or(DType::f32));
-  };
-  // Pow alone may have an operand of another type than its first.
-  const bool are_floats = is_float(node.inputs[0]) && is_float(node.outputs[0]) &&
-                          (node.type != "Pow" || is_float(node.inputs.back()));
-  return are_floats || node.type == "MaxPool" ? "" : "sailfin runs it on floating-point types only";
+  return {};
 }
 
 }  // namespace
@@ -33,8 +29,9 @@ void Operator::lower(Builder& builder, const Node& node) const {
 std::span<const Operator> all_operators() {
   static const std::vector<Operator> all = [] {
     std::vector<Operator> rows;
-    for (const auto table : {elementwise_operators, layer_operators, norm_operators,
-                             resize_operators, shape_operators, window_operators})
+    for (const auto table :
+         {elementwise_operators, host_operators, layer_operators, norm_operators,
+          reduction_operators, resize_operators, shape_operators, view_operators, window_operators})
       std::ranges::move(table(), std::back_inserter(rows));
     return rows;
   }();
@@ -65,6 +62,27 @@ std::string refusal(const Node& node) {
   return node.op->refusal != nullptr ? node.op->refusal(node) : "";
 }
 
+std::string device_refusal(const Node& node) {
+  const auto* lower = std::get_if<Operator::Lower>(&node.op->work);
+  if (lower != nullptr && *lower == nullptr) return "sailfin runs it on shapes and constants only";
+  const std::string& type = node.type;
+  // A sum or a mean of bools would be none.
+  const bool takes_bools = !type.starts_with("Reduce") && type != "Resize" && type != "Upsample";
+  const auto fits = [&](const Port& port) { return takes_bools ? port.is_held() : port.is_real(); };
+  // Pow alone may have an operand of another type than its first.
+  const bool reads = type == "ConstantOfShape" ||
+                     (fits(node.inputs[0]) && (type != "Pow" || fits(node.inputs.back())));
+  const bool writes = type.starts_with("Arg") || fits(node.outputs[0]);
+  return (reads && writes) || type == "MaxPool" ? ""
+                                                : "sailfin runs it on floating-point types only";
+}
+
+std::int64_t index_from(std::int64_t index, std::int64_t extent) {
+  if (index < -extent || index >= extent)
+    reject("an index is {}, but its axis has extent {}", index, extent);
+  return index < 0 ? index + extent : index;
+}
+
 std::size_t axis_from(std::int64_t axis, std::size_t rank) {
   const auto count = static_cast<std::int64_t>(rank);
   if (axis < -count || axis >= count) reject("axis is {}, but its input has {} axes", axis, rank);
@@ -82,10 +100,11 @@ std::vector<std::size_t> axes_from(const Dims& axes, std::size_t rank) {
 }
 
 bool reads_on_host(const Node& node, std::size_t input) {
+  if (node.is_on_host) return node.reads(input) && !reads_only_shape(node);
   const Port& port = node.inputs[input];
   const bool is_number = port.is_constant && port.shape &&
                          std::ranges::count(*port.shape, 1) == std::ssize(*port.shape);
-  return input >= node.op->first_read_value || (is_number && node.op->weight == Weight::light);
+  return input >= node.op->first_read_value || (is_number && node.op->weight != Weight::heavy);
 }
 
 }  // namespace sailfin::onnx

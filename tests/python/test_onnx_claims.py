@@ -99,18 +99,19 @@ def test_nodes_in_several_graphs(device, kind, optimizes, tmp_path):
 
 
 def test_without_fallback_the_error_names_the_nodes_of_every_graph(device):
-    body = """b = Conv(x, u) wave = Sin(b) count = Size(x) twice = Add(count, count)
+    body = """b = Conv(x, u) wave = Atan(b) count = NonZero(x) twice = Add(count, count)
         d = local.Block(wave, v)
-        y = If(c) <then_branch = t() => (float[] r) { r = Cos(d) },
-                   else_branch = e() => (float[] r) { f = Cast <to = 1> (twice) r = Mul(d, f) }>"""
+        y = If(c) <then_branch = t() => (float[] r) { r = Tan(d) },
+                   else_branch = e() => (float[] r) { f = Cast <to = 1> (twice) m = ReduceSum(f)
+                     r = Mul(d, m) }>"""
     with pytest.raises(Exception, match="sailfin does not run:") as error:
         plugin.session(parsed(body, BLOCK).SerializeToString(), device, fallback=False)
     assert {line.strip() for line in str(error.value).splitlines()[1:]} == {
-        'Sin node "wave": sailfin has no such operator',
-        'Size node "count": sailfin has no such operator',
+        'Atan node "wave": sailfin has no such operator',
+        'NonZero node "count": sailfin has no such operator',
         'Add node "twice": sailfin runs it on floating-point types only',
         'If node "y": sailfin has no such operator',
-        'Cos node "r": sailfin has no such operator',
+        'Tan node "r": sailfin has no such operator',
         'Cast node "f": sailfin runs it on floating-point types only',
     }
 
@@ -135,9 +136,9 @@ def crowd(count, length):
     for i in range(count * (length + 1)):
         is_ours = i % (length + 1) < length
         attributes = {"kernel_shape": [1, 1]} if is_ours else {}
-        nodes.append(node("MaxPool" if is_ours else "Sin", last, f"c{i}", **attributes))
+        nodes.append(node("MaxPool" if is_ours else "Atan", last, f"c{i}", **attributes))
         last = f"c{i}"
-    return [*nodes, node("Sin", last, "crowd")]
+    return [*nodes, node("Atan", last, "crowd")]
 
 
 def test_only_the_largest_regions_are_fused_and_all_are_ours(device):
@@ -170,8 +171,9 @@ def test_the_cpu_leaves_each_light_operator_beside_a_node_that_falls_back(dtype)
     for only, held in examples(21, is_f32=dtype == "f"):
         if re.search("Conv|Pool|BatchNorm|GroupNorm|Dropout|Gemm|Cast", str(only)):
             continue
+        nodes = only if isinstance(only, list) else [only]
         constants = {k: v.astype(dtype) if v.dtype == np.float32 else v for k, v in held.items()}
-        model = model_of([only, node("Sin", "y", "z")], inputs, "z", constants, 21)
+        model = model_of([*nodes, node("Atan", "y", "last")], inputs, "last", constants, 21)
         session, parts = assigned(model, "cpu", unoptimized())
         assert parts == []
         assert_close(run(session, inputs), run(stock(model), inputs))
@@ -193,6 +195,19 @@ def test_the_cpu_leaves_what_would_be_slower(body, ours):
     assert sorted(map(sorted, parts)) == sorted(sorted(part.split()) for part in ours.split("|"))
     feeds = X | {"c": np.array(True)}
     assert_close(session.run(None, feeds), stock(model.SerializeToString()).run(None, feeds))
+
+
+@pytest.mark.parametrize(("axes", "count", "claimed"), [(2, 2, 2), (2, 3, 0), (1, 3, 3)])
+def test_the_cpu_leaves_a_network_of_images_that_is_cut_often(axes, count, claimed):
+    inputs, nodes = {"x0": randn(1, 2, *[3] * axes)}, []
+    for i in range(count):
+        nodes += [node("Conv", f"x{i} w", f"a{i}"), node("Atan", f"a{i}", f"x{i + 1}")]
+    model = model_of(nodes, inputs, f"x{count}", {"w": randn(2, 2, *[1] * axes)})
+    assert assigned(model, "cpu")[1] == [["Conv"]] * claimed
+
+
+def test_the_cpu_leaves_a_softmax_that_is_the_whole_model():
+    assert assigned(model_of(node("Softmax", "x"), X), "cpu")[1] == []
 
 
 def quantized(nodes, constants=None, domain=""):
@@ -282,3 +297,20 @@ def test_a_node_that_would_differ_stays_with_onnx_runtime(device, reason, capfd)
 def test_without_fallback_the_greatest_of_values_with_nan_is_nan(device):
     session = plugin.session(model_of(node("ReduceMax", "x"), ODD), device, fallback=False)
     assert np.isnan(run(session, ODD)[0]).all()
+
+
+def test_one_warning_names_what_sends_tensors_to_the_host_and_back(device, capfd):
+    body = """p = Acosh(x) a = Conv(p, u) b = Atan(a) d = Tan(b) e = Conv(d, v) f = Atan(e)
+        g = Conv(f, u) y = Asinh(g)"""
+    plugin.session(parsed(body).SerializeToString(), device)
+    warnings = re.findall(r"to the host and back.*: (.*)\. ", capfd.readouterr().err)
+    assert warnings == (["Atan, Tan"] if device == "cuda" else [])
+    plugin.session(parsed("a = Conv(x, u) y = Atan(a)").SerializeToString(), device)
+    assert "to the host" not in capfd.readouterr().err
+
+
+def test_a_gather_by_an_input_stays_with_onnx_runtime(device):
+    inputs = X | {"i": np.array([1, 0])}
+    nodes = [node("Conv", "x w", "a"), node("Gather", "a i", axis=2)]
+    model = model_of(nodes, inputs, "y", {"w": randn(2, 2, 1)}, static=True)
+    assert assigned(model, device)[1] == [["Conv"]]

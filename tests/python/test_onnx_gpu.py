@@ -160,7 +160,7 @@ def pretend(tmp_path_factory):
 
 
 def test_the_tests_of_a_gpu_pass_on_a_pretend_one(pretend):
-    parts = "operators", "sessions", "claims", "random", "gpu"
+    parts = "operators", "sessions", "claims", "random", "shapes", "gpu"
     files = [HERE / f"test_onnx_{part}.py" for part in parts]
     done = run_python("-m", "pytest", "-q", "-k", "cuda", *files, **pretend)
     assert int(done.stdout.splitlines()[-1].split()[0]) > 450

@@ -2,6 +2,7 @@
 
 import json
 import warnings
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -22,12 +23,15 @@ from onnx_support import (
     unoptimized,
 )
 
-OPERATORS = """Abs Add AveragePool BatchNormalization Cast Celu Clip Concat Conv ConvTranspose Div
-    DepthToSpace Dropout Elu Erf Exp Flatten Gelu Gemm GlobalAveragePool GlobalLpPool GlobalMaxPool
-    GroupNormalization HardSigmoid HardSwish Identity InstanceNormalization LayerNormalization
-    LeakyRelu Log LogSoftmax LpPool Max MaxPool MaxUnpool Mean Min Mish Mul Neg Pad Pow PRelu
-    Reciprocal ReduceMax ReduceMean ReduceSum Relu Reshape Resize RMSNormalization Selu Sigmoid
-    Softmax Softplus SpaceToDepth Sqrt Sub Sum Swish Tanh Upsample""".split()  # noqa: SIM905
+OPERATORS = """Abs Add And ArgMax ArgMin AveragePool BatchNormalization Cast Ceil Celu Clip Concat
+    ConstantOfShape Conv ConvTranspose Cos DepthToSpace Div Dropout Elu Equal Erf Exp Expand
+    Flatten Floor Gather Gelu Gemm GlobalAveragePool GlobalLpPool GlobalMaxPool Greater
+    GreaterOrEqual GroupNormalization HardSigmoid HardSwish Identity InstanceNormalization
+    LayerNormalization LeakyRelu Less LessOrEqual Log LogSoftmax LpPool MatMul Max MaxPool
+    MaxUnpool Mean Min Mish Mul Neg Not Or Pad Pow PRelu Reciprocal ReduceL1 ReduceL2 ReduceMax
+    ReduceMean ReduceMin ReduceSum ReduceSumSquare Relu Reshape Resize RMSNormalization Round Selu
+    Sigmoid Sin Slice Softmax Softplus Softsign SpaceToDepth Split Sqrt Squeeze Sub Sum Swish Tanh
+    Tile Transpose Unsqueeze Upsample Where Xor""".split()  # noqa: SIM905
 Types = onnx.TensorProto
 FLOATS = {Types.FLOAT16, Types.BFLOAT16, Types.FLOAT, Types.DOUBLE}
 EDGES = json.loads((Path(__file__).parents[1] / "data/onnx_edges.json").read_text())
@@ -37,24 +41,25 @@ def ours(model, device):
     return plugin.session(model, device, fallback=False, options=unoptimized())
 
 
+@cache
 def onnx_cases():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         cases = pytest.importorskip("onnx.backend.test.case.node").collect_testcases()
     return [
-        case
-        for case in cases
-        if len(nodes := case.model.graph.node) == 1
-        and nodes[0].op_type in OPERATORS
-        and "_expanded" not in case.name
+        case for case in cases if len(case.model.graph.node) == 1 and "_expanded" not in case.name
     ]
 
 
 def has_our_types(case):
     graph = case.model.graph
-    operands = graph.input[: 2 if graph.node[0].op_type == "Pow" else 1]
-    types = {each.type.tensor_type.elem_type for each in (*operands, graph.output[0])}
-    return types <= FLOATS or graph.node[0].op_type == "MaxPool"
+    op = graph.node[0].op_type
+    operands = graph.input[: {"Pow": 2, "ConstantOfShape": 0}.get(op, 1)]
+    results = [] if op.startswith("Arg") else graph.output[:1]
+    types = {each.type.tensor_type.elem_type for each in (*operands, *results)}
+    if op not in OPERATORS or "select_last_index" in case.name:
+        return False
+    return types <= (FLOATS if "Reduce" in op else {*FLOATS, Types.BOOL}) or op == "MaxPool"
 
 
 def as_array(value):
@@ -83,15 +88,20 @@ BEYOND_BOTH = "logsoftmax_small_log_probability"
 
 
 def test_onnx_has_cases_for_the_operators():
-    assert set(OPERATORS) - {case.model.graph.node[0].op_type for case in CASES} <= {"GlobalLpPool"}
+    lacking = set(OPERATORS) - {case.model.graph.node[0].op_type for case in CASES}
+    assert lacking <= {"Equal", "GlobalLpPool"}
+
+
+def loadable(case):
+    model = onnx.ModelProto.FromString(case.model.SerializeToString())
+    model.ir_version = 10
+    model.opset_import[0].version = min(model.opset_import[0].version, NEWEST_OPSET)
+    return model
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_onnxs_own_case(device, case):
-    graph = case.model.graph
-    model = onnx.ModelProto.FromString(case.model.SerializeToString())
-    model.ir_version = 10
-    model.opset_import[0].version = min(model.opset_import[0].version, NEWEST_OPSET)
+    graph, model = case.model.graph, loadable(case)
     if graph.node[0].op_type == "Gemm" and len(graph.input[0].type.tensor_type.shape.dim) != 2:
         pytest.skip("Gemm takes an A of any rank only from opset 29")
     if case.name.endswith(("_celu_float16", "_celu_bfloat16")) and NEWEST_OPSET < 28:
@@ -159,6 +169,30 @@ def norms_and_moves(opset):
         yield node("RMSNormalization", "x a", epsilon=0.1), {"a": randn(6)}
 
 
+def with_lists(op, opset, since, outputs="y", **lists):
+    """They were attributes before they became inputs."""
+    if opset < since:
+        return node(op, "x", outputs, **lists), {}
+    return node(op, f"x {' '.join(lists)}", outputs), {k: np.array(v) for k, v in lists.items()}
+
+
+def views_and_products(opset):
+    yield node("Transpose", "x", perm=[0, 2, 3, 1]), {}
+    yield with_lists("Slice", opset, 10, starts=[1, -4], ends=[9, -1], axes=[1, 3])
+    yield with_lists("Split", opset, 13, "y z", split=[1, 1])
+    yield with_lists("Unsqueeze", opset, 13, axes=[4, 1])
+    yield [node("GlobalMaxPool", "x", "p"), node("Squeeze", "p")], {}
+    yield node("Tile", "x r"), {"r": np.array([1, 2, 1, 3])}
+    yield node("Gather", "x i", axis=2), {"i": np.array([[0, 2, 4], [3, 3, 1]])}
+    yield node("MatMul", "x w"), {"w": randn(4, 6, 3)}
+    for op in ("ReduceL1", "ReduceL2", "ReduceMin", "ReduceSumSquare"):
+        yield with_lists(op, opset, 18, axes=[1, 3])
+    if opset >= 9:
+        yield node("Expand", "x s"), {"s": np.array([3, 1, 1, 1, 6])}
+        choice = [node("Less", "x b", "c"), node("Not", "c", "n"), node("Where", "n x b")]
+        yield choice, {"b": randn(6)}
+
+
 def examples(opset, is_f32=True):
     """A use of each operator that the opset has, with its constants."""
     row = randn(4)
@@ -197,15 +231,17 @@ def examples(opset, is_f32=True):
         ),
     ]
     yield from norms_and_moves(opset)
+    yield from views_and_products(opset)
     reductions = [("ReduceMean", 18, [2, 3]), ("ReduceSum", 13, [0, 2]), ("ReduceMax", 18, [1])]
     for op, takes_input_since, axes in reductions:
         if opset >= takes_input_since:
             yield node(op, "x a"), {"a": np.array(axes)}
         else:
             yield node(op, "x", axes=axes, keepdims=0), {}
-    since = {"Erf": 9, "HardSwish": 14, "Mish": 18, "Gelu": 20}
+    since = {"Erf": 9, "HardSwish": 14, "Mish": 18, "Gelu": 20, "Round": 11}
     plain = ["GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool", "Identity", "Relu", "Sigmoid"]
     plain += ["Tanh", "Softplus", "Neg", "Abs", "Exp", "Log", "Sqrt", "Reciprocal"]
+    plain += ["Sin", "Cos", "Floor", "Ceil", "Softsign"]
     yield from ((node(op, "x"), {}) for op in [*plain, *since] if opset >= since.get(op, 0))
 
 
@@ -369,6 +405,36 @@ LIKE_STOCK = {
         node("Resize", "x _ _ s", mode="linear"),
         {"x": randn(2, 4, 5, 3), "s": np.array([2, 7, 3, 3])},
     ),
+    "ten axes to transpose": (
+        node("Transpose", "x", perm=[3, 9, 0, 1, 8, 2, 7, 4, 6, 5]),
+        {"x": randn(2, 3, *[2] * 8)},
+    ),
+    "ten axes to multiply": (
+        node("MatMul", "x z"),
+        {"x": randn(*[2, 1] * 4, 2, 3), "z": randn(*[1, 2] * 4, 3, 2)},
+    ),
+    "ten axes to expand": (
+        node("Expand", "x s"),
+        {"x": randn(*[2, 1] * 4), "s": np.array([2] * 10)},
+    ),
+    "a thousand indices": (
+        node("Gather", "x i", axis=1),
+        {"x": randn(2, 50, 3), "i": np.arange(1000, dtype="i") ** 2 % 100 - 50},
+    ),
+    "indices into nothing": (node("Gather", "x i", axis=1), {"x": randn(0, 3), "i": [2, 2, 0]}),
+    "the first of equals": (node("ArgMax", "x", axis=1), {"x": np.full((2, 3, 4), -np.inf, "f")}),
+    "a slice backwards without end": (
+        node("Slice", "x s e a t"),
+        {"x": randn(5), "s": [3], "e": [2**63 - 1], "a": [0], "t": [-2]},
+    ),
+    "the greatest step back": (
+        node("Slice", "x s e a t"),
+        {"x": randn(5), "s": [2**63 - 1], "e": [-(2**63)], "a": [0], "t": [-(2**63) + 1]},
+    ),
+    "an roi far outside": (
+        node("Resize", "x r _ s", coordinate_transformation_mode="tf_crop_and_resize"),
+        {"x": randn(1, 2, 4), "r": np.float32([0, 0, -3e3, 1, 1, 3e3]), "s": [1, 2, 3]},
+    ),
     "long names": (
         node("Relu", "x" + "é" * 3000, "y", name="é" * 3000),
         {"x" + "é" * 3000: randn(3)},
@@ -380,7 +446,8 @@ LIKE_STOCK = {
 def test_an_odd_node_runs_as_in_onnx_runtime(device, case):
     if case == "no channels" and RELEASE < (1, 32):
         pytest.skip("ONNX Runtime's own Conv may crash on it before 1.32")
-    only, inputs = LIKE_STOCK[case]
+    only, given = LIKE_STOCK[case]
+    inputs = {name: np.asarray(each) for name, each in given.items()}
     assert_close(ran(device, only, inputs), run(stock(model_of(only, inputs, opset=21)), inputs))
 
 
@@ -405,6 +472,14 @@ def test_group_norm_scales_groups_before_opset_21(device):
         (node("GroupNormalization", "x a a", num_groups=3), randn(4), "a divisor"),
         (node("LayerNormalization", "x a"), randn(5), "does not broadcast"),
         (node("DepthToSpace", "x", blocksize=3), randn(1), "does not divide"),
+        (node("Transpose", "x", perm=[0, 1, 1, 2]), randn(1), "perm is"),
+        (node("Squeeze", "x a"), np.array([1]), "another extent than 1"),
+        (node("Unsqueeze", "x a"), np.array([1, 1]), "has one twice"),
+        (node("Slice", "x a a a a"), np.array([0]), "no step of 0"),
+        (node("Split", "x a", "y z", axis=1), np.array([2, 3]), "cannot give its 2 outputs"),
+        (node("Tile", "x a"), np.array([1, -1, 1, 1]), "at least 0"),
+        (node("Expand", "x a"), np.array([4]), "do not broadcast"),
+        (node("MatMul", "x a"), randn(5, 2), "6 columns, but b has 5 rows"),
     ],
 )
 def test_a_malformed_norm_or_move_is_explained(device, only, given, message):
@@ -431,7 +506,7 @@ ODD = np.float32([np.nan, np.inf, -np.inf, 0, -0.0, 1, -1, 0.5, 3, 30, -30, 200,
 FACTORS = [{}, {"alpha": 0.0}, {"alpha": -2.0}, {"alpha": 0.5}]
 UNARY = {
     **{op: [{}] for op in ("Abs", "Erf", "Exp", "Log", "Mish", "Neg", "Reciprocal", "Sqrt")},
-    "Softplus": [{}],
+    **{op: [{}] for op in ("Ceil", "Floor", "Round", "Softplus")},
     "Elu": FACTORS,
     "Celu": FACTORS,
     "Selu": [*FACTORS, {"gamma": 0.0}, {"gamma": -2.0}],
@@ -447,7 +522,9 @@ def test_a_function_at_nan_infinity_and_odd_attributes(device, op):
         assert_close(run(ours(model, device), inputs), run(stock(model), inputs))
 
 
-@pytest.mark.parametrize("op", ["Add", "Sub", "Mul", "Div", "Pow", "PRelu", "Min", "Max", "Mean"])
+@pytest.mark.parametrize(
+    "op", ["Add", "Sub", "Mul", "Div", "Pow", "PRelu", "Min", "Max", "Mean", "Equal", "LessOrEqual"]
+)
 def test_each_pair_of_odd_operands_as_tensors_and_as_numbers(device, op):
     if op == "PRelu" and RELEASE < (1, 30):
         pytest.skip("ONNX Runtime 1.24 lets an infinite slope spoil a positive x")

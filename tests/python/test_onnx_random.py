@@ -17,7 +17,7 @@ IS_OLD = RELEASE < (1, 32)
 # Why the provider may leave one of these nodes to ONNX Runtime.
 REASONS = "sailfin takes 1 to 3", "output_padding is below neither", "window is larger"
 PLAIN = """Abs Erf Exp HardSwish Identity Log Mish Neg Reciprocal Relu Sigmoid Softplus Sqrt
-    Tanh""".split()  # noqa: SIM905
+    Tanh Sin Cos Softsign""".split()  # noqa: SIM905
 ODD = math.nan, math.inf, -math.inf
 
 
@@ -291,7 +291,7 @@ def reshape(m):
 
 
 def reduction(m):
-    op = m.pick("ReduceMean", "ReduceSum", "ReduceMax")
+    op = m.pick("ReduceMean", "ReduceSum", "ReduceMax", "ReduceMin")
     axes = [axis_of(m, len(m.shape)) for _ in range(m.random.randint(0, len(m.shape)))]
     keepdims = m.sometimes(0)
     if m.opset < (13 if op == "ReduceSum" else 18):
@@ -317,6 +317,45 @@ def gemm(m):
         transA=transposes_a,
         transB=transposes_b,
     )
+
+
+def matmul(m):
+    if not m.shape or 0 in m.shape:  # ONNX Runtime may leave an empty sum unwritten.
+        return transpose(m)
+    batch = [m.pick(2, 3) if each == 1 else each for each in m.broadcast(m.shape[:-2])]
+    batch = batch if m.chance() or 1 in m.shape else m.broadcast(m.shape[:-2])
+    columns = m.random.randint(1, 6)
+    shape = m.pick(m.shape[-1:], [m.shape[-1], columns], [*batch, m.shape[-1], columns])
+    return m.add("MatMul", [m.given(m.values(shape))])
+
+
+def transpose(m):
+    m.add("Transpose", perm=m.sometimes(m.random.sample(range(len(m.shape)), len(m.shape))))
+
+
+def part(m):
+    if not m.shape or m.opset < 13:
+        return transpose(m)
+    axis = axis_of(m, len(m.shape))
+    extent = m.shape[axis]
+    if m.chance(0.3):
+        first = m.random.randint(0, extent)
+        return m.add("Split", [m.given(np.int64([first, extent - first]))], [True], axis=axis)
+    if m.chance(0.4) and extent > 0:
+        indices = m.generator.integers(-extent, extent, m.pick([], [0], [5], [2, 3]))
+        m.constants[name := f"indices{len(m.nodes)}"] = np.asarray(indices)
+        return m.add("Gather", [name], axis=axis)
+    lists = m.random.randint(-8, 8), m.random.randint(-8, 8), axis, m.pick(1, 1, 2, 7, -1, -3)
+    return m.add("Slice", [m.given(np.int64([each])) for each in lists])
+
+
+def repeat(m):
+    if m.opset < 13 or m.chance():
+        return m.add("Tile", [m.given(np.int64([m.pick(1, 1, 1, 2, 3) for _ in m.shape]))])
+    if m.chance():
+        return m.add("Unsqueeze", [m.given(np.int64([axis_of(m, len(m.shape) + 1)]))])
+    shape = [m.pick(1, 2), *(m.pick(1, 3) if each == 1 else 1 for each in m.shape)]
+    return m.add("Expand", [m.given(np.int64(shape))])
 
 
 def norm(m):
@@ -428,6 +467,7 @@ def blocks(m):
 STEPS = [pool] * 4 + [conv] * 4 + [arithmetic, activation] * 4 + [gemm, reduction] * 2
 STEPS += [global_pool, unpool, batch_norm, dropout, clip, concat, reshape]
 STEPS += [norm, resize] * 3 + [pad] * 2 + [softmax, blocks]
+STEPS += [matmul, part] * 3 + [transpose, repeat] * 2
 
 
 def copied(feeds):

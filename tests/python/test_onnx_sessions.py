@@ -48,7 +48,7 @@ HEAD = [
 ]
 NETWORK = model_of(BLOCK + HEAD, X, "y", WEIGHTS)
 MIXED = model_of(
-    [*BLOCK[:3], node("Sin", "c", "s", name="wave"), node("Conv", "s v", "d"), *BLOCK[4:], *HEAD],
+    [*BLOCK[:3], node("Atan", "c", "s", name="wave"), node("Conv", "s v", "d"), *BLOCK[4:], *HEAD],
     X,
     "y c",
     WEIGHTS,
@@ -130,6 +130,72 @@ def test_a_group_norm_that_is_spelt_out_is_one_pass_over_channels_last(device, t
     assert len(logged_kernels(between)) <= (2 if device == "cpu" else 3)
 
 
+def logged_run(model, device, folder, shape, log):
+    (path := folder / "model.onnx").write_bytes(model)
+    script = f"""if True:
+        import numpy, onnxruntime, sailfin.onnxruntime
+        options = onnxruntime.SessionOptions()
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        session = sailfin.onnxruntime.session({str(path)!r}, {device!r}, False, options=options)
+        session.run(None, {{"x": numpy.ones({shape}, "f")}})"""
+    return run_python("-c", script, SAILFIN_LOG=log).stderr
+
+
+def gate(scaling="Div", by="root"):
+    return [node(scaling, f"a {by}", "d"), node("Erf", "d", "e"), node("Add", "one e", "g")]
+
+
+SPELT = {
+    "silu": [node("Sigmoid", "a", "s"), node("Mul", "s a")],
+    "gelu, half last": [*gate(), node("Mul", "a g", "p"), node("Mul", "p half")],
+    "gelu, x last": [*gate("Mul", "inverse"), node("Mul", "half g", "p"), node("Mul", "a p")],
+    "gelu, gate last": [*gate(), node("Mul", "a half", "p"), node("Mul", "p g")],
+    "erf, at another scale": [*gate(by="half"), node("Mul", "a g", "p"), node("Mul", "p half")],
+    "erf, gating another": [*gate(), node("Mul", "d g", "p"), node("Mul", "p half")],
+}
+
+
+@pytest.mark.parametrize("kind", SPELT)
+def test_an_activation_that_is_spelt_out_is_one_function(kind, tmp_path):
+    numbers = {"one": 1, "half": 0.5, "root": 2**0.5, "inverse": 2**-0.5}
+    constants = {name: np.float32(each) for name, each in numbers.items()} | {"w": WEIGHTS["w"]}
+    model = model_of([node("Conv", "x w", "a"), *SPELT[kind]], X, "y", constants)
+    session = plugin.session(model, fallback=False, options=unoptimized())
+    assert_close(run(session, X), run(stock(model), X))
+    log = logged_run(model, "cpu", tmp_path, X["x"].shape, "graphs")
+    assert set(re.findall(r'"function":"(gelu|silu)"', log)) == {kind[:4]} - {"erf,"}
+
+
+def test_a_convnext_block_moves_no_tensor(tmp_path):
+    inputs, shape = {"x": randn(2, 16, 8, 8)}, (2, 16, 8, 8)
+    nodes = [
+        node("Conv", "x v", "stem"),
+        node("Conv", "stem d", "a", group=16, pads=[1] * 4),
+        node("Transpose", "a", "b", perm=[0, 2, 3, 1]),
+        node("LayerNormalization", "b row row", "c"),
+        node("MatMul", "c m", "e"),
+        node("Add", "e row", "f"),
+        node("Gelu", "f", "g"),
+        node("MatMul", "g m", "h"),
+        node("Mul", "h row", "i"),
+        node("Transpose", "i", "j", perm=[0, 3, 1, 2]),
+        node("Add", "j stem", "k"),
+        node("Conv", "k v"),
+    ]
+    model = model_of(
+        nodes, inputs, "y", WEIGHTS | {"d": randn(16, 1, 3, 3), "m": randn(16, 16) / 4}
+    )
+    session = plugin.session(model, fallback=False)
+    assert_close(run(session, inputs), run(stock(model), inputs), 1e-4, 1e-4)
+    step = (
+        "convolution_fprop"
+        + logged_run(model, "cpu", tmp_path, shape, "1").split("convolution_fprop", 1)[1]
+    )
+    kernels = re.findall(r"^(?:sailfin: )?(\w+) ", step.split("weight_packing")[0], re.M)
+    assert kernels[:6] == ["convolution_fprop"] * 2 + ["norm_forward"] + ["convolution_fprop"] * 3
+    assert "x=f32[2, 16, 8, 8]/[1024, 16, 8, 1]" not in step.split("\n", 1)[1]
+
+
 def test_the_cpp_example_on_the_oldest_release(tmp_path):
     example = Path(__file__).parents[2] / "build/test/examples/onnx_session"
     if not example.exists():
@@ -146,7 +212,7 @@ def test_other_nodes_fall_back_and_the_log_says_why(device, capfd):
     options = unoptimized()
     options.log_severity_level = 1
     session = plugin.session(MIXED, device, options=options)
-    assert 'Sin node "wave" falls back: sailfin has no such operator' in capfd.readouterr().err
+    assert 'Atan node "wave" falls back: sailfin has no such operator' in capfd.readouterr().err
     assert_close(run(session, X), run(stock(MIXED), X))
     assert counted("runs", lambda: run(session, X)) == 2
 
@@ -154,11 +220,11 @@ def test_other_nodes_fall_back_and_the_log_says_why(device, capfd):
 def test_without_fallback_another_node_is_an_error(device, capfd):
     with pytest.raises(Exception, match="fallback to CPU EP has been explicitly disabled"):
         plugin.session(MIXED, device, fallback=False)
-    assert 'Sin node "wave"' in capfd.readouterr().err
+    assert 'Atan node "wave"' in capfd.readouterr().err
 
 
 def test_the_cpu_leaves_pointwise_nodes_that_lie_between_other_nodes():
-    model = model_of([node("Sin", "x", "a"), node("Tanh", "a", "b"), node("Sin", "b")], X)
+    model = model_of([node("Atan", "x", "a"), node("Tanh", "a", "b"), node("Atan", "b")], X)
     session = plugin.session(model)
     assert counted("runs", lambda: run(session, X)) == 0
     alone = plugin.session(model_of(node("Tanh", "x"), X))
@@ -249,7 +315,7 @@ def test_no_memory_pattern_is_kept_for_each_shape():
 
 def twins(first, second, **constants):
     """Two regions, each made by a function of its input's and its output's names."""
-    nodes = [*first("x", "a"), node("Sin", "a", "b"), *second("b", "y")]
+    nodes = [*first("x", "a"), node("Atan", "a", "b"), *second("b", "y")]
     weights = {"w1": randn(8, 8, 3, 3) / 8, "w2": randn(8, 8, 3, 3) / 8}
     return model_of(nodes, X, "y", weights | constants)
 
