@@ -21,7 +21,8 @@ class OverlapAdd : public Windows<W> {
       : Base{conv, matrix_loops},
         channels_inner_{operands.x.channel_step == 1},
         scales_{filter().depth == 1 && filter().taps * filter().columns >= 64},
-        streams_{this->has_few_pixels() && filter().depth > 1},
+        streams_{this->has_few_pixels() && filter().depth > 1 &&
+                 filter().columns * filter().taps >= 16},
         most_pixels_{streams_ ? few_pixels
                               : std::clamp<int64_t>((32 << 10) / filter().depth / 6, 2, 16) * 6} {
     cut_terms();
