@@ -58,41 +58,43 @@ constexpr Nodes<Trees...> nodes_of;
 
 // ---- Loops ----
 
-/// At one row of the leaves. As a local variable, it is in registers.
-template <class... Trees>
+/// At one row of the leaves, of which the first two are of type T. As a local variable, it is in
+/// registers.
+template <class T, class... Trees>
 class Cursor {
  public:
-  HWY_INLINE Cursor(Arguments leaves, int64_t row) {
+  HWY_INLINE Cursor(Arguments leaves, int64_t first) {
 #pragma GCC unroll 8
     for (std::size_t i = 0; i < FusedLoop::most_leaves; ++i) {
-      pitches_[i] = has(nodes_of<Trees...>.leaves, i) ? leaves[i].pitch : 0;
-      rows_[i] = has(nodes_of<Trees...>.leaves, i)
-                     ? static_cast<const float*>(leaves[i].data) + row * pitches_[i]
-                     : nullptr;
+      const Rows leaf =
+          has(nodes_of<Trees...>.leaves, i) ? Rows{leaves[i].data, leaves[i].pitch} : Rows{};
+      pitches_[i] =
+          leaf.pitch * (i < FusedLoop::large_leaves ? int64_t{sizeof(T)} : int64_t{sizeof(float)});
+      rows_[i] = static_cast<const std::byte*>(leaf.data) + first * pitches_[i];
     }
   }
 
   HWY_INLINE void start_row() {
 #pragma GCC unroll 8
     for (std::size_t i = 0; i < FusedLoop::most_leaves; ++i)
-      levels_[i] = has(nodes_of<Trees...>.levels, i) ? *rows_[i] : 0;
+      levels_[i] = has(nodes_of<Trees...>.levels, i) ? *row<float>(i) : 0;
   }
   HWY_INLINE void end_row() {
 #pragma GCC unroll 8
     for (std::size_t i = 0; i < FusedLoop::most_leaves; ++i) rows_[i] += pitches_[i];
   }
 
-  /// Only the first two leaves are large.
   template <int64_t Count>
   HWY_INLINE void ask_for(int64_t column, int64_t ahead) const {
-    prefetch_lines<Count>(rows_[0] + column, ahead);
-    if (has(nodes_of<Trees...>.leaves, 1)) prefetch_lines<Count>(rows_[1] + column, ahead);
+    prefetch_lines<Count>(row<T>(0) + column, ahead);
+    if (has(nodes_of<Trees...>.leaves, 1)) prefetch_lines<Count>(row<T>(1) + column, ahead);
   }
 
   template <std::size_t Number, bool IsLevel>
   [[nodiscard]] HWY_INLINE Floats value(Leaf<Number, IsLevel> /*leaf*/, int64_t column,
                                         auto... count) const {
-    return IsLevel ? hn::Set(d, levels_[Number]) : load(d, rows_[Number] + column, count...);
+    using Stored = std::conditional_t<(Number < FusedLoop::large_leaves), T, float>;
+    return IsLevel ? hn::Set(d, levels_[Number]) : load(d, row<Stored>(Number) + column, count...);
   }
   template <Function Which, class... Below>
   [[nodiscard]] HWY_INLINE Floats value(Call<Which, Below...> /*call*/, int64_t column,
@@ -111,20 +113,25 @@ class Cursor {
  private:
   static constexpr bool has(unsigned bits, std::size_t leaf) { return (bits >> leaf & 1U) != 0; }
 
-  const float* rows_[FusedLoop::most_leaves];
-  int64_t pitches_[FusedLoop::most_leaves];
+  template <class Stored>
+  [[nodiscard]] HWY_INLINE const Stored* row(std::size_t leaf) const {
+    return reinterpret_cast<const Stored*>(rows_[leaf]);
+  }
+
+  const std::byte* rows_[FusedLoop::most_leaves];
+  int64_t pitches_[FusedLoop::most_leaves];  ///< In bytes.
   float levels_[FusedLoop::most_leaves];
 };
 
-template <class Tree>
+template <class T, class Tree>
 void compute(Arguments leaves, const Rows& to, TileShape shape, bool is_padded) {
-  constexpr int64_t line = line_elements<float>;
+  constexpr int64_t line = line_elements<T>;
   constexpr int64_t together = std::min<int64_t>(2 * width, line);
-  Cursor<Tree> at{leaves, 0};
-  auto* result = static_cast<float*>(to.data);
+  Cursor<T, Tree> at{leaves, 0};
+  auto* result = static_cast<T*>(to.data);
   const int64_t pitch = to.pitch;
-  const int64_t ahead = distance_ahead<float>(leaves[0], shape);
-  const int64_t result_ahead = distance_ahead<float>(to, shape);
+  const int64_t ahead = distance_ahead<T>(leaves[0], shape);
+  const int64_t result_ahead = distance_ahead<T>(to, shape);
   const int64_t tail = shape.columns % width;
   const int64_t stored_tail = is_padded ? width : tail;
   for (int64_t r = 0; r < shape.rows; ++r, at.end_row(), result += pitch) {
@@ -145,11 +152,11 @@ void compute(Arguments leaves, const Rows& to, TileShape shape, bool is_padded) 
   }
 }
 
-template <class... Terms>
+template <class T, class... Terms>
 void sum_along_rows(Arguments leaves, const Sums& given, TileShape shape) {
   const Sums to = given;
-  Cursor<Terms...> at{leaves, 0};
-  const int64_t ahead = distance_ahead<float>(leaves[0], shape);
+  Cursor<T, Terms...> at{leaves, 0};
+  const int64_t ahead = distance_ahead<T>(leaves[0], shape);
   const int64_t tail = shape.columns % width;
   const auto is_in_tail = hn::FirstN(d, static_cast<std::size_t>(tail));
   for (int64_t r = 0; r < shape.rows; ++r, at.end_row()) {
@@ -187,7 +194,7 @@ HWY_INLINE void add_widened(Floats values, double* to, auto... count) {
 }
 
 /// It writes the value too, unless that is the leaf X.
-template <class Value, class... Terms>
+template <class T, class Value, class... Terms>
 void sum_down_columns(Arguments leaves, const Sums& given, TileShape shape) {
   constexpr bool has_value = !std::is_same_v<Value, forms::Tokens::X>;
   const Sums to = given;
@@ -198,12 +205,12 @@ void sum_down_columns(Arguments leaves, const Sums& given, TileShape shape) {
       each[0] = hn::Zero(d);
       each[sizeof...(Terms) - 1] = hn::Zero(d);
     }
-    Cursor<Terms..., Value> at{leaves, rows.begin};
+    Cursor<T, Terms..., Value> at{leaves, rows.begin};
     const int64_t ahead = band_rows * leaves[0].pitch;
     for (int64_t r = rows.begin; r < rows.end; ++r, at.end_row()) {
       at.start_row();
-      float* const result =
-          has_value ? static_cast<float*>(to.result.data) + r * to.result.pitch + column : nullptr;
+      T* const result =
+          has_value ? static_cast<T*>(to.result.data) + r * to.result.pitch + column : nullptr;
       // With a value, an earlier pass has read the leaves.
       if constexpr (has_value)
         prefetch_lines<Vectors * width>(result, band_rows * to.result.pitch);
@@ -227,42 +234,47 @@ void sum_down_columns(Arguments leaves, const Sums& given, TileShape shape) {
   for_each_strip<width>(shape, take);
 }
 
-template <class Tree>
+template <class T, class Tree>
 constexpr FusedLoop loop_of(Tree /*form*/) {
-  return {nodes_of<Tree>, compute<Tree>};
+  return {nodes_of<Tree>, compute<T, Tree>};
 }
 
-template <bool AlongRows, class... Terms>
+template <class T, bool AlongRows, class... Terms>
 constexpr FusedLoop loop_of(Summed<AlongRows, Terms...> /*form*/) {
   if constexpr (AlongRows)
-    return {nodes_of<Terms...>, nullptr, sum_along_rows<Terms...>, true, sizeof...(Terms)};
+    return {nodes_of<Terms...>, nullptr, sum_along_rows<T, Terms...>, true, sizeof...(Terms)};
   else
-    return {nodes_of<Terms...>, nullptr, sum_down_columns<forms::Tokens::X, Terms...>, false,
+    return {nodes_of<Terms...>, nullptr, sum_down_columns<T, forms::Tokens::X, Terms...>, false,
             sizeof...(Terms)};
 }
 
-template <class Value, class... Terms>
+template <class T, class Value, class... Terms>
 constexpr FusedLoop loop_of(forms::Both<Value, Terms...> /*form*/) {
-  return {nodes_of<Terms..., Value>, nullptr, sum_down_columns<Value, Terms...>, false,
+  return {nodes_of<Terms..., Value>, nullptr, sum_down_columns<T, Value, Terms...>, false,
           sizeof...(Terms)};
 }
 
 /// Each pass comes with level statistics first, and then without.
-template <class... First, class... Level, class... Others>
+template <class T, class... First, class... Level, class... Others>
 constexpr auto loops_of(forms::List<First...> /*first*/, forms::List<Level...> /*level*/,
                         forms::List<Others...> /*others*/) {
-  std::array<FusedLoop, sizeof...(First) + 2 * sizeof...(Level)> all{loop_of(First{})...};
+  std::array<FusedLoop, sizeof...(First) + 2 * sizeof...(Level)> all{loop_of<T>(First{})...};
   std::size_t i = sizeof...(First);
-  ((all[i++] = loop_of(Level{}), all[i++] = loop_of(Others{})), ...);
+  ((all[i++] = loop_of<T>(Level{}), all[i++] = loop_of<T>(Others{})), ...);
   return all;
 }
 
+template <class T>
+constexpr auto all_loops =
+    loops_of<T>(forms::TokenGradients{}, forms::Passes<true>::All{}, forms::Passes<false>::All{});
+
 }  // namespace
 
-std::span<const FusedLoop> all_fused_loops() {
-  static constexpr auto all =
-      loops_of(forms::TokenGradients{}, forms::Passes<true>::All{}, forms::Passes<false>::All{});
-  return all;
+std::span<const FusedLoop> all_fused_loops(DType type) {
+#if HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128
+  if (type == DType::bf16) return all_loops<BFloat>;
+#endif
+  return type == DType::f32 ? all_loops<float> : std::span<const FusedLoop>{};
 }
 
 }  // namespace sailfin::impl::cpu::HWY_NAMESPACE
@@ -273,7 +285,9 @@ namespace sailfin::impl::cpu {
 
 HWY_EXPORT(all_fused_loops);
 
-std::span<const FusedLoop> fused_loops() { return HWY_DYNAMIC_DISPATCH(all_fused_loops)(); }
+std::span<const FusedLoop> fused_loops(DType type) {
+  return HWY_DYNAMIC_DISPATCH(all_fused_loops)(type);
+}
 
 }  // namespace sailfin::impl::cpu
 #endif

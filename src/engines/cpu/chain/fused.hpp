@@ -10,6 +10,7 @@ namespace sailfin::impl::cpu {
 
 struct FusedLoop {
   static constexpr std::size_t most_leaves = 8;
+  static constexpr std::size_t large_leaves = 2;  ///< The first ones.
 
   /// A call, or else a leaf: one of the loop's arguments. A level one has one value for each row.
   struct Node {
@@ -28,6 +29,7 @@ struct FusedLoop {
 };
 
 /// Those of fused_forms.hpp, for the SIMD target that is in use now. The first that fits is best.
-std::span<const FusedLoop> fused_loops();
+/// Their values and large leaves have that type. Only f32 and, on most targets, bf16 have any.
+std::span<const FusedLoop> fused_loops(DType type);
 
 }  // namespace sailfin::impl::cpu

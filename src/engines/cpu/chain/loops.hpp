@@ -65,8 +65,8 @@ struct ChainLoops {
 /// For the SIMD target that is in use now, as is the next.
 const ChainLoops& chain_loops(DType compute);
 
-/// The chain's kind of reduction, or its moments, in f64.
-SumLoop reduction_loop(const Chain& chain, bool along_rows);
+/// The chain's kind of reduction, or its moments, in f64. The terms are bf16, f32 or f64.
+SumLoop reduction_loop(const Chain& chain, DType terms, bool along_rows);
 
 /// Every target gives the same sums.
 void add_all(const double* from, int64_t count, double* to);

@@ -22,7 +22,7 @@ class Compiler {
         layout_{layout},
         program_{program},
         steps_{program.steps},
-        loops_{chain.compute == DType::f32 ? fused_loops() : std::span<const FusedLoop>{}},
+        loops_{fused_loops(chain.compute)},
         values_(chain.instructions.size()) {
     for (std::size_t i = 0; i < values_.size(); ++i) {
       const Instruction& each = chain.instructions[i];
@@ -49,6 +49,9 @@ class Compiler {
       add(step);
     }
     for (std::size_t i = 0; i < steps_.size(); ++i) place(i);
+    if (!loops_.empty() && !fused_loops(DType::bf16).empty() &&
+        std::ranges::all_of(steps_, [&](const Step& step) { return needs_no_widening(step); }))
+      work_on_bf16();
   }
 
  private:
@@ -130,6 +133,7 @@ class Compiler {
 
   /// A leaf that the loop lacks is given another's step.
   Step with_leaves(Step step, const FusedLoop& loop, const Match& match) {
+    step.loop = static_cast<Number>(&loop - loops_.data());
     step.arguments.fill(in_rows(match.leaves[0].value()));
     for (const FusedLoop::Node& node : loop.nodes) {
       if (node.is_call) continue;
@@ -159,7 +163,7 @@ class Compiler {
   // NOLINTEND(misc-no-recursion)
 
   void add_reductions() {
-    const SumLoop plain = reduction_loop(chain_, layout_.sums_along_rows);
+    const SumLoop plain = reduction_loop(chain_, chain_.compute, layout_.sums_along_rows);
     const auto add_plain = [&](std::size_t instruction, std::size_t sum) {
       Step step{.kind = reduce, .varies = {true, true, true}, .sum = plain};
       step.arguments[step.argument_count++] = in_rows(instruction);
@@ -238,6 +242,43 @@ class Compiler {
     step.place = layout_.packed[step.operand] && !needs_whole_vectors
                      ? Step::Place::operand
                      : Step::Place::operand_if_whole_vectors;
+  }
+
+  /// Whether all that is large goes straight between bf16 tensors and its loop.
+  [[nodiscard]] bool needs_no_widening(const Step& step) const {
+    const auto is_read = [&](std::size_t leaf) {
+      const Step& argument = steps_[step.arguments.at(leaf)];
+      return argument.kind == read && argument.fills_tile();
+    };
+    if (!step.fills_tile()) return true;
+    if (step.kind == write && (&step != &steps_.back() || !steps_[step.arguments[0]].fills_tile() ||
+                               steps_[step.arguments[0]].kind != fused))
+      return false;
+    if (step.kind == read || step.kind == write)
+      return step.type == DType::bf16 && layout_.packed[step.operand];
+    if (step.loop == none) return step.kind == reduce && is_read(0);
+    return std::ranges::all_of(loops_[step.loop].nodes,
+                               [&](const FusedLoop::Node& node) {
+                                 if (node.is_call) return true;
+                                 return node.leaf < FusedLoop::large_leaves
+                                            ? is_read(node.leaf)
+                                            : !steps_[step.arguments.at(node.leaf)].fills_tile();
+                               }) &&
+           (step.kind == reduce || (&step + 1 == &steps_.back() && steps_.back().kind == write));
+  }
+
+  void work_on_bf16() {
+    for (Step& step : steps_) {
+      if (!step.fills_tile() || step.kind == write) continue;
+      if (step.kind != reduce) step.place = Step::Place::operand;
+      if (step.kind == fused) step.operand = steps_.back().operand;
+      if (step.loop != none) {
+        const FusedLoop& loop = fused_loops(DType::bf16)[step.loop];
+        std::tie(step.value, step.sum) = std::pair{loop.value, loop.sum};
+      } else if (step.kind == reduce) {
+        step.sum = reduction_loop(chain_, DType::bf16, layout_.sums_along_rows);
+      }
+    }
   }
 
   /// Whether it reads what a result may overwrite.

@@ -54,7 +54,8 @@ struct Step {
   std::array<std::uint8_t, FusedLoop::most_leaves> arguments{};  ///< Earlier steps.
   std::array<std::uint8_t, 2> sums{};                            ///< Of the chain's.
   std::uint8_t operand = 0;
-  DType type = DType::f32;  ///< The operand's.
+  std::uint8_t loop = UINT8_MAX;  ///< Among the fused ones.
+  DType type = DType::f32;        ///< The operand's.
   double constant = 0;
   ValueLoop value = nullptr;
   SumLoop sum = nullptr;

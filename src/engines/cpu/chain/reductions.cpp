@@ -90,10 +90,10 @@ struct Largest {
 
 template <class D, class W>
 HWY_INLINE hn::Vec<D> load_as(D d, const W* from, auto... count) {
-  if constexpr (std::is_same_v<W, hn::TFromD<D>>)
+  if constexpr (std::is_same_v<Wide<W>, hn::TFromD<D>>)
     return load(d, from, count...);
   else
-    return hn::PromoteTo(d, load(hn::Rebind<W, D>{}, from, count...));
+    return hn::PromoteTo(d, load(hn::Rebind<Wide<W>, D>{}, from, count...));
 }
 
 template <class W, class Total>
@@ -105,7 +105,7 @@ void along_rows(Arguments from, const Sums& given, TileShape shape) {
   const W* values = static_cast<const W*>(from[0].data);
   if (to.row_step == 0 && pitch == shape.columns) shape = {1, shape.rows * shape.columns};
   for (int64_t r = 0; to.is_first && r <= (shape.rows - 1) * to.row_step; ++r)
-    to.origins[r] = values[r * pitch];
+    to.origins[r] = static_cast<Wide<W>>(values[r * pitch]);
   const int64_t ahead = distance_ahead<W>(from[0], shape);
   const int64_t tail = shape.columns % width;
   const auto is_in_tail = hn::FirstN(d, static_cast<std::size_t>(tail));
@@ -137,7 +137,8 @@ void down_columns(Arguments from, const Sums& given, TileShape shape) {
   const Sums to = given;
   const int64_t pitch = from[0].pitch;
   const W* const values = static_cast<const W*>(from[0].data);
-  if (to.is_first) std::copy_n(values, shape.columns, to.origins);
+  for (int64_t i = 0; to.is_first && i < shape.columns; ++i)
+    to.origins[i] = static_cast<Wide<W>>(values[i]);
   const auto take = [&]<int64_t Vectors>(Range rows, int64_t column, auto... count) HWY_ATTR {
     Total totals[Vectors];
 #pragma GCC unroll 4
@@ -161,7 +162,7 @@ template <class W>
 SumLoop loop_for(const Chain& chain, bool is_along) {
   if (chain.moments) return is_along ? along_rows<W, Sum<true>> : down_columns<W, Sum<true>>;
   if (chain.reducer == Reducer::max)
-    return is_along ? along_rows<W, Largest<W>> : down_columns<W, Largest<double>>;
+    return is_along ? along_rows<W, Largest<Wide<W>>> : down_columns<W, Largest<double>>;
   return is_along ? along_rows<W, Sum<false>> : down_columns<W, Sum<false>>;
 }
 
@@ -173,8 +174,9 @@ void add_doubles(const double* from, int64_t count, double* to) {
   for (; i < count; ++i) to[i] += from[i];
 }
 
-SumLoop reduction_for(const Chain& chain, bool is_along) {
-  return (chain.compute == DType::f64 ? loop_for<double> : loop_for<float>)(chain, is_along);
+SumLoop reduction_for(const Chain& chain, DType terms, bool is_along) {
+  if (terms == DType::bf16) return loop_for<BFloat>(chain, is_along);
+  return (terms == DType::f64 ? loop_for<double> : loop_for<float>)(chain, is_along);
 }
 
 }  // namespace sailfin::impl::cpu::HWY_NAMESPACE
@@ -190,8 +192,8 @@ void add_all(const double* from, int64_t count, double* to) {
   HWY_DYNAMIC_DISPATCH(add_doubles)(from, count, to);
 }
 
-SumLoop reduction_loop(const Chain& chain, bool along_rows) {
-  return HWY_DYNAMIC_DISPATCH(reduction_for)(chain, along_rows);
+SumLoop reduction_loop(const Chain& chain, DType terms, bool along_rows) {
+  return HWY_DYNAMIC_DISPATCH(reduction_for)(chain, terms, along_rows);
 }
 
 }  // namespace sailfin::impl::cpu
