@@ -411,11 +411,11 @@ Suites norm_suites() {
       // Few channels, wide groups, tiny images, tiny rows, and many splits of one block.
       {"NormTiles",
        both_ways({grouped(last(f32, {2, 3, 60, 100}), 3), grouped(last(bf16, {1, 6, 151, 100}), 2),
-                  grouped(last(f32, {1, 600, 21, 22}), 1), grouped(last(f16, {24, 64, 2, 2}), 8),
-                  grouped(first(f32, {24, 64, 2, 2}), 8), grouped(first(f32, {3, 96, 7, 7}), 24),
-                  grouped(first(bf16, {2, 12, 9, 11}), 3), over_last({bf16, {70, 109}}),
-                  over_last({bf16, {20, 45}}, true), over_last({f32, {7000, 3}}),
-                  over_last({f32, {5, 9000}})}),
+                  grouped(last(f32, {1, 600, 9, 10}), 1), grouped(last(f32, {1, 330, 13, 14}), 10),
+                  grouped(last(f16, {24, 64, 2, 2}), 8), grouped(first(f32, {24, 64, 2, 2}), 8),
+                  grouped(first(f32, {3, 96, 7, 7}), 24), grouped(first(bf16, {2, 12, 9, 11}), 3),
+                  over_last({bf16, {70, 109}}), over_last({bf16, {20, 45}}, true),
+                  over_last({f32, {7000, 3}}), over_last({f32, {5, 9000}})}),
        {{cpu}}},
       // The first one has more channels than a tile.
       {"NormGroupsInChains",

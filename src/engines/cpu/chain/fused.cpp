@@ -90,6 +90,12 @@ class Cursor {
     if (has(nodes_of<Trees...>.leaves, 1)) prefetch_lines<Count>(row<T>(1) + column, ahead);
   }
 
+  template <int64_t Count>
+  HWY_INLINE void ask_for_band(int64_t column, int64_t pitch) const {
+    prefetch_band<Count>(row<T>(0) + column, pitch);
+    if (has(nodes_of<Trees...>.leaves, 1)) prefetch_band<Count>(row<T>(1) + column, pitch);
+  }
+
   template <std::size_t Number, bool IsLevel>
   [[nodiscard]] HWY_INLINE Floats value(Leaf<Number, IsLevel> /*leaf*/, int64_t column,
                                         auto... count) const {
@@ -161,8 +167,8 @@ void sum_along_rows(Arguments leaves, const Sums& given, TileShape shape) {
   const auto is_in_tail = hn::FirstN(d, static_cast<std::size_t>(tail));
   for (int64_t r = 0; r < shape.rows; ++r, at.end_row()) {
     at.start_row();
-    Floats even[]{(Terms{}, hn::Zero(d))...};
-    Floats odd[]{(Terms{}, hn::Zero(d))...};
+    Floats even[]{hn::Zero(d), hn::Zero(d)};
+    Floats odd[]{hn::Zero(d), hn::Zero(d)};
     int64_t column = 0;
     for (; column + 2 * width <= shape.columns; column += 2 * width) {
       at.template ask_for<2 * width>(column, ahead);
@@ -206,16 +212,16 @@ void sum_down_columns(Arguments leaves, const Sums& given, TileShape shape) {
       each[sizeof...(Terms) - 1] = hn::Zero(d);
     }
     Cursor<T, Terms..., Value> at{leaves, rows.begin};
-    const int64_t ahead = band_rows * leaves[0].pitch;
+    const int64_t pitch = leaves[0].pitch;
     for (int64_t r = rows.begin; r < rows.end; ++r, at.end_row()) {
       at.start_row();
       T* const result =
           has_value ? static_cast<T*>(to.result.data) + r * to.result.pitch + column : nullptr;
       // With a value, an earlier pass has read the leaves.
       if constexpr (has_value)
-        prefetch_lines<Vectors * width>(result, band_rows * to.result.pitch);
+        prefetch_band<Vectors * width>(result, to.result.pitch);
       else
-        at.template ask_for<Vectors * width>(column, ahead);
+        at.template ask_for_band<Vectors * width>(column, pitch);
 #pragma GCC unroll 4
       for (int64_t v = 0; v < Vectors; ++v) {
         std::size_t i = 0;

@@ -84,12 +84,12 @@ void Interpreter::Run::prepare(const Patches& patches, int64_t columns, int64_t 
   }
 }
 
-void Interpreter::Run::finish(const Patches& patches, TileShape shape, const Rows& given,
+void Interpreter::Run::finish(const Patches& patches, TileShape shape, const Rows& result,
                               const Totals& totals) {
   for (std::size_t i = 0; i < k_.offsets_.size(); ++i) {
     const Step& step = k_.program_.steps[i];
-    if (step.kind == result) {
-      values_[i] = given;
+    if (step.kind == Step::Kind::result) {
+      values_[i] = result;
     } else if (step.kind == reduce) {
       step.sum({values_, step.arguments.data()}, sums_of(step, totals), shape);
     } else if (step.kind == write) {

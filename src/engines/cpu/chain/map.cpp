@@ -38,15 +38,22 @@ struct Columns : ChainAxes {
     for (std::size_t i = 0; i < chain.operands.size(); ++i)
       spread[i] = grouped[i] && chain.is_read(i);
     if (inner_is_kept && chain.elements() > 0) join_pixels(chain);
+    block = block_for(chain);
+  }
+
+  [[nodiscard]] int64_t block_for(const Chain& chain) const {
     const int64_t extent = std::max<int64_t>(kept[0].extent, 1);
+    if (!inner_is_kept) return even_part(extent, block_rows(chain, *this, walked[0].extent), group);
+    // A few small images give enough tasks only in narrow strips.
+    const bool is_small = extent == channels && walked_count() <= 4 * shortest_split &&
+                          chain.elements() <= 32 * least_task_elements;
+    const int64_t widest =
+        is_small
+            ? std::min(least_task_elements / std::max<int64_t>(walked_count(), 1), widest_block)
+            : widest_block;
+    if (extent <= widest) return extent;
     const int64_t vectors = std::lcm<int64_t>(group, 16);
-    block =
-        inner_is_kept
-            ? std::min(even_part(extent, widest_block, vectors <= widest_block ? vectors : group),
-                       extent)
-            : block_rows(chain, *this, walked[0].extent);
-    if (extent <= widest_block && inner_is_kept) block = extent;
-    if (!inner_is_kept && group > 1) block = even_part(extent, block, group);
+    return std::min(even_part(extent, widest, vectors <= widest_block ? vectors : group), extent);
   }
 
   /// Wide ones fill tiles by themselves.
@@ -104,7 +111,7 @@ struct Columns : ChainAxes {
 
   /// As tiles see them.
   [[nodiscard]] ChainAxes with_spread_operands() const {
-    ChainAxes axes = *this;
+    ChainAxes axes = static_cast<const ChainAxes&>(*this);
     for (std::size_t i = 0; i < spread.size(); ++i) {
       if (spread[i]) axes.kept[0].steps.at(i) = 1;
     }
@@ -172,8 +179,7 @@ class MapKernel {
     splits_ = std::clamp<int64_t>(
         std::min(chain.elements() / blocks / elements, axes_.walked_count() / shortest_split), 1,
         std::max<int64_t>(walk_.tiles(), 1));
-    tasks_ = std::min(std::max<int64_t>(chain.elements() / elements, 1), blocks_.count() * splits_);
-    if (splits_ > 1) tasks_ = blocks_.count() * splits_;
+    tasks_ = splits_ > 1 ? blocks_.count() * splits_ : tasks_for(chain, blocks_.count());
     scratch_.add<std::byte>(walk_.scratch_bytes());
     sums_ = scratch_.add<double>(rows_ * axes_.block);
     spread_ = scratch_.add<double>(static_cast<int64_t>(axes_.spread.count()) * axes_.block);
@@ -261,9 +267,10 @@ class MapKernel {
                   {sums.data, sums.pitch, chain_.moments ? sums.row(2) : nullptr}));
     if (rows_ == 0) return;
 
-    for (int64_t first = block.channels; first < block.columns; first += block.channels)
-      merge(sums, {sums.data + first, sums.pitch}, block.channels, count);
-    count *= static_cast<double>(block.columns / block.channels);
+    const int64_t pixels = block.columns / block.channels;
+    for (int64_t i = 1; i < pixels; ++i)
+      merge(sums, {sums.data + i * block.channels, sums.pitch}, block.channels, count);
+    count *= static_cast<double>(pixels);
     const int64_t results = block.channels / axes_.merged;
     if (axes_.merged > 1) merge_groups(sums, results, count);
     count *= static_cast<double>(axes_.merged);

@@ -109,26 +109,31 @@ void along_rows(Arguments from, const Sums& given, TileShape shape) {
   const int64_t ahead = distance_ahead<W>(from[0], shape);
   const int64_t tail = shape.columns % width;
   const auto is_in_tail = hn::FirstN(d, static_cast<std::size_t>(tail));
-  for (int64_t r = 0; r < shape.rows; ++r, values += pitch) {
-    Total total = Total::of_row(to, r * to.row_step);
-    int64_t column = 0;
-    if (shape.columns >= ways * width) {
+  const int64_t together = to.row_step == 0 ? shape.rows : 1;
+  const int64_t body = shape.columns - shape.columns % (ways * width);
+  for (int64_t first = 0; first < shape.rows; first += together, values += together * pitch) {
+    Total total = Total::of_row(to, first);
+    if (body > 0) {
       Total parts[ways]{total, total, total, total};
-      for (; column + ways * width <= shape.columns; column += ways * width) {
-        prefetch_lines<ways * width>(values + column, ahead);
+      for (int64_t r = 0; r < together; ++r) {
+        for (const W *at = values + r * pitch, *end = at + body; at != end; at += ways * width) {
+          prefetch_lines<ways * width>(at, ahead);
 #pragma GCC unroll 4
-        for (int64_t i = 0; i < ways; ++i) parts[i].take(load_as(d, values + column + i * width));
+          for (int64_t i = 0; i < ways; ++i) parts[i].take(load_as(d, at + i * width));
+        }
       }
       parts[0].merge(parts[1]);
       parts[2].merge(parts[3]);
       parts[0].merge(parts[2]);
       total = parts[0];
     }
-    for (; column + width <= shape.columns; column += width)
-      total.take(load_as(d, values + column));
-    if (tail > 0)
-      total.take(hn::IfThenElse(is_in_tail, load_as(d, values + column, tail), total.neutral));
-    total.give_row(to, r * to.row_step);
+    for (int64_t r = 0; r < together; ++r) {
+      const W* at = values + r * pitch + body;
+      for (const W* end = values + r * pitch + shape.columns - tail; at != end; at += width)
+        total.take(load_as(d, at));
+      if (tail > 0) total.take(hn::IfThenElse(is_in_tail, load_as(d, at, tail), total.neutral));
+    }
+    total.give_row(to, first);
   }
 }
 
@@ -146,7 +151,7 @@ void down_columns(Arguments from, const Sums& given, TileShape shape) {
       totals[i] = Total::of_columns(to, column + i * lanes<double>, count...);
     for (int64_t r = rows.begin; r < rows.end; ++r) {
       const W* const at = values + r * pitch + column;
-      prefetch_lines<Vectors * lanes<double>>(at, band_rows * pitch);
+      prefetch_band<Vectors * lanes<double>>(at, pitch);
 #pragma GCC unroll 4
       for (int64_t i = 0; i < Vectors; ++i)
         totals[i].take(load_as(wide, at + i * lanes<double>, count...));

@@ -18,6 +18,8 @@ constexpr int64_t summed_rows = 16;
 constexpr int64_t merged_columns = 128;
 /// A block of this many elements stays in the second-level cache.
 constexpr int64_t cached_elements = 1 << 15;
+/// A smaller one does not repay the work for a block of its own.
+constexpr int64_t smallest_group = 2048;
 /// Larger ones are read from memory again, and leave too few tasks.
 constexpr int64_t most_block_elements = 1 << 18;
 
@@ -125,7 +127,7 @@ class RowKernel {
         block_{block_for(chain, axes_)},
         blocks_{chain, axes_.kept, {block_, 1}},
         merged_{chain, axes_.walked, {merged_columns, 1}},
-        tasks_{std::clamp<int64_t>(chain.elements() / least_task_elements, 1, blocks_.count())},
+        tasks_{tasks_for(chain, blocks_.count())},
         task_sums_{std::ssize(chain.reductions) * axes_.walked_count()} {
     if (task_sums_ > 0) {
       // Each task's sums cost as much as a few rows do.
@@ -285,10 +287,15 @@ bool takes_rows(const Chain& chain, const Device& /*device*/) {
     if (!chain.grouping(chain.rows.value())) return false;
     const bool has_gaps =
         axes.walked.size() > 1 && axes.walked[1].steps[axes.leader] != axes.walked[0].extent;
-    if (has_gaps ? axes.inner().extent < 64 : axes.walked.size() > 1 && axes.walked_count() < 2048)
-      return false;
+    const int64_t shortest_run = axes.walked_count() <= cached_elements ? 32 : 64;
+    if (has_gaps && axes.inner().extent < shortest_run) return false;
+    if (axes.walked.size() > 1 && axes.walked_count() < smallest_group) return false;
   }
   const int64_t block = block_for(chain, axes);
+  // A few strips of many pixels would leave threads idle.
+  if (axes.inner_is_kept && block * axes.walked_count() > 2 * cached_elements &&
+      axes.kept_count() < 32 * block)
+    return false;
   const bool is_transposing = !axes.inner_is_kept && is_transposed(chain, axes, axes.kept[0]);
   return block * axes.walked_count() <= (is_transposing ? cached_elements : most_block_elements);
 }

@@ -34,6 +34,18 @@ HWY_INLINE void prefetch_lines(const T* at, int64_t ahead) {
   for (int64_t i = 0; i < Count; i += line_elements<T>) prefetch(at, ahead + i);
 }
 
+/// Only into the second-level cache: a band's rows may all share a set of the first.
+template <int64_t Count, class T>
+HWY_INLINE void prefetch_band(const T* at, int64_t pitch) {
+#pragma GCC unroll 4
+  for (int64_t i = 0; i < Count; i += line_elements<T>) {
+    const auto ahead = static_cast<std::uintptr_t>(band_rows * pitch + i) * sizeof(T);
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): that memory need not exist
+    __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(at) + ahead),
+                       0, 2);
+  }
+}
+
 /// Calls take<Vectors>(rows, column), with a count after them for less than a vector.
 template <int64_t Width, class Take>
 HWY_INLINE void for_each_strip(TileShape shape, const Take& take) {

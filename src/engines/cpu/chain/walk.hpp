@@ -11,6 +11,13 @@ namespace sailfin::impl::cpu {
 /// Less work is not worth handing to another thread.
 inline constexpr int64_t least_task_elements = 1 << 14;
 
+/// Once there are several, small tasks even out the load.
+inline int64_t tasks_for(const Chain& chain, int64_t blocks) {
+  const int64_t elements = chain.elements();
+  return std::min(elements < 2 * least_task_elements ? 1 : 2 * elements / least_task_elements,
+                  blocks);
+}
+
 /// The first of those axes gives tiles their rows. If they would be tiny, the longest comes first.
 void prefer_tall_tiles(std::span<ChainAxis> axes, int64_t columns);
 
