@@ -46,7 +46,7 @@ TEST(CpuGraph, AResidualIsUpdatedInPlaceAndKeepsItsNans) {
       }
       const TestTensor ones{cpu, w.desc(), std::vector<double>(32 * depth, 1)};
       const TestTensor both{cpu, y.desc(), before};
-      const Plan plan = graph.build(cpu);
+      const Plan plan = graph.build(cpu, {.kernel = "conv<"});
       ASSERT_EQ(plan.kernels().size(), 1U);
       const Buffer workspace{cpu, plan.workspace_bytes()};
       plan.run({{x, ones.data()}, {w, ones.data()}, {residual, both.data()}, {y, both.data()}},

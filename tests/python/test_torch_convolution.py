@@ -127,8 +127,14 @@ def test_a_volume_of_more_than_two_billion_elements(cuda):
         assert torch.equal(dw, one)
 
 
+def layer_for_tensor_cores(device):
+    """A smaller one is faster without them, and so exact under any setting."""
+    x = torch.full((16, 32, 64, 64), 1 + 2**-15, device=device)
+    return x, torch.ones(32, 32, 1, 1, device=device)
+
+
 def test_enable_follows_the_tf32_setting(cuda, switch):
-    x, w = torch.full((2, 32, 8, 8), 1 + 2**-15, device=cuda), torch.ones(32, 32, 1, 1, device=cuda)
+    x, w = layer_for_tensor_cores(cuda)
     for precision, expected in (("tf32", 32), ("ieee", 32 + 2**-10)):
         switch(torch.backends.cudnn.conv, "fp32_precision", precision)
         with sailfin.torch.enable(strict=True), served():
@@ -138,7 +144,7 @@ def test_enable_follows_the_tf32_setting(cuda, switch):
 
 @pytest.mark.parametrize(("matmul", "expected"), [("tf32", 32), ("ieee", 32 + 2**-10)])
 def test_without_cudnn_tf32_follows_the_matmul_setting(cuda, switch, matmul, expected):
-    x, w = torch.full((2, 32, 8, 8), 1 + 2**-15, device=cuda), torch.ones(32, 32, 1, 1, device=cuda)
+    x, w = layer_for_tensor_cores(cuda)
     switch(torch.backends.cudnn, "enabled", False)
     switch(torch.backends.cuda.matmul, "allow_tf32", matmul == "tf32")
     torch.compiler.reset()

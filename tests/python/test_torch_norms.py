@@ -79,10 +79,12 @@ def check(device, name, scope, module):
     for rank, layout in itertools.product(ranks, LAYOUTS):
         x, *parameters = inputs(device, rank)
         x = layout(x)
+        # Under autograd, a small channels-last RMS norm on a GPU stays PyTorch's own formula.
+        is_formula = (module, name, x.is_cuda, rank) == (F, "rms", True, 4) and x.stride(1) == 1
         with scope():
             with served():
                 y = layer(module, x, *parameters)
-            with served():
+            with nullcontext() if is_formula else served():
                 actual = passes(layer, module, x, *parameters)
         assert_same(y, layer(F, x, *parameters))
         assert storage_of(actual[0]) == storage_of(y)

@@ -152,9 +152,8 @@ Source statistics_of_images(const std::string& tile, const Layer& like) {
 }
 
 void expect_accurate_statistics_in_epilogues(const Handle& handle) {
-  expect_accurate_statistics_after(handle, DType::f16);
-  expect_accurate_statistics_after(handle, DType::bf16);
-  expect_accurate_statistics_after(handle, DType::f32, {.allow_tf32 = true});
+  for (const DType type : {DType::f16, DType::bf16, DType::f32})
+    expect_accurate_statistics_after(handle, type, {.kernel = "conv_hopper", .allow_tf32 = true});
 }
 
 Source statistics_of(const Dims& extents) {

@@ -248,6 +248,14 @@ std::vector<Resampled> sparse_resizes() {
     add(layout(f32, {2, 3, 20, 250}), {linear, {3, 9}});
     add(layout(bf16, {1, 75, 3, 160}), {cubic, {7, 3}});
     add(layout(f64, {2, 17, 700}), {nearest, {11}});
+    for (const std::int64_t length : {27, 95, 4500})
+      add(layout(f32, {1, 2, 9}), {nearest, {length}});
+    add(layout(f32, {1, 2, 9}), {.mode = nearest,
+                                 .output = {300},
+                                 .coordinates = Coordinates::crop_and_resize,
+                                 .crop_starts = {1.2},
+                                 .crop_ends = {-0.3},
+                                 .value = -3});
     add(part_of(layout(f16, {1, 20, 4, 5, 100}), 17), {linear, {2, 9, 4}});
     add(layout(f32, {1, 2, 9, 400}), {.mode = linear,
                                       .output = {7, 8},

@@ -99,6 +99,14 @@ def _rms(x: Tensor, shape: Any, weight: Maybe, eps: Any) -> Any:
     return weight, None, Norm(axes, None, True, epsilon, suggested_form(x))
 
 
+def _fused_rms(x: Tensor, *arguments: Any) -> Any:
+    """A GPU's kernels make their input contiguous. A CPU has only the formula."""
+    weight, bias, norm = _rms(x, *arguments)
+    if not (x.is_cuda or x.is_contiguous()):
+        raise UnservedError("the input is not contiguous")
+    return weight, bias, norm._replace(form=form_like(x, channels_last=False))
+
+
 # ---- As a whole ----
 
 
@@ -176,8 +184,6 @@ def _plan_group(x: Tensor, weight: Maybe, bias: Maybe, *sizes: Any) -> Planned:
 
 def _plan_rows(describe: Describe, x: Tensor, *arguments: Any) -> Planned:
     weight, bias, norm = describe(x, *arguments)
-    if norm.rms and not x.is_contiguous():
-        raise UnservedError("the input is not contiguous")
     form = packed_form(_saved_type(x, weight, bias, is_wide=x.is_cuda or norm.rms), x.dim())
     return _plan_saving(x, arguments, 1, norm, form.layout(norm.statistics_shape(x.shape)))
 
@@ -210,7 +216,7 @@ def _plan_layer_backward(dy: Tensor, x: Tensor, shape: Any, *others: Any) -> Pla
 
 
 def _plan_rms_backward(dy: Tensor, x: Tensor, shape: Any, *others: Any) -> Planned:
-    norm = _rms(x, shape, others[1], 0.0)[2]
+    norm = _fused_rms(x, shape, others[1], 0.0)[2]
     return _plan_gradients(norm, (4, None, 3, None), dy, x, shape, *others)
 
 
@@ -239,7 +245,7 @@ LAYER_RULES = [
 # Only a GPU has kernels of its own for this, and only for a weight of x's type.
 RMS_RULES = [
     _whole("rms_norm", _rms, {"CPU": 0, "CUDA": 1 << 22}),
-    Rule("_fused_rms_norm", plan=partial(_plan_rows, _rms)),
+    Rule("_fused_rms_norm", plan=partial(_plan_rows, _fused_rms)),
     Rule("_fused_rms_norm_backward", plan=_plan_rms_backward),
 ]
 

@@ -16,6 +16,17 @@ Range unbroken_columns(const sf::ResizeMap& map) {
   return {0, map.filter == sf::ResizeMap::copy ? map.output : 0};
 }
 
+/// How many columns from `at` on are known to share its source. Working each one out would take
+/// longer than to write it, where a signal with few rows grows many times.
+int64_t columns_alike(const sf::PadMap&, int64_t, int64_t, int64_t) { return 1; }
+int64_t columns_alike(const sf::ResizeMap& map, int64_t at, int64_t source, int64_t most) {
+  if (map.output < 3 * map.input || source == sf::no_source) return 1;
+  // Sources never turn back, so those between two that are the same are the same too.
+  int64_t count = std::min<int64_t>(most, map.output / map.input);
+  while (count > 1 && map.source(at + count - 1) != source) count /= 4;
+  return std::max<int64_t>(count, 1);
+}
+
 /// In blocks that the compiler makes vectors of.
 template <class Word>
 void copy_doubled(const Word* from, int64_t count, Word* to) {
@@ -52,12 +63,14 @@ class Tile {
       body_ = {std::clamp<int64_t>(unbroken.begin - first, 0, columns_),
                std::clamp<int64_t>(unbroken.end - first, 0, columns_)};
     }
-    for (int64_t i = 0; i < columns_; i = i == body_.begin ? std::max(body_.end, i + 1) : i + 1) {
+    const int64_t inner = box[inner_axis].begin * axes[inner_axis].from;
+    for (int64_t i = 0; i < columns_;) {
       const int64_t source = across.map.source(first + i);
-      offset(i) = source == sf::no_source
-                      ? absent
-                      : source * across.from + box[inner_axis].begin * axes[inner_axis].from;
-      has_blanks_ |= offset(i) == absent;
+      const int64_t count = columns_alike(across.map, first + i, source, columns_ - i);
+      std::fill_n(&offset(i), count,
+                  source == sf::no_source ? absent : source * across.from + inner);
+      has_blanks_ |= source == sf::no_source;
+      i = std::max(i == body_.begin ? body_.end : 0, i + count);
     }
     is_doubled_ = is_dense_ && channels_ == 1 && length(body_) == 0 && !has_blanks_;
     for (int64_t i = 0; is_doubled_ && i < columns_; ++i)
