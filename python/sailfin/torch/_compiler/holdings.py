@@ -8,6 +8,7 @@ from math import prod
 
 import torch
 from torch.fx import Graph, Node
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from sailfin.torch._compiler.nodes import example
 from sailfin.torch._internals import example_size
@@ -18,8 +19,9 @@ _SMALL_BYTES = 256 << 20
 
 
 def bytes_of(node: Node) -> int:
+    """0 if its size depends on data."""
     value = example(node)
-    if not isinstance(value, torch.Tensor):
+    if not isinstance(value, torch.Tensor) or free_unbacked_symbols(value):
         return 0
     return prod(map(example_size, value.shape)) * value.element_size()
 
