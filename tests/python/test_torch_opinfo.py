@@ -67,7 +67,7 @@ def test_values_and_gradients_of_norms_and_resampling(device, ours, name):
         expected = outcome(F, sample)
         torch.testing.assert_close(actual, expected, equal_nan=True)
         assert storage_of(actual[0]) == storage_of(expected[0])
-    left = ["softmax", "constant", *["group_norm", "layer_norm"] * (device == "cpu")]
+    left = ["softmax", "constant"]
     is_pytorchs = "lanczos" in name or (module is F and any(each in name for each in left))
     assert (sailfin.stats()["runs"] == before) == is_pytorchs
 

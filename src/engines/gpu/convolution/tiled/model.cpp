@@ -14,9 +14,11 @@ InlineVector<Tiling, 7> tiles_for(const GpuInfo& gpu, const ConvTask& task, int6
   // Registers hold half as many sums in f64.
   const bool roomy = task.type() != DType::f64;
   if (columns <= 16) return {{roomy ? 256 : 128, 16}, {64, 16}};
-  if (columns <= 32) return {{roomy ? 256 : 128, 32}, {64, 32}};
+  // RDNA's compiler runs out of them for the taller one's loads.
+  const int64_t rows_of_32 = roomy && !gpu.is_amd() ? 256 : 128;
+  if (columns <= 32) return {{rows_of_32, 32}, {64, 32}};
   InlineVector<Tiling, 7> tiles{{64, 64}};
-  if (round_up(columns, 32) % 64 != 0) tiles.push_back({roomy ? 256 : 128, 32});
+  if (round_up(columns, 32) % 64 != 0) tiles.push_back({rows_of_32, 32});
   if (roomy) tiles.push_back({128, 64});
   // AMD's compiler runs out of registers for 128 sums.
   if (!roomy || gpu.is_amd()) return tiles;
