@@ -14,6 +14,7 @@ using Operands = std::span<const Number>;
 void set_each(Builder& builder, const Node& node, const auto& formula) {
   Array y{broadcast_shape(builder, node)};
   std::vector<Array> inputs;
+  inputs.reserve(node.inputs.size());
   for (std::size_t i = 0; i < node.inputs.size(); ++i)
     inputs.push_back(builder.array(i).expanded(y.shape));
   std::vector<Number> operands(inputs.size());

@@ -27,7 +27,7 @@ class Matcher {
     for (const std::size_t i : {0, 1}) {
       const Node* inner = made_by(product.inputs[i], "Mul");
       if (inner == nullptr) continue;
-      const std::array factors{&product.inputs[1 - i], &inner->inputs[0], &inner->inputs[1]};
+      const std::array factors{&product.inputs[1 - i], &inner->inputs.at(0), &inner->inputs.at(1)};
       std::array order{0, 1, 2};
       for (bool has_more = true; has_more; has_more = std::ranges::next_permutation(order).found) {
         const Port* x = gated(*factors.at(order[0]));

@@ -141,7 +141,7 @@ class Rewriter {
         with_list(padding_forward_spec, SAILFIN_PADDING_AFTER, {filters - bias->elements()});
     const int64_t border = SAILFIN_BORDER_CIRCULAR;
     attributes.set(*attributes.spec(SAILFIN_PADDING_BORDER), SAILFIN_INT64, 1, &border);
-    const Tensor repeated = made(bias->type, {filters});
+    Tensor repeated = made(bias->type, {filters});
     add(padding_forward_spec, attributes, {bias, repeated});
     return repeated;
   }
