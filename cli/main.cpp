@@ -45,7 +45,7 @@ CLI::App* add_bench(CLI::App& app, BenchOptions& options) {
   CLI::App& bench =
       *app.add_subcommand("bench", "Check and time layers beside the floor and a peer");
   bench.add_option("suite", options.suite,
-                   "A built-in suite or a JSON file (default: all built in)");
+                   "A built-in suite, a JSON file or a model.onnx (default: all built in)");
   add_list(bench, "-f,--filter", options.filters, "Only layers whose name holds one of these");
   bench.add_flag("--quick", options.quick, "Only a few well-known layers");
   bench.add_option("-d,--device", options.device, "cpu, cuda[:N] or hip[:N] (default: the best)");
@@ -105,7 +105,19 @@ CLI::App* add_precompile(CLI::App& app, PrecompileOptions& options) {
   return &precompile;
 }
 
+/// The Python package's command takes those before it starts this program.
+void refuse_models(std::span<char*> arguments) {
+  const auto is_model = [](const char* each) { return lower_case(each).ends_with(".onnx"); };
+  if (arguments.size() > 2 && std::string_view{arguments[1]} == "bench" &&
+      std::ranges::any_of(arguments.subspan(2), is_model)) {
+    throw std::runtime_error{
+        "a model needs ONNX Runtime, which this program lacks; pip install "
+        "'sailfin[onnxruntime]', and use python -m sailfin bench"};
+  }
+}
+
 int run(int argc, char** argv) {
+  refuse_models({argv, argv + argc});
   CLI::App app{"Fast deep-learning primitives", "sailfin"};
   app.set_version_flag("--version", version());
   app.require_subcommand(0, 1);

@@ -137,7 +137,7 @@ void Provider::compile(std::span<const OrtGraph*> graphs, const OrtNode** fused,
 }
 
 void Provider::note_refusal(const Node& node, const std::string& reason, bool is_new) {
-  if (!can_fall_back_) refusals_ += fmt::format("{}: {}\n", node.label(), reason);
+  refusals_ += fmt::format("{}: {}\n", node.label(), reason);
   if (!is_new) return;
   const std::string line = fmt::format("{} falls back: {}", node.label(), reason);
   const OrtLoggingLevel level = can_fall_back_ ? ORT_LOGGING_LEVEL_INFO : ORT_LOGGING_LEVEL_WARNING;

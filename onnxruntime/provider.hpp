@@ -20,7 +20,7 @@ class Provider : public ProviderTable {
   /// A null `gpu` means the CPU.
   Provider(Gpu* gpu, Ort::ConstSessionOptions options, const OrtLogger* logger, Version version);
 
-  /// A line for each node that fell back, in this thread's latest session that forbids that.
+  /// A line for each node that fell back, in this thread's latest session.
   static const std::string& latest_refusals();
 
  private:

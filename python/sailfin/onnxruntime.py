@@ -49,11 +49,15 @@ def provider_device(device: str = "cpu") -> onnxruntime.OrtEpDevice:
     return known[name]
 
 
-def _refusals() -> list[str]:
+def _refusal_text() -> str:
     """The nodes that fell back in this thread's latest session, each with the reason."""
     latest = ctypes.CDLL(str(library_path())).sailfin_onnxruntime_refusals
     latest.restype = ctypes.c_char_p
-    lines: list[str] = latest().decode(errors="replace").splitlines()
+    return latest().decode(errors="replace")
+
+
+def _refusals() -> list[str]:
+    lines = _refusal_text().splitlines()
     return (
         lines
         if len(lines) <= _MOST_NAMED
