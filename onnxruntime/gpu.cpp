@@ -29,6 +29,10 @@ bool is_host(const OrtMemoryDevice* place) {
   return Ort::GetEpApi().MemoryDevice_GetDeviceType(place) == OrtMemoryInfoDeviceType_CPU;
 }
 
+Stream handle_of(OrtSyncStream* stream) {
+  return stream == nullptr ? nullptr : Ort::GetApi().SyncStream_GetHandle(stream);
+}
+
 struct Notification : Implements<OrtSyncNotificationImpl, Notification> {
   explicit Notification(Gpu& owner) : gpu{&owner}, stream{owner.stream()} {
     Activate = [](OrtSyncNotificationImpl*) noexcept -> OrtStatus* { return nullptr; };
@@ -37,8 +41,9 @@ struct Notification : Implements<OrtSyncNotificationImpl, Notification> {
       return guard([&] { gpu.wait(); });
     };
     WaitOnDevice = [](OrtSyncNotificationImpl* self, OrtSyncStream* consumer) noexcept {
-      Stream other = consumer == nullptr ? nullptr : Ort::GetApi().SyncStream_GetHandle(consumer);
-      return other == static_cast<Notification*>(self)->stream ? nullptr : self->WaitOnHost(self);
+      return handle_of(consumer) == static_cast<Notification*>(self)->stream
+                 ? nullptr
+                 : self->WaitOnHost(self);
     };
   }
 
@@ -79,9 +84,7 @@ struct Transfer : Implements<OrtDataTransferImpl, Transfer> {
         for (std::size_t i = 0; i < count; ++i) {
           Gpu* gpu = static_cast<Transfer*>(self)->gpu_between(place_of(from[i]), place_of(to[i]));
           if (gpu == nullptr) throw Error{Status::not_supported, "no copy joins those two devices"};
-          const bool has_stream = streams != nullptr && streams[i] != nullptr;
-          gpu->copy(to[i], from[i],
-                    has_stream ? Ort::GetApi().SyncStream_GetHandle(streams[i]) : nullptr);
+          gpu->copy(to[i], from[i], streams == nullptr ? nullptr : handle_of(streams[i]));
         }
       });
     };
@@ -124,10 +127,14 @@ Gpu::Gpu(Device device)
           "sailfin", OrtMemoryInfoDeviceType_GPU, vendor_id_, index_, OrtDeviceMemoryType_DEFAULT,
           0,         OrtDeviceAllocator} {
   version = api_version;
-  Alloc = [](OrtAllocator* self, std::size_t bytes) noexcept {
+  AllocOnStream = [](OrtAllocator* self, std::size_t bytes, OrtSyncStream* user) noexcept {
     void* data = nullptr;  // No error can be returned here; memory_of gives it later.
-    const Ort::Status ignored{guard([&] { data = static_cast<Gpu*>(self)->take(bytes); })};
+    const Ort::Status ignored{
+        guard([&] { data = static_cast<Gpu*>(self)->take(bytes, handle_of(user)); })};
     return data;
+  };
+  Alloc = [](OrtAllocator* self, std::size_t bytes) noexcept {
+    return self->AllocOnStream(self, bytes, nullptr);
   };
   Reserve = Alloc;
   Free = [](OrtAllocator* self, void* data) noexcept {
@@ -152,7 +159,8 @@ void Gpu::prepare_session() {
     if (handle_.was_reset()) {
       const std::scoped_lock lock{checking_mutex_, mutex_};
       // The driver will give out their addresses again.
-      if (!lent_.empty()) reject("it was reset, and sessions or tensors from before still exist");
+      if (!lent_.empty() || !borrowed_.empty() || !cuda_.expired())
+        reject("it was reset, and sessions or tensors from before still exist");
       idle_.clear();
       stream_.reset();
       checking_stream_.reset();
@@ -173,7 +181,27 @@ Stream Gpu::stream() {
   return stream_ ? stream_->get() : stream_.emplace(handle_).get();
 }
 
+std::shared_ptr<Cuda> Gpu::share_cuda() {
+  if (vendor_id_ != nvidia) return nullptr;
+  Stream own = stream();
+  const std::lock_guard lock{mutex_};
+  std::shared_ptr<Cuda> shared = cuda_.lock();
+  if (!shared) cuda_ = shared = std::make_shared<Cuda>(handle_, own);
+  return shared;
+}
+
+std::shared_ptr<Cuda> Gpu::cuda() {
+  const std::lock_guard lock{mutex_};
+  return cuda_.lock();
+}
+
+void Gpu::wait() {
+  const auto scope = Cuda::enter(cuda());
+  handle_.synchronize(stream());
+}
+
 void Gpu::wait_for_all() {
+  const auto scope = Cuda::enter(cuda());
   std::ignore = allocate(1);  // Freeing memory waits for every stream.
   wait();
 }
@@ -187,8 +215,16 @@ void Gpu::run_checked(const Plan& plan, std::span<const Binding> bindings, Works
   handle_.synchronize(alone);
 }
 
-void* Gpu::take(std::size_t bytes) {
+void* Gpu::take(std::size_t bytes, Stream user) {
   if (bytes == 0) return nullptr;
+  const std::shared_ptr<Cuda> shared = cuda();
+  const auto scope = Cuda::enter(shared);
+  if (shared && shared->has_pool()) {
+    const Memory memory = borrow(*shared, bytes);
+    if (user != stream()) wait();
+    const std::lock_guard lock{mutex_};
+    return borrowed_.emplace(memory.get(), memory).first->first;
+  }
   bytes = block_bytes(bytes);
   std::unique_lock lock{mutex_};
   auto idle = idle_.extract(bytes);
@@ -205,8 +241,16 @@ Buffer Gpu::allocate(std::size_t bytes) try { return {handle_, bytes}; } catch (
   return {handle_, bytes};
 }
 
+Memory Gpu::borrow(const Cuda& cuda, std::size_t bytes) try {
+  return cuda.borrow(bytes);
+} catch (const Error&) {
+  free_idle_memory();
+  return cuda.borrow(bytes);
+}
+
 void Gpu::give_back(void* data) {
   const std::lock_guard lock{mutex_};
+  borrowed_.erase(data);
   if (auto block = lent_.extract(data)) {
     const std::size_t bytes = block.mapped().bytes();
     idle_.emplace(bytes, std::move(block.mapped()));
@@ -214,18 +258,31 @@ void Gpu::give_back(void* data) {
 }
 
 void Gpu::free_idle_memory() {
+  const std::shared_ptr<Cuda> shared = cuda();
+  const auto scope = Cuda::enter_to_free(shared);
+  if (shared && scope.is_entered()) shared->trim();
   const std::lock_guard lock{mutex_};
   idle_.clear();
 }
 
 void Gpu::copy(OrtValue* to, const OrtValue* from, Stream given) {
-  const Ort::ConstValue source{from};
+  void* target = memory_of(Ort::ConstValue{to});
+  const void* source = memory_of(Ort::ConstValue{from});
+  const std::size_t bytes = Ort::ConstValue{from}.GetTensorSizeInBytes();
+  const void* on_host = is_host(place_of(to)) ? target : is_host(place_of(from)) ? source : nullptr;
   in_order(given, [&] {
-    handle_.copy(memory_of(Ort::ConstValue{to}), memory_of(source), source.GetTensorSizeInBytes(),
-                 stream());
+    const std::shared_ptr<Cuda> shared = cuda();
+    const auto scope = Cuda::enter(shared);
+    if (shared && on_host != nullptr && shared->is_pageable(on_host)) {
+      on_host == target ? shared->download(target, source, bytes)
+                        : shared->upload(target, source, bytes);
+      on_host = nullptr;
+    } else {
+      handle_.copy(target, source, bytes, stream());
+    }
   });
   // ONNX Runtime reuses host memory as soon as this returns.
-  if (given == nullptr || is_host(place_of(to)) || is_host(place_of(from))) wait();
+  if (given == nullptr || on_host != nullptr) wait();
 }
 
 OrtSyncStreamImpl* Gpu::new_stream() { return new SyncStream{*this}; }

@@ -8,6 +8,7 @@
 #include <optional>
 #include <unordered_map>
 
+#include "cuda.hpp"
 #include "ort.hpp"
 #include "sailfin/plan.hpp"
 
@@ -31,14 +32,21 @@ class Gpu : public OrtAllocator {
   /// Throws if no session could run, and starts afresh if the device was reset.
   void prepare_session();
 
+  /// Null unless NVIDIA's. While anyone keeps it, tensors and their copies go through it.
+  std::shared_ptr<Cuda> share_cuda();
+
+  /// Throws if the device was reset while that was kept.
+  void check_cuda() { std::ignore = Cuda::enter(cuda()); }
+
   /// Made at first use, since that starts the device.
   Stream stream();
-  void wait() { handle_.synchronize(stream()); }
+  void wait();
   /// For the program's own streams too.
   void wait_for_all();
 
   /// Launches work in its stream, as if in `given`, which may be another provider's or null.
   void in_order(Stream given, const auto& work) {
+    const auto scope = Cuda::enter(cuda());
     if (given == nullptr || given == stream()) return work();
     handle_.synchronize(given);
     work();
@@ -49,11 +57,13 @@ class Gpu : public OrtAllocator {
   /// plan's stream, so that is one that no other thread is using.
   void run_checked(const Plan& plan, std::span<const Binding> bindings, Workspace workspace);
 
-  /// A copy within the device is left running only if `given` is its own stream.
+  /// It is left running only if `given` is its own stream, and it is done with ONNX Runtime's host
+  /// memory.
   void copy(OrtValue* to, const OrtValue* from, Stream given);
 
-  /// Outside the pool, which gives up its idle blocks if there is no other room.
+  // Idle memory is given up if these find no other room.
   Buffer allocate(std::size_t bytes);
+  Memory borrow(const Cuda& cuda, std::size_t bytes);
   void free_idle_memory();
 
   // ONNX Runtime releases what these return.
@@ -64,7 +74,9 @@ class Gpu : public OrtAllocator {
   void add_copy_kernels(Ort::KernelRegistry& registry);
 
  private:
-  void* take(std::size_t bytes);
+  std::shared_ptr<Cuda> cuda();
+  /// For a tensor that work in `user` will be the first to use. Null is any stream.
+  void* take(std::size_t bytes, Stream user);
   void give_back(void* data);
 
   Handle handle_;
@@ -78,6 +90,8 @@ class Gpu : public OrtAllocator {
 
   std::mutex mutex_;
   std::optional<OwnedStream> stream_;
+  std::weak_ptr<Cuda> cuda_;
+  std::unordered_map<void*, Memory> borrowed_;  ///< From the driver's pool.
   std::multimap<std::size_t, Buffer> idle_;
   std::unordered_map<void*, Buffer> lent_;
 };

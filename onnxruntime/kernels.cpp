@@ -25,12 +25,27 @@ OrtStatus* compute(Region& region, OrtKernelContext* context) noexcept {
 }
 
 struct SingleNode : Implements<OrtKernelImpl, SingleNode> {
-  SingleNode(Outline outline, Target& target) : region{std::move(outline), target} {
+  SingleNode(Outline outline, Target& shared)
+      : target{&shared}, region{std::move(outline), shared} {
+    PrePackWeight = [](OrtKernelImpl* self, const OrtValue* tensor, int input, OrtAllocator*,
+                       OrtSharedPrePackedWeightCache*, bool* is_taken) noexcept {
+      return guard([&] {
+        *is_taken = static_cast<SingleNode*>(self)->take(static_cast<std::size_t>(input),
+                                                         Ort::ConstValue{tensor});
+      });
+    };
     Compute = [](OrtKernelImpl* self, OrtKernelContext* context) noexcept {
       return compute(static_cast<SingleNode*>(self)->region, context);
     };
   }
 
+  bool take(std::size_t input, Ort::ConstValue value) {
+    if (!region.is_weights(input)) return false;
+    region.hold(input, value, target->copy_of(memory_of(value), value.GetTensorSizeInBytes()));
+    return true;
+  }
+
+  Target* target;
   Region region;
 };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "initializers.hpp"
 #include "operators/operators.hpp"
 
 namespace sailfin::onnx {
@@ -167,8 +168,12 @@ std::vector<Node> read_nodes(std::span<const Ort::ConstNode> sorted) {
 }
 
 Outline read_outline(Ort::ConstGraph graph, Ort::ConstNode fused) {
-  return {read_nodes(sorted_nodes(graph)), names_of(fused.GetInputs()),
-          names_of(fused.GetOutputs())};
+  const std::vector<Ort::ConstNode> sorted = sorted_nodes(graph);
+  std::vector<std::string> inputs = names_of(fused.GetInputs());
+  const std::set<std::string> given{inputs.begin(), inputs.end()};
+  std::ranges::copy_if(names_of(constants_read_by(sorted)), std::back_inserter(inputs),
+                       [&](const std::string& name) { return !given.contains(name); });
+  return {read_nodes(sorted), inputs, names_of(fused.GetOutputs())};
 }
 
 Outline read_outline(Ort::ConstKernelInfo kernel) {

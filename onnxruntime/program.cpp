@@ -1,40 +1,18 @@
 #include "program.hpp"
 
-#include <nlohmann/json.hpp>
-
 #include "sailfin/folding.hpp"
 #include "target.hpp"
 
 namespace sailfin::onnx {
-namespace {
-
-/// Without names, which differ between like regions, and with uids counted from 0 in the same
-/// order, since they shift when a shape adds or drops an operation.
-std::string canonical_json(const Graph& graph) {
-  auto json = nlohmann::json::parse(graph.json());
-  std::map<std::int64_t, std::size_t> numbers;
-  for (auto& tensor : json["tensors"]) {
-    tensor.erase("name");
-    tensor["uid"] = numbers.emplace(tensor["uid"], numbers.size()).first->second;
-  }
-  for (auto& operation : json["operations"]) {
-    if (operation.contains("attributes")) operation["attributes"].erase("name");
-    for (auto& uid : operation["tensors"]) uid = numbers.at(uid);
-  }
-  return json.dump();
-}
-
-}  // namespace
 
 Program::Program(const Outline& outline, std::span<const Argument> arguments,
                  bool outputs_are_aligned, const Target& target) {
   Builder builder{outline, arguments};
   for (const std::string& name : outline.output_names)
     outputs.push_back(name.empty() ? Result{} : builder.finish(name, outputs_are_aligned));
-  if (const std::string& bytes = builder.literal_bytes; !bytes.empty()) {
-    target.copy_now(literal_memory.emplace(target.allocate(bytes.size())).data(), bytes.data(),
-                    bytes.size());
-  }
+  literal_bytes = builder.literal_bytes.size();
+  if (literal_bytes > 0)
+    literal_memory = target.copy_of(builder.literal_bytes.data(), literal_bytes);
   if (std::ranges::none_of(outputs, [](const Result& each) { return each.uid.has_value(); }))
     return;
 
@@ -45,17 +23,25 @@ Program::Program(const Outline& outline, std::span<const Argument> arguments,
     const Outline::Input& known = outline.inputs[given->second];
     if (known.is_constant && !known.follows_shapes) constants.push_back(input);
   }
-  const auto [first, step] = fold(builder.graph, constants, target.handle.device().kind);
-  workspace_bytes = plan.emplace(step.build(target.handle, target.options)).workspace_bytes();
-  if (first) {
-    setup = Setup{canonical_json(*first), {}};
-    for (const Tensor& input : first->inputs())
-      setup->inputs.push_back(builder.given.at(input.uid()));
-    for (const Tensor& output : first->outputs()) folded.push_back(output.uid());
+  const auto fold_constants = [&] {
+    Folded folded = fold(builder.graph, constants, target.handle.device().kind);
+    setup = folded.setup ? std::optional{Setup{*folded.setup, builder.given}} : std::nullopt;
+    return std::move(folded.step);
+  };
+  Graph step = fold_constants();
+  if (setup && setup->has_convolution) {
+    // It would read its weights as the model has them, and a region keeps them only laid out.
+    const std::vector<bool> is_weights = find_weights(outline);
+    std::erase_if(constants,
+                  [&](const Tensor& each) { return !is_weights[builder.given.at(each.uid())]; });
+    step = fold_constants();
   }
+  needs = {plan.emplace(step.build(target.handle, target.options)).workspace_bytes(),
+           std::ranges::count(outline.nodes, "MaxUnpool", &Node::type) > 0,
+           target.replays() ? Replayable::of(step, *plan) : std::nullopt};
   for (const Tensor& input : step.inputs()) {
     // Folding gives out again the uids of inputs that no operation reads.
-    if (std::ranges::binary_search(folded, input.uid())) continue;
+    if (setup && setup->outputs.contains(input.uid())) continue;
     if (const auto found = builder.given.find(input.uid()); found != builder.given.end())
       inputs.emplace_back(*found);
     if (const auto found = builder.seeds.find(input.uid()); found != builder.seeds.end())
@@ -69,8 +55,7 @@ std::size_t Program::bytes() const {
   // About what a port's shape, uid and allocations take.
   constexpr std::size_t port_bytes = 128;
   return sizeof(Program) + (inputs.size() + outputs.size()) * port_bytes +
-         (plan ? plan->host_bytes() : 0) + (setup ? setup->json.capacity() : 0) +
-         (literal_memory ? literal_memory->bytes() : 0);
+         (plan ? plan->host_bytes() : 0) + (setup ? setup->bytes() : 0) + literal_bytes;
 }
 
 }  // namespace sailfin::onnx

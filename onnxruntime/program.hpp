@@ -1,18 +1,18 @@
 // What a region runs for one set of input shapes.
 #pragma once
 
-#include "builder.hpp"
+#include "replays.hpp"
+#include "setup.hpp"
 
 namespace sailfin::onnx {
 
 class Target;
 
-/// The work on constants, which each region does once with its own. It is equal for most shapes.
-struct Setup {
-  std::string json;                 ///< Its graph.
-  std::vector<std::size_t> inputs;  ///< Which of the region's each of that graph's is.
-
-  bool operator==(const Setup&) const = default;
+/// What a plan's runs need.
+struct Needs {
+  std::size_t workspace_bytes = 0;
+  bool has_indices = false;  ///< A bad one must fail the very call that meets it.
+  std::optional<Replayable> replayable{};
 };
 
 /// It knows nodes and inputs only by their numbers, so regions with one signature can share it.
@@ -24,18 +24,18 @@ struct Program {
   /// About how much memory it takes.
   [[nodiscard]] std::size_t bytes() const;
   [[nodiscard]] void* address_of(Literal literal) const {
-    return static_cast<char*>(literal_memory.value().data()) + literal.offset;
+    return static_cast<char*>(literal_memory.get()) + literal.offset;
   }
 
   std::vector<Result> outputs;
   std::optional<Plan> plan;  ///< None if every output is empty, or a literal.
-  std::size_t workspace_bytes = 0;
+  Needs needs;
   std::vector<std::pair<std::int64_t, std::size_t>> inputs;  ///< A uid, and its input's number.
   std::vector<std::pair<std::int64_t, std::size_t>> seeds;   ///< A uid, and its node's number.
   std::vector<std::pair<std::int64_t, Literal>> literals;
-  std::optional<Buffer> literal_memory;
+  Memory literal_memory;
+  std::size_t literal_bytes = 0;
   std::optional<Setup> setup;
-  std::vector<std::int64_t> folded;  ///< The plan's uids for the setup's outputs.
 };
 
 }  // namespace sailfin::onnx

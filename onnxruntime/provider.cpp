@@ -27,6 +27,21 @@ std::string_view owner_of(Ort::ConstNode node) {
 
 Provider& provider_of(OrtEp* self) { return *static_cast<Provider*>(self); }
 
+/// Gives the region those that its fused node lacks. Regions of one graph share `copies`.
+void take_constants(Region& region, Ort::ConstGraph graph, Ort::ConstNode fused,
+                    const Target& target, std::map<std::string, Memory>& copies) {
+  const std::size_t given = fused.GetInputs().size();
+  for (const Ort::ConstValueInfo& constant : constants_read_by(graph.GetNodes())) {
+    const std::size_t input = region.outline().input_numbers.at(constant.GetName());
+    if (input < given) continue;
+    Ort::ConstValue value{nullptr};
+    Ort::ThrowOnError(constant.GetInitializer(value).release());
+    Memory& copy = copies[constant.GetName()];
+    if (!copy) copy = target.copy_of(memory_of(value), value.GetTensorSizeInBytes());
+    region.hold(input, value, copy);
+  }
+}
+
 }  // namespace
 
 Provider::Provider(Gpu* gpu, Ort::ConstSessionOptions options, const OrtLogger* logger,
@@ -36,11 +51,14 @@ Provider::Provider(Gpu* gpu, Ort::ConstSessionOptions options, const OrtLogger* 
       target_{
           gpu != nullptr ? gpu->handle() : Handle{Device::cpu(), {.parallel_for = their_threads()}},
           gpu,
-          {.allow_tf32 = is_set(options, "ep.sailfinexecutionprovider.allow_tf32")}},
+          {.allow_tf32 = is_set(options, "ep.sailfinexecutionprovider.allow_tf32")},
+          is_set(options, "ep.sailfinexecutionprovider.cuda_graphs", "0")},
+      replacements_{options},
       logger_{logger},
       version_{version},
       can_fall_back_{!is_set(options, "session.disable_cpu_ep_fallback")},
-      may_fuse_{is_set(options, "ep.sailfinexecutionprovider.fuse", "1")} {
+      may_fuse_{is_set(options, "ep.sailfinexecutionprovider.fuse", "1")},
+      saves_context_{options.GetConfigEntryOrDefault("ep.context_enable", "0") == "1"} {
   refusals_of_thread.clear();
   ort_version_supported = version < Version{1, 25, 0} ? api_version : 25;
   GetName = [](const OrtEp*) noexcept { return provider_name; };
@@ -71,6 +89,10 @@ void Provider::add_waits() {
     Sync = [](OrtEp* self) noexcept {
       return guard([&] { provider_of(self).gpu_->wait_for_all(); });
     };
+    // The allocator, which a run calls first, could not say what is wrong.
+    OnRunStart = [](OrtEp* self, const OrtRunOptions*) noexcept {
+      return guard([&] { provider_of(self).gpu_->check_cuda(); });
+    };
     return;
   }
   // A binding's synchronize_inputs and synchronize_outputs reach no plugin, so each run does both.
@@ -96,11 +118,14 @@ void Provider::claim(Ort::ConstGraph graph, OrtEpGraphSupportInfo* support) {
       choose_claims(nodes, is_free, {can_fall_back_, gpu_ == nullptr, is_in_subgraph, can_fuse});
 
   const OrtEpApi& api = Ort::GetEpApi();
-  const OrtNodeFusionOptions options{api_version, false};
   for (const std::vector<std::size_t>& region : claims.fused) {
-    std::vector<const OrtNode*> members;
-    members.reserve(region.size());
-    for (const std::size_t i : region) members.push_back(theirs[i]);
+    std::vector<Ort::ConstNode> own;
+    own.reserve(region.size());
+    for (const std::size_t i : region) own.push_back(theirs[i]);
+    const std::vector<const OrtNode*> members{own.begin(), own.end()};
+    const bool takes_constants = std::ranges::none_of(
+        constants_read_by(own), [&](Ort::ConstValueInfo each) { return replacements_.has(each); });
+    const OrtNodeFusionOptions options{api_version, takes_constants};
     Ort::ThrowOnError(
         api.EpGraphSupportInfo_AddNodesToFuse(support, members.data(), members.size(), &options));
   }
@@ -126,11 +151,19 @@ void Provider::claim(Ort::ConstGraph graph, OrtEpGraphSupportInfo* support) {
 
 void Provider::compile(std::span<const OrtGraph*> graphs, const OrtNode** fused,
                        OrtNodeComputeInfo** compiled) {
+  if (saves_context_) {
+    throw Error{Status::not_supported,
+                "sailfin writes no EP context model, since it plans a region only when a run gives "
+                "its shapes. Its kernel cache keeps what it compiles: load the original model."};
+  }
+  std::map<std::string, Memory> copies;
   std::vector<std::unique_ptr<FusedNode>> made;
   made.reserve(graphs.size());
   for (std::size_t i = 0; i < graphs.size(); ++i) {
     made.push_back(std::make_unique<FusedNode>(
         read_outline(Ort::ConstGraph{graphs[i]}, Ort::ConstNode{fused[i]}), target_));
+    take_constants(made.back()->region, Ort::ConstGraph{graphs[i]}, Ort::ConstNode{fused[i]},
+                   target_, copies);
   }
   for (std::size_t i = 0; i < graphs.size(); ++i) compiled[i] = made[i].release();
   has_fused_ = true;

@@ -1,6 +1,7 @@
 // One session's execution provider: it claims nodes, and runs them as regions.
 #pragma once
 
+#include "initializers.hpp"
 #include "target.hpp"
 
 namespace sailfin::onnx {
@@ -33,10 +34,12 @@ class Provider : public ProviderTable {
   Gpu* gpu_;
   Target target_;
   Ort::KernelRegistry kernels_;
+  Replacements replacements_;
   Ort::Logger logger_;
   Version version_;
   bool can_fall_back_;
   bool may_fuse_;
+  bool saves_context_;
   bool has_fused_ = false;
   bool has_warned_ = false;
   std::set<std::string> between_;  ///< The operators that fall back between regions, in any graph.

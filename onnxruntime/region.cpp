@@ -21,16 +21,38 @@ void append(std::string& key, const Argument& argument) {
   key += argument.bytes;
 }
 
+/// How much of an input the graph may depend on.
+std::size_t host_bytes(const Outline::Input& input, const Dims& extents) {
+  if (!input.is_read_on_host) return 0;
+  const std::int64_t bytes = count_of(extents) * size_of(input.type);
+  return static_cast<std::size_t>(input.is_read_whole ? bytes : std::min(bytes, most_host_bytes));
+}
+
 }  // namespace
 
 Region::Region(Outline outline, Target& target)
-    : outline_{std::move(outline)}, target_{target}, arguments_(outline_.inputs.size()) {
+    : outline_{std::move(outline)},
+      target_{target},
+      constants_{outline_, target},
+      arguments_(outline_.inputs.size()) {
   for (std::size_t i = 0; i < outline_.nodes.size(); ++i) {
-    has_indices_ |= outline_.nodes[i].type == "MaxUnpool";
     if (outline_.nodes[i].type != "Dropout") continue;
     const auto seed = outline_.nodes[i].find<std::int64_t>("seed");
     generators_[i].seed = seed ? static_cast<std::uint64_t>(*seed) : std::random_device{}();
   }
+}
+
+void Region::hold(std::size_t input, Ort::ConstValue value, Memory copy) {
+  Argument& argument = arguments_[input] = {value.GetTensorTypeAndShapeInfo().GetShape()};
+  if (const std::size_t bytes = host_bytes(outline_.inputs[input], argument.extents); bytes > 0)
+    argument.bytes.assign(static_cast<const char*>(memory_of(value)), bytes);
+  constants_.hold(input, std::move(copy), value.GetTensorSizeInBytes());
+}
+
+void Region::naming_block(const auto& work) const try { work(); } catch (const Error& error) {
+  throw Error{error.status(), fmt::format("the block that starts at {}, with tensors named as in "
+                                          "the first block like it: {}",
+                                          outline_.nodes.front().label(), error.what())};
 }
 
 void Region::run(Ort::KernelContext call) {
@@ -52,12 +74,10 @@ void Region::run_in_order(Ort::KernelContext call) {
       target_.handle.copy(outputs[i], program.address_of(*known), known->bytes, target_.stream);
   }
   if (!program.plan) return;
-  std::vector<Binding> bindings;
-  bindings.reserve(program.folded.size() + program.inputs.size() + outputs.size());
-  for (std::size_t i = 0; i < program.folded.size(); ++i)
-    bindings.emplace_back(program.folded[i], (*prepared.constants)[i].data());
-  for (const auto& [uid, input] : program.inputs)
-    bindings.emplace_back(uid, memory_of(call.GetInput(input)));
+  std::vector<Binding> bindings = prepared.constants->bindings;
+  for (const auto& [uid, input] : program.inputs) {
+    if (!constants_.holds(input)) bindings.emplace_back(uid, memory_of(call.GetInput(input)));
+  }
   for (const auto& [uid, literal] : program.literals)
     bindings.emplace_back(uid, program.address_of(literal));
   for (std::size_t i = 0; i < outputs.size(); ++i) {
@@ -70,7 +90,7 @@ void Region::run_in_order(Ort::KernelContext call) {
     seeds[i] = {generator.seed, generator.calls++};
     bindings.emplace_back(uid, &seeds[i]);
   }
-  launch(*program.plan, bindings, program.workspace_bytes);
+  naming_block([&] { target_.run(*program.plan, bindings, program.needs); });
 }
 
 Argument Region::argument_of(Ort::KernelContext call, std::size_t input) const {
@@ -78,9 +98,7 @@ Argument Region::argument_of(Ort::KernelContext call, std::size_t input) const {
   const void* data = memory_of(value);
   Argument argument{value.GetTensorTypeAndShapeInfo().GetShape(), is_aligned(data)};
   if (!outline_.inputs[input].is_read_on_host) return argument;
-  const std::int64_t bytes = count_of(argument.extents) * size_of(outline_.inputs[input].type);
-  argument.bytes.resize(static_cast<std::size_t>(
-      outline_.inputs[input].is_read_whole ? bytes : std::min(bytes, most_host_bytes)));
+  argument.bytes.resize(host_bytes(outline_.inputs[input], argument.extents));
   target_.copy_now(argument.bytes.data(), data, argument.bytes.size());
   return argument;
 }
@@ -110,7 +128,7 @@ Region::Prepared Region::prepare(Ort::KernelContext call, bool outputs_are_align
       target_.programs.insert(kind_ + key, prepared.program, prepared.program->bytes());
     }
   }
-  if (prepared.program->setup) prepared.constants = constants_for(call, *prepared.program->setup);
+  naming_block([&] { prepared.constants = constants_.bind(*prepared.program, call); });
   const std::lock_guard lock{latest_mutex_};
   latest_key_ = std::move(key);
   return latest_ = prepared;
@@ -119,40 +137,11 @@ Region::Prepared Region::prepare(Ort::KernelContext call, bool outputs_are_align
 void Region::read_constants(Ort::KernelContext call) {
   std::string signature = outline_.signature();
   for (std::size_t i = 0; i < arguments_.size(); ++i) {
-    if (outline_.inputs[i].is_constant && !outline_.inputs[i].name.empty())
-      append(signature, arguments_[i] = argument_of(call, i));
+    if (!outline_.inputs[i].is_constant || outline_.inputs[i].name.empty()) continue;
+    if (!constants_.holds(i)) arguments_[i] = argument_of(call, i);
+    append(signature, arguments_[i]);
   }
   kind_ = std::to_string(target_.kind_of(std::move(signature)));
-}
-
-auto Region::constants_for(Ort::KernelContext call, const Setup& setup)
-    -> std::shared_ptr<const Constants> {
-  const std::lock_guard lock{constants_mutex_};
-  for (const auto& [known, constants] : constants_) {
-    if (known == setup) return constants;
-  }
-  const Graph graph = Graph::from_json(setup.json);
-  auto made = std::make_shared<Constants>();
-  std::vector<Binding> bindings;
-  for (std::size_t i = 0; const Tensor& input : graph.inputs())
-    bindings.emplace_back(input, memory_of(call.GetInput(setup.inputs[i++])));
-  for (const Tensor& output : graph.outputs())
-    bindings.emplace_back(output,
-                          made->emplace_back(target_.allocate(output.desc().bytes())).data());
-  const Plan plan = graph.build(target_.handle);
-  launch(plan, bindings, plan.workspace_bytes());
-  constants_.emplace_front(setup, made);
-  if (constants_.size() > most_setups) constants_.pop_back();
-  return made;
-}
-
-void Region::launch(const Plan& plan, std::span<const Binding> bindings,
-                    std::size_t workspace_bytes) try {
-  target_.run(plan, bindings, workspace_bytes, has_indices_);
-} catch (const Error& error) {
-  throw Error{error.status(), fmt::format("the block that starts at {}, with tensors named as in "
-                                          "the first block like it: {}",
-                                          outline_.nodes.front().label(), error.what())};
 }
 
 }  // namespace sailfin::onnx

@@ -2,9 +2,8 @@
 #pragma once
 
 #include <atomic>
-#include <deque>
 
-#include "target.hpp"
+#include "constants.hpp"
 
 namespace sailfin::onnx {
 
@@ -13,18 +12,19 @@ class Region {
  public:
   Region(Outline outline, Target& target);
 
+  [[nodiscard]] const Outline& outline() const { return outline_; }
+  [[nodiscard]] bool is_weights(std::size_t input) const { return constants_.is_weights(input); }
+
+  /// Before any run: takes `copy` in the place of a constant input, which ONNX Runtime may free.
+  /// `value` must be on the host if a node reads it there.
+  void hold(std::size_t input, Ort::ConstValue value, Memory copy);
+
   void run(Ort::KernelContext call);
 
  private:
-  /// Nearly every region has one setup for all shapes, and each holds a copy of its weights.
-  static constexpr std::size_t most_setups = 4;
-
-  /// The outputs of a setup, in order.
-  using Constants = std::vector<Buffer>;
-
   struct Prepared {
     std::shared_ptr<const Program> program;
-    std::shared_ptr<const Constants> constants;  ///< What its setup made of this region's, if any.
+    std::shared_ptr<const Constants::Bound> constants;
   };
 
   struct Generator {
@@ -36,12 +36,11 @@ class Region {
   [[nodiscard]] Argument argument_of(Ort::KernelContext call, std::size_t input) const;
   Prepared prepare(Ort::KernelContext call, bool outputs_are_aligned);
   void read_constants(Ort::KernelContext call);
-  std::shared_ptr<const Constants> constants_for(Ort::KernelContext call, const Setup& setup);
-  void launch(const Plan& plan, std::span<const Binding> bindings, std::size_t workspace_bytes);
+  void naming_block(const auto& work) const;
 
   const Outline outline_;
   Target& target_;
-  bool has_indices_ = false;
+  Constants constants_;
   std::map<std::size_t, Generator> generators_;  ///< By their nodes' numbers.
 
   std::mutex latest_mutex_;
@@ -51,9 +50,6 @@ class Region {
 
   std::mutex planning_mutex_;
   std::vector<Argument> arguments_;
-
-  std::mutex constants_mutex_;
-  std::deque<std::pair<Setup, std::shared_ptr<const Constants>>> constants_;
 };
 
 }  // namespace sailfin::onnx

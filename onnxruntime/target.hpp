@@ -1,6 +1,7 @@
 // The device and the programs that a session's regions share.
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <mutex>
 #include <vector>
@@ -16,49 +17,32 @@ class Target {
  public:
   /// All of the work goes to one stream, so memory may be reused as soon as its work is launched.
   /// `gpu` is null for the CPU.
-  Target(Handle device, Gpu* gpu, PlanOptions plan_options)
-      : handle{std::move(device)},
-        stream{gpu != nullptr ? gpu->stream() : nullptr},
-        options{std::move(plan_options)},
-        gpu_{gpu} {}
+  Target(Handle device, Gpu* gpu, PlanOptions plan_options, bool cuda_graphs);
 
-  [[nodiscard]] Buffer allocate(std::size_t bytes) const {
-    return gpu_ != nullptr ? gpu_->allocate(bytes) : Buffer{handle, bytes};
-  }
+  /// For what lasts.
+  [[nodiscard]] Memory allocate(std::size_t bytes) const;
+  /// `from` may be on the host.
+  [[nodiscard]] Memory copy_of(const void* from, std::size_t bytes) const;
+  /// Allocators keep what is freed, but a model's weights are freed for good. Once those that are
+  /// counted here are worth it, `reclaim` gives their memory to the system.
+  void count_freed(std::size_t bytes) { freed_bytes_ += bytes; }
+  void reclaim();
 
   /// Does the work as if in the stream that ONNX Runtime gave for it.
   void in_order(Stream given, const auto& work) const {
     return gpu_ != nullptr ? gpu_->in_order(given, work) : work();
   }
 
-  /// In a workspace that no other call is using. With `has_indices`, a bad one fails this very
-  /// call.
-  void run(const Plan& plan, std::span<const Binding> bindings, std::size_t workspace_bytes,
-           bool has_indices) {
-    const auto launch = [&](Workspace workspace) {
-      if (gpu_ != nullptr && has_indices) return gpu_->run_checked(plan, bindings, workspace);
-      plan.run(bindings, workspace, stream);
-    };
-    if (workspace_bytes == 0) return launch({});
-    std::optional<Buffer> workspace = take();
-    if (workspace && workspace->bytes() < workspace_bytes) workspace.reset();
-    if (!workspace) workspace = allocate(workspace_bytes + workspace_bytes / 8);
-    launch(*workspace);
-    const std::lock_guard lock{mutex_};
-    idle_.push_back(std::move(*workspace));
-  }
+  /// In a workspace that no other call is using.
+  void run(const Plan& plan, std::span<const Binding> bindings, const Needs& needs);
+  void wait() const { handle.synchronize(stream); }
+  [[nodiscard]] bool replays() const { return cuda_ != nullptr; }
 
   /// Either side may be on the host.
-  void copy_now(void* to, const void* from, std::size_t bytes) const {
-    handle.copy(to, from, bytes, stream);
-    handle.synchronize(stream);
-  }
+  void copy_now(void* to, const void* from, std::size_t bytes) const;
 
   /// A model repeats its blocks. Those with one signature get one number, and so share programs.
-  std::size_t kind_of(std::string signature) {
-    const std::lock_guard lock{mutex_};
-    return kinds_.try_emplace(std::move(signature), kinds_.size()).first->second;
-  }
+  std::size_t kind_of(std::string signature);
 
   const Handle handle;
   void* const stream;
@@ -66,17 +50,19 @@ class Target {
   const PlanCache<std::shared_ptr<const Program>> programs{std::size_t{64} << 20U};
 
  private:
-  std::optional<Buffer> take() {
-    const std::lock_guard lock{mutex_};
-    if (idle_.empty()) return std::nullopt;
-    Buffer latest = std::move(idle_.back());
-    idle_.pop_back();
-    return latest;
-  }
+  struct Scratch {
+    Memory memory;
+    std::size_t bytes = 0;
+  };
+
+  Scratch take(std::size_t bytes);
 
   Gpu* gpu_;
+  std::shared_ptr<Cuda> cuda_;  ///< Null without CUDA graphs.
+  Replays replays_;
+  std::atomic<std::size_t> freed_bytes_{0};
   std::mutex mutex_;
-  std::vector<Buffer> idle_;
+  std::vector<Scratch> idle_;
   std::map<std::string, std::size_t> kinds_;
 };
 

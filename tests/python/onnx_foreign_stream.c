@@ -1,6 +1,6 @@
-/* Runs a model on the pretend GPU in a stream that is not the provider's, and prints y.
- *   onnx_foreign_stream PLUGIN MODEL
- * Python cannot give a run a stream. A second registration of the plugin plays the other provider.
+/* Runs a model on the pretend GPU in a stream that is not the provider's, and prints y of three
+ * runs. onnx_foreign_stream PLUGIN MODEL CUDA_GRAPHS Python cannot give a run a stream. A second
+ * registration of the plugin plays the other provider.
  */
 #include <onnxruntime_c_api.h>
 #include <stdio.h>
@@ -32,7 +32,8 @@ int main(int count, char** arguments) {
   check(api->CreateEnv(ORT_LOGGING_LEVEL_ERROR, "test", &env));
   const OrtEpDevice* gpu = registered_gpu(env, "ours", arguments[1]);
   check(api->CreateSessionOptions(&options));
-  check(api->SessionOptionsAppendExecutionProvider_V2(options, env, &gpu, 1, NULL, NULL, 0));
+  check(api->SessionOptionsAppendExecutionProvider_V2(
+      options, env, &gpu, 1, (const char*[]){"cuda_graphs"}, (const char*[]){arguments[3]}, 1));
   check(api->CreateSession(env, arguments[2], options, &session));
 
   OrtSyncStream* stream = NULL;
@@ -44,16 +45,18 @@ int main(int count, char** arguments) {
 
   OrtMemoryInfo* host = NULL;
   OrtValue* x = NULL;
-  OrtValue* y = NULL;
   float values[] = {-1, 2};
   check(api->CreateCpuMemoryInfo(OrtDeviceAllocator, OrtMemTypeDefault, &host));
   check(api->CreateTensorWithDataAsOrtValue(host, values, sizeof values, (int64_t[]){2}, 1,
                                             ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT, &x));
   pretend_gpu_in_turn = 1;
-  pretend_gpu_occupy(api->SyncStream_GetHandle(stream));
-  check(api->Run(session, run, (const char*[]){"x"}, (const OrtValue*[]){x}, 1,
-                 (const char*[]){"y"}, 1, &y));
-  float* results = NULL;
-  check(api->GetTensorMutableData(y, (void**)&results));
-  printf("%g %g\n", results[0], results[1]);
+  for (int turn = 0; turn < 3; ++turn) {
+    OrtValue* y = NULL;
+    pretend_gpu_occupy(api->SyncStream_GetHandle(stream));
+    check(api->Run(session, run, (const char*[]){"x"}, (const OrtValue*[]){x}, 1,
+                   (const char*[]){"y"}, 1, &y));
+    float* results = NULL;
+    check(api->GetTensorMutableData(y, (void**)&results));
+    printf("%g %g\n", results[0], results[1]);
+  }
 }

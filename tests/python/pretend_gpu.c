@@ -1,19 +1,23 @@
 /* Preloaded, this gives libsailfin a "cuda:0" that the CPU plays. Its pointers fault when the host
  * uses them, and a plan for it aborts on a host pointer or on a stream that it did not make. Work
  * is done at once, but its stream counts as busy until a wait, and reports a bad index as late as a
- * GPU may. Tests read and set the variables whose names start with pretend_gpu. */
+ * GPU may. pretend_driver.c is its driver. Tests read and set the variables whose names start with
+ * pretend_gpu. */
+#define _GNU_SOURCE
+#include "pretend_gpu.h"
+
 #include <dlfcn.h>
-#include <stdio.h>
-#include <stdlib.h>
+#include <malloc.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "sailfin/sailfin.h"
+#define REAL(name)                                                              \
+  ({                                                                            \
+    static __typeof__(name)* real;                                              \
+    real != NULL ? real : (real = dlsym(dlopen(LIBSAILFIN, RTLD_LAZY), #name)); \
+  })
 
-#define REAL(name) ((__typeof__(name)*)dlsym(dlopen(LIBSAILFIN, RTLD_LAZY), #name))
-
-static const uintptr_t mark = (uintptr_t)1 << 62;
-
+long pretend_gpu_bytes; /* That are allocated, outside any pool. */
 long pretend_gpu_copies;
 long pretend_gpu_busy;      /* A bit for each stream. */
 long pretend_gpu_in_turn;   /* If set, work aborts while another stream is busy. */
@@ -27,13 +31,10 @@ static int stream_count;
 static _Thread_local const char* own_error;
 static _Thread_local int is_for_gpu; /* The handle that is being made. */
 
-static void* unmarked(const void* data) { return (void*)((uintptr_t)data & ~mark); }
+static pthread_mutex_t mutex = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 
-static void require(int condition, const char* what) {
-  if (condition) return;
-  fprintf(stderr, "pretend GPU: %s\n", what);
-  abort();
-}
+int pretend_lock(void) { return pthread_mutex_lock(&mutex); }
+void pretend_unlock(const int* locked) { pthread_mutex_unlock(&mutex); }
 
 static sailfin_status fail(sailfin_status status, const char* why) {
   own_error = why;
@@ -97,14 +98,28 @@ sailfin_status sailfin_get(sailfin_descriptor descriptor, sailfin_attribute attr
 }
 
 sailfin_status sailfin_allocate(sailfin_descriptor handle, size_t bytes, void** data) {
+  pretend_unsafe_call();
   const sailfin_status status = REAL(sailfin_allocate)(handle, bytes, data);
+  __atomic_fetch_add(&pretend_gpu_bytes, malloc_usable_size(*data), __ATOMIC_RELAXED);
   if (status == SAILFIN_SUCCESS && *data != NULL) *data = (void*)((uintptr_t)*data | mark);
   return status;
 }
 
 sailfin_status sailfin_free(sailfin_descriptor handle, void* data) {
+  pretend_unsafe_call();
   if (data != NULL) pretend_gpu_busy = 0;
+  const size_t bytes = malloc_usable_size(unmarked(data));
+  if (data != NULL) memset(unmarked(data), 0xFF, bytes < 4096 ? bytes : 4096);
+  __atomic_fetch_sub(&pretend_gpu_bytes, bytes, __ATOMIC_RELAXED);
   return REAL(sailfin_free)(handle, unmarked(data));
+}
+
+void sailfin_destroy(sailfin_descriptor descriptor) {
+  {
+    LOCKED();
+    pretend_forget(descriptor);
+  }
+  REAL(sailfin_destroy)(descriptor);
 }
 
 sailfin_status sailfin_stream_create(sailfin_descriptor handle, void** stream) {
@@ -119,14 +134,22 @@ sailfin_status sailfin_stream_destroy(sailfin_descriptor handle, void* stream) {
 }
 
 sailfin_status sailfin_synchronize(sailfin_descriptor handle, void* stream) {
+  if (stream == NULL) return SAILFIN_SUCCESS;
+  LOCKED();
+  pretend_unsafe_call();
+  pretend_waited(stream);
   __atomic_fetch_and(&pretend_gpu_busy, ~bit_of(stream), __ATOMIC_RELAXED);
   return report_bad_index(stream);
 }
 
 sailfin_status sailfin_copy(sailfin_descriptor handle, void* to, const void* from, size_t bytes,
                             void* stream) {
-  pretend_gpu_occupy(stream);
-  __atomic_fetch_add(&pretend_gpu_copies, 1, __ATOMIC_RELAXED);
+  if (stream != NULL) pretend_gpu_occupy(stream); /* Null in a session on the CPU. */
+  LOCKED();
+  ++pretend_gpu_copies;
+  pretend_use(to, stream);
+  pretend_use(from, stream);
+  if (pretend_copy_pinned(to, from, bytes, stream)) return SAILFIN_SUCCESS;
   return REAL(sailfin_copy)(handle, unmarked(to), unmarked(from), bytes, NULL);
 }
 
@@ -137,10 +160,14 @@ static int has_dropout(sailfin_descriptor plan) {
   return strstr(text, "dropout") != NULL;
 }
 
-sailfin_status sailfin_run(sailfin_descriptor plan, int64_t count, const sailfin_binding* bindings,
-                           void* workspace, size_t workspace_bytes, void* stream) {
-  if (stream == NULL) /* A session on the CPU. A GPU's pointer would fault. */
-    return REAL(sailfin_run)(plan, count, bindings, unmarked(workspace), workspace_bytes, NULL);
+sailfin_status pretend_launch(sailfin_descriptor plan, int64_t count,
+                              const sailfin_binding* bindings, void* workspace,
+                              size_t workspace_bytes, void* stream) {
+  {
+    LOCKED();
+    pretend_use(workspace, stream);
+    for (int64_t i = 0; i < count; ++i) pretend_use(bindings[i].data, stream);
+  }
   pretend_gpu_occupy(stream);
   if (report_bad_index(stream) != SAILFIN_SUCCESS) return SAILFIN_BAD_ARGUMENT;
   require(workspace_bytes == 0 || workspace != unmarked(workspace), "a workspace on the host");
@@ -158,4 +185,18 @@ sailfin_status sailfin_run(sailfin_descriptor plan, int64_t count, const sailfin
   __atomic_store_n((int*)stream, 1, __ATOMIC_RELAXED);
   usleep(1000); /* Time for another thread to take the error, if it can. */
   return SAILFIN_SUCCESS;
+}
+
+sailfin_status sailfin_run(sailfin_descriptor plan, int64_t count, const sailfin_binding* bindings,
+                           void* workspace, size_t workspace_bytes, void* stream) {
+  if (stream == NULL) /* A session on the CPU. A GPU's pointer would fault. */
+    return REAL(sailfin_run)(plan, count, bindings, unmarked(workspace), workspace_bytes, NULL);
+  {
+    LOCKED();
+    if (pretend_record(plan, count, bindings, workspace, workspace_bytes, stream)) {
+      return pretend_gpu_spoils_captures == 1 ? fail(SAILFIN_EXECUTION_FAILED, "a spoilt capture")
+                                              : SAILFIN_SUCCESS;
+    }
+  }
+  return pretend_launch(plan, count, bindings, workspace, workspace_bytes, stream);
 }

@@ -31,6 +31,13 @@ def copies():
     return pretended("copies").value if IS_PRETEND else 0
 
 
+def device_bytes():
+    if IS_PRETEND:
+        return pretended("bytes").value + pretended("pool_bytes").value
+    free, total = torch.cuda.mem_get_info()
+    return total - free
+
+
 def allocated(cuda, shape, dtype=np.float32):
     vendor = plugin.provider_device(cuda).device.vendor_id
     return ort.OrtValue.ortvalue_from_shape_and_type(shape, dtype, "gpu", 0, vendor)
@@ -153,14 +160,16 @@ def test_a_bad_index_fails_its_own_run_and_no_other(cuda):
 def pretend(tmp_path_factory):
     """The environment of a process with a pretend GPU."""
     (real,) = Path(sailfin.__file__).parent.glob("libsailfin.so*")
-    library = tmp_path_factory.mktemp("pretend") / "libpretend_gpu.so"
-    build = ["cc", "-shared", "-fPIC", f"-I{HERE.parents[1]}/include", HERE / "pretend_gpu.c"]
+    library = tmp_path_factory.mktemp("pretend") / "libcuda.so.1"
+    sources = HERE / "pretend_gpu.c", HERE / "pretend_driver.c"
+    build = ["cc", "-shared", "-fPIC", f"-I{HERE.parents[1]}/include", *sources]
+    build.append("-Wl,-soname,libcuda.so.1")
     subprocess.run([*build, f'-DLIBSAILFIN="{real}"', "-o", library], check=True)
     return {"LD_PRELOAD": str(library), "SAILFIN_TEST_PRETEND_GPU": "1"}
 
 
 def test_the_tests_of_a_gpu_pass_on_a_pretend_one(pretend):
-    parts = "operators", "sessions", "claims", "random", "shapes", "gpu"
+    parts = "operators", "sessions", "claims", "random", "shapes", "gpu", "weights", "replays"
     files = [HERE / f"test_onnx_{part}.py" for part in parts]
     done = run_python("-m", "pytest", "-q", "-k", "cuda", *files, **pretend)
     assert int(done.stdout.splitlines()[-1].split()[0]) > 450
@@ -194,7 +203,8 @@ def test_a_gpu_that_cannot_be_used_is_refused_alone(pretend, tmp_path):
     assert [cpu, *good, still_reset] == ["[0. 2.]"] * 3 + ["0"]
 
 
-def test_a_run_may_be_given_another_providers_stream(pretend, tmp_path):
+@pytest.mark.parametrize("cuda_graphs", ["0", "1"])
+def test_a_run_may_be_given_another_providers_stream(pretend, cuda_graphs, tmp_path):
     root = Path(os.environ.get("ONNXRUNTIME_ROOT", "/usr"))
     if not (headers := list(root.glob("include/**/onnxruntime_c_api.h"))):
         pytest.skip("ONNXRUNTIME_ROOT has no C library of ONNX Runtime")
@@ -204,4 +214,5 @@ def test_a_run_may_be_given_another_providers_stream(pretend, tmp_path):
     build = ["cc", HERE / "onnx_foreign_stream.c", pretend["LD_PRELOAD"], f"-I{headers[0].parent}"]
     link = [f"-L{root}/lib", "-lonnxruntime", f"-Wl,-rpath,{root}/lib,--allow-shlib-undefined"]
     subprocess.run([*build, *link, "-o", program], check=True)
-    assert run(program, plugin.library_path(), path).stdout == "-1 3\n"
+    done = run(program, plugin.library_path(), path, cuda_graphs, **pretend)
+    assert done.stdout == "-1 3\n" * 3

@@ -6,7 +6,10 @@
 #include <cuda.h>
 #include <nvrtc.h>
 
+#include <bit>
+
 #include "runtime/cuda/nvrtc.hpp"
+#include "runtime/cuda/pools.hpp"
 #include "runtime/declarations.hpp"
 #include "runtime/mock_nvidia.hpp"
 #include "runtime/sandbox.hpp"
@@ -74,6 +77,35 @@ TEST(CudaDeclarations, TimingFunctions) {
     EXPECT_DECLARES(api.launch_graph, cuGraphLaunch);
     EXPECT_EQ(unchecked_bytes, 0) << "a function is missing from this test";
   });
+}
+
+TEST(CudaDeclarations, PoolFunctions) {
+  testing::in_child([] {
+    const Pools api{open_mock()};
+    std::size_t unchecked_bytes = sizeof api - sizeof api.library;
+    EXPECT_DECLARES(api.create, cuMemPoolCreate);
+    EXPECT_DECLARES(api.destroy, cuMemPoolDestroy);
+    EXPECT_DECLARES(api.set_attribute, cuMemPoolSetAttribute);
+    EXPECT_DECLARES(api.trim, cuMemPoolTrimTo);
+    EXPECT_DECLARES(api.allocate, cuMemAllocFromPoolAsync);
+    EXPECT_DECLARES(api.free, cuMemFreeAsync);
+    EXPECT_DECLARES(api.allocate_pinned, cuMemHostAlloc);
+    EXPECT_DECLARES(api.free_pinned, cuMemFreeHost);
+    EXPECT_DECLARES(api.pointer_attributes, cuPointerGetAttributes);
+    EXPECT_EQ(unchecked_bytes, 0) << "a function is missing from this test";
+  });
+}
+
+TEST(CudaDeclarations, PoolProperties) {
+  const auto theirs = std::bit_cast<CUmemPoolProps>(PoolProperties{.device = 3});
+  EXPECT_EQ(theirs.allocType, CU_MEM_ALLOCATION_TYPE_PINNED);
+  EXPECT_EQ(theirs.handleTypes, CU_MEM_HANDLE_TYPE_NONE);
+  EXPECT_EQ(theirs.location.type, CU_MEM_LOCATION_TYPE_DEVICE);
+  EXPECT_EQ(theirs.location.id, 3);
+  EXPECT_CONSTANT(PoolAttribute::release_threshold, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD);
+  EXPECT_CONSTANT(PointerAttribute::memory_type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE);
+  EXPECT_CONSTANT(has_pools_attribute, CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED);
+  EXPECT_CONSTANT(event_untimed, CU_EVENT_DISABLE_TIMING);
 }
 
 TEST(CudaDeclarations, NvrtcFunctions) {

@@ -210,6 +210,17 @@ Result cuTensorMapEncodeIm2col(void* map) { return cuTensorMapEncodeTiled(map); 
 
 Result cuMemcpyAsync(Address, Address, std::size_t, Stream) { return needs_context(); }
 
+// Only the ONNX Runtime plugin calls these, and its tests have a driver of their own.
+Result cuMemPoolCreate() { return ok; }
+Result cuMemPoolDestroy() { return ok; }
+Result cuMemPoolSetAttribute() { return ok; }
+Result cuMemPoolTrimTo() { return ok; }
+Result cuMemAllocFromPoolAsync() { return ok; }
+Result cuMemFreeAsync() { return ok; }
+Result cuMemHostAlloc() { return ok; }
+Result cuMemFreeHost() { return ok; }
+Result cuPointerGetAttributes() { return ok; }
+
 // ---- NVRTC ----
 
 using Program = Nvrtc::Program;
