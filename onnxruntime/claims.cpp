@@ -5,6 +5,7 @@
 #include <set>
 #include <utility>
 
+#include "crossings.hpp"
 #include "operators/operators.hpp"
 #include "partition.hpp"
 #include "quantization.hpp"
@@ -65,9 +66,7 @@ std::vector<std::string> reasons_for(std::span<const Node> nodes,
       reasons[i] = "ONNX Runtime runs it with its quantized neighbours";
     } else if (nodes[i].type.starts_with("Conv") && !spatial_axes(nodes[i])) {
       reasons[i] = "nothing in the model says that it has 1 to 3 spatial axes";
-    } else if (nodes[i].type == "ReduceMax" || nodes[i].type == "ReduceMin") {
-      reasons[i] = "sailfin would keep a NaN that ONNX Runtime skips";
-    } else if (nodes[i].type == "Gather" && !is_fixed(nodes[i].inputs.back(), is_arithmetic)) {
+    } else if (takes_indices(nodes[i]) && !is_fixed(nodes[i].inputs.at(1), is_arithmetic)) {
       reasons[i] = "each run's indices would need a plan of their own";
     } else if (terms.is_on_cpu && is_slower(nodes[i])) {
       reasons[i] = "ONNX Runtime's own kernel is faster";
@@ -100,28 +99,6 @@ void drop_idle_arithmetic(std::span<const Node> nodes, std::vector<bool>& is_cla
       if (input.producer && is_claimed[i]) is_read[*input.producer] = true;
     }
   }
-}
-
-/// The operators of the nodes that fall back, and that lie on a path from one region to another.
-std::set<std::string> operators_between(std::span<const Node> nodes,
-                                        const std::vector<bool>& is_claimed) {
-  std::vector<bool> follows = is_claimed;
-  for (std::size_t i = 0; i < nodes.size(); ++i) {
-    for (const Port& input : nodes[i].inputs) {
-      if (input.producer && follows[*input.producer] && !reads_only_shape(nodes[*input.producer]))
-        follows[i] = true;
-    }
-  }
-  std::set<std::string> types;
-  std::vector<bool> leads = is_claimed;
-  for (std::size_t i = nodes.size(); i-- > 0;) {
-    if (!leads[i]) continue;
-    if (follows[i] && !is_claimed[i]) types.insert(nodes[i].type);
-    for (const Port& input : nodes[i].inputs) {
-      if (input.producer) leads[*input.producer] = true;
-    }
-  }
-  return types;
 }
 
 /// Drops the regions of a network that the nodes which fall back cut too often. Any with a type or
@@ -188,6 +165,11 @@ Claims choose_claims(std::span<const Node> nodes, const std::vector<bool>& is_fr
       claims.reasons[i].clear();
     }
   }
+  const std::vector<bool> could_claim = is_claimed;
+  if (terms.can_fall_back && !terms.is_on_cpu) {
+    drop_idle_arithmetic(nodes, is_claimed, claims.reasons);
+    drop_islands(nodes, is_arithmetic, is_claimed, claims.reasons);
+  }
   if (terms.can_fall_back) drop_idle_arithmetic(nodes, is_claimed, claims.reasons);
 
   // Each region is planned for each new shape. On a GPU even a light one saves two copies.
@@ -221,7 +203,7 @@ Claims choose_claims(std::span<const Node> nodes, const std::vector<bool>& is_fr
       }
     }
   }
-  if (!terms.is_on_cpu) claims.between = operators_between(nodes, is_claimed);
+  if (!terms.is_on_cpu) claims.between = operators_between(nodes, is_claimed, could_claim);
   return claims;
 }
 

@@ -34,7 +34,7 @@ Outline::Outline(std::vector<Node> sorted, const std::vector<std::string>& input
       input.is_constant = port.is_constant;
       input.follows_shapes |= reads_shapes;
       input.is_read_on_host |= reads_on_host(node, i);
-      input.is_read_whole |= port.is_constant || node.is_on_host || node.type == "Gather";
+      input.is_read_whole |= port.is_constant || node.is_on_host || takes_indices(node);
     }
   }
 }

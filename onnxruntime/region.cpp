@@ -4,6 +4,8 @@
 #include <bit>
 #include <random>
 
+#include "operators/operators.hpp"
+
 namespace sailfin::onnx {
 namespace {
 
@@ -36,7 +38,7 @@ Region::Region(Outline outline, Target& target)
       constants_{outline_, target},
       arguments_(outline_.inputs.size()) {
   for (std::size_t i = 0; i < outline_.nodes.size(); ++i) {
-    if (outline_.nodes[i].type != "Dropout") continue;
+    if (!draws_noise(outline_.nodes[i])) continue;
     const auto seed = outline_.nodes[i].find<std::int64_t>("seed");
     generators_[i].seed = seed ? static_cast<std::uint64_t>(*seed) : std::random_device{}();
   }

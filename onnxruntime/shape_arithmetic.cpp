@@ -5,7 +5,7 @@
 namespace sailfin::onnx {
 namespace {
 
-/// A larger constant is a weight, which should stay on its device.
+/// A larger constant is a weight, which should stay on its device, unless it is a table of indices.
 constexpr std::int64_t most_constant_elements = 1024;
 
 /// Whether each input is a small constant, or comes from a node for which `is_known` holds.
@@ -13,8 +13,9 @@ bool can_evaluate(const Node& node, const auto& is_known) {
   return find_evaluation(node.type) != nullptr &&
          std::ranges::all_of(node.inputs, [&](const Port& input) {
            if (input.producer) return static_cast<bool>(is_known(*input.producer));
-           return input.name.empty() || (input.is_constant && input.shape &&
-                                         count_of(*input.shape) <= most_constant_elements);
+           const bool is_small = input.shape && count_of(*input.shape) <= most_constant_elements;
+           return input.name.empty() ||
+                  (input.is_constant && (is_small || input.type == DType::i64));
          });
 }
 

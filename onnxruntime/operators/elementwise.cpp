@@ -32,6 +32,26 @@ Tensor logical_not(Graph& graph, const Node& /*node*/, const Tensor& x) {
   return subtract(graph, 1, x);
 }
 
+Tensor is_nan(Graph& graph, const Node& /*node*/, const Tensor& x) {
+  return pointwise(graph, {Function::not_equal}, {x, x});
+}
+
+Tensor is_infinite(Graph& graph, const Node& node, const Tensor& x) {
+  const auto is = [&](double value, std::string_view wanted) {
+    return multiply(graph, pointwise(graph, {Function::equal}, {x, value}),
+                    node.flag(wanted) ? 1 : 0);
+  };
+  return add(graph, is(HUGE_VAL, "detect_positive"), is(-HUGE_VAL, "detect_negative"));
+}
+
+/// NaN gets through.
+Tensor signum(Graph& graph, const Node& /*node*/, const Tensor& x) {
+  const Tensor rest =
+      pointwise(graph, {Function::where}, {pointwise(graph, {Function::less}, {x, 0}), -1, x});
+  return pointwise(graph, {Function::where},
+                   {pointwise(graph, {Function::greater}, {x, 0}), 1, rest});
+}
+
 Tensor softsign(Graph& graph, const Node& /*node*/, const Tensor& x) {
   return divide(graph, x, add(graph, activate(graph, x, {Function::abs}), 1));
 }
@@ -164,6 +184,8 @@ std::vector<Operator> elementwise_operators() {
       {"HardSigmoid", 6, 22, hard_sigmoid, {{"alpha", &Activation::scale}, shift}},
       {"HardSwish", 14, 22, hard_swish},
       {"Identity", 1, 25, lower_cast},
+      {"IsInf", 10, 20, composed<is_infinite>, {{"detect_negative"}, {"detect_positive"}}, spare},
+      {"IsNaN", 9, 20, composed<is_nan>, {}, spare},
       {"LeakyRelu", 6, 16, leaky_relu, {{"alpha", &Activation::slope}}},
       {"Less", 7, 13, less, {}, spare},
       {"LessOrEqual", 12, 16, less_equal, {}, spare},
@@ -183,6 +205,7 @@ std::vector<Operator> elementwise_operators() {
       {"Round", 11, 22, round, {}, spare},
       {"Selu", 6, 22, composed<selu>, {{"alpha"}, {"gamma"}}},
       {"Sigmoid", 6, 13, sigmoid},
+      {"Sign", 9, 13, composed<signum>, {}, spare},
       {"Sin", 7, 22, sin, {}, spare},
       {"Softplus", 1, 22, composed<whole_softplus>},
       {"Softsign", 1, 22, composed<softsign>, {}, spare},

@@ -123,9 +123,7 @@ void evaluate_reduction(Builder& builder, const Node& node) {
 
 void evaluate_cumulative_sum(Builder& builder, const Node& node) {
   Array y = builder.array(0);
-  const Dims axis = builder.integers(1);
-  if (axis.size() != 1) reject("axis is {}; expected one", axis);
-  const Dims parts = around(y.shape, axis_from(axis[0], y.shape.size()));
+  const Dims parts = around_summed_axis(builder);
   for (std::int64_t line = 0; line < parts[0] * parts[2]; ++line) {
     Number total = 0;
     for (std::int64_t i = 0; i < parts[1]; ++i) {
@@ -138,34 +136,6 @@ void evaluate_cumulative_sum(Builder& builder, const Node& node) {
   builder.set_output(0, y);
 }
 
-/// It is how exporters assign to a slice, as in a window's mask.
-void evaluate_scatter(Builder& builder, const Node& /*node*/) {
-  Array y = builder.array(0);
-  const Array& indices = builder.array(1);
-  const Array& updates = builder.array(2);
-  const std::int64_t depth = indices.shape.empty() ? 0 : indices.shape.back();
-  if (depth < 1 || depth > std::ssize(y.shape))
-    reject("indices of shape {} cannot index an input of shape {}", indices.shape, y.shape);
-  Dims expected{indices.shape.begin(), indices.shape.end() - 1};
-  expected.insert(expected.end(), y.shape.begin() + depth, y.shape.end());
-  if (updates.shape != expected)
-    reject("updates has shape {}; expected {}", updates.shape, expected);
-  const std::int64_t length = around(y.shape, depth - 1)[2];
-  const Dims places = indices.integers();
-  for (std::int64_t i = 0; i < std::ssize(places) / depth; ++i) {
-    std::int64_t to = 0;
-    for (std::int64_t axis = 0; axis < depth; ++axis)
-      to = to * y.shape[axis] + index_from(places[i * depth + axis], y.shape[axis]);
-    std::copy_n(updates.values.begin() + i * length, length, y.values.begin() + to * length);
-  }
-  builder.set_output(0, y);
-}
-
-std::string scatter_refusal(const Node& node) {
-  const std::string reduction = node.find<std::string>("reduction").value_or("none");
-  return reduction == "none" ? "" : fmt::format("reduction is {}", reduction);
-}
-
 /// For an operator whose one function serves both places.
 void as_lowered(Builder& builder, const Node& node) { node.op->lower(builder, node); }
 
@@ -175,11 +145,9 @@ std::vector<Operator> host_operators() {
   using enum Weight;
   constexpr Operator::Lower none = nullptr;
   return {
-      {"CumSum", 11, 14, none, {{"exclusive"}, {"reverse"}}, spare},
       {"Mod", 10, 28, none, {{"fmod"}}, spare},
       {"Range", 11, 27, none, {}, spare},
       {"ReduceProd", 1, 18, none, {{"axes"}, {"keepdims"}, {"noop_with_empty_axes"}}, spare},
-      {"ScatterND", 11, 18, none, {{"reduction"}}, spare, SIZE_MAX, scatter_refusal},
       {"Shape", 1, 25, none, {{"start"}, {"end"}}, spare},
       {"Size", 1, 25, none, {}, spare},
   };
@@ -202,6 +170,8 @@ Operator::Lower find_evaluation(std::string_view type) {
       {"Flatten", as_lowered},
       {"Floor", each<[](Operands v) { return std::floor(v[0]); }>},
       {"Gather", as_lowered},
+      {"GatherElements", as_lowered},
+      {"GatherND", as_lowered},
       {"Greater", binary<std::greater<>>},
       {"GreaterOrEqual", binary<std::greater_equal<>>},
       {"Identity", each<[](Operands v) { return v[0]; }>},
@@ -221,7 +191,8 @@ Operator::Lower find_evaluation(std::string_view type) {
       {"ReduceSum", evaluate_reduction<std::plus<>, 0>},
       {"Reshape", as_lowered},
       {"Round", each<[](Operands v) { return std::nearbyint(v[0]); }>},
-      {"ScatterND", evaluate_scatter},
+      {"ScatterElements", as_lowered},
+      {"ScatterND", as_lowered},
       {"Shape", evaluate_shape},
       {"Size", evaluate_shape},
       {"Slice", as_lowered},
@@ -231,6 +202,7 @@ Operator::Lower find_evaluation(std::string_view type) {
       {"Sub", binary<std::minus<>>},
       {"Tile", as_lowered},
       {"Transpose", as_lowered},
+      {"Trilu", as_lowered},
       {"Unsqueeze", as_lowered},
       {"Where", each<[](Operands v) { return v[0] != 0 ? v[1] : v[2]; }>},
       {"Xor", binary<std::not_equal_to<>>},

@@ -30,8 +30,9 @@ std::span<const Operator> all_operators() {
   static const std::vector<Operator> all = [] {
     std::vector<Operator> rows;
     for (const auto table :
-         {elementwise_operators, host_operators, layer_operators, norm_operators,
-          reduction_operators, resize_operators, shape_operators, view_operators, window_operators})
+         {einsum_operators, elementwise_operators, host_operators, indexing_operators,
+          layer_operators, norm_operators, random_operators, reduction_operators, resize_operators,
+          shape_operators, view_operators, window_operators})
       std::ranges::move(table(), std::back_inserter(rows));
     return rows;
   }();
@@ -101,6 +102,7 @@ std::vector<std::size_t> axes_from(const Dims& axes, std::size_t rank) {
 
 bool reads_on_host(const Node& node, std::size_t input) {
   if (node.is_on_host) return node.reads(input) && !reads_only_shape(node);
+  if (takes_indices(node) && input == 1) return true;
   const Port& port = node.inputs[input];
   const bool is_number = port.is_constant && port.shape &&
                          std::ranges::count(*port.shape, 1) == std::ssize(*port.shape);

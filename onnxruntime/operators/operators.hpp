@@ -38,10 +38,13 @@ struct Operator {
   std::string (*refusal)(const Node&) = nullptr;
 };
 
+std::vector<Operator> einsum_operators();
 std::vector<Operator> elementwise_operators();
 std::vector<Operator> host_operators();
+std::vector<Operator> indexing_operators();
 std::vector<Operator> layer_operators();
 std::vector<Operator> norm_operators();
+std::vector<Operator> random_operators();
 std::vector<Operator> reduction_operators();
 std::vector<Operator> resize_operators();
 std::vector<Operator> shape_operators();
@@ -60,6 +63,14 @@ std::string device_refusal(const Node& node);
 /// What works the operator out on the host. Null if nothing does.
 Operator::Lower find_evaluation(std::string_view type);
 
+/// Whether its second input holds indices into its first.
+inline bool takes_indices(const Node& node) {
+  return node.type.starts_with("Gather") || node.type.starts_with("Scatter");
+}
+inline bool draws_noise(const Node& node) {
+  return node.type == "Dropout" || node.type.starts_with("Random");
+}
+
 /// Whether the node's plan depends on that input's values.
 bool reads_on_host(const Node& node, std::size_t input);
 
@@ -73,9 +84,14 @@ Dims broadcast_shape(const Builder& builder, const Node& node);
 Dims joined_shape(const Builder& builder, const Node& node);
 /// That of a reduction's output with every axis kept, and as it is.
 std::pair<Dims, Dims> reduced_shapes(const Builder& builder, const Node& node);
+/// That of a CumSum's input, as three axes.
+Dims around_summed_axis(const Builder& builder);
 
 /// An input, fit to be combined into that shape. Too many axes are broadcast one at a time.
 Tensor operand(Builder& builder, std::size_t i, const Dims& shape);
+
+/// x is taken to have three axes of those extents. Gives those places along the middle one.
+Tensor gathered(Builder& builder, const Tensor& x, const Dims& parts, const Dims& places);
 
 /// An axis that may count from the end, checked against a rank.
 std::size_t axis_from(std::int64_t axis, std::size_t rank);

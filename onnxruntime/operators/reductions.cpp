@@ -1,5 +1,8 @@
 // The operators that reduce axes.
+#include <cmath>
+
 #include "operators/operators.hpp"
+#include "sailfin/padding.hpp"
 #include "sailfin/pooling.hpp"
 #include "sailfin/reshape.hpp"
 
@@ -37,6 +40,7 @@ Tensor negated(Graph& graph, const Tensor& x) { return multiply(graph, x, -1); }
 Tensor magnitude(Graph& graph, const Tensor& x) { return activate(graph, x, {Function::abs}); }
 Tensor squared(Graph& graph, const Tensor& x) { return multiply(graph, x, x); }
 Tensor root(Graph& graph, const Tensor& x) { return activate(graph, x, {Function::sqrt}); }
+Tensor logarithm(Graph& graph, const Tensor& x) { return activate(graph, x, {Function::log}); }
 Tensor unchanged(Graph& /*graph*/, const Tensor& x) { return x; }
 
 template <Reducer Kind>
@@ -51,6 +55,25 @@ void lower_composed(Builder& builder, const Node& node) {
   const auto [kept, shape] = reduced_shapes(builder, node);
   const Tensor terms = Before(builder.graph, builder.wide_input(0));
   builder.set_output(0, After(builder.graph, reduced(builder, node, terms, Kind, kept)), shape);
+}
+
+/// An axis at a time. The greatest value, if it is finite, is taken out so that nothing overflows.
+void lower_log_sum_exp(Builder& builder, const Node& node) {
+  Graph& graph = builder.graph;
+  const auto [kept, shape] = reduced_shapes(builder, node);
+  Dims left = builder.shape(0);
+  Tensor x = builder.wide_input(0);
+  for (std::size_t axis = 0; axis < kept.size(); ++axis) {
+    if (left[axis] == kept[axis]) continue;
+    x = builder.reshaped(x, around(left, axis));
+    const Tensor most = reduce(graph, x, {Reducer::max, Dims{1}, true});
+    const Tensor is_finite = pointwise(graph, {Function::less}, {magnitude(graph, most), HUGE_VAL});
+    const Tensor shift = pointwise(graph, {Function::where}, {is_finite, most, 0});
+    const Tensor powers = activate(graph, subtract(graph, x, shift), {Function::exp});
+    x = add(graph, logarithm(graph, reduce(graph, powers, {Reducer::sum, Dims{1}, true})), shift);
+    left[axis] = 1;
+  }
+  builder.set_output(0, x, shape);
 }
 
 /// It is the index of a global max pooling along the axis.
@@ -75,7 +98,32 @@ std::string arg_max_refusal(const Node& node) {
   return node.flag("select_last_index") ? "select_last_index is set" : "";
 }
 
+/// Each step doubles the number of terms that a sum has. It rounds only at the end.
+void lower_cumulative_sum(Builder& builder, const Node& node) {
+  const Dims parts = around_summed_axis(builder);
+  if (count_of(parts) == 0) return builder.pass_on(builder.shape(0));
+  if (node.flag("exclusive") && parts[1] == 1)
+    return builder.set_output(0, builder.zeros(node.outputs[0].held_type(), parts),
+                              builder.shape(0));
+  const auto shifted = [&](const Tensor& x, std::int64_t by) {
+    const std::int64_t before = node.flag("reverse") ? -by : by;
+    return pad(builder.graph, x, {.before = {0, before, 0}, .after = {0, -before, 0}});
+  };
+  Tensor y = builder.reshaped(builder.wide_input(0), parts);
+  if (node.flag("exclusive")) y = shifted(y, 1);
+  for (std::int64_t terms = 1; terms < parts[1]; terms *= 2)
+    y = add(builder.graph, y, shifted(y, terms));
+  builder.set_output(0, y, builder.shape(0));
+}
+
 }  // namespace
+
+Dims around_summed_axis(const Builder& builder) {
+  const Dims shape = builder.shape(0);
+  const Dims axis = builder.integers(1);
+  if (axis.size() != 1) reject("axis is {}; expected one", axis);
+  return around(shape, axis_from(axis[0], shape.size()));
+}
 
 std::pair<Dims, Dims> reduced_shapes(const Builder& builder, const Node& node) {
   const Dims shape = builder.shape(0);
@@ -101,9 +149,12 @@ std::vector<Operator> reduction_operators() {
   return {
       {"ArgMax", 1, 13, lower_arg_max<unchanged>, axis, spare, SIZE_MAX, arg_max_refusal},
       {"ArgMin", 1, 13, lower_arg_max<negated>, axis, spare, SIZE_MAX, arg_max_refusal},
+      {"CumSum", 11, 14, lower_cumulative_sum, {{"exclusive"}, {"reverse"}}, spare, 1},
       {"ReduceL1", 1, 18, lower_composed<magnitude, sum>, axes, spare, 1},
       {"ReduceL2", 1, 18, lower_composed<squared, sum, root>, axes, spare, 1},
-      {"ReduceMax", 1, 20, lower_reduction<max>, axes, light, 1},
+      {"ReduceLogSum", 1, 28, lower_composed<unchanged, sum, logarithm>, axes, spare, 1},
+      {"ReduceLogSumExp", 1, 28, lower_log_sum_exp, axes, spare, 1},
+      {"ReduceMax", 1, 20, lower_reduction<max>, axes, spare, 1},
       {"ReduceMean", 1, 18, lower_reduction<mean>, axes, light, 1},
       {"ReduceMin", 1, 20, lower_composed<negated, max, negated>, axes, spare, 1},
       {"ReduceSum", 1, 13, lower_reduction<sum>, axes, light, 1},

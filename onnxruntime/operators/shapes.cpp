@@ -1,5 +1,6 @@
 // The operators that join, pad and reshape whole tensors.
 #include <cmath>
+#include <numeric>
 
 #include "operators/operators.hpp"
 #include "sailfin/concatenation.hpp"
@@ -134,6 +135,37 @@ void lower_pad(Builder& builder, const Node& node) {
   builder.set_output(0, x, shape);
 }
 
+/// Zeroes each matrix on one side of a diagonal.
+void lower_triangle(Builder& builder, const Node& node) {
+  const Dims shape = builder.shape(0);
+  if (shape.size() < 2) reject("its input has shape {}; expected matrices", shape);
+  if (count_of(shape) == 0) return builder.pass_on(shape);
+  const std::int64_t rows = shape.end()[-2];
+  const std::int64_t columns = shape.back();
+  const auto diagonal = static_cast<std::int64_t>(std::clamp(
+      builder.scalar(1).value_or(0), -static_cast<double>(rows), static_cast<double>(columns)));
+  const bool is_upper = node.flag("upper");
+  if (node.is_on_host) {
+    Array y = builder.array(0);
+    for (std::int64_t i = 0; i < std::ssize(y.values); ++i) {
+      const std::int64_t beyond = i % columns - i / columns % rows - diagonal;
+      if (is_upper ? beyond < 0 : beyond > 0) y.values[i] = 0;
+    }
+    return builder.set_output(0, y);
+  }
+  const auto counted = [&](std::int64_t first, const Dims& extents) {
+    Array numbers{{}, std::vector<Number>(count_of(extents))};
+    std::iota(numbers.values.begin(), numbers.values.end(), first);
+    return builder.literal(numbers, {rows + columns <= 1 << 24 ? DType::f32 : DType::f64, extents});
+  };
+  const Tensor is_kept =
+      pointwise(builder.graph, {is_upper ? Function::greater_equal : Function::less_equal},
+                {counted(0, {columns}), counted(diagonal, {rows, 1})});
+  const Tensor x =
+      builder.reshaped(builder.unshaped(0), {count_of(shape) / rows / columns, rows, columns});
+  builder.set_output(0, pointwise(builder.graph, {Function::where}, {is_kept, x, 0}), shape);
+}
+
 }  // namespace
 
 Dims joined_shape(const Builder& builder, const Node& node) {
@@ -167,6 +199,7 @@ std::vector<Operator> shape_operators() {
       {"Pad", 2, 25, lower_pad, padding, light, 1},
       {"Reshape", 5, 25, lower_reshape, {{"allowzero"}}, light, 1},
       {"SpaceToDepth", 1, 28, lower_blocks<false>, blocks},
+      {"Trilu", 14, 14, lower_triangle, {{"upper"}}, spare, 1},
   };
 }
 

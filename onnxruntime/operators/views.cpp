@@ -5,7 +5,6 @@
 #include "sailfin/concatenation.hpp"
 #include "sailfin/padding.hpp"
 #include "sailfin/reshape.hpp"
-#include "sailfin/unpooling.hpp"
 
 namespace sailfin::onnx {
 namespace {
@@ -45,7 +44,7 @@ class View {
     if (step != 0 && std::ranges::adjacent_find(places, is_uneven) == places.end())
       return slice(axis, places.empty() ? 0 : places[0], std::ssize(places), step);
     if (tensor_) {
-      tensor_ = gathered(*tensor_, around(shape, axis), places);
+      tensor_ = gathered(*builder_, *tensor_, around(shape, axis), places);
     } else {
       array_ = array_.taken(axis, places);
     }
@@ -94,18 +93,6 @@ class View {
   [[nodiscard]] std::pair<Tensor, std::int64_t> holding(std::size_t axis) const {
     if (shape.size() <= most_axes) return {tensor_.value(), static_cast<std::int64_t>(axis)};
     return {builder_->reshaped(tensor_.value(), around(shape, axis)), 1};
-  }
-
-  /// Along the middle one of three axes. The gradient of unpooling does that within each plane.
-  [[nodiscard]] Tensor gathered(const Tensor& x, const Dims& parts, const Dims& places) const {
-    Graph& graph = builder_->graph;
-    const Dims to{parts[0], parts[2], std::ssize(places)};
-    const Tensor indices =
-        builder_->literal({{}, {places.begin(), places.end()}}, {DType::i64, to, {0, 0, 1}});
-    const Tensor planes = permute(graph, builder_->reshaped(x, parts), {0, 2, 1});
-    const TensorDesc rows = TensorDesc::channels_last(x.desc().type, to);
-    return permute(graph, unpool_backward(graph, planes, indices, {.skip_bad_indices = true}, rows),
-                   {0, 2, 1});
   }
 
   /// Too many axes go last one at a time.
@@ -272,7 +259,7 @@ std::vector<Operator> view_operators() {
   return {
       {"ConstantOfShape", 9, 25, lower_constant_of_shape, {{"value"}}, spare, 0},
       {"Expand", 8, 13, lower_expand, {}, spare, 1},
-      {"Gather", 1, 13, lower_gather, {{"axis"}}, spare, 1},
+      {"Gather", 1, 13, lower_gather, {{"axis"}}, spare},
       {"Slice", 1, 13, lower_slice, {{"axes"}, {"ends"}, {"starts"}}, spare, 1},
       {"Split", 2, 18, lower_split, {{"axis"}, {"num_outputs"}, {"split"}}, spare, 1},
       {"Squeeze", 1, 25, lower_squeeze, {{"axes"}}, spare, 1},

@@ -278,7 +278,6 @@ LEFT = {
     "gamma is inf": node("Selu", "a", gamma=np.inf),
     "beta is 1000000000": node("HardSigmoid", "a", beta=1e9),
     "floating-point types only": node("Pow", "a n"),
-    "keep a NaN that ONNX Runtime skips": node("ReduceMax", "a"),
 }
 
 
@@ -292,11 +291,6 @@ def test_a_node_that_would_differ_stays_with_onnx_runtime(device, reason, capfd)
     assert parts == [["Conv"]]
     assert reason in capfd.readouterr().err
     assert_close(run(session, ODD), run(stock(model), ODD))
-
-
-def test_without_fallback_the_greatest_of_values_with_nan_is_nan(device):
-    session = plugin.session(model_of(node("ReduceMax", "x"), ODD), device, fallback=False)
-    assert np.isnan(run(session, ODD)[0]).all()
 
 
 def test_one_warning_names_what_sends_tensors_to_the_host_and_back(device, capfd):
@@ -314,3 +308,33 @@ def test_a_gather_by_an_input_stays_with_onnx_runtime(device):
     nodes = [node("Conv", "x w", "a"), node("Gather", "a i", axis=2)]
     model = model_of(nodes, inputs, "y", {"w": randn(2, 2, 1)}, static=True)
     assert assigned(model, device)[1] == [["Conv"]]
+
+
+def test_a_region_that_only_feeds_another_joins_it(device):
+    model = parsed("a = Conv(x, u) b = Atan(a) s = Conv(x, v) d = Add(b, s) y = Conv(d, v)")
+    session, parts = assigned(model.SerializeToString(), device, unoptimized())
+    assert sorted(map(sorted, parts)) == [["Add", "Conv", "Conv"], ["Conv"]]
+    feeds = X | {"c": np.array(True)}
+    assert_close(session.run(None, feeds), stock(model.SerializeToString()).run(None, feeds))
+
+
+ISLANDS = {
+    "e = Exp(b) g = Atan(e)": [],
+    "e = Exp(b) f = Atan(e) h = Add(e, f) g = Atan(h)": [],
+    "e = Conv(b, u) g = Atan(e)": ["Conv"],
+    "k = Constant <value = int64[3] {1, 16384, 1}> () e = Tile(b, k) f = Atan(e) "
+    "m = ReduceMean <axes = [1]> (f) g = Add(m, a)": ["Tile"],
+    "p = Neg(a) q = Abs(a) e = Sum(b, p, q) g = Atan(e)": ["Sum"],
+}
+
+
+@pytest.mark.parametrize("body", ISLANDS)
+def test_light_work_between_nodes_that_fall_back_makes_no_journey_to_a_gpu(cuda, body, capfd):
+    model = parsed(f"a = Conv(x, u) b = Atan(a) {body} y = Conv(g, v)")
+    model.graph.input[0].type.tensor_type.shape.dim[2].dim_value = 4
+    session, parts = assigned(model.SerializeToString(), cuda, unoptimized())
+    assert len(parts) == 2 + bool(ISLANDS[body])
+    assert not ISLANDS[body] or ISLANDS[body] in parts
+    assert "to ONNX Runtime: Atan. " in capfd.readouterr().err
+    feeds = X | {"c": np.array(True)}
+    assert_close(session.run(None, feeds), stock(model.SerializeToString()).run(None, feeds))

@@ -169,7 +169,8 @@ def pretend(tmp_path_factory):
 
 
 def test_the_tests_of_a_gpu_pass_on_a_pretend_one(pretend):
-    parts = "operators", "sessions", "claims", "random", "shapes", "gpu", "weights", "replays"
+    parts = "operators", "composites", "sessions", "claims", "random", "shapes", "gpu"
+    parts += "weights", "replays"
     files = [HERE / f"test_onnx_{part}.py" for part in parts]
     done = run_python("-m", "pytest", "-q", "-k", "cuda", *files, **pretend)
     assert int(done.stdout.splitlines()[-1].split()[0]) > 450
@@ -208,7 +209,7 @@ def test_a_run_may_be_given_another_providers_stream(pretend, cuda_graphs, tmp_p
     root = Path(os.environ.get("ONNXRUNTIME_ROOT", "/usr"))
     if not (headers := list(root.glob("include/**/onnxruntime_c_api.h"))):
         pytest.skip("ONNXRUNTIME_ROOT has no C library of ONNX Runtime")
-    nodes = [node("Relu", "x", "a"), node("Sign", "a", "b"), node("Add", "b x")]
+    nodes = [node("Relu", "x", "a"), node("Hardmax", "a", "b"), node("Add", "b x")]
     (path := tmp_path / "model.onnx").write_bytes(model_of(nodes, X))
     program = tmp_path / "foreign"
     build = ["cc", HERE / "onnx_foreign_stream.c", pretend["LD_PRELOAD"], f"-I{headers[0].parent}"]

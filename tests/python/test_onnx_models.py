@@ -11,6 +11,7 @@ import torch
 import onnx_models
 import sailfin
 from onnx_support import assert_close, onnx, ort, plugin, randn
+from sailfin import _onnx_bench
 
 
 def downloaded(get):
@@ -44,6 +45,39 @@ def test_an_exported_network_is_one_region(device, name):
     model, inputs = onnx_models.exported(network), {"x": randn(2, 3, 64, 64)}
     ours = plugin.session(model, device, fallback=False)
     assert_close(ours.run(None, inputs), ort.InferenceSession(model).run(None, inputs), 1e-3, 1e-3)
+    runs = sailfin.stats()["runs"]
+    ours.run(None, inputs)
+    assert sailfin.stats()["runs"] == runs + 1
+
+
+@pytest.mark.parametrize("name", ["edgenext_xx_small", "mobilevit_xxs", "shufflenet_v2_x0_5"])
+def test_an_architecture_of_the_zoo_is_one_region(device, name, tmp_path, capsys):
+    zoo = pytest.importorskip("onnx_zoo", reason="timm or torchvision is not installed")
+    paths = list(map(str, zoo.export_both(name, tmp_path)))
+    flags = ["-d", device, "--rounds", "1", *["--no-fallback"] * (device == "cpu")]
+    assert _onnx_bench.main([*paths, *flags]) == 0
+    assert "Of 2 models, 2 agree, and 2 are one region" in capsys.readouterr().out
+
+
+class Assorted(torch.nn.Module):
+    """What vocoders, attention and assignments to slices export."""
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.last = torch.nn.Conv2d(3, 4, 1), torch.nn.Conv2d(4, 2, 1)
+
+    def forward(self, x):
+        x = self.first(x)
+        x = x + x.cumsum(3).sin() ** 2 + x.sign() * x.amax(1, keepdim=True)
+        x[:, 1:3] = torch.einsum("nchw,ndhw->nchw", x[:, :2], x[:, 2:]).tril()
+        x = torch.nn.functional.scaled_dot_product_attention(x, x, x / 9, is_causal=True)
+        return self.last(x - x.logsumexp(1, keepdim=True))
+
+
+def test_assorted_functions_are_one_region(device):
+    model, inputs = onnx_models.exported(Assorted()), {"x": randn(2, 3, 5, 7)}
+    ours = plugin.session(model, device, fallback=device != "cpu")
+    assert_close(ours.run(None, inputs), ort.InferenceSession(model).run(None, inputs), 1e-3, 1e-4)
     runs = sailfin.stats()["runs"]
     ours.run(None, inputs)
     assert sailfin.stats()["runs"] == runs + 1
@@ -112,7 +146,9 @@ def test_a_speech_model_with_changing_lengths(device):
         inputs = onnx_models.utterance(length)
         runs = sailfin.stats()["runs"]
         sound = ours.run(None, inputs)
-        assert sailfin.stats()["runs"] > runs + 50
+        runs = sailfin.stats()["runs"] - runs
+        # A GPU's regions end only where data decides a shape. The first run also prepares weights.
+        assert runs > 50 if device == "cpu" else runs == 5 or length == 7
         assert np.abs(sound[0]).max() > 0.02
         assert_close(sound, theirs.run(None, inputs), 0, 2e-4)
 

@@ -1,6 +1,7 @@
 """Single nodes through ONNX Runtime, with fallback off."""
 
 import json
+import re
 import warnings
 from functools import cache
 from pathlib import Path
@@ -24,14 +25,15 @@ from onnx_support import (
 )
 
 OPERATORS = """Abs Add And ArgMax ArgMin AveragePool BatchNormalization Cast Ceil Celu Clip Concat
-    ConstantOfShape Conv ConvTranspose Cos DepthToSpace Div Dropout Elu Equal Erf Exp Expand
-    Flatten Floor Gather Gelu Gemm GlobalAveragePool GlobalLpPool GlobalMaxPool Greater
-    GreaterOrEqual GroupNormalization HardSigmoid HardSwish Identity InstanceNormalization
-    LayerNormalization LeakyRelu Less LessOrEqual Log LogSoftmax LpPool MatMul Max MaxPool
-    MaxUnpool Mean Min Mish Mul Neg Not Or Pad Pow PRelu Reciprocal ReduceL1 ReduceL2 ReduceMax
-    ReduceMean ReduceMin ReduceSum ReduceSumSquare Relu Reshape Resize RMSNormalization Round Selu
-    Sigmoid Sin Slice Softmax Softplus Softsign SpaceToDepth Split Sqrt Squeeze Sub Sum Swish Tanh
-    Tile Transpose Unsqueeze Upsample Where Xor""".split()  # noqa: SIM905
+    ConstantOfShape Conv ConvTranspose Cos CumSum DepthToSpace Div Dropout Einsum Elu Equal Erf Exp
+    Expand Flatten Floor Gather GatherElements GatherND Gelu Gemm GlobalAveragePool GlobalLpPool
+    GlobalMaxPool Greater GreaterOrEqual GroupNormalization HardSigmoid HardSwish Identity
+    InstanceNormalization IsInf IsNaN LayerNormalization LeakyRelu Less LessOrEqual Log LogSoftmax
+    LpPool MatMul Max MaxPool MaxUnpool Mean Min Mish Mul Neg Not Or Pad Pow PRelu Reciprocal
+    ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceSum
+    ReduceSumSquare Relu Reshape Resize RMSNormalization Round ScatterElements ScatterND Selu
+    Sigmoid Sign Sin Slice Softmax Softplus Softsign SpaceToDepth Split Sqrt Squeeze Sub Sum Swish
+    Tanh Tile Transpose Trilu Unsqueeze Upsample Where Xor""".split()  # noqa: SIM905
 Types = onnx.TensorProto
 FLOATS = {Types.FLOAT16, Types.BFLOAT16, Types.FLOAT, Types.DOUBLE}
 EDGES = json.loads((Path(__file__).parents[1] / "data/onnx_edges.json").read_text())
@@ -57,7 +59,10 @@ def has_our_types(case):
     operands = graph.input[: {"Pow": 2, "ConstantOfShape": 0}.get(op, 1)]
     results = [] if op.startswith("Arg") else graph.output[:1]
     types = {each.type.tensor_type.elem_type for each in (*operands, *results)}
-    if op not in OPERATORS or "select_last_index" in case.name:
+    reduces = any(
+        each.name == "reduction" and each.s != b"none" for each in graph.node[0].attribute
+    )
+    if op not in OPERATORS or reduces or re.search("select_last_index|diagonal|trace", case.name):
         return False
     return types <= (FLOATS if "Reduce" in op else {*FLOATS, Types.BOOL}) or op == "MaxPool"
 
@@ -89,10 +94,14 @@ BEYOND_BOTH = "logsoftmax_small_log_probability"
 
 def test_onnx_has_cases_for_the_operators():
     lacking = set(OPERATORS) - {case.model.graph.node[0].op_type for case in CASES}
-    assert lacking <= {"Equal", "GlobalLpPool"}
+    assert lacking <= {"Equal", "GlobalLpPool", "Trilu"}
 
 
 def loadable(case):
+    if case.name.endswith("gathernd_selected_kv_int32_indices") and NEWEST_OPSET < 29:
+        pytest.skip("GatherND takes i32 only from opset 29")
+    if re.search("einsum.*bfloat16", case.name) and NEWEST_OPSET < 28:
+        pytest.skip("Einsum takes bf16 only from opset 28")
     model = onnx.ModelProto.FromString(case.model.SerializeToString())
     model.ir_version = 10
     model.opset_import[0].version = min(model.opset_import[0].version, NEWEST_OPSET)
@@ -185,12 +194,19 @@ def views_and_products(opset):
     yield node("Tile", "x r"), {"r": np.array([1, 2, 1, 3])}
     yield node("Gather", "x i", axis=2), {"i": np.array([[0, 2, 4], [3, 3, 1]])}
     yield node("MatMul", "x w"), {"w": randn(4, 6, 3)}
-    for op in ("ReduceL1", "ReduceL2", "ReduceMin", "ReduceSumSquare"):
+    for op in ("ReduceL1", "ReduceL2", "ReduceLogSumExp", "ReduceMin", "ReduceSumSquare"):
         yield with_lists(op, opset, 18, axes=[1, 3])
     if opset >= 9:
         yield node("Expand", "x s"), {"s": np.array([3, 1, 1, 1, 6])}
         choice = [node("Less", "x b", "c"), node("Not", "c", "n"), node("Where", "n x b")]
         yield choice, {"b": randn(6)}
+    if opset >= 12:
+        rows, each = {"i": np.array([[1, 3], [0, -2]])}, {"i": np.array([[[[1, 0, 1]]]])}
+        yield node("GatherND", "x i"), rows
+        yield node("ScatterND", "x i u"), rows | {"u": randn(2, 5, 6)}
+        yield node("GatherElements", "x i"), each
+        yield node("ScatterElements", "x i u"), each | {"u": randn(1, 1, 1, 3)}
+        yield node("CumSum", "x a"), {"a": np.array(2)}
 
 
 def examples(opset, is_f32=True):
@@ -238,7 +254,7 @@ def examples(opset, is_f32=True):
             yield node(op, "x a"), {"a": np.array(axes)}
         else:
             yield node(op, "x", axes=axes, keepdims=0), {}
-    since = {"Erf": 9, "HardSwish": 14, "Mish": 18, "Gelu": 20, "Round": 11}
+    since = {"Erf": 9, "Sign": 9, "Trilu": 14, "HardSwish": 14, "Mish": 18, "Gelu": 20, "Round": 11}
     plain = ["GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool", "Identity", "Relu", "Sigmoid"]
     plain += ["Tanh", "Softplus", "Neg", "Abs", "Exp", "Log", "Sqrt", "Reciprocal"]
     plain += ["Sin", "Cos", "Floor", "Ceil", "Softsign"]
@@ -506,7 +522,8 @@ ODD = np.float32([np.nan, np.inf, -np.inf, 0, -0.0, 1, -1, 0.5, 3, 30, -30, 200,
 FACTORS = [{}, {"alpha": 0.0}, {"alpha": -2.0}, {"alpha": 0.5}]
 UNARY = {
     **{op: [{}] for op in ("Abs", "Erf", "Exp", "Log", "Mish", "Neg", "Reciprocal", "Sqrt")},
-    **{op: [{}] for op in ("Ceil", "Floor", "Round", "Softplus")},
+    **{op: [{}] for op in ("Ceil", "Floor", "IsNaN", "Round", "Sign", "Softplus")},
+    "IsInf": [{}, {"detect_negative": 0}, {"detect_positive": 0}],
     "Elu": FACTORS,
     "Celu": FACTORS,
     "Selu": [*FACTORS, {"gamma": 0.0}, {"gamma": -2.0}],

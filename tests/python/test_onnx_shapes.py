@@ -9,9 +9,10 @@ from test_onnx_operators import FLOATS, Types, as_array, loadable, onnx_cases, o
 from test_onnx_sessions import counted
 
 EVALUATED = """Abs Add And Cast Ceil Clip Concat ConstantOfShape CumSum Div Equal Expand Flatten
-    Floor Gather Greater GreaterOrEqual Identity Less LessOrEqual Max Min Mod Mul Neg Not Or Pow
-    Range Reciprocal ReduceProd ReduceSum Reshape Round ScatterND Shape Size Slice Split Sqrt
-    Squeeze Sub Tile Transpose Unsqueeze Where Xor""".split()  # noqa: SIM905
+    Floor Gather GatherElements GatherND Greater GreaterOrEqual Identity Less LessOrEqual Max Min
+    Mod Mul Neg Not Or Pow Range Reciprocal ReduceProd ReduceSum Reshape Round ScatterElements
+    ScatterND Shape Size Slice Split Sqrt Squeeze Sub Tile Transpose Trilu Unsqueeze Where
+    Xor""".split()  # noqa: SIM905
 TYPES = {*FLOATS, Types.BOOL, Types.INT8, Types.UINT8, Types.INT32, Types.INT64}
 
 
@@ -100,11 +101,12 @@ def test_weights_are_prepared_once_though_a_constant_is_cut_to_each_length(devic
 
 def test_a_shape_reaches_later_regions_and_nodes_that_fall_back(cuda):
     model = parsed(f"""{LENGTH} w = Atan(a) t = Concat <axis = 0> (l, two, one) r = Reshape(w, t)
-        k = Mod(l, three) h = Trilu(r, k) y = Conv(h, v)""").SerializeToString()
+        k = Mod(l, three) h, i = TopK <axis = 0> (r, k)
+        y = Conv(h, v)""").SerializeToString()
     session, parts = assigned(model, cuda)
     assert any({"Conv", "Shape"} <= set(part) for part in parts)
     assert not any("Mod" in part for part in parts)
-    for length in (4, 9):
+    for length in (4, 8):
         feeds = {"x": randn(1, 2, length), "c": np.array(True)}
         assert_close(session.run(None, feeds), stock(model).run(None, feeds))
 
