@@ -21,12 +21,7 @@ int main(int argc, char** argv) try {
     _exit(0);
   }}.detach();
 
-  // The program comes first, for the cores and for memory.
-  const sched_param none{};
-  sched_setscheduler(0, SCHED_IDLE, &none);
-  std::ofstream{"/proc/self/oom_score_adj"} << 1000;
-
-  // Its pipes and locked files must close when it closes them.
+  // The program's pipes and locked files must close when it closes them.
   std::vector<int> inherited;
   for (const auto& file : std::filesystem::directory_iterator{"/proc/self/fd"})
     inherited.push_back(std::stoi(file.path().filename()));
@@ -36,6 +31,11 @@ int main(int argc, char** argv) try {
   sigset_t blocked;
   sigemptyset(&blocked);
   pthread_sigmask(SIG_SETMASK, &blocked, nullptr);
+
+  // The program comes first, for the cores and for memory. From here on this process may starve.
+  const sched_param none{};
+  sched_setscheduler(0, SCHED_IDLE, &none);
+  std::ofstream{"/proc/self/oom_score_adj"} << 1000;
 
   sailfin::impl::serve_compiles(STDIN_FILENO);
 } catch (const std::exception&) {

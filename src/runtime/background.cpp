@@ -9,10 +9,12 @@
 #include <csignal>
 #include <cstdlib>
 #include <filesystem>
+#include <optional>
 #include <thread>
 #include <utility>
 
 #include "core/error.hpp"
+#include "runtime/forks.hpp"
 #include "runtime/log.hpp"
 #include "runtime/thread_pool.hpp"
 
@@ -27,15 +29,10 @@ constexpr int most_threads_on_request = 256;
 /// Long enough to bridge a slow compile that the program waits for.
 constexpr auto idle_time = 3s;
 
-constinit std::mutex fork_mutex;
 constinit std::atomic<Background*> current = nullptr;
 
 // At load, since a fork could catch a first use halfway.
-const bool survives_fork = pthread_atfork([] { fork_mutex.lock(); }, [] { fork_mutex.unlock(); },
-                                          [] {
-                                            current = nullptr;
-                                            fork_mutex.unlock();
-                                          }) == 0;
+const bool survives_fork = pthread_atfork(nullptr, nullptr, [] { current = nullptr; }) == 0;
 
 int threads_from_environment() {
   const char* setting = std::getenv("SAILFIN_BACKGROUND_COMPILES");
@@ -53,7 +50,7 @@ int threads_from_environment() {
 /// Beside the library, or else empty. A relative path may lead elsewhere by now.
 std::string find_program() {
   Dl_info library{};
-  if (dladdr(&fork_mutex, &library) == 0 || *library.dli_fname != '/') return {};
+  if (dladdr(&current, &library) == 0 || *library.dli_fname != '/') return {};
   std::error_code error;
   std::string program =
       std::filesystem::canonical(library.dli_fname, error).replace_filename("sailfin-compiler");
@@ -68,8 +65,8 @@ Background& Background::get() {
   if (current == nullptr) {
     const int threads = survives_fork ? threads_from_environment() : 0;
     const std::string program = threads > 0 ? find_program() : "";
-    const std::scoped_lock lock{fork_mutex};
-    if (current == nullptr) current = new Background{program, program.empty() ? 0 : threads};
+    auto* const made = new Background{program, program.empty() ? 0 : threads};
+    if (Background* none = nullptr; !current.compare_exchange_strong(none, made)) delete made;
   }
   return *current;
 }
@@ -77,8 +74,6 @@ Background& Background::get() {
 void Background::replace(std::string program, int most_threads) {
   current = new Background{std::move(program), most_threads};
 }
-
-std::unique_lock<std::mutex> Background::hold_off_forks() { return std::unique_lock{fork_mutex}; }
 
 bool Background::knows(std::size_t key) {
   const std::scoped_lock lock{mutex_};
@@ -133,10 +128,12 @@ void Background::serve() {
     const auto best =
         std::ranges::max_element(queued_, {}, [](const auto& each) { return each.second.worth; });
     const std::size_t key = best->first;
+    std::optional<ForksWait> no_fork;
     try {
       const auto taken = queued_.extract(best);
       running_.emplace(key, &process);
       lock.unlock();
+      no_fork.emplace();
       taken.mapped().job(process);
     } catch (const std::exception& error) {
       log_line(text("a background job failed: {}", error.what()));

@@ -28,16 +28,13 @@ class Background {
   /// How tests bring their own program.
   static void replace(std::string program, int most_threads);
 
-  /// Jobs hold it while they hold any lock that the program's threads take too.
-  [[nodiscard]] static std::unique_lock<std::mutex> hold_off_forks();
-
   [[nodiscard]] bool is_on() const { return most_threads_ > 0; }
   [[nodiscard]] int most_threads() const { return most_threads_; }
 
   [[nodiscard]] bool knows(std::size_t key);
 
   /// One job runs for each key, the worthiest first; adding another adds to its worth. What it
-  /// throws is only logged.
+  /// throws is only logged. Forks wait for a job, except while it waits for its compiler.
   void add(std::size_t key, double worth, Job job);
 
   /// For a caller that needs what the job makes. Drops it if it is queued. If it is running, waits

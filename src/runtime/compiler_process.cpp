@@ -16,6 +16,7 @@
 
 #include "core/error.hpp"
 #include "runtime/cuda/nvrtc_compiler.hpp"
+#include "runtime/forks.hpp"
 #include "runtime/hip/hiprtc_compiler.hpp"
 
 namespace sailfin::impl {
@@ -30,12 +31,14 @@ using Message = std::vector<std::string>;
 template <class Byte>
 void transfer(auto call, int socket, Byte* data, std::size_t bytes) {
   while (bytes > 0) {
+    const ForksPass forks;
     const ssize_t done = call(socket, data, bytes, MSG_NOSIGNAL);
     if (done < 0 && errno == EINTR) continue;
-    if (done <= 0) fail(Status::compile_failed, "the compiler's process has ended");
+    if (done <= 0) break;
     data += done;
     bytes -= static_cast<std::size_t>(done);
   }
+  if (bytes > 0) fail(Status::compile_failed, "the compiler's process has ended");
 }
 
 void send_message(int socket, const Message& message) {
@@ -149,6 +152,7 @@ void CompilerProcess::stop() {
   if (socket_ < 0) return;
   shutdown(socket_, SHUT_RDWR);  // A fork of the program may hold a copy.
   close(std::exchange(socket_, -1));
+  const ForksPass forks;
   // Orphans come back to the first process of a container.
   if (const pid_t id = id_.exchange(0); id != 0) waitpid(id, nullptr, 0);
 }

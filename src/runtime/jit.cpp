@@ -58,10 +58,7 @@ Jit::Binary Jit::cached_binary(const KernelRequest& request, const std::string& 
 
 void Jit::compile_in_background(const KernelRequest& request, const std::string& architecture,
                                 double worth) {
-  Entry& entry = [&]() -> Entry& {
-    const auto no_fork = Background::hold_off_forks();
-    return entry_for(request, architecture);
-  }();
+  Entry& entry = entry_for(request, architecture);
   Background::get().add(entry.job(), worth, [=, this, &entry](CompilerProcess& process) {
     if (!is_needed(entry)) return;
     keep(entry, process.compile(compiler_, request, architecture));
@@ -71,14 +68,12 @@ void Jit::compile_in_background(const KernelRequest& request, const std::string&
 
 /// Whoever holds an entry will fill it.
 bool Jit::is_needed(Entry& entry) {
-  const auto no_fork = Background::hold_off_forks();
   const std::unique_lock lock{entry.mutex, std::try_to_lock};
   return lock && !entry.binary && !cache_.find(entry.key);
 }
 
 /// In memory only if the disk will not have it, since it may never be asked for.
 void Jit::keep(Entry& entry, CompiledKernel kernel) {
-  const auto no_fork = Background::hold_off_forks();
   if (cache_.store(entry.key, kernel)) return;
   const std::unique_lock lock{entry.mutex, std::try_to_lock};
   if (lock && !entry.binary) entry.binary = std::make_shared<CompiledKernel>(std::move(kernel));

@@ -274,3 +274,15 @@ def test_a_cold_cache_plans_the_backward_pass_ahead(device, ours, name, monkeypa
         y.backward(torch.ones_like(y))
     assert len(planned) == 1
     assert set(planned) <= set(foreseen)
+
+
+def test_a_thread_that_outlives_the_main_one_trains_on_a_cold_cache(monkeypatch):
+    ended = ThreadPoolExecutor()
+    ended.shutdown()
+    monkeypatch.setattr(_convolution, "_background", ended)
+    monkeypatch.setattr(_convolution, "_is_cache_cold", lambda device: True)
+    x, w = small_integers(2, 8, 6, 6, device="cpu"), small_integers(8, 8, 3, 3, device="cpu")
+    plans.clear()
+    with served():
+        y = sf.conv2d(x, w.requires_grad_())
+    torch.testing.assert_close(y, F.conv2d(x, w))

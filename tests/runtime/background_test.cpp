@@ -2,6 +2,7 @@
 #include "runtime/background.hpp"
 
 #include <gmock/gmock.h>
+#include <link.h>
 #include <sched.h>
 #include <sys/prctl.h>
 
@@ -155,6 +156,24 @@ TEST_F(InBackground, AStarvedCompileHoldsUpNoPlanNoForkAndNoExit) {
     in_child([] { plan_at(9, 300); });
     EXPECT_GT(plan_at_other_sizes(), 0);
     std::exit(HasFailure() ? 1 : 0);
+  });
+}
+
+TEST_F(InBackground, AForkInheritsNoLockFromAJob) {
+  with_mock("", 1, [](MockNvidia&) {
+    // Where the C library is older than 2.35, each exception is looked up like this.
+    std::promise<void> is_locked;
+    const auto linger = [](dl_phdr_info*, std::size_t, void* promise) {
+      static_cast<std::promise<void>*>(promise)->set_value();
+      usleep(200'000);
+      return 1;
+    };
+    Background::get().add(0, 1, [&](auto&) { dl_iterate_phdr(linger, &is_locked); });
+    is_locked.get_future().wait();
+    in_child([] {
+      alarm(20);
+      EXPECT_EQ(dl_iterate_phdr([](dl_phdr_info*, std::size_t, void*) { return 1; }, nullptr), 1);
+    });
   });
 }
 

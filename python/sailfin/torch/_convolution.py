@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -122,7 +123,9 @@ def _plan_forward(
         # The backward kernels compile while this pass goes on. Any error comes again in that one.
         tensors = form.layout(_describe(x, w, *settings)[1]), layout_of(x), layout_of(w)
         forms = form, form, Form("", (0,))
-        _background.submit(launcher, _add_backward, forms, *tensors, None, *settings, wanted)
+        # Once the main thread has ended, an executor takes no work, though other threads go on.
+        with suppress(RuntimeError):
+            _background.submit(launcher, _add_backward, forms, *tensors, None, *settings, wanted)
     return launcher(_add_forward, [form], x, w, bias, *settings)
 
 
