@@ -52,6 +52,29 @@ def switch():
         yield turn
 
 
+@pytest.fixture
+def fresh_compiler():
+    torch.compiler.reset()
+
+
+@pytest.fixture
+def left_to_inductor(monkeypatch):
+    """The names of the operators in each graph that reaches Inductor."""
+    from sailfin.torch._compiler import inductor  # noqa: PLC0415
+
+    graphs = []
+    compile_graph = inductor.compile_fx_inner
+
+    def record(module, *arguments, **settings):
+        graphs.append(
+            [str(node.target) for node in module.graph.nodes if node.op == "call_function"]
+        )
+        return compile_graph(module, *arguments, **settings)
+
+    monkeypatch.setattr(inductor, "compile_fx_inner", record)
+    return graphs
+
+
 @pytest.fixture(autouse=True)
 def _seed():
     torch.manual_seed(0)

@@ -75,6 +75,15 @@ def check_against_pytorch(name, x, *args, make_dy=torch.randn_like, **kwargs):
     torch.testing.assert_close(dx, expected_dx, equal_nan=True, check_device=False)
 
 
+def evaluate(device, define, *arrays, **options):
+    """The results of define(graph, *inputs), as PyTorch's tensors."""
+    graph = sailfin.Graph()
+    inputs = {graph.input(f"input{i}", each): each.detach() for i, each in enumerate(arrays)}
+    outputs = [graph.output(result) for result in define(graph, *inputs)]
+    results = graph.build(device, **options).run(inputs)
+    return [torch.from_dlpack(results[output]) for output in outputs]
+
+
 def run(*command, **environment):
     done = subprocess.run(
         list(map(str, command)),

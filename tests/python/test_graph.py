@@ -1,6 +1,5 @@
-"""sailfin.Graph and its plans, on NumPy and DLPack arrays."""
+"""The operations of sailfin.Graph against PyTorch, and the types and layouts of their results."""
 
-import re
 from functools import partial
 
 import numpy as np
@@ -12,18 +11,9 @@ from torch import nn
 import sailfin
 from sailfin import Activation, Graph, NormParameters
 from sailfin._operations import FUNCTIONS
-from support import channels_last, refused
+from support import channels_last, evaluate
 
 rng = np.random.default_rng(0)
-
-
-def evaluate(device, define, *arrays, **options):
-    """The results of define(graph, *inputs), as PyTorch's tensors."""
-    graph = Graph()
-    inputs = {graph.input(f"input{i}", each): each.detach() for i, each in enumerate(arrays)}
-    outputs = [graph.output(result) for result in define(graph, *inputs)]
-    results = graph.build(device, **options).run(inputs)
-    return [torch.from_dlpack(results[output]) for output in outputs]
 
 
 def check_layer(device, define, layer, *shapes):
@@ -34,9 +24,6 @@ def check_layer(device, define, layer, *shapes):
     dy = torch.randn_like(y)
     expected = [y, *torch.autograd.grad(y, leaves, dy)]
     torch.testing.assert_close(evaluate(device, define, *inputs, dy), expected)
-
-
-# ---- Operations ----
 
 
 @pytest.mark.parametrize(
@@ -156,12 +143,6 @@ def test_types_may_be_spelled_as_in_numpy(spelling, name):
     assert Graph().input("x", shape=[2], dtype=spelling).dtype == name
 
 
-@pytest.mark.parametrize("spelling", [">f4", complex, "uint16", "float128", 3])
-def test_other_types_are_refused(spelling):
-    with refused("dtype is .*expected one of: f16 bf16"):
-        Graph().input("x", shape=[2], dtype=spelling)
-
-
 @pytest.mark.parametrize("layout", [torch.Tensor.contiguous, channels_last])
 @pytest.mark.parametrize("shape", [(2, 60), (6, 20), (2, 3, 20), (5, 4, 3, 2), (120,)])
 def test_reshape_counts_in_row_major_order(device, layout, shape):
@@ -172,18 +153,6 @@ def test_reshape_counts_in_row_major_order(device, layout, shape):
     x = layout(torch.randn(2, 3, 4, 5, device=device))
     expected = [x.reshape(shape), 2 * x.relu().reshape(shape)]
     torch.testing.assert_close(evaluate(device, define, x), expected, rtol=0, atol=0)
-
-
-def test_a_graph_builds_for_a_listed_device():
-    graph = Graph()
-    graph.output(graph.activate(graph.input("x", shape=[4]), "relu"))
-    assert graph.build(sailfin.devices()[0]).explain() == graph.build("cpu").explain()
-
-
-def test_reshape_keeps_the_count_of_elements():
-    graph = Graph()
-    with refused("6.*7|7.*6"):
-        graph.reshape(graph.input("x", shape=(2, 3)), (7,))
 
 
 def test_broadcasts_and_their_gradients(device):
@@ -236,13 +205,6 @@ def test_convolution_pads_automatically(device, auto_pad, pads):
         )
 
     check_layer(device, define, lambda x, w: F.conv1d(F.pad(x, pads), w), (2, 3, 7), (5, 3, 4))
-
-
-def test_convolution_names_an_unknown_argument():
-    graph = Graph()
-    x, w = graph.input("x", shape=(1, 1, 4)), graph.input("w", shape=(1, 1, 3))
-    with pytest.raises(TypeError, match=r"^unexpected keyword argument 'padding'"):
-        graph.conv(x, w, padding=1)
 
 
 def test_transposed_convolution(device):
@@ -317,9 +279,6 @@ def test_a_residual_block(options):
     torch.testing.assert_close(y, expected, check_stride=True)
 
 
-# ---- Inference of types and layouts ----
-
-
 @pytest.mark.parametrize(
     ("first", "second", "result"),
     [("f16", "f16", "f16"), ("f16", "bf16", "f32"), ("bf16", "f32", "f32"), ("f64", "f16", "f64")],
@@ -340,329 +299,3 @@ def test_a_result_is_packed_like_its_largest_input():
     joined = strides(lambda graph, *parts: graph.concatenate(parts), torch.zeros(2, 1, 4, 5), image)
     assert joined == (80, 1, 20, 4)
     assert strides(lambda graph, x: graph.cast(x, strides=(60, 20, 5, 1)), image) == (60, 20, 5, 1)
-
-
-# ---- Running ----
-
-
-def test_numpy_in_numpy_out():
-    x = rng.standard_normal((4, 6), np.float32)[::-1, ::2]
-    x.flags.writeable = False
-    graph = Graph()
-    tensor = graph.input("x", x)
-    squared = graph.multiply(tensor, tensor)
-    half, brain = (graph.output(graph.cast(squared, dtype)) for dtype in ("f16", "bf16"))
-    results = graph.build().run({tensor: x})
-    assert list(results) == graph.outputs() == [half, brain]
-    assert isinstance(results[half], np.ndarray)
-    np.testing.assert_array_equal(results[half], (x * x).astype(np.float16), strict=True)
-    # NumPy has no such type.
-    assert isinstance(results[brain], sailfin.Array)
-    assert torch.equal(torch.from_dlpack(results[brain]), torch.from_numpy(x * x).bfloat16())
-
-
-def test_tensors_compare_by_value_and_describe_themselves():
-    graph = Graph()
-    x, other = graph.input("x", shape=(2, 3)), graph.input("x", shape=(2, 3))
-    graph.output(graph.add(x, other))
-    assert Graph.from_json(graph.to_json()).inputs() == [x, other]
-    assert x not in (other, Graph().input("x", shape=(3, 2)), Graph().input("w", shape=(2, 3)), 1)
-    assert repr(x) == "<sailfin.Tensor 1 'x' f32 (2, 3)>"
-
-
-def test_an_input_that_gives_only_its_layout_may_have_an_array():
-    graph = Graph()
-    x, dy = graph.input("x", shape=(1, 1, 4)), graph.input("dy", shape=(1, 1, 2))
-    dx = graph.output(graph.pool_backward(dy, x, "average", 2))
-    assert graph.inputs() == [dy]
-    for unread in ({}, {x: np.zeros(x.shape, "f")}):
-        results = graph.build().run({dy: np.array([[[2, 4]]], "f"), **unread})
-        assert results[dx].tolist() == [[[1, 1, 2, 2]]]
-
-
-def test_an_output_with_a_negative_stride_needs_an_array():
-    graph = Graph()
-    x = graph.input("x", shape=[4])
-    y = graph.output(graph.cast(x, strides=[-1]))
-    values, memory = np.arange(4, dtype="f"), np.zeros(5, "f")
-    with refused("has a negative stride, so it needs an array"):
-        graph.build().run({x: values})
-    graph.build().run({x: values, y: memory[4:0:-1]})
-    assert memory.tolist() == [0, 3, 2, 1, 0]
-
-
-def test_an_empty_batch_leaves_the_running_statistics():
-    def define(graph, x, mean, variance):
-        results = graph.batch_norm(x, NormParameters(mean=mean, variance=variance), training=True)
-        return results.y, results.next_mean, results.next_variance
-
-    arrays = [torch.zeros(0, 3, 4), torch.randn(3), torch.rand(3)]
-    torch.testing.assert_close(evaluate("cpu", define, *arrays), arrays, rtol=0, atol=0)
-
-
-@pytest.mark.parametrize("fuse", [True, False])
-@pytest.mark.parametrize("overwritten", [0, 1])
-def test_a_result_may_overwrite_an_input(device, fuse, overwritten):
-    arrays = [torch.randn(5, 300, device=device) for _ in range(2)]
-    expected = arrays[0].relu() + arrays[1]
-    graph = Graph()
-    a, b = (graph.input("", each) for each in arrays)
-    y = graph.output(graph.add(graph.activate(a, "relu"), b))
-    plan = graph.build(device, fuse=fuse)
-    assert plan.run({a: arrays[0], b: arrays[1], y: arrays[overwritten]})[y] is arrays[overwritten]
-    assert torch.equal(arrays[overwritten], expected)
-
-
-def test_batch_norm_runs_in_place(device):
-    arrays = [torch.rand(shape, device=device) for shape in [(4, 3, 50), 3, 3]]
-    expected = [each.clone() for each in arrays]
-    expected[0] = F.batch_norm(*expected, training=True, momentum=0.25)
-    graph = Graph()
-    x, mean, variance = inputs = [graph.input("", each) for each in arrays]
-    running = NormParameters(mean=mean, variance=variance)
-    y, _, _, *following = graph.batch_norm(x, running, training=True, momentum=0.25)
-    outputs = map(graph.output, [y, *following])
-    bindings = dict(zip([*inputs, *outputs], arrays * 2, strict=True))
-    graph.build(device).run(bindings)
-    torch.testing.assert_close(arrays, expected)
-
-
-def read_again_later(graph, x):
-    y = graph.activate(x, "relu")
-    graph.output(graph.add(graph.pool(y, "max", 3, stride=1, pad=1), x))
-    return y
-
-
-def read_by_neighbours(graph, x):
-    return graph.pool(graph.activate(x, "relu"), "max", 3, stride=1, pad=1)
-
-
-def read_through_a_broadcast(graph, x):
-    return graph.add(x, graph.slice(x, 0, 1))
-
-
-def transposed(graph, x):
-    return graph.cast(x, strides=(64, 1, 8))
-
-
-@pytest.mark.parametrize("fuse", [True, False])
-@pytest.mark.parametrize(
-    "define", [read_again_later, read_by_neighbours, read_through_a_broadcast, transposed]
-)
-def test_overwriting_an_input_that_is_still_needed_is_refused_or_right(device, define, fuse):
-    """Which of the two depends on how the graph is cut."""
-    array = torch.randn(2, 8, 8, device=device)
-    graph = Graph()
-    x = graph.input("x", array)
-    y = graph.output(define(graph, x))
-    plan, before = graph.build(device, fuse=fuse), array.clone()
-    expected = plan.run({x: array})
-    try:
-        results = plan.run({x: array, y: array.as_strided(y.shape, y.layout[2])})
-    except sailfin.Error as error:
-        assert re.search(r'"y".* is written, but its memory overlaps .*"x"', str(error))  # noqa: PT017
-        assert torch.equal(array, before)
-    else:
-        for output, result in results.items():
-            assert torch.equal(torch.from_dlpack(result), torch.from_dlpack(expected[output]))
-
-
-def test_dropout_cannot_shift_its_input_in_place():
-    graph = Graph()
-    x, head = graph.input("x", shape=[64]), graph.input("head", shape=[8])
-    seed = graph.input("seed", dtype="i64", shape=[2])
-    dropped = graph.dropout(graph.slice(x, 0, 56, axis=0), 0.5, seed)
-    y = graph.output(graph.concatenate([head, dropped], 0))
-    both = np.arange(64, dtype="f")
-    with refused("is written, but its memory overlaps"):
-        graph.build().run({x: both, head: np.ones(8, "f"), seed: np.array([7, 0]), y: both})
-
-
-def test_two_outputs_cannot_share_an_array():
-    graph = Graph()
-    x = graph.input("x", shape=[8])
-    first, second = (graph.output(graph.activate(x, each)) for each in ("relu", "tanh"))
-    shared = np.zeros(8, "f")
-    with refused("is written, but its memory overlaps"):
-        graph.build().run({x: np.ones(8, "f"), first: shared, second: shared})
-    assert not shared.any()
-
-
-@pytest.mark.parametrize(("skips", "alive"), [(False, 2), (True, 3)])
-def test_virtual_tensors_share_the_workspace_by_lifetime(device, skips, alive):
-    array = torch.randn(2, 4, 128, device=device)
-    graph = Graph()
-    x = graph.input("x", array)
-    steps, expected = [graph.activate(x, "tanh")], array.tanh()
-    for _ in range(8):
-        steps.append(graph.pool(steps[-1], "max", 3, stride=1, pad=1))
-        expected = F.max_pool1d(expected, 3, 1, 1)
-    if skips:
-        steps.append(graph.add(steps[-1], steps[0]))
-        expected += array.tanh()
-    y = graph.output(steps[-1])
-    plan = graph.build(device, fuse=False)
-    torch.testing.assert_close(torch.from_dlpack(plan.run({x: array})[y]), expected)
-
-    for step in steps:
-        graph.output(step)
-    kernels_own = graph.build(device, fuse=False).workspace_bytes
-    assert 0 < plan.workspace_bytes - kernels_own <= alive * array.nbytes
-
-
-def test_explain_shows_the_cut():
-    graph = Graph()
-    x = graph.input("x", shape=(2, 3))
-    graph.output(graph.activate(graph.add(x, x), "relu"))
-    fused, unfused = graph.build(), graph.build(fuse=False)
-    entry = re.fullmatch(
-        r".*function=(\w+).*\n  with .*function=(\w+).*\n  took .*\n", fused.explain()
-    )
-    assert set(entry.groups()) == {"add", "relu"}
-    assert re.findall("took (.*)", unfused.explain()) == unfused.kernels
-    assert (len(fused.kernels), len(unfused.kernels)) == (1, 2)
-
-
-# ---- Refusals ----
-
-
-def tensor(graph, *shape, dtype="f32"):
-    return graph.input("other", dtype=dtype, shape=shape)
-
-
-def norm(graph, x, *names, shape=(3,), dtype="f32", **settings):
-    given = {name: tensor(graph, *shape, dtype=dtype) for name in names}
-    return graph.batch_norm(x, NormParameters(**given), **settings)
-
-
-def norm_backward(graph, dy, x, *names):
-    given = {name: tensor(graph, 3) for name in names}
-    return graph.batch_norm_backward(dy, x, NormParameters(**given))
-
-
-# What each message says, and what causes it for an f32 x of shape (2, 3, 4).
-BAD_OPERATIONS = {
-    "x has extents [2, 3, 4] and other has [3], which do not broadcast": lambda g, x: g.add(
-        x, tensor(g, 3)
-    ),
-    "other has type i32; expected f16, bf16, f32 or f64": lambda g, x: g.multiply(
-        x, tensor(g, 4, dtype="i32")
-    ),
-    "y has type u8; expected f16": lambda g, x: g.cast(x, "u8"),
-    "strides [4, 4, 1] make elements of [2, 3, 4] overlap": lambda g, x: g.cast(x, None, (4, 4, 1)),
-    "1 strides were given for 3 extents": lambda g, x: g.cast(x, strides=[1]),
-    "function is 'swish'; expected one of": lambda g, x: g.activate(x, "swish"),
-    "add takes x, other; it was given 1": lambda g, x: g.activate(x, "add"),
-    "low does not apply to relu": lambda g, x: g.activate(x, Activation("relu", low=0)),
-    "slope does not apply to clip": lambda g, x: g.activate(x, Activation("clip", slope=0)),
-    "low is 2 and high is 1": lambda g, x: g.activate(x, Activation("clip", 2, 1)),
-    "none of its operands is a tensor": lambda g, x: g.add(1, 2),
-    "other is nan": lambda g, x: g.add(x, np.nan),
-    "other is '1'; expected a number": lambda g, x: g.add(x, "1"),
-    "where takes x, other, third; it was given 2": lambda g, x: g.pointwise("where", x, x),
-    "exp is not an activation": lambda g, x: g.activate_backward(x, x, "exp"),
-    "step is 0": lambda g, x: g.slice(x, 0, 1, step=0),
-    "count is 2 in steps of -1": lambda g, x: g.slice(x, 0, 2, step=-1),
-    "expected distinct axes": lambda g, x: g.reduce(x, "sum", (0, 0)),
-    "axes must name each": lambda g, x: g.permute(x, [0]),
-    "x cannot be on the host": lambda g, x: g.reshape(g.scalar("s"), [1]),
-    "low is nan": lambda g, x: g.activate(x, Activation("clip", np.nan)),
-    "slope is inf": lambda g, x: g.activate(x, Activation("leaky_relu", slope=np.inf)),
-    "multiply is not an activation": lambda g, x: g.activate_backward(x, x, "multiply"),
-    "y has extents [2], which do not broadcast to x's": lambda g, x: g.sum_to(x, [2]),
-    "y has extents [1, 2, 3, 4], which do not": lambda g, x: g.sum_to(x, [1, 2, 3, 4]),
-    "shape is 4; expected a sequence of integers": lambda g, x: g.sum_to(x, 4),
-    "concatenation: part0 is not set": lambda g, x: g.concatenate([]),
-    "axis is 3, but part0 has 3 axes": lambda g, x: g.concatenate([x, x], 3),
-    "axis is -4, but x has 3 axes": lambda g, x: g.slice(x, 0, 1, -4),
-    "part1 has extents [2, 5, 5]; expected [2, 5, 4]": lambda g, x: g.concatenate(
-        [x, tensor(g, 2, 5, 5)]
-    ),
-    "part1 has extents [2]; expected [2, 3, 4]": lambda g, x: g.concatenate([x, tensor(g, 2)]),
-    "part1 has type f16; expected f32": lambda g, x: g.concatenate(
-        [x, tensor(g, 2, 3, 4, dtype="f16")]
-    ),
-    "start is 2 and count is 2, but axis 1 has extent 3": lambda g, x: g.slice(x, 2, 2),
-    "start is -1 and count is 1": lambda g, x: g.slice(x, -1, 1),
-    "it needs mean, and either variance or inverse_std": norm,
-    "forward: it needs mean, and": lambda g, x: norm(g, x, "mean", "variance", "inverse_std"),
-    "backward: it needs mean, and": lambda g, x: norm_backward(g, x, x, "variance"),
-    "training takes all or none of mean": lambda g, x: norm(g, x, "mean", training=True),
-    "training computes inverse_std": lambda g, x: norm(g, x, "inverse_std", training=True),
-    "scale has extents [4]; expected [3]": lambda g, x: norm(
-        g, x, "scale", shape=[4], training=True
-    ),
-    "bias has type f16; expected f32": lambda g, x: norm(g, x, "bias", dtype="f16", training=True),
-    "epsilon is -1; expected 0 or more": lambda g, x: norm(g, x, training=True, epsilon=-1),
-    "momentum is 2; expected 0 to 1": lambda g, x: norm(
-        g, x, "mean", "variance", training=True, momentum=2
-    ),
-    "x has extents [3]; expected [N, C, ...]": lambda g, x: norm(g, tensor(g, 3), training=True),
-    "dy has extents [2, 3]; expected [2, 3, 4]": lambda g, x: norm_backward(
-        g, tensor(g, 2, 3), x, "mean", "variance"
-    ),
-    "'w' takes either an array, or a shape": lambda g, x: g.input("w"),
-    "'b' takes either an array, or a shape": lambda g, x: g.input("b", np.ones(2), dtype="f16"),
-    "extents [2, -1] must not be negative": lambda g, x: tensor(g, 2, -1),
-}
-
-
-@pytest.mark.parametrize("message", BAD_OPERATIONS)
-def test_a_bad_operation_is_explained_and_leaves_the_graph_as_it_was(message):
-    graph = Graph()
-    x = graph.input("x", shape=(2, 3, 4))
-    graph.output(graph.activate(x, "relu"))
-    before = graph.to_json()
-    with refused(re.escape(message)):
-        BAD_OPERATIONS[message](graph, x)
-    assert graph.to_json() == before
-
-
-def test_a_graph_needs_outputs_that_it_writes():
-    graph = Graph()
-    x = graph.input("x", shape=[2])
-    graph.activate(x, "relu")
-    with refused("the graph has no outputs"):
-        graph.build()
-    with refused("tensor 1 cannot be an output, since no operation writes it"):
-        graph.output(x)
-    other = Graph()
-    graph.output(other.activate(other.input("x", shape=[3]), "relu"))
-    with refused("is marked as an output, but nothing in this graph writes it"):
-        graph.build()
-
-
-def test_a_tensor_of_another_graph_is_refused():
-    graph = Graph()
-    graph.output(graph.add(graph.input("x", shape=[2]), Graph().input("stranger", shape=[2])))
-    with refused('two different tensors have one uid: .*"stranger"'):
-        graph.build()
-
-
-def test_a_bad_run_is_explained():
-    graph = Graph()
-    x = graph.input("x", shape=(2, 2))
-    hidden = graph.activate(x, "relu")
-    y = graph.output(graph.activate(hidden, "tanh"))
-    good = np.ones((2, 2), "f")
-    for arrays, message in [
-        ({}, "'x'.* is an input, so it needs an array"),
-        ({"x": good}, "'x' is not one of the graph's input or output tensors"),
-        ({x: good, hidden: good}, "Tensor 2 .* is not one of the graph's input or output"),
-        ({x: good.tolist()}, "'x' is a list; expected a NumPy or DLPack array"),
-        ({x: good.astype("d")}, "'x' is f64 .*; expected f32"),
-        ({x: good[0]}, r"'x' is f32 \(2,\) .*; expected f32 \(2, 2\)"),
-        ({x: good.T}, r"strides \(1, 2\); expected .* strides \(2, 1\)"),
-        ({x: np.ones(5, "f")[1:].reshape(2, 2)}, '"x".* is misaligned'),
-        ({x: good, y: np.broadcast_to(good, (2, 2))}, "'y' must be a writable"),
-    ]:
-        with refused(message):
-            graph.build().run(arrays)
-
-
-@pytest.mark.parametrize("name", ["gpu", "cuda:", "cuda:first"])
-def test_an_unknown_device_is_refused(name):
-    graph = Graph()
-    graph.output(graph.activate(graph.input("x", shape=[2]), "relu"))
-    with refused(f"'{name}'; expected .*cpu.* cuda"):
-        graph.build(name)

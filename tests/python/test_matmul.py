@@ -7,8 +7,7 @@ import torch
 import torch.nn.functional as F
 
 from sailfin import Graph
-from support import refused
-from test_graph import evaluate
+from support import evaluate, refused
 
 
 @pytest.mark.parametrize("engine", ["automatic", "reference"])

@@ -59,6 +59,17 @@ def test_any_rank_and_layout(device, ours, shape, training):
         check(ours, each, parameters_for(x), training=training, momentum=0.3, eps=0.01)
 
 
+@either_mode
+def test_a_transposed_sequence_as_an_image_stays_channels_last(ours, training):
+    x = doubles(3, 7, 5, device="cpu").mT.unsqueeze(3)
+    parameters = parameters_for(x)
+    with ours() as module, served():
+        actual = outcome(module, x, parameters, training=training)
+    assert storage_of(actual[0]) == storage_of(outcome(F, x, parameters, training=training)[0])
+    # PyTorch's own gradients are wrong for these strides.
+    torch.testing.assert_close(actual, outcome(F, x.contiguous(), parameters, training=training))
+
+
 @pytest.mark.parametrize("names", [(), ("weight",), ("bias",), NAMES[:2], NAMES[2:]], ids=str)
 def test_parameters_are_optional(device, ours, names):
     x = doubles(3, 4, 5, 5, device=device)

@@ -13,9 +13,7 @@ from support import assert_same, channels_last
 FOLD = {"fold_upsampling": True}
 
 
-@pytest.fixture(autouse=True)
-def _fresh_compiler():
-    torch.compiler.reset()
+pytestmark = pytest.mark.usefixtures("fresh_compiler")
 
 
 def folding(function):

@@ -54,9 +54,15 @@ def _add_backward(site: Site, dy: Any, x: Any, scale: Any, *arguments: Any) -> S
 # ---- Eagerly ----
 
 
-def _form(x: Tensor) -> Form:
+def _form(x: Tensor, *parameters: Maybe) -> Form:
     if x.is_cuda and x.stride() == (1, *x.shape[:1]):
         return form_like(x, channels_last=False)._replace(order=(1, 0))
+    are_packed = all(each is None or each.is_contiguous() for each in parameters)
+    if x.is_cpu and x.dim() in (4, 5) and are_packed and not x.is_contiguous():
+        # Axes of extent 1 can hide this from suggest_memory_format.
+        layout, last = layout_of(x), form_like(x, channels_last=True)
+        if layout.has_order_of(last.layout(layout.shape)):
+            return last
     return suggested_form(x)
 
 
@@ -80,7 +86,7 @@ def _plan_forward(library: str, x: Tensor, *arguments: Any) -> Planned:
         made = add(*given)
         return [*made[:3], None, *made[3:]]
 
-    forms = _form(x), saved, saved, *[Layout("u8", (0,), (1,))] * (library == "cudnn")
+    forms = _form(x, *parameters), saved, saved, *[Layout("u8", (0,), (1,))] * (library == "cudnn")
     updates = (3, 4) if training and all(each is not None for each in parameters[2:]) else ()
     return plan_launch(add_with_reserve, forms, x, *arguments, updates=updates)
 

@@ -36,21 +36,27 @@ def _order(x: Tensor, *, follows: bool) -> Dims:
 # ---- Resize ----
 
 
-def _resize(kind: tuple[str, bool], x_shape: Dims, size: Dims, *settings: Any) -> Resize:
-    """The settings are ATen's: any align_corners, and then a scale or None for each axis."""
-    if len(x_shape) != len(size) + 2 or min(*x_shape, *size) < 1:
-        raise UnservedError(f"an input of {list(x_shape)} cannot be resized to {list(size)}")
-    is_nearest, given = "nearest" in kind[0], settings[-len(size) :]
-    scales = []
-    for n, m, scale in zip(x_shape[2:], size, given, strict=True):
-        scales.append(scale if scale and scale > 0 else m / n)
-        if scales[-1] != m / n and (m == n or (is_nearest and m == 2 * n)):
+def refuse_disputed_scales(mode: str, extents: Dims, size: Dims, scales: Sequence[float]) -> None:
+    """The extents may be symbolic."""
+    for n, m, scale in zip(extents, size, scales, strict=True):
+        if (scale != 1 and m == n) or ("nearest" in mode and scale != 2 and m == 2 * n):
             raise UnservedError(
                 f"scale_factor {scale} takes an extent of {n} to {m}, and PyTorch's own kernels "
                 f"disagree on whether to sample by {scale} or by {m // n}; give size, or "
                 "recompute_scale_factor=True"
             )
-    return Resize(*kind, not is_nearest and flag(settings[0]), scales if any(given) else None)
+
+
+def _resize(kind: tuple[str, bool], x_shape: Dims, size: Dims, *settings: Any) -> Resize:
+    """The settings are ATen's: any align_corners, and then a scale or None for each axis."""
+    if len(x_shape) != len(size) + 2 or min(*x_shape, *size) < 1:
+        raise UnservedError(f"an input of {list(x_shape)} cannot be resized to {list(size)}")
+    given = settings[-len(size) :]
+    each_axis = zip(x_shape[2:], size, given, strict=True)
+    scales = [scale if scale and scale > 0 else m / n for n, m, scale in each_axis]
+    refuse_disputed_scales(kind[0], x_shape[2:], size, scales)
+    corners = "nearest" not in kind[0] and flag(settings[0])
+    return Resize(*kind, corners, scales if any(given) else None)
 
 
 def _resizing(

@@ -11,6 +11,7 @@ from sailfin._graph import Layout
 from sailfin.torch._compiler.holdings import Holdings, bytes_of
 from sailfin.torch._compiler.nodes import (
     CAST,
+    CONVOLUTIONS,
     call_of,
     example,
     example_input,
@@ -18,6 +19,8 @@ from sailfin.torch._compiler.nodes import (
     form_of,
     is_item,
     is_supported,
+    joined_to,
+    producer_of,
     results_of,
 )
 from sailfin.torch._compiler.region import Region, Use
@@ -26,7 +29,6 @@ from sailfin.torch._scopes import is_strict
 
 aten = torch.ops.aten
 
-_CONVOLUTIONS = (aten.convolution.default, aten.convolution_backward.default)
 _STARTERS = {*ANCHORS, torch.ops.sailfin.normalized_again.default}
 
 
@@ -38,34 +40,22 @@ class Swapped(NamedTuple):
     layouts: list[Layout | int]
 
 
-def _producer(node: Node) -> Node:
-    return node.all_input_nodes[0] if is_item(node) else node
-
-
 def chosen_nodes(graph: Graph, *, counted: bool = True) -> set[Node]:
     """The supported nodes that are joined to an anchor. Inductor fuses the others better."""
     supported = {node for node in graph.nodes if is_supported(node)}
     if not is_strict():
-        layers = [
-            node for node in graph.nodes if node.target in _CONVOLUTIONS and node in supported
-        ]
+        layers = [node for node in graph.nodes if node.target in CONVOLUTIONS and node in supported]
         supported -= {node for node in layers if falls_back_for_speed(node, counted=counted)}
     supported |= {user for node in supported for user in node.users if is_item(user)}
     # Regions return copies, and AOTAutograd relies on where a view lies in its base.
     for node in reversed(graph.nodes):
         if node.target is aten.slice.Tensor and not supported.issuperset(node.users):
             supported.discard(node)
-    chosen: set[Node] = set()
-    frontier = [node for node in supported if node.target in ANCHORS]
-    while frontier:
-        if (node := frontier.pop()) in supported and node not in chosen:
-            chosen.add(node)
-            frontier += [*node.all_input_nodes, *node.users]
-    return chosen
+    return joined_to((node for node in supported if node.target in ANCHORS), supported)
 
 
 def _device(node: Node) -> torch.device:
-    return example(_producer(node).all_input_nodes[0]).device
+    return example(producer_of(node).all_input_nodes[0]).device
 
 
 def _must_wait(node: Node, region: Collection[Node], waiting: Collection[Node]) -> bool:
@@ -94,7 +84,7 @@ def _in_order(graph: Graph, *, is_backward: bool) -> Iterator[Node | list[Node]]
     for node in list(graph.nodes):
         follows_inductor = any(each in waiting for each in node.all_input_nodes)
         if node in chosen and (not follows_inductor or _starts_region(node, chosen)):
-            is_full = node.target in _CONVOLUTIONS and holdings.is_too_much_for(node)
+            is_full = node.target in CONVOLUTIONS and holdings.is_too_much_for(node)
             if region and (
                 is_full or follows_inductor or _device(node) != _device(next(iter(region)))
             ):
@@ -116,7 +106,7 @@ def _in_order(graph: Graph, *, is_backward: bool) -> Iterator[Node | list[Node]]
 
 def _write_back(result: Node) -> Node | None:
     """The copy_ that makes a next running statistic the model's own, if that is its only use."""
-    norm, copy = _producer(result), next(iter(result.users))
+    norm, copy = producer_of(result), next(iter(result.users))
     if norm.target is not aten._native_batch_norm_legit_functional.default or result.args[
         1
     ] not in (3, 4):
@@ -135,7 +125,7 @@ def _write_back(result: Node) -> Node | None:
 def _widen_weight_gradients(region: Region, nodes: list[Node]) -> None:
     """One that is only cast to f32 is written as that, unrounded."""
     for node, call in zip(nodes, region.calls, strict=True):
-        dw = results_of(node).get(1) if node.target is _CONVOLUTIONS[1] else None
+        dw = results_of(node).get(1) if node.target is CONVOLUTIONS[1] else None
         if dw is None or len(dw.users) != 1 or (form := call.forms[1]) is None:
             continue
         cast = next(iter(dw.users))
@@ -166,7 +156,7 @@ def _swap(graph: Graph, members: list[Node], before: Node) -> Swapped:
     def use_of(node: Node) -> Use:
         if node in places:
             return Use(None, places[node])
-        return Use(numbers[_producer(node)], node.args[1] if is_item(node) else 0)  # type: ignore[arg-type]
+        return Use(numbers[producer_of(node)], node.args[1] if is_item(node) else 0)  # type: ignore[arg-type]
 
     region = Region(
         [call_of(node, use_of) for node in nodes],

@@ -16,6 +16,7 @@ from torch.fx import Graph, GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.fx.node import map_arg
 
+from sailfin.torch._compiler.channels_last import restore_shown_strides
 from sailfin.torch._compiler.claims import claim
 from sailfin.torch._compiler.cutting import swap_regions
 from sailfin.torch._compiler.joint import rewrite
@@ -96,6 +97,7 @@ def _keep_returned_views(graph: Graph) -> None:
 def _compile(module: GraphModule, inputs: Sequence[Any], **settings: Any) -> Any:
     """Gets the forward graph, and later the backward one."""
     regions = swap_regions(module.graph, is_backward=bool(settings.get("is_backward")))
+    restore_shown_strides(module.graph)
     with ThreadPoolExecutor() as pool:
         # All kernels compile side by side, and beside Inductor's. Any error comes again in a run.
         for region, device, layouts in regions:

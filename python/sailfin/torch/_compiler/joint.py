@@ -12,6 +12,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 from torch.fx.node import map_arg
 
 from sailfin.torch._compiled_pooling import TAPS_IN_A_BYTE
+from sailfin.torch._compiler.channels_last import make_channels_last
 from sailfin.torch._compiler.nodes import (
     CAST,
     example,
@@ -238,3 +239,4 @@ def rewrite(graph: Graph) -> None:
             _divide_before_expanding(node)
     graph.eliminate_dead_code()
     spare_passes(graph)
+    make_channels_last(graph)

@@ -27,7 +27,7 @@ from sailfin.torch._layouts import DTYPES
 from sailfin.torch._norm import Norm
 from sailfin.torch._norm_operators import rms_epsilon
 from sailfin.torch._resampling import FILTERS, Padding, Resampling, Resize
-from sailfin.torch._resampling_operators import scaled_size
+from sailfin.torch._resampling_operators import refuse_disputed_scales, scaled_size
 
 _DROPOUTS = {
     getattr(F, name): getattr(functional, name)
@@ -92,6 +92,8 @@ def _interpolate(form: Form, x: Tensor, size: Any, scale_factor: Any, *settings:
     if (mode, antialias) not in FILTERS:
         raise UnservedError(f"mode is {mode}")
     size, scales = scaled_size(x.shape[2:], size, scale_factor, recompute)
+    if scales:
+        refuse_disputed_scales(mode, x.shape[2:], size, scales)
     resize = Resize(mode, antialias, bool(align_corners), scales)
     how = Resampling(resize, False, (*x.shape[:2], *size), form.order)
     return resample(x.to(DTYPES[form.dtype]), how)

@@ -1,7 +1,7 @@
 """Reads the nodes of a traced graph, and says which of them sailfin can run."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
 from functools import cache
 from typing import Any
 
@@ -25,6 +25,8 @@ from sailfin.torch._layouts import TYPE_NAMES
 from sailfin.torch._vendor import CUT_MICROSECONDS, refuse_if_slower
 
 CAST = torch.ops.prims.convert_element_type.default
+CONVOLUTIONS = torch.ops.aten.convolution.default, torch.ops.aten.convolution_backward.default
+_REINTERPRETING = torch.ops.aten.view.dtype, torch.ops.aten.view_as_complex.default
 
 
 def example(node: Node) -> Any:
@@ -54,11 +56,32 @@ def insert(before: Node, target: Any, *arguments: Any, **named: Any) -> Node:
     return node
 
 
+def producer_of(node: Node) -> Node:
+    return node.all_input_nodes[0] if is_item(node) else node
+
+
+def joined_to(seeds: Iterable[Node], among: Collection[Node]) -> set[Node]:
+    """The nodes that a path within `among` links to a seed."""
+    frontier, joined = list(seeds), set()
+    while frontier:
+        if (node := frontier.pop()) in among and node not in joined:
+            joined.add(node)
+            frontier += [*node.all_input_nodes, *node.users]
+    return joined
+
+
+def is_view(node: Node) -> bool:
+    return getattr(producer_of(node).target, "is_view", False)
+
+
 def shows_memory(node: Any) -> bool:
     """Whether it matters to this node where its input lies."""
-    if node.op == "output" or "as_strided" in str(node.target):
+    if node.op == "output" or "as_strided" in str(node.target) or node.target in _REINTERPRETING:
         return True
-    return getattr(node.target, "is_view", False) and any(map(shows_memory, node.users))
+    # Anyone else's operator may count on the strides that it was traced with.
+    if getattr(node.target, "namespace", "aten") not in ("aten", "prims", "sailfin"):
+        return True
+    return is_view(node) and any(map(shows_memory, node.users))
 
 
 def _sizes(values: Any) -> Dims:

@@ -6,8 +6,6 @@ from typing import Any
 import torch
 from torch.fx import Graph, Node
 
-from sailfin._graph import Form, Layout
-from sailfin.torch._compiler.cutting import chosen_nodes
 from sailfin.torch._compiler.nodes import (
     CAST,
     example,
@@ -15,24 +13,21 @@ from sailfin.torch._compiler.nodes import (
     insert,
     is_item,
     is_supported,
+    is_view,
     results_of,
     shows_memory,
 )
 from sailfin.torch._compiler.operators import NORM, NORM_AGAIN, RESAMPLE
 from sailfin.torch._compiler.rules import ARITHMETIC, GRADIENTS
-from sailfin.torch._layouts import TYPE_NAMES, empty_in, order_of, suggests_channels_last
 
 aten = torch.ops.aten
 
-_CONVOLUTIONS = (aten.convolution.default, aten.convolution_backward.default)
 _PERMUTE = aten.permute.default
 _QUOTIENTS = (aten.div.Tensor, aten.div.Scalar)
-# Fewer channels fill no vector, so neither layout is the better.
-_FEWEST_CHANNELS = 8
 
 
-def _layout(node: Node) -> Layout:
-    return example_layout(example(node))
+def _is_backward(node: Node) -> bool:
+    return node.meta.get("partitioner_tag") == "is_backward"
 
 
 # ---- Autocast's float32 ----
@@ -98,12 +93,18 @@ def _cast_beside_anchor(cast: Any) -> None:
 # ---- Constant factors ----
 
 
+def _is_input(node: Node) -> bool:
+    return _is_input(node.all_input_nodes[0]) if is_view(node) else node.op == "placeholder"
+
+
 def _simplify_factor(node: Any) -> None:
     """Diffusion networks divide each block's result by 1, and a quotient costs 20 instructions."""
     x, factor = node.args
     if type(factor) not in (int, float) or not isinstance(x, Node) or not is_supported(node):
         return
-    if factor == 1 and not any(map(shows_memory, node.users)):
+    # The model may have made this copy so as to overwrite an input.
+    is_needed = not _is_backward(node) and _is_input(x)
+    if factor == 1 and not is_needed and not any(map(shows_memory, node.users)):
         node.replace_all_uses_with(x)
     elif node.target in _QUOTIENTS and factor != 0 and not example(node).is_cpu:
         # As PyTorch's own kernel does on a GPU.
@@ -113,12 +114,8 @@ def _simplify_factor(node: Any) -> None:
 # ---- What backward works out again ----
 
 
-def _is_backward(node: Node) -> bool:
-    return node.meta.get("partitioner_tag") == "is_backward"
-
-
 def _size(node: Node) -> int:
-    return prod(_layout(node).shape)
+    return prod(example_layout(example(node)).shape)
 
 
 def _formula_of_norm(node: Any) -> list[Any]:
@@ -160,74 +157,6 @@ def _normalize_again(gradient: Any, done: dict[Node, Node]) -> None:
         gradient.update_arg(1, done[steps[-1]])
 
 
-# ---- One layout ----
-
-
-def _is_image(node: Node) -> bool:
-    value = example(node)
-    return isinstance(value, torch.Tensor) and value.dim() in (4, 5)
-
-
-def _weights(graph: Graph) -> set[Any]:
-    """Those of convolutions, and their gradients."""
-    found: set[Any] = set()
-    for node in graph.nodes:
-        if node.target is _CONVOLUTIONS[0]:
-            found.add(node.args[1])
-        elif node.target is _CONVOLUTIONS[1]:
-            found |= {node.args[2], results_of(node).get(1)}
-    return found
-
-
-def _around_convolutions(graph: Graph) -> set[Node]:
-    """The nodes that regions will hold, as far as images join them to a convolution."""
-    chosen = chosen_nodes(graph, counted=False) - _weights(graph)
-    frontier = [node for node in chosen if node.target in _CONVOLUTIONS]
-    joined: set[Node] = set()
-    while frontier:
-        if (node := frontier.pop()) in chosen and node not in joined:
-            joined.add(node)
-            frontier += [*node.all_input_nodes, *node.users]
-    return joined
-
-
-def _may_be_channels_last(node: Node) -> bool:
-    if not _is_image(node):
-        return False
-    if any(map(shows_memory, node.users)) or _layout(node).shape[1] < _FEWEST_CHANNELS:
-        return False
-    producer = node.all_input_nodes[0] if is_item(node) else node
-    if "pool" not in str(producer.target):
-        return True
-    # Pooling's fast kernels want one layout for all of its tensors.
-    images = [_layout(each) for each in producer.all_input_nodes if _is_image(each)]
-    return all(suggests_channels_last(each.shape, each.strides) for each in images)
-
-
-def _make_channels_last(graph: Graph) -> None:
-    """Regions lay out their own insides. These are the images that they save, or pass on."""
-    # A convolution by itself would only gain two transpositions.
-    if len(graph.find_nodes(op="call_function", target=_CONVOLUTIONS[0])) < 2:
-        return
-    joined = _around_convolutions(graph)
-    for node in graph.nodes:
-        if node not in joined or not _may_be_channels_last(node):
-            continue
-        value = example(node)
-        form = Form(TYPE_NAMES[value.dtype], order_of(value.dim(), channels_last=True))
-        with value.fake_mode:
-            node.meta["val"] = (
-                aten.slice.Tensor(*torch.fx.map_arg(node.args, example))
-                if node.target is aten.slice.Tensor
-                else empty_in(form, value.shape, value.device)
-            )
-        if is_item(node):
-            producer, place = node.args
-            values = list(example(producer))
-            values[place] = example(node)
-            producer.meta["val"] = type(example(producer))(values)
-
-
 def spare_passes(graph: Graph) -> None:
     for node in list(graph.nodes):
         if node.target in (aten.mul.Tensor, aten.mul.Scalar, *_QUOTIENTS):
@@ -240,4 +169,3 @@ def spare_passes(graph: Graph) -> None:
         elif node.target in (*GRADIENTS, aten.mul.Tensor) and _is_backward(node):
             _normalize_again(node, done)
     graph.eliminate_dead_code()
-    _make_channels_last(graph)
