@@ -26,7 +26,6 @@ struct SlideAxis {
 
   [[nodiscard]] int64_t reach() const { return (unroll - 1) * stride + window; }
   [[nodiscard]] int64_t overlap() const { return ceil_div(window, stride); }
-  [[nodiscard]] bool is_unit() const { return window == 1 && stride == 1; }
 };
 struct SlideAxes {
   SlideAxis outer, middle, inner;
