@@ -20,7 +20,7 @@ set_property(TARGET sailfin_graphs PROPERTY LINKER_LANGUAGE CXX)
 
 # Everything but main, so that tests can reach inside.
 file(GLOB sources CONFIGURE_DEPENDS bench/*.cpp check/*.cpp precompile/*.cpp replay/*.cpp)
-add_library(sailfin_commands STATIC info.cpp ${sources})
+add_library(sailfin_commands STATIC info.cpp run.cpp ${sources})
 target_include_directories(sailfin_commands PUBLIC .)
 target_include_directories(sailfin_commands SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 target_link_libraries(sailfin_commands

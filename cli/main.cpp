@@ -9,6 +9,7 @@
 #include "info.hpp"
 #include "precompile/precompile.hpp"
 #include "replay/replay.hpp"
+#include "run.hpp"
 #include "sailfin/library.hpp"
 
 namespace sailfin::cli {
@@ -134,12 +135,23 @@ int run(int argc, char** argv) {
   cache->require_subcommand(0, 1);
   cache->add_subcommand("show", "Say where it is and what it holds (the default)");
   const CLI::App* clear = cache->add_subcommand("clear", "Remove every kernel from it");
+  CLI::App* launch =
+      app.add_subcommand("run", "Start a program with sailfin in place of cuDNN and MIOpen");
+  launch->footer("The program follows, as in: sailfin run --report -- python train.py");
+  const CLI::Option* report =
+      launch->add_flag("--report")
+          ->description("End with a table of the calls that were served and forwarded, and why");
 
+  const std::span<char*> program = program_in({argv, static_cast<std::size_t>(argc)});
   try {
-    app.parse(argc, argv);
+    app.parse(argc - static_cast<int>(program.size()), argv);
+    if (launch->parsed() && program.empty()) throw CLI::RequiredError{"A program to run"};
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : exit_usage;
   }
+  if (launch->parsed()) return run_program(program, report->count() > 0);
+  // No other command meets sizes that it was not given, and compiles would disturb its timing.
+  setenv("SAILFIN_BACKGROUND_COMPILES", "0", 0);
   if (bench->parsed()) return run_bench(options) ? 0 : exit_failure;
   if (info->parsed()) {
     print_info();
@@ -162,8 +174,6 @@ int run(int argc, char** argv) {
 }  // namespace sailfin::cli
 
 int main(int argc, char** argv) {
-  // No command meets sizes that it was not given, and compiles would disturb its timing.
-  setenv("SAILFIN_BACKGROUND_COMPILES", "0", 0);
   try {
     return sailfin::cli::run(argc, argv);
   } catch (const std::bad_alloc&) {

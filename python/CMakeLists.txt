@@ -44,6 +44,12 @@ endif()
 if(TARGET sailfin_onnxruntime)
   sailfin_bundle(sailfin_onnxruntime $<TARGET_FILE_NAME:sailfin_onnxruntime>)
 endif()
+if(TARGET sailfin_dropin)
+  # A wheel holds no links, and this copies what they point to.
+  add_custom_command(TARGET sailfin_python POST_BUILD COMMAND ${CMAKE_COMMAND} -E copy_directory
+    ${PROJECT_BINARY_DIR}/sailfin-dropin ${package}/sailfin-dropin)
+  add_dependencies(sailfin_python sailfin_cudnn sailfin_miopen)
+endif()
 if(TARGET sailfin_cli)
   sailfin_bundle(sailfin_cli sailfin)
 endif()

@@ -21,4 +21,4 @@ clang-format-19 --dry-run --Werror "${sources[@]}"
   -p build/test -j "$(nproc)" -extra-arg=-DHWY_COMPILE_ONLY_STATIC \
   -extra-arg=-Wno-unknown-warning-option -extra-arg=-Wno-deprecated-declarations \
   -extra-arg=-Wno-ignored-gch \
-  "^$PWD/(src|cli|onnxruntime|python|examples|build/test/(src|cli|onnxruntime|python)/.*/Unity)/"
+  "^$PWD/(src|cli|dropin|onnxruntime|python|examples|build/test/(src|cli|dropin|onnxruntime|python)/.*/Unity)/"

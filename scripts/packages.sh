@@ -26,11 +26,12 @@ compiles_with_its_own_nvrtc() {
   grep "using NVRTC .* from $work/environment/" log.txt
 }
 
-# is_complete <wheel>: it has the plugin, the licence of all that NOTICE lists, and nothing besides
+# is_complete <wheel>: it has the plugin, the drop-in, the licence of all that NOTICE lists, and nothing besides
 # that auditwheel had to add.
 is_complete() {
   python3 -m zipfile --extract "$1" unpacked
   test -f unpacked/sailfin/libsailfin_onnxruntime.so
+  test -f unpacked/sailfin/sailfin-dropin/libcudnn.so.9
   test ! -e unpacked/sailfin.libs
   for name in fmt hwy nlohmann_json xxhash CLI11 dlpack nanobind robin_map onnxruntime; do
     grep -qi copyright unpacked/sailfin-*.dist-info/licenses/$name.txt

@@ -19,8 +19,9 @@ def bench_models(arguments: list[str]) -> int:
 
 
 def main() -> None:
-    # Python ignores SIGPIPE, and the program would inherit that.
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    # Python ignores these, and the program would inherit that.
+    for ignored in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored, signal.SIG_DFL)
     if sys.argv[1:2] == ["bench"] and any(each.lower().endswith(".onnx") for each in sys.argv[2:]):
         sys.exit(bench_models(sys.argv[2:]))
     program = Path(__file__).with_name("sailfin")

@@ -10,6 +10,8 @@
 #include <sstream>
 #include <vector>
 
+#include "runtime/modules.hpp"
+
 namespace sailfin::impl {
 namespace {
 
@@ -76,20 +78,19 @@ Paths landmarks() {
   if (Dl_info ignored{}; dladdr1(reinterpret_cast<void*>(&landmarks), &ignored,
                                  reinterpret_cast<void**>(&own), RTLD_DL_LINKMAP) != 0)
     modules.emplace_back(*own->l_name != '\0' ? own->l_name : "/proc/self/exe");
-  const auto visit = [](dl_phdr_info* module, std::size_t, void* found) {
-    const std::string name = fs::path{module->dlpi_name}.filename();
+  for (const LoadedModule& module : loaded_modules()) {
+    const std::string name = module.path.filename();
     if (name.starts_with("libtorch") || name.starts_with("libcudart") ||
-        name.starts_with("libamdhip64")) {
-      static_cast<Paths*>(found)->emplace_back(module->dlpi_name);
-    }
-    return 0;
-  };
-  dl_iterate_phdr(visit, &modules);
+        name.starts_with("libamdhip64"))
+      modules.push_back(module.path);
+  }
   return modules;
 }
 
 Paths search_folders(const char* toolkit_variable, const char* usual_toolkit) {
-  Paths folders{""};  // Leaves a name bare, for the loader's path.
+  // A bare name is for the loader to find, but that may stop at the drop-in.
+  Paths folders = loader_path("");
+  folders.emplace(folders.begin());
   if (const char* home = std::getenv(toolkit_variable); home != nullptr && *home != '\0') {
     add_toolkit(home, folders);
   }
@@ -104,17 +105,43 @@ Paths search_folders(const char* toolkit_variable, const char* usual_toolkit) {
   return folders;
 }
 
+bool is_vendors(const std::optional<SharedLibrary>& library) {
+  return library && library->find("sailfin_is_dropin") == nullptr;
+}
+
+/// Where the drop-in has taken the name: the one that was opened by its path, or else the one that
+/// the loader would have given those who link it.
+std::optional<SharedLibrary> in_this_process(const std::string& name) {
+  auto library = SharedLibrary::already_loaded(name);
+  if (!library || is_vendors(library)) return library;
+  Paths files;
+  const std::vector<LoadedModule> modules = loaded_modules();
+  for (const LoadedModule& module : modules) {
+    if (module.path.filename().native().starts_with(name)) files.push_back(module.path);
+  }
+  for (const LoadedModule& module : modules) {
+    if (std::ranges::count(module.needed, name) == 0) continue;
+    for (const fs::path& folder : loader_path(module.path)) files.push_back(folder / name);
+  }
+  for (const fs::path& file : files) {
+    library = SharedLibrary::open(file);
+    if (is_vendors(library)) return library;
+  }
+  return std::nullopt;
+}
+
 std::optional<SharedLibrary> find_library(std::span<const std::string> names,
                                           const char* toolkit_variable, const char* usual_toolkit,
                                           std::string& reason) {
   for (const std::string& name : names) {
-    if (auto library = SharedLibrary::already_loaded(name)) return library;
+    if (auto library = in_this_process(name)) return library;
   }
   for (const fs::path& folder : search_folders(toolkit_variable, usual_toolkit)) {
     for (const std::string& name : names) {
       std::string complaint;
-      if (auto library = SharedLibrary::open(folder / name, &complaint)) return library;
-      if (std::error_code error; !folder.empty() && fs::exists(folder / name, error))
+      auto library = SharedLibrary::open(folder / name, &complaint);
+      if (is_vendors(library)) return library;
+      if (std::error_code error; !library && !folder.empty() && fs::exists(folder / name, error))
         reason = complaint;
     }
   }
@@ -123,19 +150,33 @@ std::optional<SharedLibrary> find_library(std::span<const std::string> names,
 
 }  // namespace
 
+std::optional<SharedLibrary> open_vendors_library(const std::string& path, std::string& reason) {
+  auto library = SharedLibrary::open(path, &reason);
+  if (!library || is_vendors(library)) return library;
+  reason = path + " is sailfin's drop-in";
+  return std::nullopt;
+}
+
 std::optional<SharedLibrary> find_nvidia_library(std::span<const std::string> names,
                                                  std::string& reason) {
   return find_library(names, "CUDA_HOME", "/usr/local/cuda", reason);
 }
 
 std::optional<SharedLibrary> find_rocm_library(const std::string& stem, const char* variable,
-                                               std::string& reason) {
+                                               std::string& reason,
+                                               std::initializer_list<const char*> versions) {
   if (const char* path = std::getenv(variable); path != nullptr && *path != '\0')
-    return SharedLibrary::open(path, &reason);
+    return open_vendors_library(path, reason);
   // PyTorch's wheels bring theirs under the bare name. Elsewhere that may be of any version.
-  if (auto library = SharedLibrary::already_loaded(stem + ".so")) return library;
-  reason = stem + ".so.7 and .so.6 were not found";
-  return find_library(std::array{stem + ".so.7", stem + ".so.6"}, "ROCM_PATH", "/opt/rocm", reason);
+  if (auto library = in_this_process(stem + ".so")) return library;
+  std::vector<std::string> names;
+  reason = stem;
+  for (const char* version : versions) {
+    reason += (names.empty() ? ".so." : " and .so.") + std::string{version};
+    names.push_back(stem + ".so." + version);
+  }
+  reason += names.size() == 1 ? " was not found" : " were not found";
+  return find_library(names, "ROCM_PATH", "/opt/rocm", reason);
 }
 
 }  // namespace sailfin::impl

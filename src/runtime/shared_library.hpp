@@ -15,6 +15,8 @@ class SharedLibrary {
 
   [[nodiscard]] std::string path() const;
 
+  /// Null if the library lacks it.
+  [[nodiscard]] void* find(const char* name) const;
   /// Throws Error (not_initialized) if the library lacks it.
   [[nodiscard]] void* symbol(const char* name) const;
 

@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -62,9 +63,16 @@ def test_the_installed_command_finds_its_library(prefix):
     assert "Highway" in output_of(prefix / "bin" / "sailfin", "info")
 
 
+def test_the_installed_command_finds_the_dropin(prefix):
+    code = "import ctypes; print(ctypes.CDLL('libcudnn.so.9').cudnnGetVersion())"
+    command = prefix / "bin" / "sailfin", "run", sys.executable, "-c", code
+    assert output_of(*command, SAILFIN_CUDNN="absent") == "91900\n"
+    assert not list(prefix.glob("lib*/libcudnn*"))
+
+
 def test_the_python_package_loads_nothing_from_the_current_folder():
     package = Path(sailfin.__file__).parent
-    for binary in [package / "sailfin", *package.glob("libsailfin*"), *package.glob("_core*.so")]:
+    for binary in [package / "sailfin", *package.rglob("libsailfin*"), *package.glob("_core*.so")]:
         dynamic = output_of("readelf", "--dynamic", binary, LC_ALL="C")
         (path,) = re.findall(r"Library r(?:un)?path: \[(.*)\]", dynamic)
         assert all(folder.startswith(("$ORIGIN", "/")) for folder in path.split(":")), binary

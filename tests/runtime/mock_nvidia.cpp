@@ -68,6 +68,13 @@ extern "C" {
 
 MockNvidia* mock_state() { return &mock; }
 
+// For tests in Python.
+void mock_pretend(int capability) { mock.capability = capability; }
+void mock_capture() { mock.capturing = true; }
+const char* mock_timing() { return mock.timing.c_str(); }
+Context mock_launch_context() { return mock.launch.context; }
+Stream mock_launch_stream() { return mock.launch.stream; }
+
 // ---- The driver ----
 
 Result cuInit(unsigned) { return mock.init_result; }
@@ -98,6 +105,14 @@ Result cuDevicePrimaryCtxReset_v2(Ordinal) {
   return ok;
 }
 Result cuCtxGetCurrent(Context* context) { return answer(context, current()); }
+Result cuCtxGetDevice(Ordinal* device) {
+  // Any other context is on the first device.
+  const auto* found =
+      std::ranges::find(primary_contexts, current(), [](char& each) -> Context { return &each; });
+  return answer(device,
+                static_cast<Ordinal>((found - primary_contexts.begin()) % primary_contexts.size()),
+                needs_context());
+}
 Result cuCtxGetId(Context, unsigned long long* id) {
   return mock.is_destroyed ? Result::context_is_destroyed : answer(id, mock.context_id);
 }
@@ -193,6 +208,15 @@ Result cuMemFree_v2(Address) {
   ++mock.frees;
   return needs_context();
 }
+Result cuMemPoolCreate(void** pool, const void*) { return answer(pool, &mock, needs_context()); }
+Result cuMemPoolSetAttribute(void*, int, void*) { return ok; }
+Result cuMemAllocFromPoolAsync(Address* address, std::size_t, void*, Stream stream) {
+  return answer(address, Address{1} << 40,
+                note(stream != nullptr ? "borrow" : "borrow by default"));
+}
+Result cuMemFreeAsync(Address, Stream stream) {
+  return note(stream != nullptr ? "return" : "return by default");
+}
 Result cuMemHostRegister_v2(void*, std::size_t, unsigned) {
   if (mock.capturing && capture_mode != CaptureMode::relaxed) return capture_unsupported;
   return needs_context();
@@ -211,12 +235,8 @@ Result cuTensorMapEncodeIm2col(void* map) { return cuTensorMapEncodeTiled(map); 
 Result cuMemcpyAsync(Address, Address, std::size_t, Stream) { return needs_context(); }
 
 // Only the ONNX Runtime plugin calls these, and its tests have a driver of their own.
-Result cuMemPoolCreate() { return ok; }
 Result cuMemPoolDestroy() { return ok; }
-Result cuMemPoolSetAttribute() { return ok; }
 Result cuMemPoolTrimTo() { return ok; }
-Result cuMemAllocFromPoolAsync() { return ok; }
-Result cuMemFreeAsync() { return ok; }
 Result cuMemHostAlloc() { return ok; }
 Result cuMemFreeHost() { return ok; }
 Result cuPointerGetAttributes() { return ok; }

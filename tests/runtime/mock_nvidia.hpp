@@ -36,7 +36,8 @@ struct MockNvidia {
   int modules = 0;
   int dynamic_shared_limit = 0;
   std::string options;
-  std::string timing;  ///< A word for each use of an event or graph, and each captured launch.
+  std::string
+      timing;  ///< A word for each use of an event, a graph or a pool, and each captured launch.
   unsigned stream_flags = 0;
   struct {
     impl::cuda::Context context;

@@ -4,32 +4,12 @@
 #include <bit>
 
 #include "core/error.hpp"
+#include "runtime/cuda/current_context.hpp"
 
 namespace sailfin::impl::cuda {
 namespace {
 
 constexpr int oldest_capability = 75;
-
-/// Makes a context current for a scope. Asking first is cheaper than a push and a pop.
-class CurrentContext {
- public:
-  CurrentContext(const Driver& driver, Context context) : driver_{driver} {
-    Context current = nullptr;
-    driver.must(Status::execution_failed, driver.current_context, &current);
-    pushed_ = current != context;
-    if (pushed_) driver.must(Status::execution_failed, driver.push_context, context);
-  }
-  CurrentContext(const CurrentContext&) = delete;
-  CurrentContext& operator=(const CurrentContext&) = delete;
-  ~CurrentContext() {
-    Context popped = nullptr;
-    if (pushed_) driver_.pop_context(&popped);
-  }
-
- private:
-  const Driver& driver_;
-  bool pushed_ = false;
-};
 
 /// For a scope, lets this thread make calls that would otherwise spoil a capture in any thread.
 class RelaxedCapture {

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdlib>
+#include <filesystem>
 #include <optional>
 
 #include "core/error.hpp"
@@ -12,12 +13,8 @@ namespace sailfin::impl::cuda {
 namespace {
 
 SharedLibrary open_cudnn() {
-  const std::array<std::string, 1> names{"libcudnn.so.9"};
-  std::string reason = names[0] + " was not found";
-  const char* path = std::getenv("SAILFIN_CUDNN");
-  const auto library = path != nullptr && *path != '\0' ? SharedLibrary::open(path, &reason)
-                                                        : find_nvidia_library(names, reason);
-  if (library) return *library;
+  std::string reason;
+  if (const auto library = find_cudnn(reason)) return *library;
   fail(Status::not_supported,
        "cuDNN 9 is missing ({}); `pip install nvidia-cudnn-cu13` (or -cu12) provides it", reason);
 }
@@ -44,6 +41,19 @@ const Loaded& loaded() {
 }
 
 }  // namespace
+
+std::optional<SharedLibrary> find_cudnn(std::string& reason) {
+  if (const char* path = std::getenv("SAILFIN_CUDNN"); path != nullptr && *path != '\0')
+    return open_vendors_library(path, reason);
+  const std::string name = "libcudnn.so.9";
+  reason = text("{} was not found", name);
+  if (auto library = find_nvidia_library({&name, 1}, reason)) return library;
+  // The drop-in hides that name in the loader's cache, but not its neighbour's.
+  const auto neighbour = SharedLibrary::open("libcudnn_graph.so.9");
+  if (!neighbour) return std::nullopt;
+  return open_vendors_library(std::filesystem::path{neighbour->path()}.replace_filename(name),
+                              reason);
+}
 
 std::string Cudnn::version() const {
   const std::size_t number = get_version();

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -159,6 +160,9 @@ struct Cudnn {
     if (result != Result::success) raise(result, call.name());
   }
 };
+
+/// NVIDIA's own, or why there is none.
+std::optional<SharedLibrary> find_cudnn(std::string& reason);
 
 /// Loads cuDNN, which needs no GPU. Throws Error (not_supported) if there is none.
 const Cudnn& cudnn();

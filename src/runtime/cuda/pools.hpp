@@ -1,5 +1,5 @@
-// The driver's memory pools and pinned memory, for the ONNX Runtime plugin. A test holds these
-// declarations against the real header.
+// The driver's memory pools and pinned memory, for the ONNX Runtime plugin and the drop-in. A test
+// holds these declarations against the real header.
 #pragma once
 
 #include "runtime/cuda/driver.hpp"
