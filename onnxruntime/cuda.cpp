@@ -45,7 +45,7 @@ Cuda::Scope::~Scope() {
 }
 
 template <class Destroy>
-Cuda::Owned Cuda::own(void* object, Destroy destroy) const {
+Cuda::Owned Cuda::own(void* object, const Destroy& destroy) const {
   return {object, [context = context_, destroy](void* kept) {
             if (const Scope scope{&context, true}; scope.is_entered()) destroy(kept);
           }};

@@ -81,7 +81,7 @@ class Cuda {
   };
 
   template <class Destroy>
-  Owned own(void* object, Destroy destroy) const;
+  Owned own(void* object, const Destroy& destroy) const;
   void make_pool(impl::cuda::Ordinal device);
   void prepare(Staging& staging) const;
   /// Once its latest copy is done.

@@ -27,18 +27,17 @@ std::string_view owner_of(Ort::ConstNode node) {
 
 Provider& provider_of(OrtEp* self) { return *static_cast<Provider*>(self); }
 
-/// Gives the region those that its fused node lacks. Regions of one graph share `copies`.
-void take_constants(Region& region, Ort::ConstGraph graph, Ort::ConstNode fused,
-                    const Target& target, std::map<std::string, Memory>& copies) {
+/// Gives the region those that its fused node lacks.
+void take_constants(Region& region, Ort::ConstGraph graph, Ort::ConstNode fused, Target& target) {
   const std::size_t given = fused.GetInputs().size();
   for (const Ort::ConstValueInfo& constant : constants_read_by(graph.GetNodes())) {
     const std::size_t input = region.outline().input_numbers.at(constant.GetName());
     if (input < given) continue;
     Ort::ConstValue value{nullptr};
     Ort::ThrowOnError(constant.GetInitializer(value).release());
-    Memory& copy = copies[constant.GetName()];
-    if (!copy) copy = target.copy_of(memory_of(value), value.GetTensorSizeInBytes());
-    region.hold(input, value, copy);
+    const std::string_view bytes{static_cast<const char*>(memory_of(value)),
+                                 value.GetTensorSizeInBytes()};
+    region.hold(input, value, target.shared_copy_of(bytes));
   }
 }
 
@@ -156,14 +155,13 @@ void Provider::compile(std::span<const OrtGraph*> graphs, const OrtNode** fused,
                 "sailfin writes no EP context model, since it plans a region only when a run gives "
                 "its shapes. Its kernel cache keeps what it compiles: load the original model."};
   }
-  std::map<std::string, Memory> copies;
   std::vector<std::unique_ptr<FusedNode>> made;
   made.reserve(graphs.size());
   for (std::size_t i = 0; i < graphs.size(); ++i) {
     made.push_back(std::make_unique<FusedNode>(
         read_outline(Ort::ConstGraph{graphs[i]}, Ort::ConstNode{fused[i]}), target_));
     take_constants(made.back()->region, Ort::ConstGraph{graphs[i]}, Ort::ConstNode{fused[i]},
-                   target_, copies);
+                   target_);
   }
   for (std::size_t i = 0; i < graphs.size(); ++i) compiled[i] = made[i].release();
   has_fused_ = true;

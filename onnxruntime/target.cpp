@@ -2,6 +2,8 @@
 
 #include <malloc.h>
 
+#include "runtime/digest.hpp"
+
 namespace sailfin::onnx {
 
 Target::Target(Handle device, Gpu* gpu, PlanOptions plan_options, bool cuda_graphs)
@@ -24,6 +26,14 @@ Memory Target::allocate(std::size_t bytes) const {
 Memory Target::copy_of(const void* from, std::size_t bytes) const {
   Memory memory = allocate(bytes);
   copy_now(memory.get(), from, bytes);
+  return memory;
+}
+
+Memory Target::shared_copy_of(std::string_view bytes) {
+  const std::lock_guard lock{mutex_};
+  std::weak_ptr<void>& known = copies_[impl::digest(bytes)];
+  Memory memory = known.lock();
+  if (!memory) known = memory = copy_of(bytes.data(), bytes.size());
   return memory;
 }
 

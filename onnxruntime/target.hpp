@@ -23,6 +23,8 @@ class Target {
   [[nodiscard]] Memory allocate(std::size_t bytes) const;
   /// `from` may be on the host.
   [[nodiscard]] Memory copy_of(const void* from, std::size_t bytes) const;
+  /// Of host memory. Equal constants get one copy, such as those that two branches read.
+  [[nodiscard]] Memory shared_copy_of(std::string_view bytes);
   /// Allocators keep what is freed, but a model's weights are freed for good. Once those that are
   /// counted here are worth it, `reclaim` gives their memory to the system.
   void count_freed(std::size_t bytes) { freed_bytes_ += bytes; }
@@ -64,6 +66,7 @@ class Target {
   std::mutex mutex_;
   std::vector<Scratch> idle_;
   std::map<std::string, std::size_t> kinds_;
+  std::map<std::string, std::weak_ptr<void>> copies_;  ///< By the hashes of their bytes.
 };
 
 }  // namespace sailfin::onnx

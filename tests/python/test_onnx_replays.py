@@ -129,8 +129,8 @@ def test_threads_share_a_session(cuda, model):
 def test_a_dropout_draws_anew_at_each_run(cuda):
     nodes = [*BLOCK, node("Dropout", "f half training", seed=3)]
     model = model_of(nodes, X, "y", WEIGHTS | {"half": np.float32(0.5), "training": np.array(True)})
-    expected, session = plain_results(model, cuda, [X] * 6), replaying(model, cuda)
-    assert len({results[0].tobytes() for results in expected}) == 6
+    expected, session = plain_results(model, cuda, [X] * 200), replaying(model, cuda)
+    assert len({results[0].tobytes() for results in expected}) == 200
     for results in expected:
         assert_close(session.run(None, X), results, 0, 0)
 
@@ -274,6 +274,14 @@ def test_a_spoilt_capture_is_tried_again_ever_more_rarely(cuda, when):
             assert_close(session.run(None, inputs), results, 0, 0)
     assert pretended("captures").value == before + 4
     check_replays(session, feeds[12:], expected[12:])
+
+
+@needs_pretence
+def test_any_stream_may_use_a_new_tensor_at_once(cuda):
+    session = replaying(NETWORK, cuda)
+    tensor = allocated(cuda, (3,))
+    assert (pretended("pool_bytes").value, pretended("busy").value) == (12, 0)
+    del session, tensor
 
 
 @needs_pretence

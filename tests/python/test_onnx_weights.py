@@ -7,6 +7,7 @@ import pytest
 
 import sailfin
 from onnx_support import (
+    RELEASE,
     assert_close,
     helper,
     model_of,
@@ -127,6 +128,22 @@ def test_branches_may_share_weights_with_their_graph(device):
     for choice in (True, False):
         feeds = inputs | {"choice": np.array(choice)}
         assert_close(run(session, feeds), run(stock(model), feeds))
+
+
+@pytest.mark.skipif(RELEASE < (1, 24, 4), reason="nodes in a subgraph are not fused")
+def test_a_gpu_holds_once_what_two_branches_read(cuda):
+    def branch(op):
+        nodes = [node("Add", "x w", f"before{op}"), node(op, f"before{op}", op)]
+        return helper.make_graph(nodes, op, [], [onnx.ValueInfoProto(name=op)])
+
+    inputs, w = {"x": np.ones(1, "f"), "choice": np.array(True)}, np.ones(2**23, "f")
+    chosen = node("If", "choice", then_branch=branch("Tanh"), else_branch=branch("Relu"))
+    model = model_of(chosen, inputs, "y", {"w": w})
+    plugin.session(SMALL, cuda)
+    before = device_bytes()
+    session = plugin.session(model, cuda)
+    assert 0.9 * w.nbytes < device_bytes() - before < 1.5 * w.nbytes
+    assert set(run(session, inputs | {"choice": np.array(False)})[0][::999]) == {2}
 
 
 def test_options_may_replace_weights():
