@@ -31,8 +31,8 @@ std::span<const Operator> all_operators() {
     std::vector<Operator> rows;
     for (const auto table :
          {einsum_operators, elementwise_operators, host_operators, indexing_operators,
-          layer_operators, norm_operators, random_operators, reduction_operators, resize_operators,
-          shape_operators, view_operators, window_operators})
+          layer_operators, norm_operators, patch_operators, random_operators, reduction_operators,
+          resize_operators, shape_operators, view_operators, window_operators})
       std::ranges::move(table(), std::back_inserter(rows));
     return rows;
   }();
@@ -68,7 +68,8 @@ std::string device_refusal(const Node& node) {
   if (lower != nullptr && *lower == nullptr) return "sailfin runs it on shapes and constants only";
   const std::string& type = node.type;
   // A sum or a mean of bools would be none.
-  const bool takes_bools = !type.starts_with("Reduce") && type != "Resize" && type != "Upsample";
+  const bool takes_bools =
+      !type.starts_with("Reduce") && type != "Resize" && type != "Upsample" && type != "Col2Im";
   const auto fits = [&](const Port& port) { return takes_bools ? port.is_held() : port.is_real(); };
   // Pow alone may have an operand of another type than its first.
   const bool reads = type == "ConstantOfShape" ||

@@ -1,4 +1,4 @@
-"""Operators that are several of the library's operations: indexing, Einsum, CumSum and noise."""
+"""Operators that are several of the library's operations: indexing, Einsum, noise and more."""
 
 import math
 
@@ -99,6 +99,28 @@ def test_a_logarithm_of_summed_powers_does_not_overflow(device):
     inputs = {"x": x, "a": np.array([1])}
     session = ours(model_of(node("ReduceLogSumExp", "x a", keepdims=0), inputs), device)
     assert_close(run(session, inputs), [np.logaddexp(*x.T)])
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_patches_add_up_to_an_image(device, seed):
+    """ONNX Runtime's own kernel misplaces them in a volume with uneven pads."""
+    block, strides, dilations, more = np.random.default_rng(seed).integers(1, 4, (4, 2 + seed % 2))
+    image, before, after = dilations * block + more, more - 1, strides - 1
+    patches = (image + before + after - dilations * (block - 1) - 1) // strides + 1
+    x, padded = randn(2, 3, *block, *patches), np.zeros((2, 3, *image + before + after), "f")
+    x.flat[patches.prod() - 1] = np.inf
+    for tap in np.ndindex(*block):
+        first = tap * dilations
+        padded[..., *map(slice, first, first + (patches - 1) * strides + 1, strides)] += x[
+            :, :, *tap
+        ]
+
+    only = node("Col2Im", "x i b", strides=strides, dilations=dilations, pads=[*before, *after])
+    inputs = {"x": x.reshape(2, -1, patches.prod()), "i": image, "b": block}
+    session = ours(model_of(only, inputs), device)
+    assert_close(run(session, inputs), [padded[..., *map(slice, before, before + image)]])
+    with pytest.raises(Exception, match=f"expected N, a multiple of {block.prod()}, and"):
+        run(session, inputs | {"i": image + 9})
 
 
 EQUATIONS = {

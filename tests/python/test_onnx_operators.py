@@ -24,16 +24,16 @@ from onnx_support import (
     unoptimized,
 )
 
-OPERATORS = """Abs Add And ArgMax ArgMin AveragePool BatchNormalization Cast Ceil Celu Clip Concat
-    ConstantOfShape Conv ConvTranspose Cos CumSum DepthToSpace Div Dropout Einsum Elu Equal Erf Exp
-    Expand Flatten Floor Gather GatherElements GatherND Gelu Gemm GlobalAveragePool GlobalLpPool
-    GlobalMaxPool Greater GreaterOrEqual GroupNormalization HardSigmoid HardSwish Identity
-    InstanceNormalization IsInf IsNaN LayerNormalization LeakyRelu Less LessOrEqual Log LogSoftmax
-    LpPool MatMul Max MaxPool MaxUnpool Mean Min Mish Mul Neg Not Or Pad Pow PRelu Reciprocal
-    ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceSum
-    ReduceSumSquare Relu Reshape Resize RMSNormalization Round ScatterElements ScatterND Selu
-    Sigmoid Sign Sin Slice Softmax Softplus Softsign SpaceToDepth Split Sqrt Squeeze Sub Sum Swish
-    Tanh Tile Transpose Trilu Unsqueeze Upsample Where Xor""".split()  # noqa: SIM905
+OPERATORS = """Abs Add And ArgMax ArgMin AveragePool BatchNormalization Cast Ceil Celu Clip Col2Im
+    Concat ConstantOfShape Conv ConvTranspose Cos CumSum DepthToSpace Div Dropout Einsum Elu Equal
+    Erf Exp Expand Flatten Floor Gather GatherElements GatherND Gelu Gemm GlobalAveragePool
+    GlobalLpPool GlobalMaxPool Greater GreaterOrEqual GroupNormalization HardSigmoid HardSwish
+    Identity InstanceNormalization IsInf IsNaN LayerNormalization LeakyRelu Less LessOrEqual Log
+    LogSoftmax LpPool MatMul Max MaxPool MaxUnpool Mean Min Mish Mul Neg Not Or Pad Pow PRelu
+    Reciprocal ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin
+    ReduceSum ReduceSumSquare Relu Reshape Resize RMSNormalization Round ScatterElements ScatterND
+    Selu Sigmoid Sign Sin Slice Softmax Softplus Softsign SpaceToDepth Split Sqrt Squeeze Sub Sum
+    Swish Tanh Tile Transpose Trilu Unsqueeze Upsample Where Xor""".split()  # noqa: SIM905
 Types = onnx.TensorProto
 FLOATS = {Types.FLOAT16, Types.BFLOAT16, Types.FLOAT, Types.DOUBLE}
 EDGES = json.loads((Path(__file__).parents[1] / "data/onnx_edges.json").read_text())
