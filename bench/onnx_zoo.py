@@ -41,6 +41,11 @@ SIDES = {
 }
 
 
+def images(count: int, side: int) -> torch.Tensor:
+    """Each has a colour of its own, so that they still differ after pooling."""
+    return torch.randn(count, 3, side, side) + torch.randn(count, 3, 1, 1)
+
+
 def network(name: str) -> torch.nn.Module:
     """No parameter keeps a starting value that would hide its layer, and values stay in range."""
     torch.manual_seed(0)
@@ -58,9 +63,9 @@ def network(name: str) -> torch.nn.Module:
         if parameter.min() == parameter.max():
             parameter.add_(torch.randn_like(parameter), alpha=0.1)
     for module in model.modules():
-        if isinstance(module, torch.nn.BatchNorm2d):
-            module.train().momentum = 0.9
-    model(torch.randn(4, 3, side, side))
+        if isinstance(module, torch.nn.BatchNorm1d | torch.nn.BatchNorm2d):
+            module.train().momentum = 1
+    model(images(8, side))
     return model.eval()
 
 
@@ -83,7 +88,10 @@ def export(model: torch.nn.Module, x: torch.Tensor, path: Path, axes: str, dynam
 
 
 def export_both(name: str, folder: Path, dynamo: bool = False) -> list[Path]:
-    model, x = network(name), torch.randn(3, 3, SIDES[name], SIDES[name])
+    model, x = network(name), images(3, SIDES[name])
+    y = model(x)
+    y = y["out"] if isinstance(y, dict) else y
+    assert y.diff(dim=0).abs().max() > y.abs().max() / 100, f"{name} barely depends on its input"
     stem = f"{name}-dynamo" if dynamo else name
     static, dynamic = folder / f"{stem}-static.onnx", folder / f"{stem}-dynamic.onnx"
     export(model, x[:1], static, "", dynamo)
