@@ -18,6 +18,17 @@ bool needs_gpu(const Node& node) {
          elements >= least_large_elements;
 }
 
+Groups connected(std::span<const Node> nodes, const std::vector<bool>& is_member) {
+  Groups groups{nodes.size()};
+  for (std::size_t i = 0; i < nodes.size(); ++i) {
+    for (const Port& input : nodes[i].inputs) {
+      if (input.producer && is_member[i] && is_member[*input.producer])
+        groups.join(*input.producer, i);
+    }
+  }
+  return groups;
+}
+
 /// The names of the values that pass between an island and the nodes on one side.
 struct Traffic {
   std::set<std::string_view> in;
@@ -33,13 +44,7 @@ void drop_islands(std::span<const Node> nodes, const std::vector<bool>& is_arith
     const bool is_needed = std::ranges::any_of(region, [&](auto i) { return needs_gpu(nodes[i]); });
     for (const std::size_t i : region) is_light[i] = !is_needed;
   }
-  Groups islands{nodes.size()};
-  for (std::size_t i = 0; i < nodes.size(); ++i) {
-    for (const Port& input : nodes[i].inputs) {
-      if (input.producer && is_light[i] && is_light[*input.producer])
-        islands.join(*input.producer, i);
-    }
-  }
+  Groups islands = connected(nodes, is_light);
 
   std::map<std::size_t, Traffic> with_host;
   std::map<std::size_t, Traffic> with_gpu;

@@ -1,5 +1,5 @@
 // Einsum, as sums and matrix products of operands that each get an axis for every label.
-#include <numeric>
+#include <functional>
 #include <set>
 
 #include "operators/operators.hpp"
