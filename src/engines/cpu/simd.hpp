@@ -134,14 +134,21 @@ HWY_INLINE void prefetch(const T* at, std::int64_t ahead) {
       reinterpret_cast<std::uintptr_t>(at) + static_cast<std::uintptr_t>(ahead) * sizeof(T)));
 }
 
-/// Keeps a NaN, and the sign of a zero.
+/// Min and Max give their second argument there, unless the first wins.
+inline constexpr bool is_x86 = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2;
+
+/// These three keep a NaN, and the sign of a zero.
+template <class V>
+HWY_INLINE V raised(V x, V low) {
+  return is_x86 ? hn::Max(low, x) : hn::IfThenElse(x < low, low, x);
+}
+template <class V>
+HWY_INLINE V lowered(V x, V high) {
+  return is_x86 ? hn::Min(high, x) : hn::IfThenElse(x > high, high, x);
+}
 template <class V>
 HWY_INLINE V clamp(V x, V low, V high) {
-#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
-  return hn::Min(high, hn::Max(low, x));  // These give their second argument unless the first wins.
-#else
-  return hn::IfThenElse(x < low, low, hn::IfThenElse(x > high, high, x));
-#endif
+  return lowered(raised(x, low), high);
 }
 
 /// A whole vector, or its first `count` lanes.

@@ -57,8 +57,8 @@ namespace math {
 SF_VECTOR_FUNCTION select(typename W::Mask mask, W yes, W no) {
   return hn::IfThenElse(mask.raw, yes.raw, no.raw);
 }
-SF_VECTOR_FUNCTION at_least(W x, W low) { return select(x < low, low, x); }
-SF_VECTOR_FUNCTION at_most(W x, W high) { return select(x > high, high, x); }
+SF_VECTOR_FUNCTION at_least(W x, W low) { return raised(x.raw, low.raw); }
+SF_VECTOR_FUNCTION at_most(W x, W high) { return lowered(x.raw, high.raw); }
 SF_VECTOR_FUNCTION magnitude(W x) { return hn::Abs(x.raw); }
 SF_VECTOR_FUNCTION multiply_add(W a, W b, W c) { return hn::MulAdd(a.raw, b.raw, c.raw); }
 SF_VECTOR_FUNCTION quotient(W a, W b) { return a / b; }
@@ -143,18 +143,48 @@ SF_VECTOR_FUNCTION floor(W x) { return hn::Floor(x.raw); }
 SF_VECTOR_FUNCTION ceil(W x) { return hn::Ceil(x.raw); }
 SF_VECTOR_FUNCTION rint(W x) { return hn::Round(x.raw); }
 
-SF_VECTOR_FUNCTION logistic(W x) {
-  const W small = decay(-magnitude(x));
-  return select(x < 0, small, W(1)) / (small + 1);
+/// Leaves a division for its caller to share.
+template <class W>
+struct Fraction {
+  W above;
+  W below;
+};
+
+/// Quotients underflow gradually if both of their terms are scaled by this.
+inline constexpr double headroom = 0x1p64;
+
+/// headroom * e^(rate * x) for floats, as 2^n times the (3, 3) Pade approximant of the rest, which
+/// is within 6e-9. The exponent is from -132.5, which gives 0, to 40.
+template <class W>
+HWY_INLINE Fraction<W> exp_fraction(W x, double rate) {
+  const hn::RebindToUnsigned<decltype(W::d)> du;
+  const W rounder = 0x1.8p23 + 127 + 64;
+  const W biased = multiply_add(x, W(rate * std::numbers::log2e), rounder);
+  const W rest = multiply_add(biased - rounder, W(-std::numbers::ln2 / rate), x);
+  const W square = rest * rest;
+  const W even = square + 10 / (rate * rate);
+  const W odd = multiply_add(square, W(rate / 12), W(5 / rate));
+  const W power = hn::BitCast(W::d, hn::ShiftLeft<23>(hn::BitCast(du, biased.raw)));
+  return {multiply_add(rest, odd, even) * power, hn::NegMulAdd(rest.raw, odd.raw, even.raw)};
 }
 
-/// The normal distribution beyond |x|, for floats. The factors are a least-squares fit, within
-/// 2e-7.
+SF_VECTOR_FUNCTION logistic(W x) {
+  if constexpr (W::is_double) {
+    const W small = decay(-magnitude(x));
+    return select(x < 0, small, W(1)) / (small + 1);
+  }
+  const auto [above, below] = exp_fraction(at_most(at_least(x, W(-132.5)), W(40)), 1);
+  return above / multiply_add(below, W(headroom), above);
+}
+
+/// The normal distribution beyond |x|, for floats. The factors are a minimax fit of that over
+/// e^(-x^2 / 2), within 1e-7 (1 + x^2 / 4): rounding x^2 loses about as much.
 SF_VECTOR_FUNCTION normal_tail(W x) {
-  const W t = W(3) / (magnitude(x) + 3);
-  const W fit = polynomial(t, -0.0228451211, 0.129798397, -0.271305978, 0.218547285, -0.0528012328,
-                           0.119560398, 0.11253415, 0.133555993, 0.132956117);
-  return t * fit * decay(x * x * -0.5);
+  const W size = at_most(magnitude(x), W(16.27));
+  const auto [above, below] = exp_fraction(size * size, -0.5);
+  return above * polynomial(size, 0.0149104847, 0.110526725, 0.346345108, 0.5) /
+         (below * polynomial(size, 0.0373843964 * headroom, 0.276715621 * headroom,
+                             0.910401406 * headroom, 1.49057091 * headroom, headroom));
 }
 
 SF_VECTOR_FUNCTION normal_below(W x) {
