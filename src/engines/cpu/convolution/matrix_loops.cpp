@@ -168,71 +168,83 @@ HWY_NOINLINE void add_dot_tiles(const Factors<W> f, Matrix<W> c, Range rows) {
 template <class W>
 HWY_NOINLINE void add_to_row(hn::Vec<hn::ScalableTag<W>> values, const Factors<W>& f, Matrix<W> c,
                              int64_t row, int64_t vector) {
-  W each[lanes<W>];
-  hn::StoreU(values, hn::ScalableTag<W>{}, each);
+  const hn::ScalableTag<W> d;
   const int64_t count = (std::ssize(f.starts) - vector) * lanes<W> - f.spare_lanes;
-  for (int64_t i = 0; i < std::min(count, lanes<W>); ++i)
-    c.data[row * c.row_step + (vector * lanes<W> + i) * c.column_step] += each[i];
+  if (count <= 0) return;
+  W* const to = c.data + row * c.row_step + vector * lanes<W> * c.column_step;
+  if (c.column_step == 1 && count >= lanes<W>) return store(d, load(d, to) + values, to);
+  W each[lanes<W>];
+  hn::StoreU(values, d, each);
+  for (int64_t i = 0; i < std::min(count, lanes<W>); ++i) to[i * c.column_step] += each[i];
 }
 
-/// Terms take turns among as many sums as add_dot_tiles() has lanes, which are then added up as
-/// store_totals() does.
-template <class W, int Rows>
-HWY_NOINLINE void add_turned_dot_tiles(const Factors<W> f, Matrix<W> c, Range rows) {
-  constexpr int width = 2;
-  // Neighbouring terms are neighbouring lines of the cache.
-  constexpr int at_once =
-      std::min<int>(std::bit_floor(unsigned{sum_registers / Rows / width}), lanes<W>);
-  const int64_t terms = std::ssize(f.b_rows);
-  for (int64_t vector = 0; vector < std::ssize(f.starts); vector += width) {
+/// Dots with a b whose vectors hold columns. Terms take turns among as many sums as add_dot_tiles()
+/// has lanes, which are then added up as store_totals() does. Registers cannot hold all of those,
+/// so they hold b instead. That is then read in order, as memory is fastest.
+template <class W>
+class TurnedDots {
+ public:
+  /// Two lines of the cache, which in packed weights are two streams.
+  static constexpr int width =
+      std::min<int>(2 * ScratchLayout::line_bytes / sizeof(W) / lanes<W>, 4);
+  static constexpr int64_t most_rows = 8;
+
+  HWY_NOINLINE void add(const Factors<W> f, Matrix<W> c, int64_t row, int64_t vector) {
     const auto starts = entries<width>(f.starts, vector);
-    for (int64_t row = rows.begin; row < rows.end; row += Rows) {
-      const W* const a = f.a.data + row * f.a.row_step;
-      Sums<W, Rows, width> parts[lanes<W>];
-      for (int64_t first = 0; first < lanes<W>; first += at_once) {
-        Sums<W, Rows, width> sums[at_once];
+    const int64_t rows = std::min(f.rows - row, most_rows);
+    const int64_t terms = std::ssize(f.b_rows);
+    const int64_t turn_step = rows * width * lanes<W>;
+    std::fill_n(parts_, lanes<W> * turn_step, W{0});
+    const auto add_rounds = [&]<int Rounds>(std::integral_constant<int, Rounds>,
+                                            int64_t first) HWY_ATTR __attribute__((always_inline)) {
+      W* part = parts_;
+      for (int64_t k = first; k < std::min(first + lanes<W>, terms); ++k) {
+        Sums<W, Rounds, width> b;
         SAILFIN_UNROLL
-        for (int i = 0; i < at_once; ++i) sums[i].clear();
-        const auto add = [&](int64_t k, int64_t count) HWY_ATTR __attribute__((always_inline)) {
-          SAILFIN_UNROLL
-          for (int i = 0; i < at_once; ++i) {
-            if (i >= count) break;
-            sums[i].add_outer_product([&](int r) { return a[r * f.a.row_step + k + i]; },
-                                      [&](int v) { return f.b + starts[v] + f.b_rows[k + i]; });
-          }
-        };
-        int64_t k = first;
-        // The hardware follows memory only if the first turn asks for all of it.
-        for (; first == 0 && row == 0 && k + lanes<W> <= terms; k += lanes<W>) {
-          add(k, at_once);
-          SAILFIN_UNROLL
-          for (int i = at_once; i < lanes<W>; ++i) {
-            for (int v = 0; v < width; v += ScratchLayout::line_bytes / sizeof(W) / lanes<W>)
-              prefetch(f.b + starts[v], f.b_rows[k + i]);
-          }
+        for (int i = 0; i < Rounds * width; ++i) {
+          const W* const from = f.b + starts[i % width] + f.b_rows[k + i / width * lanes<W>];
+          b.at[i / width][i % width] = hn::LoadU(d, from);
+          if (i * lanes<W> % line == 0) prefetch(from, lines_ahead * line);
         }
-        for (; k + at_once <= terms; k += lanes<W>) add(k, at_once);
-        add(k, terms - k);
-        SAILFIN_UNROLL
-        for (int i = 0; i < at_once * Rows * width; ++i) {
-          const int r = i / width % Rows;
-          parts[first + i / width / Rows].at[r][i % width] =
-              sums[i / width / Rows].at[r][i % width];
+        const W* a = f.a.data + row * f.a.row_step + k;
+        for (int64_t r = 0; r < rows; ++r, a += f.a.row_step, part += width * lanes<W>) {
+          Sums<W, 1, width> sums;
+          sums.load_rows([&](int) { return part; });
+          SAILFIN_UNROLL
+          for (int i = 0; i < Rounds * width; ++i) {
+            auto& sum = sums.at[0][i % width];
+            sum = hn::MulAdd(hn::Set(d, a[i / width * lanes<W>]), b.at[i / width][i % width], sum);
+          }
+          sums.store_rows([&](int) { return part; });
         }
       }
-      for (int i = 0; i < Rows * width; ++i) {
-        const auto part = [&](int64_t lane) -> auto& {
-          return parts[lane].at[i / width][i % width];
-        };
-        for (int64_t step = 1; step < lanes<W>; step *= 2) {
-          for (int64_t lane = 0; lane < lanes<W>; lane += 2 * step)
-            part(lane) = hn::Add(part(lane), part(lane + step));
-        }
-        add_to_row(part(0), f, c, row + i / width, vector + i % width);
-      }
+    };
+    int64_t k = 0;
+    // With more rows, storing each sum for every term would take longer than memory does.
+    for (; rows > 3 && k + 2 * lanes<W> <= terms; k += 2 * lanes<W>)
+      add_rounds(std::integral_constant<int, 2>{}, k);
+    for (; k < terms; k += lanes<W>) add_rounds(std::integral_constant<int, 1>{}, k);
+    for (int64_t i = 0; i < rows * width; ++i)
+      add_to_row(total(parts_ + i * lanes<W>, turn_step), f, c, row + i / width,
+                 vector + i % width);
+  }
+
+ private:
+  static constexpr hn::ScalableTag<W> d{};
+  static constexpr int64_t line = ScratchLayout::line_bytes / sizeof(W);
+  static constexpr int64_t lines_ahead = 20;
+
+  template <int64_t Turns = lanes<W>>
+  [[nodiscard]] static HWY_INLINE hn::Vec<hn::ScalableTag<W>> total(const W* part, int64_t step) {
+    if constexpr (Turns == 1) {
+      return hn::LoadU(d, part);
+    } else {
+      return total<Turns / 2>(part, step) + total<Turns / 2>(part + Turns / 2 * step, step);
     }
   }
-}
+
+  HWY_ALIGN W parts_[lanes<W> * most_rows * width * lanes<W>];  ///< [turn][row][column]
+};
 
 template <class W, int Rows>
 HWY_NOINLINE void add_product_tiles(const Factors<W> f, Matrix<W> c, Range rows) {
@@ -284,9 +296,12 @@ void add_dots(const Factors<W>& factors, Matrix<W> c) {
 
 template <class W>
 void add_turned_dots(const Factors<W>& factors, Matrix<W> c) {
-  for_each_height<multiply_heights>({0, factors.rows}, [&](auto height, Range rows) {
-    add_turned_dot_tiles<W, height>(factors, c, rows);
-  });
+  using Dots = TurnedDots<W>;
+  Dots dots;
+  for (int64_t vector = 0; vector < std::ssize(factors.starts); vector += Dots::width) {
+    for (int64_t row = 0; row < factors.rows; row += Dots::most_rows)
+      dots.add(factors, c, row, vector);
+  }
 }
 
 template <class W>

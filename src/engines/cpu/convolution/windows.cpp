@@ -122,7 +122,7 @@ class Gather : public Windows<W> {
   [[nodiscard]] int64_t most_columns() const {
     const int64_t all = filter().columns;
     if (streams_)
-      return even_part(all, std::clamp<int64_t>(all * filter().groups / usual_tasks, 64, 256), 16);
+      return even_part(all, std::clamp<int64_t>(all * filter().groups / usual_tasks, 64, 256), 32);
     // With few terms, wgrad waits for dy, which streams best in whole pixels.
     const bool takes_pixels = operands.conv->direction == ConvDirection::wgrad &&
                               operands.y.channel_step == 1 && filter().depth * filter().taps <= 8;
