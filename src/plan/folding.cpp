@@ -10,6 +10,7 @@
 #include "ops/reshape.hpp"
 #include "ops/weight_packing.hpp"
 #include "plan/inner_layouts.hpp"
+#include "plan/rejoined_slices.hpp"
 
 namespace sailfin::impl {
 namespace {
@@ -237,7 +238,9 @@ class Folder {
 }  // namespace
 
 Folded fold(const Graph& graph, std::span<const int64_t> constant_uids, DeviceKind device) {
-  return Folder{*with_chosen_layouts(graph), constant_uids, device}.run();
+  std::shared_ptr<const Graph> chosen = with_chosen_layouts(graph);
+  if (device == DeviceKind::cpu) chosen = with_rejoined_slices(*chosen);
+  return Folder{*chosen, constant_uids, device}.run();
 }
 
 }  // namespace sailfin::impl
