@@ -79,17 +79,13 @@ bool leads(const Layer& layer, int64_t tap, int64_t rank_in_phase) {
   return true;
 }
 
-template <class W>
-void slide_if_worthwhile(Phase<W>& phase, const Layer& layer, int64_t row_pixels) {
+/// Whether most of a tap's list is best copied from the one before it.
+bool shifts_lists(const Layer& layer, int64_t row_pixels) {
   // Short windows on short rows share too few sources to gain.
   constexpr int64_t least_row_products = 48;
   const WindowAxis& row = layer.axes[2];
-  if (layer.path != Path::depthwise || row.stride != 1 || row.dilation != 1 || row.window <= 2 ||
-      row.window * row_pixels < least_row_products)
-    return;
-  phase.slide = layer.backward ? -1 : 1;
-  phase.sliding_taps = row.window;
-  phase.row_pixels = row_pixels;
+  return layer.path == Path::depthwise && !layer.backward && row.stride == 1 && row.dilation == 1 &&
+         row.window > 2 && row.window * row_pixels >= least_row_products;
 }
 
 template <class T>
@@ -128,18 +124,18 @@ void fill_list(T** list, int64_t length, const Lattice& at, const Grid<T>& grid,
 
 /// Like fill_list, but copies most of each row from the list before this one.
 template <class W>
-void slide_list(const W** list, const Phase<W>& phase, Lattice at, const Grid<const W>& grid,
+void shift_list(const W** list, const Phase<W>& phase, Lattice at, const Grid<const W>& grid,
                 const W* outside) {
-  const int64_t length = phase.row_pixels;
-  const int64_t newest = phase.slide > 0 ? length - 1 : 0;
+  const int64_t length = at.counts[3];
+  const int64_t newest = length - 1;
   const int64_t rows = phase.pixels / length;
   at.first[3] += newest;
   at.counts[3] = 1;
   fill_list(list, rows, at, grid, outside);
   for (int64_t row = rows; row-- > 0;) {
     const W* const fresh = list[row];
-    const W** const kept = list + row * length + (phase.slide > 0 ? 0 : 1);
-    std::copy_n(kept - phase.pitch + phase.slide, length - 1, kept);
+    const W** const kept = list + row * length;
+    std::copy_n(kept - phase.pitch + 1, newest, kept);
     list[row * length + newest] = fresh;
   }
   std::fill(list + phase.pixels, list + phase.pitch, list[phase.pixels - 1]);
@@ -164,17 +160,19 @@ std::optional<Zones> Zones::of(const Layer& layer) {
     zones.bounds[i] = {0, low, high, extent};
   }
   const Box all{{}, layer.result.extents};
-  constexpr int64_t idle_rows = Addresses<float>::most_rows / 2;
+  // Tiles have an even number of rows, and four at least.
+  const auto rows_for = [](int64_t pixels) {
+    return static_cast<double>(std::max<int64_t>(round_up(pixels, 2), 4));
+  };
   double zoned = 0;
   for (int64_t zone = 0; zone < zone_count; ++zone) {
     const int64_t pixels = Box{{}, zone_of(zones, all, zone).counts}.pixels();
     for (int64_t tap = 0; pixels > 0 && tap < layer.taps; ++tap) {
-      if (!meets_only_padding(layer, zones, zone, tap))
-        zoned += static_cast<double>(pixels + idle_rows);
+      if (!meets_only_padding(layer, zones, zone, tap)) zoned += rows_for(pixels);
     }
   }
-  const double whole = static_cast<double>(all.pixels()) * static_cast<double>(layer.taps);
-  return zoned < 0.9 * whole ? std::optional{zones} : std::nullopt;
+  const double whole = rows_for(all.pixels()) * static_cast<double>(layer.taps);
+  return zoned < 0.95 * whole ? std::optional{zones} : std::nullopt;
 }
 
 int64_t Zones::count_in(const Box& box) const {
@@ -221,7 +219,7 @@ std::span<const Phase<W>> Addresses<W>::list(std::byte* scratch, const Layer& la
     if (pixels == 0) continue;
     Phase<W>& phase = phases[phase_count++];
     phase = {pixels, pixels + most_rows, results, results, 0, tap_numbers, sources};
-    slide_if_worthwhile(phase, layer, lattice.counts[3]);
+    const bool shifts = shifts_lists(layer, lattice.counts[3]);
     fill_list<W>(results, phase.pitch, lattice, result, nullptr);
     results += phase.pitch;
     if (output) {
@@ -231,8 +229,8 @@ std::span<const Phase<W>> Addresses<W>::list(std::byte* scratch, const Layer& la
     for (int64_t tap = 0; tap < layer.taps; ++tap) {
       const std::optional<Lattice> read = read_by(layer, lattice, tap);
       if (!read || (zones_ && meets_only_padding(layer, *zones_, number, tap))) continue;
-      if (phase.slide != 0 && tap % phase.sliding_taps > 0) {
-        slide_list(sources, phase, *read, source, zeros);
+      if (shifts && tap % layer.axes[2].window > 0) {
+        shift_list(sources, phase, *read, source, zeros);
       } else {
         fill_list(sources, phase.pitch, *read, source, zeros);
       }

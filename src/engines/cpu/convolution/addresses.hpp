@@ -47,11 +47,6 @@ struct Phase {
   const int64_t* tap_numbers;          ///< Of their weights.
   const W** sources;                   ///< [tap][pixel]
   InlineVector<int64_t, 4> leaders{};  ///< Taps that read a source pixel before any other does.
-  /// If it is 1 or -1: within each run of `sliding_taps`, a pixel's source is what the tap before
-  /// gave the pixel that far along its row.
-  int64_t slide = 0;
-  int64_t sliding_taps = 0;
-  int64_t row_pixels = 0;
 };
 
 template <class W>

@@ -17,19 +17,17 @@ namespace sailfin::impl::cpu::HWY_NAMESPACE {
 template <class W, int Rows, int Vectors>
 class ChannelTile {
  public:
-  HWY_INLINE ChannelTile(const Phase<W>& phase, const Pass<W>& pass, int64_t first, int64_t column)
+  HWY_INLINE ChannelTile(const Phase<W>& phase, const Pass<W>& pass, const Results<W>& results,
+                         int64_t first, int64_t column)
       : phase_{phase},
         pass_{pass},
+        results_{results},
         first_{first},
         column_{column},
         channel_{pass.depth.begin + column} {
-    if (pass.start == nullptr) {
-      sums_.load_rows([&](int r) { return phase.results[first + r] + pass.column + column; });
-    } else {
-      sums_.load_rows([&](int) { return pass.start + column; });
-    }
+    results.load(sums_, first, column);
     const int64_t later = std::min(first + int64_t{2} * Rows, phase.pixels);
-    prefetch_results<W, Rows, Vectors>(phase, pass, later, column);
+    results.template prefetch<Rows, Vectors>(later, column);
     for (const int64_t tap : phase.leaders)
       prefetch_tile<W, Rows, Vectors>(phase.sources + tap * phase.pitch + later, channel_);
   }
@@ -37,32 +35,7 @@ class ChannelTile {
   HWY_INLINE void multiply() {
     for (int64_t tap = 0; tap < phase_.taps; ++tap)
       sums_.add_lane_products([&](int r) { return source(tap, r); }, weights(tap));
-    store_results(sums_, phase_, pass_, first_, column_);
-  }
-
-  /// For pixels of one row. Each tap takes all but one of its sources from the tap before.
-  template <int Step>
-  HWY_INLINE void slide() {
-    constexpr int newest = Step > 0 ? Rows - 1 : 0;
-    for (int64_t start = 0; start < phase_.taps; start += phase_.sliding_taps) {
-      Sums<W, Rows, Vectors> held;
-      held.load_rows([&](int r) { return source(start, r); });
-      add_products(held, weights(start));
-#pragma GCC unroll 1
-      for (int64_t tap = start + 1; tap < start + phase_.sliding_taps; ++tap) {
-        // The casts keep GCC from copying through the stack.
-        SAILFIN_UNROLL
-        for (int i = Rows * Vectors - 1; i >= Vectors; --i) {
-          const int r = newest - i / Vectors * Step;
-          held.at[r][i % Vectors] = hn::BitCast(d, held.at[r + Step][i % Vectors]);
-        }
-        SAILFIN_UNROLL
-        for (int v = 0; v < Vectors; ++v)
-          held.at[newest][v] = hn::BitCast(d, hn::LoadU(d, source(tap, newest) + v * lanes<W>));
-        add_products(held, weights(tap));
-      }
-    }
-    store_results(sums_, phase_, pass_, first_, column_);
+    results_.store(sums_, first_, column_);
   }
 
   /// For groups of `Width` lanes. Part k of lane j belongs to lane j ^ k, and goes there last.
@@ -95,7 +68,7 @@ class ChannelTile {
                                 : sums_.at[r][0] + hn::TableLookupLanes(parts.at[r][k], partners);
       }
     }
-    store_results(sums_, phase_, pass_, first_, column_);
+    results_.store(sums_, first_, column_);
   }
 
  private:
@@ -108,18 +81,9 @@ class ChannelTile {
     return pass_.weights.data + phase_.tap_numbers[tap] * pass_.weights.tap_step + column_;
   }
 
-  HWY_INLINE void add_products(const Sums<W, Rows, Vectors>& held, const W* factors) {
-    SAILFIN_UNROLL
-    for (int v = 0; v < Vectors; ++v) {
-      const auto factor = hn::LoadU(d, factors + v * lanes<W>);
-      SAILFIN_UNROLL
-      for (int r = 0; r < Rows; ++r)
-        sums_.at[r][v] = hn::MulAdd(held.at[r][v], factor, sums_.at[r][v]);
-    }
-  }
-
   const Phase<W>& phase_;
   const Pass<W>& pass_;
+  const Results<W>& results_;
   int64_t first_;
   int64_t column_;
   int64_t channel_;
@@ -127,37 +91,27 @@ class ChannelTile {
 };
 
 inline constexpr int channel_rows = 4;
-/// Their sums and sources, and a weight, fill 16 registers for each vector.
-inline constexpr int sliding_rows = 7;
 
 template <class W>
-HWY_INLINE void multiply_rows(const Phase<W>& phase, const Pass<W>& pass, int64_t first) {
+HWY_INLINE void multiply_rows(const Phase<W>& phase, const Pass<W>& pass, const Results<W>& results,
+                              int64_t first) {
   const int64_t columns = pass.vectors * lanes<W>;
   int64_t column = 0;
   for (; column + most_vectors * lanes<W> <= columns; column += most_vectors * lanes<W>)
-    ChannelTile<W, channel_rows, most_vectors>{phase, pass, first, column}.multiply();
+    ChannelTile<W, channel_rows, most_vectors>{phase, pass, results, first, column}.multiply();
   for (; column + 2 * lanes<W> <= columns; column += 2 * lanes<W>)
-    ChannelTile<W, channel_rows, 2>{phase, pass, first, column}.multiply();
-  if (column < columns) ChannelTile<W, channel_rows, 1>{phase, pass, first, column}.multiply();
-}
-
-template <class W, int Step>
-HWY_NOINLINE void slide_rows(const Phase<W>& phase, const Pass<W>& pass, int64_t first) {
-  constexpr int widest = most_vectors / 2;
-  const int64_t columns = pass.vectors * lanes<W>;
-  int64_t column = 0;
-  for (; column + widest * lanes<W> <= columns; column += widest * lanes<W>)
-    ChannelTile<W, sliding_rows, widest>{phase, pass, first, column}.template slide<Step>();
-  if (widest > 1 && column < columns)
-    ChannelTile<W, sliding_rows, 1>{phase, pass, first, column}.template slide<Step>();
+    ChannelTile<W, channel_rows, 2>{phase, pass, results, first, column}.multiply();
+  if (column < columns)
+    ChannelTile<W, channel_rows, 1>{phase, pass, results, first, column}.multiply();
 }
 
 template <class W, int Width>
 HWY_NOINLINE void multiply_groups(const Phase<W> phase, const Pass<W> pass) {
   constexpr int rows = std::min(sum_registers / Width, channel_rows);
+  const Results<W> results{phase, pass};
   for (int64_t first = 0; first < phase.pixels; first += rows) {
     for (int64_t column = 0; column < pass.vectors * lanes<W>; column += lanes<W>)
-      ChannelTile<W, rows, 1>{phase, pass, first, column}.template mix<Width>();
+      ChannelTile<W, rows, 1>{phase, pass, results, first, column}.template mix<Width>();
   }
 }
 
@@ -174,15 +128,9 @@ template <class W>
 HWY_NOINLINE void multiply_channels(const Phase<W> phase, const Pass<W> pass) {
   if (const int64_t width = pass.depth.end - pass.depth.begin; width > 1)
     return multiply_groups_of(width, phase, pass);
-  for (int64_t first = 0; first < phase.pixels;) {
-    if (phase.slide != 0 && first % phase.row_pixels + sliding_rows <= phase.row_pixels) {
-      (phase.slide > 0 ? slide_rows<W, 1> : slide_rows<W, -1>)(phase, pass, first);
-      first += sliding_rows;
-    } else {
-      multiply_rows(phase, pass, first);
-      first += channel_rows;
-    }
-  }
+  const Results<W> results{phase, pass};
+  for (int64_t first = 0; first < phase.pixels; first += channel_rows)
+    multiply_rows(phase, pass, results, first);
 }
 
 }  // namespace sailfin::impl::cpu::HWY_NAMESPACE

@@ -26,31 +26,80 @@ std::vector<Image> images_of(const Chain& chain, const Layer& layer) {
   return images;
 }
 
-/// The operand that an instruction reads, if tiles can read it in place and it has these steps.
-std::optional<std::size_t> operand_at(const Chain& chain, std::span<const Image> images,
-                                      std::size_t instruction, const Four& steps) {
-  const Instruction& read = chain.instructions[instruction];
-  if (read.math != Math::read) return std::nullopt;
-  const Image& image = images[read.slot];
-  return image.is_buffer_of(chain.compute) && image.steps == steps ? std::optional{read.slot}
-                                                                   : std::nullopt;
-}
+/// Takes steps off a chain, from its last to the anchor's result.
+class Peeler {
+ public:
+  Peeler(const Chain& chain, std::span<const Image> images)
+      : chain_{chain}, images_{images}, at_{chain.stores.back().instruction} {}
 
-/// If that is what an instruction makes of the anchor's result.
-std::optional<ShortChain::Norm> norm_at(const Chain& chain, std::span<const Image> images,
-                                        const Instruction& product) {
-  if (!product.is(Function::multiply) && !product.is(Function::multiply_add)) return std::nullopt;
-  const Instruction& centred = chain.instructions[product.arguments[0]];
-  if (!centred.is(Function::subtract) ||
-      chain.instructions[centred.arguments[0]].math != Math::result)
+  [[nodiscard]] bool is_at(std::size_t instruction) const { return at_ == instruction; }
+  [[nodiscard]] bool is_done() const { return value().math == Math::result; }
+
+  /// A sum or a product with an operand that has those steps.
+  std::optional<std::size_t> take(Function function, const Four& steps) {
+    if (!value().is(function)) return std::nullopt;
+    for (const std::size_t other : {1, 0}) {
+      const auto operand = operand_at(other, steps);
+      if (!operand || (other == 0 && function == Function::subtract)) continue;
+      at_ = value().arguments[1 - other];
+      return operand;
+    }
     return std::nullopt;
-  const auto mean = operand_at(chain, images, centred.arguments[1], {});
-  const auto factor = operand_at(chain, images, product.arguments[1], {});
-  if (!mean || !factor) return std::nullopt;
-  if (product.is(Function::multiply)) return {{*mean, *factor}};
-  const auto bias = operand_at(chain, images, product.arguments[2], {});
-  return bias ? std::optional{ShortChain::Norm{*mean, *factor, bias}} : std::nullopt;
-}
+  }
+
+  void take_activation(ShortChain& found) {
+    using enum ShortChain::Activation;
+    const Instruction& step = value();
+    const auto constant = [&](std::size_t i) { return chain_.constants[argument(i).slot]; };
+    if (step.is(Function::relu)) {
+      found.activation = clip;
+      found.parameters = {0, INFINITY};
+    } else if (step.is(Function::clip)) {
+      found.activation = clip;
+      found.parameters = {constant(1), constant(2)};
+    } else if (step.is(Function::leaky_relu)) {
+      found.activation = leaky_relu;
+      found.parameters = {constant(1)};
+    } else if (step.math == Math::formula && step.arguments.size() == 1) {
+      found.activation = step.is(Function::hard_swish) ? hard_swish : other;
+      found.formula = chain_loops(chain_.compute).formula(step);
+    } else {
+      return;
+    }
+    at_ = step.arguments[0];
+  }
+
+  ShortChain::Scaling take_scaling() {
+    ShortChain::Scaling scaling{.factor = take(Function::multiply, {})};
+    if (!scaling.factor && value().is(Function::multiply_add) && operand_at(1, {}) &&
+        operand_at(2, {})) {
+      scaling = {.factor = operand_at(1, {}), .bias = operand_at(2, {})};
+      at_ = value().arguments[0];
+    }
+    scaling.subtracts = value().is(Function::subtract);
+    scaling.shift = take(scaling.subtracts ? Function::subtract : Function::add, {});
+    return scaling;
+  }
+
+ private:
+  [[nodiscard]] const Instruction& value() const { return chain_.instructions[at_]; }
+  [[nodiscard]] const Instruction& argument(std::size_t i) const {
+    return chain_.instructions[value().arguments[i]];
+  }
+
+  /// The operand that an argument reads, if tiles can read it in place and it has these steps.
+  [[nodiscard]] std::optional<std::size_t> operand_at(std::size_t i, const Four& steps) const {
+    const Instruction& read = argument(i);
+    if (read.math != Math::read) return std::nullopt;
+    const Image& image = images_[read.slot];
+    return image.is_buffer_of(chain_.compute) && image.steps == steps ? std::optional{read.slot}
+                                                                      : std::nullopt;
+  }
+
+  const Chain& chain_;
+  std::span<const Image> images_;
+  std::size_t at_;
+};
 
 }  // namespace
 
@@ -63,26 +112,17 @@ std::optional<ShortChain> ShortChain::of(const Chain& chain, const Layer& layer)
   };
   if (!std::ranges::all_of(chain.stores, is_plain) || chain.stores.size() > 2) return std::nullopt;
 
-  const Instruction* value = &chain.instructions[chain.stores.back().instruction];
-  const auto argument = [&](std::size_t i) { return &chain.instructions[value->arguments[i]]; };
-  const auto constant = [&](std::size_t i) { return chain.constants[argument(i)->slot]; };
-  if (value->is(Function::relu)) found.bounds = {0, INFINITY};
-  if (value->is(Function::clip)) found.bounds = {constant(1), constant(2)};
-  if (value->is(Function::leaky_relu)) found.slope = constant(1);
-  if (found.bounds || found.slope) value = argument(0);
-
+  Peeler steps{chain, images};
+  if (chain.stores.size() == 1) found.addend = steps.take(Function::add, found.image.steps);
+  steps.take_activation(found);
+  found.adds_last = found.addend.has_value();
   if (chain.stores.size() == 2) {
-    if (&chain.instructions[chain.stores[0].instruction] != value) return std::nullopt;
+    if (!steps.is_at(chain.stores[0].instruction)) return std::nullopt;
     found.before_activation = chain.stores[0].operand;
   }
-  if (value->is(Function::add)) {
-    const std::size_t other = argument(1)->math == Math::read ? 1 : 0;
-    found.addend = operand_at(chain, images, value->arguments[other], found.image.steps);
-    if (!found.addend) return std::nullopt;
-    value = argument(1 - other);
-  }
-  found.norm = norm_at(chain, images, *value);
-  return found.norm || value->math == Math::result ? std::optional{found} : std::nullopt;
+  if (!found.addend) found.addend = steps.take(Function::add, found.image.steps);
+  found.scaling = steps.take_scaling();
+  return steps.is_done() ? std::optional{found} : std::nullopt;
 }
 
 bool Epilogue::fits(const Chain& chain, const Layer& layer) {

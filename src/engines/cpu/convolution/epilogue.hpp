@@ -6,26 +6,31 @@
 
 namespace sailfin::impl::cpu {
 
-/// A chain that tiles run in their registers: a folded batch norm, a sum with a tensor, then a clip
-/// or a leaky ReLU. Any may be missing. Tensors are the chain's operands, and the images among them
-/// share one layout.
+/// A chain that tiles run as they store their sums: a step for each channel, a sum with a tensor,
+/// and an activation. Any may be missing. Tensors are the chain's operands, and the images among
+/// them share one layout.
 struct ShortChain {
-  /// (x - mean) * factor + bias, with one of each for a channel.
-  struct Norm {
-    std::size_t mean;
-    std::size_t factor;
-    std::optional<std::size_t> bias{};
+  /// (x +- shift) * factor + bias, with one of each for a channel, as a folded batch norm has.
+  struct Scaling {
+    std::optional<std::size_t> shift{};
+    bool subtracts = false;
+    std::optional<std::size_t> factor{};
+    std::optional<std::size_t> bias{};  ///< Only with a factor.
   };
+
+  enum class Activation : std::uint8_t { none, clip, leaky_relu, hard_swish, other };
 
   static std::optional<ShortChain> of(const Chain& chain, const Layer& layer);
 
   Image image;
   std::size_t output;
-  std::optional<Norm> norm{};
+  Scaling scaling{};
   std::optional<std::size_t> addend{};
+  bool adds_last = false;                          ///< After the activation.
   std::optional<std::size_t> before_activation{};  ///< A second output.
-  std::optional<std::array<double, 2>> bounds{};
-  std::optional<double> slope{};
+  Activation activation = Activation::none;
+  std::array<double, 2> parameters{};
+  ValueLoop formula = nullptr;  ///< Any other function of one value.
 };
 
 class Epilogue {

@@ -15,6 +15,7 @@
 // Once for each target:
 #include "engines/cpu/convolution/channel_tiles.hpp"
 #include "engines/cpu/convolution/panels.hpp"
+#include "engines/cpu/convolution/sliding_tiles.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace sailfin::impl::cpu::HWY_NAMESPACE {
@@ -39,6 +40,7 @@ class PixelKernel {
         packed_{panels_of(conv, layer_)},
         cut_{layer_, {lanes<W>, sizeof(W), most_vectors}, threads.count(), packed_.has_value()},
         is_depthwise_{layer_.path == Path::depthwise},
+        slides_{layer_.slides()},
         task_columns_{std::min(cut_.task_units, cut_.group_units) * cut_.unit_columns},
         zeros_(static_cast<std::size_t>(std::max(layer_.source.channels, layer_.depth) +
                                         task_columns_)) {
@@ -57,14 +59,18 @@ class PixelKernel {
                         : spread_pitch<W>(is_depthwise_ ? task_columns_ : cut_.depth_block);
     result_pitch_ = spread_pitch<W>(task_columns_);
     panel_room_ = room_for_weights<W>(layer_, layer_.taps * cut_.depth_block,
-                                      is_depthwise_ ? task_columns_ : cut_.unit_columns);
+                                      is_depthwise_ ? result_pitch_ : cut_.unit_columns);
     const int64_t panels = cut_.keeps_weights && !is_depthwise_
                                ? cut_.task_units * ceil_div(layer_.depth, cut_.depth_block)
                                : 1;
 
     const Box box = cut_.boxes.largest();
     held_range_ = scratch_.add<int64_t>(1);
-    addresses_ = {scratch_, layer_, box, cut_.zones};
+    if (slides_) {
+      row_addresses_ = {scratch_, layer_, box};
+    } else {
+      addresses_ = {scratch_, layer_, box, cut_.zones};
+    }
     lookahead_ = scratch_.add<const std::byte*>(Lookahead::most_lines);
     bias_ = scratch_.add<W>(room_for<W>(1, task_columns_));
     weights_ = scratch_.add<W>(packed_ ? 0 : panels * panel_room_);
@@ -126,14 +132,20 @@ class PixelKernel {
       const Grid<W> output = k_.short_chain_
                                  ? prepare_finish(*k_.short_chain_)
                                  : Grid<W>::in_tensor(static_cast<W*>(result_), layer_.result);
-      phases_ = k_.addresses_.list(
-          scratch, layer_, box,
+      const auto sources =
           reads_directly_
               ? Grid<const W>::in_tensor(static_cast<const W*>(source_), layer_.source)
-              : Grid<const W>::in_buffer(k_.source_(scratch), source_box_, k_.source_pitch_),
-          k_.writes_directly_ ? output
-                              : Grid<W>::in_buffer(k_.result_(scratch), box, k_.result_pitch_),
-          k_.zeros_.data(), finish_ && !k_.writes_directly_ ? std::optional{output} : std::nullopt);
+              : Grid<const W>::in_buffer(k_.source_(scratch), source_box_, k_.source_pitch_);
+      const auto results = k_.writes_directly_
+                               ? output
+                               : Grid<W>::in_buffer(k_.result_(scratch), box, k_.result_pitch_);
+      const auto outputs = finish_ && !k_.writes_directly_ ? std::optional{output} : std::nullopt;
+      const W* const zeros = k_.zeros_.data();
+      if (k_.slides_) {
+        rows_ = k_.row_addresses_.list(scratch, layer_, box, sources, results, zeros, outputs);
+      } else {
+        phases_ = k_.addresses_.list(scratch, layer_, box, sources, results, zeros, outputs);
+      }
     }
 
     void run(int64_t range) {
@@ -158,17 +170,24 @@ class PixelKernel {
         return std::bit_cast<std::uintptr_t>(operands[operand]) -
                std::bit_cast<std::uintptr_t>(operands[chain.output]);
       };
-      Finish<W>& finish = finish_.emplace();
-      if (const auto& norm = chain.norm) {
-        finish.mean = static_cast<const W*>(operands[norm->mean]);
-        finish.factor = static_cast<const W*>(operands[norm->factor]);
-        if (norm->bias) finish.bias = static_cast<const W*>(operands[*norm->bias]);
-      }
-      if (chain.addend) finish.addend = distance_to(*chain.addend);
-      if (chain.before_activation) finish.before_activation = distance_to(*chain.before_activation);
-      if (const auto& bounds = chain.bounds)
-        finish.bounds = {static_cast<W>((*bounds)[0]), static_cast<W>((*bounds)[1])};
-      if (chain.slope) finish.slope = static_cast<W>(*chain.slope);
+      const auto values_of = [&](const std::optional<std::size_t>& operand) {
+        return operand ? static_cast<const W*>(operands[*operand]) : nullptr;
+      };
+      const ShortChain::Scaling& scaling = chain.scaling;
+      finish_ = {
+          .shift = values_of(scaling.shift),
+          .shift_sign = scaling.subtracts ? W{-1} : W{1},
+          .factor = values_of(scaling.factor),
+          .bias = values_of(scaling.bias),
+          .adds_last = chain.adds_last,
+          .has_prelude = scaling.shift || scaling.factor || chain.before_activation ||
+                         (chain.addend && !chain.adds_last),
+          .activation = chain.activation,
+          .parameters = {static_cast<W>(chain.parameters[0]), static_cast<W>(chain.parameters[1])},
+          .formula = chain.formula};
+      if (chain.addend) finish_->addend = distance_to(*chain.addend);
+      if (chain.before_activation)
+        finish_->before_activation = distance_to(*chain.before_activation);
       return Grid<W>::in_tensor(static_cast<W*>(operands[chain.output]), chain.image);
     }
 
@@ -194,16 +213,16 @@ class PixelKernel {
         for (int64_t column = columns.begin; column < columns.end; column += width) {
           const WeightBlock block{group, {column, std::min(column + width, columns.end)}, depth};
           const int64_t vectors = ceil_div(block.columns.end - column, lanes<W>);
-          const Panel<W> weights = panel(block, columns, vectors);
+          const Pass<W> pass{panel(block, columns, vectors),
+                             {origin, origin + depth.end - k},
+                             k_.cut_.depth_slice,
+                             first_column + column - columns.begin,
+                             vectors,
+                             k > 0 || accumulates ? nullptr : bias + (column - columns.begin),
+                             finish_ && depth.end == layer_.depth_in(group) ? &*finish_ : nullptr,
+                             channels.begin + column - columns.begin};
           announce_after(block, columns);
-          if (finish_) finish_->column = channels.begin + column - columns.begin;
-          multiply({weights,
-                    {origin, origin + depth.end - k},
-                    k_.cut_.depth_slice,
-                    first_column + column - columns.begin,
-                    vectors,
-                    k > 0 || accumulates ? nullptr : bias + (column - columns.begin),
-                    finish_ && depth.end == layer_.depth_in(group) ? &*finish_ : nullptr});
+          multiply(pass);
         }
       }
       if (is_folded) {
@@ -241,11 +260,13 @@ class PixelKernel {
     }
 
     void add_to_results(const W* values, int64_t first, int64_t count) const {
-      for (const Phase<W>& phase : phases_) {
-        for (int64_t pixel = 0; pixel < phase.pixels; ++pixel) {
-          for (int64_t i = 0; i < count; ++i) phase.results[pixel][first + i] += values[i];
+      const auto add = [&](const auto& some) {
+        for (int64_t pixel = 0; pixel < some.pixels; ++pixel) {
+          for (int64_t i = 0; i < count; ++i) some.results[pixel][first + i] += values[i];
         }
-      }
+      };
+      std::ranges::for_each(phases_, add);
+      std::ranges::for_each(rows_.all, add);
     }
 
     /// Within the task's columns, or else the first of the task that has those after them.
@@ -271,7 +292,8 @@ class PixelKernel {
         return packed_panel(static_cast<const W*>(ports_[weights_port]), *k_.packed_, layer_, block,
                             is_cold ? std::optional{next} : std::nullopt);
       }
-      const BlockLayout layout{layer_, block.depth.end - block.depth.begin, vectors * lanes<W>};
+      const BlockLayout layout{layer_, block.depth.end - block.depth.begin,
+                               k_.is_depthwise_ ? k_.result_pitch_ : vectors * lanes<W>};
       W* const buffer = next_panel_;
       if (k_.cut_.keeps_weights) next_panel_ += k_.panel_room_;
       if (!has_weights_)
@@ -284,7 +306,7 @@ class PixelKernel {
       lookahead_.clear();
       const BlockLayout layout{layer_, 0, 0};
       const WeightBlock block = block_after(current, columns);
-      if (!layout.has_runs || block.columns.begin >= columns.end) return;
+      if (!layout.has_runs || k_.is_depthwise_ || block.columns.begin >= columns.end) return;
       // With one tap, the prefetcher of the hardware follows a source that is read in place.
       if (block.depth.begin > current.depth.begin && (layer_.taps > 1 || !reads_directly_)) {
         const int64_t first = block.group * layer_.depth;
@@ -305,11 +327,17 @@ class PixelKernel {
       lookahead_.spread_over(steps * slices);
     }
 
-    void multiply(const Pass<W>& pass) {
+    void multiply(Pass<W> pass) {
+      if (k_.slides_) return slide_rows(rows_, pass);
+      const auto next_offsets = pass.weights.next_offsets;
+      const int64_t most_taps =
+          k_.cut_.zones ? std::ranges::max_element(phases_, {}, &Phase<W>::taps)->taps : 0;
       for (const Phase<W>& phase : phases_) {
         if (k_.is_depthwise_) {
           multiply_channels(phase, pass);
         } else if (phase.taps > 0 || pass.start != nullptr || pass.finish != nullptr) {
+          // A zone with every tap has the most time to ask for the next weights.
+          pass.weights.next_offsets = phase.taps < most_taps ? std::nullopt : next_offsets;
           with_constant<most_vectors>(pass.vectors, [&](auto vectors) {
             multiply_pixels<W, vectors>(phase, pass, lookahead_);
           });
@@ -329,6 +357,7 @@ class PixelKernel {
     W* next_panel_;
     Lookahead lookahead_;
     std::span<const Phase<W>> phases_;
+    ResultRows<W> rows_{};  ///< In their place, if the layer slides.
     std::optional<Finish<W>> finish_;
     bool has_weights_ = false;
   };
@@ -339,6 +368,7 @@ class PixelKernel {
   std::optional<WeightPanels> packed_;
   PixelCut cut_;
   bool is_depthwise_;
+  bool slides_;
   int64_t task_columns_;  ///< The most that a task has of one group.
   std::vector<W> zeros_;
   bool reads_directly_;
@@ -351,6 +381,7 @@ class PixelKernel {
   ScratchLayout scratch_;
   ScratchLayout::Part<int64_t> held_range_;  ///< Whose weights the worker read last.
   Addresses<W> addresses_;
+  RowAddresses<W> row_addresses_;
   ScratchLayout::Part<const std::byte*> lookahead_;
   ScratchLayout::Part<W> bias_, weights_, source_, result_;
   std::optional<ShortChain> short_chain_;

@@ -188,6 +188,14 @@ std::string_view Layer::path_name() const {
   return has_small_groups() ? "small_groups" : names.at(static_cast<std::size_t>(path));
 }
 
+bool Layer::slides() const {
+  const auto is_compact = [&](const WindowAxis& axis) {
+    return axis.dilation == 1 && axis.stride <= (backward ? 1 : 2);
+  };
+  return path == Path::depthwise && depth == 1 && std::ranges::all_of(axes, is_compact) &&
+         axes[2].window > 2 && 2 * result.extents[3] > sliding_pixels;
+}
+
 Box Layer::source_of(const Box& box) const {
   Box read = box;
   for (std::size_t i = 1; i < box.size.size(); ++i) {

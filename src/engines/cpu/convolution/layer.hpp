@@ -99,6 +99,9 @@ enum class Path : std::uint8_t {
   depthwise,
 };
 
+/// Of a depthwise tile that slides. Its sums, and the weights of as many taps, fit 16 registers.
+inline constexpr int sliding_pixels = 7;
+
 struct Layer {
   /// `lanes` is how many columns a vector has.
   Layer(const Convolution& convolution, int64_t lanes);
@@ -107,6 +110,9 @@ struct Layer {
 
   /// Groups with as many columns as depth, a power of two, lie side by side in a vector's lanes.
   [[nodiscard]] bool has_small_groups() const { return path == Path::depthwise && depth > 1; }
+
+  /// Whether it is depthwise, with windows that share most of their sources along a row.
+  [[nodiscard]] bool slides() const;
 
   /// Whether windows along an axis of Four run from the source to the result.
   [[nodiscard]] bool spreads(std::size_t axis) const {

@@ -14,6 +14,7 @@ class Lookahead {
   explicit Lookahead(const std::byte** room) : room_{room} {}
 
   void clear() { next_ = end_ = 0; }
+  [[nodiscard]] bool is_empty() const { return next_ == end_; }
 
   /// Adds `count` stretches of memory, `step` bytes apart, while there is room.
   void add(const std::byte* first, int64_t bytes, int64_t count, int64_t step) {

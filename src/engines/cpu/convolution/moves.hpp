@@ -90,9 +90,17 @@ class Elements {
   void read_tightly(int64_t offset, const Run& run, W* buffer) const {
     if (run.lane_step == 1 && run.pixel_step == run.lanes)
       return read(offset, {1, run.pixels * run.lanes, 0, 1, 0}, buffer);
-    visit(offset, [&](const auto* at) {
+    visit(offset, [&](const auto* at) HWY_ATTR {
+      const hn::ScalableTag<W> d;
+      int64_t first = 0;
+      for (; run.lanes == 3 && run.pixel_step == 1 && first + lanes<W> <= run.pixels;
+           first += lanes<W>) {
+        const auto plane = [&](int64_t lane)
+                               HWY_ATTR { return load(d, at + lane * run.lane_step + first); };
+        hn::StoreInterleaved3(plane(0), plane(1), plane(2), d, buffer + 3 * first);
+      }
       for (int64_t lane = 0; lane < run.lanes; ++lane) {
-        for (int64_t pixel = 0; pixel < run.pixels; ++pixel) {
+        for (int64_t pixel = first; pixel < run.pixels; ++pixel) {
           buffer[pixel * run.lanes + lane] =
               static_cast<W>(at[pixel * run.pixel_step + lane * run.lane_step]);
         }

@@ -86,7 +86,7 @@ double cost_of(const PixelCut& cut, const Layer& layer, const Registers& registe
   const double spilling = 1 + excess(held, box_bytes_per_vector) / 16 +
                           excess(panel_bytes, kept_weight_bytes_per_vector) / 4;
   const double task = multiplying * spilling + source_bytes * real(channels + stretches * 32) / 12 +
-                      (pixels + 200 * real(zones)) * real(layer.taps) + 1000;
+                      (pixels + 200 * real(zones)) * (layer.slides() ? 2 : real(layer.taps)) + 1000;
 
   // Threads never run quite evenly, and the more there are, the slower the slowest is.
   const double turns = real(ceil_div(cut.tasks(), threads)) + 0.07 * std::log2(threads);

@@ -8,148 +8,28 @@
 
 #include <cmath>
 
-#include "engines/cpu/convolution/addresses.hpp"
 #include "engines/cpu/convolution/lookahead.hpp"
-#include "engines/cpu/convolution/tiles.hpp"
+#include "engines/cpu/convolution/passes.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace sailfin::impl::cpu::HWY_NAMESPACE {
 
-/// What a panel holds where a column has no weight. The filter's own zeros are then positive.
-template <class W>
-inline constexpr W filler = -W{0};
-
-/// Weights for some columns and some of the depth. Steps are in elements.
-template <class W>
-struct Panel {
-  const W* data;
-  int64_t tap_step;
-  int64_t depth_step;
-  std::array<int64_t, most_vectors> vector_offsets;
-  /// From `data` to each vector of the next panel, if that has to come from memory.
-  std::optional<std::array<int64_t, most_vectors>> next_offsets{};
-  bool has_fillers = false;
-};
-
-/// A ShortChain in one run. Its other images are given as bytes from the output.
-template <class W>
-struct Finish {
-  const W* mean = nullptr;
-  const W* factor = nullptr;
-  const W* bias = nullptr;
-  std::optional<std::uintptr_t> addend{};
-  std::optional<std::uintptr_t> before_activation{};
-  std::optional<std::array<W, 2>> bounds{};
-  std::optional<W> slope{};
-  int64_t column = 0;  ///< The pass's first, as an offset from an output's address.
-};
-
-/// What one pass over a phase's pixels adds to them.
-template <class W>
-struct Pass {
-  Panel<W> weights;
-  Range depth;  ///< As offsets from a source's address.
-  int64_t depth_slice;
-  int64_t column;  ///< The first, as an offset from a result's address.
-  int64_t vectors;
-  const W* start;           ///< What every row starts from, or null for what it holds.
-  const Finish<W>* finish;  ///< Null unless the pass completes sums that have one.
-};
-
-template <class W, int Rows, int Vectors>
-HWY_INLINE void prefetch_tile(const W* const* list, int64_t column) {
-  SAILFIN_UNROLL
-  for (int r = 0; r < Rows; ++r) {
-    SAILFIN_UNROLL
-    for (int64_t i = 0; i < Vectors * lanes<W>; i += ScratchLayout::line_bytes / sizeof(W))
-      prefetch(list[r], column + i);
-  }
-}
-
-template <class W>
-HWY_INLINE W* moved(W* address, std::uintptr_t bytes) {
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): it ends in another tensor.
-  return reinterpret_cast<W*>(reinterpret_cast<std::uintptr_t>(address) + bytes);
-}
-
-/// For the tile at that pixel and that column of the pass.
-template <class W, int Rows, int Vectors>
-HWY_INLINE void prefetch_results(const Phase<W>& phase, const Pass<W>& pass, int64_t first,
-                                 int64_t column) {
-  if (pass.finish == nullptr)
-    return prefetch_tile<W, Rows, Vectors>(phase.results + first, pass.column + column);
-  column += pass.finish->column;
-  prefetch_tile<W, Rows, Vectors>(phase.outputs + first, column);
-  if (const auto& bytes = pass.finish->addend) {
-    prefetch_tile<W, Rows, Vectors>(phase.outputs + first,
-                                    column + static_cast<int64_t>(*bytes / sizeof(W)));
-  }
-}
-
-/// Every addend is read before anything is stored, since an output may be in its place.
-template <class W, int Rows, int Vectors>
-HWY_INLINE void store_results(Sums<W, Rows, Vectors>& sums, const Phase<W>& phase,
-                              const Pass<W>& pass, int64_t first, int64_t column) {
-  if (pass.finish == nullptr)
-    return sums.store_rows([&](int r) { return phase.results[first + r] + pass.column + column; });
-  const hn::ScalableTag<W> d;
-  const Finish<W>& finish = *pass.finish;
-  W* const* const outputs = phase.outputs + first;
-  column += finish.column;
-  if (finish.mean != nullptr) {
-    SAILFIN_UNROLL
-    for (int v = 0; v < Vectors; ++v) {
-      const int64_t channel = column + v * lanes<W>;
-      const auto mean = hn::LoadU(d, finish.mean + channel);
-      const auto factor = hn::LoadU(d, finish.factor + channel);
-      const auto bias =
-          finish.bias != nullptr ? hn::LoadU(d, finish.bias + channel) : hn::Set(d, -W{0});
-      SAILFIN_UNROLL
-      for (int r = 0; r < Rows; ++r) sums.at[r][v] = hn::MulAdd(sums.at[r][v] - mean, factor, bias);
-    }
-  }
-  if (finish.addend)
-    sums.add_rows([&, by = *finish.addend](int r) { return moved(outputs[r] + column, by); });
-  if (finish.before_activation) {
-    sums.store_rows(
-        [&, by = *finish.before_activation](int r) { return moved(outputs[r] + column, by); });
-  }
-  if (finish.bounds) {
-    const auto low = hn::Set(d, (*finish.bounds)[0]);
-    const auto high = hn::Set(d, (*finish.bounds)[1]);
-    sums.change([&](auto x) HWY_ATTR { return clamp(x, low, high); });
-  } else if (finish.slope) {
-    const auto slope = hn::Set(d, *finish.slope);
-    sums.change([&](auto x) HWY_ATTR { return hn::IfThenElse(x > hn::Zero(d), x, x * slope); });
-  }
-  sums.store_rows([&](int r) { return outputs[r] + column; });
-}
+inline constexpr int short_rows = 4;
 
 constexpr int pixel_rows(int vectors) { return std::min(sum_registers / vectors, 8); }
 
-/// Each of the first tiles also asks for one of `parts` of one vector of the next panel, as slowly
-/// as can be.
 template <class W, int Rows, int Vectors>
 HWY_INLINE void add_tap(Sums<W, Rows, Vectors>& sums, const W* const* list, const Panel<W>& panel,
-                        const W* weights, Range depth, int64_t tile, int64_t parts) {
+                        const W* weights, Range depth, const auto& meanwhile) {
   const W* sources[Rows];
   SAILFIN_UNROLL
   for (int r = 0; r < Rows; ++r) sources[r] = list[r];
-  const auto multiply = [&](const auto& meanwhile) HWY_ATTR __attribute__((always_inline)) {
 #pragma GCC unroll 2
-    for (int64_t k = depth.begin; k < depth.end; ++k, weights += panel.depth_step) {
-      meanwhile();
-      sums.add_outer_product(
-          [&](int r) { return sources[r][k]; },
-          [&](int v) { return weights + (v == 0 ? 0 : panel.vector_offsets[v]); });
-    }
-  };
-  if (tile >= parts * Vectors || !panel.next_offsets) return multiply([] {});
-  const int64_t step = int64_t{ScratchLayout::line_bytes} >> (parts / 2);
-  const std::byte* ahead = moved(reinterpret_cast<const std::byte*>(weights),
-                                 (*panel.next_offsets)[tile % Vectors] * sizeof(W) +
-                                     tile / Vectors * (depth.end - depth.begin) * step);
-  multiply([&] { Lookahead::request(std::exchange(ahead, moved(ahead, step))); });
+  for (int64_t k = depth.begin; k < depth.end; ++k, weights += panel.depth_step) {
+    meanwhile();
+    sums.add_outer_product([&](int r) { return sources[r][k]; },
+                           [&](int v) { return weights + (v == 0 ? 0 : panel.vector_offsets[v]); });
+  }
 }
 
 /// A filler times an infinite or NaN source would be NaN, so this tile leaves those products out.
@@ -160,12 +40,11 @@ HWY_NOINLINE void multiply_without_fillers(const Phase<W>& phase, const Pass<W>&
   const hn::ScalableTag<W> d;
   const hn::RebindToUnsigned<decltype(d)> bits;
   const Panel<W>& panel = pass.weights;
+  const Results<W> results{phase, pass};
   for (int64_t v = 0; v < pass.vectors; ++v) {
     const int64_t column = v * lanes<W>;
     Sums<W, Rows, 1> sums;
-    sums.load_rows([&](int r) {
-      return (pass.start != nullptr ? pass.start : phase.results[first + r] + pass.column) + column;
-    });
+    results.load(sums, first, column);
     for (int64_t slice = pass.depth.begin; slice < pass.depth.end; slice += pass.depth_slice) {
       for (int64_t tap = 0; tap < phase.taps; ++tap) {
         const W* const* const sources = phase.sources + tap * phase.pitch + first;
@@ -183,7 +62,7 @@ HWY_NOINLINE void multiply_without_fillers(const Phase<W>& phase, const Pass<W>&
         }
       }
     }
-    store_results(sums, phase, pass, first, column);
+    results.store(sums, first, column);
   }
 }
 
@@ -196,40 +75,104 @@ HWY_INLINE bool has_finite_sources(const Sums<W, Rows, Vectors>& sums) {
   return std::isfinite(hn::GetLane(total));
 }
 
-template <class W, int Vectors>
-HWY_NOINLINE void multiply_pixels(const Phase<W>& phase, const Pass<W>& pass,
-                                  Lookahead& lookahead) {
-  constexpr int rows = pixel_rows(Vectors);
+/// How many tiles share the asking for one vector of the next panel, so that it is as slow as can
+/// be.
+template <int Vectors, class W>
+HWY_INLINE int64_t prefetch_parts(const Phase<W>& phase, const Panel<W>& panel) {
+  const int64_t rounds = ceil_div(phase.pixels, pixel_rows(Vectors)) / Vectors;
+  return !panel.next_offsets ? 0 : rounds >= 4 ? 4 : rounds >= 2 ? 2 : 1;
+}
+
+/// For any pass. It also asks for what the next one will read.
+template <class W, int Rows, int Vectors>
+HWY_NOINLINE void multiply_tiles(const Phase<W>& phase, const Pass<W>& pass, Range pixels,
+                                 Lookahead& lookahead) {
   const Panel<W> panel = pass.weights;
+  const Results<W> results{phase, pass};
   const Range first_slice{pass.depth.begin,
                           std::min(pass.depth.begin + pass.depth_slice, pass.depth.end)};
-  const int64_t rounds = ceil_div(phase.pixels, rows) / Vectors;
-  const int64_t parts = !panel.next_offsets ? 0 : rounds >= 4 ? 4 : rounds >= 2 ? 2 : 1;
-  for (int64_t first = 0; first < phase.pixels; first += rows) {
-    const auto result = [&](int r) { return phase.results[first + r] + pass.column; };
-    Sums<W, rows, Vectors> sums;
-    if (pass.start == nullptr) {
-      sums.load_rows(result);
-    } else {
-      sums.load_rows([&](int) { return pass.start; });
-    }
-    prefetch_results<W, rows, Vectors>(phase, pass, std::min(first + rows, phase.pixels), 0);
-    const int64_t tile = first / rows;
+  const int64_t parts = prefetch_parts<Vectors>(phase, panel);
+  const int64_t step = int64_t{ScratchLayout::line_bytes} >> (parts / 2);
+  auto tile = static_cast<std::size_t>(pixels.begin / pixel_rows(Vectors));
+  for (int64_t first = pixels.begin; first < pixels.end; first += Rows, ++tile) {
+    Sums<W, Rows, Vectors> sums;
+    results.load(sums, first);
+    results.template prefetch<Rows, Vectors>(std::min(first + Rows, phase.pixels));
+    const auto part = static_cast<int64_t>(tile / Vectors);
     const W* slice = panel.data;
     for (Range depth = first_slice;; slice += pass.depth_slice * panel.depth_step) {
       const W* const* list = phase.sources + first;
       for (int64_t tap = 0; tap < phase.taps; ++tap, list += phase.pitch) {
         lookahead.step();
-        add_tap(sums, list, panel, slice + phase.tap_numbers[tap] * panel.tap_step, depth, tile,
-                parts);
+        const W* const weights = slice + phase.tap_numbers[tap] * panel.tap_step;
+        if (part >= parts || !panel.next_offsets) {
+          add_tap(sums, list, panel, weights, depth, [] {});
+          continue;
+        }
+        const std::byte* ahead = moved(reinterpret_cast<const std::byte*>(weights),
+                                       (*panel.next_offsets)[tile % Vectors] * sizeof(W) +
+                                           part * (depth.end - depth.begin) * step);
+        add_tap(sums, list, panel, weights, depth,
+                [&] { Lookahead::request(std::exchange(ahead, moved(ahead, step))); });
       }
       if (depth.end == pass.depth.end) break;
       depth = {depth.end, std::min(depth.end + pass.depth_slice, pass.depth.end)};
     }
     if (HWY_UNLIKELY(panel.has_fillers && !has_finite_sources(sums))) {
-      multiply_without_fillers<W, rows>(phase, pass, first);
+      multiply_without_fillers<W, Rows>(phase, pass, first);
     } else {
-      store_results(sums, phase, pass, first, 0);
+      results.store(sums, first);
+    }
+  }
+}
+
+/// For one slice, with some taps and no fillers. With little depth, whatever else a tile does
+/// leaves the multipliers idle.
+template <class W, int Rows, int Vectors>
+HWY_NOINLINE void multiply_plain_tiles(const Phase<W>& given, const Pass<W>& pass, Range pixels) {
+  const Phase<W> phase = given;
+  const Panel<W> panel = pass.weights;
+  const Range depth = pass.depth;
+  const Results<W> results{phase, pass};
+  const W* const first_weights = panel.data + phase.tap_numbers[0] * panel.tap_step;
+  for (int64_t first = pixels.begin; first < pixels.end; first += Rows) {
+    Sums<W, Rows, Vectors> sums;
+    results.load(sums, first);
+    results.template prefetch<Rows, Vectors>(std::min(first + Rows, phase.pixels));
+    const W* const* list = phase.sources + first;
+    add_tap(sums, list, panel, first_weights, depth, [] {});
+    for (int64_t tap = 1; tap < phase.taps; ++tap) {
+      list += phase.pitch;
+      add_tap(sums, list, panel, panel.data + phase.tap_numbers[tap] * panel.tap_step, depth,
+              [] {});
+    }
+    results.store(sums, first);
+  }
+}
+
+template <class W, int Vectors>
+HWY_INLINE void multiply_pixels(const Phase<W>& phase, const Pass<W>& pass, Lookahead& lookahead) {
+  constexpr int rows = pixel_rows(Vectors);
+  // More kinds of tile would take long to compile.
+  if constexpr (std::is_same_v<W, double>) {
+    multiply_tiles<W, rows, Vectors>(phase, pass, {0, phase.pixels}, lookahead);
+  } else {
+    const bool is_plain = phase.taps > 0 && !pass.weights.has_fillers && lookahead.is_empty() &&
+                          pass.depth.end - pass.depth.begin <= pass.depth_slice;
+    const int64_t asking =
+        is_plain ? prefetch_parts<Vectors>(phase, pass.weights) * Vectors * rows : phase.pixels;
+    // The last one or two tiles are short, if that leaves fewer rows idle. With one vector, a short
+    // tile would only wait for its sums.
+    const int64_t count = phase.pixels;
+    int64_t rest = Vectors > 1 && count % rows <= short_rows ? count % rows : 0;
+    if (rest > 0 && count > rows && rest + rows <= 2 * short_rows) rest += rows;
+    const int64_t end = phase.pixels - rest;
+    const int64_t middle = std::min(asking, end);
+    if (middle > 0) multiply_tiles<W, rows, Vectors>(phase, pass, {0, middle}, lookahead);
+    if (middle < end) multiply_plain_tiles<W, rows, Vectors>(phase, pass, {middle, end});
+    if constexpr (Vectors > 1) {
+      if (rest > 0)
+        multiply_tiles<W, short_rows, Vectors>(phase, pass, {end, phase.pixels}, lookahead);
     }
   }
 }

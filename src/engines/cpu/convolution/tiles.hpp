@@ -39,10 +39,11 @@ struct Sums {
       at[i / Vectors][i % Vectors] = hn::LoadU(d, row(i / Vectors) + i % Vectors * lanes<W>);
   }
 
+  /// Where rows share an address, the first one's sums stay there.
   template <class Row>
   HWY_INLINE void store_rows(const Row& row) const {
     SAILFIN_UNROLL
-    for (int r = 0; r < Rows; ++r) {
+    for (int r = Rows - 1; r >= 0; --r) {
       W* const to = row(r);
       SAILFIN_UNROLL
       for (int v = 0; v < Vectors; ++v) hn::StoreU(at[r][v], d, to + v * lanes<W>);

@@ -135,22 +135,26 @@ Work pixel_work(const Layer& layer, const Registers& registers) {
   }
   const bool is_depthwise = layer.path == Path::depthwise;
   const int64_t vectors = cut.unit_columns / registers.lanes;
-  const int64_t rows = is_depthwise ? 4 : registers.rows_with(vectors);
+  const bool slides = layer.slides();
+  const int64_t rows = slides ? sliding_pixels : is_depthwise ? 4 : registers.rows_with(vectors);
   const double pixels = product(box.pixels());
-  const double row_tiles = phases * std::ceil(pixels / phases / product(rows));
+  const double runs = slides ? product(box.size[0], box.size[1], box.size[2]) : phases;
+  const double row_tiles = runs * std::ceil(pixels / runs / product(rows));
   const double tiles = product(row_tiles, layer.groups, cut.group_units);
   const double all_vectors = product(layer.groups, ceil_div(layer.columns, registers.lanes));
   // Narrow tiles, and depthwise ones, wait for their loads.
-  const double narrowness = is_depthwise ? 1.8 : vectors == 1 ? 1.3 : 1;
+  const double narrowness = is_depthwise && !slides ? 1.8 : slides || vectors == 1 ? 1.3 : 1;
   // Every tile reads a whole panel of weights, which a large window pushes out of the cache.
   const double panel_bytes =
       product(taps, cut.depth_slice, cut.unit_columns, registers.element_bytes);
   const double spilling = panel_bytes > product(most_panel_bytes, registers.most_vectors) ? 2 : 1;
+  const double lists = slides ? 1 : taps;  // Of addresses.
   Work each{.multiply_adds =
                 product(row_tiles, rows, taps, layer.depth, all_vectors, narrowness, spilling),
-            .elements = product(pixels, taps + 1, cut.ranges, is_depthwise ? 2 : 1),
+            .elements = product(pixels, lists + 1, cut.ranges, is_depthwise ? 2 : 1),
             .loops = tiles * (4 + taps * (is_depthwise ? 0.25 : 2)),
-            .setups = product(phases, 2 + taps + product(layer.taps) / 4, cut.ranges) +
+            .setups = product(slides ? 2 + runs / 2 : phases * (2 + taps + product(layer.taps) / 4),
+                              cut.ranges) +
                       product(layer.groups, cut.group_units, 2 + phases / 4)};
   const bool is_in_place =
       !is_depthwise || layer.columns % registers.lanes == 0 || cut.boxes.count() > 4;
