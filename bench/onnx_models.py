@@ -45,7 +45,7 @@ def exported(network: torch.nn.Module, dtype: torch.dtype = torch.float32) -> by
     return file.getvalue()
 
 
-def quantized(model: bytes, feeds: dict[str, npt.NDArray[np.float32]]) -> bytes:
+def quantized(model: bytes, feeds: dict[str, npt.NDArray[np.float32]], signed: bool) -> bytes:
     """In the QDQ format, calibrated on that one input."""
     from onnxruntime.quantization import QuantType, quantize_static  # noqa: PLC0415
 
@@ -54,7 +54,8 @@ def quantized(model: bytes, feeds: dict[str, npt.NDArray[np.float32]]) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
         before, after = Path(folder, "f32.onnx"), Path(folder, "qdq.onnx")
         before.write_bytes(model)
-        quantize_static(before, after, reader, activation_type=QuantType.QUInt8)
+        images = QuantType.QInt8 if signed else QuantType.QUInt8
+        quantize_static(before, after, reader, activation_type=images)
         return after.read_bytes()
 
 

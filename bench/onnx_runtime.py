@@ -72,6 +72,29 @@ def compare_on_cpu(
     report(case, *in_turns(works, given.rounds))
 
 
+def compare_quantized(name: str, given: argparse.Namespace) -> None:
+    """On one thread, by its processor time. sailfin takes the model even where it is slower."""
+    feeds = {"x": torch.randn(1, 3, 224, 224).numpy()}
+    exported = onnx_models.exported(onnx_models.network(name))
+    for images in ("uint8", "int8"):
+        model = onnx_models.quantized(exported, feeds, images == "int8")
+        unsaturated = options_for(1)
+        unsaturated.add_session_config_entry("session.x64quantprecision", "1")
+        sessions = [
+            sailfin.onnxruntime.session(model, fallback=False, options=options_for(1)),
+            onnxruntime.InferenceSession(model, options_for(1)),
+            onnxruntime.InferenceSession(model, unsaturated),
+        ]
+        best, results = [np.inf] * len(sessions), {}
+        for i in [0, 0, 1, 1, 2, 2] * given.rounds:
+            start = time.thread_time()
+            results[i] = sessions[i].run(None, feeds)[0]
+            best[i] = min(best[i], (time.thread_time() - start) * 1e3)
+        np.testing.assert_allclose(results[0], results[2], atol=np.ptp(results[2]) / 10)
+        report(f"{name}, {images}", best[0], best[1])
+        report(f"{name}, {images}, exact peer", best[0], best[2])
+
+
 def compare_loading(regions: int, given: argparse.Namespace) -> None:
     model = onnx_models.many_regions(regions)
     works = [
@@ -150,10 +173,8 @@ def main() -> None:
         for case in cpu_cases(given.models or ["resnet50", "mobilenet_v2", "speech"]):
             compare_on_cpu(*case, given)
     elif given.what == "quantized":
-        for name in given.models or ["resnet50", "mobilenet_v2"]:
-            feeds = {"x": torch.randn(1, 3, 224, 224).numpy()}
-            model = onnx_models.quantized(onnx_models.exported(onnx_models.network(name)), feeds)
-            compare_on_cpu(f"{name}, QDQ", model, itertools.repeat(feeds), given)
+        for name in given.models or ["resnet18", "resnet50", "googlenet", "mobilenet_v2"]:
+            compare_quantized(name, given)
     elif given.what == "loading":
         for regions in (100, 1_000, 3_000):
             compare_loading(regions, given)

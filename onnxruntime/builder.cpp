@@ -50,7 +50,12 @@ Result Builder::finish(const std::string& name, bool is_aligned) {
   }
   const auto& [made, shape, is_bool, view] = values_.at(name);
   if (count_of(shape) == 0) return {std::nullopt, shape};
-  if (!is_floating(made.desc().type)) return {graph.output(made).uid(), shape};
+  // Any other integers are made where they can stay, since a GPU could not copy them.
+  const auto quantizes = [&](const Node& node) {
+    return node.type == "QuantizeLinear" && node.outputs[0].name == name;
+  };
+  if (!is_floating(made.desc().type) && std::ranges::none_of(outline_.nodes, quantizes))
+    return {graph.output(made).uid(), shape};
   if (is_bool) return {graph.output(to_bools(made)).uid(), shape};
   Tensor value = view ? *view : reshaped(made, shape);
   const TensorDesc desc = value.desc();
@@ -191,7 +196,7 @@ Tensor Builder::filled(DType type, const Dims& shape, Number value) {
   return literal({{}, {value}}, {type, extents, Dims(extents.size())});
 }
 
-// The library's casts take no integers, but dropout reads a mask of bytes, and max pooling writes
+// A GPU's casts take no integers, but dropout reads a mask of bytes, and max pooling writes
 // each winner's tap as one.
 
 Tensor Builder::from_bools(const Tensor& bytes) {

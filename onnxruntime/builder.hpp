@@ -5,7 +5,7 @@
 
 #include "array.hpp"
 #include "outline.hpp"
-#include "sailfin/graph.hpp"
+#include "sailfin/pointwise.hpp"
 
 namespace sailfin::onnx {
 
@@ -33,6 +33,14 @@ struct Result {
   std::optional<std::int64_t> uid{};  ///< None if it is empty or a literal: no kernel writes it.
   Dims shape{};
   std::optional<Literal> literal{};
+};
+
+/// What a real value is dequantized from.
+struct Quantized {
+  Tensor integers;
+  TensorOrNumber scale;
+  TensorOrNumber zero_point;
+  std::optional<std::size_t> axis{};  ///< Along which the scale varies.
 };
 
 /// Its functions number the inputs and outputs of the node that is being added.
@@ -94,9 +102,10 @@ class Builder {
   Tensor converted(const Tensor& x, DType type);
 
   Graph graph;
-  std::map<std::int64_t, std::size_t> given;  ///< For a uid, the number of the region's input.
-  std::map<std::int64_t, std::size_t> seeds;  ///< For a uid, the number of the node.
-  std::map<std::int64_t, Literal> literals;   ///< By uid.
+  std::map<std::int64_t, std::size_t> given;    ///< For a uid, the number of the region's input.
+  std::map<std::int64_t, std::size_t> seeds;    ///< For a uid, the number of the node.
+  std::map<std::int64_t, Literal> literals;     ///< By uid.
+  std::map<std::int64_t, Quantized> quantized;  ///< By the real value's uid.
   std::string literal_bytes;
 
  private:

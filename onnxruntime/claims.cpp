@@ -7,6 +7,7 @@
 
 #include "crossings.hpp"
 #include "operators/operators.hpp"
+#include "operators/quantized.hpp"
 #include "partition.hpp"
 #include "quantization.hpp"
 #include "shape_arithmetic.hpp"
@@ -58,9 +59,12 @@ std::vector<std::string> reasons_for(std::span<const Node> nodes,
                                      const std::vector<bool>& is_arithmetic, Terms terms) {
   const std::vector<bool> is_quantized = find_quantized(nodes);
   std::vector<std::string> reasons(nodes.size());
+  if (terms.is_on_cpu && terms.can_fuse && is_faster_quantized(nodes)) return reasons;
   for (std::size_t i = 0; i < nodes.size(); ++i) {
     reasons[i] = refusal(nodes[i]);
     if (reasons[i].empty() && !is_arithmetic[i]) reasons[i] = device_refusal(nodes[i]);
+    if (!terms.is_on_cpu && converts_integers(nodes[i]))
+      reasons[i] = "sailfin runs quantized nodes on the CPU only";
     if (!reasons[i].empty() || !terms.can_fall_back) continue;
     if (is_quantized[i]) {
       reasons[i] = "ONNX Runtime runs it with its quantized neighbours";

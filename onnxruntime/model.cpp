@@ -39,7 +39,17 @@ Port read_port(Ort::ConstValueInfo value) {
   if (value == nullptr) return {};
   const OrtTypeInfo* known = nullptr;
   const Ort::Status status{Ort::GetApi().GetValueInfoTypeInfo(value, &known)};
-  return port_of(value.GetName(), status.IsOK() ? known : nullptr, value.IsConstantInitializer());
+  Port port =
+      port_of(value.GetName(), status.IsOK() ? known : nullptr, value.IsConstantInitializer());
+  if (Ort::ConstValue data; port.is_constant && size_of(port.type.value_or(DType::f32)) == 1 &&
+                            port.shape && port.shape->size() <= 1 &&
+                            value.GetInitializer(data).IsOK() && data != nullptr) {
+    const std::string_view bytes{static_cast<const char*>(data.GetTensorRawData()),
+                                 data.GetTensorSizeInBytes()};
+    if (!bytes.empty() && bytes.find_first_not_of(bytes[0]) == std::string_view::npos)
+      port.every_byte = bytes[0];
+  }
+  return port;
 }
 
 std::string bytes_of(const Ort::Value& tensor) {

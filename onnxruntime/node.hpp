@@ -49,6 +49,7 @@ struct Port {
   bool is_constant = false;
   bool is_bool = false;
   std::optional<std::size_t> producer{};  ///< For an input, the number of the node that writes it.
+  std::optional<char> every_byte{};  ///< Of a constant list of equal bytes, as a zero point is.
 };
 
 struct Operator;

@@ -2,7 +2,64 @@
 // QuantizeLinear. A Gemm needs no QuantizeLinear.
 #include "quantization.hpp"
 
+#include "operators/operators.hpp"
+#include "operators/quantized.hpp"
+
 namespace sailfin::onnx {
+namespace {
+
+/// Zen 3, where exact products take as many multiplications as ONNX Runtime's saturating ones do.
+/// Other processors have faster instructions for those, or have not been measured.
+bool is_measured_cpu() {
+#ifdef __x86_64__
+  return __builtin_cpu_is("amdfam19h") && !__builtin_cpu_supports("avx512f");
+#else
+  return false;
+#endif
+}
+
+/// Smaller networks have not been measured, and their first layer counts for more.
+constexpr std::int64_t least_convolutions = 16;
+
+/// Whether it runs on integers in the fastest kernels. Those need what a ReLU leaves.
+bool is_fast_layer(std::span<const Node> nodes, const Node& layer) {
+  const auto source = [&](std::size_t i) -> const Node* {
+    const std::optional<std::size_t> from =
+        layer.reads(i) ? layer.inputs[i].producer : std::nullopt;
+    return from && nodes[*from].type == "DequantizeLinear" ? &nodes[*from] : nullptr;
+  };
+  const auto zero_point = [](const Node* node) {
+    return node->reads(2) ? node->inputs[2].every_byte : '\0';
+  };
+  const Node* x = source(0);
+  const Node* w = source(1);
+  if (x == nullptr || w == nullptr || zero_point(w) != '\0') return false;
+  const Port& weights = w->inputs[0];
+  const Dims shape = weights.shape.value_or(Dims{});
+  if (weights.type != DType::i8 || !weights.is_constant) return false;
+  if (layer.type == "Gemm") return !layer.flag("transA");
+  if (shape.size() != 4 || layer.integer("group", 1) != 1) return false;
+  const bool reads_photograph = shape[1] <= 4;
+  return reads_photograph || zero_point(x) == (x->inputs[0].type == DType::u8 ? '\0' : '\x80');
+}
+
+}  // namespace
+
+bool is_faster_quantized(std::span<const Node> nodes) {
+  constexpr auto others = std::to_array<std::string_view>(
+      {"Add", "Clip", "Concat", "DequantizeLinear", "Flatten", "GlobalAveragePool", "MaxPool",
+       "QuantizeLinear", "Relu", "Reshape", "Softmax"});
+  const auto is_fast = [&](const Node& node) {
+    if (node.type == "Conv" || node.type == "Gemm") return is_fast_layer(nodes, node);
+    return std::ranges::count(others, node.type) > 0;
+  };
+  const auto is_served = [](const Node& node) {
+    return refusal(node).empty() && device_refusal(node).empty();
+  };
+  return is_measured_cpu() &&
+         std::ranges::count(nodes, "Conv", &Node::type) >= least_convolutions &&
+         std::ranges::all_of(nodes, is_served) && std::ranges::all_of(nodes, is_fast);
+}
 
 std::vector<bool> find_quantized(std::span<const Node> nodes) {
   // Of a node's first input. A type of another domain starts with that domain.
@@ -17,6 +74,7 @@ std::vector<bool> find_quantized(std::span<const Node> nodes) {
   std::vector<bool> marks(nodes.size());
   for (std::size_t i = 0; i < nodes.size(); ++i) {
     const std::string& type = nodes[i].type;
+    if (converts_integers(nodes[i])) marks[i] = true;
     if (type == "Gemm" && follows(i, "DequantizeLinear")) marks[i] = true;
     // It pools integers, in the layout of the operations around it.
     if (type == "MaxPool" && (follows(i, "QLinear") || follows(i, "QuantizeLinear")))

@@ -10,4 +10,7 @@ namespace sailfin::onnx {
 /// providers have chosen, and only where it still has the whole group.
 std::vector<bool> find_quantized(std::span<const Node> nodes);
 
+/// Whether they are a quantized network that sailfin, on this CPU, runs faster as one region.
+bool is_faster_quantized(std::span<const Node> nodes);
+
 }  // namespace sailfin::onnx

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "operators/operators.hpp"
+#include "operators/quantized.hpp"
 #include "sailfin/batch_norm.hpp"
 #include "sailfin/dropout.hpp"
 #include "sailfin/matmul.hpp"
@@ -101,6 +102,7 @@ Tensor matrix(Builder& builder, std::size_t i, bool is_transposed) {
 }
 
 void lower_gemm(Builder& builder, const Node& node) {
+  if (lower_int8_product(builder, node)) return;
   const double alpha = node.real("alpha");
   const double beta = node.real("beta");
   const Tensor given = matrix(builder, 0, node.flag("transA"));
@@ -120,7 +122,8 @@ void lower_gemm(Builder& builder, const Node& node) {
   builder.set_output(0, y);
 }
 
-void lower_matmul(Builder& builder, const Node& /*node*/) {
+void lower_matmul(Builder& builder, const Node& node) {
+  if (lower_int8_product(builder, node)) return;
   Dims a = builder.shape(0);
   Dims b = builder.shape(1);
   if (a.empty() || b.empty())

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "operators/quantized.hpp"
 #include "shape_arithmetic.hpp"
 
 namespace sailfin::onnx {
@@ -31,8 +32,8 @@ std::span<const Operator> all_operators() {
     std::vector<Operator> rows;
     for (const auto table :
          {einsum_operators, elementwise_operators, host_operators, indexing_operators,
-          layer_operators, norm_operators, patch_operators, random_operators, reduction_operators,
-          resize_operators, shape_operators, view_operators, window_operators})
+          layer_operators, norm_operators, patch_operators, quantized_operators, random_operators,
+          reduction_operators, resize_operators, shape_operators, view_operators, window_operators})
       std::ranges::move(table(), std::back_inserter(rows));
     return rows;
   }();
@@ -66,6 +67,7 @@ std::string refusal(const Node& node) {
 std::string device_refusal(const Node& node) {
   const auto* lower = std::get_if<Operator::Lower>(&node.op->work);
   if (lower != nullptr && *lower == nullptr) return "sailfin runs it on shapes and constants only";
+  if (converts_integers(node)) return {};
   const std::string& type = node.type;
   // A sum or a mean of bools would be none.
   const bool takes_bools =

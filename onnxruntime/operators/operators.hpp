@@ -45,6 +45,7 @@ std::vector<Operator> indexing_operators();
 std::vector<Operator> layer_operators();
 std::vector<Operator> norm_operators();
 std::vector<Operator> patch_operators();
+std::vector<Operator> quantized_operators();
 std::vector<Operator> random_operators();
 std::vector<Operator> reduction_operators();
 std::vector<Operator> resize_operators();

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "operators/operators.hpp"
+#include "operators/quantized.hpp"
 #include "sailfin/convolution.hpp"
 #include "sailfin/pooling.hpp"
 #include "sailfin/unpooling.hpp"
@@ -228,6 +229,7 @@ void lower_pool(Builder& builder, const Node& node) {
     pooling.indices = node.flag("storage_order") ? IndexKind::onnx_column_major : IndexKind::onnx;
   }
 
+  if (lower_int8_pool(builder, pooling)) return;
   PoolingLayouts layouts;
   if (std::ranges::min(shape) > 0) {
     if (pooling.indices) layouts.indices = uncopied(DType::i64, shape);
@@ -284,6 +286,7 @@ void lower_conv(Builder& builder, const Node& node) {
       (count_of(filters) == 0 || count_of(std::span{given}.subspan(1)) == 0);
 
   if (node.type == "Conv") {
+    if (lower_int8_conv(builder, conv, bias)) return;
     if (!has_no_products || given[1] != grouped)
       return builder.set_output(0, conv_fprop(builder.graph, x, w, conv, bias));
     Dims shape = pooled_shape(window, given, false);

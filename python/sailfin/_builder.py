@@ -212,6 +212,27 @@ class Graph:
         """a [..., M, K] times b [..., K, N], plus any bias [N]. Leading axes broadcast."""
         return self._add("matmul", a=a, b=b, bias=bias)
 
+    def quantize(
+        self, x: Tensor, scale: Tensor | float, zero_point: Tensor | int, dtype: DTypeLike
+    ) -> Tensor:
+        """round(x / scale) + zero_point, kept within u8 or i8."""
+        return self.cast(self.add(self.activate(self.divide(x, scale), "round"), zero_point), dtype)
+
+    def dequantize(self, q: Tensor, scale: Tensor | float, zero_point: Tensor | int) -> Tensor:
+        return self.multiply(self.subtract(q, zero_point), scale)
+
+    def conv_int8(
+        self, x: Tensor, zero_point: int, w: Tensor, **options: Unpack[ConvOptions]
+    ) -> Tensor:
+        """Convolves x - zero_point with a w of i8. Returns the exact sums as f32."""
+        geometry = describe_convolution(len(w.shape), options)
+        named = {name: value for name, value in geometry._asdict().items() if value != ()}
+        return self._add("convolution_fprop", x=x, w=w, zero_point=zero_point, **named)
+
+    def matmul_int8(self, a: Tensor, zero_point: int, b: Tensor) -> Tensor:
+        """Likewise, the matrix product of a - zero_point and b."""
+        return self._add("matmul", a=a, b=b, zero_point=zero_point)
+
     def batch_norm(
         self,
         x: Tensor,

@@ -4,6 +4,8 @@
 #include <array>
 #include <utility>
 
+#include "ops/quantization.hpp"
+
 namespace sailfin::impl {
 namespace {
 
@@ -57,7 +59,7 @@ constexpr OperationSpec slice_spec{SAILFIN_SLICE, "slice", slice_ports, slice_ta
 
 Concatenation::Concatenation(Operation&& unchecked)
     : Operation{std::move(unchecked)}, axis{read_axis(*this, SAILFIN_CONCATENATION_AXIS)} {
-  expect_floating();
+  check_floating_or_8_bit(*this, 0);
   Dims extents = tensor(0).extents;
   int64_t total = 0;
   std::size_t largest = 0;
@@ -104,7 +106,7 @@ Slice::Slice(Operation&& unchecked)
       axis{read_axis(*this, SAILFIN_SLICE_AXIS)},
       start{attributes().integer(SAILFIN_SLICE_START).value_or(0)},
       step{attributes().integer(SAILFIN_SLICE_STEP).value_or(1)} {
-  expect_floating();
+  check_floating_or_8_bit(*this, 0);
   if (step == 0) reject("step is 0");
   Dims extents = tensor(whole).extents;
   const int64_t last = step > 0 ? extents[axis] - 1 : 0;

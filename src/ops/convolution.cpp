@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "ops/pooling.hpp"
+#include "ops/quantization.hpp"
 #include "ops/transposed_window.hpp"
 #include "ops/weight_packing.hpp"
 
@@ -30,6 +31,7 @@ constexpr auto attribute_table = std::to_array<AttributeSpec>({
     {SAILFIN_CONVOLUTION_TRANSPOSED, "transposed", ValueForm::flag},
     {SAILFIN_CONVOLUTION_OUTPUT_PADDING, "output_padding", ValueForm::dims},
     {SAILFIN_CONVOLUTION_OUTPUT_EXTENTS, "output_extents", ValueForm::dims},
+    zero_point_attribute,
 });
 
 constexpr PortSpec read_weights{
@@ -95,7 +97,7 @@ void check_weights(const Tensor& weights, std::string_view port, int64_t groups)
   if (weights.elements() == 0) {
     reject("{} has extents {}; none may be 0", port, list_text(weights.extents));
   }
-  check_floating(weights, port);
+  if (weights.type != DType::i8) check_floating(weights, port);
   if (groups < 1) reject("groups is {}; it must be at least 1", groups);
   if (weights.extents[0] % groups != 0) {
     reject("{} has {} filters, which {} groups do not divide", port, weights.extents[0], groups);
@@ -122,6 +124,14 @@ Convolution::Convolution(Operation&& unchecked)
 
   check_weights(weights(), role(weights_port), groups);
   if (weights().opaque) check_packed_weights(weights(), direction, groups);
+  if (weights().type == DType::i8) {
+    if (direction != ConvDirection::fprop)
+      reject("{} has type i8, which only fprop takes", role(weights_port));
+    check_int8_product(*this, bias_port, weights().elements() / filters());
+    forbid({SAILFIN_CONVOLUTION_COMPUTE_TYPE}, "integers");
+  } else {
+    forbid({zero_point_attribute.id}, "floating-point types");
+  }
   check_inputs();
   check_channels();
   if (attributes().flag(SAILFIN_CONVOLUTION_TRANSPOSED)) {
@@ -147,7 +157,7 @@ void Convolution::check_inputs() const {
     check_planes(given, role(port));
     const bool widens = port == weights_port && direction == ConvDirection::wgrad &&
                         given.type == DType::f32 && size_of(expected) == 2;
-    if (given.type != expected && !widens) {
+    if (given.type != expected && !widens && weights().type != DType::i8) {
       reject("{} has type {}, but {} has type {}", role(port), name(given.type), role(first),
              name(expected));
     }
@@ -206,7 +216,7 @@ void Convolution::complete(Port port, const Dims& extents, Port like) {
     order.strides[axis] = static_cast<int64_t>(max_rank - axis);
   }
   if (has_channels_innermost(tensor(like))) order.strides[1] = 1;
-  expect(port, tensor(like).type, extents, order);
+  expect(port, is_8_bit(tensor(like).type) ? DType::f32 : tensor(like).type, extents, order);
 }
 
 std::array<WindowAxis, max_convolution_axes> Convolution::volume_axes() const {

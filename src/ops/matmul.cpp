@@ -2,14 +2,16 @@
 
 #include <array>
 
+#include "ops/quantization.hpp"
+
 namespace sailfin::impl {
 namespace {
 
 using enum PortUse;
 using enum PortRole;
 
-constexpr auto attribute_table =
-    std::to_array<AttributeSpec>({{SAILFIN_OPERATION_NAME, "name", ValueForm::text}});
+constexpr auto attribute_table = std::to_array<AttributeSpec>(
+    {{SAILFIN_OPERATION_NAME, "name", ValueForm::text}, zero_point_attribute});
 
 // In the order of Matmul::Port.
 constexpr auto port_table = std::to_array<PortSpec>({
@@ -30,12 +32,19 @@ constexpr OperationSpec matmul_spec{SAILFIN_MATMUL, "matmul", port_table, attrib
                                     check_as<Matmul>};
 
 Matmul::Matmul(Operation&& unchecked) : Operation{std::move(unchecked)} {
-  expect_floating();
   const Tensor& a = tensor(left);
   const Tensor& b = tensor(right);
   if (a.rank() < 2 || b.rank() < 2)
     reject("a has rank {} and b has rank {}; each needs at least 2", a.rank(), b.rank());
-  if (a.type != b.type) reject("a has type {}, but b has type {}", name(a.type), name(b.type));
+  const bool is_int8 = b.type == DType::i8;
+  if (is_int8) {
+    check_int8_product(*this, bias, depth());
+  } else {
+    expect_floating();
+    forbid({zero_point_attribute.id}, "floating-point types");
+  }
+  if (a.type != b.type && !is_int8)
+    reject("a has type {}, but b has type {}", name(a.type), name(b.type));
   if (const int64_t rows = b.extents[b.rank() - 2]; rows != depth())
     reject("a has {} columns, but b has {} rows", depth(), rows);
   std::optional<Dims> extents = common_extents(batch_of(a), batch_of(b));
@@ -51,7 +60,7 @@ Matmul::Matmul(Operation&& unchecked) : Operation{std::move(unchecked)} {
   extents->push_back(a.extents[a.rank() - 2]);
   extents->push_back(b.extents.back());
   expect(bias, a.type, {b.extents.back()}, Tensor{.extents = {1}, .strides = {1}});
-  expect(result, a.type, *extents,
+  expect(result, is_int8 ? DType::f32 : a.type, *extents,
          Tensor{.extents = *extents, .strides = row_major_strides(*extents)});
 }
 

@@ -11,6 +11,7 @@
 #include "ops/matmul.hpp"
 #include "ops/padding.hpp"
 #include "ops/pointwise.hpp"
+#include "ops/quantization.hpp"
 #include "ops/reduction.hpp"
 #include "ops/reshape.hpp"
 
@@ -125,6 +126,8 @@ class Rewriter {
       attributes.set(*attributes.spec(SAILFIN_OPERATION_NAME), SAILFIN_TEXT, std::ssize(name),
                      name.data());
     }
+    if (const auto zero = matmul.attributes().real(zero_point_attribute.id))
+      attributes.set(*attributes.spec(zero_point_attribute.id), SAILFIN_DOUBLE, 1, &*zero);
     Origin origin{operations_.size(), made(y.type, result)};
     add(convolution_fprop_spec, attributes, {x, w, origin.result, bias_of(matmul, filters)});
     origin.add({result, picked(y.extents, order)});
@@ -155,8 +158,11 @@ class Rewriter {
     const Tensor flat_a = reshaped(a, {a.elements()});
     const Tensor flat_b = reshaped(b, {b.elements()});
     const Tensor zeros = made(y.type, {y.elements()});
-    add(sum_spec, Attributes{sum_spec.attributes},
-        {reshaped(a.elements() == 0 ? flat_a : flat_b, {0, y.elements()}), zeros});
+    const Tensor terms = made(y.type, {0, y.elements()});
+    add(pointwise_forward_spec,
+        with_list(pointwise_forward_spec, SAILFIN_POINTWISE_FUNCTION, {SAILFIN_CAST}),
+        {reshaped(a.elements() == 0 ? flat_a : flat_b, terms.extents), {}, {}, terms});
+    add(sum_spec, Attributes{sum_spec.attributes}, {terms, zeros});
     const Tensor sums = matmul.has(Matmul::bias) ? made(y.type, y.extents) : y;
     add_view(zeros, {zeros.extents, y.extents}, sums);
     if (!matmul.has(Matmul::bias)) return;
@@ -199,6 +205,7 @@ class Rewriter {
     Origin origin = *latest;
     const auto has_view = [&](const std::optional<Tensor>& operand) {
       if (!operand || operand->on_host) return !operand || operand->rank() <= origin.result.rank();
+      if (operand->type == DType::i32) return false;
       const int64_t count = operand->elements();
       return count == 1 || count == y.elements() ||
              (origin.filters && count == broadcast(*operand, y.rank()).extents[*origin.filters]);

@@ -4,6 +4,8 @@
 #include <array>
 #include <cmath>
 
+#include "ops/quantization.hpp"
+
 namespace sailfin::impl {
 namespace {
 
@@ -42,6 +44,10 @@ constexpr auto backward_ports = std::to_array<PortSpec>({
     {SAILFIN_POINTWISE_DX, "dx", output, image, SAILFIN_POINTWISE_DY},
 });
 
+DType real_type(const Tensor& tensor) {
+  return is_floating(tensor.type) ? tensor.type : DType::f32;
+}
+
 /// How much its strides say about a result's layout.
 std::pair<std::size_t, int64_t> weight_of(const Tensor& tensor) {
   const Reach reach = tensor.reach();
@@ -61,7 +67,11 @@ Pointwise::Pointwise(Operation&& unchecked)
       formula{attributes().choice<Function>(SAILFIN_POINTWISE_FUNCTION),
               &spec() == &pointwise_backward_spec} {
   if (!attributes().has(SAILFIN_POINTWISE_FUNCTION)) reject("function is not set");
-  expect_floating();
+  if (formula.is_gradient) expect_floating();
+  for (std::size_t port = first; port <= result; ++port) {
+    if (has(port) && (port == result || tensor(port).type != DType::i32))
+      check_floating_or_8_bit(*this, port);
+  }
   read_terms();
   complete_result();
 }
@@ -123,10 +133,10 @@ void Pointwise::complete_result() {
     if (!largest || weight_of(given) > weight_of(tensor(*largest))) largest = port;
     // Like a number, a scalar or a condition does not widen the result.
     if (!given.on_host && (port != first || formula.function != Function::where))
-      type = common_type(type.value_or(given.type), given.type);
+      type = common_type(type.value_or(real_type(given)), real_type(given));
   }
   if (!largest) reject("none of its operands is a tensor");
-  expect_extents(result, type.value_or(tensor(*largest).type), all.extents, tensor(*largest));
+  expect_extents(result, type.value_or(real_type(tensor(*largest))), all.extents, tensor(*largest));
 }
 
 void Pointwise::decompose(Lowering& lowering) const {

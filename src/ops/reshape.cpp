@@ -3,6 +3,8 @@
 #include <array>
 #include <utility>
 
+#include "ops/quantization.hpp"
+
 namespace sailfin::impl {
 namespace {
 
@@ -68,7 +70,7 @@ Reshape::Reshape(Operation&& unchecked) : Operation{std::move(unchecked)} {
   const Tensor& x = tensor(in);
   const Tensor& y = tensor(out);
   if (y.inferred) reject("y needs a type and extents");
-  expect_floating();
+  check_floating_or_8_bit(*this, in);
   expect(out, x.type, y.extents, y);
   if (x.elements() != y.elements()) {
     reject("x {} has {} elements, but y {} has {}", list_text(x.extents), x.elements(),
@@ -96,7 +98,7 @@ Permutation::Permutation(Operation&& unchecked)
     : Operation{std::move(unchecked)}, axes{listed_axes(SAILFIN_PERMUTATION_AXES, in)} {
   if (!attributes().has(SAILFIN_PERMUTATION_AXES) || axes.size() != tensor(in).rank())
     reject("axes must name each of the {} that x has", tensor(in).rank());
-  expect_floating();
+  check_floating_or_8_bit(*this, in);
   const Tensor view = permuted(tensor(in), axes);
   expect(out, view.type, view.extents, view);
 }

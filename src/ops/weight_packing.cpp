@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "ops/convolution.hpp"
+#include "ops/quantization.hpp"
 
 namespace sailfin::impl {
 namespace {
@@ -26,8 +27,11 @@ constexpr auto port_table = std::to_array<PortSpec>({
 });
 
 OpaqueLayout packed_layout(const Tensor& weights, ConvDirection direction, int64_t groups) {
+  const bool is_int8 = weights.type == DType::i8;
+  if (is_int8 && direction != ConvDirection::fprop) reject("w has type i8, which only fprop takes");
   return {.format = 2 * groups + static_cast<int64_t>(direction),
-          .bytes = WeightPanels{weights, direction, groups}.bytes()};
+          .bytes = is_int8 ? Int8Panels{weights, groups}.bytes()
+                           : WeightPanels{weights, direction, groups}.bytes()};
 }
 
 }  // namespace

@@ -67,7 +67,10 @@ void ChainBuilder::add(const Node& root) {
     return;
   }
   if (root.kind == Node::Kind::formula) {
-    const std::size_t instruction = unrounded(root);
+    // A store rounds to a floating-point type by itself.
+    const DType type = lowered_.values[root.outputs.front()].tensor.type;
+    const std::size_t instruction =
+        is_floating(type) ? unrounded(root) : rounded(unrounded(root), type);
     chain_.stores.push_back({instruction, operand(root.outputs.front())});
     return;
   }
@@ -121,8 +124,8 @@ std::size_t ChainBuilder::unrounded(const Node& node) {
   const auto [function, is_gradient] = node.formula;
   const bool bounds = function == Function::relu || function == Function::clip;
   // Rounding before these and after gives what rounding after does.
-  const bool commutes =
-      bounds && !is_gradient && type_of(node.inputs.front()) == type_of(node.outputs.front());
+  const bool commutes = bounds && !is_gradient && is_floating(type_of(node.outputs.front())) &&
+                        type_of(node.inputs.front()) == type_of(node.outputs.front());
   Instruction instruction{.math = Math::formula, .formula = node.formula};
   for (const auto& [value, number] : node.terms) {
     instruction.arguments.push_back(value == no_value ? constant(number)
@@ -165,7 +168,8 @@ std::size_t ChainBuilder::total(const Node& node, std::size_t value) {
 
 /// Values are rounded as if they went through memory, so that fusing changes no result.
 std::size_t ChainBuilder::rounded(std::size_t instruction, DType type) {
-  if (common_type(exact_in_[instruction], type) == type) return instruction;
+  const DType exact = exact_in_[instruction];
+  if (is_floating(type) ? common_type(exact, type) == type : exact == type) return instruction;
   return emit({.math = Math::round, .arguments = {instruction}, .type = type}, type);
 }
 

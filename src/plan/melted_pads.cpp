@@ -5,6 +5,7 @@
 #include "ops/convolution.hpp"
 #include "ops/operations.hpp"
 #include "ops/padding.hpp"
+#include "ops/quantization.hpp"
 
 namespace sailfin::impl {
 namespace {
@@ -31,7 +32,8 @@ Link absorbing(const Operation& operation, const Padding& padding, const Tensor&
   // A forward pass that crops is also how the gradient of a pad is written.
   const bool is_dgrad = convolution.direction == ConvDirection::dgrad;
   const int64_t sign = is_dgrad && !padding.is_backward ? -1 : 1;
-  if (!is_dgrad && (padding.is_backward || padding.value != 0)) return nullptr;
+  if (!is_dgrad && (padding.is_backward || padding.value != zero_point_of(operation)))
+    return nullptr;
   Dims before;
   Dims after;
   for (std::size_t i = 0; i < padding.axes.size(); ++i) {

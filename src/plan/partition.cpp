@@ -82,7 +82,8 @@ class Partitioner {
       if (node.kind != Node::Kind::formula || should_store(node)) {
         store(node);
       } else if (states_[node.outputs.front()].outlasts_anchor) {
-        accumulate(node);
+        store_quantized(node);
+        if (is_waiting(node.outputs.front())) accumulate(node);
       }
     }
     return finish();
@@ -192,6 +193,15 @@ class Partitioner {
     for (const std::size_t read : reads_of(alone(formula)))
       input_bytes += bytes_of(tensor_of(read));
     return input_bytes > 2.5 * bytes_of(tensor_of(value)) && !is_per_channel(formula);
+  }
+
+  /// A value waits in the fewest bytes as the integers that it is dequantized from.
+  void store_quantized(const Node& formula) {
+    for (std::size_t value = formula.outputs.front(); is_waiting(value);
+         value = states_[value].formula->inputs.front()) {
+      if (!is_floating(tensor_of(value).type)) return store(*states_[value].formula);
+      if (states_[value].formula->inputs.size() != 1) return;
+    }
   }
 
   /// A sum of many branches would keep them all. In an anchor's kernel, adding each costs no more.

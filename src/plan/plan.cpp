@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "ops/graph_json.hpp"
+#include "ops/quantization.hpp"
 #include "plan/autotune.hpp"
 #include "plan/casts.hpp"
 #include "plan/host_bytes.hpp"
@@ -85,6 +86,10 @@ Plan::Plan(std::shared_ptr<const Graph> graph, Device device, PlanOptions option
 }
 
 std::vector<Stage> Plan::cut() const {
+  for (const auto& operation : graph_->operations()) {
+    if (device_.gpu && is_quantized(*operation))
+      fail(Status::not_supported, "only the CPU takes integers in {}", operation->describe());
+  }
   std::vector<Stage> stages = partition(lowered_, !options_.unfused, [this](const Stage& stage) {
     if (stage.anchor == nullptr && stage.chain) {
       const Engine native = device_.gpu ? Engine::gpu : Engine::cpu;

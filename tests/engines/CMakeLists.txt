@@ -6,5 +6,8 @@ sailfin_test(cpu_test cpu_cases_test.cpp cpu_convolution_test.cpp cpu_dropout_te
   cpu_indexed_test.cpp cpu_graph_test.cpp cpu_pooling_test.cpp cpu_simd_test.cpp)
 target_link_libraries(cpu_test PRIVATE sailfin_test_cases)
 
+sailfin_test(int8_test int8_test.cpp)
+target_link_libraries(int8_test PRIVATE sailfin_test_cases)
+
 add_subdirectory(cudnn)
 add_subdirectory(gpu)

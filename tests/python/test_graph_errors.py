@@ -28,10 +28,10 @@ BAD_OPERATIONS = {
     "x has extents [2, 3, 4] and other has [3], which do not broadcast": lambda g, x: g.add(
         x, tensor(g, 3)
     ),
-    "other has type i32; expected f16, bf16, f32 or f64": lambda g, x: g.multiply(
-        x, tensor(g, 4, dtype="i32")
+    "other has type i64; expected f16, bf16, f32, f64, i8 or u8": lambda g, x: g.multiply(
+        x, tensor(g, 4, dtype="i64")
     ),
-    "y has type u8; expected f16": lambda g, x: g.cast(x, "u8"),
+    "y has type i32; expected f16": lambda g, x: g.cast(x, "i32"),
     "strides [4, 4, 1] make elements of [2, 3, 4] overlap": lambda g, x: g.cast(x, None, (4, 4, 1)),
     "1 strides were given for 3 extents": lambda g, x: g.cast(x, strides=[1]),
     "function is 'swish'; expected one of": lambda g, x: g.activate(x, "swish"),

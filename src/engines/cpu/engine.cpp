@@ -6,6 +6,7 @@
 #include "engines/cpu/chain/rows.hpp"
 #include "engines/cpu/convolution/families.hpp"
 #include "engines/cpu/dropout/dropout.hpp"
+#include "engines/cpu/int8/families.hpp"
 #include "engines/cpu/pooling/families.hpp"
 #include "engines/cpu/pooling/fractional.hpp"
 #include "engines/cpu/pooling/general.hpp"
@@ -15,6 +16,14 @@
 
 namespace sailfin::impl::cpu {
 namespace {
+
+Offer refuse_integers(const Problem& /*problem*/) { return refuse("it takes no integers"); }
+
+/// By the type of the first input.
+template <auto ForFloats, auto ForIntegers = refuse_integers>
+Offer typed(const Problem& problem) {
+  return is_floating(problem.anchor.tensor(0).type) ? ForFloats(problem) : ForIntegers(problem);
+}
 
 constexpr auto families = std::to_array<Family>({
     {"pool_planes", SAILFIN_POOLING_FORWARD, offer_plane_average},
@@ -43,10 +52,11 @@ constexpr auto families = std::to_array<Family>({
     {"dropout", SAILFIN_DROPOUT_FORWARD, offer_dropout},
     {"dropout", SAILFIN_DROPOUT_BACKWARD, offer_dropout},
 
-    {"conv", SAILFIN_CONVOLUTION_FPROP, offer_convolution, true, true},
-    {"conv_rows", SAILFIN_CONVOLUTION_FPROP, offer_rows, true},
-    {"conv_windows", SAILFIN_CONVOLUTION_FPROP, offer_windows, true},
-    {"conv_channels", SAILFIN_CONVOLUTION_FPROP, offer_channels, true},
+    {"conv", SAILFIN_CONVOLUTION_FPROP, typed<offer_convolution, offer_int8_convolution>, true,
+     true},
+    {"conv_rows", SAILFIN_CONVOLUTION_FPROP, typed<offer_rows>, true},
+    {"conv_windows", SAILFIN_CONVOLUTION_FPROP, typed<offer_windows>, true},
+    {"conv_channels", SAILFIN_CONVOLUTION_FPROP, typed<offer_channels>, true},
     {"conv", SAILFIN_CONVOLUTION_DGRAD, offer_convolution, true, true},
     {"conv_rows", SAILFIN_CONVOLUTION_DGRAD, offer_rows, true},
     {"conv_windows", SAILFIN_CONVOLUTION_DGRAD, offer_windows, true},
@@ -54,7 +64,7 @@ constexpr auto families = std::to_array<Family>({
     {"conv_weights", SAILFIN_CONVOLUTION_WGRAD, offer_wgrad},
     {"conv_rows", SAILFIN_CONVOLUTION_WGRAD, offer_rows},
     {"conv_windows", SAILFIN_CONVOLUTION_WGRAD, offer_windows},
-    {"pack_weights", SAILFIN_WEIGHT_PACKING, offer_weight_packing},
+    {"pack_weights", SAILFIN_WEIGHT_PACKING, typed<offer_weight_packing, offer_int8_packing>},
 });
 
 std::string architecture(const Device& /*device*/) { return std::string{dispatched_target()}; }

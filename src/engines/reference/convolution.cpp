@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "engines/elements.hpp"
+#include "ops/quantization.hpp"
 
 namespace sailfin::impl::reference {
 namespace {
@@ -109,6 +110,14 @@ class Formulas {
     const Dims& b_strides = conv_.tensor(b.port).strides;
     const int64_t a_first = dot(a.first, a_strides);
     const int64_t b_first = dot(b.first, b_strides);
+    if (is_8_bit(conv_.type())) {
+      const int zero = zero_point_of(conv_);
+      for (int64_t i = 0; i < count; ++i) {
+        sum.add((load(conv_.type(), ports_[a.port], a_first + i * a_strides[a.axis]) - zero) *
+                load(DType::i8, ports_[b.port], b_first + i * b_strides[b.axis]));
+      }
+      return;
+    }
     with_elements(conv_.type(), ports_[a.port], [&]<class T>(T* a_elements) {
       using Wide = std::conditional_t<std::is_class_v<T>, float, double>;
       const auto* b_elements = static_cast<const T*>(ports_[b.port]);

@@ -5,6 +5,7 @@
 #include <numbers>
 
 #include "engines/elements.hpp"
+#include "ops/quantization.hpp"
 
 namespace sailfin::impl::reference {
 namespace {
@@ -133,17 +134,19 @@ void pointwise(const Pointwise& operation, const RunArguments& run) {
   for (std::size_t port = 0; port < operands.size(); ++port) {
     if (operation.has(port)) operands.at(port) = broadcast(operation.tensor(port), result.rank());
   }
-  // Numbers are held in the compute type, as a bound is in a clipped y.
+  // Numbers and integers are held in the compute type, as a bound is in a clipped y.
   const bool is_wide = operation.compute_type() == DType::f64;
   for_each_index(result.extents, [&](const Dims& at) {
     std::array<double, most_function_arguments> given{};
     for (std::size_t i = is_gradient ? 0 : 1; const auto& [port, number] : operation.terms) {
-      given.at(i++) = port != no_value ? Elements{operands.at(port), run.ports[port]}[at]
-                      : is_wide        ? number
-                                       : double{static_cast<float>(number)};
+      const double value =
+          port != no_value ? Elements{operands.at(port), run.ports[port]}[at] : number;
+      given.at(i++) = is_wide ? value : double{static_cast<float>(value)};
     }
     const auto [y, dx] = evaluate(function, given[0], given[1], given[2], given[3]);
-    Elements{result, run.ports[Pointwise::result]}.set(at, is_gradient ? dx : y);
+    double value = is_gradient ? dx : y;
+    if (is_8_bit(result.type)) value = std::isnan(value) ? -HUGE_VAL : std::nearbyint(value);
+    Elements{result, run.ports[Pointwise::result]}.set(at, value);
   });
 }
 

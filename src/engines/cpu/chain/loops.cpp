@@ -22,6 +22,16 @@ struct Rounding {
   }
 };
 
+/// To the nearest that T holds. NaN becomes the least.
+template <class T, class W>
+struct Saturation {
+  static HWY_INLINE Vector<W> of(Vector<W> x) {
+    const Vector<W> least = std::numeric_limits<T>::lowest();
+    const Vector<W> most = std::numeric_limits<T>::max();
+    return hn::Round(hn::Min(hn::IfThenElse(x.raw > least.raw, x.raw, least.raw), most.raw));
+  }
+};
+
 template <class Each>
 constexpr bool is_arithmetic =
     std::is_same_v<Each, math::add_function> || std::is_same_v<Each, math::subtract_function> ||
@@ -66,6 +76,9 @@ class Loops {
   }
 
   static ValueLoop formula(const Instruction& instruction) {
+    if (instruction.math == Math::round && !is_floating(instruction.type))
+      return instruction.type == DType::u8 ? map_rows<Saturation<std::uint8_t, W>, 0>
+                                           : map_rows<Saturation<std::int8_t, W>, 0>;
     if (instruction.math == Math::round)
       return instruction.type == DType::f16    ? round_to<Half>
              : instruction.type == DType::bf16 ? round_to<BFloat>
@@ -95,8 +108,10 @@ class Loops {
     if constexpr (std::is_same_v<W, float>) {
       if (type == DType::f16) return movers_of<W, Half>(view);
       if (type == DType::bf16) return movers_of<W, BFloat>(view);
+      if (type == DType::u8) return movers_of<W, std::uint8_t>(view);
+      if (type == DType::i8) return movers_of<W, std::int8_t>(view);
     }
-    return size_of(type) == sizeof(W) ? movers_of<W, W>(view) : Movers<W>{};
+    return type == (sizeof(W) == 4 ? DType::f32 : DType::f64) ? movers_of<W, W>(view) : Movers<W>{};
   }
 
   template <class T>
