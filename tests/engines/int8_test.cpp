@@ -4,6 +4,7 @@
 #include <list>
 
 #include "emulation/recording_gpu.hpp"
+#include "engines/matrix_emulation.hpp"
 #include "sailfin/quantization.hpp"
 #include "support/gpu_handles.hpp"
 #include "support/simd_targets.hpp"
@@ -115,15 +116,43 @@ void expect_exact_sums(Random& random, const Layer& layer, const std::string& ke
   problem.expect_exact(kernel);
 }
 
-class Int8Gemm : public ::testing::TestWithParam<const char*> {};
+/// The start of a kernel's name, after "emulated " if its instructions are.
+class Forced : public ::testing::TestWithParam<std::string> {
+ protected:
+  void SetUp() override {
+    const bool is_emulated = GetParam().starts_with("emulated ");
+    const std::string name = GetParam().substr(is_emulated ? 9 : 0);
+    if (is_emulated) emulation_.emplace();
+    kernel = "conv<" + name;
+    const auto all = impl::cpu::int8::matrix_instructions();
+    const bool is_usable = std::ranges::any_of(
+        all, [&](const auto& each) { return each.product.name == name && each.are_usable(); });
+    if (!is_usable && name != "int8_" && name != "int8_gemm")
+      GTEST_SKIP() << "this CPU cannot run " << name;
+  }
+
+  std::string kernel;
+
+ private:
+  std::optional<emulation::EmulatedInstructions> emulation_;
+};
+
+std::string name_of(const ::testing::TestParamInfo<std::string>& info) {
+  std::string name = info.param;
+  std::ranges::replace(name, ' ', '_');
+  return name;
+}
+
+class Int8Gemm : public Forced {};
+class Bf16Gemm : public Forced {};
 
 TEST_P(Int8Gemm, SumsRandomLayersExactly) {
   Random random{1};
-  for (int i = 0; i < 60; ++i) {
+  for (int i = 0; i < (GetParam().starts_with("emulated") ? 12 : 60); ++i) {
     const Layer layer = random_layer(random, pick<std::int64_t>(random, {1, 1, 3}),
                                      pick<std::int64_t>(random, {2, 3, 8, 17, 40}),
                                      pick<std::int64_t>(random, {1, 5, 16, 33, 70}));
-    expect_exact_sums(random, layer, std::string{"conv<int8_"} + GetParam());
+    expect_exact_sums(random, layer, kernel);
   }
 }
 
@@ -141,11 +170,76 @@ Problem largest_sums(const Dims& x, const Dims& w) {
 
 TEST_P(Int8Gemm, HoldsTheLargestSum) {
   const Problem problem = largest_sums({1, 65536, 1}, {1, 65536, 1});
-  problem.expect_exact(std::string{"conv<int8_"} + GetParam());
-  EXPECT_EQ(problem.run(Handle{}, {}), Values{-255.0 * 128 * 65536});
+  EXPECT_EQ(problem.run(Handle{}, {.kernel = kernel}), Values{-255.0 * 128 * 65536});
 }
 
-INSTANTIATE_TEST_SUITE_P(, Int8Gemm, ::testing::Values("gemm", ""));
+INSTANTIATE_TEST_SUITE_P(, Int8Gemm,
+                         ::testing::Values("int8_gemm", "int8_", "int8_vnni", "int8_amx",
+                                           "emulated int8_vnni", "emulated int8_amx"),
+                         name_of);
+
+/// Small integers have exact sums in any order.
+TEST_P(Bf16Gemm, SumsRandomLayersExactly) {
+  Random random{7};
+  for (int i = 0; i < 12; ++i) {
+    const Layer layer = random_layer(random, pick<std::int64_t>(random, {1, 1, 2}),
+                                     pick<std::int64_t>(random, {1, 3, 20}),
+                                     pick<std::int64_t>(random, {1, 17, 70}));
+    Problem problem;
+    const auto small = [&](const TensorDesc& desc) {
+      Values values(static_cast<std::size_t>(desc.elements()));
+      for (double& value : values)
+        value = static_cast<double>(between(random, 1, 9) * pick<int>(random, {-1, 1}));
+      return problem.input(desc, values);
+    };
+    const Tensor x = small(TensorDesc::channels_last(DType::bf16, layer.x));
+    const Tensor w = small(random_strides(random, DType::bf16, layer.w));
+    const auto bias = i % 3 > 0
+                          ? std::optional{small(random_strides(random, DType::bf16, {layer.w[0]}))}
+                          : std::nullopt;
+    if (i % 4 == 0) problem.inputs[0].second.back() = NAN;
+    const Tensor y = conv_fprop(problem.graph, x, w, layer.conv, bias);
+    problem.graph.output(i % 2 == 0 ? y : multiply(problem.graph, y, 3));
+    problem.expect_exact(kernel);
+  }
+}
+
+TEST_P(Bf16Gemm, TakesSubnormalsForZero) {
+  Problem problem;
+  const Tensor x = problem.input({DType::bf16, {3, 1, 1}}, {0x1p-130, 0x1p-120, 1});
+  const Tensor w = problem.input({DType::bf16, {2, 1, 1}}, {0x1p20, 0x1p-10});
+  problem.graph.output(conv_fprop(problem.graph, x, w, {}));
+  EXPECT_EQ(problem.run(Handle{}, {.kernel = kernel}),
+            (Values{0, 0, 0x1p-100, 0, 0x1p20, 0x1p-10}));
+}
+
+INSTANTIATE_TEST_SUITE_P(, Bf16Gemm,
+                         ::testing::Values("bf16_avx512", "bf16_amx", "emulated bf16_avx512",
+                                           "emulated bf16_amx"),
+                         name_of);
+
+TEST(MatrixInstructions, RunOnlyIfForcedAndPermitted) {
+  const Problem problem = largest_sums({1, 64, 16}, {16, 64, 1});
+  const emulation::EmulatedInstructions present;
+  for (const char* prefix : {"", "conv", "conv<int8_"}) {
+    const std::string explanation = problem.graph.build(Handle{}, {.kernel = prefix}).explain();
+    EXPECT_THAT(explanation, ::testing::Not(::testing::ContainsRegex("vnni|amx")));
+  }
+  const emulation::EmulatedInstructions refused{[] { return false; }};
+  EXPECT_THAT([&] { std::ignore = problem.run(Handle{}, {.kernel = "conv<int8_amx"}); },
+              ::testing::ThrowsMessage<Error>(HasSubstr("lacks those instructions")));
+}
+
+TEST(MatrixInstructions, LeaveAThreadsTilesConfiguredAsTheyWere) {
+  const emulation::EmulatedInstructions present;
+  const emulation::TileConfiguration hosts{.palette = 1, .row_bytes = {8}, .rows = {3}};
+  for (const auto& before : {hosts, emulation::TileConfiguration{}}) {
+    emulation::Amx<float>::load_configuration(&before);
+    std::ignore =
+        largest_sums({1, 8, 1}, {1, 8, 1}).run(with_threads(1), {.kernel = "conv<int8_amx"});
+    EXPECT_EQ(std::memcmp(&emulation::tile_state.configuration, &before, sizeof before), 0);
+  }
+}
 
 TEST(Int8Peeling, TakesOutJustWhatWouldOverflowSixteenBits) {
   if (!Handle{}.architecture().starts_with("AVX")) GTEST_SKIP() << "it needs AVX2";

@@ -25,6 +25,11 @@ Offer typed(const Problem& problem) {
   return is_floating(problem.anchor.tensor(0).type) ? ForFloats(problem) : ForIntegers(problem);
 }
 
+Offer offer_fprop(const Problem& problem) {
+  return forces_matrix_instructions(problem) ? offer_int8_convolution(problem)
+                                             : offer_convolution(problem);
+}
+
 constexpr auto families = std::to_array<Family>({
     {"pool_planes", SAILFIN_POOLING_FORWARD, offer_plane_average},
     {"pool_direct", SAILFIN_POOLING_FORWARD, offer_direct},
@@ -52,8 +57,7 @@ constexpr auto families = std::to_array<Family>({
     {"dropout", SAILFIN_DROPOUT_FORWARD, offer_dropout},
     {"dropout", SAILFIN_DROPOUT_BACKWARD, offer_dropout},
 
-    {"conv", SAILFIN_CONVOLUTION_FPROP, typed<offer_convolution, offer_int8_convolution>, true,
-     true},
+    {"conv", SAILFIN_CONVOLUTION_FPROP, typed<offer_fprop, offer_int8_convolution>, true, true},
     {"conv_rows", SAILFIN_CONVOLUTION_FPROP, typed<offer_rows>, true},
     {"conv_windows", SAILFIN_CONVOLUTION_FPROP, typed<offer_windows>, true},
     {"conv_channels", SAILFIN_CONVOLUTION_FPROP, typed<offer_channels>, true},

@@ -121,7 +121,7 @@ void multiply_peeled(const int8::PanelProduct& given) {
   });
 }
 
-constexpr int8::InnerProduct peeled{"peeled", 1, peeled_rows, 2, multiply_peeled, peel};
+constexpr int8::InnerProduct peeled{"int8_peeled", 1, peeled_rows, 2, multiply_peeled, peel};
 constexpr const int8::InnerProduct* peeling = &peeled;
 
 // ---- Requantization ----

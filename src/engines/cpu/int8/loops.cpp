@@ -72,7 +72,7 @@ constexpr std::nullptr_t requantize = nullptr;
 #endif
 
 constexpr int8::Loops all_loops{{im2col<std::uint8_t>, im2col<std::int16_t>},
-                                {"gemm", 2, tile_rows, 1, multiply_panel},
+                                {"int8_gemm", 2, tile_rows, 1, multiply_panel},
                                 peeling,
                                 transform_tile,
                                 multiply_tiles,

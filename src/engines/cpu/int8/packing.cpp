@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "core/half.hpp"
 #include "engines/cpu/int8/families.hpp"
 #include "engines/cpu/int8/layer.hpp"
 #include "ops/weight_packing.hpp"
@@ -10,10 +11,12 @@ namespace sailfin::impl::cpu {
 namespace int8 {
 namespace {
 
-/// Calls visit(term, weight) for one filter.
+/// Calls visit(term, weight) for each of one filter's bytes.
 template <class Visit>
 void for_each_term(const Tensor& weights, const std::int8_t* filter, const Visit& visit) {
-  const std::array<int64_t, 5> steps = volume_strides(weights);
+  const int64_t size = size_of(weights.type);
+  std::array<int64_t, 5> steps = volume_strides(weights);
+  for (int64_t& step : steps) step *= size;
   std::array<int64_t, 3> window{1, 1, 1};
   std::copy_backward(weights.extents.begin() + 2, weights.extents.end(), window.end());
   const int64_t channels = weights.extents[1];
@@ -21,7 +24,10 @@ void for_each_term(const Tensor& weights, const std::int8_t* filter, const Visit
     const std::int8_t* const first = filter + tap / window[2] / window[1] * steps[2] +
                                      tap / window[2] % window[1] * steps[3] +
                                      tap % window[2] * steps[4];
-    for (int64_t c = 0; c < channels; ++c) visit(tap * channels + c, first[c * steps[1]]);
+    for (int64_t byte = 0; byte < size; ++byte) {
+      for (int64_t c = 0; c < channels; ++c)
+        visit((tap * channels + c) * size + byte, first[c * steps[1] + byte]);
+    }
   }
 }
 
@@ -31,7 +37,8 @@ void pack_weights(const Tensor& weights, const Int8Panels& panels, const void* f
                   const Threads& threads) {
   constexpr int64_t width = Int8Panels::width;
   const auto filter = [&](int64_t number) {
-    return static_cast<const std::int8_t*>(from) + number * weights.strides[0];
+    return static_cast<const std::int8_t*>(from) +
+           number * weights.strides[0] * size_of(weights.type);
   };
   auto* const packed = static_cast<std::int8_t*>(to);
   if (panels.is_depthwise()) {
@@ -49,15 +56,28 @@ void pack_weights(const Tensor& weights, const Int8Panels& panels, const void* f
     const int64_t group = number / panels.group_panels();
     const int64_t first = number % panels.group_panels() * width;
     for (int64_t i = 0; i < std::min(width, panels.filters - first); ++i) {
-      std::int32_t sum = 0;
+      int64_t total = 0;
       for_each_term(weights, filter(group * panels.filters + first + i),
                     [&](int64_t term, std::int8_t weight) {
                       panel[(term & -4) * width + 4 * i + (term & 3)] = weight;
-                      sum += weight;
+                      total += weight;
                     });
+      const auto sum = static_cast<std::int32_t>(weights.type == DType::i8 ? total : 0);
       std::memcpy(panel + panels.quads() * Int8Panels::quad_bytes + 4 * i, &sum, sizeof sum);
     }
   });
+}
+
+void pack_bias(const Tensor& bias, const Int8Panels& panels, const void* from, void* to) {
+  constexpr int64_t width = Int8Panels::width;
+  for (int64_t k = 0; k < bias.elements(); ++k) {
+    const auto value = static_cast<float>(static_cast<const BFloat*>(from)[k * bias.strides[0]]);
+    const int64_t filter = k % panels.filters;
+    const int64_t panel = k / panels.filters * panels.group_panels() + filter / width;
+    std::memcpy(static_cast<std::byte*>(to) + panel * panels.panel_bytes() +
+                    panels.quads() * Int8Panels::quad_bytes + filter % width * 4,
+                &value, sizeof value);
+  }
 }
 
 }  // namespace int8
