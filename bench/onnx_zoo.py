@@ -55,7 +55,8 @@ def network(name: str) -> torch.nn.Module:
         backbone = {"weights_backbone": None} if "mobilenet_v3_large" in name else {}
         model = torchvision.models.get_model(name, num_classes=16, **backbone)
     elif timm.get_pretrained_cfg(name).fixed_input_size:
-        model = timm.create_model(name, num_classes=16, img_size=side)
+        head = {"head_init_scale": 1} if name.startswith("eva") else {}
+        model = timm.create_model(name, num_classes=16, img_size=side, **head)
     else:
         model = timm.create_model(name, num_classes=16)
     model.eval().requires_grad_(False)
