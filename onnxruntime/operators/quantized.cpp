@@ -129,6 +129,7 @@ void lower_quantize(Builder& builder, const Node& node) {
   if (source != nullptr && source->type == "Concat" && !source->is_on_host && !scaling.axis &&
       shape.size() <= most_axes && std::ranges::all_of(source->inputs, is_part)) {
     std::vector<Tensor> parts;
+    parts.reserve(source->inputs.size());
     for (const Port& port : source->inputs)
       parts.push_back(requantized(builder, builder.input(port), scaling, type));
     const auto axis =

@@ -161,3 +161,22 @@ REFUSED = {
 def test_what_is_refused(message):
     with pytest.raises(sailfin.Error, match=message):
         REFUSED[message](sailfin.Graph())
+
+
+@pytest.mark.parametrize("layer", ["conv", "softmax", "reduce"])
+def test_other_kernels_read_and_write_bytes(layer):
+    def make(graph, q, w=None):
+        x = graph.dequantize(q, 0.25, 100)
+        y = {
+            "conv": lambda: graph.add(graph.conv(x, w), x),
+            "softmax": lambda: graph.multiply(graph.softmax(graph.multiply(x, 1e3), 1), 60),
+            "reduce": lambda: graph.reduce(x, "sum", 2),
+        }[layer]()
+        return graph.quantize(y, 0.5, -3, "i8")
+
+    q = draw(np.uint8, 2, 5, 7, 19).transpose(0, 3, 1, 2)
+    w = (draw(np.int8, 19, 19, 1, 1) // 32).astype(np.float32) / 8
+    arrays = (q, w) if layer == "conv" else (q,)
+    expected = evaluate(make, *arrays, engine="reference")
+    assert len(np.unique(expected)) > 2
+    assert_same(evaluate(make, *arrays), expected)

@@ -58,10 +58,11 @@ HWY_INLINE void add_outlier(const Outlier& outlier, const std::int8_t* panel, __
   }
 }
 
-/// `starts` has two vectors for each row.
+/// `starts` has two vectors for each row. It prefetches its share of the next panel as it goes.
 template <int Rows>
 HWY_NOINLINE void multiply_bytes(const std::byte* a, int64_t row_bytes, const std::int8_t* b,
-                                 const __m256i* starts, float* to) {
+                                 const __m256i* starts, const std::int8_t* next, int64_t next_step,
+                                 float* to) {
   alignas(32) static constexpr std::int16_t ones[16]{1, 1, 1, 1, 1, 1, 1, 1,
                                                      1, 1, 1, 1, 1, 1, 1, 1};
   __m256i sums[2 * Rows];
@@ -90,6 +91,8 @@ HWY_NOINLINE void multiply_bytes(const std::byte* a, int64_t row_bytes, const st
             "x"(weights[3]), "m"(ones));
     }
     b += 2 * quad_bytes;
+    __builtin_prefetch(next, 0, 2);
+    next += next_step;
   } while ((a += 8) < end);
 #pragma GCC unroll 8
   for (int i = 0; i < 2 * Rows; ++i)
@@ -104,8 +107,8 @@ void multiply_peeled(const int8::PanelProduct& given) {
     usual[i] = _mm256_mullo_epi32(load_bytes(p.panel + p.quads * quad_bytes + i % 2 * 32),
                                   _mm256_set1_epi32(-p.zero));
   }
-  Lookahead next{p.next_panel, p.next_panel + (p.quads + 1) * quad_bytes,
-                 ceil_div(p.quads + 1, ceil_div(p.count, peeled_rows)) * quad_bytes};
+  const std::int8_t* next = p.next_panel;
+  const int64_t next_step = 2 * quad_bytes / ceil_div(p.count, peeled_rows);
   auto outlier = p.outliers.begin();
   for_each_tile<peeled_rows>(p.count, [&](int64_t row, auto size) HWY_ATTR {
     __m256i own[2 * peeled_rows];
@@ -115,9 +118,9 @@ void multiply_peeled(const int8::PanelProduct& given) {
     const __m256i* const starts = has_outlier() ? own : usual;
     if (has_outlier()) std::memcpy(own, usual, sizeof own);
     for (; has_outlier(); ++outlier) add_outlier(*outlier, p.panel, own + 2 * (outlier->row - row));
-    next.advance();
-    multiply_bytes<size>(p.rows + row * p.row_bytes, p.row_bytes, p.panel, starts,
+    multiply_bytes<size>(p.rows + row * p.row_bytes, p.row_bytes, p.panel, starts, next, next_step,
                          p.sums + row * block_filters);
+    next += next_step * (p.row_bytes / 8);
   });
 }
 
