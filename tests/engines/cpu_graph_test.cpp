@@ -134,5 +134,19 @@ TEST(CpuGraph, SlicesThatAreJoinedAgainAreNotCopied) {
   }
 }
 
+TEST(CpuGraph, ASignalsSamplesAreRepeatedAcrossTasks) {
+  for (const std::int64_t scale : {2, 3, 5, 11}) {
+    for (const Coordinates coordinates : {Coordinates::half_pixel, Coordinates::align_corners}) {
+      GraphCase c;
+      c.apply({c.input({scale == 5 ? DType::f16 : DType::f32, {1, 2, 2051}})},
+              [=](Graph& g, const GraphCase::Tensors& t) {
+                return GraphCase::Tensors{
+                    resize(g, t[0], {.output = {2051 * scale}, .coordinates = coordinates})};
+              });
+      c.check(with_threads(3));
+    }
+  }
+}
+
 }  // namespace
 }  // namespace sailfin::testing

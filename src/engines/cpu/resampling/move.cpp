@@ -27,6 +27,16 @@ int64_t columns_alike(const sf::ResizeMap& map, int64_t at, int64_t source, int6
   return std::max<int64_t>(count, 1);
 }
 
+/// How many neighbouring columns each source gives, if that is the same for all; or else 1.
+int64_t repeats_of(const sf::PadMap&) { return 1; }
+int64_t repeats_of(const sf::ResizeMap& map) {
+  const int64_t repeats = map.input > 0 && map.output % map.input == 0 ? map.output / map.input : 1;
+  for (int64_t i = 0; repeats > 1 && i < map.input; ++i) {
+    if (map.source(i * repeats) != i || map.source((i + 1) * repeats - 1) != i) return 1;
+  }
+  return repeats;
+}
+
 /// In blocks that the compiler makes vectors of.
 template <class Word>
 void copy_doubled(const Word* from, int64_t count, Word* to) {
@@ -42,10 +52,28 @@ void copy_doubled(const Word* from, int64_t count, Word* to) {
   for (; i < count; ++i) to[i] = from[i / 2];
 }
 
+/// Some columns of a row in which each source is repeated.
+template <class Word>
+void copy_repeated(const Word* from, int64_t repeats, Range columns, Word* to) {
+  constexpr int64_t block = 16 / sizeof(Word);
+  const int64_t count = length(columns);
+  from += columns.begin / repeats;
+  int64_t i = std::min(repeats - columns.begin % repeats, count);
+  std::fill_n(to, i, *from++);
+  if (repeats == 2) return copy_doubled(from, count - i, to + i);
+  // The next source overwrites what a last block has too many.
+  for (; i + repeats + block <= count; i += repeats) {
+    std::array<Word, block> same;
+    same.fill(*from++);
+    for (int64_t k = 0; k < repeats; k += block) std::memcpy(to + i + k, same.data(), sizeof same);
+  }
+  for (; i < count; i += repeats) std::fill_n(to + i, std::min(repeats, count - i), *from++);
+}
+
 template <class Word, class Map>
 class Tile {
  public:
-  Tile(const ResampledAxes<Map>& axes, const Box& box, Word value)
+  Tile(const ResampledAxes<Map>& axes, const Box& box, Word value, int64_t repeats)
       : axes_{&axes},
         rows_{box[row_axis]},
         columns_{length(box[column_axis])},
@@ -64,6 +92,12 @@ class Tile {
                std::clamp<int64_t>(unbroken.end - first, 0, columns_)};
     }
     const int64_t inner = box[inner_axis].begin * axes[inner_axis].from;
+    if (is_dense_ && channels_ == 1 && across.from == 1 && repeats > 1) {
+      repeats_ = repeats;
+      first_ = first;
+      offset(0) = inner;
+      return;
+    }
     for (int64_t i = 0; i < columns_;) {
       const int64_t source = across.map.source(first + i);
       const int64_t count = columns_alike(across.map, first + i, source, columns_ - i);
@@ -72,9 +106,6 @@ class Tile {
       has_blanks_ |= source == sf::no_source;
       i = std::max(i == body_.begin ? body_.end : 0, i + count);
     }
-    is_doubled_ = is_dense_ && channels_ == 1 && length(body_) == 0 && !has_blanks_;
-    for (int64_t i = 0; is_doubled_ && i < columns_; ++i)
-      is_doubled_ = offset(i) == offset(0) + i / 2;
   }
 
   void run(const Word* source, Word* result) {
@@ -137,8 +168,9 @@ class Tile {
           copy_run(to - down.to, columns * channels_, to);
         } else if (row == sf::no_source) {
           for (int64_t i = 0; i < columns; ++i) fill(to + i * step);
-        } else if (is_doubled_) {
-          copy_doubled(source + slice + row * down.from + offset(0), columns, to);
+        } else if (repeats_ > 1) {
+          copy_repeated(source + slice + row * down.from + offset(0), repeats_,
+                        {first_, first_ + columns}, to);
         } else {
           const Word* from = source + slice + row * down.from;
           gather(from, to, 0, body.begin);
@@ -163,8 +195,9 @@ class Tile {
   Word value_;
   bool is_dense_;
   bool has_blanks_ = false;
-  bool is_doubled_ = false;  ///< Each source gives two neighbours.
-  Range body_{};  ///< Columns that one call copies. Only the first of them has an offset.
+  int64_t repeats_ = 1;  ///< If more, only the row itself has an offset,
+  int64_t first_ = 0;    ///< and columns start here.
+  Range body_{};         ///< Columns that one call copies. Only the first of them has an offset.
   std::array<int64_t, most_columns> offsets_;
 };
 
@@ -176,16 +209,19 @@ Offer propose_move(const Resampling& operation, const ResampledAxes<Map>& axes,
   const Tiling tiles =
       tiles_of(axes, threads, std::min(row_room / channels, most_columns), channels, 1);
   const Word value = std::bit_cast<std::array<Word, 8 / sizeof(Word)>>(value_bytes(operation))[0];
-  const auto run = [&threads, axes, tiles, value](const RunArguments& arguments) {
-    threads.for_each(tiles.count(), [&](int64_t task) {
-      Tile<Word, Map>{axes, tiles[task], value}.run(
-          static_cast<const Word*>(arguments.ports[Resampling::source_port]),
-          static_cast<Word*>(arguments.ports[Resampling::result_port]));
-    });
+  const auto build = [&threads, axes, tiles, value](std::span<const GpuKernel>) {
+    return
+        [=, &threads, repeats = repeats_of(axes[column_axis].map)](const RunArguments& arguments) {
+          threads.for_each(tiles.count(), [&](int64_t task) {
+            Tile<Word, Map>{axes, tiles[task], value, repeats}.run(
+                static_cast<const Word*>(arguments.ports[Resampling::source_port]),
+                static_cast<Word*>(arguments.ports[Resampling::result_port]));
+          });
+        };
   };
   return propose({.guarantees = {operation.type(), operation.type()},
-                  .host_bytes = sizeof run,
-                  .build = [run](std::span<const GpuKernel>) { return run; }});
+                  .host_bytes = sizeof build + sizeof(int64_t),
+                  .build = build});
 }
 
 template <class Checked>
