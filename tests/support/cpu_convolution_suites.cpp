@@ -137,10 +137,17 @@ Suites convolution_on_the_cpu() {
             {.groups = {3, 16, 48, 70},
              .group_channels = {1},
              .group_filters = {1},
-             .windows = {3, 4, 7},
-             .strides = {1, 1, 1, 2},
+             .windows = {3, 3, 4, 5, 7, 9},
+             .strides = {1, 1, 2},
              .dilations = {1},
              .positions = 1500}),
+      suite("ChannelMultipliers", "depthwise", 15,
+            {.groups = {2, 7, 24},
+             .group_channels = {1},
+             .group_filters = {2, 3, 5, 8, 21},
+             .windows = {2, 3, 3},
+             .strides = {1, 1, 2},
+             .positions = 300}),
   };
   const std::vector<std::pair<std::string, const char*>> families{{"Rows", "conv_rows"},
                                                                   {"Windows", "conv_windows"}};
@@ -229,7 +236,7 @@ Suites convolution_on_the_cpu() {
         std::tuple{"Filters", Dims{3, 16, 45}, Dims{70, 150}}}) {
     suites.push_back(suite(std::string{"WindowsOfFewPixelsAndMany"} + name, "conv_windows", 15,
                            {.axes = {1, 1, 2},
-                            .batches = {1, 1, 2, 3, 7},
+                            .batches = {1, 1, 2, 3, 5, 7, 11},
                             .groups = {1, 1, 2},
                             .group_channels = channels,
                             .group_filters = filters,

@@ -23,6 +23,14 @@ Dims packed_strides(const Tensor& weights, bool backward, int64_t groups) {
   return strides;
 }
 
+/// Whether it is a wgrad in which each channel has several filters. Tiles with a row for each
+/// channel of a group would be mostly idle.
+bool has_multiplier(const Convolution& conv, const Filter& filter) {
+  const auto skips_pixels = [](const WindowAxis& axis) { return axis.stride > axis.window; };
+  return conv.direction == ConvDirection::wgrad && filter.groups > 1 && filter.depth == 1 &&
+         std::ranges::none_of(conv.axes, skips_pixels);
+}
+
 }  // namespace
 
 Boxes::Boxes(const Four& extents, int64_t most_pixels, const Four& multiples) : extents_{extents} {
@@ -139,6 +147,11 @@ Layer::Layer(const Convolution& convolution, int64_t lanes)
     std::swap(groups, columns);
     std::swap(filter.groups, filter.columns);
     std::swap(filter.group_step, filter.column_step);
+  } else if (has_multiplier(convolution, filter)) {
+    path = Path::depthwise;
+    multiplier = columns;
+    filter.columns = columns *= groups;
+    filter.groups = groups = 1;
   } else if (groups > 1 && columns < WeightPanels::least_columns && 2 * columns <= lanes) {
     if (columns == depth && std::has_single_bit(static_cast<std::uint64_t>(depth)) &&
         convolution.direction != ConvDirection::wgrad) {

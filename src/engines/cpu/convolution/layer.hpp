@@ -125,6 +125,11 @@ struct Layer {
   /// At least the pixels that any box of this size reads.
   [[nodiscard]] int64_t most_source_pixels(const Box& box) const;
 
+  /// The source's channels that those of a buffer come from.
+  [[nodiscard]] Range unrepeated(Range channels) const {
+    return {channels.begin / multiplier, ceil_div(channels.end, multiplier)};
+  }
+
   /// The last of the merged groups may be short.
   [[nodiscard]] int64_t columns_in(int64_t group) const {
     return std::min(columns, result.channels - group * columns);
@@ -157,6 +162,8 @@ struct Layer {
   int64_t folded = 1;
   Image unfolded = result;
   WindowAxis unfolded_row = axes[2];
+  /// In a depthwise wgrad: so many neighbouring columns meet one channel, which a buffer repeats.
+  int64_t multiplier = 1;
 
  private:
   void fold_row(int64_t pixels);

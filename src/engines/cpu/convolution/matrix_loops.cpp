@@ -335,8 +335,19 @@ HWY_INLINE void move_run(T* tensor, W* buffer, Copy::Axis run, bool in_vectors) 
     if (How == Move::add || i == 0) return move_vector<How>(tensor + i, buffer + i, run.size - i);
     return move_vector<How>(tensor + run.size - lanes<W>, buffer + run.size - lanes<W>);
   }
+  int64_t done = 0;
+#if HWY_TARGET != HWY_SCALAR
+  if (How == Move::read && run.step == 2 && run.buffer_step == 1) {
+    const hn::ScalableTag<W> d;
+    // Nothing need follow the last element.
+    for (; done + lanes<W> < run.size; done += lanes<W>) {
+      const T* const pairs = tensor + 2 * done;
+      store(d, hn::ConcatEven(d, load(d, pairs + lanes<W>), load(d, pairs)), buffer + done);
+    }
+  }
+#endif
 #pragma GCC unroll 2
-  for (int64_t i = 0; i < run.size; ++i) {
+  for (int64_t i = done; i < run.size; ++i) {
     T& element = tensor[i * run.step];
     W& value = buffer[i * run.buffer_step];
     if constexpr (How == Move::read) {

@@ -228,11 +228,41 @@ void for_each_unfolded(const Layer& layer, const Box& box, int64_t pitch, const 
                });
 }
 
+/// Each pixel of the buffer starts with the channels that those columns meet. From the last vector
+/// to the first, nothing is overwritten before it is read.
+template <class W>
+void repeat_channels(W* buffer, int64_t pixels, int64_t pitch, Range columns, int64_t multiplier) {
+  const hn::ScalableTag<W> d;
+  const hn::RebindToSigned<decltype(d)> numbers;
+  for (int64_t vector = ceil_div(columns.end - columns.begin, lanes<W>); vector-- > 0;) {
+    const auto channel_of = [&](int64_t lane) {
+      const int64_t column = std::min(columns.begin + vector * lanes<W> + lane, columns.end - 1);
+      return column / multiplier - columns.begin / multiplier;
+    };
+    // A vector that was stored whole is quickest to load.
+    const int64_t first = channel_of(0) / lanes<W> == channel_of(lanes<W> - 1) / lanes<W>
+                              ? channel_of(0) / lanes<W> * lanes<W>
+                              : channel_of(0);
+    hn::TFromD<decltype(numbers)> places[lanes<W>];
+    for (int lane = 0; lane < lanes<W>; ++lane)
+      places[lane] = static_cast<int>(channel_of(lane) - first);
+    const auto indices = hn::IndicesFromVec(d, hn::LoadU(numbers, places));
+    for (W* at = buffer; at < buffer + pixels * pitch; at += pitch)
+      hn::StoreU(hn::TableLookupLanes(hn::LoadU(d, at + first), indices), d,
+                 at + vector * lanes<W>);
+  }
+}
+
 /// `box` is from Layer::source_of. A stem's pitch is its channels, all of which it reads.
 template <class W>
 void read_source(const Layer& layer, const Elements<W>& tensor, const Box& box, Range channels,
                  W* buffer, int64_t pitch) {
-  if (layer.path != Path::stem) return read_box(tensor, layer.source, box, channels, buffer, pitch);
+  if (layer.path != Path::stem) {
+    read_box(tensor, layer.source, box, layer.unrepeated(channels), buffer, pitch);
+    if (layer.multiplier > 1)
+      repeat_channels(buffer, box.pixels(), pitch, channels, layer.multiplier);
+    return;
+  }
   const int64_t width = box.size[3];
   const Box inside = layer.without_padding(box);
   const int64_t before = inside.begin[3] - box.begin[3];

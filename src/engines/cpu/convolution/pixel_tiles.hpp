@@ -165,7 +165,7 @@ HWY_INLINE void multiply_pixels(const Phase<W>& phase, const Pass<W>& pass, Look
     // tile would only wait for its sums.
     const int64_t count = phase.pixels;
     int64_t rest = Vectors > 1 && count % rows <= short_rows ? count % rows : 0;
-    if (rest > 0 && count > rows && rest + rows <= 2 * short_rows) rest += rows;
+    if (rest > 0 && count > rows && rest + rows <= int64_t{2} * short_rows) rest += rows;
     const int64_t end = phase.pixels - rest;
     const int64_t middle = std::min(asking, end);
     if (middle > 0) multiply_tiles<W, rows, Vectors>(phase, pass, {0, middle}, lookahead);

@@ -34,7 +34,21 @@ HWY_INLINE void slide_taps(Sums<W, sliding_pixels, Vectors>& sums, const W* cons
   }
 }
 
-/// `Taps` is a window's row, or 0 for one of any length.
+/// A row of the window. `Taps` is its length, or 0 for any, here and below.
+template <int Stride, int Taps, class W, int Vectors>
+HWY_INLINE void slide_row(Sums<W, sliding_pixels, Vectors>& sums, const W* const* sources,
+                          int64_t channel, const W* weights, int64_t step, int64_t window) {
+  if constexpr (Taps > 0) {
+    slide_taps<Stride, Taps>(sums, sources, channel, weights, step);
+  } else {
+    int64_t tap = 0;
+    for (; tap + 4 <= window; tap += 4)
+      slide_taps<Stride, 4>(sums, sources + tap, channel, weights + tap * step, step);
+    for (; tap < window; ++tap)
+      slide_taps<Stride, 1>(sums, sources + tap, channel, weights + tap * step, step);
+  }
+}
+
 template <class W, int Stride, int Taps, int Vectors>
 HWY_NOINLINE void slide_tiles(const ResultRows<W>& given, const ResultRow<W>& own,
                               const Pass<W>& pass, Range columns) {
@@ -59,15 +73,7 @@ HWY_NOINLINE void slide_tiles(const ResultRows<W>& given, const ResultRow<W>& ow
           __attribute__((always_inline)) {
             for (int64_t left = row.rows; left > 0;
                  --left, sources += length, weights += window * step) {
-              if constexpr (Taps > 0) {
-                slide_taps<Stride, Taps>(sums, sources, channel, weights, step);
-              } else {
-                int64_t tap = 0;
-                for (; tap + 4 <= window; tap += 4)
-                  slide_taps<Stride, 4>(sums, sources + tap, channel, weights + tap * step, step);
-                for (; tap < window; ++tap)
-                  slide_taps<Stride, 1>(sums, sources + tap, channel, weights + tap * step, step);
-              }
+              slide_row<Stride, Taps>(sums, sources, channel, weights, step, window);
             }
           };
       if (ahead != 0 && column % (ScratchLayout::line_bytes / sizeof(W)) == 0) {

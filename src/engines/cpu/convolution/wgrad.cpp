@@ -138,7 +138,7 @@ class WeightKernel {
   }
 
   [[nodiscard]] bool x_suits_tiles() const {
-    if (is_depthwise_) return layer_.columns % lanes<W> == 0;
+    if (is_depthwise_) return layer_.columns % lanes<W> == 0 && layer_.multiplier == 1;
     // Only a wide tile has the work to hide a miss for every pixel.
     const bool hides_misses = layer_.taps == 1 && most_vectors > 2;
     return (layer_.path == Path::dense || layer_.path == Path::pointwise) &&
@@ -196,7 +196,8 @@ class WeightKernel {
     }
     const bool is_stem = layer_.path == Path::stem;
     announce_box<W>({ports[x_port], layer_.source.type}, layer_.source, source,
-                    is_stem ? Range{0, layer_.source.channels} : channels, lookahead);
+                    is_stem ? Range{0, layer_.source.channels} : layer_.unrepeated(channels),
+                    lookahead);
   }
 
   void announce_result(Ports ports, const Block& block, Lookahead& lookahead) const {
@@ -214,7 +215,8 @@ class WeightKernel {
                                const Box& box) const {
     const auto [channels, filters] = channels_of(block);
     auto x = Grid<const W>::in_buffer(x_(scratch), layer_.source_of(box), x_pitch_);
-    if (reads_x_directly_ || may_read_beyond(conv_.x(), layer_.source, x.box)) {
+    if (reads_x_directly_ ||
+        (layer_.multiplier == 1 && may_read_beyond(conv_.x(), layer_.source, x.box))) {
       x = Grid<const W>::in_tensor(static_cast<const W*>(ports[x_port]) + channels.begin,
                                    layer_.source);
     } else if (channels.begin < channels.end) {

@@ -71,6 +71,10 @@ Work source_staging(const Layer& layer, const Box& box, double parts, bool is_in
             .lines = lines_of(elements, image.type),
             .setups = product(size[0], size[1], size[2]) / 2};
   }
+  if (layer.multiplier > 1) {
+    return staging(image, size, parts, registers)
+        .add({.vectors = product(pixels, ceil_div(layer.columns, registers.lanes))});
+  }
   if (is_in_place && image.channel_step == 1 && size_of(image.type) == registers.element_bytes)
     return {.lines = lines_of(product(std::min(met, pixels), image.channels), image.type)};
   return staging(image, size, parts, registers);
