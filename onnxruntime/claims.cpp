@@ -25,6 +25,8 @@ constexpr std::size_t most_fused_nodes = 5000;
 /// keeps its own layout through the nodes between them.
 constexpr std::int64_t most_tuned_regions = 2;
 
+constexpr const char* theirs_is_faster = "ONNX Runtime's own kernel is faster";
+
 /// ONNX Runtime has every operator in f32, and runs f16 as that.
 bool has_their_types(const Node& node) {
   const auto is_theirs = [](const Port& port) {
@@ -73,10 +75,41 @@ std::vector<std::string> reasons_for(std::span<const Node> nodes,
     } else if (takes_indices(nodes[i]) && !is_fixed(nodes[i].inputs.at(1), is_arithmetic)) {
       reasons[i] = "each run's indices would need a plan of their own";
     } else if (terms.is_on_cpu && is_slower(nodes[i])) {
-      reasons[i] = "ONNX Runtime's own kernel is faster";
+      reasons[i] = theirs_is_faster;
     }
   }
   return reasons;
+}
+
+/// Whether it only matches ONNX Runtime alone, and gains beside convolutions: a view is then no
+/// copy, and a product runs the pointwise nodes after it.
+bool is_joint(const Node& node) {
+  // A channel shuffle moves whole planes there, and single elements in channels-last images.
+  if (node.type == "Transpose" && node.list("perm") == Dims{0, 2, 1, 3, 4}) return false;
+  constexpr auto types = std::to_array<std::string_view>(
+      {"Erf", "MatMul", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze"});
+  return std::ranges::count(types, node.type) > 0;
+}
+
+/// Claims such nodes and shape arithmetic after all, if a convolutional network then stays whole.
+void claim_joints(std::span<const Node> nodes, const std::vector<bool>& is_free,
+                  const std::vector<bool>& is_arithmetic, std::vector<bool>& is_claimed,
+                  std::vector<std::string>& reasons) {
+  if (std::ranges::count(reasons, theirs_is_faster) == 0) return;
+  std::vector<bool> is_wanted = is_claimed;
+  for (std::size_t i = 0; i < nodes.size(); ++i) {
+    if (is_free[i] && reasons[i] == theirs_is_faster)
+      is_wanted[i] = is_arithmetic[i] || is_joint(nodes[i]);
+  }
+  std::vector<std::vector<std::size_t>> regions = find_regions(nodes, is_wanted, is_arithmetic);
+  const auto convolves = [&](std::size_t i) { return nodes[i].type.starts_with("Conv"); };
+  std::erase_if(regions,
+                [&](const auto& region) { return std::ranges::none_of(region, convolves); });
+  if (std::ssize(regions) > most_tuned_regions) return;
+  for (const std::size_t i : std::views::join(regions)) {
+    is_claimed[i] = true;
+    reasons[i].clear();
+  }
 }
 
 /// Shape arithmetic is worth having only between a region's tensors and a region's nodes. Elsewhere
@@ -174,6 +207,7 @@ Claims choose_claims(std::span<const Node> nodes, const std::vector<bool>& is_fr
     drop_idle_arithmetic(nodes, is_claimed, claims.reasons);
     drop_islands(nodes, is_arithmetic, is_claimed, claims.reasons);
   }
+  if (terms.can_fuse) claim_joints(nodes, is_free, is_arithmetic, is_claimed, claims.reasons);
   if (terms.can_fall_back) drop_idle_arithmetic(nodes, is_claimed, claims.reasons);
 
   // Each region is planned for each new shape. On a GPU even a light one saves two copies.

@@ -182,8 +182,20 @@ def test_the_cpu_leaves_each_light_operator_beside_a_node_that_falls_back(dtype)
 @pytest.mark.parametrize(
     ("body", "ours"),
     [
-        ("h = Div(a, k) e = Erf(h) g = Mul(a, e)", "Conv | Mul Conv"),
-        ("h = Relu(a) g = Erf(h)", "Conv Relu | Conv"),
+        ("h = Div(a, k) e = Sin(h) g = Mul(a, e)", "Conv | Mul Conv"),
+        ("h = Relu(a) g = Sin(h)", "Conv Relu | Conv"),
+        ("h = Div(a, k) e = Erf(h) g = Mul(a, e)", "Conv Div Erf Mul Conv"),
+        (
+            "t = Transpose <perm = [0, 2, 1]> (a) s = MatMul(a, t) g = MatMul(s, a)",
+            "Conv Transpose MatMul MatMul Conv",
+        ),
+        ("p, q = Split <axis = 1> (a) g = Concat <axis = 1> (q, p)", "Conv Split Concat Conv"),
+        ("s = Shape(a) h = Relu(a) g = Reshape(h, s)", "Conv Shape Relu Reshape Conv"),
+        (
+            "h = Atan(a) i = Erf(h) j = Atan(i) g = Erf(j)",
+            "Conv | Erf Conv",
+        ),
+        ("h = Atan(a) i = Conv(h, u) j = Atan(i) g = Erf(j)", "Conv | Conv | Conv"),
         ("m = ReduceMean <axes = [1]> (a) g = Sub(a, m)", "Conv | Sub Conv"),
         ("m = ReduceMean <axes = [2]> (a) g = Sub(a, m)", "Conv ReduceMean Sub Conv"),
         ("m = ReduceSum(a) g = Div(a, m)", "Conv | Div Conv"),
@@ -204,6 +216,14 @@ def test_the_cpu_leaves_a_network_of_images_that_is_cut_often(axes, count, claim
         nodes += [node("Conv", f"x{i} w", f"a{i}"), node("Atan", f"a{i}", f"x{i + 1}")]
     model = model_of(nodes, inputs, f"x{count}", {"w": randn(2, 2, *[1] * axes)})
     assert assigned(model, "cpu")[1] == [["Conv"]] * claimed
+
+
+@pytest.mark.parametrize(("perm", "regions"), [([0, 2, 1, 3, 4], 2), ([0, 1, 2, 4, 3], 1)])
+def test_the_cpu_leaves_a_channel_shuffle(perm, regions):
+    inputs = {"x": randn(1, 2, 2, 3, 3)}
+    nodes = [node("Conv", "x w", "a"), node("Transpose", "a", "b", perm=perm), node("Conv", "b w")]
+    model = model_of(nodes, inputs, "y", {"w": randn(2, 2, 1, 1, 1)})
+    assert len(assigned(model, "cpu")[1]) == regions
 
 
 def test_the_cpu_leaves_a_softmax_that_is_the_whole_model():
