@@ -1,10 +1,12 @@
 """Real ONNX models, for the tests and benchmarks of the ONNX Runtime plugin."""
 
 import io
+import os
 import tempfile
 import warnings
 from pathlib import Path
 from types import SimpleNamespace
+from typing import Any, cast
 
 import numpy as np
 import numpy.typing as npt
@@ -19,7 +21,29 @@ def network(name: str, size: int = 224) -> torch.nn.Module:
     import torchvision  # noqa: PLC0415
 
     torch.manual_seed(0)
-    model = torchvision.models.get_model(name)
+    return _with_statistics(torchvision.models.get_model(name), size)
+
+
+def detector(name: str) -> torch.nn.Module:
+    """One of Ultralytics', set up as its own exporter would."""
+    # Otherwise the import looks for the internet, and prints.
+    os.environ.update(YOLO_OFFLINE="true", YOLO_VERBOSE="false")
+    from ultralytics.nn.tasks import (  # type: ignore[import-not-found]  # noqa: PLC0415
+        DetectionModel,
+    )
+
+    torch.manual_seed(0)
+    model: Any = _with_statistics(DetectionModel(f"{name}.yaml", verbose=False), 320)
+    model.fuse(verbose=False)
+    head = model.model[-1]
+    head.export, head.format, head.dynamic = True, "onnx", True
+    for module in model.modules():
+        if hasattr(module, "forward_split"):
+            module.forward = module.forward_split
+    return cast("torch.nn.Module", model)
+
+
+def _with_statistics(model: torch.nn.Module, size: int) -> torch.nn.Module:
     for module in model.modules():
         if isinstance(module, torch.nn.BatchNorm2d):
             module.momentum = 1
@@ -29,7 +53,7 @@ def network(name: str, size: int = 224) -> torch.nn.Module:
 
 
 def exported(network: torch.nn.Module, dtype: torch.dtype = torch.float32) -> bytes:
-    """An image classifier whose input x has any batch and size."""
+    """A network whose input x has any batch and size."""
     file = io.BytesIO()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")

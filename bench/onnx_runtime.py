@@ -2,6 +2,7 @@
 
 python bench/onnx_runtime.py cpu        against ONNX Runtime's CPU provider
 python bench/onnx_runtime.py quantized  the same, after static quantization
+python bench/onnx_runtime.py networks   f32 again, on one thread by its own time, at batch 1 and 16
 python bench/onnx_runtime.py cuda       against PyTorch with cuDNN, replaying a CUDA graph
 python bench/onnx_runtime.py memory     growth over new input shapes
 python bench/onnx_runtime.py loading    making a session of a model with many regions
@@ -25,6 +26,7 @@ import sailfin.onnxruntime
 import timing
 
 Feeds = dict[str, Any]
+NETWORKS = ["resnet50", "mobilenet_v3_large", "convnext_tiny", "yolo11n"]
 
 
 def in_turns(works: Sequence[Callable[[], object]], rounds: int) -> list[float]:
@@ -95,6 +97,31 @@ def compare_quantized(name: str, given: argparse.Namespace) -> None:
         report(f"{name}, {images}, exact peer", best[0], best[2])
 
 
+def compare_network(name: str, batches: Sequence[int], seconds: float) -> Iterator[float]:
+    """The least of runs in alternation, which other work on the machine disturbs little."""
+    is_detector = name.startswith("yolo")
+    model = onnx_models.exported(
+        (onnx_models.detector if is_detector else onnx_models.network)(name)
+    )
+    sessions = [
+        sailfin.onnxruntime.session(model, options=options_for(1)),
+        onnxruntime.InferenceSession(model, options_for(1)),
+    ]
+    size = 640 if is_detector else 224
+    for batch in batches:
+        feeds = {"x": torch.randn(batch, 3, size, size).numpy()}
+        ours, theirs = (session.run(None, feeds)[0] for session in sessions)
+        np.testing.assert_allclose(ours, theirs, atol=1e-3 * np.abs(theirs).max())
+        times: list[list[float]] = [[], []]
+        while len(times[0]) < 2 or sum(map(sum, times)) < 1e3 * seconds:
+            for session, own in zip(sessions, times, strict=True):
+                start = time.thread_time()
+                session.run(None, feeds)
+                own.append(1e3 * (time.thread_time() - start))
+        report(f"{name}, batch {batch}", *map(min, times))
+        yield min(times[1]) / min(times[0])
+
+
 def compare_loading(regions: int, given: argparse.Namespace) -> None:
     model = onnx_models.many_regions(regions)
     works = [
@@ -163,15 +190,26 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("what", choices=["cpu", "quantized", "cuda", "memory", "loading"])
-    parser.add_argument("models", nargs="*", help="torchvision's names, or speech")
+    parser.add_argument(
+        "what", choices=["cpu", "networks", "quantized", "cuda", "memory", "loading"]
+    )
+    parser.add_argument("models", nargs="*", help="torchvision's names, yolo11n or speech")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--batches", type=int, nargs="+", default=[1, 16], help="for networks")
+    parser.add_argument("--seconds", type=float, default=2, help="for each case of networks")
     parser.add_argument("--device", default="cpu", help="for memory")
     given = parser.parse_args()
     if given.what == "cpu":
         for case in cpu_cases(given.models or ["resnet50", "mobilenet_v2", "speech"]):
             compare_on_cpu(*case, given)
+    elif given.what == "networks":
+        speeds = [
+            speed
+            for name in given.models or NETWORKS
+            for speed in compare_network(name, given.batches, given.seconds)
+        ]
+        print(f"mean {statistics.geometric_mean(speeds):.2f}x, worst {min(speeds):.2f}x")
     elif given.what == "quantized":
         for name in given.models or ["resnet18", "resnet50", "googlenet", "mobilenet_v2"]:
             compare_quantized(name, given)
