@@ -417,10 +417,17 @@ class Rows {
     Copy copy = Copy::of(source(), read, range_of(block, 0), strips_.steps, strips_.strip_steps[0]);
     for (std::size_t i = 1; i < read.size.size(); ++i)
       copy.axes[i].step *= read.size[i] > 1 ? widest_[i - 1].stride : 0;
+    Work reading = copy.work(registers());
+    // Every other element comes from two vectors at a time.
+    if (const Copy::Axis run = copy.in_loop_order().axes.back();
+        run.step == 2 && run.buffer_step == 1) {
+      const double vectors = reading.loops * product((run.size - 1) / registers().lanes);
+      reading.add({.vectors = 2 * vectors, .elements = -vectors * product(registers().lanes)});
+    }
     return Work{.vectors = product(source_room(block) / registers().lanes) / 2,
                 .elements = product(block.pixels()),
                 .setups = 3}
-        .add(copy.work(registers()).add({.setups = 1}), product(Box{{}, strips_.periods}.pixels()));
+        .add(reading.add({.setups = 1}), product(Box{{}, strips_.periods}.pixels()));
   }
 
   std::array<std::vector<AxisPhase>, max_convolution_axes> phases_;
