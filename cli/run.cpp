@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -29,6 +30,11 @@ void prepend(const char* variable, const std::string& value) {
   setenv(variable, (old != nullptr && *old != '\0' ? value + ':' + old : value).c_str(), 1);
 }
 
+void append(const char* variable, const std::string& value) {
+  const char* old = std::getenv(variable);
+  setenv(variable, (old != nullptr && *old != '\0' ? old + (':' + value) : value).c_str(), 1);
+}
+
 /// Preloading beats a program's RPATH, and the path catches the names without a version.
 void put_dropin_first() {
   Dl_info library{};
@@ -42,8 +48,11 @@ void put_dropin_first() {
   prepend("LD_LIBRARY_PATH", folder);
   // A space would split LD_PRELOAD, and a bare name is found on that path.
   const bool has_space = folder.native().find(' ') != std::string::npos;
-  for (const char* name : {"libsailfin_miopen.so", "libsailfin_cudnn.so"})
-    prepend("LD_PRELOAD", has_space ? name : (folder / name).native());
+  for (const char* name : {"libsailfin_cudnn.so", "libsailfin_miopen.so"})
+    append("LD_PRELOAD", has_space ? name : (folder / name).native());
+  // AddressSanitizer would refuse to follow a preloaded library, though ours replace none of its
+  // functions.
+  prepend("ASAN_OPTIONS", "verify_asan_link_order=0");
 }
 
 /// With a shell's statuses if it cannot.
@@ -54,31 +63,77 @@ void put_dropin_first() {
   _exit(error == ENOENT ? 127 : 126);
 }
 
+sigset_t set_of(int signal) {
+  sigset_t only;
+  sigemptyset(&only);
+  sigaddset(&only, signal);
+  return only;
+}
+
+/// Zero in the new process, which ends with this one.
+pid_t fork_dependant() {
+  const pid_t child = fork();
+  if (child < 0) fail("cannot start a process: {}", std::strerror(errno));
+  if (child == 0) prctl(PR_SET_PDEATHSIG, SIGKILL);
+  return child;
+}
+
+/// A signal for a whole group, as from a terminal, has reached the program already, and a second
+/// would cut its shutdown short. Only another process of the group can tell which those are.
+class Witness {
+ public:
+  /// Signals must be blocked.
+  Witness() {
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends_.data()) != 0)
+      fail("cannot make a socket: {}", std::strerror(errno));
+    if (fork_dependant() == 0) testify();
+    close(ends_[1]);
+  }
+
+  [[nodiscard]] bool saw(int signal) const {
+    bool answer = false;
+    return send(ends_[0], &signal, sizeof signal, MSG_NOSIGNAL) > 0 &&
+           read(ends_[0], &answer, 1) > 0 && answer;
+  }
+
+ private:
+  [[noreturn]] void testify() const {
+    for (const int file : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO, ends_[0]}) close(file);
+    for (int signal = 0; read(ends_[1], &signal, sizeof signal) > 0;) {
+      const sigset_t only = set_of(signal);
+      const timespec patience{0, 50'000'000};
+      const bool answer = sigtimedwait(&only, nullptr, &patience) == signal;
+      send(ends_[1], &answer, 1, MSG_NOSIGNAL);
+    }
+    _exit(0);
+  }
+
+  std::array<int, 2> ends_{};
+};
+
 /// Returns its wait status.
 int supervise(std::span<char*> program) {
   sigset_t watched;
   sigset_t before;
-  sigemptyset(&watched);
-  for (const int signal : {SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM})
-    sigaddset(&watched, signal);
+  sigfillset(&watched);
+  // A shell must see its job stop.
+  for (const int signal : {SIGTSTP, SIGTTIN, SIGTTOU}) sigdelset(&watched, signal);
   sigprocmask(SIG_BLOCK, &watched, &before);
   const auto on_child = std::signal(SIGCHLD, SIG_DFL);
-  const pid_t child = fork();
-  if (child < 0) fail("cannot start a process: {}", std::strerror(errno));
+  const pid_t child = fork_dependant();
   if (child == 0) {
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
     static_cast<void>(std::signal(SIGCHLD, on_child));
     sigprocmask(SIG_SETMASK, &before, nullptr);
     become(program);
   }
+  const Witness witness;
+  // So that a pipe closes when the program closes it.
+  close(STDIN_FILENO);
+  close(STDOUT_FILENO);
   int status = 0;
   while (waitpid(child, &status, WNOHANG) == 0) {
-    siginfo_t info{};
-    const int signal = sigwaitinfo(&watched, &info);
-    // A terminal sends its own to the program too.
-    const bool is_from_terminal =
-        info.si_code == SI_KERNEL && (signal == SIGINT || signal == SIGQUIT);
-    if (signal > 0 && signal != SIGCHLD && !is_from_terminal) kill(child, signal);
+    const int signal = sigwaitinfo(&watched, nullptr);
+    if (signal > 0 && signal != SIGCHLD && !witness.saw(signal)) kill(child, signal);
   }
   return status;
 }
@@ -95,8 +150,7 @@ void print_report(const Report& report) {
     calls[{row.outcome, text_in(row.function), text_in(row.why)}] += row.calls;
     width = std::max(width, text_in(row.function).size());
   }
-  if (calls.empty())
-    return fmt::print(stderr, "sailfin: the program asked cuDNN or MIOpen to compute nothing\n");
+  if (calls.empty()) return fmt::print(stderr, "sailfin: no call was counted\n");
   fmt::print(stderr, "{:>10}  {:9}  {:{}}  why\n", "calls", "outcome", "function", width);
   for (const auto& [what, count] : calls) {
     const auto& [outcome, function, why] = what;
@@ -113,9 +167,7 @@ int end_like(int status) {
   const rlimit no_core{};
   setrlimit(RLIMIT_CORE, &no_core);
   static_cast<void>(std::signal(WTERMSIG(status), SIG_DFL));
-  sigset_t only;
-  sigemptyset(&only);
-  sigaddset(&only, WTERMSIG(status));
+  const sigset_t only = set_of(WTERMSIG(status));
   sigprocmask(SIG_UNBLOCK, &only, nullptr);
   static_cast<void>(std::raise(WTERMSIG(status)));
   return 128 + WTERMSIG(status);
@@ -147,7 +199,6 @@ int run_program(std::span<char*> program, bool reports) {
   setenv(Report::variable, fmt::format("/proc/{}/fd/{}", getpid(), file).c_str(), 1);
   const int status = supervise(program);
   // The program's status matters more than a reader that has gone.
-  static_cast<void>(std::signal(SIGPIPE, SIG_IGN));
   try {
     print_report(*static_cast<const Report*>(memory));
   } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch)

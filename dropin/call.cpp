@@ -95,9 +95,7 @@ void run_or_forward(const detail::Bound& bound) {
     bound.run_body();
     if (role == Role::computes && !thread.has_passed_on) note(Outcome::served, "");
   } catch (const Error& error) {
-    const Status status = error.status();
-    const bool may_have_run = status == Status::execution_failed || thread.has_passed_on;
-    if (may_have_run || (!api().vendors && status != Status::not_supported)) throw;
+    if (thread.has_passed_on || (!api().vendors && error.status() != Status::not_supported)) throw;
     forward(error.what());
   }
 }
@@ -125,6 +123,17 @@ void forward(std::string_view why) {
     throw Failure{api().status_of(Status::not_supported), nobody_serves(why)};
   if (thread.called->ours->role == Role::computes) note(Outcome::forwarded, why);
   pass_on();
+}
+
+bool offer(std::string_view why) {
+  try {
+    if (!pass_on()) return false;
+  } catch (const Failure& failure) {
+    if (failure.status == api().status_of(Status::execution_failed)) throw;
+    return thread.has_passed_on = false;
+  }
+  note(Outcome::forwarded, why);
+  return true;
 }
 
 std::string take_last_error() {

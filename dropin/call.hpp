@@ -67,7 +67,7 @@ struct Failure {
 
 template <class... Pointers>
 void need(const Pointers*... pointers) {
-  if (((pointers == nullptr) || ...)) refuse("a pointer is null");
+  if ((!pointers || ...)) refuse("a pointer is null");
 }
 
 template <class... Arguments>
@@ -89,6 +89,8 @@ void without_fallback(const Work& work) {
 bool pass_on();
 /// Makes it there instead, or throws that it is not supported.
 void forward(std::string_view why);
+/// Makes it there instead, if that library takes it.
+bool offer(std::string_view why);
 
 /// Why this thread's latest call failed, once; or nothing if it failed in the vendor's library.
 std::string take_last_error();

@@ -8,6 +8,7 @@
 #include "runtime/cuda/current_context.hpp"
 #include "runtime/cuda/pools.hpp"
 #include "runtime/hip/runtime.hpp"
+#include "runtime/relaxed_capture.hpp"
 #include "sailfin/library.hpp"
 
 namespace sailfin::dropin {
@@ -33,6 +34,7 @@ class Pool {
     const cuda::PoolProperties properties{.device = device};
     const Call<void**, const cuda::PoolProperties*> create{vendor.library, names.create};
     const Call<void*, cuda::PoolAttribute, void*> set{vendor.library, names.set};
+    const impl::RelaxedCapture relaxed{vendor};
     if (create(&pool_, &properties) == Result::success)
       set(pool_, cuda::PoolAttribute::release_threshold, &kept_bytes);
   }
@@ -40,6 +42,7 @@ class Pool {
   void lend(std::size_t bytes, Stream stream, const std::function<void(Workspace)>& use) const {
     if (pool_ == nullptr)
       leave("the call needs scratch memory, and the device has no memory pools");
+    const impl::RelaxedCapture relaxed{vendor_};
     void* data = nullptr;
     vendor_.must(Status::allocation_failed, allocate_, &data, bytes, pool_, stream);
     const auto give_back = [&](void* lent) { free_(lent, stream); };
@@ -134,12 +137,17 @@ std::shared_ptr<const Place> current_cuda_place() {
   int device = 0;
   if (context != nullptr) {
     const cuda::Driver::Call<int*> device_of_context{driver.library, "cuCtxGetDevice"};
+    const cuda::Driver::Call<int, unsigned*, int*> primary_state{driver.library,
+                                                                 "cuDevicePrimaryCtxGetState"};
+    unsigned flags = 0;
+    int is_active = 0;
     driver.must(Status::not_initialized, device_of_context, &device);
+    // Retaining it would otherwise make a second context.
+    driver.must(Status::not_initialized, primary_state, device, &flags, &is_active);
+    if (is_active == 0 || context != place_of<CudaPlace>(Device::cuda(device))->context)
+      leave("the handle was made in a context other than the device's primary one");
   }
-  auto place = place_of<CudaPlace>(Device::cuda(device));
-  if (context != nullptr && context != place->context)
-    leave("the handle was made in a context other than the device's primary one");
-  return place;
+  return place_of<CudaPlace>(Device::cuda(device));
 }
 
 std::shared_ptr<const Place> current_hip_place() {

@@ -59,6 +59,15 @@ void DropoutLayer::run(const Session& session, bool is_backward, Operand from, O
   static_cast<void>(session.place());
   if (states != nullptr && own_state_ == nullptr)
     leave("the dropout states have no room for sailfin's: their size was not asked of it");
+  const bool draws = noise.source_kind == NoiseKind::fixed_state ||
+                     noise.source_kind == NoiseKind::advancing_state;
+  if (draws && p == 0 && states == nullptr) {
+    // Any seed keeps everything.
+    static constexpr Seed any;
+    noise.source_kind = NoiseKind::seed;
+    noise.source = {noise_desc(NoiseKind::seed), &any};
+    noise.source.desc.on_host = true;
+  }
   without_fallback([&] {
     Problem{draw_dropout,
             is_backward,

@@ -2,6 +2,8 @@
 // vendor's first, and then sailfin's 32 bytes.
 #pragma once
 
+#include <cmath>
+
 #include "problem.hpp"
 #include "sailfin/dropout.hpp"
 
@@ -45,6 +47,10 @@ struct DropoutLayer {
 };
 using DropoutId = Id<DropoutLayer>*;
 using Seed64 = unsigned long long;
+
+inline void check_rate(float p) {
+  if (std::isnan(p) || p < 0 || p > 1) reject("the rate is {}; expected 0 to 1", p);
+}
 
 /// The size of the vendor's states where its library is absent.
 inline void no_states(HandleId handle, std::size_t* bytes) {

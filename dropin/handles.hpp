@@ -2,7 +2,6 @@
 #pragma once
 
 #include <algorithm>
-#include <initializer_list>
 
 #include "call.hpp"
 #include "device.hpp"
@@ -78,12 +77,12 @@ inline void put(const Dims& values, int count, int* to) {
   for (int i = 0; i < count; ++i) to[i] = i < std::ssize(values) ? static_cast<int>(values[i]) : 0;
 }
 
-inline void put(const Dims& values, std::initializer_list<int*> to) {
-  for (std::size_t i = 0; int* each : to) {
-    need(each);
-    *each = i < values.size() ? static_cast<int>(values[i]) : 0;
-    ++i;
-  }
+template <class... Ints>
+void put_each(Dims values, Ints*... to) {
+  need(to...);
+  values.resize(sizeof...(to));
+  std::size_t i = 0;
+  ((*to = static_cast<int>(values[i++])), ...);
 }
 
 /// Whether a value lies from the first of its enum to `last`.

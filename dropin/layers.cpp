@@ -103,8 +103,11 @@ void draw_pooling_backward(Sketch& sketch, const Pooling& pooling, const bool& s
                            const Operand& dy, const Operand& x, const Result& dx,
                            const std::optional<Operand>& indices) {
   need_alike(x.desc, dx.tensor.desc);
-  PoolingSaved saved{.indices = sketch.input(indices)};
-  if (pooling.mode == PoolMode::max && !indices) saved.x = pooled_input(sketch, x, skips_nan);
+  PoolingSaved saved;
+  if (indices)
+    saved.indices.emplace(sketch.input(*indices));
+  else if (pooling.mode == PoolMode::max)
+    saved.x.emplace(pooled_input(sketch, x, skips_nan));
   sketch.output(dx, pool_backward(sketch.graph, sketch.input(dy), saved, pooling, dx.unscaled()));
 }
 
@@ -171,18 +174,27 @@ Tensor convolve(Sketch& sketch, ConvDirection direction, const Convolution& conv
                                            : conv_dgrad(graph, first, second, result, conv);
 }
 
-Problem ConvolutionLayer::usual(const Place& place) const {
+Problem ConvolutionLayer::usual() const {
   if (first.type != second.type || first.type != result.type)
     reject("a convolution's three tensors should have one type");
-  Problem problem{draw_convolution, direction, conv, allows_tf32, {first}, {second}, {result}};
+  return Problem{draw_convolution, direction, conv, allows_tf32, {first}, {second}, {result}};
+}
+
+Problem ConvolutionLayer::admitted(const Place& place) const {
+  Problem problem = usual();
   problem.admit(place);
   return problem;
+}
+
+bool ConvolutionLayer::ran_elsewhere(const Session& session) const {
+  const std::string why = usual().why_slower(session.place());
+  return !why.empty() && offer(why);
 }
 
 void ConvolutionLayer::run(const Session& session, const void* first_data, const void* second_data,
                            const void* alpha, const void* beta, void* result_data,
                            Workspace workspace) const {
-  static_cast<void>(usual(session.place()));
+  if (ran_elsewhere(session)) return;
   Result to{result, result_data, alpha, beta};
   Convolution settings = conv;
   settings.accumulate =
@@ -196,7 +208,7 @@ void ConvolutionLayer::run(const Session& session, const void* first_data, const
 
 void convolve_fused(const Session& session, const ConvolutionLayer& layer, FusedOperands operands,
                     const Nonlinearity& activation, Workspace workspace) {
-  static_cast<void>(layer.usual(session.place()));
+  if (layer.ran_elsewhere(session)) return;
   const DType type = layer.result.type;
   // With a factor of 0, z may be uninitialised.
   Problem{draw_fused,

@@ -24,9 +24,14 @@ Tensor activate(Graph& graph, const Tensor& x, const Nonlinearity& how, const Te
 
 /// A direction, its two operands and its result: x, w and y; dy, w and dx; or dy, x and dw.
 struct ConvolutionLayer {
-  /// Of the usual case: aligned, and not scaled. It alone decides who serves the layer, so that a
-  /// size query and its run agree.
-  [[nodiscard]] Problem usual(const Place& place) const;
+  /// Aligned, and not scaled. It alone decides who serves the layer, so that a size query and its
+  /// run agree.
+  [[nodiscard]] Problem usual() const;
+  /// The same, unless the layer is for the vendor's library.
+  [[nodiscard]] Problem admitted(const Place& place) const;
+  /// Whether that library is faster, and has run the call. It may refuse the workspace and the
+  /// algorithm, which the program may have got from sailfin for another batch size.
+  [[nodiscard]] bool ran_elsewhere(const Session& session) const;
   void run(const Session& session, const void* first_data, const void* second_data,
            const void* alpha, const void* beta, void* result_data, Workspace workspace) const;
 

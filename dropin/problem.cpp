@@ -10,6 +10,7 @@ struct Planned {
   std::optional<Plan> plan{};
   std::vector<Sketch::Port> ports{};
   std::size_t workspace_bytes = 0;
+  std::string why_slower{};
   std::optional<Error> refusal{};
 };
 
@@ -21,7 +22,7 @@ std::int64_t alignment_of(const void* pointer) {
 }
 
 /// By the same margin as PyTorch's calls are left to it, since neither model is exact.
-void leave_if_slower(const Plan& plan, const Handle& handle) {
+std::string slower_than_vendors(const Plan& plan, const Handle& handle) {
   double ours = 0;
   double theirs = 0;
   for (const KernelInfo& kernel : plan.kernels()) {
@@ -29,8 +30,8 @@ void leave_if_slower(const Plan& plan, const Handle& handle) {
     ours += kernel.microseconds;
     theirs += kernel.vendor_microseconds;
   }
-  if (ours > std::max(1.5 * theirs, theirs + 10))
-    leave("on {}, {} is modelled to be faster", handle.architecture(), api().name);
+  if (ours <= std::max(1.5 * theirs, theirs + 10)) return "";
+  return text("on {}, {} is modelled to be faster", handle.architecture(), api().name);
 }
 
 /// An input that nothing reads is not part of the graph.
@@ -144,7 +145,8 @@ std::shared_ptr<const Planned> Problem::planned(const Place& place, Variant vari
       made.plan = sketch.graph.build(place.handle, {.dry_run = variant == Variant::dry,
                                                     .allow_tf32 = sketch.allows_tf32,
                                                     .unfused = variant == Variant::unfused});
-      if (variant == Variant::dry && api().vendors) leave_if_slower(*made.plan, place.handle);
+      if (variant == Variant::dry && api().vendors)
+        made.why_slower = slower_than_vendors(*made.plan, place.handle);
       made.ports = bound_ports(sketch);
       made.workspace_bytes = made.plan->workspace_bytes();
     } catch (const Error& error) {
@@ -160,7 +162,13 @@ std::shared_ptr<const Planned> Problem::planned(const Place& place, Variant vari
   return found;
 }
 
-void Problem::admit(const Place& place) const { static_cast<void>(planned(place, Variant::dry)); }
+std::string Problem::why_slower(const Place& place) const {
+  return planned(place, Variant::dry)->why_slower;
+}
+
+void Problem::admit(const Place& place) const {
+  if (const std::string why = why_slower(place); !why.empty()) leave("{}", why);
+}
 
 std::size_t Problem::prepare(const Place& place) const {
   return planned(place, Variant::fused)->workspace_bytes;
@@ -189,7 +197,13 @@ void Problem::run(const Session& session, Workspace workspace, Variant variant) 
   bindings.reserve(ready->ports.size());
   for (const auto& [uid, slot] : ready->ports) bindings.emplace_back(uid, pointers_[slot]);
   const auto launch = [&](Workspace room) {
-    ready->plan->run(bindings, room, session.launch_stream());
+    try {
+      ready->plan->run(bindings, room, session.launch_stream());
+    } catch (const Error& error) {
+      // After any other, some kernels may have run, and no one may run them again.
+      if (error.status() == Status::bad_argument) throw;
+      throw Failure{api().status_of(error.status()), error.what()};
+    }
   };
   if (ready->workspace_bytes == 0) return launch({});
   const bool suffices = workspace.data != nullptr && alignment_of(workspace.data) == 16 &&

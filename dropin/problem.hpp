@@ -75,13 +75,15 @@ class Problem {
                    std::type_identity_t<Settings>... settings) {
     key_.reserve(512);
     pointers_.reserve(12);
-    append(&draw, sizeof draw);
+    add(reinterpret_cast<std::uintptr_t>(draw));
     (add(settings), ...);
     draw_ = [draw, ... kept = std::move(settings)](Sketch& sketch) { draw(sketch, kept...); };
   }
 
-  /// Throws if sailfin cannot run it, or if the vendor's library is there and clearly faster.
-  /// Compiles nothing.
+  /// Not empty if the vendor's library is there and clearly faster. Throws if sailfin cannot run
+  /// it. Compiles nothing.
+  [[nodiscard]] std::string why_slower(const Place& place) const;
+  /// Throws in either case.
   void admit(const Place& place) const;
   /// Compiles, and returns the size of the workspace.
   [[nodiscard]] std::size_t prepare(const Place& place) const;

@@ -19,7 +19,9 @@ using NodeId = Id<Holder>*;
   throw Failure{static_cast<int>(code), std::move(message)};
 }
 
+/// A kernel cache is accepted, and never read.
 bool is_known(Kind kind) {
+  if (kind == Kind::kernel_cache_descriptor) return true;
   return is_within(kind, Kind::tensor_descriptor) && kind != Kind{6} && kind != Kind{9} &&
          kind != Kind{14};
 }

@@ -85,6 +85,7 @@ enum class Kind : int {
   operationgraph_descriptor = 15,
   variant_pack_descriptor = 16,
   tensor_descriptor = 17,
+  kernel_cache_descriptor = 34,
 };
 
 // CUDNN_TYPE_

@@ -47,9 +47,9 @@ void get_convolution(ConvolutionId id, int capacity, int* axes, int* pad, int* s
 void get_convolution_2d(ConvolutionId id, int* pad_h, int* pad_w, int* stride_h, int* stride_w,
                         int* dilation_h, int* dilation_w, Mode* mode, Type* compute) {
   const auto conv = find(id);
-  put(conv->pad, {pad_h, pad_w});
-  put(conv->stride, {stride_h, stride_w});
-  put(conv->dilation, {dilation_h, dilation_w});
+  put_each(conv->pad, pad_h, pad_w);
+  put_each(conv->stride, stride_h, stride_w);
+  put_each(conv->dilation, dilation_h, dilation_w);
   get_convolution(id, 0, nullptr, nullptr, nullptr, nullptr, mode, compute);
 }
 
@@ -100,7 +100,7 @@ void get_convolved(ConvolutionId id, TensorId x, FilterId w, int rank, int* exte
 void get_convolved_2d(ConvolutionId id, TensorId x, FilterId w_id, int* n, int* c, int* h, int* w) {
   std::array<int, 4> extents{};
   get_convolved(id, x, w_id, 4, extents.data());
-  put(dims(extents.data(), 4), {n, c, h, w});
+  put_each(dims(extents.data(), 4), n, c, h, w);
 }
 
 Math math_of(ConvolutionId id) {
@@ -162,21 +162,29 @@ struct Pass {
                         std::size_t* bytes) {
     need(bytes);
     const auto session = find(handle);
-    *bytes = layer(a, b, conv, out, algorithm).usual(session->place()).prepare(session->place());
+    const std::size_t needed =
+        layer(a, b, conv, out, algorithm).admitted(session->place()).prepare(session->place());
+    *bytes = algorithm == 0 ? 0 : needed;
   }
 
-  /// Number 1 is deterministic in each direction, and is what PyTorch then takes unasked.
+  /// Number 1 is what deterministic PyTorch takes unasked. Programs with a limit on memory count on
+  /// number 0 needing none, so that one borrows.
   static void choose(HandleId handle, A a, B b, ConvolutionId conv, Out out, int capacity,
                      int* found, Performance* results) {
     need(found, results);
     if (capacity < 1) reject("there is no room for an algorithm");
     const auto session = find(handle);
     const Place& place = session->place();
-    const Problem problem = layer(a, b, conv, out, 1).usual(place);
+    const Problem problem = layer(a, b, conv, out, 1).admitted(place);
     *results = {
         1, Code::success, problem.modelled_time(place), problem.prepare(place), 1, math_of(conv),
         {}};
-    *found = 1;
+    *found = std::min(capacity, 2);
+    if (capacity == 1) return;
+    results[1] = results[0];
+    results[1].algorithm = 0;
+    results[1].milliseconds += 0.005F;
+    results[1].workspace_bytes = 0;
   }
 
   static void search(HandleId handle, A a, const void*, B b, const void*, ConvolutionId conv,

@@ -25,7 +25,7 @@ void get_reserve_bytes(TensorId x, std::size_t* bytes) {
 }
 
 void check_dropout(DropoutId, HandleId, float p, void* states, std::size_t bytes, Seed64) {
-  if (!(p >= 0 && p <= 1)) reject("the rate is {}; expected 0 to 1", p);
+  check_rate(p);
   if (states != nullptr && bytes < DropoutLayer::states_bytes(0))
     throw Failure{static_cast<int>(Code::invalid_value),
                   text("{} bytes of states are too few", bytes)};

@@ -43,9 +43,10 @@ struct Node {
 
   template <class T>
   [[nodiscard]] T one(Attribute attribute, T otherwise = {}) const {
+    constexpr std::size_t size = sizeof(T);  // NOLINT(bugprone-sizeof-expression)
     const Value* value = find(attribute);
-    if (value != nullptr && value->bytes.size() == sizeof(T))
-      std::memcpy(static_cast<void*>(&otherwise), value->bytes.data(), sizeof(T));
+    if (value != nullptr && value->bytes.size() == size)
+      std::memcpy(static_cast<void*>(&otherwise), value->bytes.data(), size);
     return otherwise;
   }
 

@@ -39,9 +39,9 @@ void get_pooling_2d(PoolingId id, Pool* mode, Nans* nans, int* window_h, int* wi
   const auto pooling = find(id);
   need(mode, nans);
   std::tie(*mode, *nans) = std::pair{pooling->mode, pooling->nans};
-  put(pooling->window, {window_h, window_w});
-  put(pooling->pad, {pad_h, pad_w});
-  put(pooling->stride, {stride_h, stride_w});
+  put_each(pooling->window, window_h, window_w);
+  put_each(pooling->pad, pad_h, pad_w);
+  put_each(pooling->stride, stride_h, stride_w);
 }
 
 void get_pooled(PoolingId id, TensorId x, int rank, int* extents) {
@@ -60,7 +60,7 @@ void get_pooled(PoolingId id, TensorId x, int rank, int* extents) {
 void get_pooled_2d(PoolingId id, TensorId x, int* n, int* c, int* h, int* w) {
   std::array<int, 4> extents{};
   get_pooled(id, x, 4, extents.data());
-  put(dims(extents.data(), 4), {n, c, h, w});
+  put_each(dims(extents.data(), 4), n, c, h, w);
 }
 
 PoolingLayer pooling_of(PoolingId id, const TensorDesc& x, const TensorDesc& y) {

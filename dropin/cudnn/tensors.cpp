@@ -99,8 +99,8 @@ void get_tensor_4d(TensorId id, Type* type, int* n, int* c, int* h, int* w, int*
   const auto tensor = find(id);
   need(type);
   *type = tensor->type;
-  put(tensor->extents, {n, c, h, w});
-  put(tensor->strides, {n_stride, c_stride, h_stride, w_stride});
+  put_each(tensor->extents, n, c, h, w);
+  put_each(tensor->strides, n_stride, c_stride, h_stride, w_stride);
 }
 
 void get_tensor_bytes(TensorId id, std::size_t* bytes) {
@@ -138,7 +138,7 @@ void get_filter_4d(FilterId id, Type* type, Format* format, int* k, int* c, int*
   const auto filter = find(id);
   need(type, format);
   std::tie(*type, *format) = std::pair{filter->type, filter->format};
-  put(filter->extents, {k, c, h, w});
+  put_each(filter->extents, k, c, h, w);
 }
 
 void get_filter_bytes(FilterId id, std::size_t* bytes) {

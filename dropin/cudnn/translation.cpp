@@ -228,8 +228,8 @@ class Translator {
         sailfin::size_of(own) == 2 && (stores_f32_ || (own == DType::f16 && is_scaled_));
     const DType type = needs_f32 ? DType::f32 : own;
     const bool is_direct = alpha == 1 && beta == 0 && (type == to.type || conv.accumulate);
-    const Tensor sums = convolve(sketch_, ports.direction, conv, first, second,
-                                 is_direct ? to : temporary(to, type));
+    Tensor sums = convolve(sketch_, ports.direction, conv, first, second,
+                           is_direct ? to : temporary(to, type));
     if (is_direct || (is_virtual && alpha == 1 && to.type == wide_type(type))) return sums;
     if (beta == 0) return multiply(sketch_.graph, sums, alpha, to);
     return pointwise(sketch_.graph, {Function::multiply_add},

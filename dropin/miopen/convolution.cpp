@@ -58,9 +58,9 @@ void get_convolution_2d(ConvolutionId id, Mode* mode, int* pad_h, int* pad_w, in
   const auto conv = find(id);
   need(mode);
   *mode = conv->mode;
-  put(conv->pad, {pad_h, pad_w});
-  put(conv->stride, {stride_h, stride_w});
-  put(conv->dilation, {dilation_h, dilation_w});
+  put_each(conv->pad, pad_h, pad_w);
+  put_each(conv->stride, stride_h, stride_w);
+  put_each(conv->dilation, dilation_h, dilation_w);
 }
 
 void get_axes(ConvolutionId id, int* axes) {
@@ -129,7 +129,7 @@ void get_convolved(ConvolutionId id, TensorId x, TensorId w, int* rank, int* ext
 void get_convolved_2d(ConvolutionId id, TensorId x, TensorId w_id, int* n, int* c, int* h, int* w) {
   const Dims found = convolved_extents(id, x, w_id);
   if (found.size() != 4) reject("y has {} axes", found.size());
-  put(found, {n, c, h, w});
+  put_each(found, n, c, h, w);
 }
 
 /// The operands come in the order of each direction's run: x and w, dy and w, or dy and x.
@@ -168,7 +168,7 @@ struct Pass {
     const auto session = find(handle);
     // This query alone takes w first.
     if (Direction == fprop) std::swap(a, b);
-    *bytes = layer(a, b, conv, out).first.usual(session->place()).prepare(session->place());
+    *bytes = layer(a, b, conv, out).first.admitted(session->place()).prepare(session->place());
   }
 
   static void search(HandleId handle, TensorId a, const void*, TensorId b, const void*,
@@ -178,7 +178,7 @@ struct Pass {
     if (capacity < 1) reject("there is no room for an algorithm");
     const auto session = find(handle);
     const Place& place = session->place();
-    const Problem problem = layer(a, b, conv, out).first.usual(place);
+    const Problem problem = layer(a, b, conv, out).first.admitted(place);
     *results = {Algorithm::direct, problem.modelled_time(place), problem.prepare(place)};
     *found = 1;
   }

@@ -27,7 +27,7 @@ void get_reserve_bytes(TensorId x, std::size_t* bytes) {
 
 void check_dropout(DropoutId, HandleId, float p, void* states, std::size_t bytes, Seed64, bool,
                    bool, int generator) {
-  if (!(p >= 0 && p <= 1)) reject("the rate is {}; expected 0 to 1", p);
+  check_rate(p);
   if (generator != xorwow) reject("there is no generator {}", generator);
   if (states != nullptr && bytes < DropoutLayer::states_bytes(0))
     reject("{} bytes of states are too few", bytes);

@@ -55,9 +55,9 @@ void get_pooling_2d(PoolingId id, Pool* mode, int* window_h, int* window_w, int*
   const auto pooling = find(id);
   need(mode);
   *mode = pooling->mode;
-  put(pooling->window, {window_h, window_w});
-  put(pooling->pad, {pad_h, pad_w});
-  put(pooling->stride, {stride_h, stride_w});
+  put_each(pooling->window, window_h, window_w);
+  put_each(pooling->pad, pad_h, pad_w);
+  put_each(pooling->stride, stride_h, stride_w);
 }
 
 void set_index_type(PoolingId id, IndexType type) {
@@ -95,7 +95,7 @@ void get_pooled(PoolingId id, TensorId x, int rank, int* extents) {
 void get_pooled_2d(PoolingId id, TensorId x, int* n, int* c, int* h, int* w) {
   std::array<int, 4> extents{};
   get_pooled(id, x, 4, extents.data());
-  put(dims(extents.data(), 4), {n, c, h, w});
+  put_each(dims(extents.data(), 4), n, c, h, w);
 }
 
 std::int64_t bytes_of(IndexType type) { return std::int64_t{1} << static_cast<int>(type); }
@@ -138,7 +138,7 @@ std::pair<PoolingLayer, std::optional<Operand>> pooling_of(PoolingId id, const T
     pooling.indices = IndexKind::compact;
     winners = Operand{temporary(y, compact), workspace};
   }
-  return {{std::move(pooling), x, y, false}, std::move(winners)};
+  return {PoolingLayer{std::move(pooling), x, y, false}, std::move(winners)};
 }
 
 void pool_forward(HandleId handle, PoolingId id, const void* alpha, TensorId x_id, const void* x,

@@ -66,8 +66,8 @@ void get_tensor_4d(TensorId id, Type* type, int* n, int* c, int* h, int* w, int*
   const auto tensor = find(id);
   need(type);
   *type = tensor->type;
-  put(tensor->extents, {n, c, h, w});
-  put(tensor->strides, {n_stride, c_stride, h_stride, w_stride});
+  put_each(tensor->extents, n, c, h, w);
+  put_each(tensor->strides, n_stride, c_stride, h_stride, w_stride);
 }
 
 void get_tensor_bytes(TensorId id, std::size_t* bytes) {

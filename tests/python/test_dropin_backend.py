@@ -261,6 +261,15 @@ def test_a_plan_is_rebuilt_from_its_engines_index_and_outlives_its_parts(backend
     check()
 
 
+def test_a_plan_takes_a_kernel_cache(backend):
+    """cudnn-frontend's graphs always make one."""
+    operation, check = small_layer(backend)
+    graph = backend.graph(operation)
+    cache = backend.make(34, (2400, NODE, graph))
+    backend.execute(backend.make(PLAN, (401, NODE, backend.configs(graph)[1]), (406, NODE, cache)))
+    check()
+
+
 def loaded(backend, text):
     return backend.make(PLAN, (400, HANDLE, backend.cudnn.handle), (405, TEXT, *text))
 

@@ -394,6 +394,35 @@ def test_dropout_advances_and_a_restored_state_goes_on(cudnn, dtype):
     )
 
 
+def test_dropout_of_nothing_needs_no_states(cudnn):
+    x, layer = torch.randn(1, 2, 3, 4, device=cudnn.device), cudnn.create("Dropout")
+    y = torch.empty_like(x)
+    cudnn.SetDropoutDescriptor(layer, cudnn.handle, c_float(0), None, c_size_t(0), c_ulonglong(0))
+    cudnn.DropoutForward(cudnn.handle, layer, *cudnn.pair(x), *cudnn.pair(y), *cudnn.memory(4))
+    assert torch.equal(y, x)
+
+
+def test_a_search_also_offers_an_algorithm_that_needs_no_workspace(cudnn):
+    x, w = (torch.empty(shape, device=cudnn.device) for shape in [(2, 16, 9, 9), (16, 16, 3, 3)])
+    settings = {"padding": [1, 1], "stride": [1, 1], "dilation": [1, 1], "groups": 1}
+    image, conv = cudnn.tensor(x), convolution_of(cudnn, x, settings)
+    layer, results, count = (
+        (cudnn.handle, image, filter_of(cudnn, w), conv, image),
+        (Performance * 8)(),
+        c_int(),
+    )
+    cudnn.FindConvolutionForwardAlgorithm(*layer, 8, byref(count), results)
+    sizes = [
+        cudnn.answer(c_size_t, "GetConvolutionForwardWorkspaceSize", *layer, each)
+        for each in (1, 0)
+    ]
+    assert [(each.algorithm, each.memory) for each in results[: count.value]] == [
+        (1, sizes[0]),
+        (0, 0),
+    ]
+    assert sizes[0] > sizes[1] == 0
+
+
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_a_handle_and_descriptors_for_each_pooling_plan(device, dtype):
     """As baracuda does it, and cudarc with new descriptors for each call."""

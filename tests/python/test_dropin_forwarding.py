@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from dropin_support import COMMAND, FOLDER, nvidias_path, twin_in
+from dropin_support import COMMAND, FOLDER, build, nvidias_path, twin_in
 from support import output_of, run
 
 pytestmark = pytest.mark.skipif(not FOLDER.exists(), reason="the drop-in was not built")
@@ -124,8 +124,8 @@ lib.cudnnSetTensor4dDescriptor(image, 0, 2, 32, 256, 56, 56)
 lib.cudnnSetFilter4dDescriptor(w, 2, 0, 256, 256, 3, 3)
 lib.cudnnSetConvolution2dDescriptor(conv, 1, 1, 1, 1, 1, 1, 1, 0)
 x, weights, y = (c.c_void_p(i << 32) for i in (1, 2, 3))
-def convolve():
-    rest = conv, 0, None, c.c_size_t(0), c.byref(c.c_float(0)), image, y
+def convolve(algorithm=0):
+    rest = conv, algorithm, None, c.c_size_t(0), c.byref(c.c_float(0)), image, y
     return lib.cudnnConvolutionForward(handle, one, image, x, w, weights, *rest)
 """
 
@@ -188,6 +188,17 @@ def test_what_sailfin_would_serve_slowly_or_not_at_all_is_forwarded(
     assert why in row
 
 
+def test_another_context_does_not_start_the_primary_one(on_mock, twin):
+    before = "cuda.cuCtxPushCurrent_v2(c.c_void_p(8))"
+    assert on_mock(before, "print(cuda.mock_retains())", twin)[0] == "0\n"
+
+
+def test_a_slow_layer_is_served_if_nvidia_refuses_its_workspace(on_mock, twin):
+    """The program may have asked sailfin for that, at another batch size."""
+    _, row = on_mock("cuda.mock_pretend(75)", "assert convolve(algorithm=1) == 0", twin)
+    assert row == "1 served cudnnConvolutionForward"
+
+
 def test_with_no_other_library_a_slow_card_is_served(on_mock):
     assert on_mock("cuda.mock_pretend(75)", "convolve()")[1] == "1 served cudnnConvolutionForward"
 
@@ -226,6 +237,36 @@ def test_signals_pass_both_ways(flags):
         assert program.wait(60) == 9
 
 
+COUNTS_SIGNALS = """
+import os, signal
+wanted = {signal.SIGRTMIN, signal.SIGRTMAX}
+signal.pthread_sigmask(signal.SIG_BLOCK, wanted)
+signal.alarm(60)
+os.close(1)
+with open(2, "w", buffering=1) as log:
+    while (number := signal.sigwait(wanted)) != signal.SIGRTMAX:
+        print(int(number), file=log)
+"""
+
+
+@REPORTS
+def test_a_groups_signal_arrives_once_and_a_closed_pipe_is_closed(flags):
+    command = COMMAND, "run", *flags, sys.executable, "-c", COUNTS_SIGNALS
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, start_new_session=True, **pipes) as program:
+        assert program.stdout.read() == ""
+        # These are queued, and the lower comes first.
+        os.killpg(program.pid, signal.SIGRTMIN)
+        program.send_signal(signal.SIGRTMAX)
+        assert program.stderr.read().split().count(str(int(signal.SIGRTMIN))) == 1
+
+
+def test_a_program_with_address_sanitizer_starts(tmp_path):
+    program = build("client.c", tmp_path / "program", "-fsanitize=address")
+    found = output_of(COMMAND, "run", program, "libcudnn.so.9", SAILFIN_DROPIN_DEVICE="cpu")
+    assert found == "sailfin 91900 0\n"
+
+
 @REPORTS
 def test_a_program_that_cannot_start(flags, tmp_path):
     missing = started(flags, "no-such-program")
@@ -238,4 +279,4 @@ def test_a_program_that_cannot_start(flags, tmp_path):
 def test_the_programs_own_preloads_and_path_are_kept():
     settings = {"LD_PRELOAD": "libm.so.6", "LD_LIBRARY_PATH": "/mine"}
     found = output_of(COMMAND, "run", "printenv", *settings, **settings).split()
-    assert [each.split(":")[-1] for each in found] == list(settings.values())
+    assert (found[0].split(":")[0], found[1].split(":")[-1]) == tuple(settings.values())

@@ -70,6 +70,7 @@ MockNvidia* mock_state() { return &mock; }
 
 // For tests in Python.
 void mock_pretend(int capability) { mock.capability = capability; }
+int mock_retains() { return mock.retains; }
 void mock_capture() { mock.capturing = true; }
 const char* mock_timing() { return mock.timing.c_str(); }
 Context mock_launch_context() { return mock.launch.context; }
@@ -105,6 +106,9 @@ Result cuDevicePrimaryCtxReset_v2(Ordinal) {
   return ok;
 }
 Result cuCtxGetCurrent(Context* context) { return answer(context, current()); }
+Result cuDevicePrimaryCtxGetState(Ordinal, unsigned*, int* is_active) {
+  return answer(is_active, mock.retains > 0 ? 1 : 0);
+}
 Result cuCtxGetDevice(Ordinal* device) {
   // Any other context is on the first device.
   const auto* found =
@@ -211,6 +215,7 @@ Result cuMemFree_v2(Address) {
 Result cuMemPoolCreate(void** pool, const void*) { return answer(pool, &mock, needs_context()); }
 Result cuMemPoolSetAttribute(void*, int, void*) { return ok; }
 Result cuMemAllocFromPoolAsync(Address* address, std::size_t, void*, Stream stream) {
+  if (mock.capturing && capture_mode != CaptureMode::relaxed) return capture_unsupported;
   return answer(address, Address{1} << 40,
                 note(stream != nullptr ? "borrow" : "borrow by default"));
 }

@@ -5,26 +5,12 @@
 
 #include "core/error.hpp"
 #include "runtime/cuda/current_context.hpp"
+#include "runtime/relaxed_capture.hpp"
 
 namespace sailfin::impl::cuda {
 namespace {
 
 constexpr int oldest_capability = 75;
-
-/// For a scope, lets this thread make calls that would otherwise spoil a capture in any thread.
-class RelaxedCapture {
- public:
-  explicit RelaxedCapture(const Driver& driver) : driver_{driver} {
-    driver.must(Status::execution_failed, driver.exchange_capture_mode, &mode_);
-  }
-  RelaxedCapture(const RelaxedCapture&) = delete;
-  RelaxedCapture& operator=(const RelaxedCapture&) = delete;
-  ~RelaxedCapture() { driver_.exchange_capture_mode(&mode_); }
-
- private:
-  const Driver& driver_;
-  CaptureMode mode_ = CaptureMode::relaxed;
-};
 
 GpuInfo describe(const Driver& driver, Ordinal device) {
   const auto attribute = [&](DeviceAttribute which) {

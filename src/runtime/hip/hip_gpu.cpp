@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "core/error.hpp"
+#include "runtime/relaxed_capture.hpp"
 
 namespace sailfin::impl::hip {
 namespace {
@@ -24,21 +25,6 @@ class CurrentDevice {
   const Runtime& api_;
   int device_;
   int earlier_ = 0;
-};
-
-/// For a scope, lets this thread make calls that would otherwise spoil a capture in any thread.
-class RelaxedCapture {
- public:
-  explicit RelaxedCapture(const Runtime& api) : api_{api} {
-    api.must(Status::execution_failed, api.exchange_capture_mode, &mode_);
-  }
-  RelaxedCapture(const RelaxedCapture&) = delete;
-  RelaxedCapture& operator=(const RelaxedCapture&) = delete;
-  ~RelaxedCapture() { api_.exchange_capture_mode(&mode_); }
-
- private:
-  const Runtime& api_;
-  CaptureMode mode_ = CaptureMode::relaxed;
 };
 
 GpuInfo describe(const Runtime& api, int device) {

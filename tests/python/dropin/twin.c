@@ -39,8 +39,13 @@ int cudnnBackendSetAttribute(void* node, int name, int type, int64_t count, cons
   int name(void) { return fputs("twin: " #name "\n", stderr), 2000; }
 REFUSES(cudnnAddTensor)
 REFUSES(cudnnBackendExecute)
-REFUSES(cudnnConvolutionForward)
 REFUSES(cudnnDropoutForward)
+
+/* Only algorithm 0 needs no workspace. */
+int cudnnConvolutionForward(void* handle, void* alpha, void* x_desc, void* x, void* w_desc, void* w,
+                            void* conv, int algorithm, void* workspace) {
+  return algorithm != 0 && workspace == NULL ? 2000 : 0;
+}
 
 /* For a function that sailfin knows only by name: arguments in both kinds of register, and more. */
 int cudnnRNNForward(long a, double b, long c, float d, long e, long f, long g, long h, long i,
