@@ -14,6 +14,7 @@
 #include "sailfin/plan_cache.hpp"
 #include "sailfin/pointwise.hpp"
 #include "sailfin/pooling.hpp"
+#include "sailfin/quantization.hpp"
 #include "sailfin/reshape.hpp"
 #include "sailfin/resize.hpp"
 #include "sailfin/unpooling.hpp"

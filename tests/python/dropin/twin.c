@@ -25,7 +25,7 @@ int cudnnDropoutGetStatesSize(void* handle, size_t* bytes) {
 int cudnnRestoreDropoutDescriptor(void) { return 0; }
 int cudnnSetDropoutDescriptor(void* dropout, void* handle, float p, void* states, size_t bytes) {
   if (states != NULL) memset(states, 0xA5, bytes);
-  return !dropout || !handle || p < 0 || bytes < states_bytes ? 2000 : 0;
+  return !dropout || !handle || p < 0 || (states != NULL && bytes < states_bytes) ? 2000 : 0;
 }
 
 /* NVIDIA's would look inside a handle. */
