@@ -22,13 +22,13 @@ struct Rounding {
   }
 };
 
-/// To the nearest that T holds. NaN becomes the least.
+/// To the nearest that T holds. NaN becomes the least, and -0 becomes 0.
 template <class T, class W>
 struct Saturation {
   static HWY_INLINE Vector<W> of(Vector<W> x) {
     const Vector<W> least = std::numeric_limits<T>::lowest();
     const Vector<W> most = std::numeric_limits<T>::max();
-    return hn::Round(hn::Min(hn::IfThenElse(x.raw > least.raw, x.raw, least.raw), most.raw));
+    return math::rint(math::at_most(math::select(x > least, x, least), most)) + 0;
   }
 };
 
