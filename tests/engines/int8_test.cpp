@@ -1,5 +1,6 @@
 // Every int8 kernel gives exactly what the reference does.
 #include <gmock/gmock.h>
+#include <sys/mman.h>
 
 #include <list>
 
@@ -382,6 +383,39 @@ TEST(Int8Epilogue, RunsAnyOtherChain) {
     problem.expect_exact("");
     EXPECT_EQ(graph.build(Handle{}).kernels().size(), 1U);
   }
+}
+
+TEST(Int8Epilogue, TransposesShortRowsWithinTheWorkspace) {
+  // Guard bands show no reads, so the workspace ends where memory does.
+  constexpr std::size_t room = 1 << 20;
+  auto* const pages =
+      static_cast<std::byte*>(mmap(nullptr, 2 * room, PROT_NONE, MAP_PRIVATE | MAP_ANON, -1, 0));
+  ASSERT_EQ(mprotect(pages, room, PROT_READ | PROT_WRITE), 0);
+  for (const std::int64_t groups : {1, 2}) {
+    Graph graph;
+    const Tensor x = graph.input("x", {DType::u8, {1, 2, 3}});
+    const Tensor w = graph.input("w", {DType::i8, {2, 2 / groups, 1}});
+    const Tensor y = graph.output(conv_int8(graph, x, 0, w, {.groups = groups}));
+    for_each_simd_target([&] {
+      const Handle cpu = with_threads(1);
+      const Plan plan = graph.build(cpu);
+      const TestTensor image{cpu, x.desc(), {1, 2, 3, 1, 2, 3}};
+      const TestTensor weights{cpu, w.desc(), groups == 1 ? Values{1, 1, 1, 2} : Values{2, 3}};
+      const TestTensor result{cpu, y.desc()};
+      plan.run({{x, image.data()}, {w, weights.data()}, {y, result.data()}},
+               {pages + room - plan.workspace_bytes(), plan.workspace_bytes()});
+      expect_identical(result.values(), {2, 4, 6, 3, 6, 9});
+    });
+  }
+  munmap(pages, 2 * room);
+}
+
+TEST(Int8, HasNoNegativeZeroWhereItNeverReachesMemory) {
+  Problem problem;
+  Graph& graph = problem.graph;
+  const Tensor bytes = cast(graph, problem.input({DType::f32, {3}}, {-0.3, -0.0, 0.3}), DType::i8);
+  graph.output(pointwise(graph, {Function::divide}, {1.0, bytes}));
+  for_each_simd_target([&] { EXPECT_EQ(problem.run(Handle{}, {}), Values(3, HUGE_VAL)); });
 }
 
 TEST(Int8, IsRefusedOnAGpu) {

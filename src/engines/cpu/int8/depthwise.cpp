@@ -53,7 +53,7 @@ class Depthwise final : public Kernel {
         rows_{layer.axes[1], most_rows(*problem.device.threads)},
         box_{scratch.add<float>(planes_.extent() * rows_.extent() * columns_.extent() * pitch_)},
         weights_{scratch.add<float>(layer.panels.taps * block_filters)},
-        sums_{scratch.add<float>(columns_.part * block_filters)} {
+        sums_{add_sums(columns_.part)} {
     tasks = other_parts() * rows_.parts();
     for (int64_t tap = 0; tap < layer.panels.taps; ++tap) {
       const int64_t line = tap / columns_.axis.window;

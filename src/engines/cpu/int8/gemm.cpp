@@ -24,7 +24,7 @@ class Gemm final : public Kernel {
         outliers_{scratch.add<Outlier>(most_outliers(cut_.part_rows))},
         panel_{scratch.add<std::byte>(2 * layer.panels.panel_bytes() +
                                       product.tile_quads * Int8Panels::quad_bytes)},
-        sums_{scratch.add<float>(cut_.part_rows * block_filters)} {
+        sums_{add_sums(cut_.part_rows)} {
     tasks = cut_.count();
   }
 

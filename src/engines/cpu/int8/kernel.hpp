@@ -23,6 +23,11 @@ class Kernel {
  protected:
   explicit Kernel(const Problem& problem)
       : layer{problem.as<Convolution>()}, epilogue{problem, scratch} {}
+
+  /// A store that transposes reads a whole vector of pixels, even from the last one on.
+  ScratchLayout::Part<float> add_sums(int64_t pixels) {
+    return scratch.add<float>((pixels + chain_loops(DType::f32).lanes - 1) * block_filters);
+  }
 };
 
 /// Any layer but a depthwise one.

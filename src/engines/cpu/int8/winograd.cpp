@@ -42,7 +42,7 @@ class Winograd final : public Kernel {
         tiles_{scratch.add<std::int16_t>(tile_products *
                                          Tiles{nullptr, cut_.part_rows, channels_}.matrix_pitch())},
         products_{scratch.add<std::byte>(winograd_scratch_bytes(cut_.part_rows, channels_))},
-        sums_{scratch.add<float>(4 * cut_.part_rows * block_filters)} {
+        sums_{add_sums(4 * cut_.part_rows)} {
     tasks = cut_.count();
   }
 
