@@ -16,6 +16,11 @@ std::vector<Ort::ConstValueInfo> constants_read_by(std::span<const Ort::ConstNod
   return constants;
 }
 
+bool is_readable(Ort::ConstValueInfo constant) {
+  Ort::ConstValue value{nullptr};
+  return constant.GetInitializer(value).IsOK();
+}
+
 bool Replacements::has(Ort::ConstValueInfo constant) {
   const auto [entry, is_new] = known_.try_emplace(constant.GetName());
   if (!is_new) return entry->second;

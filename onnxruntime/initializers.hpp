@@ -11,6 +11,9 @@ namespace sailfin::onnx {
 /// What the nodes read, in the order that they first do. Each is valid as long as its graph.
 std::vector<Ort::ConstValueInfo> constants_read_by(std::span<const Ort::ConstNode> nodes);
 
+/// ONNX Runtime cannot give a subgraph one that an outer graph keeps in an external file.
+bool is_readable(Ort::ConstValueInfo constant);
+
 /// Tells which initializers a session's options replace with tensors of the program's. ONNX Runtime
 /// shows a provider only the model's own.
 class Replacements {

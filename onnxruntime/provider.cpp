@@ -122,8 +122,9 @@ void Provider::claim(Ort::ConstGraph graph, OrtEpGraphSupportInfo* support) {
     own.reserve(region.size());
     for (const std::size_t i : region) own.push_back(theirs[i]);
     const std::vector<const OrtNode*> members{own.begin(), own.end()};
-    const bool takes_constants = std::ranges::none_of(
-        constants_read_by(own), [&](Ort::ConstValueInfo each) { return replacements_.has(each); });
+    const bool takes_constants = std::ranges::all_of(constants_read_by(own), [&](const auto& each) {
+      return !replacements_.has(each) && is_readable(each);
+    });
     const OrtNodeFusionOptions options{api_version, takes_constants};
     Ort::ThrowOnError(
         api.EpGraphSupportInfo_AddNodesToFuse(support, members.data(), members.size(), &options));

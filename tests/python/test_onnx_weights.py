@@ -116,7 +116,8 @@ def test_a_convolution_of_constants_may_write_to_any_address():
     assert_close([y, expected], stock(model).run(None, {}) * 2, 1e-4, 1e-4)
 
 
-def test_branches_may_share_weights_with_their_graph(device):
+@pytest.mark.parametrize("external", [False, True])
+def test_branches_may_share_weights_with_their_graph(device, external, tmp_path):
     def branch(op):
         nodes = [node("Conv", "a w", f"before{op}"), node(op, f"before{op}", op)]
         return helper.make_graph(nodes, op, [], [onnx.ValueInfoProto(name=op)])
@@ -124,7 +125,9 @@ def test_branches_may_share_weights_with_their_graph(device):
     inputs = X | {"choice": np.array(True)}
     chosen = node("If", "choice", then_branch=branch("Tanh"), else_branch=branch("Relu"))
     model = model_of([node("Conv", "x w", "a"), chosen], inputs, "y", {"w": randn(8, 8, 3, 3) / 8})
-    session = plugin.session(model, device)
+    path = tmp_path / "model.onnx"
+    onnx.save(onnx.load_from_string(model), path, save_as_external_data=external)
+    session = plugin.session(path, device)
     for choice in (True, False):
         feeds = inputs | {"choice": np.array(choice)}
         assert_close(run(session, feeds), run(stock(model), feeds))
