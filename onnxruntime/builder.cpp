@@ -50,11 +50,13 @@ Result Builder::finish(const std::string& name, bool is_aligned) {
   }
   const auto& [made, shape, is_bool, view] = values_.at(name);
   if (count_of(shape) == 0) return {std::nullopt, shape};
-  // Any other integers are made where they can stay, since a GPU could not copy them.
+  // Any other integers are made where they can stay, since a GPU could not copy them. Only
+  // QuantizeLinear, which passes bytes on, can have made them an output already.
   const auto quantizes = [&](const Node& node) {
     return node.type == "QuantizeLinear" && node.outputs[0].name == name;
   };
-  if (!is_floating(made.desc().type) && std::ranges::none_of(outline_.nodes, quantizes))
+  if (!is_floating(made.desc().type) && std::ranges::none_of(outline_.nodes, quantizes) &&
+      output_uids_.insert(made.uid()).second)
     return {graph.output(made).uid(), shape};
   if (is_bool) return {graph.output(to_bools(made)).uid(), shape};
   Tensor value = view ? *view : reshaped(made, shape);

@@ -41,6 +41,17 @@ def test_quantize_and_dequantize(dtype, axis):
     assert_agrees(model_of(nodes, inputs, "q y again unsigned", constants), inputs)
 
 
+@pytest.mark.parametrize("outputs", ["pooled again", "again pooled"])
+def test_the_same_bytes_may_be_two_outputs(outputs):
+    inputs = {"x": draw(np.uint8, 1, 8, 5, 5)}
+    nodes = [
+        node("MaxPool", "x", "pooled", kernel_shape=[2, 2]),
+        node("DequantizeLinear", "pooled s", "real"),
+        node("QuantizeLinear", "real s", "again"),
+    ]
+    assert_agrees(model_of(nodes, inputs, outputs, {"s": np.float32(0.5)}), inputs)
+
+
 class Network:
     """Scales are powers of two, so that ONNX Runtime's sums in f32 are exact too."""
 
