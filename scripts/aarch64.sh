@@ -14,5 +14,5 @@ fi
 use_ccache
 
 cmake --preset aarch64
-cmake --build build/aarch64 --target cpu_test
-ctest --test-dir build/aarch64 --tests-regex '^Cpu' --parallel "$(nproc)" --output-on-failure "$@"
+cmake --build build/aarch64 --target cpu_test int8_test
+ctest --test-dir build/aarch64 --tests-regex '^(Cpu|Int8)' --parallel "$(nproc)" --output-on-failure "$@"
