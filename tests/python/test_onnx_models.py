@@ -173,5 +173,6 @@ def test_voice_detection_over_a_stream(device):
             assert_close(*results, 1e-3, 1e-4)
             states = [state for _, state in results]
             chances.append(results[0][0].item())
-        assert sailfin.stats()["runs"] >= runs + 3 * 40
+        # A region before the LSTM, and one after it.
+        assert sailfin.stats()["runs"] >= runs + 2 * 40
         assert np.ptp(chances) > 0.05
