@@ -387,6 +387,16 @@ GraphCase folded_layer(const Layer& layer, bool norm_has_bias) {
   return c;
 }
 
+GraphCase shifted_layer(const Layer& layer) {
+  GraphCase c;
+  Id y = convolved(c, c.input(TensorDesc::channels_last(layer.type, layer.x)), layer);
+  TensorDesc spaced{layer.type, {1, layer.filters, 1, 1}};
+  spaced.strides = {0, 2, 0, 0};
+  for (const TensorDesc& shift : {TensorDesc{layer.type, {1}}, spaced})
+    y = added(c, y, c.input(shift));
+  return c;
+}
+
 GraphCase group_norm_layer(const Layer& layer, std::int64_t groups, Addend addend) {
   GraphCase c;
   Id sums = convolved(c, c.input(TensorDesc::channels_last(layer.type, layer.x)), layer);

@@ -24,6 +24,9 @@ GraphCase residual_layer(const Layer& layer, bool training);
 /// The same in inference, with the norm as folding leaves it.
 GraphCase folded_layer(const Layer& layer, bool norm_has_bias);
 
+/// Convolution, plus a single element, and every other element of a vector.
+GraphCase shifted_layer(const Layer& layer);
+
 /// What a diffusion network adds to a convolution's result.
 enum class Addend : std::uint8_t { none, residual, embedding };
 

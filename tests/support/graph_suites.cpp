@@ -107,6 +107,13 @@ Source chains_after_hopper_tile(const std::string& tile, std::int64_t filters) {
   };
 }
 
+/// In kernels whose threads have one channel, and several.
+Graphs shifted_layers() {
+  return {shifted_layer({.type = DType::f32, .x = {5, 30, 1, 1}, .filters = 7, .window = 1}),
+          shifted_layer({.x = {2, 5, 6, 6}, .filters = 5, .groups = 5}),
+          shifted_layer({.groups = 16}), shifted_layer({.x = {2, 64, 20, 20}, .filters = 64})};
+}
+
 Graphs embeddings() {
   return {group_norm_layer({.x = {3, 16, 5, 7}, .groups = 16}, 4, Addend::embedding),
           group_norm_layer({.x = {3, 16, 5, 7}}, 4, Addend::embedding)};
@@ -328,6 +335,7 @@ Suites graph_suites() {
       {"FoldedNorms", each_of(folded_norms), {{cpu}}},
       {"ChainsAfterScalarKernels", chains_after_scalar_kernels, {{turing_32}}},
       {"ChainsAfterSkinny", chains_after_skinny, {{turing_64}, {gpu}, {sm_90a}}},
+      {"OperandsOfAnyStepInEpilogues", each_of(shifted_layers), {{cpu}, {turing_32}, {gpu}}},
       {"ChainsAfterMma", each_of(chains_after_mma, {.kernel = "conv_mma"}), {{tensor_cores}}},
       {"ChainsAfter128x16", chains_after_hopper_tile("128x16", 8), {{hopper}}},
       {"ChainsAfter384x32", chains_after_hopper_tile("384x32", 32), {{hopper}}},

@@ -52,11 +52,13 @@ class Speller {
   }
 
   [[nodiscard]] std::string operand(std::size_t slot) const {
+    // One form serves every single lane. It must heed the step: an epilogue starts at any lane.
     const std::string_view form = bound_.copies.count > 0 && bound_.copies.operand == slot
                                       ? "summed"
-                                  : lanes_.packed[slot] || lanes_.count == 1 ? "packed"
-                                  : lanes_.steps.at(slot) == 0               ? "repeated"
-                                                                             : "gathered";
+                                  : lanes_.count == 1          ? "gathered"
+                                  : lanes_.packed[slot]        ? "packed"
+                                  : lanes_.steps.at(slot) == 0 ? "repeated"
+                                                               : "gathered";
     return text("{}, {}, sf::Form::{}", kernel_type(chain_.operands[slot].type), slot, form);
   }
 
