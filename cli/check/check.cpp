@@ -31,7 +31,7 @@ void compile_in_parallel(const Handle& handle, const std::vector<Sample>& all) {
 int count_faults(Device device) try {
   fmt::print("\nChecking {}\n", device_text(device));
   const Handle handle{device};
-  const std::vector<Sample> all = samples();
+  const std::vector<Sample> all = samples_for(device.kind);
   compile_in_parallel(handle, all);
   int faults = 0;
   for (const Sample& sample : all) {
@@ -58,7 +58,8 @@ Finding check_sample(const Handle& handle, const Sample& sample) try {
   if (trial.execution().results() != seen) return {Finding::wrong, "a second run gave other bits"};
   return {Finding::correct, families_of(trial.execution().plan())};
 } catch (const Error& error) {
-  if (error.status() == Status::not_supported && sample.needs_tensor_cores)
+  const bool is_optional = sample.needs_tensor_cores || !sample.cpu_kernel.empty();
+  if (error.status() == Status::not_supported && is_optional)
     return {Finding::skipped, "this device lacks its instructions"};
   return {Finding::wrong, error.what()};
 }

@@ -140,6 +140,13 @@ Graph norm_and_softmax(const TensorDesc& image, const Norm& settings) {
   return graph;
 }
 
+Graph int8_convolution(const Dims& image, const Dims& filters, const Convolution& conv) {
+  Graph graph;
+  const Tensor x = graph.input("x", last(u8, image));
+  graph.output(conv_int8(graph, x, 3, graph.input("w", last(i8, filters)), conv));
+  return graph;
+}
+
 }  // namespace
 
 std::vector<Sample> samples() {
@@ -235,6 +242,24 @@ std::vector<Sample> samples() {
       {"Layer norm and softmax", norm_and_softmax(last(bf16, image), {.axes = Dims{1}})},
       {"Group norm and softmax", norm_and_softmax(first(f32, image), {.groups = 4})},
   };
+}
+
+std::vector<Sample> samples_for(DeviceKind kind) {
+  std::vector<Sample> all = samples();
+  if (kind != DeviceKind::cpu) return all;
+  const Dims image{2, 72, 11, 10};
+  const Dims square{80, 72, 3, 3};
+  const Convolution halving{.stride = {2, 2}, .pad = {1, 1}};
+  all.push_back({"Int8 convolution", int8_convolution(image, square, halving)});
+  all.push_back(
+      {"Int8 convolution, depthwise", int8_convolution(image, {72, 1, 3, 3}, {.groups = 72})});
+  all.push_back({.title = "AMX or VNNI, int8",
+                 .graph = int8_convolution(image, square, halving),
+                 .cpu_kernel = "conv_matrix"});
+  all.push_back({.title = "AMX or AVX512-BF16, bf16",
+                 .graph = convolution(last(bf16, image), square, halving),
+                 .cpu_kernel = "conv_matrix"});
+  return all;
 }
 
 }  // namespace sailfin::cli

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "emulation/emulated_gpu.hpp"
+#include "engines/cpu/matrix/instructions.hpp"
 #include "engines/engine.hpp"
 #include "support/gpu_handles.hpp"
 
@@ -20,7 +21,7 @@ void expect_every_family(const Handle& handle, Engine engine) {
   for (const impl::Family& family : impl::find_engine(engine).families)
     families.emplace(family.name);
   families.erase("pack_weights");  // It only copies.
-  for (const Sample& sample : cli::samples()) {
+  for (const Sample& sample : cli::samples_for(handle.device().kind)) {
     for (const KernelInfo& kernel :
          sample.graph.build(handle, sample.options_for(handle)).kernels())
       families.erase(kernel.name.substr(0, kernel.name.find('<')));
@@ -29,7 +30,17 @@ void expect_every_family(const Handle& handle, Engine engine) {
 }
 
 TEST(CheckSamples, NeedEveryFamily) {
+  using impl::cpu::matrix::Instructions;
+  std::array<Instructions, 2> for_planning{};
+  for (Instructions& each : for_planning) {
+    each.are_usable = [] { return true; };
+    each.tile_nanoseconds = 1000;
+  }
+  for_planning[0].type = DType::i8;
+  for_planning[1].type = DType::bf16;
+  impl::cpu::matrix::emulate_instructions(for_planning);
   expect_every_family(Handle{}, Engine::cpu);
+  impl::cpu::matrix::emulate_instructions({});
   expect_every_family(handle_for(std::make_shared<RecordingGpu>()), Engine::gpu);
 }
 

@@ -7,6 +7,7 @@
 #include "emulation/recording_gpu.hpp"
 #include "engines/matrix_emulation.hpp"
 #include "sailfin/quantization.hpp"
+#include "support/convolution_cases.hpp"
 #include "support/gpu_handles.hpp"
 #include "support/simd_targets.hpp"
 #include "support/test_tensor.hpp"
@@ -117,41 +118,13 @@ void expect_exact_sums(Random& random, const Layer& layer, const std::string& ke
   problem.expect_exact(kernel);
 }
 
-/// The start of a kernel's name, after "emulated " if its instructions are.
-class Forced : public ::testing::TestWithParam<std::string> {
- protected:
-  void SetUp() override {
-    const bool is_emulated = GetParam().starts_with("emulated ");
-    const std::string name = GetParam().substr(is_emulated ? 9 : 0);
-    if (is_emulated) emulation_.emplace();
-    kernel = "conv<" + name;
-    const auto all = impl::cpu::int8::matrix_instructions();
-    const bool is_usable = std::ranges::any_of(
-        all, [&](const auto& each) { return each.product.name == name && each.are_usable(); });
-    if (!is_usable && name != "int8_" && name != "int8_gemm")
-      GTEST_SKIP() << "this CPU cannot run " << name;
-  }
-
-  std::string kernel;
-
- private:
-  std::optional<emulation::EmulatedInstructions> emulation_;
-};
-
-std::string name_of(const ::testing::TestParamInfo<std::string>& info) {
-  std::string name = info.param;
-  std::ranges::replace(name, ' ', '_');
-  return name;
-}
-
-class Int8Gemm : public Forced {};
-class Bf16Gemm : public Forced {};
+class Int8Gemm : public emulation::Forced {};
 
 TEST_P(Int8Gemm, SumsRandomLayersExactly) {
   Random random{1};
-  for (int i = 0; i < (GetParam().starts_with("emulated") ? 12 : 60); ++i) {
+  for (int i = 0; i < (is_emulated() ? 30 : 60); ++i) {
     const Layer layer = random_layer(random, pick<std::int64_t>(random, {1, 1, 3}),
-                                     pick<std::int64_t>(random, {2, 3, 8, 17, 40}),
+                                     pick<std::int64_t>(random, {2, 3, 8, 17, 40, 64, 72}),
                                      pick<std::int64_t>(random, {1, 5, 16, 33, 70}));
     expect_exact_sums(random, layer, kernel);
   }
@@ -176,32 +149,114 @@ TEST_P(Int8Gemm, HoldsTheLargestSum) {
 
 INSTANTIATE_TEST_SUITE_P(, Int8Gemm,
                          ::testing::Values("int8_gemm", "int8_", "int8_vnni", "int8_amx",
-                                           "emulated int8_vnni", "emulated int8_amx"),
-                         name_of);
+                                           "emulated_int8_vnni", "emulated_int8_amx"),
+                         Int8Gemm::name_of);
+
+class Bf16Gemm : public emulation::Forced {
+ protected:
+  /// Against the reference on every target, and with the same bits on any number of threads.
+  void check(ConvolutionCase problem) const {
+    SCOPED_TRACE(describe(problem));
+    const PlanOptions options{.kernel = kernel};
+    int threads = 1;
+    for_each_simd_target([&] {
+      expect_matches_reference(with_threads(threads), problem, options);
+      threads += 4;
+    });
+    problem.exact = false;
+    expect_identical(convolution_results(with_threads(16), problem, options),
+                     convolution_results(with_threads(1), problem, options));
+  }
+
+  /// Of every direction in turn, less those that the family refuses.
+  [[nodiscard]] std::vector<ConvolutionCase> draw(int count, ConvolutionKnobs knobs) const {
+    knobs.types = {DType::bf16};
+    knobs.batches = {1, 2, 3};
+    Random random{GetParam().size()};
+    std::vector<ConvolutionCase> cases;
+    for (int i = 0; i < (is_emulated() ? count : 5 * count); ++i) {
+      const auto direction = static_cast<ConvDirection>(i % 3);
+      ConvolutionCase& problem =
+          cases.emplace_back(random_convolution_case(random, direction, knobs));
+      if (direction == ConvDirection::dgrad) problem.convolution.accumulate = false;
+      problem.packed_weights = direction != ConvDirection::wgrad && i % 4 == 0;
+    }
+    return cases;
+  }
+};
+
+TEST_P(Bf16Gemm, SumsAnyGeometry) {
+  for (const ConvolutionCase& problem : draw(90, {.groups = {1, 1, 1, 2, 7}, .positions = 80}))
+    check(problem);
+}
+
+TEST_P(Bf16Gemm, SumsWholeAndPartialBlocks) {
+  const Dims counts{16, 32, 33, 64, 70};
+  for (const ConvolutionCase& problem : draw(60, {.groups = {1, 1, 2},
+                                                  .group_channels = counts,
+                                                  .group_filters = counts,
+                                                  .windows = {1, 1, 2, 3},
+                                                  .positions = 70}))
+    check(problem);
+}
+
+TEST_P(Bf16Gemm, SumsLayersThatAreCutUp) {
+  const auto layers = std::to_array<Layer>({
+      {{2, 64, 16, 16}, {64, 64, 1, 1}},                      // Read in place.
+      {{1, 32, 4, 128}, {32, 32, 1, 1}, {.stride = {2, 2}}},  // The same, with a stride.
+      {{1, 2080, 3, 3}, {17, 2080, 3, 3}, {.pad = {1, 1}}},   // A few chunks at a time.
+      {{1, 20, 4, 4}, {2080, 20, 3, 3}, {.stride = {2, 2}, .pad = {1, 1}}},
+      {{3, 20, 37, 35}, {8, 20, 2, 2}, {.pad = {1, 1}}},  // Many boxes, and splits.
+  });
+  for (const Layer& layer : layers) {
+    for (const auto layout : {TensorDesc::channels_last, TensorDesc::channels_first}) {
+      for (const auto direction :
+           {ConvDirection::fprop, ConvDirection::dgrad, ConvDirection::wgrad}) {
+        ConvolutionCase problem{direction, layout(DType::bf16, layer.x),
+                                layout(DType::bf16, layer.w), layer.conv};
+        problem.x.alignment = 64;
+        problem.bias = true;
+        check(problem);
+      }
+    }
+  }
+}
+
+TEST_P(Bf16Gemm, KeepsNanAndInfinityLocal) {
+  for (const ConvolutionCase& problem : draw(60, {.groups = {1, 3, 7}, .positions = 60}))
+    expect_non_finite_stays_local(with_threads(3), problem, {.kernel = kernel});
+}
 
 /// Small integers have exact sums in any order.
-TEST_P(Bf16Gemm, SumsRandomLayersExactly) {
+TEST_P(Bf16Gemm, RunsChains) {
   Random random{7};
-  for (int i = 0; i < 12; ++i) {
+  for (int i = 0; i < 16; ++i) {
     const Layer layer = random_layer(random, pick<std::int64_t>(random, {1, 1, 2}),
-                                     pick<std::int64_t>(random, {1, 3, 20}),
+                                     pick<std::int64_t>(random, {1, 3, 70}),
                                      pick<std::int64_t>(random, {1, 17, 70}));
     Problem problem;
-    const auto small = [&](const TensorDesc& desc) {
+    Graph& graph = problem.graph;
+    const auto small = [&](const Dims& extents) {
+      const TensorDesc desc = layer.is_channels_last
+                                  ? TensorDesc::channels_last(DType::bf16, extents)
+                                  : random_strides(random, DType::bf16, extents);
       Values values(static_cast<std::size_t>(desc.elements()));
       for (double& value : values)
         value = static_cast<double>(between(random, 1, 9) * pick<int>(random, {-1, 1}));
       return problem.input(desc, values);
     };
-    const Tensor x = small(TensorDesc::channels_last(DType::bf16, layer.x));
-    const Tensor w = small(random_strides(random, DType::bf16, layer.w));
-    const auto bias = i % 3 > 0
-                          ? std::optional{small(random_strides(random, DType::bf16, {layer.w[0]}))}
-                          : std::nullopt;
-    if (i % 4 == 0) problem.inputs[0].second.back() = NAN;
-    const Tensor y = conv_fprop(problem.graph, x, w, layer.conv, bias);
-    problem.graph.output(i % 2 == 0 ? y : multiply(problem.graph, y, 3));
+    Graph forward;
+    const Dims y = conv_fprop(forward, forward.input("x", {DType::bf16, layer.x}),
+                              forward.input("w", {DType::bf16, layer.w}), layer.conv)
+                       .desc()
+                       .extents;
+    const Tensor w = small(layer.w);
+    const Tensor sums =
+        i % 2 == 0 ? conv_fprop(graph, small(layer.x), w, layer.conv)
+                   : conv_dgrad(graph, small(y), w, TensorDesc{DType::bf16, layer.x}, layer.conv);
+    graph.output(add(graph, sums, small(sums.desc().extents)));
     problem.expect_exact(kernel);
+    EXPECT_EQ(graph.build(Handle{}, {.kernel = kernel}).kernels().size(), 1U);
   }
 }
 
@@ -215,19 +270,19 @@ TEST_P(Bf16Gemm, TakesSubnormalsForZero) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, Bf16Gemm,
-                         ::testing::Values("bf16_avx512", "bf16_amx", "emulated bf16_avx512",
-                                           "emulated bf16_amx"),
-                         name_of);
+                         ::testing::Values("bf16_avx512", "bf16_amx", "emulated_bf16_avx512",
+                                           "emulated_bf16_amx"),
+                         Bf16Gemm::name_of);
 
 TEST(MatrixInstructions, RunOnlyIfForcedAndPermitted) {
   const Problem problem = largest_sums({1, 64, 16}, {16, 64, 1});
   const emulation::EmulatedInstructions present;
   for (const char* prefix : {"", "conv", "conv<int8_"}) {
     const std::string explanation = problem.graph.build(Handle{}, {.kernel = prefix}).explain();
-    EXPECT_THAT(explanation, ::testing::Not(::testing::ContainsRegex("vnni|amx")));
+    EXPECT_THAT(explanation, ::testing::Not(::testing::ContainsRegex("took conv_matrix")));
   }
   const emulation::EmulatedInstructions refused{[] { return false; }};
-  EXPECT_THAT([&] { std::ignore = problem.run(Handle{}, {.kernel = "conv<int8_amx"}); },
+  EXPECT_THAT([&] { std::ignore = problem.run(Handle{}, {.kernel = "conv_matrix<int8_amx"}); },
               ::testing::ThrowsMessage<Error>(HasSubstr("lacks those instructions")));
 }
 
@@ -235,10 +290,10 @@ TEST(MatrixInstructions, LeaveAThreadsTilesConfiguredAsTheyWere) {
   const emulation::EmulatedInstructions present;
   const emulation::TileConfiguration hosts{.palette = 1, .row_bytes = {8}, .rows = {3}};
   for (const auto& before : {hosts, emulation::TileConfiguration{}}) {
-    emulation::Amx<float>::load_configuration(&before);
+    emulation::tile_configuration() = before;
     std::ignore =
-        largest_sums({1, 8, 1}, {1, 8, 1}).run(with_threads(1), {.kernel = "conv<int8_amx"});
-    EXPECT_EQ(std::memcmp(&emulation::tile_state.configuration, &before, sizeof before), 0);
+        largest_sums({1, 8, 1}, {1, 8, 1}).run(with_threads(1), {.kernel = "conv_matrix<int8_amx"});
+    EXPECT_EQ(std::memcmp(&emulation::tile_configuration(), &before, sizeof before), 0);
   }
 }
 

@@ -7,6 +7,7 @@
 #include "engines/cpu/convolution/families.hpp"
 #include "engines/cpu/dropout/dropout.hpp"
 #include "engines/cpu/int8/families.hpp"
+#include "engines/cpu/matrix/family.hpp"
 #include "engines/cpu/pooling/families.hpp"
 #include "engines/cpu/pooling/fractional.hpp"
 #include "engines/cpu/pooling/general.hpp"
@@ -23,11 +24,6 @@ Offer refuse_integers(const Problem& /*problem*/) { return refuse("it takes no i
 template <auto ForFloats, auto ForIntegers = refuse_integers>
 Offer typed(const Problem& problem) {
   return is_floating(problem.anchor.tensor(0).type) ? ForFloats(problem) : ForIntegers(problem);
-}
-
-Offer offer_fprop(const Problem& problem) {
-  return forces_matrix_instructions(problem) ? offer_int8_convolution(problem)
-                                             : offer_convolution(problem);
 }
 
 constexpr auto families = std::to_array<Family>({
@@ -57,17 +53,21 @@ constexpr auto families = std::to_array<Family>({
     {"dropout", SAILFIN_DROPOUT_FORWARD, offer_dropout},
     {"dropout", SAILFIN_DROPOUT_BACKWARD, offer_dropout},
 
-    {"conv", SAILFIN_CONVOLUTION_FPROP, typed<offer_fprop, offer_int8_convolution>, true, true},
+    {"conv", SAILFIN_CONVOLUTION_FPROP, typed<offer_convolution, offer_int8_convolution>, true,
+     true},
     {"conv_rows", SAILFIN_CONVOLUTION_FPROP, typed<offer_rows>, true},
     {"conv_windows", SAILFIN_CONVOLUTION_FPROP, typed<offer_windows>, true},
     {"conv_channels", SAILFIN_CONVOLUTION_FPROP, typed<offer_channels>, true},
+    {"conv_matrix", SAILFIN_CONVOLUTION_FPROP, offer_matrix, true, true},
     {"conv", SAILFIN_CONVOLUTION_DGRAD, offer_convolution, true, true},
     {"conv_rows", SAILFIN_CONVOLUTION_DGRAD, offer_rows, true},
     {"conv_windows", SAILFIN_CONVOLUTION_DGRAD, offer_windows, true},
     {"conv_channels", SAILFIN_CONVOLUTION_DGRAD, offer_channels, true},
+    {"conv_matrix", SAILFIN_CONVOLUTION_DGRAD, offer_matrix, true, true},
     {"conv_weights", SAILFIN_CONVOLUTION_WGRAD, offer_wgrad},
     {"conv_rows", SAILFIN_CONVOLUTION_WGRAD, offer_rows},
     {"conv_windows", SAILFIN_CONVOLUTION_WGRAD, offer_windows},
+    {"conv_matrix", SAILFIN_CONVOLUTION_WGRAD, offer_matrix},
     {"pack_weights", SAILFIN_WEIGHT_PACKING, typed<offer_weight_packing, offer_int8_packing>},
 });
 

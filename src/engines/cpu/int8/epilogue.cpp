@@ -57,7 +57,7 @@ Epilogue::Block::Block(const Epilogue& epilogue, const Memory& memory, Range cha
       ports_{memory.chain_ports},
       channels_{channels},
       run_{k_.interpreter_, k_.scratch_(memory.scratch)} {
-  locate(0);
+  locate(0, 1);
   if (k_.requantization_ && length(channels) % Requantization::granule == 0) {
     requantization_ = &*k_.requantization_;
     spread(requantization_->factor, factors_.data());
@@ -75,7 +75,7 @@ void Epilogue::Block::spread(const Requantization::Parameter& parameter, float* 
   for (int64_t i = 0; i < length(channels_); ++i) to[i] = from[i * step];
 }
 
-void Epilogue::Block::locate(int64_t pixel) {
+void Epilogue::Block::locate(int64_t pixel, int64_t step) {
   const std::size_t count = k_.chain_.operands.size();
   for (std::size_t i = 0; i < count; ++i) {
     const Tensor& operand = k_.chain_.operands[i];
@@ -87,15 +87,16 @@ void Epilogue::Block::locate(int64_t pixel) {
     }
     offset += rest * k_.axes_.back().steps[i];
     patches_[i] = {static_cast<std::byte*>(ports_[i]) + offset * size_of(operand.type),
-                   k_.axes_[0].steps[i], operand.strides[1]};
+                   step * k_.axes_[0].steps[i], operand.strides[1]};
   }
 }
 
-void Epilogue::Block::finish(Range pixels, float* sums) {
+void Epilogue::Block::finish(Range pixels, float* sums, int64_t step) {
   const int64_t line = k_.axes_[0].extent;
-  for (int64_t pixel = pixels.begin, rows = 0; pixel < pixels.end; pixel += rows) {
-    locate(pixel);
+  for (int64_t pixel = pixels.begin, rows = 0; pixel < pixels.end; pixel += rows * step) {
+    locate(pixel, step);
     rows = std::min(pixels.end - pixel, line - pixel % line);
+    if (step > 1) rows = ceil_div(rows, step);
     if (const Requantization* const steps = requantization_) {
       const Patch& to = patches_[steps->output];
       const Patch& other = patches_[steps->residual.value_or(steps->output)];

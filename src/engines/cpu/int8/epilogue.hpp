@@ -19,10 +19,11 @@ class Epilogue {
    public:
     Block(const Epilogue& epilogue, const Memory& memory, Range channels);
 
-    void finish(Range pixels, float* sums);
+    /// For every `step`th of those pixels.
+    void finish(Range pixels, float* sums, int64_t step = 1);
 
    private:
-    void locate(int64_t pixel);
+    void locate(int64_t pixel, int64_t step);
     void spread(const Requantization::Parameter& parameter, float* to) const;
 
     const Epilogue& k_;

@@ -22,8 +22,7 @@ class Gemm final : public Kernel {
         rows_{scratch.add<std::byte>(cut_.part_rows *
                                      std::max(row_bytes(product), row_bytes(loops_.widening)))},
         outliers_{scratch.add<Outlier>(most_outliers(cut_.part_rows))},
-        panel_{scratch.add<std::byte>(2 * layer.panels.panel_bytes() +
-                                      product.tile_quads * Int8Panels::quad_bytes)},
+        panel_{scratch.add<std::byte>(2 * layer.panels.panel_bytes())},
         sums_{add_sums(cut_.part_rows)} {
     tasks = cut_.count();
   }
@@ -49,8 +48,6 @@ class Gemm final : public Kernel {
         gather();
       }
     }
-    ThreadState saved;
-    if (product->enter != nullptr) product->enter(saved);
     for_each_block(
         *this, memory, task,
         [&](const std::int8_t* panel, const std::int8_t* next, int64_t column) {
@@ -58,7 +55,6 @@ class Gemm final : public Kernel {
                              layer.coding.zero, outliers, panel_(memory.scratch), sums + column});
         },
         [&](Epilogue::Block& block) { block.finish(task.rows, sums); });
-    if (product->leave != nullptr) product->leave(saved);
   }
 
  private:

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "engines/cpu/int8/families.hpp"
-#include "engines/cpu/int8/instructions.hpp"
 
 namespace sailfin::impl::cpu {
 namespace int8 {
@@ -14,7 +13,17 @@ constexpr double least_task_products = 1 << 18;
 /// Over the widening GEMM.
 constexpr double peeling_gain = 1.6;
 
-Candidate candidate_of(const Problem& problem, std::string_view name,
+/// Of the widening GEMM, on one thread.
+double gemm_microseconds(const Layer& layer) {
+  const Int8Panels& panels = layer.panels;
+  const auto quads = static_cast<double>(panels.groups * panels.quads());
+  const auto all_panels = static_cast<double>(panels.group_panels());
+  const auto pixels = static_cast<double>(layer.pixels());
+  const auto results = static_cast<double>(panels.groups) * all_panels * pixels;
+  return 2 + (quads * (0.7 * (pixels + 3) * all_panels + 0.2 * pixels) + 2 * results) / 1000;
+}
+
+Candidate candidate_of(const Problem& problem, std::string_view name, double gain,
                        const std::shared_ptr<const Kernel>& kernel) {
   const auto& conv = problem.as<Convolution>();
   const Threads& threads = *problem.device.threads;
@@ -26,9 +35,6 @@ Candidate candidate_of(const Problem& problem, std::string_view name,
     const void* weights = run.ports[Convolution::weights_port];
     if (!conv.weights().opaque) {
       pack_weights(conv.weights(), kernel->layer.panels, weights, workspace + packed_at, threads);
-      if (conv.has_bias())
-        pack_bias(conv.bias(), kernel->layer.panels, run.ports[Convolution::bias_port],
-                  workspace + packed_at);
       weights = workspace + packed_at;
     }
     const auto chain_ports =
@@ -41,34 +47,10 @@ Candidate candidate_of(const Problem& problem, std::string_view name,
   };
   return {.variant = text("{}{}", name, kernel->epilogue.is_in_registers() ? ",requantize" : ""),
           .workspace_bytes = packed_at + packed_bytes + ScratchLayout::line_bytes,
-          .guarantees = conv.type() == DType::bf16
-                            ? Guarantees{.math = DType::bf16, .accumulator = DType::f32}
-                            : Guarantees{.math = DType::i8, .accumulator = DType::i32},
+          .microseconds = gemm_microseconds(kernel->layer) / gain,
+          .guarantees = {.math = DType::i8, .accumulator = DType::i32},
           .host_bytes = 8192,
           .build = [launch](auto) -> Executable { return launch; }};
-}
-
-/// Null unless the plan names them.
-const MatrixInstructions* forced_instructions(const Problem& problem) {
-  for (const MatrixInstructions& each : matrix_instructions()) {
-    const std::string_view prefix = problem.allowed.kernel_prefix;
-    if (prefix.starts_with("conv<") && prefix.substr(5).starts_with(each.product.name))
-      return &each;
-  }
-  return nullptr;
-}
-
-Offer offer_forced(const Problem& problem, const MatrixInstructions& forced) {
-  const auto& conv = problem.as<Convolution>();
-  if (conv.weights().type != (forced.takes_bf16 ? DType::bf16 : DType::i8))
-    return refuse("those instructions take another type");
-  if (forced.takes_bf16 &&
-      (conv.weights().opaque || (conv.x().strides[1] != 1 && conv.channels() > 1)))
-    return refuse("those instructions take channels-last x, and weights that are not packed");
-  if (Layer{conv}.panels.is_depthwise())
-    return refuse("those instructions take no depthwise layer");
-  if (!forced.are_usable()) return refuse("this CPU or its system lacks those instructions");
-  return propose(candidate_of(problem, forced.product.name, make_gemm(problem, forced.product)));
 }
 
 }  // namespace
@@ -106,31 +88,26 @@ ProductCut::Task ProductCut::operator[](int64_t task) const {
 
 }  // namespace int8
 
-bool forces_matrix_instructions(const Problem& problem) {
-  return int8::forced_instructions(problem) != nullptr;
-}
-
 Offer offer_int8_convolution(const Problem& problem) {
   if (problem.after != nullptr && problem.after->reduced() != nullptr)
     return refuse("its chain reduces");
   using namespace int8;
-  if (const MatrixInstructions* forced = forced_instructions(problem))
-    return offer_forced(problem, *forced);
   const Layer layer{problem.as<Convolution>()};
   if (layer.panels.is_depthwise())
-    return propose(candidate_of(problem, "int8_depthwise", make_depthwise(problem)));
+    return propose(
+        candidate_of(problem, "int8_depthwise", Int8Panels::width, make_depthwise(problem)));
   Offer offer;
   std::vector<Candidate>& all = offer.candidates;
-  const auto add_gemm = [&](const InnerProduct& product) {
-    all.push_back(candidate_of(problem, product.name, make_gemm(problem, product)));
+  const auto add_gemm = [&](const InnerProduct& product, double gain) {
+    all.push_back(candidate_of(problem, product.name, gain, make_gemm(problem, product)));
   };
   // x gathers around its zero point, which after a ReLU is the least value.
   const bool peels = loops().peeling != nullptr && layer.coding.zero < 32;
-  if (peels) add_gemm(*loops().peeling);
-  add_gemm(loops().widening);
+  if (peels) add_gemm(*loops().peeling, peeling_gain);
+  add_gemm(loops().widening, 1);
   if (const double gain = winograd_gain(layer); gain > 0) {
     all.insert(gain > (peels ? peeling_gain : 1) ? all.begin() : all.end(),
-               candidate_of(problem, "int8_winograd", make_winograd(problem)));
+               candidate_of(problem, "int8_winograd", gain, make_winograd(problem)));
   }
   return offer;
 }

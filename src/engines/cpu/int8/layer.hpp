@@ -22,7 +22,6 @@ struct Coding {
 /// pitch of those sums, from pixel to pixel.
 inline constexpr int64_t block_filters = 64;
 
-/// It counts in bytes, so a bf16 is two channels.
 struct Layer {
   explicit Layer(const Convolution& conv)
       : axes{conv.volume_axes()},
@@ -30,12 +29,7 @@ struct Layer {
         panels{conv.weights(), conv.groups},
         batch{conv.batch()},
         coding{Coding::of(conv.type(), zero_point_of(conv))},
-        flipped{conv.flipped} {
-    if (conv.type() != DType::bf16) return;
-    for (int64_t& stride : strides) stride *= 2;
-    strides[1] = 1;
-    panels.channels *= 2;
-  }
+        flipped{conv.flipped} {}
 
   /// Of the result. They are numbered in row-major order, through the whole batch.
   [[nodiscard]] int64_t pixels() const {
@@ -58,10 +52,8 @@ struct Memory {
   std::byte* scratch;
 };
 
-/// Writes Int8Panels. Those of bf16 weights end in zeros instead of sums,
+/// Writes Int8Panels.
 void pack_weights(const Tensor& weights, const Int8Panels& panels, const void* from, void* to,
                   const Threads& threads);
-/// which this replaces with the bias, in f32.
-void pack_bias(const Tensor& bias, const Int8Panels& panels, const void* from, void* to);
 
 }  // namespace sailfin::impl::cpu::int8

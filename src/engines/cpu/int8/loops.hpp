@@ -24,11 +24,9 @@ struct PanelProduct {
   int64_t quads;
   std::uint8_t zero;
   std::span<const Outlier> outliers;  ///< By row.
-  std::byte* scratch;                 ///< Twice a panel's size, and at least a tile's quads.
+  std::byte* scratch;                 ///< Twice a panel's size.
   float* sums;
 };
-
-using ThreadState = std::array<std::byte, 64>;
 
 /// What a GEMM needs of an instruction set.
 struct InnerProduct {
@@ -44,9 +42,6 @@ struct InnerProduct {
   /// fit it returns nothing, and the rows are lost.
   std::optional<std::size_t> (*peel)(std::byte* rows, int64_t row_bytes, int64_t count,
                                      std::span<Outlier> room) = nullptr;
-  /// If set, they come before and after a task's products, on its thread.
-  void (*enter)(ThreadState& saved) = nullptr;
-  void (*leave)(const ThreadState& saved) = nullptr;
 };
 
 /// Winograd's F(2x2, 3x3) has 16 products for each tile of 4 pixels.

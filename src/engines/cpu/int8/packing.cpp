@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <cstring>
 
-#include "core/half.hpp"
 #include "engines/cpu/int8/families.hpp"
 #include "engines/cpu/int8/layer.hpp"
 #include "ops/weight_packing.hpp"
@@ -11,12 +10,10 @@ namespace sailfin::impl::cpu {
 namespace int8 {
 namespace {
 
-/// Calls visit(term, weight) for each of one filter's bytes.
+/// Calls visit(term, weight) for each of one filter's weights.
 template <class Visit>
 void for_each_term(const Tensor& weights, const std::int8_t* filter, const Visit& visit) {
-  const int64_t size = size_of(weights.type);
-  std::array<int64_t, 5> steps = volume_strides(weights);
-  for (int64_t& step : steps) step *= size;
+  const std::array<int64_t, 5> steps = volume_strides(weights);
   std::array<int64_t, 3> window{1, 1, 1};
   std::copy_backward(weights.extents.begin() + 2, weights.extents.end(), window.end());
   const int64_t channels = weights.extents[1];
@@ -24,10 +21,7 @@ void for_each_term(const Tensor& weights, const std::int8_t* filter, const Visit
     const std::int8_t* const first = filter + tap / window[2] / window[1] * steps[2] +
                                      tap / window[2] % window[1] * steps[3] +
                                      tap % window[2] * steps[4];
-    for (int64_t byte = 0; byte < size; ++byte) {
-      for (int64_t c = 0; c < channels; ++c)
-        visit((tap * channels + c) * size + byte, first[c * steps[1] + byte]);
-    }
+    for (int64_t c = 0; c < channels; ++c) visit(tap * channels + c, first[c * steps[1]]);
   }
 }
 
@@ -37,8 +31,7 @@ void pack_weights(const Tensor& weights, const Int8Panels& panels, const void* f
                   const Threads& threads) {
   constexpr int64_t width = Int8Panels::width;
   const auto filter = [&](int64_t number) {
-    return static_cast<const std::int8_t*>(from) +
-           number * weights.strides[0] * size_of(weights.type);
+    return static_cast<const std::int8_t*>(from) + number * weights.strides[0];
   };
   auto* const packed = static_cast<std::int8_t*>(to);
   if (panels.is_depthwise()) {
@@ -62,22 +55,10 @@ void pack_weights(const Tensor& weights, const Int8Panels& panels, const void* f
                       panel[(term & -4) * width + 4 * i + (term & 3)] = weight;
                       total += weight;
                     });
-      const auto sum = static_cast<std::int32_t>(weights.type == DType::i8 ? total : 0);
+      const auto sum = static_cast<std::int32_t>(total);
       std::memcpy(panel + panels.quads() * Int8Panels::quad_bytes + 4 * i, &sum, sizeof sum);
     }
   });
-}
-
-void pack_bias(const Tensor& bias, const Int8Panels& panels, const void* from, void* to) {
-  constexpr int64_t width = Int8Panels::width;
-  for (int64_t k = 0; k < bias.elements(); ++k) {
-    const auto value = static_cast<float>(static_cast<const BFloat*>(from)[k * bias.strides[0]]);
-    const int64_t filter = k % panels.filters;
-    const int64_t panel = k / panels.filters * panels.group_panels() + filter / width;
-    std::memcpy(static_cast<std::byte*>(to) + panel * panels.panel_bytes() +
-                    panels.quads() * Int8Panels::quad_bytes + filter % width * 4,
-                &value, sizeof value);
-  }
 }
 
 }  // namespace int8
