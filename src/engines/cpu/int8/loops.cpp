@@ -10,22 +10,33 @@
 // Once for each target:
 #include "engines/cpu/simd.hpp"
 
-// A panel is two of AVX2's vectors wide, and AVX-512 runs those loops too.
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+#include "engines/cpu/int8/requantize.hpp"
+#endif
+
+// A panel is two of AVX2's vectors wide, and AVX-512 runs those products too.
 #if HWY_TARGET == HWY_AVX3 && (HWY_TARGETS & HWY_AVX2)
 namespace sailfin::impl::cpu {
 namespace N_AVX2 {
 const int8::Loops* int8_loops();
 }
 namespace HWY_NAMESPACE {
-using N_AVX2::int8_loops;
+const int8::Loops* int8_loops() {
+  static const int8::Loops all = [] {
+    int8::Loops loops = *N_AVX2::int8_loops();
+    loops.requantize = requantize;
+    return loops;
+  }();
+  return &all;
 }
+}  // namespace HWY_NAMESPACE
 }  // namespace sailfin::impl::cpu
 #else
 
 #include "engines/cpu/int8/products.hpp"
 #include "engines/cpu/int8/staging.hpp"
 #if HWY_TARGET == HWY_AVX2
-#include "engines/cpu/int8/avx2.hpp"
+#include "engines/cpu/int8/peeling.hpp"
 #endif
 
 HWY_BEFORE_NAMESPACE();
@@ -68,6 +79,8 @@ void depthwise(const int8::DepthwiseRow& given) {
 
 #if HWY_TARGET != HWY_AVX2
 constexpr const int8::InnerProduct* peeling = nullptr;
+#endif
+#if HWY_TARGET != HWY_AVX2 && HWY_TARGET != HWY_AVX3
 constexpr std::nullptr_t requantize = nullptr;
 #endif
 

@@ -1,11 +1,10 @@
-// The loops that only AVX2 has. It is a part of loops.cpp, which reads it after the other parts.
+// The peeling GEMM, which only AVX2 has. It is a part of loops.cpp, which reads it after the other
+// parts.
 
 HWY_BEFORE_NAMESPACE();
 namespace sailfin::impl::cpu::HWY_NAMESPACE {
 namespace {  // NOLINT(google-build-namespaces)
 
-// ---- The peeling GEMM ----
-//
 // vpmaddubsw multiplies bytes twice as fast as vpmaddwd does words, but adds pairs in 16 bits. Here
 // a lane adds two such pairs, from neighbouring quads. That is exact for any weights while those
 // four bytes of x add up to at most 256, and the few that do not are peeled off beforehand.
@@ -126,101 +125,6 @@ void multiply_peeled(const int8::PanelProduct& given) {
 
 constexpr int8::InnerProduct peeled{"int8_peeled", 1, peeled_rows, 2, multiply_peeled, peel};
 constexpr const int8::InnerProduct* peeling = &peeled;
-
-// ---- Requantization ----
-
-using int8::Requantization;
-
-/// The chain rounds it, so it must not be fused with the sum that follows.
-HWY_INLINE hn::Vec<Floats> rounded_product(hn::Vec<Floats> x, float factor) {
-  __m256 product = (x * hn::Set(floats, factor)).raw;
-  asm("" : "+x"(product));
-  return {product};
-}
-
-/// Each step is taken for all of the vectors before the next, since one vector's steps wait for
-/// each other longer than the processor looks ahead.
-template <bool Twice, bool HasResidual, int Vectors>
-HWY_NOINLINE HWY_FLATTEN void requantize_columns(const Requantization::Step last,
-                                                 const Requantization::Middle middle,
-                                                 Requantization::Rows rows, int64_t first) {
-  const auto all = [](float value) HWY_ATTR { return hn::Set(floats, value); };
-  const auto own_zero = static_cast<float>(middle.own.coding.zero);
-  const auto reciprocal = all(1 / last.scale);
-  const float* sums = rows.sums + first;
-  const std::uint8_t* other = rows.other + first;
-  std::uint8_t* to = rows.to + first;
-  for (int64_t pixel = 0; pixel < rows.pixels; ++pixel) {
-    // These rows are often too far apart for the processor to follow.
-    if (HasResidual) prefetch(other, 12 * rows.other_step);
-    prefetch(to, 12 * rows.to_step);
-    hn::Vec<Floats> x[Vectors];
-    const auto each = [&](const auto& step) HWY_ATTR {
-#pragma GCC unroll 4
-      for (int i = 0; i < Vectors; ++i) x[i] = step(x[i], i * word_lanes);
-    };
-    each([&](auto& /*unset*/, int64_t c) HWY_ATTR {
-      return hn::MulAdd(hn::Load(floats, sums + c), hn::LoadU(floats, rows.factors + first + c),
-                        hn::LoadU(floats, rows.biases + first + c));
-    });
-    if constexpr (Twice) {
-      each([&](auto v, int64_t) HWY_ATTR { return v / all(middle.first.scale); });
-      each([&](auto v, int64_t)
-               HWY_ATTR { return hn::Max(hn::Round(v), all(-own_zero)); });  // NaN loses.
-      each([&](auto v, int64_t) HWY_ATTR {
-        return rounded_product(hn::Min(v, all(255 - own_zero)), middle.own.scale);
-      });
-    }
-    if constexpr (HasResidual) {
-      each([&](auto v, int64_t c) HWY_ATTR {
-        const auto centred = load_unsigned(words, other + c, middle.other.coding) -
-                             hn::Set(words, middle.other.coding.zero);
-        return v + rounded_product(hn::ConvertTo(floats, centred), middle.other.scale);
-      });
-    }
-    each([&](auto v, int64_t) HWY_ATTR { return clamp(v, all(last.low), all(last.high)); });
-    // The remainder is exact, and with it the quotient rounds as a division's does (Markstein).
-    each([&](auto v, int64_t) HWY_ATTR {
-      const auto estimate = v * reciprocal;
-      return hn::MulAdd(hn::NegMulAdd(estimate, all(last.scale), v), reciprocal, estimate);
-    });
-    each([&](auto v, int64_t) HWY_ATTR { return hn::Round(v); });
-    // NaN becomes the least integer, and each pack saturates.
-    const auto halves = [&](int i) HWY_ATTR {
-      const __m256i packed = _mm256_packs_epi32(_mm256_cvttps_epi32(x[i % Vectors].raw),
-                                                _mm256_cvttps_epi32(x[(i + 1) % Vectors].raw));
-      return _mm256_adds_epi16(packed, _mm256_set1_epi16(last.coding.zero));
-    };
-    const __m256i bytes =
-        _mm256_xor_si256(_mm256_permutevar8x32_epi32(_mm256_packus_epi16(halves(0), halves(2)),
-                                                     _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)),
-                         _mm256_set1_epi8(static_cast<char>(last.coding.flip)));
-    if (Vectors == 4) _mm256_storeu_si256(reinterpret_cast<__m256i*>(to), bytes);
-    if (Vectors == 2)
-      _mm_storeu_si128(reinterpret_cast<__m128i*>(to), _mm256_castsi256_si128(bytes));
-    if (Vectors == 1) _mm_storeu_si64(to, _mm256_castsi256_si128(bytes));
-    sums += block_filters;
-    other += rows.other_step;
-    to += rows.to_step;
-  }
-}
-
-template <bool Twice, bool HasResidual>
-void requantize_rows(const Requantization::Step& last, const Requantization::Middle& middle,
-                     const Requantization::Rows& rows) {
-  int64_t c = 0;
-  for (; c + 32 <= rows.channels; c += 32)
-    requantize_columns<Twice, HasResidual, 4>(last, middle, rows, c);
-  for (; c + 16 <= rows.channels; c += 16)
-    requantize_columns<Twice, HasResidual, 2>(last, middle, rows, c);
-  if (c < rows.channels) requantize_columns<Twice, HasResidual, 1>(last, middle, rows, c);
-}
-
-void requantize(const Requantization& steps, const Requantization::Rows& rows) {
-  if (!steps.middle) return requantize_rows<false, false>(steps.last, {}, rows);
-  (steps.residual ? requantize_rows<true, true>
-                  : requantize_rows<true, false>)(steps.last, *steps.middle, rows);
-}
 
 }  // namespace
 }  // namespace sailfin::impl::cpu::HWY_NAMESPACE
