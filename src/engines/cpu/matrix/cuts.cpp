@@ -35,40 +35,42 @@ int64_t splits_of(const Sizes& sizes, const Boxes& boxes) {
   return std::min(most_splits / sizes[6], boxes.count());
 }
 
+/// Sizes that are each a whole one, halved some times.
+struct Halved {
+  /// False if that changes nothing. With -1 it undoes a halving.
+  bool halve(std::size_t i, int64_t change, const Sizes& whole, int64_t row_granule) {
+    halvings[i] += change;
+    if (halvings[i] < 0) return false;
+    int64_t size = ((whole[i] - 1) >> halvings[i]) + 1;
+    if (i == 3) size = std::min(round_up(size, row_granule), whole[i]);
+    return std::exchange(sizes[i], size) != size;
+  }
+
+  Sizes sizes;
+  Sizes halvings;
+  double time;
+};
+
 /// Halves one of the `free` sizes at a time, or trades one's halving for another's, while that
 /// saves time. The others stay as they are.
 template <class Time>
 Sizes quickest(const Layer& layer, const Sizes& whole, Range free, const Time& time) {
-  const int64_t row_granule = layer.source.axes[3].halo == 0 ? block_side : 1;
-  const auto size_after = [&](std::size_t i, int64_t halvings) {
-    const int64_t size = ((whole[i] - 1) >> halvings) + 1;
-    return i == 3 ? std::min(round_up(size, row_granule), whole[i]) : size;
-  };
-  struct State {
-    Sizes sizes;
-    Sizes halvings;
-    double time;
-  };
-  State best{whole, {}, time(whole)};
+  const int64_t granule = layer.source.axes[3].halo == 0 ? block_side : 1;
   const auto first = static_cast<std::size_t>(free.begin);
   const auto none = static_cast<std::size_t>(free.end);
-  const auto consider = [&](State state, std::size_t halved, std::size_t doubled) {
-    for (const auto& [i, change] : {std::pair{halved, 1}, std::pair{doubled, -1}}) {
-      if (i == none) continue;
-      if ((state.halvings[i] += change) < 0) return;
-      const int64_t size = size_after(i, state.halvings[i]);
-      if (std::exchange(state.sizes[i], size) == size) return;
-    }
-    state.time = time(state.sizes);
-    if (state.time < best.time) best = state;
+  Halved best{whole, {}, time(whole)};
+  const auto consider = [&](Halved next, std::size_t halved, std::size_t doubled) {
+    if (halved == doubled || (halved != none && !next.halve(halved, 1, whole, granule)) ||
+        (doubled != none && !next.halve(doubled, -1, whole, granule)))
+      return;
+    next.time = time(next.sizes);
+    if (next.time < best.time) best = next;
   };
   for (;;) {
-    const State start = best;
+    const Halved start = best;
     for (std::size_t i = first; i < none; ++i) consider(start, i, none);
     for (std::size_t i = first; i <= none && best.time == start.time; ++i) {
-      for (std::size_t j = first; j < none; ++j) {
-        if (i != j) consider(start, i, j);
-      }
+      for (std::size_t j = first; j < none; ++j) consider(start, i, j);
     }
     if (best.time == start.time) return best.sizes;
   }

@@ -225,7 +225,8 @@ void Lookahead::advance() {
       __builtin_prefetch(at_ + i * line_bytes, 0, 2);
     wanted -= count;
     left_ -= count;
-    if ((lines.done += count) < lines.count) return;
+    lines.done += count;
+    if (lines.done < lines.count) return;
     lines.done = 0;
     for (Loop& loop : std::span{loops_}.subspan(1)) {
       if (++loop.done < loop.count) {
