@@ -124,9 +124,8 @@ class PixelKernel {
           group_{part_ / k_.parts_},
           region_{region_of(number, 0)} {
       const Range all = layer_.columns_of(group_);
-      const int64_t first = part_ % k_.parts_ * k_.cut_.blocks;
-      blocks_ = {first, std::min(first + k_.cut_.blocks, layer_.blocks())};
-      columns_ = {all.begin + first * block_side,
+      blocks_ = weights_of(part_, {}).blocks;
+      columns_ = {all.begin + blocks_.begin * block_side,
                   std::min(all.begin + blocks_.end * block_side, all.end)};
     }
 
@@ -135,15 +134,20 @@ class PixelKernel {
       if (is_new) read_starts();
       for (;;) {
         if (is_new || k_.has_passes_) {
-          k_.weights_.pack(k_.moves_, weights_, {group_, blocks_, region_.chunks, k_.cut_.chunks},
+          k_.weights_.pack(k_.moves_, weights_, weights_of(part_, region_.chunks),
                            k_.packed_(scratch_), k_.passing_(scratch_));
         }
         fetch();
         const bool is_last = region_.chunks.end == layer_.chunks();
-        const int64_t products = std::ssize(layer_.phases) * length(blocks_) * k_.most_strips_;
-        const Region next = is_last ? region_of((number_ + 1) % k_.tasks(), 0)
-                                    : region_of(number_, region_.chunks.end);
-        lookahead_ = {next, products};
+        // A worker's tasks mostly follow one another.
+        const int64_t task = is_last ? (number_ + 1) % k_.tasks() : number_;
+        const int64_t part = task / k_.boxes_.count();
+        const Region next = region_of(task, is_last ? 0 : region_.chunks.end);
+        lookahead_.start(k_.has_passes_ || part != part_
+                             ? k_.weights_.nest_of(weights_, weights_of(part, next.chunks))
+                             : Nest{},
+                         nest_of(next),
+                         std::ssize(layer_.phases) * length(blocks_) * k_.most_strips_);
         sums_ = k_.sums_(scratch_);
         for (const Layer::Phase& phase : layer_.phases) run_phase(phase, is_last);
         if (is_last) return;
@@ -153,6 +157,14 @@ class PixelKernel {
 
    private:
     [[nodiscard]] bool is_backward() const { return k_.conv_.direction == ConvDirection::dgrad; }
+
+    [[nodiscard]] Weights::Part weights_of(int64_t part, Range chunks) const {
+      const int64_t first = part % k_.parts_ * k_.cut_.blocks;
+      return {part / k_.parts_,
+              {first, std::min(first + k_.cut_.blocks, layer_.blocks())},
+              chunks,
+              k_.cut_.chunks};
+    }
 
     [[nodiscard]] Region region_of(int64_t task, int64_t chunk) const {
       const int64_t boxes = k_.boxes_.count();
@@ -276,24 +288,23 @@ class PixelKernel {
                   float* sums) {
       const int64_t own = columns.begin - columns_.begin;
       const int64_t step = phase.taps.begin * k_.cut_.chunks;
+      const auto steps = static_cast<std::size_t>(length(phase.taps) * length(region_.chunks));
       const bool resumes = region_.chunks.begin > 0;
       const float* const starts = has_starts() ? k_.starts_(scratch_) + own : nullptr;
-      const Product product{
-          .rows = rows,
-          .columns = std::min(length(columns), block_side),
-          .a = a_.at(line),
-          .a_pitch = a_.pitch,
-          .a_offsets = {steps_.begin() + step,
-                        static_cast<std::size_t>(length(phase.taps) * length(region_.chunks))},
-          .b =
-              k_.packed_(scratch_) + (own / block_side * std::ssize(k_.steps_) + step) * step_bytes,
-          .b_step = step_bytes,
-          .b_gap = tile_bytes,
-          .starts = resumes ? sums : starts,
-          .starts_pitch = resumes ? 4 * strip_columns : 0,
-          .sums = sums,
-          .sums_pitch = 4 * strip_columns};
-      lookahead_.advance();
+      const Product product{.rows = rows,
+                            .columns = std::min(length(columns), block_side),
+                            .a = a_.at(line),
+                            .a_pitch = a_.pitch,
+                            .a_offsets = {steps_.begin() + step, steps},
+                            .b = k_.packed_(scratch_) +
+                                 (own / block_side * std::ssize(k_.steps_) + step) * step_bytes,
+                            .b_step = step_bytes,
+                            .b_gap = tile_bytes,
+                            .starts = resumes ? sums : starts,
+                            .starts_pitch = resumes ? 4 * strip_columns : 0,
+                            .sums = sums,
+                            .sums_pitch = 4 * strip_columns,
+                            .ahead = lookahead_.next(steps)};
       k_.instructions_.multiply(product);
       if (layer_.merged > 1 && !k_.is_int8_ &&
           k_.moves_.has_nan(sums, strip_columns, rows, product.columns))

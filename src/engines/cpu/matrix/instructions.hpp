@@ -5,6 +5,7 @@
 #include <array>
 #include <span>
 #include <string_view>
+#include <type_traits>
 
 #include "core/tensor.hpp"
 
@@ -32,6 +33,7 @@ struct Product {
   int64_t starts_pitch;
   void* sums;
   int64_t sums_pitch;
+  std::span<const std::byte* const> ahead{};  ///< Lines to prefetch, a few in each step.
 };
 
 /// Rounds rows of sums to bf16. It reads whole blocks of columns. Steps are in elements.
@@ -58,6 +60,20 @@ struct Instructions {
   void (*enter)(ThreadState& saved);
   void (*leave)(const ThreadState& saved);
 };
+
+/// It runs on any CPU, so it cannot be beside the products.
+template <class Products>
+constexpr Instructions instructions_of(std::string_view name, bool (*are_usable)(),
+                                       double tile_nanoseconds) {
+  return {name,
+          std::is_integral_v<typename Products::Unit::Sum> ? DType::i8 : DType::bf16,
+          are_usable,
+          tile_nanoseconds,
+          Products::multiply,
+          Products::narrow,
+          Products::enter,
+          Products::leave};
+}
 
 /// The fastest first.
 std::span<const Instructions> all_instructions();

@@ -116,13 +116,15 @@ std::string_view Layer::refusal(const Convolution& conv) {
   if (conv.x().elements() == 0 || conv.y().elements() == 0) return "a tensor is empty";
   double lines = 1;
   double phases = 1;
+  int64_t stride = 1;
   for (const WindowAxis& axis : conv.axes) {
     lines *= static_cast<double>(ceil_div(axis.span(), axis.stride)) *
              static_cast<double>(std::min(axis.stride, axis.window));
+    stride = std::max(stride, axis.stride);
     if (conv.direction == ConvDirection::dgrad) phases *= static_cast<double>(axis.stride);
   }
   if (conv.window_taps() > most_taps || lines > most_lines) return "the window is too large";
-  return phases > most_taps ? "the strides are too large" : "";
+  return stride > most_taps || phases > most_taps ? "the strides are too large" : "";
 }
 
 Layer::Layer(const Convolution& conv)

@@ -2,9 +2,7 @@
 // instructions, so that tests can emulate it.
 #pragma once
 
-#include <algorithm>
 #include <array>
-#include <type_traits>
 
 #include "engines/cpu/matrix/instructions.hpp"
 
@@ -23,25 +21,30 @@ void narrow_rows(const Narrowing& given) {
   }
 }
 
-template <class Products>
-constexpr Instructions instructions_of(std::string_view name, bool (*are_usable)(),
-                                       double tile_nanoseconds) {
-  using Unit = typename Products::Unit;
-  return {name,
-          std::is_integral_v<typename Unit::Sum> ? DType::i8 : DType::bf16,
-          are_usable,
-          tile_nanoseconds,
-          Products::multiply,
-          narrow_rows<Unit>,
-          Products::enter,
-          Products::leave};
-}
+template <class Unit>
+class Prefetches {
+ public:
+  explicit Prefetches(const Product& p)
+      : next_{p.ahead.data()},
+        end_{next_ + p.ahead.size()},
+        each_{p.ahead.empty() ? 0 : (p.ahead.size() - 1) / p.a_offsets.size() + 1} {}
+
+  void step() {
+    for (std::size_t i = 0; i < each_ && next_ < end_; ++i) __builtin_prefetch(*next_++, 0, 2);
+  }
+
+ private:
+  const std::byte* const* next_;
+  const std::byte* const* end_;
+  std::size_t each_;
+};
 
 /// A Vector is one line.
 template <class VectorUnit>
 struct VectorProducts {
   using Unit = VectorUnit;
   using Vector = typename Unit::Vector;
+  static constexpr auto narrow = narrow_rows<Unit>;
 
   static void enter(ThreadState& /*saved*/) {}
   static void leave(const ThreadState& /*saved*/) {}
@@ -64,7 +67,9 @@ struct VectorProducts {
       sums[i] = starts != nullptr ? Unit::load(starts + at) : Vector{};
     }
     const std::byte* b = p.b;
+    Prefetches<Unit> prefetches{p};
     for (const int64_t offset : p.a_offsets) {
+      if (first == 0) prefetches.step();
       const std::byte* const a = p.a + first * p.a_pitch + offset;
       for (int64_t quad = 0; quad < tile_side; ++quad) {
         const Vector columns[]{Unit::load(b + quad * line_bytes),
@@ -99,6 +104,7 @@ static_assert(sizeof(TileConfiguration) == sizeof(ThreadState));
 template <class TileUnit>
 struct TileProducts {
   using Unit = TileUnit;
+  static constexpr auto narrow = narrow_rows<Unit>;
 
   /// The thread's owner may have configured its tiles, and may remember that it has.
   static void enter(ThreadState& saved) {
@@ -128,8 +134,10 @@ struct TileProducts {
       (Unit::template zero<Sums>(), ...);
     }
     const std::byte* b = p.b;
+    Prefetches<Unit> prefetches{p};
     for (const int64_t offset : p.a_offsets) {
       (step<Sums>(p.a + offset, p.a_pitch, b, p.b_gap), ...);
+      prefetches.step();
       b += p.b_step;
     }
     auto* const sums = static_cast<std::byte*>(p.sums);

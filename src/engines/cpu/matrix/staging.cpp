@@ -185,57 +185,27 @@ void store(const Moves& moves, const Instructions& instructions, const float* su
   }
 }
 
-Lookahead::Lookahead(const Region& region, int64_t parts) {
+Nest nest_of(const Region& region) {
   const Image& image = *region.image;
   const Range bytes = bytes_of(region);
   const Range channels =
       image.folded > 1 ? Range{0, length(region.channels)}
                        : Range{bytes.begin / image.element_bytes, bytes.end / image.element_bytes};
   int64_t offset = (region.channels.begin + channels.begin) * image.channel_step;
-  loops_[1] = {length(channels), image.channel_step};
+  Nest nest;
+  nest.loops[4] = {length(channels), image.channel_step};
   for (std::size_t i = 0; i < image.axes.size(); ++i) {
     const Image::Axis& axis = image.axes[i];
     const int64_t first = region.box.begin[i] * axis.stride + axis.origins[0];
     const Range places = axis.places_inside(first, region.box.size[i] + axis.halo);
-    if (length(places) == 0) return;
+    if (length(places) == 0) return {};
     offset += (first + places.begin * axis.stride) * axis.step;
     const bool skips = std::ssize(axis.origins) < axis.stride && (i < 3 || image.folded == 1);
-    loops_[i + 2] = skips ? Loop{length(places), axis.stride * axis.step}
-                          : Loop{(length(places) - 1) * axis.stride + 1, axis.step};
+    nest.loops[i] = skips ? Nest::Loop{length(places), axis.stride * axis.step}
+                          : Nest::Loop{(length(places) - 1) * axis.stride + 1, axis.step};
   }
-  const auto outer = std::span{loops_}.subspan(1);
-  std::ranges::sort(outer, {}, &Loop::step);
-  int64_t run = image.element_bytes;
-  left_ = 1;
-  for (Loop& loop : outer) {
-    if (loop.step <= run + line_bytes) run += (std::exchange(loop.count, 1) - 1) * loop.step;
-    left_ *= loop.count;
-  }
-  loops_[0] = {ceil_div(run, line_bytes), line_bytes};
-  left_ *= loops_[0].count;
-  each_ = ceil_div(left_, parts);
-  at_ = region.data + offset;
-}
-
-void Lookahead::advance() {
-  for (int64_t wanted = std::min(each_, left_); wanted > 0;) {
-    Loop& lines = loops_[0];
-    const int64_t count = std::min(wanted, lines.count - lines.done);
-    for (int64_t i = lines.done; i < lines.done + count; ++i)
-      __builtin_prefetch(at_ + i * line_bytes, 0, 2);
-    wanted -= count;
-    left_ -= count;
-    lines.done += count;
-    if (lines.done < lines.count) return;
-    lines.done = 0;
-    for (Loop& loop : std::span{loops_}.subspan(1)) {
-      if (++loop.done < loop.count) {
-        at_ += loop.step;
-        break;
-      }
-      at_ -= (std::exchange(loop.done, 0) - 1) * loop.step;
-    }
-  }
+  nest.first = region.data + offset;
+  return nest;
 }
 
 }  // namespace sailfin::impl::cpu::matrix

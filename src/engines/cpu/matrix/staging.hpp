@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "engines/cpu/matrix/layer.hpp"
+#include "engines/cpu/matrix/lookahead.hpp"
 #include "engines/cpu/matrix/moves.hpp"
 
 namespace sailfin::impl::cpu::matrix {
@@ -27,29 +28,11 @@ void stage(const Moves& moves, const Region& region, const Boxes& boxes, int64_t
 /// The tensor's own memory, if the region is whole blocks of lines there.
 std::optional<Lines<const std::byte>> in_place(const Region& region);
 
+/// What stage() will read.
+Nest nest_of(const Region& region);
+
 /// Writes rows of sums to a tensor of bf16 or f32. Their columns follow one another.
 void store(const Moves& moves, const Instructions& instructions, const float* sums, DType type,
            std::byte* to, Stride rows, Stride columns);
-
-/// Asks for the region that comes next, a part before each block's products.
-class Lookahead {
- public:
-  Lookahead() = default;
-  Lookahead(const Region& region, int64_t parts);
-
-  void advance();
-
- private:
-  struct Loop {
-    int64_t count = 1;
-    int64_t step = 0;
-    int64_t done = 0;
-  };
-
-  std::array<Loop, 6> loops_{};  ///< The innermost first.
-  const std::byte* at_ = nullptr;
-  int64_t left_ = 0;
-  int64_t each_ = 0;
-};
 
 }  // namespace sailfin::impl::cpu::matrix

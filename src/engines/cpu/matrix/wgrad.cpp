@@ -189,13 +189,13 @@ class WeightKernel {
       const int64_t half = half_of(x.box.size);
       prepare_b(x, half, scratch);
       prepare_a(dy, half, scratch);
-      std::array<Lookahead, 2> lookaheads;
+      Lookahead lookahead;
       if (number + 1 < end) {
         const auto [next_x, next_dy] = regions_of(number + 1);
         const int64_t products = length(part.blocks) * length(part.chunks) * taps_;
-        lookaheads = {{{next_x, products}, {next_dy, products}}};
+        lookahead.start(nest_of(next_x), nest_of(next_dy), products);
       }
-      multiply(part, half, number > first, sums, lookaheads, scratch);
+      multiply(part, half, number > first, sums, lookahead, scratch);
     }
     instructions_.leave(saved);
   }
@@ -241,7 +241,8 @@ class WeightKernel {
   }
 
   void multiply(const Part& part, int64_t half, bool resumes, const Sums& sums,
-                std::span<Lookahead> lookaheads, std::byte* scratch) const {
+                Lookahead& lookahead, std::byte* scratch) const {
+    const auto steps = static_cast<std::size_t>(half / tile_side);
     const int64_t filters = length(layer_.columns_of(part.group));
     const int64_t terms = length(layer_.channels_of(part.group)) * layer_.source.folded;
     for (int64_t block = part.blocks.begin; block < part.blocks.end; ++block) {
@@ -251,18 +252,18 @@ class WeightKernel {
                                 columns,
                                 a_of(scratch, block - part.blocks.begin),
                                 line_bytes,
-                                {steps_.data(), static_cast<std::size_t>(half / tile_side)},
+                                {steps_.data(), steps},
                                 static_cast<const std::byte*>(b),
                                 b_step,
                                 b_gap_,
                                 resumes ? to : nullptr,
                                 4 * pitch,
                                 to,
-                                4 * pitch});
+                                4 * pitch,
+                                lookahead.next(steps)});
       };
       for (int64_t chunk = part.chunks.begin; chunk < part.chunks.end; ++chunk) {
         for (int64_t i = 0; const Layer::Tap& tap : layer_.taps) {
-          for (Lookahead& lookahead : lookaheads) lookahead.advance();
           add(b_of(scratch, chunk - part.chunks.begin, tap.plane) +
                   boxes_.line_of(tap.shift) * line_bytes,
               tile_bytes, std::min(block_side, terms - chunk * block_side),
