@@ -5,6 +5,7 @@
 #include <span>
 
 #include "engines/cpu/convolution/copy.hpp"
+#include "engines/cpu/convolution/product_tiles.hpp"
 
 namespace sailfin::impl::cpu {
 
@@ -62,9 +63,6 @@ struct MatrixLoops {
   void (*slide_lanes)(const W* x, const Copy&, const W* weights, W* results);
   bool (*has_nan)(const W* values, int64_t count);  ///< Of whole vectors.
 };
-
-Work multiply_work(int64_t rows, double depth, int64_t vectors, const Registers& registers);
-Work dot_work(int64_t rows, int64_t b_rows, double vectors, const Registers& registers);
 
 extern template struct MatrixLoops<float>;
 extern template struct MatrixLoops<double>;
