@@ -87,6 +87,23 @@ Source pooling_by(const std::string& family, Passes passes) {
   };
 }
 
+/// Rows of several vectors of windows, which are shorter than their stride, as long, or longer.
+Cases strided_signals(Random& random, const Run& run, const Handle&) {
+  Cases cases;
+  for (int i = 0; i < run.count; ++i) {
+    const std::int64_t window = between(random, 2, 9);
+    const Pooling layer{.mode = PoolMode::max,
+                        .window = {window},
+                        .stride = {between(random, 2, 5)},
+                        .pad = {between(random, 0, window / 2)}};
+    const TensorDesc x{pick<DType>(random, {DType::f32, DType::f32, DType::f64, DType::bf16}),
+                       {2, 3, between(random, 80, 300)}};
+    cases.push_back(pooling_case({x, layer, {}, i % 2 == 0 ? Data::real : Data::special, random()},
+                                 {.kernel = "pool_direct"}, Passes::forward));
+  }
+  return cases;
+}
+
 /// Long windows that overlap, forced onto a family that cuts planes into tiles.
 Source tiled_pooling(const std::string& family, Passes passes, PoolMode mode) {
   return [=](Random& random, const Run& run, const Handle& planner) {
@@ -282,6 +299,7 @@ Suites pooling_suites() {
         {fuzzer}}},
       {"GeneralPooling", general_pooling_on_the_cpu, {{cpu, 100, 2}}},
       {"DirectPooling", pooling_by("pool_direct", Passes::forward), {{cpu, 400}}},
+      {"DirectPoolingOfSignals", strided_signals, {{cpu, 100}}},
       {"DirectPoolingBackward", pooling_by("pool_backward_direct", Passes::backward), {{cpu, 100}}},
       {"PoolingSweep", pooling_by("pool_sweep", Passes::forward), {{cpu, 400}}},
       {"PoolingSweepBackward", pooling_by("pool_backward_sweep", Passes::backward), {{cpu, 200}}},

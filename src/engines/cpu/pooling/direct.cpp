@@ -73,6 +73,24 @@ HWY_INLINE T greatest(const T* x, const Window& window, const Steps& steps) {
   return HWY_UNLIKELY(has_nan) ? winner(x, window, steps, {}).first : rounded<T>(most);
 }
 
+template <int Stride, class T>
+struct Apart {
+  hn::Vec<hn::ScalableTag<T>> each[Stride];
+};
+
+/// Deals 3 or 4 vectors' elements out in turn.
+template <int Stride, class T>
+HWY_INLINE Apart<Stride, T> load_apart(const T* from) {
+  const hn::ScalableTag<T> d;
+  Apart<Stride, T> to;
+  if constexpr (Stride == 3) {
+    hn::LoadInterleaved3(d, from, to.each[0], to.each[1], to.each[2]);
+  } else {
+    hn::LoadInterleaved4(d, from, to.each[0], to.each[1], to.each[2], to.each[3]);
+  }
+  return to;
+}
+
 /// Of a vector of windows that are `step` apart. Stride is that too, or else 0.
 template <int Stride, class T>
 HWY_INLINE void store_greatest(const T* x, int64_t step, const Window& window, const Steps& steps,
@@ -88,6 +106,7 @@ HWY_INLINE void store_greatest(const T* x, int64_t step, const Window& window, c
       return hn::ConcatUpperLower(d, hn::ConcatOdd(d, high, high), hn::ConcatEven(d, low, low));
     }
 #endif
+    if constexpr (Stride > 2) return load_apart<Stride>(at).each[0];
     if constexpr (Stride == 0) {
       T apart[width];
 #pragma GCC unroll 16
@@ -98,11 +117,20 @@ HWY_INLINE void store_greatest(const T* x, int64_t step, const Window& window, c
   };
   auto most = take(x);
   auto nans = hn::IsNaN(most);
+  const auto meet = [&](auto value) HWY_ATTR {
+    most = hn::IfThenElse(value > most, value, most);
+    nans = hn::Or(nans, hn::IsNaN(value));
+  };
   for_each_row(x, window, steps, [&](const T* at, int64_t /*slice*/, int64_t /*row*/) HWY_ATTR {
-    for (int64_t tap = 0; tap < window.taps[2]; ++tap, at += steps[2]) {
-      const auto value = take(at);
-      most = hn::IfThenElse(value > most, value, most);
-      nans = hn::Or(nans, hn::IsNaN(value));
+    if constexpr (Stride > 2) {
+      // A stride's taps come at once, and the last ones end with the window.
+      for (int64_t tap = 0; tap < window.taps[2]; tap += Stride) {
+        const auto taps = load_apart<Stride>(at + std::min(tap, window.taps[2] - Stride));
+#pragma GCC unroll 4
+        for (const auto value : taps.each) meet(value);
+      }
+    } else {
+      for (int64_t tap = 0; tap < window.taps[2]; ++tap, at += steps[2]) meet(take(at));
     }
   });
   if (HWY_LIKELY(hn::AllFalse(d, nans))) return store(d, most, y);
@@ -118,6 +146,24 @@ HWY_INLINE void store_all_greatest(const T* x, int64_t step, const Window& windo
     const int64_t first = std::min(next, window.count - width);
     store_greatest<Stride>(x + first * step, step, window, steps, y + first);
   }
+}
+
+/// Of a run that fills a vector, with the best loads for its stride.
+template <class T>
+HWY_INLINE void store_run(const DirectShape& shape, const T* x, const Window& window,
+                          const Steps& steps, T* y) {
+  const int64_t step = shape.window_step.unpooled;
+  if (step == 1) return store_all_greatest<1>(x, step, window, steps, y);
+  if (step == 2 && shape.volume.views[Pooling::x].pixel_step == 1)
+    return store_all_greatest<2>(x, step, window, steps, y);
+  if constexpr (!std::is_class_v<T>) {
+    // A window by itself may lack some taps.
+    if (shape.deals_taps && window.count > 1) {
+      return step == 3 ? store_all_greatest<3>(x, step, window, steps, y)
+                       : store_all_greatest<4>(x, step, window, steps, y);
+    }
+  }
+  store_all_greatest<0>(x, step, window, steps, y);
 }
 
 template <class T>
@@ -197,18 +243,12 @@ HWY_INLINE void pool_plane(const DirectShape& shape, const RunArguments& run,
     });
   } else {
     for (const Window& window : windows) {
-      const T* const from = x + window.place.unpooled;
-      T* const to = y + window.place.pooled;
       if (!shape.has_vectors_along_rows || window.count < lanes<Wide<T>>) {
         for_each_window(shape, {&window, 1}, [&](const Window& each, const Place& place) {
           y[place.pooled] = greatest(x + place.unpooled, each, steps);
         });
-      } else if (const int64_t step = shape.window_step.unpooled; step == 1) {
-        store_all_greatest<1>(from, step, window, steps, to);
-      } else if (step == 2 && volume.views[Pooling::x].pixel_step == 1) {
-        store_all_greatest<2>(from, step, window, steps, to);
       } else {
-        store_all_greatest<0>(from, step, window, steps, to);
+        store_run(shape, x + window.place.unpooled, window, steps, y + window.place.pooled);
       }
     }
   }

@@ -72,6 +72,8 @@ DirectShape::DirectShape(const Pooling& given, const Kernels& given_kernels)
   }
   has_vectors_along_rows = given.mode == PoolMode::max && !given.has(Pooling::indices) &&
                            small.pixel_step == 1 && length(whole_windows) >= kernels->lanes;
+  deals_taps = (row.stride == 3 || row.stride == 4) && row.window >= row.stride &&
+               row.dilation == 1 && view.pixel_step == 1 && size_of(given.type()) > 2;
   const bool lanes_suffice =
       given.is_backward() ? small.lane_step == 1
       : given.mode == PoolMode::average
@@ -118,7 +120,7 @@ double DirectShape::own_time() const {
   // Single 16-bit floats are slow to convert.
   const double single = size_of(pooling->type()) == 2 ? 3 : 1;
   const int64_t in_vectors = has_vectors_along_rows ? whole : 0;
-  const double gathering = row.stride <= 2 && !volume.interleaved ? 1 : 3;
+  const double gathering = (row.stride <= 2 && !volume.interleaved) || deals_taps ? 1 : 3;
   return listing + real(volume.images * volume.lanes) * rows * window *
                        (single * real(row.output - in_vectors) +
                         gathering * real(ceil_div(in_vectors, kernels->lanes)));

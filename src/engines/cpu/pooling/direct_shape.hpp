@@ -57,6 +57,7 @@ struct DirectShape {
   Range whole_windows{};  ///< Along a row: those that have all their taps.
   Place window_step{};    ///< From one of them to the next.
   bool has_vectors_along_rows = false;
+  bool deals_taps = false;  ///< Those vectors are dealt out from whole ones, of a stride of 3 or 4.
   bool has_vectors_of_channels = false;
 
  private:
