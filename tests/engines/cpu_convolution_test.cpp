@@ -86,8 +86,9 @@ TEST(CpuConvolution, NoLaneMultipliesWhatTheWorkspaceOrTheResultHeld) {
     const Buffer values = filled(std::max(a.desc().bytes(), b.desc().bytes()), 0.3F);
     std::vector<std::string> families{is_wgrad ? "conv_weights" : "conv<", "conv_windows"};
     if (std::ranges::count(conv.stride, 11) < 3) families.emplace_back("conv_rows");
-    if (!is_wgrad && conv.groups > 1 &&
-        problem.w.extents[0] * problem.w.extents[1] == conv.groups && problem.x.strides[1] == 1)
+    if (!is_wgrad && problem.x.extents[1] > 1 && problem.x.strides[1] == 1 &&
+        problem.w.extents[0] <= 8 * conv.groups && (is_fprop || problem.w.extents[1] == 1) &&
+        problem.w.elements() <= conv.groups << 15)
       families.emplace_back("conv_channels");
     for (const std::string& family : families) {
       const Plan plan = graph.build(cpu, {.kernel = family});
@@ -169,6 +170,16 @@ TEST(CpuConvolution, WeightsThatOnePixelUsesAreReadWhereTheyLie) {
       EXPECT_LT(plan_convolution(cpu, problem).workspace_bytes(), problem.w.bytes() / 16);
     }
   }
+}
+
+TEST(CpuConvolution, AChannelMultiplierRepeatsOnlyWhatStaysInTheCache) {
+  const ConvolutionCase problem{ConvDirection::wgrad,
+                                TensorDesc::channels_last(DType::f32, {8, 3000, 4, 4}),
+                                TensorDesc::channels_last(DType::f32, {24000, 1, 2, 2}),
+                                {.groups = 3000}};
+  const Plan plan =
+      plan_convolution(with_threads(1), problem, {.kernel = "conv_weights<depthwise"});
+  EXPECT_LT(plan.workspace_bytes(), 1 << 19);
 }
 
 TEST(CpuConvolution, NoLayerIsModelledFarAboveItsUsefulWork) {

@@ -12,6 +12,12 @@ PlanOptions family_with(const std::string& path, ConvDirection direction) {
   return {.kernel = direction == ConvDirection::wgrad ? "conv_weights" : "conv<"};
 }
 
+/// `conv_channels` has a dgrad only for groups of one channel.
+bool suits_channels(const ConvolutionCase& problem) {
+  return problem.x.extents[1] > 1 &&
+         (problem.direction == ConvDirection::fprop || problem.w.extents[1] == 1);
+}
+
 /// Some must take the path. Packed weights and planted values must change no bit either.
 Source taking(const std::string& path, const ConvolutionKnobs& knobs) {
   return [=](Random& random, const Run& run, const Handle& planner) {
@@ -20,6 +26,8 @@ Source taking(const std::string& path, const ConvolutionKnobs& knobs) {
     for (int i = 0; i < 3 * run.count; ++i) {
       const auto direction = static_cast<ConvDirection>(i % (path == "conv_channels" ? 2 : 3));
       ConvolutionCase problem = random_convolution_case(random, direction, knobs);
+      while (path == "conv_channels" && !suits_channels(problem))
+        problem = random_convolution_case(random, direction, knobs);
       problem.packed_weights =
           problem.direction != ConvDirection::wgrad && between(random, 0, 2) == 0;
       const PlanOptions options = family_with(path, problem.direction);
@@ -230,6 +238,33 @@ Suites convolution_on_the_cpu() {
                           .strides = {1},
                           .dilations = {1, 1, 1, 1, 1, 2},
                           .positions = 300}));
+  suites.push_back(suite("ChannelsOfFewFilters", "conv_channels", 15,
+                         {.layouts = {Layout::channels_last},
+                          .axes = {1, 2},
+                          .groups = {1, 3, 19, 140},
+                          .group_channels = {1, 1, 4, 21},
+                          .group_filters = {1, 2, 3, 8},
+                          .windows = {1, 2, 2, 5},
+                          .positions = 100}));
+  suites.push_back(suite("RowsThatAreTransposed", "conv_rows", 12,
+                         {.types = {DType::f32, DType::f32, DType::f64},
+                          .axes = {1, 2},
+                          .groups = {1, 1, 2},
+                          .group_channels = {1, 2, 3, 4, 7, 18},
+                          .group_filters = {1, 2, 3, 4, 7, 18},
+                          .windows = {1, 2, 5},
+                          .strides = {1, 1, 2, 3, 4, 7},
+                          .positions = 2500}));
+  // Tiles read beyond a pixel's channels, in every box but the last.
+  suites.push_back(suite("FewChannelsInManyBoxes", "<", 8,
+                         {.types = {DType::f32, DType::f32, DType::f64},
+                          .layouts = {Layout::channels_last},
+                          .groups = {1, 1, 5},
+                          .group_channels = {1, 2, 7, 11},
+                          .group_filters = {1, 3, 7, 18},
+                          .windows = {1, 1, 2},
+                          .strides = {1, 1, 3},
+                          .positions = 2000}));
   // One filter's terms fill several blocks, or one channel's filters several tasks.
   for (const auto& [name, channels, filters] :
        {std::tuple{"Channels", Dims{37, 300, 1100}, Dims{5, 19, 40}},

@@ -7,7 +7,8 @@ namespace sailfin::impl::cpu {
 
 Copy Copy::of(const Image& image, const Box& box, Range channels, const Four& buffer_steps,
               int64_t buffer_channel_step) {
-  Copy copy{.offset = channels.begin * image.channel_step};
+  Copy copy{.offset = channels.begin * image.channel_step,
+            .is_wide = image.type == wide_type(image.type)};
   for (std::size_t i = 0; i < box.size.size(); ++i) {
     copy.offset += box.begin[i] * image.steps[i];
     copy.axes[i] = {box.size[i], image.steps[i], buffer_steps[i]};
@@ -65,6 +66,30 @@ void Copy::list_offsets(int64_t* buffer) const {
   });
 }
 
+std::optional<Transposition> Transposition::of(const Copy& copy, const Registers& registers) {
+  const auto* const in_tensor = std::ranges::find(copy.axes, 1, &Copy::Axis::step);
+  const auto* const in_buffer = std::ranges::find(copy.axes, 1, &Copy::Axis::buffer_step);
+  if (in_tensor == copy.axes.end() || in_buffer == copy.axes.end() || in_tensor == in_buffer)
+    return std::nullopt;
+  Transposition t{{copy.offset, copy.buffer_offset},
+                  false,
+                  in_tensor->size,
+                  in_tensor->buffer_step,
+                  in_buffer->size,
+                  in_buffer->step};
+  const auto fits = [&] {
+    return registers.lanes > 1 && t.pixels >= registers.lanes &&
+           (t.planes * registers.element_bytes >= 16 || t.pitch == t.planes);
+  };
+  if (!fits()) t = {t.outer, true, t.pixels, t.pitch, t.planes, t.plane_step};
+  if (!fits()) return std::nullopt;
+  Copy::Axis* next = t.outer.axes.data();
+  for (const Copy::Axis& axis : copy.axes) {
+    if (&axis != in_tensor && &axis != in_buffer) *next++ = axis;
+  }
+  return t;
+}
+
 Work Copy::work(const Registers& registers) const {
   const Copy copy = in_loop_order();
   const int64_t line = ScratchLayout::line_bytes / registers.element_bytes;
@@ -78,9 +103,22 @@ Work Copy::work(const Registers& registers) const {
   const int64_t run = copy.axes.back().size;
   // The hardware does not fetch scattered lines ahead.
   const double scattering = 2 * in_line < product(line) ? 4 : 1;
+  const double lines = product(loops, run, scattering) / std::min(in_line, product(line));
+  if (const auto t = Transposition::of(copy, registers); t && is_wide) {
+    const double outer = product(loops, run) / product(t->planes, t->pixels);
+    const double each = t->planes < 4 ? product(1.5, t->planes)
+                                      : product(round_up(t->planes, 4), registers.lanes + 4) / 5;
+    // Parts of pixels stream from memory far more slowly than whole ones.
+    const bool takes_parts = !t->tensor_has_planes && t->pitch > t->planes;
+    const double parts = product(4, outer, t->pixels, std::min(t->pitch, t->planes + line));
+    return {.vectors = product(outer, ceil_div(t->pixels, registers.lanes), each),
+            .lines = takes_parts ? parts / product(line) : lines,
+            .loops = 2 * outer,
+            .setups = 2};
+  }
   return {.vectors = copy.moves_vectors() ? product(loops, ceil_div(run, registers.lanes)) : 0,
           .elements = copy.moves_vectors() ? 0 : product(loops, run),
-          .lines = product(loops, run, scattering) / std::min(in_line, product(line)),
+          .lines = lines,
           .loops = loops,
           .setups = 1};
 }

@@ -49,9 +49,23 @@ struct Copy {
   int64_t offset = 0;
   int64_t buffer_offset = 0;
   std::array<Axis, 5> axes{};
+  bool is_wide = false;  ///< The tensor is known to have the buffer's type, as transposing needs.
 };
 
 inline Copy Copy::nothing() { return {.axes = {Axis{.size = 0}}}; }
+
+/// A copy between planes, each of a vector or more, and pixels that hold a value of each plane.
+struct Transposition {
+  /// For a copy in loop order, if vectors can make it.
+  static std::optional<Transposition> of(const Copy& copy, const Registers& registers);
+
+  Copy outer;  ///< Its other axes.
+  bool tensor_has_planes;
+  int64_t planes;
+  int64_t plane_step;
+  int64_t pixels;
+  int64_t pitch;
+};
 
 /// The steps of a buffer in which the last of these axes has the step `unit`.
 constexpr Four packed_steps(const Four& size, int64_t unit = 1) {

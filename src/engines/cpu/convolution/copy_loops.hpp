@@ -9,6 +9,7 @@
 
 #include "engines/cpu/convolution/matrix_loops.hpp"
 #include "engines/cpu/convolution/tiles.hpp"
+#include "engines/cpu/staging.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace sailfin::impl::cpu::HWY_NAMESPACE {
@@ -71,6 +72,82 @@ HWY_NOINLINE HWY_FLATTEN void move_elements(T* tensor, W* buffer, const Copy& co
   });
 }
 
+/// Between a vector of pixels, which have `Count` values each and no gaps, and as many planes.
+template <bool ToPlanes, int Count, class W>
+HWY_INLINE void transpose_few(W* pixels, W* planes, int64_t step) {
+  const hn::ScalableTag<W> d;
+  hn::Vec<hn::ScalableTag<W>> rows[Count];
+  if constexpr (ToPlanes) {
+    if constexpr (Count == 2) hn::LoadInterleaved2(d, pixels, rows[0], rows[1]);
+    if constexpr (Count == 3) hn::LoadInterleaved3(d, pixels, rows[0], rows[1], rows[2]);
+    SAILFIN_UNROLL
+    for (int i = 0; i < Count; ++i) hn::StoreU(rows[i], d, planes + i * step);
+  } else {
+    SAILFIN_UNROLL
+    for (int i = 0; i < Count; ++i) rows[i] = hn::LoadU(d, planes + i * step);
+    if constexpr (Count == 2) hn::StoreInterleaved2(rows[0], rows[1], d, pixels);
+    if constexpr (Count == 3) hn::StoreInterleaved3(rows[0], rows[1], rows[2], d, pixels);
+  }
+}
+
+/// Likewise for `block_side` values of pixels that are `pitch` apart.
+template <bool ToPlanes, class W>
+HWY_INLINE void transpose_block(W* pixels, int64_t pitch, W* planes, int64_t step) {
+  const hn::ScalableTag<W> d;
+  constexpr int64_t side = block_side<W>;
+  hn::Vec<hn::ScalableTag<W>> rows[side];
+  SAILFIN_UNROLL
+  for (int64_t i = 0; i < side; ++i)
+    rows[i] = ToPlanes ? load_blocks(d, pixels + i * pitch, side * pitch)
+                       : hn::LoadU(d, planes + i * step);
+  transpose_blocks(d, rows);
+  SAILFIN_UNROLL
+  for (int64_t i = 0; i < side; ++i) {
+    if constexpr (ToPlanes) {
+      hn::StoreU(rows[i], d, planes + i * step);
+    } else {
+      store_blocks(d, rows[i], pixels + i * pitch, side * pitch);
+    }
+  }
+}
+
+/// It goes through the tensor in order. The last vector or block overlaps the one before it.
+template <bool ToPlanes, class W>
+HWY_NOINLINE HWY_FLATTEN void transpose(W* tensor, W* buffer, const Transposition& given) {
+  const Transposition t = given;
+  constexpr int64_t side = block_side<W>;
+  constexpr int64_t line = ScratchLayout::line_bytes / sizeof(W);
+  const bool are_long = !t.tensor_has_planes && t.pitch >= line;
+  t.outer.for_each_run([&](int64_t there, int64_t here) HWY_ATTR {
+    W* const pixels = t.tensor_has_planes ? buffer + here : tensor + there;
+    W* const planes = t.tensor_has_planes ? tensor + there : buffer + here;
+    const auto for_each_vector = [&](const auto& visit) HWY_ATTR {
+      for (int64_t i = 0; i < t.pixels; i += lanes<W>) visit(std::min(i, t.pixels - lanes<W>));
+    };
+    if (t.planes < side) {
+      return for_each_vector([&](int64_t i) HWY_ATTR {
+        t.planes == 2 ? transpose_few<ToPlanes, 2>(pixels + 2 * i, planes + i, t.plane_step)
+                      : transpose_few<ToPlanes, 3>(pixels + 3 * i, planes + i, t.plane_step);
+      });
+    }
+    const int64_t together = t.tensor_has_planes ? side : t.planes;
+    for (int64_t first = 0; first < t.planes; first += together) {
+      for_each_vector([&](int64_t i) HWY_ATTR {
+        for (int64_t next = first; next < first + together; next += side) {
+          const int64_t plane = std::min(next, t.planes - side);
+          // The hardware does not follow long pixels that are taken side by side.
+          if (are_long && next % line == 0) {
+            SAILFIN_UNROLL
+            for (int64_t j = 0; j < lanes<W>; ++j) prefetch(pixels + plane, (i + j + 16) * t.pitch);
+          }
+          transpose_block<ToPlanes>(pixels + i * t.pitch + plane, t.pitch,
+                                    planes + plane * t.plane_step + i, t.plane_step);
+        }
+      });
+    }
+  });
+}
+
 template <class W>
 HWY_FLATTEN void add_scaled(const W* buffer, W factor, const Copy& copy, W* tensor) {
   const hn::ScalableTag<W> d;
@@ -99,9 +176,16 @@ void with_elements(void* tensor, DType type, const Use& use) {
 
 template <Move How, class W>
 void move(void* tensor, DType type, const Copy& copy, W* buffer) {
-  with_elements<W>(tensor, type, [&](auto* elements) {
-    move_elements<How>(elements, buffer, copy.in_loop_order());
-  });
+  const Copy ordered = copy.in_loop_order();
+  if (How != Move::add && !ordered.moves_vectors() && size_of(type) == sizeof(W)) {
+    if (const auto t = Transposition::of(ordered, {lanes<W>, sizeof(W), most_vectors})) {
+      const bool to_planes = t->tensor_has_planes == (How == Move::write);
+      return (to_planes ? transpose<true, W> : transpose<false, W>)(static_cast<W*>(tensor), buffer,
+                                                                    *t);
+    }
+  }
+  with_elements<W>(tensor, type,
+                   [&](auto* elements) { move_elements<How>(elements, buffer, ordered); });
 }
 
 template <class W>

@@ -12,7 +12,7 @@ Offer offer_rows(const Problem& problem);
 Offer offer_windows(const Problem& problem);
 /// The dgrad that offer_windows() gives.
 Offer offer_overlap_add(const Problem& problem);
-/// Depthwise fprop or dgrad.
+/// Fprop or dgrad, with a few filters in a group.
 Offer offer_channels(const Problem& problem);
 Offer offer_weight_packing(const Problem& problem);
 

@@ -10,6 +10,8 @@ namespace {
 
 constexpr int64_t most_stem_channels = 8;
 constexpr int64_t most_folded_columns = 128;
+/// Beyond that, repeating each channel takes longer than tiles with one row of use do.
+constexpr int64_t most_multiplier = 32;
 
 /// Of narrow groups, which packing leaves in row-major order, or else of the first panel.
 Dims packed_strides(const Tensor& weights, bool backward, int64_t groups) {
@@ -21,14 +23,6 @@ Dims packed_strides(const Tensor& weights, bool backward, int64_t groups) {
   strides[backward ? 1 : 0] = 1;
   strides[backward ? 0 : 1] = panels.panel_columns();
   return strides;
-}
-
-/// Whether it is a wgrad in which each channel has several filters. Tiles with a row for each
-/// channel of a group would be mostly idle.
-bool has_multiplier(const Convolution& conv, const Filter& filter) {
-  const auto skips_pixels = [](const WindowAxis& axis) { return axis.stride > axis.window; };
-  return conv.direction == ConvDirection::wgrad && filter.groups > 1 && filter.depth == 1 &&
-         std::ranges::none_of(conv.axes, skips_pixels);
 }
 
 }  // namespace
@@ -147,7 +141,9 @@ Layer::Layer(const Convolution& convolution, int64_t lanes)
     std::swap(groups, columns);
     std::swap(filter.groups, filter.columns);
     std::swap(filter.group_step, filter.column_step);
-  } else if (has_multiplier(convolution, filter)) {
+  } else if (convolution.direction == ConvDirection::wgrad && groups > 1 && depth == 1 &&
+             columns <= most_multiplier && !skips_pixels()) {
+    // A tile for each group would be mostly idle.
     path = Path::depthwise;
     multiplier = columns;
     filter.columns = columns *= groups;
@@ -207,6 +203,11 @@ bool Layer::slides() const {
   };
   return path == Path::depthwise && depth == 1 && std::ranges::all_of(axes, is_compact) &&
          axes[2].window > 2 && 2 * result.extents[3] > sliding_pixels;
+}
+
+bool Layer::skips_pixels() const {
+  return std::ranges::any_of(axes,
+                             [](const WindowAxis& axis) { return axis.stride > axis.window; });
 }
 
 Box Layer::source_of(const Box& box) const {

@@ -114,6 +114,9 @@ struct Layer {
   /// Whether it is depthwise, with windows that share most of their sources along a row.
   [[nodiscard]] bool slides() const;
 
+  /// Whether some pixels of x lie between the windows.
+  [[nodiscard]] bool skips_pixels() const;
+
   /// Whether windows along an axis of Four run from the source to the result.
   [[nodiscard]] bool spreads(std::size_t axis) const {
     return backward && axis > 0 && (axis < 3 || path != Path::few_columns);

@@ -43,8 +43,8 @@ struct MatrixLoops {
   void (*multiply)(const Factors<W>&, Matrix<W> c, Matrix<const W> first);
   /// c += a bᵀ, where a's rows have their vectors where b's do. It reads no spare lane.
   void (*add_dots)(const Factors<W>&, Matrix<W> c);
-  /// c += a b, with a column of c for each lane, and the bits that add_dots() gives with bᵀ. a's
-  /// rows have no gaps.
+  /// c += a b, with a column of c for each lane, and the bits that add_dots() gives with bᵀ. a has
+  /// up to `few_pixels` rows, without gaps, and b has whole panels.
   void (*add_turned_dots)(const Factors<W>&, Matrix<W> c);
   /// Likewise for any a, with the bits that multiply() gives.
   void (*add_products)(const Factors<W>&, Matrix<W> c);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <optional>
+#include <vector>
 
 #include "engines/cpu/convolution/matrix_loops.hpp"
 #include "engines/engine.hpp"
@@ -30,6 +31,13 @@ inline Range part_of(int64_t total, int64_t size, int64_t number) {
 inline Range multiples_in(Range range, int64_t step, Range among) {
   const int64_t begin = std::clamp(ceil_div(range.begin, step), among.begin, among.end);
   return {begin, std::clamp(ceil_div(range.end, step), begin, among.end)};
+}
+
+/// The first multiples of a step.
+inline std::vector<int64_t> multiples_of(int64_t step, int64_t count) {
+  std::vector<int64_t> list(static_cast<std::size_t>(count));
+  for (int64_t i = 0; i < count; ++i) list[i] = i * step;
+  return list;
 }
 
 /// Without the taps that meet only padding from those pixels of the result. It may be empty.
@@ -141,11 +149,12 @@ struct Tasks {
   const Threads* threads;
 };
 
-/// A kernel is its own Executable, and counts its work.
+/// A kernel is its own Executable, and counts its work. If that depends on the threads, the usual
+/// work ranks it.
 template <class Kernel>
-Offer offer_kernel(const Convolution& conv, Kernel kernel) {
+Offer offer_kernel(const Convolution& conv, Kernel kernel, const std::optional<Work>& usual = {}) {
   return propose({.workspace_bytes = kernel.workspace_bytes(),
-                  .microseconds = kernel.work().microseconds(),
+                  .microseconds = (usual ? *usual : kernel.work()).microseconds(),
                   .guarantees = widened_guarantees(conv.type()),
                   .host_bytes = kernel.host_bytes(),
                   .build = [kernel = std::move(kernel)](auto) -> Executable { return kernel; }});

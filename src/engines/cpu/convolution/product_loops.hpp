@@ -33,17 +33,11 @@ HWY_INLINE void add_outer_products(Sums<W, Rows, Width>& sums, const Factors<W>&
   }
 }
 
-template <class W, int Rows, int Width = tile_width(Rows, most_vectors)>
+template <class W, int Rows, int Width>
 HWY_NOINLINE void multiply_tiles(const Factors<W> f, Matrix<W> c, Matrix<const W> first,
                                  Range rows) {
   const hn::ScalableTag<W> d;
   for (int64_t vector = 0; vector < std::ssize(f.starts); vector += Width) {
-    if constexpr (can_narrow(Rows, Width)) {
-      if (std::ssize(f.starts) - vector <= Width / 2) {
-        return multiply_tiles<W, Rows, Width / 2>(
-            {f.a, f.rows, f.b, f.b_rows, f.starts.subspan(vector)}, c, first, rows);
-      }
-    }
     const auto starts = entries<Width>(f.starts, vector);
     for (int64_t row = rows.begin; row < rows.end; row += Rows) {
       Sums<W, Rows, Width> sums;
@@ -62,6 +56,22 @@ HWY_NOINLINE void multiply_tiles(const Factors<W> f, Matrix<W> c, Matrix<const W
       }
     }
   }
+}
+
+/// The last tile is narrower, if that leaves fewer sums idle. Within the loop above, that call
+/// would cost the widest tiles some of their registers.
+template <class W, int Rows, int Width = tile_width(Rows, most_vectors)>
+HWY_INLINE void multiply_rows(Factors<W> f, Matrix<W> c, Matrix<const W> first, Range rows) {
+  if constexpr (can_narrow(Rows, Width)) {
+    if (const std::size_t rest = f.starts.size() % Width; rest > 0 && rest <= Width / 2) {
+      Factors<W> last = f;
+      last.starts = f.starts.last(rest);
+      f.starts = f.starts.first(f.starts.size() - rest);
+      multiply_tiles<W, Rows, Width>(f, c, first, rows);
+      return multiply_rows<W, Rows, Width / 2>(last, c, first, rows);
+    }
+  }
+  multiply_tiles<W, Rows, Width>(f, c, first, rows);
 }
 
 /// Stores the sum of each vector's lanes, and then up to a vector of no use. It adds neighbours
@@ -156,72 +166,103 @@ HWY_NOINLINE void add_to_row(hn::Vec<hn::ScalableTag<W>> values, const Factors<W
   for (int64_t i = 0; i < std::min(count, lanes<W>); ++i) to[i * c.column_step] += each[i];
 }
 
-/// Dots with a b whose vectors hold columns. Terms take turns among as many sums as add_dot_tiles()
-/// has lanes, which are then added up as store_totals() does. Registers cannot hold all of those,
-/// so they hold b instead. That is then read in order, as memory is fastest.
+/// Dots with a b that is packed weights. Terms take turns among as many sums as add_dot_tiles() has
+/// lanes, which are then added up as store_totals() does. A tile takes one turn at a time, and so
+/// skips through a piece of b; meanwhile it asks for the next piece in order.
 template <class W>
 class TurnedDots {
  public:
-  /// Two lines of the cache, which in packed weights are two streams.
-  static constexpr int width =
-      std::min<int>(2 * ScratchLayout::line_bytes / sizeof(W) / lanes<W>, 4);
-  static constexpr int64_t most_rows = 8;
-
-  HWY_NOINLINE void add(const Factors<W> f, Matrix<W> c, int64_t row, int64_t vector) {
-    const auto starts = entries<width>(f.starts, vector);
-    const int64_t rows = std::min(f.rows - row, most_rows);
+  void add(const Factors<W>& f, Matrix<W> c) {
     const int64_t terms = std::ssize(f.b_rows);
-    const int64_t turn_step = rows * width * lanes<W>;
-    std::fill_n(parts_, lanes<W> * turn_step, W{0});
-    const auto add_rounds = [&]<int Rounds>(std::integral_constant<int, Rounds>,
-                                            int64_t first) HWY_ATTR __attribute__((always_inline)) {
-      W* part = parts_;
-      for (int64_t k = first; k < std::min(first + lanes<W>, terms); ++k) {
-        Sums<W, Rounds, width> b;
-        SAILFIN_UNROLL
-        for (int i = 0; i < Rounds * width; ++i) {
-          const W* const from = f.b + starts[i % width] + f.b_rows[k + i / width * lanes<W>];
-          b.at[i / width][i % width] = hn::LoadU(d, from);
-          if (i * lanes<W> % line == 0) prefetch(from, lines_ahead * line);
-        }
-        const W* a = f.a.data + row * f.a.row_step + k;
-        for (int64_t r = 0; r < rows; ++r, a += f.a.row_step, part += width * lanes<W>) {
-          Sums<W, 1, width> sums;
-          sums.load_rows([&](int) { return part; });
-          SAILFIN_UNROLL
-          for (int i = 0; i < Rounds * width; ++i) {
-            auto& sum = sums.at[0][i % width];
-            sum = hn::MulAdd(hn::Set(d, a[i / width * lanes<W>]), b.at[i / width][i % width], sum);
-          }
-          sums.store_rows([&](int) { return part; });
+    const int64_t height = even_part(f.rows, most_rows, 1);
+    const int64_t tiles = ceil_div(f.rows, height);
+    turn_step_ = f.rows * width * lanes<W>;
+    next_ = piece_of(f, 0, 0);
+    for (int64_t k = 0; k < std::ssize(next_.rows); ++k) request(next_, k);
+    for (int64_t vector = 0; vector < std::ssize(f.starts); vector += width) {
+      for (int64_t first = 0; first < terms; first += piece_terms) {
+        const Piece piece = std::exchange(next_, first + piece_terms < terms
+                                                     ? piece_of(f, vector, first + piece_terms)
+                                                     : piece_of(f, vector + width, 0));
+        requested_ = 0;
+        pace_ = (std::ssize(next_.rows) << fraction_bits) / (std::ssize(piece.rows) * tiles);
+        for (int64_t row = 0; row < f.rows; row += height) {
+          with_constant<most_rows>(std::min(height, f.rows - row), [&](auto rows) {
+            add_piece<rows>({f.a.data + row * f.a.row_step + first, f.a.row_step}, piece,
+                            first == 0, parts_ + row * width * lanes<W>);
+          });
         }
       }
-    };
-    int64_t k = 0;
-    // With more rows, storing each sum for every term would take longer than memory does.
-    for (; rows > 3 && k + 2 * lanes<W> <= terms; k += 2 * lanes<W>)
-      add_rounds(std::integral_constant<int, 2>{}, k);
-    for (; k < terms; k += lanes<W>) add_rounds(std::integral_constant<int, 1>{}, k);
-    for (int64_t i = 0; i < rows * width; ++i)
-      add_to_row(total(parts_ + i * lanes<W>, turn_step), f, c, row + i / width,
-                 vector + i % width);
+      for (int64_t i = 0; i < f.rows * width; ++i)
+        add_to_row(total(parts_ + i * lanes<W>), f, c, i / width, vector + i % width);
+    }
   }
 
  private:
   static constexpr hn::ScalableTag<W> d{};
-  static constexpr int64_t line = ScratchLayout::line_bytes / sizeof(W);
-  static constexpr int64_t lines_ahead = 20;
+  static constexpr int line_vectors = ScratchLayout::line_bytes / sizeof(W) / lanes<W>;
+  static constexpr int width = std::clamp(line_vectors, 2, 4);
+  /// A panel's row is one line of the cache.
+  static constexpr int panels = (width + line_vectors - 1) / line_vectors;
+  static constexpr int most_rows = std::min(sum_registers / width, 8);
+  /// Two pieces fit the first-level cache.
+  static constexpr int64_t piece_terms = 128;
+  static constexpr int fraction_bits = 16;
+
+  struct Piece {
+    std::array<const W*, panels> columns;
+    std::span<const int64_t> rows;
+  };
+
+  static Piece piece_of(const Factors<W>& f, int64_t vector, int64_t first) {
+    Piece piece{{}, f.b_rows.subspan(first, std::min(std::ssize(f.b_rows) - first, piece_terms))};
+    for (int i = 0; i < panels; ++i)
+      piece.columns[i] =
+          f.b + f.starts[std::min(vector + int64_t{i} * line_vectors, std::ssize(f.starts) - 1)];
+    return piece;
+  }
+
+  static HWY_INLINE void request(const Piece& piece, int64_t term) {
+    SAILFIN_UNROLL
+    for (const W* const column : piece.columns) prefetch(column, piece.rows[term]);
+  }
+
+  template <int Rows>
+  HWY_NOINLINE void add_piece(Matrix<const W> a, const Piece piece, bool is_first, W* parts) {
+    const Piece next = next_;
+    const int64_t pace = pace_;
+    int64_t requested = requested_;
+    for (int64_t turn = 0; turn < lanes<W>; ++turn, parts += turn_step_) {
+      const auto part = [&](int r) { return parts + r * width * lanes<W>; };
+      Sums<W, Rows, width> sums;
+      is_first ? sums.clear() : sums.load_rows(part);
+      for (int64_t k = turn; k < std::ssize(piece.rows); k += lanes<W>, requested += pace) {
+        request(next, requested >> fraction_bits);
+        sums.add_outer_product([&](int r) { return a.data[r * a.row_step + k]; },
+                               [&](int v) {
+                                 return piece.columns[v / line_vectors] + piece.rows[k] +
+                                        v % line_vectors * lanes<W>;
+                               });
+      }
+      sums.store_rows(part);
+    }
+    requested_ = requested;
+  }
 
   template <int64_t Turns = lanes<W>>
-  [[nodiscard]] static HWY_INLINE hn::Vec<hn::ScalableTag<W>> total(const W* part, int64_t step) {
+  [[nodiscard]] HWY_INLINE hn::Vec<hn::ScalableTag<W>> total(const W* part) const {
     if constexpr (Turns == 1) {
       return hn::LoadU(d, part);
     } else {
-      return total<Turns / 2>(part, step) + total<Turns / 2>(part + Turns / 2 * step, step);
+      return total<Turns / 2>(part) + total<Turns / 2>(part + Turns / 2 * turn_step_);
     }
   }
 
-  HWY_ALIGN W parts_[lanes<W> * most_rows * width * lanes<W>];  ///< [turn][row][column]
+  HWY_ALIGN W parts_[lanes<W> * few_pixels * width * lanes<W>];  ///< [turn][row][column]
+  int64_t turn_step_;
+  Piece next_;
+  int64_t requested_;  ///< Of its terms, in fixed point, as is the pace.
+  int64_t pace_;
 };
 
 template <class W, int Rows>
@@ -258,8 +299,8 @@ void multiply(const Factors<W>& factors, Matrix<W> c, Matrix<const W> first) {
     Factors<W> slice = factors;
     slice.a.data += k * factors.a.column_step;
     slice.b_rows = factors.b_rows.subspan(k, std::min(depth - k, depth_slice));
-    for_each_height<multiply_heights>({0, factors.rows}, [&](auto height, Range rows) {
-      multiply_tiles<W, height>(slice, c, first, rows);
+    for_each_height<multiply_heights>({0, factors.rows}, [&](auto height, Range rows) HWY_ATTR {
+      multiply_rows<W, height>(slice, c, first, rows);
     });
     first.data = nullptr;
   }
@@ -274,12 +315,8 @@ void add_dots(const Factors<W>& factors, Matrix<W> c) {
 
 template <class W>
 void add_turned_dots(const Factors<W>& factors, Matrix<W> c) {
-  using Dots = TurnedDots<W>;
-  Dots dots;
-  for (int64_t vector = 0; vector < std::ssize(factors.starts); vector += Dots::width) {
-    for (int64_t row = 0; row < factors.rows; row += Dots::most_rows)
-      dots.add(factors, c, row, vector);
-  }
+  TurnedDots<W> dots;
+  dots.add(factors, c);
 }
 
 template <class W>

@@ -33,7 +33,7 @@ Work dot_work(int64_t rows, int64_t b_rows, double vectors, const Registers& reg
     const int width = tile_width(height, registers.most_vectors);
     const int64_t columns = tiled_columns(b_rows, height, width);
     work.add({.multiply_adds = product(vectors, std::max<int64_t>(columns * (height + 1), 10)),
-              .elements = product(2, height, columns),
+              .elements = product(5, height, columns),
               .loops = product(2, ceil_div(b_rows, width))},
              product(rows / height));
     rows %= height;

@@ -14,6 +14,7 @@ namespace {
 using enum Convolution::Port;
 
 constexpr int64_t most_phases = 1024;
+constexpr int64_t most_held_phases = 8;
 constexpr int64_t most_source_elements = 32 << 10;
 constexpr int64_t most_result_elements = 48 << 10;
 
@@ -44,7 +45,11 @@ class Rows {
       strips_ = {widest_, box.size, cut.terms.largest().size, loops->registers};
       if (most <= 1 || source_room(cut.terms.largest()) <= most_source_elements) break;
     }
-    cut.columns = std::clamp<int64_t>(most_result_elements / strips_.plane, 1, columns);
+    if (const int64_t stride = operands.axes[2].stride;
+        std::ssize(phases_[2]) == stride && stride <= most_held_phases && result().steps[3] == 1)
+      held_phases_ = stride;
+    cut.columns =
+        std::clamp<int64_t>(most_result_elements / held_phases_ / strips_.plane, 1, columns);
 
     has_sources_steps_ = find_sources_steps();
     // With little to multiply, it waits for memory, and the hardware follows only so many planes.
@@ -58,11 +63,13 @@ class Rows {
     if (block.size[0] * block.size[1] == 1 && row_vectors * registers().lanes <= strips_.lengths[3])
       band_rows_ = ceil_div(8, box.size[0] * box.size[1] * row_vectors);
     if (share_in_bands() > 0.85) band_rows_ = 0;
+    has_one_pass_ = conv.direction != ConvDirection::wgrad && band_rows_ == 0 &&
+                    cut.terms.count() == 1 && block.pixels() <= depth_slice;
 
     starts_ = scratch.add<int64_t>(box.pixels());
     offsets_ = scratch.add<int64_t>(block.pixels());
     source_ = scratch.add<W>(source_room(block));
-    results_ = scratch.add<W>(cut.columns * strips_.plane);
+    results_ = scratch.add<W>(held_phases_ * cut.columns * strips_.plane);
     weights_ = scratch.add<W>(cut.columns * block.pixels());
     bias_ = scratch.add<W>(cut.columns);
   }
@@ -89,6 +96,8 @@ class Rows {
       for (const AxisPhase& h : phases_[1]) {
         for (const AxisPhase& w : phases_[2])
           run_phase(ports, own, {&d, &h, &w}, {group, columns, {}, box});
+        if (held_phases_ > 1)
+          write_interleaved(ports, own, {&d, &h, phases_[2].data()}, {group, columns, {}, box});
       }
     }
   }
@@ -109,10 +118,8 @@ class Rows {
       each_block.multiply_adds *= 1.75;
     // Weights that are packed or reversed are read one at a time.
     each_block.elements += product(cut.columns, block.pixels());
-    Work each_phase = result_of(first, products).work(registers());
-    each_phase.add({.vectors = product(cut.columns, vectors()),
-                    .elements = product(vectors()),
-                    .setups = product(cut.terms.count() + 2)});
+    Work each_phase = result_work(first, products);
+    each_phase.add({.elements = product(vectors()), .setups = product(cut.terms.count() + 2)});
     return Work{.setups = 3}
         .add(each_phase, phases)
         .add(each_block, live_terms() / product(block.pixels()));
@@ -172,13 +179,36 @@ class Rows {
     return terms.size[0] * strips_.strip_steps[0];
   }
 
+  /// The part of a box that a phase has.
+  [[nodiscard]] static Box clipped(Box box, const Phase& phase) {
+    for (std::size_t i = 1; i < box.size.size(); ++i)
+      box.size[i] = std::min(box.size[i], phase[i - 1]->axis.output - box.begin[i]);
+    return box;
+  }
+
+  /// Whether a box's last vector ends with it, by overlapping the one before.
+  [[nodiscard]] bool ends_flush(const Box& box) const {
+    return has_one_pass_ && strips_.reach(box) >= registers().lanes;
+  }
+
+  /// Whether the tensor can stand for a box's buffer.
+  [[nodiscard]] bool lies_in_result(const Copy& copy, const Box& box) const {
+    return size_of(result().type) == sizeof(W) && !operands.conv->accumulates() &&
+           held_phases_ == 1 && ends_flush(box) && strips_.reach(box) == box.pixels() &&
+           copy.is_laid_out_alike({0, 4});
+  }
+
   void run_phase(Ports ports, std::byte* own, const Phase& phase, Products products) const {
     const Axes axes{phase[0]->axis, phase[1]->axis, phase[2]->axis};
-    Box& box = products.pixels;
-    for (std::size_t i = 1; i < box.size.size(); ++i)
-      box.size[i] = std::min(box.size[i], axes[i - 1].output - box.begin[i]);
+    const Box box = products.pixels = clipped(products.pixels, phase);
     if (box.pixels() == 0) return;
-    const Matrix<W> results{results_(own), strips_.plane};
+    const Copy copy = result_of(phase, products);
+    void* const tensor = ports[operands.conv->result_port()];
+    const bool is_in_place = lies_in_result(copy, box);
+    const int64_t held = phase[2]->first_result % held_phases_;
+    const Matrix<W> results =
+        is_in_place ? Matrix<W>{static_cast<W*>(tensor) + copy.offset, result().channel_step}
+                    : Matrix<W>{results_(own) + held * cut.columns * strips_.plane, strips_.plane};
     Matrix<const W> first{bias_(own), 1};
     Factors<W> factors{
         {weights_(own), 0}, length(products.columns), source_(own), {}, list_starts(own, box)};
@@ -190,19 +220,49 @@ class Rows {
                             weights_(own));
       factors.a.row_step = products.terms.pixels();
       if (band_rows_ > 0) {
-        multiply_bands(own, axes, products, factors, std::exchange(first, {}));
+        multiply_bands(own, axes, products, factors, results.data, std::exchange(first, {}));
       } else {
         loops->multiply(factors, results, std::exchange(first, {}));
       }
     }
     if (first.data != nullptr) loops->multiply(factors, results, first);
-    loops->write(results.data, result_of(phase, products), ports[operands.conv->result_port()],
-                 result().type, operands.conv->accumulates());
+    if (!is_in_place && held_phases_ == 1)
+      loops->write(results.data, copy, tensor, result().type, operands.conv->accumulates());
+  }
+
+  /// Of one column, with all the phases of its rows in place of channels. `phase` is the first.
+  [[nodiscard]] Copy interleaved_result_of(const Phase& phase, const Products& products) const {
+    Copy copy = result_of(phase, products);
+    copy.axes.back() = {held_phases_, 1, cut.columns * strips_.plane};
+    return copy;
+  }
+
+  void write_interleaved(Ports ports, std::byte* own, const Phase& phase, Products products) const {
+    const Box box = products.pixels = clipped(products.pixels, phase);
+    if (box.pixels() == 0) return;
+    const auto write = [&](Copy copy) {
+      for (int64_t column = 0; column < length(products.columns); ++column) {
+        loops->write(results_(own) + column * strips_.plane, copy, ports[x_port], result().type,
+                     operands.conv->accumulates());
+        copy.offset += result().channel_step;
+      }
+    };
+    Copy copy = interleaved_result_of(phase, products);
+    // A row may end before its last phase.
+    if (const int64_t missing = range_of(box, 3).end * held_phases_ - result().extents[3];
+        missing > 0) {
+      const int64_t whole = --copy.axes[3].size;
+      Copy last{copy.offset + whole * held_phases_, whole, copy.axes};
+      last.axes[3] = {};
+      last.axes.back().size -= missing;
+      write(last);
+    }
+    write(copy);
   }
 
   /// Of a window that is tall beside the image, each band of rows takes only the taps that meet it.
   void multiply_bands(std::byte* own, const Axes& axes, const Products& products,
-                      const Factors<W>& whole, Matrix<const W> first) const {
+                      const Factors<W>& whole, W* results, Matrix<const W> first) const {
     const Box& box = products.pixels;
     for (int64_t row = 0; row < box.size[2]; row += band_rows_) {
       Box band = box;
@@ -215,7 +275,7 @@ class Rows {
       factors.b += row * strips_.steps[2];
       factors.b_rows = whole.b_rows.subspan(skipped, live.pixels());
       factors.starts = list_starts(own, band);
-      loops->multiply(factors, {results_(own) + row * strips_.steps[2], strips_.plane}, first);
+      loops->multiply(factors, {results + row * strips_.steps[2], strips_.plane}, first);
     }
   }
 
@@ -321,7 +381,8 @@ class Rows {
       const int64_t first = strip_of(axes, products, {}).offset;
       const auto offsets = list_offsets(own, terms, source().channel_step);
       // The last vector must end within the tensor.
-      if (first + offsets.back() + strips_.reach(products.pixels) + registers().lanes <=
+      const int64_t overrun = ends_flush(products.pixels) ? 0 : registers().lanes;
+      if (first + offsets.back() + strips_.reach(products.pixels) + overrun <=
           Box{{}, source().extents}.pixels() * source().channels)
         return {static_cast<const W*>(ports[operands.backward ? y_port : x_port]) + first, offsets};
     }
@@ -376,6 +437,7 @@ class Rows {
         }
       }
     }
+    if (ends_flush(box)) last[-1] = std::min(last[-1], strips_.reach(box) - lanes);
     return {starts_(own), last};
   }
 
@@ -401,6 +463,15 @@ class Rows {
       terms *= product(taps);
     }
     return terms;
+  }
+
+  [[nodiscard]] Work result_work(const Phase& phase, const Products& products) const {
+    const Copy copy = result_of(phase, products);
+    if (lies_in_result(copy, products.pixels)) return {.lines = copy.work(registers()).lines};
+    const Work buffering{.vectors = product(cut.columns, vectors())};
+    if (held_phases_ == 1) return copy.work(registers()).add(buffering);
+    return Work{buffering}.add(interleaved_result_of(phase, products).work(registers()),
+                               product(cut.columns) / product(held_phases_));
   }
 
   [[nodiscard]] Work source_work(const Box& block) const {
@@ -434,7 +505,9 @@ class Rows {
   Axes widest_;  ///< With the most results and taps that any phase has.
   Strips strips_;
   bool has_sources_steps_ = false;
-  int64_t band_rows_ = 0;  ///< If boxes are multiplied in bands.
+  bool has_one_pass_ = false;  ///< No sum is stored and loaded again.
+  int64_t held_phases_ = 1;    ///< Along a row: those that are written together, in whole vectors.
+  int64_t band_rows_ = 0;      ///< If boxes are multiplied in bands.
   ScratchLayout::Part<int64_t> starts_, offsets_;
   ScratchLayout::Part<W> source_, results_, weights_, bias_;
 };

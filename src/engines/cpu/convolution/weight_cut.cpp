@@ -35,6 +35,16 @@ bool shrink(WeightCut& cut, const Layer& layer) {
   return true;
 }
 
+bool is_buffer(const Image& image, const Registers& registers) {
+  return image.channel_step == 1 && size_of(image.type) == registers.element_bytes;
+}
+
+/// Pixels that are a large power of two apart share a few sets of the cache. A copy spreads them,
+/// which pays if they are read often enough.
+bool crowds_cache_sets(const Image& image, int64_t period_bytes) {
+  return image.steps[3] * size_of(image.type) % period_bytes == 0;
+}
+
 }  // namespace
 
 WeightCut::WeightCut(const Layer& layer, const Registers& registers, int threads)
@@ -58,7 +68,8 @@ WeightCut::WeightCut(const Layer& layer, const Registers& registers, int threads
   };
   const auto staged_channels = [&] { return block_groups * (block_columns + block_depth); };
   count_blocks(*this, layer);
-  while ((block_bytes() > largest_block_bytes || (staged_channels() > 512 && !is_depthwise)) &&
+  while ((block_bytes() > largest_block_bytes ||
+          (staged_channels() > 512 && (!is_depthwise || layer.multiplier > 1))) &&
          shrink(*this, layer)) {
   }
   // A split's sums cost about as much to clear and to add up as a few hundred pixels do to
@@ -78,6 +89,25 @@ WeightCut::WeightCut(const Layer& layer, const Registers& registers, int threads
   };
   while (!is_even() && shrink(*this, layer)) {
   }
+}
+
+bool WeightCut::x_suits_tiles(const Layer& layer, const Registers& registers) {
+  if (!is_buffer(layer.source, registers)) return false;
+  if (layer.path == Path::depthwise) return layer.multiplier == 1;
+  // A copy would have the pixels that the strides skip.
+  if (layer.path != Path::stem && layer.skips_pixels()) return true;
+  // Only a wide tile has the work to hide a miss for every pixel.
+  const bool hides_misses = layer.taps == 1 && registers.most_vectors > 2;
+  return (layer.path == Path::dense || layer.path == Path::pointwise) &&
+         !crowds_cache_sets(layer.source, hides_misses ? 4096 : 1024);
+}
+
+bool WeightCut::dy_suits_tiles(const Layer& layer, const Registers& registers) const {
+  const bool is_read_seldom = layer.taps * block_depth <= 128 &&
+                              layer.path != Path::narrow_groups &&
+                              !crowds_cache_sets(layer.result, 2048);
+  return is_buffer(layer.result, registers) &&
+         (layer.path == Path::depthwise || layer.result.channels <= unit_columns || is_read_seldom);
 }
 
 WeightCut::Block WeightCut::block(const Layer& layer, int64_t number) const {

@@ -17,6 +17,9 @@ struct WeightCut {
   WeightCut(const Layer& layer, const Registers& registers, int threads);
 
   [[nodiscard]] int64_t blocks() const { return counts[0] * counts[1] * counts[2]; }
+  /// Whether tiles are better off reading it where it lies than from a copy.
+  [[nodiscard]] static bool x_suits_tiles(const Layer& layer, const Registers& registers);
+  [[nodiscard]] bool dy_suits_tiles(const Layer& layer, const Registers& registers) const;
   [[nodiscard]] Block block(const Layer& layer, int64_t number) const;
 
   Boxes boxes;

@@ -38,10 +38,14 @@ class WeightKernel {
       : conv_{conv},
         threads_{threads},
         layer_{conv, lanes<W>},
-        cut_{layer_, {lanes<W>, sizeof(W), most_vectors}, threads.count()},
+        cut_{layer_, registers, threads.count()},
         is_depthwise_{layer_.path == Path::depthwise},
-        reads_x_directly_{layer_.source.is_buffer_of(wide_type<W>) && x_suits_tiles()},
-        reads_dy_directly_{layer_.result.is_buffer_of(wide_type<W>) && dy_suits_tiles()},
+        x_suits_tiles_{WeightCut::x_suits_tiles(layer_, registers)},
+        dy_suits_tiles_{cut_.dy_suits_tiles(layer_, registers) &&
+                        (is_depthwise_ || conv.y().is_channels_last())},
+        reads_x_directly_{x_suits_tiles_ && ends_with_its_channels()},
+        reads_dy_directly_{dy_suits_tiles_ &&
+                           (layer_.columns | layer_.result.channels) % lanes<W> == 0},
         skips_padding_{has_much_padding(layer_)},
         multiplies_padding_{conv.has_padding() && !skips_padding_},
         layout_{layer_, cut_.block_depth, spread_pitch<W>(cut_.block_columns)},
@@ -73,7 +77,7 @@ class WeightKernel {
 
   [[nodiscard]] std::string_view variant() const { return layer_.path_name(); }
   [[nodiscard]] double microseconds() const {
-    return weight_work(layer_, {lanes<W>, sizeof(W), most_vectors}).microseconds();
+    return weight_work(layer_, registers).microseconds();
   }
   [[nodiscard]] std::size_t host_bytes() const { return sizeof *this + zeros_.size() * sizeof(W); }
   [[nodiscard]] int64_t workspace_bytes() const {
@@ -126,10 +130,12 @@ class WeightKernel {
   }
 
  private:
-  /// Pixels that are a large power of two apart share a few sets of the cache. A copy spreads them,
-  /// which pays if they are read often enough.
-  static bool crowds_cache_sets(const Image& image, int64_t period_bytes) {
-    return image.steps[3] * size_of(wide_type<W>) % period_bytes == 0;
+  static constexpr Registers registers{lanes<W>, sizeof(W), most_vectors};
+
+  /// Whether no tile reads beyond them in x.
+  [[nodiscard]] bool ends_with_its_channels() const {
+    if (is_depthwise_) return layer_.columns % lanes<W> == 0;
+    return (layer_.depth | cut_.block_depth | layer_.source.channels) % even_depth == 0;
   }
 
   [[nodiscard]] bool has_spare_places() const {
@@ -137,30 +143,12 @@ class WeightKernel {
            (!is_depthwise_ && layer_.depth % even_depth != 0);
   }
 
-  [[nodiscard]] bool x_suits_tiles() const {
-    if (is_depthwise_) return layer_.columns % lanes<W> == 0 && layer_.multiplier == 1;
-    // Only a wide tile has the work to hide a miss for every pixel.
-    const bool hides_misses = layer_.taps == 1 && most_vectors > 2;
-    return (layer_.path == Path::dense || layer_.path == Path::pointwise) &&
-           (layer_.depth | cut_.block_depth) % even_depth == 0 &&
-           !crowds_cache_sets(layer_.source, hides_misses ? 4096 : 1024);
-  }
-
-  [[nodiscard]] bool dy_suits_tiles() const {
-    if (layer_.columns % lanes<W> != 0) return false;
-    if (is_depthwise_) return true;
-    const bool is_read_seldom = layer_.taps * cut_.block_depth <= 128 &&
-                                layer_.path != Path::narrow_groups &&
-                                !crowds_cache_sets(layer_.result, 2048);
-    return conv_.y().is_channels_last() &&
-           (layer_.result.channels == cut_.unit_columns || is_read_seldom);
-  }
-
-  /// A depthwise layer's last vector may end in the next pixels, if the tensor has any.
-  [[nodiscard]] bool may_read_beyond(const Tensor& tensor, const Image& image,
-                                     const Box& box) const {
-    return is_depthwise_ && image.is_buffer_of(wide_type<W>) &&
-           image.elements_after(box) >= lanes<W> && tensor.is_channels_last();
+  /// Whether the tensor goes on far enough after those channels for a tile's spare rows and lanes.
+  [[nodiscard]] static bool may_read_beyond(const Tensor& tensor, const Image& image,
+                                            const Box& box, Range channels) {
+    return image.elements_after(box) + image.channels - channels.end >=
+               std::max(lanes<W>, spare_depth) &&
+           tensor.is_channels_last();
   }
 
   /// What exists of a block's part of one group.
@@ -216,7 +204,7 @@ class WeightKernel {
     const auto [channels, filters] = channels_of(block);
     auto x = Grid<const W>::in_buffer(x_(scratch), layer_.source_of(box), x_pitch_);
     if (reads_x_directly_ ||
-        (layer_.multiplier == 1 && may_read_beyond(conv_.x(), layer_.source, x.box))) {
+        (x_suits_tiles_ && may_read_beyond(conv_.x(), layer_.source, x.box, channels))) {
       x = Grid<const W>::in_tensor(static_cast<const W*>(ports[x_port]) + channels.begin,
                                    layer_.source);
     } else if (channels.begin < channels.end) {
@@ -224,7 +212,8 @@ class WeightKernel {
                   x_pitch_);
     }
     auto dy = Grid<W>::in_buffer(dy_(scratch), box, dy_pitch_);
-    if (reads_dy_directly_ || may_read_beyond(conv_.y(), layer_.result, box)) {
+    if (reads_dy_directly_ ||
+        (dy_suits_tiles_ && may_read_beyond(conv_.y(), layer_.result, box, filters))) {
       dy = Grid<W>::in_tensor(static_cast<W*>(ports[y_port]) + filters.begin, layer_.result);
     } else {
       read_box({ports[y_port], layer_.result.type}, layer_.result, box, filters, dy.data,
@@ -307,7 +296,9 @@ class WeightKernel {
   Layer layer_;
   WeightCut cut_;
   bool is_depthwise_;
-  bool reads_x_directly_;
+  bool x_suits_tiles_;
+  bool dy_suits_tiles_;
+  bool reads_x_directly_;  ///< In every box, as is dy in the next.
   bool reads_dy_directly_;
   bool skips_padding_;
   bool multiplies_padding_;

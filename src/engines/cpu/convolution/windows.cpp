@@ -16,10 +16,12 @@ class Gather : public Windows<W> {
  public:
   using Base::cut, Base::loops, Base::operands, Base::scratch;
 
-  Gather(const Convolution& conv, const MatrixLoops<W>& matrix_loops) : Base{conv, matrix_loops} {
+  /// Only a layer that streams its weights is cut for `threads`, which then change no bit.
+  Gather(const Convolution& conv, const MatrixLoops<W>& matrix_loops, int64_t threads = usual_tasks)
+      : Base{conv, matrix_loops} {
     const bool is_wgrad = conv.direction == ConvDirection::wgrad;
     streams_ = !is_wgrad && this->has_few_pixels() && filter().columns > 4;
-    cut.columns = std::min(most_columns(), filter().columns);
+    cut.columns = std::min(most_columns(threads), filter().columns);
     cut.terms = {operands.terms_of(filter().depth), is_wgrad && cut.columns > 12 ? 256 : 1024,
                  operands.x.channel_step == 1};
     const int64_t terms = cut.terms.largest().pixels();
@@ -62,9 +64,10 @@ class Gather : public Windows<W> {
     const Range channels = shifted(products.columns, products.group * filter().columns);
     const auto [result, sums] = this->y_in(y_(own), products.pixels, channels);
     operands.read_bias(*loops, ports, channels, bias_(own));
-    for (int64_t row = 0; row < rows; ++row) {
-      for (int64_t i = 0; i < pixels; ++i)
-        sums.data[row * sums.row_step + i * sums.column_step] = bias_(own)[row];
+    if (sums.row_step == 1) {
+      for (int64_t i = 0; i < pixels; ++i) std::copy_n(bias_(own), rows, sums.data + i * rows);
+    } else {
+      for (int64_t i = 0; i < rows; ++i) std::fill_n(sums.data + i * pixels, pixels, bias_(own)[i]);
     }
     W* const weights = weights_(own);
     for (int64_t block = 0; block < cut.terms.count(); ++block) {
@@ -119,10 +122,11 @@ class Gather : public Windows<W> {
   /// Weights that few pixels use, if they need a copy, should not leave the first-level cache.
   static constexpr int64_t copied_rows = 8;
 
-  [[nodiscard]] int64_t most_columns() const {
+  [[nodiscard]] int64_t most_columns(int64_t threads) const {
     const int64_t all = filter().columns;
+    // Each task gathers the windows for itself.
     if (streams_)
-      return even_part(all, std::clamp<int64_t>(all * filter().groups / usual_tasks, 64, 256), 32);
+      return even_part(all, std::clamp<int64_t>(all * filter().groups / threads, 64, 512), 32);
     // With few terms, wgrad waits for dy, which streams best in whole pixels.
     const bool takes_pixels = operands.conv->direction == ConvDirection::wgrad &&
                               operands.y.channel_step == 1 && filter().depth * filter().taps <= 8;
@@ -184,7 +188,8 @@ Offer offer_windows(const Problem& problem) {
     const Threads& threads = *problem.device.threads;
     if (conv.direction == ConvDirection::wgrad)
       return offer_kernel(conv, WeightSums<W, Gather<W>>{{conv, loops}, threads});
-    return offer_kernel(conv, Tasks<Gather<W>>{{conv, loops}, &threads});
+    return offer_kernel(conv, Tasks<Gather<W>>{{conv, loops, threads.count()}, &threads},
+                        Tasks<Gather<W>>{{conv, loops}, &threads}.work());
   });
 }
 

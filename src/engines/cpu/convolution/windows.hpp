@@ -12,13 +12,6 @@
 
 namespace sailfin::impl::cpu {
 
-/// The first multiples of a step.
-inline std::vector<int64_t> multiples_of(int64_t step, int64_t count) {
-  std::vector<int64_t> list(static_cast<std::size_t>(count));
-  for (int64_t i = 0; i < count; ++i) list[i] = i * step;
-  return list;
-}
-
 /// What the three directions share: buffers whose rows hold a block of terms.
 template <class W>
 class Windows {

@@ -72,8 +72,10 @@ Work source_staging(const Layer& layer, const Box& box, double parts, bool is_in
             .setups = product(size[0], size[1], size[2]) / 2};
   }
   if (layer.multiplier > 1) {
+    // The copy is as large as dy, and has a halo besides.
     return staging(image, size, parts, registers)
-        .add({.vectors = product(pixels, ceil_div(layer.columns, registers.lanes))});
+        .add({.vectors = product(pixels, ceil_div(layer.columns, registers.lanes)),
+              .lines = lines_of(product(pixels, layer.columns), wide_type(image.type))});
   }
   if (is_in_place && image.channel_step == 1 && size_of(image.type) == registers.element_bytes)
     return {.lines = lines_of(product(std::min(met, pixels), image.channels), image.type)};
@@ -140,6 +142,9 @@ Work pixel_work(const Layer& layer, const Registers& registers) {
   const bool is_depthwise = layer.path == Path::depthwise;
   const int64_t vectors = cut.unit_columns / registers.lanes;
   const bool slides = layer.slides();
+  // A tile that slides skips the rows of taps that meet only padding.
+  for (std::size_t i = 0; slides && i < 2; ++i)
+    taps *= std::min(1.0, product(layer.source.extents[i + 1]) / product(layer.axes[i].window));
   const int64_t rows = slides ? sliding_pixels : is_depthwise ? 4 : registers.rows_with(vectors);
   const double pixels = product(box.pixels());
   const double runs = slides ? product(box.size[0], box.size[1], box.size[2]) : phases;
@@ -194,10 +199,15 @@ Work weight_work(const Layer& layer, const Registers& registers) {
             .elements = product(pixels, layer.taps + 1, cut.blocks()),
             .loops = sums / 3,
             .setups = product(layer.taps + 10, cut.blocks())};
-  const bool is_in_place = is_depthwise || layer.depth % registers.lanes == 0;
+  // The last part of a tensor is copied, if tiles read beyond it.
+  const bool has_parts = cut.boxes.count() * cut.counts[0] > 4;
+  const bool is_in_place = is_depthwise || layer.depth % registers.lanes == 0 ||
+                           (has_parts && WeightCut::x_suits_tiles(layer, registers));
   each.add(source_staging(layer, box, 1, is_in_place, registers),
            is_depthwise ? 1 : product(cut.counts[1]));
-  each.add(staging(layer.result, box.size, 1, registers), product(cut.counts[2]));
+  const Work dy = staging(layer.result, box.size, 1, registers);
+  each.add(has_parts && cut.dy_suits_tiles(layer, registers) ? Work{.lines = dy.lines} : dy,
+           product(cut.counts[2]));
   return with_upkeep(Work{.vectors = product(2, sums, cut.splits)}
                          .add(each, product(cut.boxes.count()))
                          .add(weight_moves(layer, false, registers)));
