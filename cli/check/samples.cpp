@@ -98,6 +98,14 @@ Graph convolution(const TensorDesc& image, const Dims& filters, const Convolutio
   return graph;
 }
 
+Graph attention(const TensorDesc& heads) {
+  Graph graph;
+  const Tensor x = graph.input("x", heads);
+  const Tensor scores = matmul(graph, multiply(graph, x, 0.125), permute(graph, x, {0, 2, 1}));
+  graph.output(matmul(graph, softmax(graph, scores), x));
+  return graph;
+}
+
 /// With f32 weights, as under autocast.
 Graph residual_block(const TensorDesc& image, bool training) {
   const std::int64_t channels = image.extents[1];
@@ -236,6 +244,7 @@ std::vector<Sample> samples() {
       {"General convolution",
        convolution(first(f64, image), {6, 8, 2, 3}, {.dilation = {2, 1}, .groups = 2}),
        "conv_general"},
+      {"Attention", attention({f16, {3, 49, 32}}), "matmul_mma", true},
       {"Fused block, inference", residual_block(last(f16, image), false)},
       {"Fused block, training", residual_block(last(bf16, image), true)},
       {"Batch norm, backward", normalization_backward(first(f32, image))},

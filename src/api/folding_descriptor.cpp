@@ -3,8 +3,8 @@
 #include <array>
 
 #include "api/graph_descriptors.hpp"
-#include "ops/matmul_as_convolution.hpp"
 #include "plan/melted_pads.hpp"
+#include "plan/products.hpp"
 
 namespace sailfin::impl {
 namespace {
@@ -36,8 +36,9 @@ void FoldingDescriptor::set_other(const Setting& setting) {
 void FoldingDescriptor::freeze() {
   if (!graph_) reject("graph is not set");
   const auto graph = static_cast<const GraphDescriptor&>(*graph_).graph();
-  folded_ = fold(*with_melted_pads(with_matmuls_as_convolutions(graph)), constant_uids_,
-                 attributes().choice<DeviceKind>(SAILFIN_FOLDING_DEVICE_KIND));
+  const auto device = attributes().choice<DeviceKind>(SAILFIN_FOLDING_DEVICE_KIND);
+  folded_ = fold(*with_melted_pads(with_weights_in_convolutions(graph, constant_uids_, device)),
+                 constant_uids_, device);
 }
 
 Reply FoldingDescriptor::report(sailfin_attribute id) const {

@@ -4,9 +4,9 @@
 
 #include "api/graph_descriptors.hpp"
 #include "api/handle_descriptor.hpp"
-#include "ops/matmul_as_convolution.hpp"
 #include "plan/inner_layouts.hpp"
 #include "plan/melted_pads.hpp"
+#include "plan/products.hpp"
 
 namespace sailfin::impl {
 namespace {
@@ -95,12 +95,11 @@ void PlanDescriptor::freeze() {
     options.workspace_limit = *limit;
   }
   auto graph = static_cast<const GraphDescriptor&>(*graph_).graph();
-  if (options.engine != Engine::reference) graph = with_matmuls_as_convolutions(graph);
+  const Device& device = static_cast<const HandleDescriptor&>(*handle_).device();
+  if (options.engine != Engine::reference) graph = with_chosen_products(graph, device, options);
   if (!options.unfused && options.engine != Engine::reference) graph = with_melted_pads(graph);
   if (attributes().flag(SAILFIN_PLAN_CHOOSE_LAYOUTS)) graph = with_chosen_layouts(*graph);
-  plan_ = std::make_unique<Plan>(std::move(graph),
-                                 static_cast<const HandleDescriptor&>(*handle_).device(),
-                                 std::move(options));
+  plan_ = std::make_unique<Plan>(std::move(graph), device, std::move(options));
   graph_.reset();  // Its operations' descriptors are as large as the graph itself.
 }
 

@@ -42,6 +42,10 @@ Axes inverse(const Axes& axes) {
   return back;
 }
 
+bool is_converted(const Operation& operation, const std::set<int64_t>& kept) {
+  return &operation.spec() == &matmul_spec && !kept.contains(operation.tensor(Matmul::result).uid);
+}
+
 Attributes with_list(const OperationSpec& spec, sailfin_attribute id, const Dims& values) {
   Attributes attributes{spec.attributes};
   attributes.set(*attributes.spec(id), SAILFIN_INT64, std::ssize(values), values.begin());
@@ -86,10 +90,10 @@ class Rewriter {
         virtual_uids_{graph.virtual_uids()},
         last_uid_{graph.edges().back().tensor->uid} {}
 
-  std::shared_ptr<const Graph> run() && {
+  std::shared_ptr<const Graph> run(const std::set<int64_t>& kept) && {
     for (const Link& operation : graph_.operations()) {
       const OperationSpec* spec = &operation->spec();
-      if (spec == &matmul_spec) {
+      if (is_converted(*operation, kept)) {
         multiply(static_cast<const Matmul&>(*operation));
       } else if (spec != &pointwise_forward_spec || !move_up(*operation)) {
         if (spec == &reshape_spec || spec == &permutation_spec) follow(*operation);
@@ -289,10 +293,11 @@ class Rewriter {
 
 }  // namespace
 
-std::shared_ptr<const Graph> with_matmuls_as_convolutions(std::shared_ptr<const Graph> graph) {
-  const auto is_matmul = [](const Link& operation) { return &operation->spec() == &matmul_spec; };
-  return std::ranges::any_of(graph->operations(), is_matmul) ? Rewriter{*graph}.run()
-                                                             : std::move(graph);
+std::shared_ptr<const Graph> with_matmuls_as_convolutions(std::shared_ptr<const Graph> graph,
+                                                          const std::set<int64_t>& kept) {
+  const auto converts = [&](const Link& operation) { return is_converted(*operation, kept); };
+  return std::ranges::any_of(graph->operations(), converts) ? Rewriter{*graph}.run(kept)
+                                                            : std::move(graph);
 }
 
 }  // namespace sailfin::impl

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "ops/matmul.hpp"
 #include "ops/operations.hpp"
 
 namespace sailfin::impl {
@@ -32,6 +33,43 @@ void add_anchor(const Operation& operation, Lowering& lowering) {
   lowering.add(std::move(node));
 }
 
+/// If the formula multiplies a tensor by one value, the product does that as it reads the operand.
+void absorb_scale(Node& product, Matmul::Port port, const Node& formula, const Lowered& lowered) {
+  if (formula.formula != Formula{Function::multiply}) return;
+  const Tensor& scaled = lowered.values[formula.outputs.front()].tensor;
+  const auto tensor_of = [&](Term term) -> std::optional<Tensor> {
+    if (term.value >= lowered.edges) return std::nullopt;
+    const Tensor& tensor = lowered.values[term.value].tensor;
+    return tensor.type == scaled.type && !tensor.on_host ? std::optional{tensor} : std::nullopt;
+  };
+  for (const std::size_t i : {0U, 1U}) {
+    const Term factor = formula.terms[1 - i];
+    const std::optional<Tensor> operand = tensor_of(formula.terms[i]);
+    const std::optional<Tensor> scale = tensor_of(factor);
+    if (!operand || operand->extents != scaled.extents ||
+        (factor.value != no_value && (!scale || scale->elements() != 1)))
+      continue;
+    product.operation = static_cast<const Matmul&>(*product.operation)
+                            .scaled(port, *operand, scale, factor.constant);
+    product.inputs[port] = formula.terms[i].value;
+    if (scale) product.inputs.push_back(factor.value);
+    return;
+  }
+}
+
+void absorb_scales(Lowered& lowered) {
+  std::vector<const Node*> formulas(lowered.values.size());
+  for (Node& node : lowered.nodes) {
+    if (node.kind == Node::Kind::formula && lowered.values[node.outputs.front()].is_virtual)
+      formulas[node.outputs.front()] = &node;
+    if (&node.operation->spec() != &matmul_spec) continue;
+    for (const Matmul::Port port : {Matmul::left, Matmul::right}) {
+      if (const Node* formula = formulas[node.inputs[port]])
+        absorb_scale(node, port, *formula, lowered);
+    }
+  }
+}
+
 /// Anchors stay, since one may advance a state.
 void drop_unused_nodes(Lowered& lowered) {
   std::vector<bool> is_read(lowered.values.size());
@@ -51,7 +89,7 @@ void drop_unused_nodes(Lowered& lowered) {
 
 }  // namespace
 
-Lowered::Lowered(const Graph& graph, bool expand) : edges{graph.edges().size()} {
+Lowered::Lowered(const Graph& graph, bool expand, bool fuse) : edges{graph.edges().size()} {
   values.reserve(edges);
   for (const Graph::Edge& edge : graph.edges()) {
     if (edge.is_virtual && edge.tensor->alignment > default_alignment) {
@@ -71,6 +109,7 @@ Lowered::Lowered(const Graph& graph, bool expand) : edges{graph.edges().size()} 
     Lowering lowering{graph, operation, values, nodes};
     (expand && !known.is_anchor() ? known.decompose : add_anchor)(*operation, lowering);
   }
+  if (expand && fuse) absorb_scales(*this);
   drop_unused_nodes(*this);
 }
 

@@ -1,4 +1,4 @@
-#include <gtest/gtest.h>
+#include <gmock/gmock.h>
 
 #include "support/graph_cases.hpp"
 
@@ -15,14 +15,21 @@ GraphCase product_alone(const TensorDesc& a, const TensorDesc& b, bool has_bias)
   return c;
 }
 
-/// A transformer's: a product, a factor for each column, GELU and a residual, across two views.
-GraphCase dense_layer(DType type) {
-  GraphCase c = product_alone({type, {30, 16}}, {type, {16, 24}}, true);
-  const auto then = [&](const GraphCase::Ids& inputs, const auto& operation) {
+/// Adds steps of one result to a case.
+struct Then {
+  std::size_t operator()(const GraphCase::Ids& inputs, const auto& operation) const {
     return c.apply(inputs, [=](Graph& g, const GraphCase::Tensors& t) {
       return GraphCase::Tensors{operation(g, t)};
     });
-  };
+  }
+
+  GraphCase& c;
+};
+
+/// A transformer's: a product, a factor for each column, GELU and a residual, across two views.
+GraphCase dense_layer(DType type) {
+  GraphCase c = product_alone({type, {30, 16}}, {type, {16, 24}}, true);
+  const Then then{c};
   const TensorDesc pixels{type, {2, 3, 5, 24}};
   std::size_t y = then({3}, [=](Graph& g, auto& t) { return reshape(g, t[0], pixels); });
   y = then({y, c.input({type, {24}})}, [](Graph& g, auto& t) { return multiply(g, t[0], t[1]); });
@@ -62,13 +69,111 @@ Source products_of(DType type) {
   };
 }
 
+/// As PyTorch exports it: heads are views of one tensor, and Q and K are each scaled. Unscaled,
+/// their product would overflow f16.
+GraphCase attention(DType type, std::int64_t tokens) {
+  GraphCase c;
+  const Then then{c};
+  const std::size_t all = c.input({type, {2, tokens, 9, 16}}, -200, 200);
+  const auto heads = [&](std::int64_t first, const Dims& axes) {
+    const std::size_t part = then({all}, [=](Graph& g, auto& t) {
+      return slice(g, t[0], {.axis = 2, .start = first, .count = 3});
+    });
+    return then({part}, [=](Graph& g, auto& t) { return permute(g, t[0], axes); });
+  };
+  const auto product = [](Graph& g, auto& t) { return matmul(g, t[0], t[1]); };
+  const std::size_t q =
+      then({heads(0, {0, 2, 1, 3})}, [](Graph& g, auto& t) { return multiply(g, t[0], 0.003); });
+  const std::size_t k = then({c.given({type, {1}}, {0.005}), heads(3, {0, 2, 3, 1})},
+                             [](Graph& g, auto& t) { return multiply(g, t[0], t[1]); });
+  std::size_t y = then({then({q, k}, product), c.input({type, {3, tokens, tokens}})},
+                       [](Graph& g, auto& t) { return add(g, t[0], t[1]); });
+  y = then({y}, [](Graph& g, auto& t) { return softmax(g, t[0]); });
+  y = then({y, heads(6, {0, 2, 1, 3})}, product);
+  y = then({y}, [](Graph& g, auto& t) { return permute(g, t[0], {0, 2, 1, 3}); });
+  y = then({y}, [=](Graph& g, auto& t) { return reshape(g, t[0], {type, {2, tokens, 48}}); });
+  then({y}, [](Graph& g, auto& t) { return softmax(g, multiply(g, t[0], 0.01)); });
+  return c;
+}
+
+Cases attentions(Random&, const Run& run, const Handle& planner) {
+  using ::testing::StartsWith;
+  EXPECT_THAT(attention(DType::f16, 197).kernels(planner),
+              ::testing::ElementsAre(StartsWith("matmul_mma"), "chain<rows>",
+                                     StartsWith("matmul_mma"), "chain<rows>"));
+  Graphs graphs{attention(DType::f16, 19)};
+  if (run.place.way != Way::emulated) graphs.push_back(attention(DType::f16, 197));
+  return cases_of(graphs, run);
+}
+
+/// A batch of matrices in either order, whose lines may be padded, or not even contiguous.
+TensorDesc matrices(Random& random, DType type, Dims extents, bool is_transposed) {
+  const auto one_of = [&](auto... each) { return std::array{each...}[random() % sizeof...(each)]; };
+  const std::size_t inner = extents.size() - (is_transposed ? 2 : 1);
+  const std::size_t outer = extents.size() - (is_transposed ? 1 : 2);
+  Dims strides = extents;
+  strides[inner] = one_of(1, 1, 1, 1, 2);
+  strides[outer] = extents[inner] * strides[inner] + one_of(0, 0, 0, 8, 3);
+  std::int64_t span = extents[outer] * strides[outer];
+  for (std::size_t axis = extents.size() - 2; axis-- > 0; span *= extents[axis])
+    strides[axis] = span;
+  return {type, extents, strides};
+}
+
+/// Each order of both operands in turn. Small integers make every sum exact, even in TF32.
+Source batches(DType type, const std::string& tile) {
+  return [=](Random& random, const Run& run, const Handle&) {
+    Graphs graphs;
+    for (int i = 0; i < run.count; ++i) {
+      const auto extent = [&](std::int64_t most) {
+        const auto drawn = static_cast<std::int64_t>(random() % static_cast<std::uint64_t>(most));
+        return random() % 3 == 0 ? drawn + 1 : drawn / 8 * 8 + 8;
+      };
+      const std::int64_t rows = extent(140);
+      const std::int64_t columns = extent(70);
+      const std::int64_t depth = extent(tile.starts_with("32") ? 300 : 140);
+      GraphCase& c = graphs.emplace_back();
+      const auto input = [&](const TensorDesc& desc) {
+        std::vector<double> values(static_cast<std::size_t>(desc.elements()));
+        std::ranges::generate(values, [&] { return static_cast<double>(random() % 5) - 2; });
+        return c.given(desc, std::move(values));
+      };
+      const std::size_t a = input(matrices(random, type, {2, 1, rows, depth}, i % 2 == 1));
+      const std::size_t b = input(matrices(random, type, {2, depth, columns}, i % 4 < 2));
+      const TensorDesc y = matrices(random, type, {2, 2, rows, columns}, i % 3 == 2);
+      const Then then{c};
+      const std::size_t half = then({b}, [](Graph& g, auto& t) { return multiply(g, t[0], 0.5); });
+      const std::size_t sums = then({a, i % 3 == 1 ? half : b, input({type, {columns}})},
+                                    [](Graph& g, auto& t) { return matmul(g, t[0], t[1], t[2]); });
+      then({sums, input({type, {2, rows, 1}})},
+           [=](Graph& g, auto& t) { return add(g, t[0], t[1], y); });
+    }
+    return cases_of(graphs, run, {.kernel = "matmul_mma<" + tile, .allow_tf32 = true});
+  };
+}
+
 }  // namespace
 
 Suites matmul_suites() {
   using namespace on;
-  return {{"MatmulF32", products_of(DType::f32), {{cpu}, {turing_32}, {gpu}, {fuzzer}}},
-          {"MatmulF16", products_of(DType::f16), {{cpu}, {gpu}}},
-          {"MatmulF64", products_of(DType::f64), {{cpu}}}};
+  Suites suites{{"Attention", attentions, {{full_32}, {tensor_cores}, {sm_90a}}},
+                {"MatmulF32", products_of(DType::f32), {{cpu}, {turing_32}, {gpu}, {fuzzer}}},
+                {"MatmulF16", products_of(DType::f16), {{cpu}, {gpu}}},
+                {"MatmulF64", products_of(DType::f64), {{cpu}}}};
+  const auto add = [&](DType type, const std::string& tile, const std::string& depth,
+                       int emulated) {
+    std::vector<Run> runs{{tensor_cores, 6}};
+    if (emulated > 0) runs.push_back({full_32, emulated});
+    suites.push_back(
+        {"Batched" + tile + depth + std::string{name(type)}, batches(type, tile + depth), runs});
+  };
+  add(DType::f16, "32x32", "x64", 0);
+  add(DType::f16, "32x32", "x256", 3);
+  add(DType::bf16, "64x64", "", 0);
+  add(DType::f16, "128x64", "", 1);
+  add(DType::f32, "32x32", "x128", 0);
+  add(DType::f32, "64x64", "", 2);
+  return suites;
 }
 
 }  // namespace sailfin::testing

@@ -8,6 +8,7 @@
 #include "engines/gpu/convolution/families.hpp"
 #include "engines/gpu/dropout/dropout.hpp"
 #include "engines/gpu/fractional_pooling/fractional_pooling.hpp"
+#include "engines/gpu/matmul/batched.hpp"
 #include "engines/gpu/pooling/cost.hpp"
 #include "engines/gpu/pooling/recipes.hpp"
 #include "engines/gpu/resampling/families.hpp"
@@ -79,6 +80,8 @@ constexpr auto families = std::to_array<Family>({
     {"dropout_packs", SAILFIN_DROPOUT_FORWARD, offer_dropout_packs, false, true},
     {"dropout_tiles", SAILFIN_DROPOUT_BACKWARD, offer_dropout_tiles},
     {"dropout_packs", SAILFIN_DROPOUT_BACKWARD, offer_dropout_packs, false, true},
+
+    {"matmul_mma", SAILFIN_MATMUL, offer_batched_matmul, false, true},
 
     {"conv_skinny", SAILFIN_CONVOLUTION_FPROP, convolve<add_skinny>, false, true},
     {"conv_stem", SAILFIN_CONVOLUTION_FPROP, convolve<add_stem>, false, true},
