@@ -69,14 +69,15 @@ void Constants::complete(const Program& program, Ort::KernelContext call) {
   target_.run(plan, bindings, {plan.workspace_bytes(), setup.has_indices});
   target_.wait();
 
-  if (drop_originals(program)) return lasting_.merge(results);
+  if (drop_originals(program, graph)) return lasting_.merge(results);
   recent_.push_front(std::move(results));
   if (recent_.size() > most_setups) recent_.pop_back();
 }
 
-bool Constants::drop_originals(const Program& program) {
+bool Constants::drop_originals(const Program& program, const Graph& done) {
   bool has_dropped = false;
-  for (const std::size_t input : std::views::values(program.setup.value().inputs)) {
+  for (const Tensor& read : done.inputs()) {
+    const std::size_t input = program.setup.value().inputs.at(read.uid());
     if (!is_weights_[input] || !holds(input) ||
         std::ranges::count(std::views::values(program.inputs), input) > 0)
       continue;

@@ -41,7 +41,8 @@ class Constants {
   [[nodiscard]] const Memory* find(const std::string& recipe) const;
   [[nodiscard]] const Memory& original(std::size_t input) const;
   void complete(const Program& program, Ort::KernelContext call);
-  bool drop_originals(const Program& program);
+  /// Those that a part of its setup has laid out.
+  bool drop_originals(const Program& program, const Graph& done);
 
   Target& target_;
   std::vector<bool> is_weights_;

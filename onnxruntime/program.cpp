@@ -16,12 +16,17 @@ Program::Program(const Outline& outline, std::span<const Argument> arguments,
   if (std::ranges::none_of(outputs, [](const Result& each) { return each.uid.has_value(); }))
     return;
 
+  std::set<std::string_view> batches;
+  for (const Node& node : outline.nodes) {
+    if (has_batch_of_weights(node)) batches.insert(node.inputs[1].name);
+  }
   std::vector<Tensor> constants;
   for (const Tensor& input : builder.graph.inputs()) {
     const auto given = builder.given.find(input.uid());
     if (given == builder.given.end()) continue;
     const Outline::Input& known = outline.inputs[given->second];
-    if (known.is_constant && !known.follows_shapes) constants.push_back(input);
+    if (known.is_constant && !known.follows_shapes && !batches.contains(known.name))
+      constants.push_back(input);
   }
   const auto fold_constants = [&] {
     Folded folded = fold(builder.graph, constants, target.handle.device().kind);

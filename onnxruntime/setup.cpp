@@ -5,6 +5,27 @@
 #include "runtime/digest.hpp"
 
 namespace sailfin::onnx {
+namespace {
+
+bool lays_out_weights(const Node& node) {
+  return node.type == "Conv" || node.type == "ConvTranspose" || node.type == "Gemm" ||
+         (node.type == "MatMul" && !has_batch_of_weights(node));
+}
+
+/// Gemm's alpha decides the type that it multiplies in.
+bool lay_out_alike(const Node& a, const Node& b) {
+  return a.type == b.type && a.integer("group", 1) == b.integer("group", 1) &&
+         a.integer("transB", 0) == b.integer("transB", 0) &&
+         a.find<float>("alpha") == b.find<float>("alpha");
+}
+
+}  // namespace
+
+bool has_batch_of_weights(const Node& node) {
+  if (node.type != "MatMul" || !node.reads(1) || !node.inputs[1].is_constant) return false;
+  const std::optional<Dims>& shape = node.inputs[1].shape;
+  return !shape || shape->size() > 2;
+}
 
 Setup::Setup(const Graph& graph, const std::map<std::int64_t, std::size_t>& given)
     : json{graph.json()} {
@@ -78,12 +99,9 @@ std::vector<bool> find_weights(const Outline& outline) {
       const std::size_t input = found->second;
       if (first_readers[input] == nullptr) {
         first_readers[input] = &node;
-        is_weights[input] =
-            node.inputs[i].is_constant && (node.type == "Conv" || node.type == "ConvTranspose");
+        is_weights[input] = node.inputs[i].is_constant && lays_out_weights(node);
       }
-      const Node& first = *first_readers[input];
-      is_weights[input] = is_weights[input] && i == 1 && node.type == first.type &&
-                          node.integer("group", 1) == first.integer("group", 1);
+      is_weights[input] = is_weights[input] && i == 1 && lay_out_alike(node, *first_readers[input]);
     }
   }
   return is_weights;

@@ -22,8 +22,11 @@ struct Setup {
   bool has_indices = false;
 };
 
-/// For each input, whether it is a constant that only convolutions read, all as the same weights.
-/// Those have one layout for all shapes.
+/// Their best layout would depend on the other operand's shape, so they are read where they lie.
+bool has_batch_of_weights(const Node& node);
+
+/// For each input, whether it is a constant that only convolutions or products read, all as the
+/// same weights. Those have one layout for all shapes.
 std::vector<bool> find_weights(const Outline& outline);
 
 }  // namespace sailfin::onnx

@@ -122,9 +122,13 @@ class Rewriter {
     const Dims result{y.elements() / filters, filters, 1};
     const Tensor x = reshaped(permuted(reshaped(matmul.tensor(Matmul::left), a), order),
                               {result[0], count * matmul.depth(), 1});
-    const Tensor w = reshaped(permuted(reshaped(matmul.tensor(Matmul::right), b),
-                                       joined({rows, groups, columns, {last, last - 1}})),
-                              {filters, matmul.depth(), 1});
+    // One matrix takes the same steps whatever a's rank, so that a client can tell it is the same.
+    const Tensor& right = matmul.tensor(Matmul::right);
+    const Tensor w = reshaped(
+        right.rank() == 2
+            ? permuted(right, {1, 0})
+            : permuted(reshaped(right, b), joined({rows, groups, columns, {last, last - 1}})),
+        {filters, matmul.depth(), 1});
     Attributes attributes = with_list(convolution_fprop_spec, SAILFIN_CONVOLUTION_GROUPS, {count});
     if (const auto name = matmul.attributes().string(SAILFIN_OPERATION_NAME); !name.empty()) {
       attributes.set(*attributes.spec(SAILFIN_OPERATION_NAME), SAILFIN_TEXT, std::ssize(name),

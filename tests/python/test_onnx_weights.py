@@ -77,6 +77,39 @@ def test_a_gpu_holds_weights_once(cuda, fuse):
     assert device_bytes() - before < 0.1 * weights
 
 
+@pytest.mark.parametrize(
+    ("operator", "batch", "attributes"),
+    [("MatMul", (), {}), ("MatMul", (2,), {}), ("Gemm", (), {}), ("Gemm", (), {"transB": 1})],
+)
+@pytest.mark.parametrize("fuse", [1, 0])
+def test_a_gpu_holds_the_weights_of_products_once(cuda, fuse, operator, batch, attributes):
+    weights = {f"w{i}": np.full((*batch, 1536, 1536), i / 9999, "f") for i in range(4)}
+    nodes = [node(operator, f"a{i} w{i}", f"a{i + 1}", **attributes) for i in range(4)]
+    model = model_of(nodes, {"a0": randn(1, 1536)}, "a4", weights)
+
+    def used():
+        session = session_of(model, cuda, fuse)
+        session.run(None, {"a0": randn(1, 1536)})
+        return device_bytes()
+
+    used()
+    gc.collect()
+    before = device_bytes()
+    assert 0.9 < (used() - before) / sum(each.nbytes for each in weights.values()) < 1.6
+
+
+def test_the_weights_of_products_serve_any_shape(device):
+    """Once they are laid out there is no other copy. An empty input needs none of them."""
+    nodes = [node("MatMul", "x w", "a"), node("MatMul", "z v", "b"), node("Gemm", "z u", "c")]
+    nodes += [node("Add", "b c", "d"), node("ReduceSum", "d", "e"), node("Add", "a e")]
+    constants = {"w": randn(8, 4), "v": randn(8, 4)[::-1], "u": -randn(8, 4)}
+    model = model_of(nodes, {"x": randn(2, 8), "z": randn(2, 8)}, "y", constants)
+    session = plugin.session(model, device, fallback=False, options=unoptimized())
+    for x, z in [((2, 8), (0, 8)), ((3, 2, 8), (5, 8)), ((8,), (1, 8)), ((0, 8), (0, 8))]:
+        inputs = {"x": randn(*x), "z": randn(*z)}
+        assert_close(run(session, inputs), run(stock(model), inputs), 1e-4, 1e-4)
+
+
 def test_a_shape_that_needs_more_of_the_setup_packs_only_that(device):
     """An empty image skips its convolution."""
     inputs = X | {"z": X["x"]}
