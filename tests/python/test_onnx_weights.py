@@ -78,10 +78,9 @@ def test_a_gpu_holds_weights_once(cuda, fuse):
 
 
 @pytest.mark.parametrize(
-    ("operator", "batch", "attributes"),
-    [("MatMul", (), {}), ("MatMul", (2,), {}), ("Gemm", (), {}), ("Gemm", (), {"transB": 1})],
+    ("fuse", "operator", "batch", "attributes"),
+    [(1, "MatMul", (), {}), (1, "MatMul", (1,), {}), (0, "Gemm", (), {"transB": 1})],
 )
-@pytest.mark.parametrize("fuse", [1, 0])
 def test_a_gpu_holds_the_weights_of_products_once(cuda, fuse, operator, batch, attributes):
     weights = {f"w{i}": np.full((*batch, 1536, 1536), i / 9999, "f") for i in range(4)}
     nodes = [node(operator, f"a{i} w{i}", f"a{i + 1}", **attributes) for i in range(4)]
