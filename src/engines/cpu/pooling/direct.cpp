@@ -118,7 +118,7 @@ HWY_INLINE void store_greatest(const T* x, int64_t step, const Window& window, c
   auto most = take(x);
   auto nans = hn::IsNaN(most);
   const auto meet = [&](auto value) HWY_ATTR {
-    most = hn::IfThenElse(value > most, value, most);
+    most = raised(most, value);
     nans = hn::Or(nans, hn::IsNaN(value));
   };
   for_each_row(x, window, steps, [&](const T* at, int64_t /*slice*/, int64_t /*row*/) HWY_ATTR {

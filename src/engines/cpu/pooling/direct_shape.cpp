@@ -74,8 +74,11 @@ DirectShape::DirectShape(const Pooling& given, const Kernels& given_kernels)
                            small.pixel_step == 1 && length(whole_windows) >= kernels->lanes;
   deals_taps = (row.stride == 3 || row.stride == 4) && row.window >= row.stride &&
                row.dilation == 1 && view.pixel_step == 1 && size_of(given.type()) > 2;
+  // A load waits long for a masked store of AVX-512 that reaches into its pixel.
+  const bool stalls =
+      kernels->lanes * size_of(given.type()) >= 64 && given.channels() < kernels->lanes;
   const bool lanes_suffice =
-      given.is_backward() ? small.lane_step == 1
+      given.is_backward() ? small.lane_step == 1 && !stalls
       : given.mode == PoolMode::average
           ? std::max(deep.window * down.window, row.window) <= most_terms
           : !given.has(Pooling::indices) ||

@@ -68,7 +68,14 @@ std::optional<SweepShape> SweepShape::plan(const Volume& volume, bool backward,
   const bool overlaps = shape.pixels.reuses_sources() && shape.segments == 1;
   const int64_t enough =
       overlaps ? std::min(2 * shape.pixels.most_taps(), shape.pixels.destinations()) : 1;
-  const int64_t vectors = volume.interleaved ? ceil_div(volume.lanes, vector_lanes) : 1;
+  // One vector of small planes would not repay a tile's own work.
+  int64_t plane = 1;
+  for (const WindowAxis& axis : volume.axes) plane *= std::max(axis.input, axis.output);
+  const int64_t planar =
+      std::clamp<int64_t>(stage_bytes / vector_bytes / (plane + vector_lanes), 1, 8);
+  const int64_t all_vectors = ceil_div(volume.lanes, vector_lanes);
+  const int64_t vectors =
+      volume.interleaved ? all_vectors : std::clamp<int64_t>(all_vectors, 1, planar);
   // Transposing even one pixel takes room for a vector of them.
   const bool transposes = std::ranges::any_of(
       volume.views, [](const View& view) { return view.lane_step != 1 && view.pixel_step == 1; });
