@@ -212,6 +212,22 @@ class OverlapAdd : public Windows<W> {
     }
   }
 
+  /// With a row for each pixel. A copy pays only if several tiles would read it from planes, or
+  /// from a few sets of the cache.
+  Matrix<const W> fetch_dy(Ports ports, std::byte* own, const Box& box, int64_t group) const {
+    const Image& y = operands.y;
+    const auto [copy, dy] =
+        this->y_in(dy_(own), box, shifted({0, filter().depth}, group * filter().depth));
+    const auto [size, step] = y.joined(box.size);
+    const bool is_crowded =
+        (step * size_of(y.type)) % 1024 == 0 || (y.channel_step * size_of(y.type)) % 1024 == 0;
+    if (copy.is_wide && size[3] == box.pixels() && !is_crowded &&
+        (y.channel_step == 1 || this->vectors() <= registers().most_vectors))
+      return {static_cast<const W*>(ports[y_port]) + copy.offset, step, y.channel_step};
+    loops->read(ports[y_port], y.type, copy, dy.data);
+    return {dy.data, dy.column_step, dy.row_step};
+  }
+
   void add_block(Ports ports, std::byte* own, const Products& products, const Region& region,
                  W* dx) const {
     const int64_t group = products.group;
@@ -227,14 +243,11 @@ class OverlapAdd : public Windows<W> {
     for (int64_t number = 0; number < boxes.count(); ++number) {
       Box box = boxes[number];
       for (std::size_t i = 0; i < box.begin.size(); ++i) box.begin[i] += all.begin[i];
-      const auto [copy, dy] =
-          this->y_in(dy_(own), box, shifted({0, filter().depth}, group * filter().depth));
-      loops->read(ports[y_port], operands.y.type, copy, dy.data);
+      const Matrix<const W> rows = fetch_dy(ports, own, box, group);
       if (scales_) {
-        add_scaled(this->matrix_of(box, terms), region, weights, dy.data, dx);
+        add_scaled(this->matrix_of(box, terms), region, weights, rows, dx);
         continue;
       }
-      const Matrix<const W> rows{dy.data, dy.column_step, dy.row_step};
       if (streams_) {
         stream_weights(ports, own, {group, products.columns, terms, box}, rows);
       } else {
@@ -247,12 +260,12 @@ class OverlapAdd : public Windows<W> {
     }
   }
 
-  void add_scaled(const WindowMatrix& matrix, const Region& region, const W* weights, const W* dy,
-                  W* dx) const {
+  void add_scaled(const WindowMatrix& matrix, const Region& region, const W* weights,
+                  Matrix<const W> dy, W* dx) const {
     matrix.for_each_copy(region, [&](Copy each) {
       const Copy::Axis pixels = std::exchange(each.axes.back(), {});
-      const W* const factors = dy + each.buffer_offset / pitch_;
-      const int64_t step = pixels.buffer_step / pitch_;
+      const W* const factors = dy.data + each.buffer_offset / pitch_ * dy.row_step;
+      const int64_t step = pixels.buffer_step / pitch_ * dy.row_step;
       each.buffer_offset %= pitch_;
       const Copy window = each.in_loop_order();
       for (int64_t i = 0; i < pixels.size; ++i)
