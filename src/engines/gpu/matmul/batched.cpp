@@ -109,8 +109,8 @@ class BatchedGemm {
     // Of a block, in a step.
     const double loads =
         real(tile.rows * depth / factors_[0].lanes + tile.columns * depth / factors_[1].lanes);
-    const double products = real(tile.rows * tile.columns * depth * size_ / 2);
-    const double stores = real(tile.rows * tile.columns / lanes_.count);
+    const double products = real(depth * size_ / 2 * tile.rows * tile.columns);
+    const double stores = real(tile.columns / lanes_.count * tile.rows);
     const double busy =
         150 + steps * (0.1 * loads + 1.5 * products / std::min(rates.matrix_products, 1024.0)) +
         0.15 * stores;

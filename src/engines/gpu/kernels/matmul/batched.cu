@@ -47,8 +47,8 @@ class MatmulLoader {
       : a_{a}, operand_{a.operands[IsLeft ? 0 : 1]}, staged_{staged} {
     const int line = first_line + (is_k_major ? outer() : inner());
     lines_left_ = operand_.lines - line;
-    data_ = static_cast<const T*>(a.data[IsLeft ? 0 : 1]) +
-            (offset_of(batch, operand_.batch_steps) + line * operand_.line_step);
+    address_ = bit_cast<i64>(a.data[IsLeft ? 0 : 1]) +
+               size * (offset_of(batch, operand_.batch_steps) + line * operand_.line_step);
   }
 
   SF_DEVICE void load(int first) {
@@ -56,11 +56,11 @@ class MatmulLoader {
     const int depth_left = a_.depth - k;
     const int inner_left = is_k_major ? depth_left : lines_left_;
     outer_left_ = inner_left <= 0 ? 0 : is_k_major ? lines_left_ : depth_left;
-    const T* from = data_ + k * operand_.depth_step;
-    const i64 step = down * (is_k_major ? operand_.line_step : operand_.depth_step);
+    i64 from = address_ + size * k * operand_.depth_step;
+    const i64 step = size * down * (is_k_major ? operand_.line_step : operand_.depth_step);
     SF_UNROLL
     for (int i = 0; i < loads; ++i, from += step)
-      packs_[i] = load_pack<Form::lanes>(from, i * down < outer_left_);
+      packs_[i] = load_pack<Form::lanes>(bit_cast<const T*>(from), i * down < outer_left_);
     if constexpr (Form::is_scaled) {
       const T* const scale = static_cast<const T*>(a_.scales[IsLeft ? 0 : 1]);
       scale_ = load_pack<1>(scale, scale != nullptr)[0];
@@ -120,7 +120,7 @@ class MatmulLoader {
   const MatmulOperand& operand_;
   char* staged_;
   int lines_left_;
-  const T* data_;
+  i64 address_;  ///< From a pointer, the compiler would work out each load's anew.
   int outer_left_ = 0;
   T scale_{};
   Array<Pack<T, Form::lanes>, loads> packs_;
@@ -200,15 +200,18 @@ class MatmulSums {
   float sums_[rows / 16][columns / 8][4] = {};
 };
 
+/// Where a thread is in each of the chain's operands.
 struct MatmulPlace {
-  const MatmulArguments& a;
-  const BatchPlace& batch;
-  int row;
-  int lane;  ///< The first column.
+  static constexpr int lane = 0;
 
-  SF_DEVICE i64 start(int slot) const {
-    return offset_of(batch, a.chain_steps[slot]) + row * a.chain_steps[slot][matmul_batch_axes];
+  SF_DEVICE void go_down(const MatmulArguments& a, int rows) {
+    SF_UNROLL
+    for (int i = 0; i < matmul_chain_operands; ++i)
+      starts[i] += rows * a.chain_steps[i][matmul_batch_axes];
   }
+  SF_DEVICE i64 start(int slot) const { return starts[slot]; }
+
+  Array<i64, matmul_chain_operands> starts;
 };
 
 template <int Rows, int Columns, int DepthBytes>
@@ -220,38 +223,54 @@ struct MatmulShape {
 };
 
 /// A thread stays with the same columns, and loads what a few rows need before it finishes them.
-template <class Sums, class Shape, class After, int Lanes>
-SF_DEVICE void run_epilogue(const MatmulArguments& a, const BatchPlace& batch, int first_row,
-                            int first_column) {
+template <class Shape, class After, int Lanes>
+class MatmulEpilogue {
   using Runner = typename After::template On<Lanes>;
-  constexpr int across = Shape::columns / Lanes;
-  constexpr int down = matmul_threads / across;
-  constexpr int together = least(Shape::rows / down, 8 / Lanes);
-  const int column = static_cast<int>(thread_index() % across) * Lanes;
-  if (first_column + column >= a.operands[1].lines) return;
-  const int rows = least(Shape::rows, a.operands[0].lines - first_row);
-  const auto place = [&](int row) {
-    return MatmulPlace{a, batch, first_row + row, first_column + column};
-  };
-  Runner runner;
-  runner.prepare(a.chain, place(0));
-  SF_UNROLL_BY(1)
-  for (auto first = static_cast<int>(thread_index() / across); first < rows;
-       first += together * down) {
-    Array<typename Runner::Loads, together> loads;
-    Array<Array<float, Lanes>, together> totals;
+  static constexpr int across = Shape::columns / Lanes;
+  static constexpr int down = matmul_threads / across;
+  static constexpr int together = least(Shape::rows / down, 8 / Lanes);
+
+ public:
+  SF_DEVICE void find(const MatmulArguments& a, const BatchPlace& batch, int first_row,
+                      int first_column) {
+    const bool has_column = first_column + column() < a.operands[1].lines;
+    rows_ = has_column ? least(Shape::rows, a.operands[0].lines - first_row) : 0;
     SF_UNROLL
-    for (int i = 0; i < together; ++i) {
-      Runner::load(loads[i], a.chain, place(least(first + i * down, rows - 1)));
-      totals[i] = Sums::template total<Lanes>(first + i * down, column);
-    }
-    SF_UNROLL
-    for (int i = 0; i < together; ++i) {
-      if (first + i * down < rows)
-        runner.finish(loads[i], a.chain, place(first + i * down), totals[i]);
+    for (int i = 0; i < matmul_chain_operands; ++i) {
+      place_.starts[i] = offset_of(batch, a.chain_steps[i]) +
+                         (first_row + own_row()) * a.chain_steps[i][matmul_batch_axes] +
+                         (first_column + column()) * a.chain.lane_steps[i];
     }
   }
-}
+
+  template <class Sums>
+  SF_DEVICE void run(const MatmulArguments& a) {
+    Runner runner;
+    runner.prepare(a.chain, place_);
+    SF_UNROLL_BY(1)
+    for (int row = own_row(); row < rows_; row += together * down) {
+      Array<typename Runner::Loads, together> loads{};
+      Array<Array<float, Lanes>, together> totals;
+      MatmulPlace ahead = place_;
+      SF_UNROLL
+      for (int i = 0; i < together; ++i, ahead.go_down(a, down)) {
+        if (row + i * down < rows_) Runner::load(loads[i], a.chain, ahead);
+        totals[i] = Sums::template total<Lanes>(row + i * down, column());
+      }
+      SF_UNROLL
+      for (int i = 0; i < together; ++i, place_.go_down(a, down)) {
+        if (row + i * down < rows_) runner.finish(loads[i], a.chain, place_, totals[i]);
+      }
+    }
+  }
+
+ private:
+  static SF_DEVICE int column() { return static_cast<int>(thread_index() % across) * Lanes; }
+  static SF_DEVICE int own_row() { return static_cast<int>(thread_index() / across); }
+
+  int rows_ = 0;
+  MatmulPlace place_{};
+};
 
 template <class T, class Shape, class LeftForm, class RightForm, int Lanes, class After>
 SF_KERNEL(matmul_threads, 2)
@@ -269,10 +288,15 @@ void batched_gemm(const MatmulArguments a) {
   MatmulLoader<T, Shape, RightForm, false> right{a, batch, first_column,
                                                  shared_memory() + Left::staged_bytes};
   Sums sums;
+  MatmulEpilogue<Shape, After, Lanes> epilogue;
 
-  await_earlier_kernels();
   SF_UNROLL_BY(1)
   for (int next = 0;; next += step) {
+    // Outside the loop, the compiler would leave all the addresses until after the wait.
+    if (next == 0) {
+      epilogue.find(a, batch, first_row, first_column);
+      await_earlier_kernels();
+    }
     if (next < a.depth) {
       left.load(next);
       right.load(next);
@@ -288,7 +312,7 @@ void batched_gemm(const MatmulArguments a) {
   }
   sums.stage();
   barrier();
-  run_epilogue<Sums, Shape, After, Lanes>(a, batch, first_row, first_column);
+  epilogue.template run<Sums>(a);
 }
 
 }  // namespace sf
