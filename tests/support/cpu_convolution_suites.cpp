@@ -255,6 +255,14 @@ Suites convolution_on_the_cpu() {
                           .windows = {1, 2, 5},
                           .strides = {1, 1, 2, 3, 4, 7},
                           .positions = 2500}));
+  suites.push_back(suite("ColumnsThatEndWithinAVector", "<", 10,
+                         {.types = {DType::f32, DType::f32, DType::f64},
+                          .layouts = {Layout::channels_last},
+                          .groups = {1, 1, 3},
+                          .group_channels = {2, 19, 75},
+                          .group_filters = {2, 19, 75, 141},
+                          .windows = {1, 1, 2},
+                          .positions = 60}));
   // Tiles read beyond a pixel's channels, in every box but the last.
   suites.push_back(suite("FewChannelsInManyBoxes", "<", 8,
                          {.types = {DType::f32, DType::f32, DType::f64},

@@ -46,10 +46,12 @@ class PixelKernel {
                                         task_columns_)) {
     const bool whole_vectors = (layer_.columns | layer_.result.channels) % lanes<W> == 0;
     if (after != nullptr && whole_vectors) short_chain_ = ShortChain::of(*after, layer_);
+    const bool is_plain = layer_.result.is_buffer_of(wide_type<W>) &&
+                          layer_.path != Path::few_columns && after == nullptr;
+    ends_flush_ = is_plain && !whole_vectors && may_overlap_units();
     // Unfinished sums must not overwrite an addend.
     writes_directly_ = short_chain_ ? cut_.depth_block >= layer_.depth
-                                    : layer_.result.is_buffer_of(wide_type<W>) && whole_vectors &&
-                                          layer_.path != Path::few_columns && after == nullptr;
+                                    : is_plain && (whole_vectors || ends_flush_);
     reads_directly_ = layer_.source.is_buffer_of(wide_type<W>) && layer_.path != Path::stem &&
                       (whole_vectors || !is_depthwise_) && !crowds_cache_sets();
     may_read_beyond_pixels_ = is_depthwise_ && layer_.source.is_buffer_of(wide_type<W>) &&
@@ -106,6 +108,15 @@ class PixelKernel {
     constexpr int64_t period = 2048 / sizeof(W);
     return !is_depthwise_ && layer_.taps > 1 && cut_.depth_block < layer_.depth &&
            layer_.source.steps[3] % period == 0;
+  }
+
+  /// Whether a group's last unit may compute again some columns of the one before: in one pass,
+  /// from weights that it arranges itself, and in the same task.
+  [[nodiscard]] bool may_overlap_units() const {
+    const bool share_a_task = layer_.groups == 1 ? (cut_.group_units - 1) % cut_.task_units > 0
+                                                 : cut_.task_units % cut_.group_units == 0;
+    return !is_depthwise_ && layer_.path != Path::narrow_groups && !conv_.accumulates() &&
+           cut_.depth_block >= layer_.depth && !packed_ && cut_.group_units > 1 && share_a_task;
   }
 
   /// A depthwise layer's last vector may end in the next pixels, if the tensor has any.
@@ -210,9 +221,11 @@ class PixelKernel {
         const int64_t origin = fetch(
             k_.is_depthwise_ ? channels
                              : Range{group * layer_.depth + k, group * layer_.depth + depth.end});
-        for (int64_t column = columns.begin; column < columns.end; column += width) {
-          const WeightBlock block{group, {column, std::min(column + width, columns.end)}, depth};
-          const int64_t vectors = ceil_div(block.columns.end - column, lanes<W>);
+        for (int64_t next = columns.begin; next < columns.end; next += width) {
+          const int64_t end = std::min(next + width, columns.end);
+          const int64_t vectors = ceil_div(end - next, lanes<W>);
+          const int64_t column = k_.ends_flush_ ? end - vectors * lanes<W> : next;
+          const WeightBlock block{group, {column, end}, depth};
           const Pass<W> pass{panel(block, columns, vectors),
                              {origin, origin + depth.end - k},
                              k_.cut_.depth_slice,
@@ -373,6 +386,7 @@ class PixelKernel {
   std::vector<W> zeros_;
   bool reads_directly_;
   bool may_read_beyond_pixels_;
+  bool ends_flush_;  ///< A group's last vector ends with its columns, by starting early.
   bool writes_directly_;
   int64_t source_pitch_;
   int64_t result_pitch_;
