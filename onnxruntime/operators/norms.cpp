@@ -119,6 +119,12 @@ void lower_softmax(Builder& builder, const Node& node) {
     extents = joins_axes ? rows_from(shape, axis) : around(shape, axis);
     axis = 1;
   }
+  // Before a reshape that keeps the rows, its kernel can also add a mask, as Swin's has.
+  const Dims before = builder.unshaped(0).desc().extents;
+  if (axis + 1 == extents.size() && !before.empty() && before.back() == extents.back()) {
+    extents = before;
+    axis = before.size() - 1;
+  }
   const Tensor x = builder.reshaped(builder.unshaped(0), extents);
   builder.set_output(0, softmax(builder.graph, x, {static_cast<std::int64_t>(axis), IsLog}), shape);
 }

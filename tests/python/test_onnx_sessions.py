@@ -166,6 +166,16 @@ def test_an_activation_that_is_spelt_out_is_one_function(kind, tmp_path):
     assert set(re.findall(r'"function":"(gelu|silu)"', log)) == {kind[:4]} - {"erf,"}
 
 
+def test_a_mask_before_a_reshape_is_added_in_the_kernel_of_softmax(tmp_path):
+    inputs = {"x": randn(2, 3, 2, 5, 5)}
+    nodes = [node("Add", "x mask", "a"), node("Reshape", "a shape", "b"), node("Softmax", "b")]
+    constants = {"mask": randn(3, 1, 5, 5), "shape": np.array([6, 2, 5, 5])}
+    model = model_of(nodes, inputs, "y", constants)
+    assert_close(run(plugin.session(model, fallback=False), inputs), run(stock(model), inputs))
+    log = logged_run(model, "cpu", tmp_path, inputs["x"].shape, "1")
+    assert re.search("function=add.*, with softmax_forward", log)
+
+
 def test_a_convnext_block_moves_no_tensor(tmp_path):
     inputs, shape = {"x": randn(2, 16, 8, 8)}, (2, 16, 8, 8)
     nodes = [
