@@ -16,6 +16,7 @@ constexpr auto tiles =
 constexpr int result_pack = 4;
 
 int small(int64_t value) { return static_cast<int>(value); }
+double real(int64_t value) { return static_cast<double>(value); }
 
 /// Whether packs along that axis are whole and aligned.
 bool has_packs(const Tensor& tensor, std::size_t along, int64_t lanes) {
@@ -102,25 +103,24 @@ class BatchedGemm {
   }
 
   [[nodiscard]] double microseconds(const sf::MatmulTile& tile) const {
+    constexpr double launch = 2200;
+    constexpr double latency = 700;  // Of a step's loads.
     const GpuRates& rates = rates_of(gpu_);
-    const auto real = [](int64_t value) { return static_cast<double>(value); };
-    const int64_t depth = tile.depth_bytes / size_;
-    const double steps = real(ceil_div(matmul_.depth(), depth));
-    // Of a block, in a step.
-    const double loads =
-        real(tile.rows * depth / factors_[0].lanes + tile.columns * depth / factors_[1].lanes);
-    const double products = real(depth * size_ / 2 * tile.rows * tile.columns);
-    const double stores = real(tile.columns / lanes_.count * tile.rows);
-    const double busy =
-        150 + steps * (0.1 * loads + 1.5 * products / std::min(rates.matrix_products, 1024.0)) +
-        0.15 * stores;
+    const double busy = block_cycles(tile);
     const int64_t turns = ceil_div(blocks(tile), gpu_.multiprocessors);
-    const double waits = real(ceil_div(turns, 3)) * (400 + 600 * steps);
-    const int64_t elements =
-        factors_[0].tensor.elements() + factors_[1].tensor.elements() + after_.chain.elements();
-    const double memory = real(elements * size_) / (rates.memory_bytes * gpu_.multiprocessors);
-    constexpr double launch = 3000;
-    return (launch + std::max(1.2 * memory, waits + real(turns) * busy)) / rates.megahertz;
+    // One of a multiprocessor's two blocks works while the other waits.
+    const double work =
+        std::max(real(turns) * busy, real(ceil_div(turns, 2)) * (busy + steps(tile) * latency));
+    const double bandwidth = rates.memory_bytes * gpu_.multiprocessors / size_;
+    const double results = real(after_.chain.elements());
+    const double memory =
+        results + real(factors_[0].tensor.elements() + factors_[1].tensor.elements());
+    // Each block reads its lines from L2, which is about twice as fast.
+    const double cached = results + real(blocks(tile)) * real(matmul_.depth()) *
+                                        real(std::min<int64_t>(tile.rows, factors_[0].lines()) +
+                                             std::min<int64_t>(tile.columns, factors_[1].lines()));
+    return (launch + std::max({work, 1.25 * memory / bandwidth, 0.55 * cached / bandwidth})) /
+           rates.megahertz;
   }
 
   [[nodiscard]] Recipe recipe(const sf::MatmulTile& tile) const {
@@ -144,6 +144,30 @@ class BatchedGemm {
   }
 
  private:
+  [[nodiscard]] double steps(const sf::MatmulTile& tile) const {
+    return real(ceil_div(matmul_.depth() * size_, tile.depth_bytes));
+  }
+
+  /// How long one block keeps a multiprocessor busy, mostly with its shared memory.
+  [[nodiscard]] double block_cycles(const sf::MatmulTile& tile) const {
+    constexpr double setup = 500;
+    constexpr double shared_bytes = 128;  // In a cycle.
+    const std::array<double, 2> lines{real(tile.rows), real(tile.columns)};
+    // Each line is written once, and read by a row or a column of warps.
+    double moves =
+        (3 * lines[0] + (1 + tile.warps_down()) * lines[1]) * tile.depth_bytes / shared_bytes;
+    for (std::size_t i = 0; i < factors_.size(); ++i) {
+      const Factor& factor = factors_.at(i);
+      moves += lines.at(i) * tile.depth_bytes / size_ *
+               (0.08 / real(factor.lanes) + (factor.scale ? 0.02 : 0));
+    }
+    const double results = lines[0] * lines[1];
+    const double products =
+        results * tile.depth_bytes / 2 / std::min(rates_of(gpu_).matrix_products, 1024.0);
+    return setup + steps(tile) * std::max(moves, 1.2 * products) +
+           results * (8 * tile.slices() / shared_bytes + 0.1 / real(lanes_.count));
+  }
+
   [[nodiscard]] int64_t blocks(const sf::MatmulTile& tile) const {
     return after_.chain.elements() / (factors_[0].lines() * factors_[1].lines()) *
            ceil_div(factors_[0].lines(), tile.rows) * ceil_div(factors_[1].lines(), tile.columns);
