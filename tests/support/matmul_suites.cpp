@@ -1,5 +1,7 @@
 #include <gmock/gmock.h>
 
+#include <cmath>
+
 #include "support/graph_cases.hpp"
 
 namespace sailfin::testing {
@@ -106,6 +108,42 @@ Cases attentions(Random&, const Run& run, const Handle& planner) {
   return cases_of(graphs, run);
 }
 
+/// A reversed, misaligned view with an infinite scale, four axes of batch, and two results.
+GraphCase odd_operands() {
+  GraphCase c;
+  const Then then{c};
+  std::size_t a = c.input({DType::f16, {2, 1, 2, 1, 5, 16}}, 1, 2);
+  a = then({a}, [](Graph& g, auto& t) { return slice(g, t[0], {5, 3, 8}); });
+  a = then({a}, [](Graph& g, auto& t) { return slice(g, t[0], {4, 4, 5, -1}); });
+  a = then({a, c.given({DType::f16, {1}}, {HUGE_VAL})},
+           [](Graph& g, auto& t) { return multiply(g, t[0], t[1]); });
+  const std::size_t y = then({a, c.input({DType::f16, {2, 1, 3, 8, 4}}, 1, 2)},
+                             [](Graph& g, auto& t) { return matmul(g, t[0], t[1]); });
+  c.keep(y);
+  then({c.input({DType::f32, {3, 1, 4}}), y},
+       [](Graph& g, auto& t) { return divide(g, t[0], t[1]); });
+  return c;
+}
+
+Cases choices(Random&, const Run& run, const Handle& planner) {
+  const auto kernels = [&](DType type, const Dims& extents) {
+    Graph graph;
+    const Tensor x = graph.input("x", {type, extents});
+    graph.output(matmul(graph, x, x));
+    std::string names;
+    for (const KernelInfo& each : graph.build(planner, {.dry_run = true}).kernels())
+      names += each.name;
+    return names;
+  };
+  using ::testing::HasSubstr;
+  EXPECT_THAT(kernels(DType::f16, {4, 49, 49}), HasSubstr("matmul_mma"));
+  EXPECT_THAT(kernels(DType::f16, {1, 4096, 4096}), HasSubstr("conv_"));
+  EXPECT_THAT(kernels(DType::f16, {2, 2, 2, 2, 2, 49, 49}), HasSubstr("conv_"));
+  EXPECT_THAT(kernels(DType::f32, {4, 49, 49}), HasSubstr("conv_"));
+  EXPECT_THAT(odd_operands().kernels(planner), ::testing::ElementsAre(HasSubstr("matmul_mma")));
+  return cases_of({odd_operands()}, run);
+}
+
 /// A batch of matrices in either order, whose lines may be padded, or not even contiguous.
 TensorDesc matrices(Random& random, DType type, Dims extents, bool is_transposed) {
   const auto one_of = [&](auto... each) { return std::array{each...}[random() % sizeof...(each)]; };
@@ -157,6 +195,7 @@ Source batches(DType type, const std::string& tile) {
 Suites matmul_suites() {
   using namespace on;
   Suites suites{{"Attention", attentions, {{full_32}, {tensor_cores}, {sm_90a}}},
+                {"BatchedOrNot", choices, {{full_32}, {tensor_cores}}},
                 {"MatmulF32", products_of(DType::f32), {{cpu}, {turing_32}, {gpu}, {fuzzer}}},
                 {"MatmulF16", products_of(DType::f16), {{cpu}, {gpu}}},
                 {"MatmulF64", products_of(DType::f64), {{cpu}}}};
