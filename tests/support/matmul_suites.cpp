@@ -140,6 +140,14 @@ Cases choices(Random&, const Run& run, const Handle& planner) {
   EXPECT_THAT(kernels(DType::f16, {1, 4096, 4096}), HasSubstr("conv_"));
   EXPECT_THAT(kernels(DType::f16, {2, 2, 2, 2, 2, 49, 49}), HasSubstr("conv_"));
   EXPECT_THAT(kernels(DType::f32, {4, 49, 49}), HasSubstr("conv_"));
+  // Folding leaves the choice to a plan, unless b is a constant.
+  const Graph graph =
+      product_alone({DType::f16, {2, 5, 8}}, {DType::f16, {2, 8, 5}}, false).graph();
+  const auto folded = [&](std::size_t constant) {
+    return fold(graph, std::vector{graph.inputs().at(constant)}, DeviceKind::cuda).step.json();
+  };
+  EXPECT_THAT(folded(0), HasSubstr("matmul"));
+  EXPECT_THAT(folded(1), HasSubstr("convolution_fprop"));
   EXPECT_THAT(odd_operands().kernels(planner), ::testing::ElementsAre(HasSubstr("matmul_mma")));
   return cases_of({odd_operands()}, run);
 }
