@@ -23,8 +23,9 @@ class OverlapAdd : public Windows<W> {
         scales_{filter().depth == 1 && filter().taps * filter().columns >= 64},
         streams_{this->has_few_pixels() && filter().depth > 1 &&
                  filter().columns * filter().taps >= 16},
-        most_pixels_{streams_ ? few_pixels
-                              : std::clamp<int64_t>((32 << 10) / filter().depth / 6, 2, 16) * 6} {
+        most_pixels_{
+            streams_ ? few_pixels
+                     : std::clamp<int64_t>(cached_elements() / 2 / filter().depth / 6, 2, 16) * 6} {
     cut_terms();
 
     // A task packs its weights, so it should use them for many pixels of dy.
@@ -116,12 +117,16 @@ class OverlapAdd : public Windows<W> {
   /// Of weights that few pixels use. The hardware follows this many streams of memory at once.
   static constexpr int64_t streamed_rows = 16;
 
+  /// CPUs with wider tiles have larger caches.
+  [[nodiscard]] int64_t cached_elements() const { return (32 << 10) * registers().most_vectors; }
+
   void cut_terms() {
     const int64_t taps = filter().taps;
     // A block's weights stay in the second-level cache, unless they are used once.
-    int64_t most_terms = scales_    ? 1024
-                         : streams_ ? 512
-                                    : std::clamp<int64_t>((64 << 10) / filter().depth, 64, 512);
+    int64_t most_terms = scales_ ? 1024
+                         : streams_
+                             ? 512
+                             : std::clamp<int64_t>(cached_elements() / filter().depth, 64, 512);
     if (streams_ && (channels_inner_ || taps <= 64)) {
       // Whole panels, and one run of each filter in a block.
       const int64_t run = std::clamp<int64_t>(
@@ -212,7 +217,7 @@ class OverlapAdd : public Windows<W> {
     }
   }
 
-  /// With a row for each pixel. A copy pays only if several tiles would read it from planes, or
+  /// With a row for each pixel. A copy pays only if many tiles would read it from planes, or
   /// from a few sets of the cache.
   Matrix<const W> fetch_dy(Ports ports, std::byte* own, const Box& box, int64_t group) const {
     const Image& y = operands.y;
@@ -222,7 +227,7 @@ class OverlapAdd : public Windows<W> {
     const bool is_crowded =
         (step * size_of(y.type)) % 1024 == 0 || (y.channel_step * size_of(y.type)) % 1024 == 0;
     if (copy.is_wide && size[3] == box.pixels() && !is_crowded &&
-        (y.channel_step == 1 || this->vectors() <= registers().most_vectors))
+        (y.channel_step == 1 || this->vectors() <= 2 * registers().most_vectors))
       return {static_cast<const W*>(ports[y_port]) + copy.offset, step, y.channel_step};
     loops->read(ports[y_port], y.type, copy, dy.data);
     return {dy.data, dy.column_step, dy.row_step};

@@ -20,12 +20,13 @@ double lines_of(double elements, DType type) {
   return product(3, elements, size_of(type)) / ScratchLayout::line_bytes;
 }
 
-/// Of transposing that many runs from each of some planes.
+/// Of transposing that many runs from each of some planes. A vector is stored 16 bytes at a time.
 Work transposing(double runs, int64_t run, int64_t planes, const Registers& registers) {
   const int64_t rounded = round_up(planes, registers.lanes);
-  return {.vectors = product(runs, ceil_div(run, registers.lanes), rounded, 3),
-          .loops = product(runs, rounded) / 4,
-          .setups = runs / 2};
+  return {
+      .vectors = product(runs, ceil_div(run, registers.lanes), rounded, registers.lanes + 16) / 8,
+      .loops = product(runs, rounded) / 4,
+      .setups = runs / 2};
 }
 
 /// Of bringing all channels of a box to the tiles, or back, in that many parts.
@@ -142,9 +143,6 @@ Work pixel_work(const Layer& layer, const Registers& registers) {
   const bool is_depthwise = layer.path == Path::depthwise;
   const int64_t vectors = cut.unit_columns / registers.lanes;
   const bool slides = layer.slides();
-  // A tile that slides skips the rows of taps that meet only padding.
-  for (std::size_t i = 0; slides && i < 2; ++i)
-    taps *= std::min(1.0, product(layer.source.extents[i + 1]) / product(layer.axes[i].window));
   const int64_t rows = slides ? sliding_pixels : is_depthwise ? 4 : registers.rows_with(vectors);
   const double pixels = product(box.pixels());
   const double runs = slides ? product(box.size[0], box.size[1], box.size[2]) : phases;
