@@ -274,15 +274,34 @@ INSTANTIATE_TEST_SUITE_P(, Bf16Gemm,
                                            "emulated_bf16_amx"),
                          Bf16Gemm::name_of);
 
-TEST(MatrixInstructions, RunOnlyIfForcedAndPermitted) {
-  const Problem problem = largest_sums({1, 64, 16}, {16, 64, 1});
-  const emulation::EmulatedInstructions present;
-  for (const char* prefix : {"", "conv", "conv<int8_"}) {
-    const std::string explanation = problem.graph.build(Handle{}, {.kernel = prefix}).explain();
-    EXPECT_THAT(explanation, ::testing::Not(::testing::ContainsRegex("took conv_matrix")));
+TEST(MatrixInstructions, TakeTheLayersThatGainIfTheyArePermitted) {
+  const auto kernels_of = [](const Dims& x, const Dims& w, int threads) {
+    std::vector<std::string> names;
+    for (const auto direction :
+         {ConvDirection::fprop, ConvDirection::dgrad, ConvDirection::wgrad}) {
+      const ConvolutionCase problem{direction,
+                                    TensorDesc::channels_last(DType::bf16, x),
+                                    {DType::bf16, w},
+                                    {.groups = x[1] / w[1]}};
+      names.push_back(plan_convolution(with_threads(threads), problem).kernels().at(0).name);
+    }
+    names.push_back(largest_sums(x, w).graph.build(with_threads(threads)).kernels().at(0).name);
+    return names;
+  };
+  using ::testing::Each;
+  const auto others = Each(::testing::Not(HasSubstr("conv_matrix")));
+  const Dims image{1, 64, 28, 28};
+  {
+    const emulation::EmulatedInstructions present;
+    for (const int threads : {1, 64}) {
+      EXPECT_THAT(kernels_of(image, {64, 64, 3, 3}, threads), Each(HasSubstr("_amx>")));
+      EXPECT_THAT(kernels_of(image, {64, 1, 5, 5}, threads), others);
+    }
   }
   const emulation::EmulatedInstructions refused{[] { return false; }};
-  EXPECT_THAT([&] { std::ignore = problem.run(Handle{}, {.kernel = "conv_matrix<int8_amx"}); },
+  EXPECT_THAT(kernels_of(image, {64, 64, 3, 3}, 1), others);
+  const Problem problem = largest_sums({1, 64, 16}, {16, 64, 1});
+  EXPECT_THAT([&] { std::ignore = problem.run(Handle{}, {.kernel = "conv_matrix"}); },
               ::testing::ThrowsMessage<Error>(HasSubstr("lacks those instructions")));
 }
 

@@ -20,7 +20,7 @@ double gemm_microseconds(const Layer& layer) {
   const auto all_panels = static_cast<double>(panels.group_panels());
   const auto pixels = static_cast<double>(layer.pixels());
   const auto results = static_cast<double>(panels.groups) * all_panels * pixels;
-  return 2 + (quads * (0.7 * (pixels + 3) * all_panels + 0.2 * pixels) + 2 * results) / 1000;
+  return 2 + (quads * (1.2 * (pixels + 3) * all_panels + 0.3 * pixels) + 2 * results) / 1000;
 }
 
 Candidate candidate_of(const Problem& problem, std::string_view name, double gain,

@@ -6,14 +6,16 @@
 namespace sailfin::impl::cpu::matrix {
 namespace {
 
-// Nanoseconds, fitted on a Sapphire Rapids Xeon.
+// Nanoseconds, fitted on an Emerald Rapids Xeon, to the scale of the other families' model.
 constexpr double each_run = 2000;
-constexpr double each_task = 500;
-constexpr double each_block = 80;     ///< Its tiles wait for each other as it starts and ends.
-constexpr double each_row = 15;       ///< Of a box, to copy or to store.
-constexpr double each_far_line = 4;   ///< Read from a tensor, or written to one.
-constexpr double each_near_line = 2;  ///< Moved within the scratch.
-constexpr double each_element = 0.6;
+constexpr double each_task = 800;
+constexpr double each_block = 60;  ///< Its tiles wait for each other as it starts and ends.
+constexpr double each_resumed_block = 200;  ///< Its sums come from the second-level cache.
+constexpr double each_row = 10;             ///< Of a box, to copy or to store.
+constexpr double each_weight_line = 5;      ///< They are seldom in a near cache.
+constexpr double each_far_line = 2.5;       ///< Read from a tensor, or written to one.
+constexpr double each_near_line = 1.2;      ///< Moved within the scratch.
+constexpr double each_element = 0.4;
 
 /// What a task uses again should fit the second-level cache.
 constexpr double cached_bytes = 1 << 20;
@@ -82,7 +84,8 @@ double staging_time(const Image& image, const Boxes& boxes, int64_t channels) {
   for (std::size_t i = 0; i < 3; ++i) rows *= times(boxes.size[i] + image.axes[i].halo);
   const Image::Axis& across = image.axes[3];
   const double pixels = rows * times(boxes.size[3] + across.halo);
-  const double copying = pixels * each_far_line + rows * each_row;
+  const double copying =
+      pixels * (image.folded > 1 ? each_near_line : each_far_line) + rows * each_row;
   if (!image.is_planar()) return copying;
   const bool transposes = across.step == 2 && image.element_bytes == 2 && channels >= 4;
   const double elements = times(std::min(channels, line_bytes / image.element_bytes));
@@ -93,17 +96,22 @@ double staging_time(const Image& image, const Boxes& boxes, int64_t channels) {
 
 /// For one step's tiles, from the weights or to their gradient.
 double weights_time(const Layer& layer) {
-  const double lines = block_side * (each_far_line + each_near_line / 2);
+  const double lines = block_side * each_weight_line;
   if (layer.merged == 1 && layer.source.folded == 1) return lines;
   const int64_t terms = std::min(layer.merged * layer.depth * layer.source.folded, block_side);
   return lines / 4 + times(terms, 5 + each_element * times(std::min(layer.columns, block_side)));
 }
 
-/// Of the tiles that hold columns, in so many blocks.
-double column_tiles(const Layer& layer, int64_t blocks) {
-  const int64_t all = ceil_div(layer.merged * layer.columns, tile_side);
-  // A lone tile waits for its loads.
-  return all == 1 ? 1.4 : times(all, blocks) / times(layer.blocks());
+/// Of the blocks that cover so many tiles of sums. A step takes as long as its loads do, so half a
+/// block is not much faster than a whole one.
+double step_time(const Instructions& instructions, double down, double across) {
+  return (down * std::ceil(across / 2) + across * std::ceil(down / 2)) *
+         instructions.tile_nanoseconds;
+}
+
+/// For a task's share of so many columns, on average.
+double tiles_of(int64_t columns, int64_t blocks) {
+  return times(ceil_div(columns, tile_side), blocks) / times(ceil_div(columns, block_side));
 }
 
 /// Threads do not end together, and less so with long tasks.
@@ -125,25 +133,29 @@ double pixel_time(const Layer& layer, const Instructions& instructions, const Si
                                      times(deep, ceil_div(boxes.span({1, high, images, wide}), 16)),
                                      times(boxes.rows(), ceil_div(wide, tile_side))});
   const double sums = std::ceil(row_tiles / 2) * times(blocks, phases);
+  const int64_t columns = layer.merged * layer.columns;
   const Image& result = layer.result;
   const bool scatters = result.is_planar() && (layer.spreads[3] > 1 || result.axes[3].step != 2);
+  const double width = times(std::min(columns, block_side));
+  const double line_time = each_far_line + (result.is_planar() ? 2 * each_near_line : 0);
   const double result_line =
-      scatters ? times(std::min(layer.merged * layer.columns, block_side), each_element)
-               : each_far_line + (result.is_planar() ? 2 * each_near_line : 0);
+      scatters ? width * each_element : std::max(line_time * width / block_side, 2 * each_element);
   const double staging = all_chunks * staging_time(layer.source, boxes, layer.merged * layer.depth);
   const double task =
-      each_task + staging + sums * passes * each_block +
-      row_tiles * column_tiles(layer, blocks) * all_chunks * taps * instructions.tile_nanoseconds +
+      each_task + staging + sums * (each_block + (passes - 1) * each_resumed_block) +
+      all_chunks * taps * step_time(instructions, row_tiles, tiles_of(columns, blocks)) +
       times(boxes.rows(), phases, blocks) * (times(wide, result_line) + each_row);
   const double tasks =
       times(boxes.count(), layer.merged_groups(), ceil_div(layer.blocks(), blocks));
-  // A thread keeps its weights for its next box, if it has all of their chunks.
-  const double packings = std::ceil(tasks / threads / (passes > 1 ? 1 : times(boxes.count())));
+  // A thread keeps its weights for its next box, if it has all of their chunks. It may end by
+  // helping one that has others.
+  const double parts = tasks / (passes > 1 ? 1 : times(boxes.count()));
+  const bool helps = threads > 1 && passes == 1 && parts > 1 && tasks > threads;
+  const double packings = std::ceil(parts / threads) + (helps ? 0.5 : 0);
   const double bytes = times(chunks, 2 * boxes.lines, line_bytes) +
                        times(chunks, blocks, taps, 2 * tile_bytes) +
                        (passes > 1 ? sums * 4 * tile_bytes : 0);
-  // Nothing hides the wait for a thread's first box.
-  return (rounds_of(tasks, threads) * task + staging / passes +
+  return (rounds_of(tasks, threads) * task +
           packings * times(blocks, all_chunks, taps) * weights_time(layer)) *
          crowding(bytes);
 }
@@ -161,9 +173,11 @@ double weight_time(const Layer& layer, const Instructions& instructions, const S
                        times(boxes.lines, each_near_line)) +
       times(blocks) * (staging_time(layer.result, boxes, layer.merged * layer.columns) +
                        steps * block_side * 2 * each_near_line);
-  const double box = staging + 2 * sums * each_block +
-                     times(chunks, layer.taps.size(), 2 * steps, column_tiles(layer, blocks),
-                           instructions.tile_nanoseconds);
+  const double box =
+      staging + sums * each_resumed_block +
+      times(layer.taps.size(), steps,
+            step_time(instructions, tiles_of(layer.merged * layer.columns, blocks),
+                      tiles_of(layer.merged * layer.depth * layer.source.folded, chunks)));
   const double parts = times(layer.merged_groups(), ceil_div(layer.blocks(), blocks),
                              ceil_div(layer.chunks(), chunks));
   const double tasks = parts * times(splits);
@@ -175,7 +189,7 @@ double weight_time(const Layer& layer, const Instructions& instructions, const S
   const double bytes =
       (times(chunks, boxes.lines) + times(blocks, steps, block_side)) * 3 * line_bytes +
       sums * 4 * tile_bytes;
-  return (rounds_of(tasks, threads) * task + staging / 2 + finishing) * crowding(bytes);
+  return (rounds_of(tasks, threads) * task + finishing) * crowding(bytes);
 }
 
 Sizes whole_of(const Layer& layer) {

@@ -10,8 +10,6 @@ Offer offer_matrix(const Problem& problem) {
   const bool is_wgrad = conv.direction == ConvDirection::wgrad;
   const DType type = is_wgrad ? conv.type() : conv.weights().type;
   if (type != DType::bf16 && type != DType::i8) return refuse("it takes only bf16 and int8");
-  if (!problem.allowed.kernel_prefix.starts_with("conv_matrix"))
-    return refuse("it runs only if it is forced");
   if (problem.after != nullptr && problem.after->reduced() != nullptr)
     return refuse("its chain reduces");
   if (conv.accumulates() && !is_wgrad) return refuse("it takes no dgrad that accumulates");

@@ -119,12 +119,17 @@ class PixelKernel {
           ports_{ports},
           weights_{static_cast<const std::byte*>(weights)},
           scratch_{scratch},
-          number_{number},
           part_{number / k_.boxes_.count()},
           group_{part_ / k_.parts_},
-          region_{region_of(number, 0)} {
+          region_{&layer_.source,
+                  static_cast<const std::byte*>(
+                      ports[k_.conv_.direction == ConvDirection::dgrad ? y_port : x_port]),
+                  k_.boxes_[number % k_.boxes_.count()],
+                  layer_.channels_of(group_),
+                  {}} {
       const Range all = layer_.columns_of(group_);
-      blocks_ = weights_of(part_, {}).blocks;
+      const int64_t first = part_ % k_.parts_ * k_.cut_.blocks;
+      blocks_ = {first, std::min(first + k_.cut_.blocks, layer_.blocks())};
       columns_ = {all.begin + blocks_.begin * block_side,
                   std::min(all.begin + blocks_.end * block_side, all.end)};
     }
@@ -132,48 +137,20 @@ class PixelKernel {
     void run() {
       const bool is_new = std::exchange(*k_.held_(scratch_), part_) != part_;
       if (is_new) read_starts();
-      for (;;) {
+      for (int64_t chunk = 0; chunk < layer_.chunks(); chunk += k_.cut_.chunks) {
+        region_.chunks = {chunk, std::min(chunk + k_.cut_.chunks, layer_.chunks())};
         if (is_new || k_.has_passes_) {
-          k_.weights_.pack(k_.moves_, weights_, weights_of(part_, region_.chunks),
+          k_.weights_.pack(k_.moves_, weights_, {group_, blocks_, region_.chunks, k_.cut_.chunks},
                            k_.packed_(scratch_), k_.passing_(scratch_));
         }
         fetch();
-        const bool is_last = region_.chunks.end == layer_.chunks();
-        // A worker's tasks mostly follow one another.
-        const int64_t task = is_last ? (number_ + 1) % k_.tasks() : number_;
-        const int64_t part = task / k_.boxes_.count();
-        const Region next = region_of(task, is_last ? 0 : region_.chunks.end);
-        lookahead_.start(k_.has_passes_ || part != part_
-                             ? k_.weights_.nest_of(weights_, weights_of(part, next.chunks))
-                             : Nest{},
-                         nest_of(next),
-                         std::ssize(layer_.phases) * length(blocks_) * k_.most_strips_);
         sums_ = k_.sums_(scratch_);
-        for (const Layer::Phase& phase : layer_.phases) run_phase(phase, is_last);
-        if (is_last) return;
-        region_ = next;
+        for (const Layer::Phase& phase : layer_.phases)
+          run_phase(phase, region_.chunks.end == layer_.chunks());
       }
     }
 
    private:
-    [[nodiscard]] bool is_backward() const { return k_.conv_.direction == ConvDirection::dgrad; }
-
-    [[nodiscard]] Weights::Part weights_of(int64_t part, Range chunks) const {
-      const int64_t first = part % k_.parts_ * k_.cut_.blocks;
-      return {part / k_.parts_,
-              {first, std::min(first + k_.cut_.blocks, layer_.blocks())},
-              chunks,
-              k_.cut_.chunks};
-    }
-
-    [[nodiscard]] Region region_of(int64_t task, int64_t chunk) const {
-      const int64_t boxes = k_.boxes_.count();
-      return {&layer_.source,
-              static_cast<const std::byte*>(ports_[is_backward() ? y_port : x_port]),
-              k_.boxes_[task % boxes], layer_.channels_of(task / boxes / k_.parts_),
-              Range{chunk, std::min(chunk + k_.cut_.chunks, layer_.chunks())}};
-    }
-
     /// What each column's sums start from: its bias, or what takes the zero point away.
     void read_starts() const {
       if (!has_starts()) return;
@@ -273,7 +250,8 @@ class PixelKernel {
         for (std::span rest = runs; !rest.empty();) {
           const std::span<const Run> strip = strip_of(rest);
           rest = rest.subspan(strip.size());
-          if (is_last && !chain) announce_results(strip_of(rest), columns);
+          if (is_last && !chain && layer_.result.is_planar() && !rest.empty())
+            prefetch_planes(strip_of(rest).back(), columns);
           const int64_t rows = strip.back().row + strip.back().count;
           for (int64_t column = first; column < columns.end; column += block_side)
             multiply(phase, strip[0].strip, rows, {column, columns.end}, sums_ + (column - first));
@@ -303,8 +281,7 @@ class PixelKernel {
                             .starts = resumes ? sums : starts,
                             .starts_pitch = resumes ? 4 * strip_columns : 0,
                             .sums = sums,
-                            .sums_pitch = 4 * strip_columns,
-                            .ahead = lookahead_.next(steps)};
+                            .sums_pitch = 4 * strip_columns};
       k_.instructions_.multiply(product);
       if (layer_.merged > 1 && !k_.is_int8_ &&
           k_.moves_.has_nan(sums, strip_columns, rows, product.columns))
@@ -339,24 +316,11 @@ class PixelKernel {
       return layer_.spreads[3] * layer_.result.axes[3].step;
     }
 
-    void announce_results(std::span<const Run> strip, Range columns) const {
-      const int64_t step = result_step();
-      const int64_t channel_step = layer_.result.channel_step;
-      if (layer_.result.is_planar()) {
-        if (strip.empty()) return;
-        const std::byte* const last =
-            result_of(strip.back(), columns.begin) + (strip.back().count - 1) * step;
-        for (int64_t i = 0; i < length(columns); ++i)
-          __builtin_prefetch(last + i * channel_step, 0, 2);
-        return;
-      }
-      for (const Run& run : strip) {
-        const std::byte* const first = result_of(run, columns.begin);
-        for (int64_t i = 0; i < run.count; ++i) {
-          __builtin_prefetch(first + i * step, 0, 2);
-          __builtin_prefetch(first + i * step + 2 * length(columns) - 1, 0, 2);
-        }
-      }
+    /// The planes are more streams than the processor follows.
+    void prefetch_planes(const Run& run, Range columns) const {
+      const std::byte* const last = result_of(run, columns.begin) + (run.count - 1) * result_step();
+      for (int64_t i = 0; i < length(columns); ++i)
+        __builtin_prefetch(last + i * layer_.result.channel_step, 0, 2);
     }
 
     void finish(std::span<const Run> strip, Range columns,
@@ -379,7 +343,6 @@ class PixelKernel {
     std::span<void* const> ports_;
     const std::byte* weights_;
     std::byte* scratch_;
-    int64_t number_;
     int64_t part_;  ///< Of the weights, counted through all groups.
     int64_t group_;
     Region region_;
@@ -388,7 +351,6 @@ class PixelKernel {
     Lines<const std::byte> a_{};
     std::span<const std::int32_t> steps_;
     float* sums_ = nullptr;  ///< The strip's.
-    Lookahead lookahead_;
   };
 
   const Convolution& conv_;

@@ -33,7 +33,6 @@ struct Product {
   int64_t starts_pitch;
   void* sums;
   int64_t sums_pitch;
-  std::span<const std::byte* const> ahead{};  ///< Lines to prefetch, a few in each step.
 };
 
 /// Rounds rows of sums to bf16. It reads whole blocks of columns. Steps are in elements.

@@ -21,24 +21,6 @@ void narrow_rows(const Narrowing& given) {
   }
 }
 
-template <class Unit>
-class Prefetches {
- public:
-  explicit Prefetches(const Product& p)
-      : next_{p.ahead.data()},
-        end_{next_ + p.ahead.size()},
-        each_{p.ahead.empty() ? 0 : (p.ahead.size() - 1) / p.a_offsets.size() + 1} {}
-
-  void step() {
-    for (std::size_t i = 0; i < each_ && next_ < end_; ++i) __builtin_prefetch(*next_++, 0, 2);
-  }
-
- private:
-  const std::byte* const* next_;
-  const std::byte* const* end_;
-  std::size_t each_;
-};
-
 /// A Vector is one line.
 template <class VectorUnit>
 struct VectorProducts {
@@ -67,9 +49,7 @@ struct VectorProducts {
       sums[i] = starts != nullptr ? Unit::load(starts + at) : Vector{};
     }
     const std::byte* b = p.b;
-    Prefetches<Unit> prefetches{p};
     for (const int64_t offset : p.a_offsets) {
-      if (first == 0) prefetches.step();
       const std::byte* const a = p.a + first * p.a_pitch + offset;
       for (int64_t quad = 0; quad < tile_side; ++quad) {
         const Vector columns[]{Unit::load(b + quad * line_bytes),
@@ -134,10 +114,8 @@ struct TileProducts {
       (Unit::template zero<Sums>(), ...);
     }
     const std::byte* b = p.b;
-    Prefetches<Unit> prefetches{p};
     for (const int64_t offset : p.a_offsets) {
       (step<Sums>(p.a + offset, p.a_pitch, b, p.b_gap), ...);
-      prefetches.step();
       b += p.b_step;
     }
     auto* const sums = static_cast<std::byte*>(p.sums);

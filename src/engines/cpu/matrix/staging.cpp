@@ -185,27 +185,4 @@ void store(const Moves& moves, const Instructions& instructions, const float* su
   }
 }
 
-Nest nest_of(const Region& region) {
-  const Image& image = *region.image;
-  const Range bytes = bytes_of(region);
-  const Range channels =
-      image.folded > 1 ? Range{0, length(region.channels)}
-                       : Range{bytes.begin / image.element_bytes, bytes.end / image.element_bytes};
-  int64_t offset = (region.channels.begin + channels.begin) * image.channel_step;
-  Nest nest;
-  nest.loops[4] = {length(channels), image.channel_step};
-  for (std::size_t i = 0; i < image.axes.size(); ++i) {
-    const Image::Axis& axis = image.axes[i];
-    const int64_t first = region.box.begin[i] * axis.stride + axis.origins[0];
-    const Range places = axis.places_inside(first, region.box.size[i] + axis.halo);
-    if (length(places) == 0) return {};
-    offset += (first + places.begin * axis.stride) * axis.step;
-    const bool skips = std::ssize(axis.origins) < axis.stride && (i < 3 || image.folded == 1);
-    nest.loops[i] = skips ? Nest::Loop{length(places), axis.stride * axis.step}
-                          : Nest::Loop{(length(places) - 1) * axis.stride + 1, axis.step};
-  }
-  nest.first = region.data + offset;
-  return nest;
-}
-
 }  // namespace sailfin::impl::cpu::matrix

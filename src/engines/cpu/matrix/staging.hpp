@@ -4,7 +4,6 @@
 #include <optional>
 
 #include "engines/cpu/matrix/layer.hpp"
-#include "engines/cpu/matrix/lookahead.hpp"
 #include "engines/cpu/matrix/moves.hpp"
 
 namespace sailfin::impl::cpu::matrix {
@@ -27,9 +26,6 @@ void stage(const Moves& moves, const Region& region, const Boxes& boxes, int64_t
 
 /// The tensor's own memory, if the region is whole blocks of lines there.
 std::optional<Lines<const std::byte>> in_place(const Region& region);
-
-/// What stage() will read.
-Nest nest_of(const Region& region);
 
 /// Writes rows of sums to a tensor of bf16 or f32. Their columns follow one another.
 void store(const Moves& moves, const Instructions& instructions, const float* sums, DType type,

@@ -66,21 +66,6 @@ int64_t Weights::total_offset(int64_t column) const {
   return column_offset(column) + panel_step_ - line_bytes;
 }
 
-Nest Weights::nest_of(const std::byte* from, const Part& part) const {
-  if (layer_.merged > 1 || layer_.source.folded > 1) return {};
-  const int64_t column = part.blocks.begin * block_side;
-  const int64_t columns = std::min(part.blocks.end * block_side, layer_.columns) - column;
-  const int64_t term = part.chunks.begin * layer_.chunk_terms();
-  const int64_t terms = std::min(part.chunks.end * layer_.chunk_terms(), layer_.depth) - term;
-  const int64_t taps = std::ssize(layer_.taps);
-  return {from + column_offset(part.group * layer_.columns + column) + term_offset(0, term),
-          {{{ceil_div(columns, tile_side), panel_step_},
-            {std::min(columns, tile_side), column_step},
-            {taps, taps > 1 ? term_offset(1, 0) : 0},
-            format_ == Format::int8_panels ? Nest::Loop{ceil_div(terms, 4), line_bytes}
-                                           : Nest::Loop{terms, depth_step}}}};
-}
-
 int64_t Weights::scratch_bytes() const {
   return format_ == Format::plain ? std::ssize(layer_.taps) * step_bytes : 0;
 }

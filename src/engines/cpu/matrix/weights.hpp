@@ -4,7 +4,6 @@
 #include <optional>
 
 #include "engines/cpu/matrix/layer.hpp"
-#include "engines/cpu/matrix/lookahead.hpp"
 #include "engines/cpu/matrix/moves.hpp"
 
 namespace sailfin::impl::cpu::matrix {
@@ -40,8 +39,6 @@ class Weights {
   /// Where Int8Panels have the sum of that column's weights.
   [[nodiscard]] int64_t total_offset(int64_t column) const;
 
-  /// What pack() will read, but for the few weights of merged groups and folded rows.
-  [[nodiscard]] Nest nest_of(const std::byte* from, const Part& part) const;
   [[nodiscard]] int64_t scratch_bytes() const;
   /// Writes the part's blocks one after another.
   void pack(const Moves& moves, const std::byte* from, const Part& part, std::byte* to,

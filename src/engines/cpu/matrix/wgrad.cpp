@@ -173,29 +173,20 @@ class WeightKernel {
 
   void sum_split(std::span<void* const> ports, const Part& part, int64_t split, const Sums& sums,
                  std::byte* scratch) const {
-    const auto regions_of = [&](int64_t number) {
-      const Box box = boxes_[number];
-      return std::pair{Region{&layer_.source, static_cast<const std::byte*>(ports[x_port]), box,
-                              layer_.channels_of(part.group), part.chunks},
-                       Region{&layer_.result, static_cast<const std::byte*>(ports[y_port]), box,
-                              layer_.columns_of(part.group), part.blocks}};
-    };
     const int64_t first = split * boxes_.count() / cut_.splits;
     const int64_t end = (split + 1) * boxes_.count() / cut_.splits;
     ThreadState saved;
     instructions_.enter(saved);
     for (int64_t number = first; number < end; ++number) {
-      const auto [x, dy] = regions_of(number);
-      const int64_t half = half_of(x.box.size);
-      prepare_b(x, half, scratch);
-      prepare_a(dy, half, scratch);
-      Lookahead lookahead;
-      if (number + 1 < end) {
-        const auto [next_x, next_dy] = regions_of(number + 1);
-        const int64_t products = length(part.blocks) * length(part.chunks) * taps_;
-        lookahead.start(nest_of(next_x), nest_of(next_dy), products);
-      }
-      multiply(part, half, number > first, sums, lookahead, scratch);
+      const Box box = boxes_[number];
+      const int64_t half = half_of(box.size);
+      const auto* const x = static_cast<const std::byte*>(ports[x_port]);
+      const auto* const dy = static_cast<const std::byte*>(ports[y_port]);
+      prepare_b({&layer_.source, x, box, layer_.channels_of(part.group), part.chunks}, half,
+                scratch);
+      prepare_a({&layer_.result, dy, box, layer_.columns_of(part.group), part.blocks}, half,
+                scratch);
+      multiply(part, half, number > first, sums, scratch);
     }
     instructions_.leave(saved);
   }
@@ -241,7 +232,7 @@ class WeightKernel {
   }
 
   void multiply(const Part& part, int64_t half, bool resumes, const Sums& sums,
-                Lookahead& lookahead, std::byte* scratch) const {
+                std::byte* scratch) const {
     const auto steps = static_cast<std::size_t>(half / tile_side);
     const int64_t filters = length(layer_.columns_of(part.group));
     const int64_t terms = length(layer_.channels_of(part.group)) * layer_.source.folded;
@@ -259,8 +250,7 @@ class WeightKernel {
                                 resumes ? to : nullptr,
                                 4 * pitch,
                                 to,
-                                4 * pitch,
-                                lookahead.next(steps)});
+                                4 * pitch});
       };
       for (int64_t chunk = part.chunks.begin; chunk < part.chunks.end; ++chunk) {
         for (int64_t i = 0; const Layer::Tap& tap : layer_.taps) {
