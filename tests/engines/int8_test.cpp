@@ -2,12 +2,10 @@
 #include <gmock/gmock.h>
 #include <sys/mman.h>
 
-#include <list>
-
 #include "emulation/recording_gpu.hpp"
+#include "engines/exact_problems.hpp"
 #include "engines/matrix_emulation.hpp"
 #include "sailfin/quantization.hpp"
-#include "support/convolution_cases.hpp"
 #include "support/gpu_handles.hpp"
 #include "support/simd_targets.hpp"
 #include "support/test_tensor.hpp"
@@ -16,64 +14,6 @@ namespace sailfin::testing {
 namespace {
 
 using ::testing::HasSubstr;
-using Values = std::vector<double>;
-
-/// A graph, and what its inputs hold.
-struct Problem {
-  Tensor input(const TensorDesc& desc, Values values) {
-    inputs.emplace_back(graph.input("input", desc), std::move(values));
-    return inputs.back().first;
-  }
-
-  /// Half of them are the type's least or greatest, whose pairs of products overflow 16 bits.
-  /// Or else all but one in `small` are near the least, as after a ReLU.
-  Tensor bytes(Random& random, const TensorDesc& desc, std::int64_t small = 1) {
-    const int least = desc.type == DType::u8 ? 0 : -128;
-    Values values(static_cast<std::size_t>(desc.elements()));
-    for (double& value : values)
-      value = least + static_cast<double>(
-                          between(random, 1, small) > 1
-                              ? between(random, 0, 64)
-                              : std::clamp<std::int64_t>(between(random, -128, 383), 0, 255));
-    return input(desc, std::move(values));
-  }
-
-  /// The first output.
-  [[nodiscard]] Values run(const Handle& handle, const PlanOptions& options) const {
-    const Plan plan = graph.build(handle, options);
-    std::list<TestTensor> tensors;
-    std::vector<Binding> bindings;
-    for (const auto& [tensor, values] : inputs)
-      bindings.emplace_back(tensor, tensors.emplace_back(handle, tensor.desc(), values).data());
-    const Tensor y = graph.outputs().at(0);
-    const TestTensor result{handle, y.desc()};
-    bindings.emplace_back(y, result.data());
-    const TestTensor workspace{handle,
-                               {DType::u8, {static_cast<std::int64_t>(plan.workspace_bytes())}}};
-    plan.run(bindings, {workspace.data(), plan.workspace_bytes()});
-    std::ignore = workspace.values();  // It checks the guard bands.
-    return result.values();
-  }
-
-  void expect_exact(const std::string& kernel) const {
-    SCOPED_TRACE(graph.json());
-    const Values expected = run(Handle{}, {.engine = Engine::reference});
-    for_each_simd_target([&] {
-      for (const int threads : {1, 5})
-        expect_identical(run(with_threads(threads), {.kernel = kernel}), expected);
-    });
-  }
-
-  Graph graph;
-  std::vector<std::pair<Tensor, Values>> inputs;
-};
-
-struct Layer {
-  Dims x;
-  Dims w;
-  Convolution conv{};
-  bool is_channels_last = true;
-};
 
 int random_zero(Random& random, DType type) {
   return pick<int>(random, {0, 0, 9, 255, 128, 77}) - (type == DType::i8 ? 128 : 0);
@@ -87,29 +27,6 @@ Tensor add_layer(Problem& problem, Random& random, const Layer& layer) {
                                  pick<std::int64_t>(random, {1, 30, 30, 1000}));
   const Tensor w = problem.bytes(random, random_strides(random, DType::i8, layer.w));
   return conv_int8(problem.graph, x, random_zero(random, type), w, layer.conv);
-}
-
-Layer random_layer(Random& random, std::int64_t groups, std::int64_t channels,
-                   std::int64_t filters) {
-  Layer layer{
-      {between(random, 1, 2), groups * channels},
-      {groups * filters, channels},
-      {.groups = groups, .mode = pick<ConvMode>(random, {{}, {}, ConvMode::true_convolution})},
-      between(random, 0, 2) > 0};
-  const std::int64_t axes = between(random, 1, 3);
-  for (std::int64_t axis = 0; axis < axes; ++axis) {
-    const std::int64_t window = between(random, 1, 6 - axes);
-    const auto dilation = pick<std::int64_t>(random, {1, 1, 1, 2, 7});
-    layer.w.push_back(window);
-    layer.conv.dilation.push_back(dilation);
-    layer.conv.stride.push_back(pick<std::int64_t>(random, {1, 1, 2, 5}));
-    layer.conv.pad.push_back(between(random, 0, (window - 1) * dilation));
-    layer.conv.pad_after.push_back(between(random, 0, 2));
-    layer.x.push_back(
-        (window - 1) * dilation - layer.conv.pad.back() +
-        between(random, 1, std::array{150, 12, 3}.at(static_cast<std::size_t>(axes - 1))));
-  }
-  return layer;
 }
 
 void expect_exact_sums(Random& random, const Layer& layer, const std::string& kernel) {
@@ -130,18 +47,6 @@ TEST_P(Int8Gemm, SumsRandomLayersExactly) {
   }
 }
 
-/// Each of its products is 255 * -128.
-Problem largest_sums(const Dims& x, const Dims& w) {
-  Problem problem;
-  const auto filled = [&](const TensorDesc& desc, double value) {
-    return problem.input(desc, Values(static_cast<std::size_t>(desc.elements()), value));
-  };
-  const Tensor image = filled(TensorDesc::channels_last(DType::u8, x), 255);
-  problem.graph.output(
-      conv_int8(problem.graph, image, 0, filled({DType::i8, w}, -128), {.groups = x[1] / w[1]}));
-  return problem;
-}
-
 TEST_P(Int8Gemm, HoldsTheLargestSum) {
   const Problem problem = largest_sums({1, 65536, 1}, {1, 65536, 1});
   EXPECT_EQ(problem.run(Handle{}, {.kernel = kernel}), Values{-255.0 * 128 * 65536});
@@ -151,170 +56,6 @@ INSTANTIATE_TEST_SUITE_P(, Int8Gemm,
                          ::testing::Values("int8_gemm", "int8_", "int8_vnni", "int8_amx",
                                            "emulated_int8_vnni", "emulated_int8_amx"),
                          Int8Gemm::name_of);
-
-class Bf16Gemm : public emulation::Forced {
- protected:
-  /// Against the reference on every target, and with the same bits on any number of threads.
-  void check(ConvolutionCase problem) const {
-    SCOPED_TRACE(describe(problem));
-    const PlanOptions options{.kernel = kernel};
-    int threads = 1;
-    for_each_simd_target([&] {
-      expect_matches_reference(with_threads(threads), problem, options);
-      threads += 4;
-    });
-    problem.exact = false;
-    expect_identical(convolution_results(with_threads(16), problem, options),
-                     convolution_results(with_threads(1), problem, options));
-  }
-
-  /// Of every direction in turn, less those that the family refuses.
-  [[nodiscard]] std::vector<ConvolutionCase> draw(int count, ConvolutionKnobs knobs) const {
-    knobs.types = {DType::bf16};
-    knobs.batches = {1, 2, 3};
-    Random random{GetParam().size()};
-    std::vector<ConvolutionCase> cases;
-    for (int i = 0; i < (is_emulated() ? count : 5 * count); ++i) {
-      const auto direction = static_cast<ConvDirection>(i % 3);
-      ConvolutionCase& problem =
-          cases.emplace_back(random_convolution_case(random, direction, knobs));
-      if (direction == ConvDirection::dgrad) problem.convolution.accumulate = false;
-      problem.packed_weights = direction != ConvDirection::wgrad && i % 4 == 0;
-    }
-    return cases;
-  }
-};
-
-TEST_P(Bf16Gemm, SumsAnyGeometry) {
-  for (const ConvolutionCase& problem : draw(90, {.groups = {1, 1, 1, 2, 7}, .positions = 80}))
-    check(problem);
-}
-
-TEST_P(Bf16Gemm, SumsWholeAndPartialBlocks) {
-  const Dims counts{16, 32, 33, 64, 70};
-  for (const ConvolutionCase& problem : draw(60, {.groups = {1, 1, 2},
-                                                  .group_channels = counts,
-                                                  .group_filters = counts,
-                                                  .windows = {1, 1, 2, 3},
-                                                  .positions = 70}))
-    check(problem);
-}
-
-TEST_P(Bf16Gemm, SumsLayersThatAreCutUp) {
-  const auto layers = std::to_array<Layer>({
-      {{2, 64, 16, 16}, {64, 64, 1, 1}},                      // Read in place.
-      {{1, 32, 4, 128}, {32, 32, 1, 1}, {.stride = {2, 2}}},  // The same, with a stride.
-      {{1, 2080, 3, 3}, {17, 2080, 3, 3}, {.pad = {1, 1}}},   // A few chunks at a time.
-      {{1, 20, 4, 4}, {2080, 20, 3, 3}, {.stride = {2, 2}, .pad = {1, 1}}},
-      {{3, 20, 37, 35}, {8, 20, 2, 2}, {.pad = {1, 1}}},  // Many boxes, and splits.
-  });
-  for (const Layer& layer : layers) {
-    for (const auto layout : {TensorDesc::channels_last, TensorDesc::channels_first}) {
-      for (const auto direction :
-           {ConvDirection::fprop, ConvDirection::dgrad, ConvDirection::wgrad}) {
-        ConvolutionCase problem{direction, layout(DType::bf16, layer.x),
-                                layout(DType::bf16, layer.w), layer.conv};
-        problem.x.alignment = 64;
-        problem.bias = true;
-        check(problem);
-      }
-    }
-  }
-}
-
-TEST_P(Bf16Gemm, KeepsNanAndInfinityLocal) {
-  for (const ConvolutionCase& problem : draw(60, {.groups = {1, 3, 7}, .positions = 60}))
-    expect_non_finite_stays_local(with_threads(3), problem, {.kernel = kernel});
-}
-
-/// Small integers have exact sums in any order.
-TEST_P(Bf16Gemm, RunsChains) {
-  Random random{7};
-  for (int i = 0; i < 16; ++i) {
-    const Layer layer = random_layer(random, pick<std::int64_t>(random, {1, 1, 2}),
-                                     pick<std::int64_t>(random, {1, 3, 70}),
-                                     pick<std::int64_t>(random, {1, 17, 70}));
-    Problem problem;
-    Graph& graph = problem.graph;
-    const auto small = [&](const Dims& extents) {
-      const TensorDesc desc = layer.is_channels_last
-                                  ? TensorDesc::channels_last(DType::bf16, extents)
-                                  : random_strides(random, DType::bf16, extents);
-      Values values(static_cast<std::size_t>(desc.elements()));
-      for (double& value : values)
-        value = static_cast<double>(between(random, 1, 9) * pick<int>(random, {-1, 1}));
-      return problem.input(desc, values);
-    };
-    Graph forward;
-    const Dims y = conv_fprop(forward, forward.input("x", {DType::bf16, layer.x}),
-                              forward.input("w", {DType::bf16, layer.w}), layer.conv)
-                       .desc()
-                       .extents;
-    const Tensor w = small(layer.w);
-    const Tensor sums =
-        i % 2 == 0 ? conv_fprop(graph, small(layer.x), w, layer.conv)
-                   : conv_dgrad(graph, small(y), w, TensorDesc{DType::bf16, layer.x}, layer.conv);
-    graph.output(add(graph, sums, small(sums.desc().extents)));
-    problem.expect_exact(kernel);
-    EXPECT_EQ(graph.build(Handle{}, {.kernel = kernel}).kernels().size(), 1U);
-  }
-}
-
-TEST_P(Bf16Gemm, TakesSubnormalsForZero) {
-  Problem problem;
-  const Tensor x = problem.input({DType::bf16, {3, 1, 1}}, {0x1p-130, 0x1p-120, 1});
-  const Tensor w = problem.input({DType::bf16, {2, 1, 1}}, {0x1p20, 0x1p-10});
-  problem.graph.output(conv_fprop(problem.graph, x, w, {}));
-  EXPECT_EQ(problem.run(Handle{}, {.kernel = kernel}),
-            (Values{0, 0, 0x1p-100, 0, 0x1p20, 0x1p-10}));
-}
-
-INSTANTIATE_TEST_SUITE_P(, Bf16Gemm,
-                         ::testing::Values("bf16_avx512", "bf16_amx", "emulated_bf16_avx512",
-                                           "emulated_bf16_amx"),
-                         Bf16Gemm::name_of);
-
-TEST(MatrixInstructions, TakeTheLayersThatGainIfTheyArePermitted) {
-  const auto kernels_of = [](const Dims& x, const Dims& w, int threads) {
-    std::vector<std::string> names;
-    for (const auto direction :
-         {ConvDirection::fprop, ConvDirection::dgrad, ConvDirection::wgrad}) {
-      const ConvolutionCase problem{direction,
-                                    TensorDesc::channels_last(DType::bf16, x),
-                                    {DType::bf16, w},
-                                    {.groups = x[1] / w[1]}};
-      names.push_back(plan_convolution(with_threads(threads), problem).kernels().at(0).name);
-    }
-    names.push_back(largest_sums(x, w).graph.build(with_threads(threads)).kernels().at(0).name);
-    return names;
-  };
-  using ::testing::Each;
-  const auto others = Each(::testing::Not(HasSubstr("conv_matrix")));
-  const Dims image{1, 64, 28, 28};
-  {
-    const emulation::EmulatedInstructions present;
-    for (const int threads : {1, 64}) {
-      EXPECT_THAT(kernels_of(image, {64, 64, 3, 3}, threads), Each(HasSubstr("_amx>")));
-      EXPECT_THAT(kernels_of(image, {64, 1, 5, 5}, threads), others);
-    }
-  }
-  const emulation::EmulatedInstructions refused{[] { return false; }};
-  EXPECT_THAT(kernels_of(image, {64, 64, 3, 3}, 1), others);
-  const Problem problem = largest_sums({1, 64, 16}, {16, 64, 1});
-  EXPECT_THAT([&] { std::ignore = problem.run(Handle{}, {.kernel = "conv_matrix"}); },
-              ::testing::ThrowsMessage<Error>(HasSubstr("lacks those instructions")));
-}
-
-TEST(MatrixInstructions, LeaveAThreadsTilesConfiguredAsTheyWere) {
-  const emulation::EmulatedInstructions present;
-  const emulation::TileConfiguration hosts{.palette = 1, .row_bytes = {8}, .rows = {3}};
-  for (const auto& before : {hosts, emulation::TileConfiguration{}}) {
-    emulation::tile_configuration() = before;
-    std::ignore =
-        largest_sums({1, 8, 1}, {1, 8, 1}).run(with_threads(1), {.kernel = "conv_matrix<int8_amx"});
-    EXPECT_EQ(std::memcmp(&emulation::tile_configuration(), &before, sizeof before), 0);
-  }
-}
 
 TEST(Int8Peeling, TakesOutJustWhatWouldOverflowSixteenBits) {
   if (!Handle{}.architecture().starts_with("AVX")) GTEST_SKIP() << "it needs AVX2";
@@ -420,6 +161,16 @@ TEST(Int8Epilogue, RequantizesInTheKernelAsTheReferenceDoes) {
     if (kernels[0].architecture.starts_with("AVX")) {
       EXPECT_THAT(kernels[0].name, HasSubstr("requantize"));
     }
+  }
+}
+
+TEST_P(Int8Gemm, Requantizes) {
+  Random random{8};
+  for (int i = 0; i < 8; ++i) {
+    Problem problem;
+    const Layer layer{{2, 8, 5, 7}, {i < 6 ? 120 : 69, 8, 1, 3}};
+    problem.graph.output(add_requantized(problem, random, layer, i % 2 == 1));
+    problem.expect_exact(kernel);
   }
 }
 

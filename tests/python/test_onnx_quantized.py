@@ -134,7 +134,7 @@ def test_a_network_gives_the_same_bytes(dtype):
 def test_tensors_stay_in_eight_bits():
     net, x = branching(np.uint8)
     kernels = kernels_of(net.model(x, IMAGES), IMAGES)
-    names = [name for _, name in kernels]
+    names = [name.removesuffix("_matrix") for _, name in kernels]
     assert (names.count("conv"), names.count("chain"), len(names)) == (6, 1, 8), kernels
     for operation, name in kernels:
         assert name == "chain" or " x=u8[" in operation

@@ -1,4 +1,4 @@
-// Runs a chain on sums while they are still in their buffer.
+// Runs a chain on sums while they are still in their buffer. The matrix kernels use it too.
 #pragma once
 
 #include "engines/cpu/chain/interpreter.hpp"
