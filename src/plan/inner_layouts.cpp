@@ -42,6 +42,13 @@ std::vector<std::size_t> image_edges(const Graph& graph, const Operation& operat
   return edges;
 }
 
+bool flattens_pixels(const Operation& operation) {
+  if (operation.spec().kind != SAILFIN_RESHAPE) return false;
+  const Dims& from = operation.tensor(0).extents;
+  const Dims& to = operation.tensor(1).extents;
+  return from.size() > 3 && to.size() == 3 && from[0] == to[0] && from[1] == to[1];
+}
+
 std::vector<bool> edges_to_make_channels_last(const Graph& graph) {
   const std::span<const Graph::Edge> edges = graph.edges();
   Regions regions{edges.size()};
@@ -65,10 +72,15 @@ std::vector<bool> edges_to_make_channels_last(const Graph& graph) {
     for (const std::size_t edge : sides) neighbours[regions.of(edge)] += edges[edge].is_virtual;
   }
   // What moves the channels last is a view of such an image, as a layer norm's or a product's is.
+  // Its pixels may be flattened first, as a transformer's tokens are.
+  std::vector<std::size_t> unflattened(edges.size());
+  std::iota(unflattened.begin(), unflattened.end(), 0);
   for (const auto& operation : graph.operations()) {
+    if (flattens_pixels(*operation))
+      unflattened[graph.edge_of(operation->tensor(1))] = graph.edge_of(operation->tensor(0));
     const Dims* axes = operation->attributes().dims(SAILFIN_PERMUTATION_AXES);
     if (axes != nullptr && axes->size() > 2 && axes->back() == 1)
-      ++neighbours[regions.of(graph.edge_of(operation->tensor(0)))];
+      ++neighbours[regions.of(unflattened[graph.edge_of(operation->tensor(0))])];
   }
   std::vector<bool> is_wanted(edges.size());
   for (const auto& [x, y] : convolutions) {

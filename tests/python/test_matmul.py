@@ -41,6 +41,14 @@ def test_attention(device):
     torch.testing.assert_close(evaluate(device, define, x, w)[0], expected.float())
 
 
+def test_a_convolution_writes_tokens_channels_last():
+    graph = Graph()
+    image = graph.conv(graph.input("x", shape=(1, 3, 4, 5)), graph.input("w", shape=(8, 3, 1, 1)))
+    tokens = graph.permute(graph.reshape(image, (1, 8, 20)), (0, 2, 1))
+    graph.output(graph.matmul(tokens, graph.input("b", shape=(8, 2))))
+    assert "y=f32[1, 8, 4, 5]/[160, 1, 40, 8]" in graph.build(choose_layouts=True).explain()
+
+
 @pytest.mark.parametrize("seed", range(60))
 def test_functions_of_any_operands_after_views_of_a_product(seed):
     """Those that can run in the product's kernel do, through the views."""
