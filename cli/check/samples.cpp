@@ -216,6 +216,8 @@ std::vector<Sample> samples() {
        "conv_im2col"},
       {"Col2im", convolution(last(f16, image), {2, 16, 5, 5}, {}, ConvDirection::wgrad),
        "conv_col2im"},
+      {"Odd groups", convolution(last(f16, {2, 38, 9, 9}), {22, 19, 3, 3}, {.groups = 2}),
+       "conv_padded_groups"},
       {"Sliding windows", convolution(first(f32, photo), {3, 1, 5, 5}, {.groups = 3}),
        "conv_general<sliding"},
       {"Depthwise, channels-last", convolution(last(bf16, image), {16, 1, 3, 3}, depthwise),

@@ -139,6 +139,10 @@ Suites dense_on_gpus() {
     knobs.windows = {1, 1, 2};
     knobs.strides = {3, 11};
   });
+  const Knobs odd_groups{.groups = {2, 3},
+                         .group_channels = {1, 19, 24, 37},
+                         .group_filters = {3, 16, 21, 70},
+                         .positions = 40};
   Knobs large_strides = dense;
   large_strides.axes = {1, 2};
   large_strides.group_channels = large_strides.group_filters = {8, 72};
@@ -161,6 +165,7 @@ Suites dense_on_gpus() {
       {"Col2im", forcing("conv_col2im", few_channels), {{turing_32, 5}, {gpu, 20}, {sm_90a}}},
       {"Col2imOfLongSums", forcing("conv_col2im", long_sums, with_tf32), {{gpu, 12}}},
       {"Col2imInTurns", col2im_in_turns, {{gpu}}},
+      {"PaddedGroups", forcing("conv_padded_groups", odd_groups), {{turing_32, 4}, {gpu, 10}}},
       {"LongWindows",
        forcing("conv_patches", long_windows),
        {{.place = gpu, .count = 24, .parts = 3}}},

@@ -94,6 +94,7 @@ constexpr auto families = std::to_array<Family>({
     {"conv_patches", SAILFIN_CONVOLUTION_FPROP, convolve<add_patches>, false, true},
     {"conv_im2col", SAILFIN_CONVOLUTION_FPROP, convolve<add_im2col>, false, true},
     {"conv_col2im", SAILFIN_CONVOLUTION_FPROP, convolve<add_col2im>},
+    {"conv_padded_groups", SAILFIN_CONVOLUTION_FPROP, convolve<add_padded_groups>},
     {"conv_general", SAILFIN_CONVOLUTION_FPROP, convolve<add_general>},
     {"conv_skinny", SAILFIN_CONVOLUTION_DGRAD, convolve<add_skinny>, false, true},
     {"conv_stem", SAILFIN_CONVOLUTION_DGRAD, convolve<add_stem>, false, true},
@@ -105,6 +106,7 @@ constexpr auto families = std::to_array<Family>({
     {"conv_tiled", SAILFIN_CONVOLUTION_DGRAD, convolve<add_tiled>, false, true},
     {"conv_patches", SAILFIN_CONVOLUTION_DGRAD, convolve<add_patches>},
     {"conv_col2im", SAILFIN_CONVOLUTION_DGRAD, convolve<add_col2im>},
+    {"conv_padded_groups", SAILFIN_CONVOLUTION_DGRAD, convolve<add_padded_groups>},
     {"conv_general", SAILFIN_CONVOLUTION_DGRAD, convolve<add_general>},
     {"conv_skinny", SAILFIN_CONVOLUTION_WGRAD, convolve<add_skinny>},
     {"conv_stem", SAILFIN_CONVOLUTION_WGRAD, convolve<add_stem>},
@@ -116,6 +118,7 @@ constexpr auto families = std::to_array<Family>({
     {"conv_tiled", SAILFIN_CONVOLUTION_WGRAD, convolve<add_tiled>},
     {"conv_patches", SAILFIN_CONVOLUTION_WGRAD, convolve<add_patches>},
     {"conv_im2col", SAILFIN_CONVOLUTION_WGRAD, convolve<add_im2col>},
+    {"conv_padded_groups", SAILFIN_CONVOLUTION_WGRAD, convolve<add_padded_groups>},
     {"conv_general", SAILFIN_CONVOLUTION_WGRAD, convolve<add_general>},
 });
 

@@ -22,6 +22,8 @@ Refusal add_patches(Steps& steps, ConvTask task, std::string_view variant);
 Refusal add_im2col(Steps& steps, ConvTask task, std::string_view variant);
 /// A GEMM over channels alone and a sum of overlapping windows, for a few result channels.
 Refusal add_col2im(Steps& steps, ConvTask task, std::string_view variant);
+/// Copies in which each group is whole granules.
+Refusal add_padded_groups(Steps& steps, ConvTask task, std::string_view variant);
 Refusal add_depthwise(Steps& steps, ConvTask task, std::string_view variant);
 Refusal add_groups(Steps& steps, ConvTask task, std::string_view variant);
 Refusal add_planes(Steps& steps, ConvTask task, std::string_view variant);

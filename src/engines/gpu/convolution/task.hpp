@@ -142,7 +142,7 @@ class Steps {
 
   const GpuInfo& gpu;
   const GpuRates& rates;
-  const ConvTask& stated;  ///< Before any adapter changed it.
+  ConvTask stated;  ///< Before any adapter changed it.
   Recipe recipe;
   double cycles = 0;  ///< Modelled, for the launches so far, without what each takes to start.
   double cycles_to_beat = 0;

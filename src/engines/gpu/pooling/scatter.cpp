@@ -40,7 +40,9 @@ double microseconds(const Tiling& tiling, const GpuInfo& gpu) {
   const auto loaded = static_cast<double>(round_up(sources, int64_t{sf::scatter_chunk}));
   const auto stored =
       static_cast<double>(round_up(cells_in(tiling.results), int64_t{sf::scatter_chunk}));
-  const double each_plane = 36 * loaded + 9 * stored + 1000;
+  // Without packs, each of a warp's stores to channels-last cells has a sector of its own.
+  const double store = tiling.task->has_channels_inside() && !tiling.is_packed() ? 150 : 9;
+  const double each_plane = 36 * loaded + store * stored + 1000;
   const double cycles = 2000 + 30 * static_cast<double>(sources) + 6 * loaded + 4 * stored;
   return PoolCost{tiling.bytes(), static_cast<double>(blocks * sf::scatter_planes) * each_plane,
                   cycles * waves(blocks, sf::pool_max_threads, shared_bytes(tiling), gpu)}
