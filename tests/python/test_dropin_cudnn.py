@@ -83,7 +83,8 @@ def best_algorithm(cudnn, direction, *descriptors):
         cudnn.handle, *descriptors, 8, byref(count), results
     )
     # NVIDIA's others are Winograd and FFT, which round differently.
-    number = next(r.algorithm for r in results[: count.value] if r.status == 0 and r.algorithm < 2)
+    offered = [r.algorithm for r in results[: count.value] if r.status == 0 and r.algorithm < 2]
+    number = offered[0] if offered else 0
     size = f"GetConvolution{direction}WorkspaceSize"
     return number, *cudnn.memory(cudnn.answer(c_size_t, size, cudnn.handle, *descriptors, number))
 
@@ -250,7 +251,7 @@ def test_results_are_pytorchs(cudnn, problem):
             assert_close(found, expected, draw.dtype)
 
 
-def outcome(cudnn, problem, seed):
+def outcome(cudnn, problem, seed, is_compared=False):
     """Each result, and then the kind of any failure. Every third seed spoils one descriptor."""
     random, spoiler = Random(seed), Random(-seed)
 
@@ -260,12 +261,17 @@ def outcome(cudnn, problem, seed):
             return arguments
         place = spoiler.choice(places)
         other = None
-        if place == places[-1] and "Filter" not in name and spoiler.random() < 0.5:
+        # NVIDIA's batch norm crashes on a null descriptor.
+        if is_compared and name.startswith("BatchNormalization"):
+            place, other = places[-1], cudnn.tensor(torch.empty(7, 11, 1, 2))
+        elif place == places[-1] and "Filter" not in name and spoiler.random() < 0.5:
             other = cudnn.tensor(torch.empty(7, 11, 1, 2))
         return *arguments[:place], other, *arguments[place + 1 :]
 
     cudnn.spoil, results = spoil, []
     draw = Draw(random, cudnn.device)
+    # Some of NVIDIA's kernels fault on an odd address, and lose the context.
+    draw.layout = draw.layout.replace("odd", "first")
     try:
         results += (exact(found) for found, _ in problem(cudnn, random, draw))
     except CallError as error:
@@ -279,7 +285,7 @@ def test_calls_end_as_in_nvidias_library(cuda, problem):
     compared = 0
     for seed in range(1, 61):
         (dtype, ours, our_end), (_, theirs, their_end) = (
-            outcome(each, problem, seed) for each in libraries
+            outcome(each, problem, seed, is_compared=True) for each in libraries
         )
         for found, expected in zip(ours, theirs, strict=False):
             assert_close(found, expected, dtype)
@@ -403,7 +409,8 @@ def test_dropout_of_nothing_needs_no_states(cudnn):
 
 
 def test_a_search_also_offers_an_algorithm_that_needs_no_workspace(cudnn):
-    x, w = (torch.empty(shape, device=cudnn.device) for shape in [(2, 16, 9, 9), (16, 16, 3, 3)])
+    shapes = (8, 64, 20, 20), (64, 64, 3, 3)
+    x, w = (torch.empty(shape, dtype=torch.float16, device=cudnn.device) for shape in shapes)
     settings = {"padding": [1, 1], "stride": [1, 1], "dilation": [1, 1], "groups": 1}
     image, conv = cudnn.tensor(x), convolution_of(cudnn, x, settings)
     layer, results, count = (
