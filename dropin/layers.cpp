@@ -260,14 +260,15 @@ PoolingLayer::PoolingLayer(Pooling given, const TensorDesc& x, const TensorDesc&
 }
 
 void PoolingLayer::forward(const Session& session, Operand x, Result y,
-                           const std::optional<Operand>& indices) const {
-  Problem{draw_pooling, pooling, skips_nan, std::move(x), std::move(y), indices}.run(session);
+                           const std::optional<Operand>& indices) && {
+  Problem{draw_pooling, std::move(pooling), skips_nan, std::move(x), std::move(y), indices}.run(
+      session);
 }
 
 void PoolingLayer::backward(const Session& session, Operand dy, Operand x, Result dx,
-                            const std::optional<Operand>& indices) const {
-  Problem{draw_pooling_backward, pooling,       skips_nan, std::move(dy),
-          std::move(x),          std::move(dx), indices}
+                            const std::optional<Operand>& indices) && {
+  Problem{draw_pooling_backward, std::move(pooling), skips_nan, std::move(dy),
+          std::move(x),          std::move(dx),      indices}
       .run(session);
 }
 

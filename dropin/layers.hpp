@@ -69,10 +69,10 @@ struct PoolingLayer {
   PoolingLayer(Pooling given, const TensorDesc& x, const TensorDesc& y, bool ignores_nan);
 
   void forward(const Session& session, Operand x, Result y,
-               const std::optional<Operand>& indices = {}) const;
+               const std::optional<Operand>& indices = {}) &&;
   /// Max reads the indices if there are any, and otherwise x.
   void backward(const Session& session, Operand dy, Operand x, Result dx,
-                const std::optional<Operand>& indices = {}) const;
+                const std::optional<Operand>& indices = {}) &&;
 
   Pooling pooling;
   bool skips_nan;

@@ -21,6 +21,11 @@ std::int64_t alignment_of(const void* pointer) {
   return static_cast<std::int64_t>(address & -address);
 }
 
+double number_at(const void* value, DType type) {
+  if (type == DType::f64) return *static_cast<const double*>(value);
+  return *static_cast<const float*>(value);
+}
+
 /// By the same margin as PyTorch's calls are left to it, since neither model is exact.
 std::string slower_than_vendors(const Plan& plan, const Handle& handle) {
   double ours = 0;
@@ -49,15 +54,11 @@ std::vector<Sketch::Port> bound_ports(const Sketch& sketch) {
 
 }  // namespace
 
-double value_of(const Operand& factor) {
-  if (factor.desc.type == DType::f64) return *static_cast<const double*>(factor.data);
-  return *static_cast<const float*>(factor.data);
-}
+double value_of(const Operand& factor) { return number_at(factor.data, factor.desc.type); }
 
 std::optional<Operand> factor(const void* value, DType type, double neutral) {
-  Operand operand{TensorDesc::scalar(wide_type(type)), value};
-  if (value == nullptr || value_of(operand) == neutral) return std::nullopt;
-  return operand;
+  if (value == nullptr || number_at(value, type) == neutral) return std::nullopt;
+  return Operand{TensorDesc::scalar(wide_type(type)), value};
 }
 
 TensorDesc temporary(const TensorDesc& like, DType type) {
@@ -97,7 +98,7 @@ void Sketch::output(const Result& result, Tensor unscaled) {
 
 void Problem::add(const std::string& value) {
   add(value.size());
-  key_ += value;
+  append(value.data(), value.size());
 }
 
 void Problem::add(Operand& operand) {
@@ -135,7 +136,8 @@ void Problem::add(Pooling& pooling) {
 }
 
 std::shared_ptr<const Planned> Problem::planned(const Place& place, Variant variant) const {
-  const std::string key = key_ + static_cast<char>(variant);
+  key_[0] = static_cast<char>(variant);
+  const std::string_view key{key_.data(), key_.size()};
   std::shared_ptr<const Planned> found = place.plans.find(key).value_or(nullptr);
   if (!found) {
     Planned made;

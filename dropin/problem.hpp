@@ -2,6 +2,9 @@
 // descriptor's address, and by the real alignment of each pointer.
 #pragma once
 
+#include <fmt/format.h>
+
+#include <algorithm>
 #include <functional>
 #include <optional>
 #include <string>
@@ -73,8 +76,7 @@ class Problem {
   template <class... Settings>
   explicit Problem(void (*draw)(Sketch&, const Settings&...),
                    std::type_identity_t<Settings>... settings) {
-    key_.reserve(512);
-    pointers_.reserve(12);
+    add(Variant{});
     add(reinterpret_cast<std::uintptr_t>(draw));
     (add(settings), ...);
     draw_ = [draw, ... kept = std::move(settings)](Sketch& sketch) { draw(sketch, kept...); };
@@ -98,7 +100,9 @@ class Problem {
   void run(const Session& session, Workspace workspace, Variant variant) const;
 
   void append(const void* bytes, std::size_t count) {
-    key_.append(static_cast<const char*>(bytes), count);
+    const std::size_t end = key_.size();
+    key_.resize(end + count);
+    std::copy_n(static_cast<const char*>(bytes), count, key_.data() + end);
   }
   /// Such a type has no padding, but for doubles, which `is_plain_data` vouches for.
   template <class T>
@@ -122,8 +126,9 @@ class Problem {
   void add(Convolution& conv);
   void add(Pooling& pooling);
 
-  std::string key_;
-  std::vector<const void*> pointers_;
+  // On the stack, since every call makes them. The key starts with the variant that is wanted.
+  mutable fmt::basic_memory_buffer<char, 1024> key_;
+  fmt::basic_memory_buffer<const void*, 16> pointers_;
   std::function<void(Sketch&)> draw_;
 };
 

@@ -85,9 +85,10 @@ PoolingLayer pooling_of(PoolingId id, const TensorDesc& x, const TensorDesc& y) 
 void pool_forward(HandleId handle, PoolingId id, const void* alpha, TensorId x_id, const void* x,
                   const void* beta, TensorId y_id, void* y) {
   need(alpha, beta);
-  const TensorDesc x_desc = read(x_id);
-  const TensorDesc y_desc = read(y_id);
-  pooling_of(id, x_desc, y_desc).forward(*find(handle), {x_desc, x}, {y_desc, y, alpha, beta});
+  Operand source{read(x_id), x};
+  Result result{read(y_id), y, alpha, beta};
+  PoolingLayer layer = pooling_of(id, source.desc, result.tensor.desc);
+  std::move(layer).forward(*find(handle), std::move(source), std::move(result));
 }
 
 /// An average needs neither x nor y, which may then be null.
@@ -95,11 +96,11 @@ void pool_backward(HandleId handle, PoolingId id, const void* alpha, TensorId, c
                    TensorId dy_id, const void* dy, TensorId x_id, const void* x, const void* beta,
                    TensorId dx_id, void* dx) {
   need(alpha, beta);
-  const TensorDesc dy_desc = read(dy_id);
-  const TensorDesc dx_desc = read(dx_id);
-  pooling_of(id, dx_desc, dy_desc)
-      .backward(*find(handle), {dy_desc, dy}, {x_id != nullptr ? read(x_id) : dx_desc, x},
-                {dx_desc, dx, alpha, beta});
+  Operand source{read(dy_id), dy};
+  Result result{read(dx_id), dx, alpha, beta};
+  PoolingLayer layer = pooling_of(id, result.tensor.desc, source.desc);
+  std::move(layer).backward(*find(handle), std::move(source),
+                            {read(x_id != nullptr ? x_id : dx_id), x}, std::move(result));
 }
 
 }  // namespace

@@ -148,12 +148,12 @@ void pool_forward(HandleId handle, PoolingId id, const void* alpha, TensorId x_i
   static_cast<void>(session->place());
   const TensorDesc x_desc = read(x_id);
   const TensorDesc y_desc = read(y_id);
-  const auto [layer, winners] = pooling_of(id, x_desc, y_desc, has_backward, room);
+  auto [layer, winners] = pooling_of(id, x_desc, y_desc, has_backward, room);
   if (winners && room_bytes < winners->desc.bytes())
     refuse(text("the workspace has {} bytes; expected {}", room_bytes, winners->desc.bytes()));
   // AMD's winners are in another form, so neither pass may go there alone.
   without_fallback(
-      [&] { layer.forward(*session, {x_desc, x}, {y_desc, y, alpha, beta}, winners); });
+      [&] { std::move(layer).forward(*session, {x_desc, x}, {y_desc, y, alpha, beta}, winners); });
 }
 
 void pool_backward(HandleId handle, PoolingId id, const void* alpha, TensorId y_id, const void*,
@@ -162,10 +162,10 @@ void pool_backward(HandleId handle, PoolingId id, const void* alpha, TensorId y_
   const auto session = find(handle);
   static_cast<void>(session->place());
   const TensorDesc x_desc = read(x_id);
-  const auto [layer, winners] = pooling_of(id, x_desc, read(y_id), true, room);
+  auto [layer, winners] = pooling_of(id, x_desc, read(y_id), true, room);
   without_fallback([&] {
-    layer.backward(*session, {read(dy_id), dy}, {x_desc, x}, {read(dx_id), dx, alpha, beta},
-                   winners);
+    std::move(layer).backward(*session, {read(dy_id), dy}, {x_desc, x},
+                              {read(dx_id), dx, alpha, beta}, winners);
   });
 }
 
