@@ -251,7 +251,7 @@ def test_results_are_pytorchs(cudnn, problem):
             assert_close(found, expected, draw.dtype)
 
 
-def outcome(cudnn, problem, seed, is_compared=False):
+def outcome(cudnn, problem, seed):
     """Each result, and then the kind of any failure. Every third seed spoils one descriptor."""
     random, spoiler = Random(seed), Random(-seed)
 
@@ -261,10 +261,7 @@ def outcome(cudnn, problem, seed, is_compared=False):
             return arguments
         place = spoiler.choice(places)
         other = None
-        # NVIDIA's batch norm crashes on a null descriptor.
-        if is_compared and name.startswith("BatchNormalization"):
-            place, other = places[-1], cudnn.tensor(torch.empty(7, 11, 1, 2))
-        elif place == places[-1] and "Filter" not in name and spoiler.random() < 0.5:
+        if place == places[-1] and "Filter" not in name and spoiler.random() < 0.5:
             other = cudnn.tensor(torch.empty(7, 11, 1, 2))
         return *arguments[:place], other, *arguments[place + 1 :]
 
@@ -284,8 +281,11 @@ def test_calls_end_as_in_nvidias_library(cuda, problem):
     libraries = dropin("libcudnn.so.9", cuda), Library(nvidias_path(), "cudnn", cuda)
     compared = 0
     for seed in range(1, 61):
+        # NVIDIA's batch norm crashes on a null descriptor, and reads past a small one.
+        if problem is batch_norm and seed % 3 == 0:
+            continue
         (dtype, ours, our_end), (_, theirs, their_end) = (
-            outcome(each, problem, seed, is_compared=True) for each in libraries
+            outcome(each, problem, seed) for each in libraries
         )
         for found, expected in zip(ours, theirs, strict=False):
             assert_close(found, expected, dtype)
