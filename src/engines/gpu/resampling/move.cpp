@@ -40,7 +40,7 @@ class Planner {
                        units.at(static_cast<std::size_t>(bits_below(unit_bytes_))), lanes,
                        group > 1, fills, index(), map_name),
                   text("{}B,x{}{}", unit_bytes_, lanes, group > 1 ? ",straddling" : ""), lanes,
-                  group, sf::move_batch, lanes > 1 ? most_rounds : 1);
+                  group, sf::move_batch, lanes > 1 ? most_rounds : 1, 2);
   }
 
   Recipe fold() {
@@ -51,7 +51,7 @@ class Planner {
     return recipe(text("sf::fold<{}, {}, {}, {}>", kernel_type(operation_->type()), lanes,
                        is_packed, index()),
                   text("x{}{}", lanes, is_packed ? ",packed" : ""), lanes, 1,
-                  sf::fold_batch(static_cast<int>(lanes)), 1);
+                  sf::fold_batch(static_cast<int>(lanes)), is_packed ? 1 : 4, 3);
   }
 
  private:
@@ -79,7 +79,8 @@ class Planner {
   }
 
   [[nodiscard]] Recipe recipe(std::string instantiation, const std::string& variant, int64_t lanes,
-                              int64_t group, int64_t batch, int64_t most_rounds) const {
+                              int64_t group, int64_t batch, int64_t most_rounds,
+                              int64_t indices_of_a_row) const {
     const int64_t rows = count_from(axes_, row_axis);
     const int64_t row_packs = length() * group / lanes;
     const int64_t packs = row_packs <= sf::resample_threads
@@ -104,9 +105,9 @@ class Planner {
     a.rounds = static_cast<int>(rounds);
     describe_axes(axes_, a);
     for (std::size_t i = 0; i < axes_.size(); ++i) a.maps[i] = axes_[i].map;
-    const LaunchShape shape = launch_shape(tiles * ceil_div(rows, rounds * round_rows),
-                                           round_up(packs * stacks, gpu_->lanes),
-                                           rounds * round_rows * (is_small_ ? 8 : 16));
+    const LaunchShape shape = launch_shape(
+        tiles * ceil_div(rows, rounds * round_rows), round_up(packs * stacks, gpu_->lanes),
+        rounds * round_rows * indices_of_a_row * (is_small_ ? 4 : 8));
     return {.variant = text("{},{}", is_small_ ? "i32" : "i64", variant),
             .launches = {{"resampling/move.cu",
                           std::move(instantiation),

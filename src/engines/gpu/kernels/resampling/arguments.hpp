@@ -19,7 +19,14 @@ struct WalkedAxis {
 
 /// Rows that a thread has in flight. Sums take more registers than copies.
 constexpr int move_batch = 8;
-constexpr int fold_batch(int lanes) { return lanes > 4 ? 4 : 8; }
+constexpr int fold_batch(int lanes) { return lanes > 2 ? 4 : 8; }
+
+template <class Index>
+struct FoldedRow {
+  Index from;
+  Index to;
+  Index terms;
+};
 
 /// A block's tile is `packs` wide. Its threads form `stacks` of that width, which take turns at
 /// groups of rows.

@@ -111,93 +111,133 @@ void move(const MoveArguments<Map> a) {
   }
 }
 
-/// Finds the row of dy that is one term of a row of dx. Returns whether further terms follow.
+/// A row of dx is a sum of rows of dy. `from` is that of one such term.
 template <class Index>
-SF_DEVICE bool find_term(const MoveArguments<PadMap>& a, Index row, Index term,
-                         RowOffsets<Index>& offsets) {
-  offsets = {absent<Index>, absent<Index>};
-  if (row >= static_cast<Index>(a.rows)) return false;
-  RowOffsets<Index> found{};
-  Index terms = 1;
-  Index rest = term;
+SF_DEVICE FoldedRow<Index> folded_row(const MoveArguments<PadMap>& a, Index row, Index term) {
+  if (row >= static_cast<Index>(a.rows)) return {0, absent<Index>, 0};
+  FoldedRow<Index> found{0, 0, 1};
   SF_UNROLL_BY(1)
   for (int i = 2; i < a.axis_count; ++i) {
     const Index at = peel(row, a.axes[i].extent);
     const Copies<Index> copies = a.maps[i].copies(at);
-    const Index carried = copies.count > 1 && rest > 0 ? rest / copies.count : rest;
-    found.from += copies[rest - carried * copies.count] * static_cast<Index>(a.axes[i].from);
+    const Index carried = copies.count > 1 && term > 0 ? term / copies.count : term;
+    found.from += copies[term - carried * copies.count] * static_cast<Index>(a.axes[i].from);
     found.to += at * static_cast<Index>(a.axes[i].to);
-    terms *= copies.count;
-    rest = carried;
+    found.terms *= copies.count;
+    term = carried;
   }
-  offsets = {term < terms ? found.from : absent<Index>, found.to};
-  return term + 1 < terms;
+  return found;
 }
 
-/// Sums each element's copies. Packed lanes share a column, and are loaded together.
+/// A thread's columns of dx. Packed lanes share a column, and are loaded together.
 template <class T, int Lanes, bool Packed, class Index>
-SF_KERNEL(resample_threads, sizeof(Index) == 4 && sizeof(T) < 8 ? 3 : 2)
-void fold(const MoveArguments<PadMap> a) {
-  constexpr int batch = fold_batch(Lanes);
-  constexpr int width = Packed ? Lanes : 1;
-  const MovePlace<Index> place{a, batch};
-  auto* rows = reinterpret_cast<RowOffsets<Index>*>(shared_memory());
-  const RowOffsets<Index>* row = rows + place.stack;
-  Array<Array<Wide<T>, Lanes>, batch> sums{};
-  await_earlier_kernels();
+class FoldedColumns {
+ public:
+  static constexpr int batch = fold_batch(Lanes);
+  using Sums = Array<Array<Wide<T>, Lanes>, batch>;
+  using Rows = Array<Index, batch>;
 
-  for (Index term = 0;; ++term) {
-    bool goes_on = false;
-    for (int i = thread_index(); i < place.tile_rows; i += block_threads())
-      goes_on |= find_term(a, place.first_row + i, term, rows[i]);
-    goes_on = barrier_any(goes_on);
+  SF_DEVICE FoldedColumns(const MoveArguments<PadMap>& a, Index pack) : a_{a} {
+    SF_UNROLL
+    for (int part = 0; part < parts; ++part) {
+      Index column = pack * Lanes + part;
+      const Index inner = peel(column, a.axes[0].extent);
+      copies_[part] = a.maps[1].copies(column);
+      inners_[part] = inner * static_cast<Index>(a.axes[0].from);
+      if (part == 0)
+        to = column * static_cast<Index>(a.axes[1].to) + inner * static_cast<Index>(a.axes[0].to);
+    }
+  }
 
-    // A row without this term reads the first instead, which is quicker than a test.
-    Array<Index, batch> bases;
-    Array<bool, batch> is_term;
-    bool has_term = false;
+  /// Adds their copies in each of dy's rows that is not absent.
+  SF_DEVICE void add(const Rows& rows, Sums& sums) const {
+    // Most columns have one copy, so all the first ones are in flight together.
+    Array<Loads, parts> firsts;
+    SF_UNROLL
+    for (int part = 0; part < parts; ++part) firsts[part] = load(rows, part, 0);
+    SF_UNROLL
+    for (int part = 0; part < parts; ++part) add(firsts[part], part, sums);
+    SF_UNROLL
+    for (int part = 0; part < parts; ++part) {
+      SF_UNROLL_BY(1)
+      for (Index k = 1; k < copies_[part].count; ++k) add(load(rows, part, k), part, sums);
+    }
+  }
+
+  Index to;
+
+ private:
+  static constexpr int width = Packed ? Lanes : 1;
+  static constexpr int parts = Lanes / width;
+  using Loads = Array<Pack<T, width>, batch>;
+
+  SF_DEVICE Loads load(const Rows& rows, int part, Index k) const {
+    const T* const column =
+        static_cast<const T*>(a_.from) +
+        (copies_[part][k] * static_cast<Index>(a_.axes[1].from) + inners_[part]);
+    Loads loads{};
     SF_UNROLL
     for (int i = 0; i < batch; ++i) {
-      bases[i] = place.is_busy ? row[i * a.stacks].from : absent<Index>;
-      is_term[i] = bases[i] != absent<Index>;
-      has_term |= is_term[i];
-      if (!is_term[i]) bases[i] = 0;
+      if (rows[i] != absent<Index> && k < copies_[part].count)
+        loads[i] = load_pack<width>(column + rows[i]);
     }
-    SF_UNROLL
-    for (int lane = 0; lane < Lanes; lane += width) {
-      if (!has_term) break;
-      Index column = place.pack * Lanes + lane;
-      const Index inner = peel(column, a.axes[0].extent) * static_cast<Index>(a.axes[0].from);
-      const Copies<Index> copies = a.maps[1].copies(column);
-      SF_UNROLL_BY(1)
-      for (Index k = 0; k < copies.count; ++k) {
-        const Index offset = copies[k] * static_cast<Index>(a.axes[1].from) + inner;
-        Array<Pack<T, width>, batch> packs;
-        SF_UNROLL
-        for (int i = 0; i < batch; ++i)
-          packs[i] = load_pack<width>(static_cast<const T*>(a.from) + (bases[i] + offset));
-        SF_UNROLL
-        for (int i = 0; i < batch; ++i) {
-          const auto values = widen(packs[i]);
-          SF_UNROLL
-          for (int j = 0; j < width; ++j) {
-            if (is_term[i]) sums[i][lane + j] += values[j];
-          }
-        }
-      }
-    }
-    if (!goes_on) break;
-    barrier();
+    return loads;
   }
+
+  static SF_DEVICE void add(const Loads& loads, int part, Sums& sums) {
+    SF_UNROLL
+    for (int i = 0; i < batch; ++i) {
+      const auto values = widen(loads[i]);
+      SF_UNROLL
+      for (int j = 0; j < width; ++j) sums[i][part + j] += values[j];
+    }
+  }
+
+  const MoveArguments<PadMap>& a_;
+  Array<Copies<Index>, parts> copies_;
+  Array<Index, parts> inners_;
+};
+
+/// Sums each element's copies.
+template <class T, int Lanes, bool Packed, class Index>
+SF_KERNEL(resample_threads, 1 + (sizeof(Index) < 8) + (sizeof(T) < 8))
+void fold(const MoveArguments<PadMap> a) {
+  using Columns = FoldedColumns<T, Lanes, Packed, Index>;
+  constexpr int batch = Columns::batch;
+  const MovePlace<Index> place{a, batch};
+  auto* rows = reinterpret_cast<FoldedRow<Index>*>(shared_memory());
+  for (int i = thread_index(); i < place.tile_rows; i += block_threads())
+    rows[i] = folded_row<Index>(a, place.first_row + i, 0);
+  const Columns columns{a, place.is_busy ? place.pack : 0};
+  barrier();
+  await_earlier_kernels();
   if (!place.is_busy) return;
 
-  Index column = place.pack * Lanes;
-  const Index inner = peel(column, a.axes[0].extent) * static_cast<Index>(a.axes[0].to);
-  T* to = static_cast<T*>(a.to) + (column * static_cast<Index>(a.axes[1].to) + inner);
-  SF_UNROLL
-  for (int i = 0; i < batch; ++i) {
-    const Index offset = row[i * a.stacks].to;
-    if (offset != absent<Index>) store_pack(to + offset, narrow<T>(sums[i]));
+  SF_UNROLL_BY(1)
+  for (int first = place.stack; first < place.tile_rows; first += batch * a.stacks) {
+    typename Columns::Sums sums{};
+    bool goes_on = true;
+    SF_UNROLL_BY(1)
+    for (Index term = 0; goes_on; ++term) {
+      typename Columns::Rows sources;
+      goes_on = false;
+      SF_UNROLL
+      for (int i = 0; i < batch; ++i) {
+        const int row = first + i * a.stacks;
+        const Index terms = rows[row].terms;
+        sources[i] = term >= terms ? absent<Index>
+                     : term == 0   ? rows[row].from
+                                   : folded_row<Index>(a, place.first_row + row, term).from;
+        goes_on |= term + 1 < terms;
+      }
+      columns.add(sources, sums);
+    }
+    SF_UNROLL
+    for (int i = 0; i < batch; ++i) {
+      const Index to = rows[first + i * a.stacks].to;
+      if (to != absent<Index>)
+        store_pack(static_cast<T*>(a.to) + (to + columns.to), narrow<T>(sums[i]));
+    }
   }
 }
 
