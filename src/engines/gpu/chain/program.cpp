@@ -8,10 +8,12 @@ static_assert(Chain::most_operands == sf::chain_operands &&
 
 std::string staged_type(const Chain& chain, const Lanes& lanes, std::size_t slot) {
   int64_t bytes_before = 0;
-  for (std::size_t i = 0; i < slot; ++i)
-    bytes_before += lanes.staged[i] ? lanes.count * size_of(chain.operands[i].type) : 0;
-  return text("sf::Staged<{}, {}, {}>", kernel_type(chain.operands[slot].type), slot,
-              bytes_before / default_alignment);
+  for (std::size_t i = 0; i < slot; ++i) {
+    if (lanes.staged[i] && lanes.resident[i] == lanes.resident[slot])
+      bytes_before += lanes.count * size_of(chain.operands[i].type);
+  }
+  return text("sf::Staged<{}, {}, {}, {}>", kernel_type(chain.operands[slot].type), slot,
+              bytes_before / default_alignment, lanes.resident[slot]);
 }
 
 class Speller {

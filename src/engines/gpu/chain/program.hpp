@@ -49,6 +49,7 @@ struct Lanes {
   OperandSet steady{};
   OperandSet grouped{};    ///< Several lanes share each element.
   OperandSet staged{};     ///< They wait in shared memory.
+  OperandSet resident{};   ///< Of those, the ones that are the same for every row.
   OperandSet per_image{};  ///< In a convolution's result, an image's pixels share each element.
 };
 

@@ -18,6 +18,8 @@ constexpr int64_t reserved_bytes = 1 << 10;
 constexpr int64_t small_tile_bytes = 32 << 10;
 /// However badly these lie, a second launch would cost more.
 constexpr int64_t few_elements = 1 << 18;
+/// Each team has its own copy of a resident operand, which small teams pay more for than they gain.
+constexpr int64_t least_team_for_residents = 16;
 
 int64_t power_of_two_from(int64_t value) {
   return static_cast<int64_t>(std::bit_ceil(static_cast<std::uint64_t>(value)));
@@ -36,15 +38,16 @@ class RowPlanner {
         sums_{std::ssize(chain_.reductions)} {
     for (std::size_t i = 0; i < chain_.operands.size(); ++i) {
       if (!is_whole(i) || !items_.moves(i) || !chain_.is_read(i)) continue;
-      const int64_t bytes = lanes_.count * size_of(chain_.operands[i].type);
-      lanes_.staged[i] = lanes_.packed[i] && bytes % default_alignment == 0;
-      read_bytes_ += bytes;
-      staged_bytes_ += lanes_.staged[i] ? bytes : 0;
+      lanes_.staged[i] = can_stage(i);
+      read_bytes_ += item_bytes(i);
+      staged_bytes_ += lanes_.staged[i] ? item_bytes(i) : 0;
     }
     cut();
-    if (shared_bytes() > gpu.shared_bytes_per_block) {
+    if (!fits()) {
       lanes_.staged.reset();
       staged_bytes_ = 0;
+    } else if (sums_ > 0 && team_ >= least_team_for_residents) {
+      keep_parameters();
     }
   }
 
@@ -74,7 +77,8 @@ class RowPlanner {
     a.tiles = tiles();
     a.walked_items = static_cast<int>(items_.walked);
     a.stage_bytes = static_cast<int>(stage_bytes());
-    a.exchange_offset = static_cast<int>(stages() * stage_bytes());
+    a.resident_offset = static_cast<int>(stages() * stage_bytes());
+    a.exchange_offset = static_cast<int>(exchange_offset());
     items_.describe_axes(a.axes);
     const int64_t blocks = ceil_div(tiles(), rounds());
     Launch& launch = recipe.launches.emplace_back(
@@ -94,6 +98,13 @@ class RowPlanner {
   [[nodiscard]] bool is_whole(std::size_t operand) const {
     return chain_.operands[operand].extents == chain_.extents;
   }
+  [[nodiscard]] int64_t item_bytes(std::size_t operand) const {
+    return lanes_.count * size_of(chain_.operands[operand].type);
+  }
+  [[nodiscard]] bool can_stage(std::size_t operand) const {
+    return lanes_.packed[operand] && item_bytes(operand) % default_alignment == 0;
+  }
+  [[nodiscard]] bool fits() const { return shared_bytes() <= gpu_.shared_bytes_per_block; }
   [[nodiscard]] int64_t threads() const { return across_ * team_; }
   [[nodiscard]] int64_t tiles() const { return ceil_div(items_.kept, across_); }
 
@@ -105,12 +116,17 @@ class RowPlanner {
   }
 
   void cut() {
-    const int64_t item_bytes = lanes_.count * size_of(chain_.operands[items_.axes.leader].type);
-    const int64_t in_a_line = std::clamp<int64_t>(line_bytes / item_bytes, 1, 32);
+    const int64_t in_a_line =
+        std::clamp<int64_t>(line_bytes / item_bytes(items_.axes.leader), 1, 32);
     const int64_t most_team = std::min(sf::row_threads / (inner_is_kept_ ? in_a_line : 1),
                                        power_of_two_from(items_.walked));
-    team_ = std::max(power_of_two_from(ceil_div(items_.walked, most_each())),
+    // Single lanes are not staged, and one batch of loads should take them all.
+    const bool has_single_lanes = lanes_.count == 1 && !inner_is_kept_;
+    const int64_t each = has_single_lanes ? std::min<int64_t>(most_each(), 8) : most_each();
+    team_ = std::max(power_of_two_from(ceil_div(items_.walked, each)),
                      inner_is_kept_ ? 1 : in_a_line / 2);
+    // With several sums over rows, two warps measure a sixth faster than one.
+    if (sums_ > 1 && team_ == gpu_.lanes) team_ *= 2;
     // Larger teams merge for longer, so they are only for filling the device.
     while (team_ < most_team && items_.kept * team_ < least_threads * gpu_.multiprocessors)
       team_ *= 2;
@@ -119,8 +135,25 @@ class RowPlanner {
     each_ = ceil_div(items_.walked, team_);
   }
 
+  /// The rows that stream past would push them out of the little cache that the stages leave.
+  void keep_parameters() {
+    for (std::size_t i = 0; i < chain_.operands.size(); ++i) {
+      const auto stays = [&](const ChainAxis& axis) { return axis.steps.at(i) == 0; };
+      if (is_whole(i) || !items_.moves(i) || !chain_.is_read(i) || !can_stage(i) ||
+          !std::ranges::all_of(items_.axes.kept, stays))
+        continue;
+      resident_bytes_ += item_bytes(i);
+      lanes_.staged[i] = lanes_.resident[i] = fits();
+      if (!lanes_.staged[i]) resident_bytes_ -= item_bytes(i);
+    }
+  }
+
   [[nodiscard]] int64_t stage_bytes() const { return threads() * each_ * staged_bytes_; }
   [[nodiscard]] int64_t stages() const { return sums_ > 0 || rounds() > 1 ? 2 : 1; }
+
+  [[nodiscard]] int64_t exchange_offset() const {
+    return stages() * stage_bytes() + threads() * each_ * resident_bytes_;
+  }
 
   /// Tiles for each block. With sums over rows, one wave of blocks leaves the fewest partials.
   /// Otherwise a second tile only makes up for a first one that keeps too few bytes in flight.
@@ -142,7 +175,7 @@ class RowPlanner {
       const int64_t quantities = pass.moments ? 3 : std::ssize(pass.reductions);
       values = std::max(values, quantities * (inner_is_kept_ ? lanes_.count : 1));
     }
-    return stages() * stage_bytes() + threads() * values * size_of(chain_.compute);
+    return exchange_offset() + threads() * values * size_of(chain_.compute);
   }
 
   [[nodiscard]] std::string programs() const {
@@ -169,6 +202,7 @@ class RowPlanner {
   int64_t sums_;            ///< Over the rows.
   int64_t read_bytes_ = 0;  ///< For one item, as is the next.
   int64_t staged_bytes_ = 0;
+  int64_t resident_bytes_ = 0;
   int64_t team_ = 1;
   int64_t across_ = 1;
   int64_t each_ = 1;

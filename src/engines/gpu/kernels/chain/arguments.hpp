@@ -77,7 +77,8 @@ struct RowArguments {
   i64 tiles;
   i32 walked_items;
   i32 stage_bytes;      ///< Of shared memory, for one tile.
-  i32 exchange_offset;  ///< There, after the stages.
+  i32 resident_offset;  ///< There, after the stages.
+  i32 exchange_offset;
   MapAxis axes[chain_axes];
 };
 

@@ -7,9 +7,11 @@
 
 namespace sf {
 
-/// An item is in chunks of 16 bytes, and the block's threads have one chunk side by side.
-template <class T, int Slot, int FirstChunk>
+/// An item is in chunks of 16 bytes, and the block's threads have one chunk side by side. A
+/// Resident operand is the same for every row, and is copied once.
+template <class T, int Slot, int FirstChunk, bool Resident>
 struct Staged : Read<T, Slot, Form::packed> {
+  static constexpr bool is_resident = Resident;
   template <int Lanes>
   static constexpr int chunks = Lanes * sizeof(T) / access_bytes;
 
@@ -18,7 +20,7 @@ struct Staged : Read<T, Slot, Form::packed> {
     const T* const from = address_of<T, Slot, Form::packed>(a, place);
     SF_UNROLL
     for (int i = 0; i < chunks<Lanes>; ++i)
-      start_copy(place.chunk(FirstChunk + i), from + i * (Lanes / chunks<Lanes>));
+      start_copy(place.chunk(Resident, FirstChunk + i), from + i * (Lanes / chunks<Lanes>));
   }
 
   template <int Lanes, class Place>
@@ -26,7 +28,7 @@ struct Staged : Read<T, Slot, Form::packed> {
     SF_UNROLL
     for (int i = 0; i < chunks<Lanes>; ++i) {
       const Pack<u32, 4> words =
-          *reinterpret_cast<const Pack<u32, 4>*>(place.chunk(FirstChunk + i));
+          *reinterpret_cast<const Pack<u32, 4>*>(place.chunk(Resident, FirstChunk + i));
       SF_UNROLL
       for (int word = 0; word < 4; ++word) loaded[4 * i + word] = words[word];
     }
@@ -120,16 +122,21 @@ class RowWork<Shape, Steps<Copies...>, Steps<FirstPass, LaterPasses...>, Last, P
   static constexpr int item_lanes = Shape::item_lanes;
   static constexpr int row_lanes = Shape::row_lanes;
   static constexpr int column_lanes = item_lanes / row_lanes;
-  static constexpr int chunks = (0 + ... + Copies::template chunks<item_lanes>);
+  template <bool Resident>
+  static constexpr int chunks =
+      (0 + ... + (Copies::is_resident == Resident ? Copies::template chunks<item_lanes> : 0));
   static constexpr int chunk_step = Shape::threads * access_bytes;
   using Vector = Array<W, item_lanes>;
 
   struct Place : Position {
-    SF_DEVICE char* chunk(int number) const { return staged + number * chunk_step; }
+    SF_DEVICE char* chunk(bool is_resident, int number) const {
+      return (is_resident ? resident : staged) + number * chunk_step;
+    }
     SF_DEVICE W total(int number, int lane) const { return totals[number][lane % row_lanes]; }
 
-    char* staged;
     const Array<Array<W, row_lanes>, Count>& totals;
+    char* staged = nullptr;
+    char* resident = nullptr;
   };
 
   /// The thread's share of a tile.
@@ -165,6 +172,7 @@ class RowWork<Shape, Steps<Copies...>, Steps<FirstPass, LaterPasses...>, Last, P
   SF_DEVICE void take_tiles(const Take& take) {
     const auto blocks = static_cast<Index>(grid_blocks());
     auto tile = static_cast<Index>(block_index());
+    start_copies<true>(row_of(tile, 0));
     auto next = prepared<FirstPass>(started(row_of(tile, 0)));
     SF_UNROLL_BY(1)
     for (int stage = 0; tile < static_cast<Index>(a_.tiles); tile += blocks, stage = 1 - stage) {
@@ -174,7 +182,7 @@ class RowWork<Shape, Steps<Copies...>, Steps<FirstPass, LaterPasses...>, Last, P
       const Row row = row_of(tile, stage);
       reduce<0, FirstPass, LaterPasses...>(runner, row);
       if constexpr (!same_type<PerRow, NoChain>) {
-        if (Team::member() == 0 && row.end > 0) store_per_row({row.origin, nullptr, totals_});
+        if (Team::member() == 0 && row.end > 0) store_per_row({row.origin, totals_});
       }
       if constexpr (!same_type<Last, NoChain>)
         walk<Shape::summed_items>(prepared<Last>(row), row, take);
@@ -194,16 +202,27 @@ class RowWork<Shape, Steps<Copies...>, Steps<FirstPass, LaterPasses...>, Last, P
   static SF_DEVICE int item(int i) { return Team::member() + i * Team::size; }
 
   SF_DEVICE Place place(const Row& row, int i) const {
-    return {row.origin.template with<Shape::kept_rank, Shape::walked_rank>(item(i)),
-            row.staged + i * chunks * chunk_step, totals_};
+    return {row.origin.template with<Shape::kept_rank, Shape::walked_rank>(item(i)), totals_,
+            row.staged + i * chunks<false> * chunk_step,
+            shared_memory() + a_.resident_offset + thread_index() * access_bytes +
+                i * chunks<true> * chunk_step};
+  }
+
+  template <bool Resident>
+  SF_DEVICE void start_copies(const Row& row) const {
+    if constexpr (chunks<Resident> > 0) {
+      SF_UNROLL_BY(1)
+      for (int i = 0; item(i) < row.end; ++i) {
+        ((Copies::is_resident == Resident
+              ? Copies::template start<item_lanes>(a_.chain, place(row, i))
+              : void()),
+         ...);
+      }
+    }
   }
 
   SF_DEVICE Row started(const Row& row) const {
-    if constexpr (chunks > 0) {
-      SF_UNROLL_BY(1)
-      for (int i = 0; item(i) < row.end; ++i)
-        (Copies::template start<item_lanes>(a_.chain, place(row, i)), ...);
-    }
+    start_copies<false>(row);
     end_copy_group();
     return row;
   }
@@ -211,7 +230,7 @@ class RowWork<Shape, Steps<Copies...>, Steps<FirstPass, LaterPasses...>, Last, P
   template <class Pass>
   SF_DEVICE auto prepared(const Row& row) const {
     typename Pass::template On<item_lanes> runner{};
-    runner.prepare(a_.chain, Place{row.origin, nullptr, totals_});
+    runner.prepare(a_.chain, Place{row.origin, totals_});
     return runner;
   }
 
@@ -220,7 +239,7 @@ class RowWork<Shape, Steps<Copies...>, Steps<FirstPass, LaterPasses...>, Last, P
   template <int Fixed, class Runner, class Take>
   SF_DEVICE void walk(const Runner& runner, const Row& row, const Take& take) const {
     // What is not staged comes from further away, so more of it is loaded at once.
-    constexpr int batch = chunks > 0 || Fixed > 0 ? 1 : 4;
+    constexpr int batch = chunks<false> > 0 || Fixed > 0 ? 1 : item_lanes == 1 ? 8 : 4;
     const auto take_batch = [&](int first) {
       Array<typename Runner::Loads, batch> loads{};
       SF_UNROLL
