@@ -100,7 +100,9 @@ void Cuda::prepare(Staging& staging) const {
     event = own(made_by(graphs_.create_event, impl::cuda::event_untimed), graphs_.destroy_event);
 }
 
-bool Cuda::is_pageable(const void* data) const {
+bool Cuda::stages(const void* data, std::size_t bytes) const {
+  // The driver's own staging is faster for more.
+  if (bytes > Staging::pieces * Staging::piece_bytes) return false;
   auto attribute = impl::cuda::PointerAttribute::memory_type;
   unsigned type = 0;
   void* answer = &type;
@@ -134,11 +136,11 @@ void Cuda::upload(void* to, const void* from, std::size_t bytes) {
 void Cuda::download(void* to, const void* from, std::size_t bytes) {
   constexpr std::size_t step = Staging::piece_bytes;
   const std::lock_guard lock{down_.mutex};
-  for (std::size_t asked = 0, done = 0; done < bytes; done += step) {
-    for (; asked < std::min(bytes, done + Staging::pieces * step); asked += step) {
-      copy_piece(down_, asked / step, piece(down_, asked / step),
-                 static_cast<const char*>(from) + asked, std::min(bytes - asked, step));
-    }
+  for (std::size_t asked = 0; asked < bytes; asked += step) {
+    copy_piece(down_, asked / step, piece(down_, asked / step),
+               static_cast<const char*>(from) + asked, std::min(bytes - asked, step));
+  }
+  for (std::size_t done = 0; done < bytes; done += step) {
     std::memcpy(static_cast<char*>(to) + done, piece(down_, done / step),
                 std::min(bytes - done, step));
   }

@@ -57,7 +57,8 @@ class Cuda {
   /// Gives the device what the pool has not lent.
   void trim() const;
 
-  [[nodiscard]] bool is_pageable(const void* data) const;
+  /// Whether the next two are for this host memory: it is pageable, and small.
+  [[nodiscard]] bool stages(const void* data, std::size_t bytes) const;
   /// It has read `from` when it returns.
   void upload(void* to, const void* from, std::size_t bytes);
   /// It has written `to` when it returns.

@@ -273,7 +273,7 @@ void Gpu::copy(OrtValue* to, const OrtValue* from, Stream given) {
   in_order(given, [&] {
     const std::shared_ptr<Cuda> shared = cuda();
     const auto scope = Cuda::enter(shared);
-    if (shared && on_host != nullptr && shared->is_pageable(on_host)) {
+    if (shared && on_host != nullptr && shared->stages(on_host, bytes)) {
       on_host == target ? shared->download(target, source, bytes)
                         : shared->upload(target, source, bytes);
       on_host = nullptr;

@@ -157,9 +157,10 @@ def test_a_copy_is_done_with_the_hosts_memory_when_it_returns(cuda, count):
     """The counts lie around a piece of pinned memory, and all of them."""
     x = np.arange(count, dtype="f")
     session = replaying(model_of(node("Sub", "x z"), {"x": x, "z": x}), cuda)
+    staged = x.nbytes if count <= 2**19 else 0
     before = pretended("pinned_bytes").value if IS_PRETEND else 0
     assert_close(session.run(None, {"x": x, "z": -x}), [2 * x], 0, 0)
-    assert not IS_PRETEND or pretended("pinned_bytes").value == before + 3 * x.nbytes
+    assert not IS_PRETEND or pretended("pinned_bytes").value == before + 3 * staged
 
 
 def test_memory_that_is_pinned_already_is_copied_straight(cuda):
