@@ -165,7 +165,7 @@ Suites dense_on_gpus() {
       {"Col2im", forcing("conv_col2im", few_channels), {{turing_32, 5}, {gpu, 20}, {sm_90a}}},
       {"Col2imOfLongSums", forcing("conv_col2im", long_sums, with_tf32), {{gpu, 12}}},
       {"Col2imInTurns", col2im_in_turns, {{gpu}}},
-      {"PaddedGroups", forcing("conv_padded_groups", odd_groups), {{turing_32, 4}, {gpu, 10}}},
+      {"PaddedGroups", forcing("conv_padded_groups", odd_groups), {{turing_32, 6}, {gpu, 10}}},
       {"LongWindows",
        forcing("conv_patches", long_windows),
        {{.place = gpu, .count = 24, .parts = 3}}},

@@ -46,7 +46,7 @@ class Col2im {
 
     if (steps_.cannot_win(steps_.memory_cycles(task_.batch()) * image_bytes * 1.5)) return too_slow;
 
-    const Address weights = add_gather(steps_, packed_weights());
+    const Address weights = pack_weights();
     const int64_t kept = steps_.recipe.workspace_bytes;
     int64_t needed = kept;
     const int64_t images = ceil_div(task_.batch(), turns);
@@ -80,6 +80,16 @@ class Col2im {
     return remap.then_axis(is_dgrad_ ? 1 : 0, channels_).then_plane();
   }
 
+  Address pack_weights() {
+    const auto swapped = is_dgrad_ && task_.groups == 1 && !task_.flipped
+                             ? add_filters_innermost(steps_, task_.weights)
+                             : std::nullopt;
+    if (!swapped) return add_gather(steps_, packed_weights());
+    channel_rows_ = swapped->strides[0] / pitch_;
+    tap_rows_ = swapped->flat_step().value_or(0) / pitch_;
+    return swapped->address;
+  }
+
   /// As the filters of a pointwise layer: [group][pixel][depth].
   Operand as_filters(const ConvTask& gemm, Operand source) {
     const int64_t pixels = source.extents[0] * source.plane();
@@ -103,7 +113,7 @@ class Col2im {
             {lines == source && is_flat ? step : pitch_, 1}};
   }
 
-  /// Leaves [tap][result channel][group][pixel] in Steps::sums.
+  /// Leaves [row][group][pixel] in Steps::sums.
   Refusal multiply(const Operand& source, Address weights, std::string_view variant) {
     const DType type = task_.type();
     const int64_t pixels = source.extents[0] * source.plane();
@@ -141,8 +151,8 @@ class Col2im {
     products.address = sums.address;
     products.strides[1] = rows_ * row_step;
     (is_dgrad_ ? part.group_filters : part.group_channels) = sums.copies;
-    part.weights = Operand::interleaved(sums.type, part.weights.extents, channels_ * row_step);
-    part.weights.strides[is_dgrad_ ? 1 : 0] = row_step;
+    part.weights = Operand::interleaved(sums.type, part.weights.extents, tap_rows_ * row_step);
+    part.weights.strides[is_dgrad_ ? 1 : 0] = channel_rows_ * row_step;
     part.weights.strides[is_dgrad_ ? 0 : 1] = 0;
     part.flipped = false;
     add_overlap_sums(steps_, part, group_step_);
@@ -155,6 +165,8 @@ class Col2im {
   int64_t channels_;  ///< Result channels in a group.
   int64_t rows_;
   int64_t pitch_;  ///< The depth, with its padding.
+  int64_t channel_rows_ = 1;  ///< From one result channel's row to the next's, and one tap's.
+  int64_t tap_rows_ = channels_;
   int64_t group_step_ = 0;
 };
 

@@ -146,7 +146,12 @@ Refusal add_gemm(Steps& steps, ConvTask& task, Units units, std::string_view var
       add_scatter(steps, weights, partials, task.accumulate);
     return refusal;
   }
-  if (task.weights_transposed || task.group_channels != channels ||
+  const bool is_one_group = task.groups == 1 && task.group_channels == channels;
+  if (const auto swapped = task.weights_transposed && is_one_group
+                               ? add_filters_innermost(steps, task.weights)
+                               : std::nullopt) {
+    task.weights = *swapped;
+  } else if (task.weights_transposed || task.group_channels != channels ||
       !is_readable(task, task.weights) || !task.weights.flat_step()) {
     use_packed_weights(task, add_gather(steps, weights));
   }

@@ -11,6 +11,9 @@ namespace {
 
 constexpr int most_team_bits = 5;
 constexpr int64_t longest_loop = 4096;
+/// At most 64 threads add up an element's splits. Beyond so many, each takes so many cycles.
+constexpr int64_t quick_splits = 1024;
+constexpr double split_cycles = 8;
 
 class Model {
  public:
@@ -133,6 +136,7 @@ class Model {
   /// Splits the longest loops until the device is full and no sum is very long, and models that.
   [[nodiscard]] Sharing split(Sharing s) const {
     constexpr int64_t shortest_sum = 64;
+    constexpr int64_t most_useful_splits = 8192;
     const Tile& tile = s.tile;
     const auto turns = std::span{s.turns}.first(sums_.loops);
     std::ranges::copy(sums_.terms, turns.begin());
@@ -149,7 +153,8 @@ class Model {
       const auto longest = std::ranges::max_element(turns);
       const int64_t terms = std::reduce(turns.begin(), turns.end(), sliding, std::multiplies{});
       const bool is_short = *longest == 1 || terms < shortest_sum * (s.splits > 1 ? 1 : 2);
-      if (*longest <= longest_loop && (threads * s.splits >= enough || is_short)) break;
+      const bool is_full = threads * s.splits >= enough || s.splits >= most_useful_splits;
+      if (*longest <= longest_loop && (is_full || is_short)) break;
       *longest = ceil_div(*longest, int64_t{2});
       ++s.split_bits.at(static_cast<std::size_t>(longest - turns.begin()));
     }
@@ -204,7 +209,8 @@ class Model {
                                                Units::scalar),
                          traffic_cycles(s)}) +
                longest * latency + 240 * inner_loops +
-               (s.splits > 1 ? summing_cycles(s.splits * sums_.partial_bytes(tile)) : 0);
+               (s.splits > 1 ? summing_cycles(s.splits * sums_.partial_bytes(tile)) : 0) +
+               split_cycles * static_cast<double>(std::max<int64_t>(s.splits - quick_splits, 0));
   }
 
   Steps& steps_;

@@ -50,7 +50,7 @@ Padded padded_weights(const ConvTask& task, const ConvTask& inner, int64_t tap_s
   Five extents = task.weights.extents;
   extents[0] = task.groups * inner.group_filters;
   extents[1] = inner.group_channels;
-  return {remap, Operand::interleaved(task.type(), extents, extents[1])};
+  return {remap, Operand::interleaved(grouped.type, extents, extents[1])};
 }
 
 }  // namespace
@@ -92,7 +92,7 @@ Refusal add_padded_groups(Steps& steps, ConvTask task, std::string_view variant)
                                                        : add_tiled;
   const Refusal refusal = gemm(steps, inner, variant);
   steps.stated = stated;
-  if (refusal.empty()) add_scatter(steps, result.remap, {written, task.type()}, false);
+  if (refusal.empty()) add_scatter(steps, result.remap, {written, result.copy.type}, false);
   return refusal;
 }
 

@@ -62,7 +62,11 @@ double cycles_for(const Steps& steps, const Remap& remap, int64_t lanes, int64_t
       remap.digits, {}, [](const auto& digit) { return digit.extent > 1; });
   const int64_t apart = std::abs(std::inner_product(first.moves.begin(), first.moves.end(),
                                                     remap.tensor.strides.begin(), int64_t{0}));
-  const int64_t bytes = std::clamp<int64_t>(apart, 1, 3) * size_of(remap.tensor.type);
+  const int64_t size = size_of(remap.tensor.type);
+  // Other threads find the rest of it in the second-level cache, if the tensor fits there.
+  constexpr int64_t cached_bytes = 24 << 20;
+  const int64_t most = remap.tensor.elements() * size > cached_bytes && apart > 64 ? 32 / size : 3;
+  const int64_t bytes = std::clamp<int64_t>(apart, 1, most) * size;
   return std::max(
       steps.issue_cycles(static_cast<double>(remap.elements()) / static_cast<double>(lanes) *
                          static_cast<double>(instructions)),
@@ -191,6 +195,28 @@ Operand add_interleaving(Steps& steps, const Operand& tensor) {
   Operand packed = Operand::interleaved(tensor.type, tensor.extents, pitch_of(tensor));
   packed.address = add_gather(steps, Remap::interleaved(tensor, pitch_of(tensor)));
   return packed;
+}
+
+std::optional<Operand> add_filters_innermost(Steps& steps, const Operand& weights) {
+  const auto [filters, channels, taps] =
+      std::array{weights.extents[0], weights.extents[1], weights.plane()};
+  const auto has_steps = [&](int64_t channel, int64_t tap) {
+    return (channels == 1 || weights.strides[1] == channel) &&
+           (taps == 1 || weights.flat_step() == tap);
+  };
+  Operand planes = weights;
+  planes.extents = {1, filters, 1, 1, channels * taps};
+  planes.strides = {0, weights.strides[0], 0, 0, 1};
+  const bool is_planar = has_steps(taps, 1);
+  if ((!is_planar && !has_steps(1, channels)) || !suits_transpose(planes)) return std::nullopt;
+
+  Five extents = weights.extents;
+  std::swap(extents[0], extents[1]);
+  const int64_t pitch = pitch_of(planes);
+  Operand swapped = Operand::interleaved(weights.type, extents, is_planar ? pitch : channels * pitch);
+  if (!is_planar) swapped.strides[0] = pitch;
+  swapped.address = add_interleaving(steps, planes).address;
+  return swapped;
 }
 
 void add_deinterleaving(Steps& steps, const Operand& packed, const Operand& tensor) {
