@@ -104,6 +104,26 @@ Cases strided_signals(Random& random, const Run& run, const Handle&) {
   return cases;
 }
 
+/// Signals that are given as images or volumes one pixel wide.
+Cases columns_of_pixels(Random& random, const Run& run, const Handle&) {
+  Cases cases;
+  while (std::ssize(cases) < run.count) {
+    PoolingCase problem = random_pooling_case(random);
+    const std::size_t axes = problem.x.extents.size() - 2;
+    if (axes < 2 || axes > 3 || problem.pooling.window.size() != axes) continue;
+    Pooling layer = problem.pooling;
+    Dims extents = problem.x.extents;
+    extents.back() = layer.window.back() = 1;
+    if (!layer.pad.empty()) layer.pad.back() = 0;
+    if (!layer.pad_after.empty()) layer.pad_after.back() = 0;
+    const auto laid_out =
+        between(random, 0, 1) == 0 ? TensorDesc::channels_first : TensorDesc::channels_last;
+    cases.push_back(
+        pooling_case({laid_out(problem.x.type, extents), layer, {}, problem.data, random()}));
+  }
+  return cases;
+}
+
 /// Long windows that overlap, forced onto a family that cuts planes into tiles.
 Source tiled_pooling(const std::string& family, Passes passes, PoolMode mode) {
   return [=](Random& random, const Run& run, const Handle& planner) {
@@ -300,6 +320,7 @@ Suites pooling_suites() {
       {"GeneralPooling", general_pooling_on_the_cpu, {{cpu, 100, 2}}},
       {"DirectPooling", pooling_by("pool_direct", Passes::forward), {{cpu, 400}}},
       {"DirectPoolingOfSignals", strided_signals, {{cpu, 100}}},
+      {"PoolingOfColumns", columns_of_pixels, {{cpu, 200}}},
       {"DirectPoolingBackward", pooling_by("pool_backward_direct", Passes::backward), {{cpu, 100}}},
       {"PoolingSweep", pooling_by("pool_sweep", Passes::forward), {{cpu, 400}}},
       {"PoolingSweepBackward", pooling_by("pool_backward_sweep", Passes::backward), {{cpu, 200}}},

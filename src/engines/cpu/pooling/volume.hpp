@@ -26,7 +26,7 @@ struct Volume {
   int64_t images;
   int64_t lanes;  ///< Of one image. If planes follow each other evenly, there is only one image.
   int64_t channels;
-  std::size_t spatial_rank;
+  std::size_t spatial_rank;  ///< Without any last axes that do nothing.
   std::array<WindowAxis, volume_rank> axes{};
   std::array<View, 5> views{};  ///< By port.
   std::array<int64_t, volume_rank> index_steps{};
