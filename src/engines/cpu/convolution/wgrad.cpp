@@ -67,7 +67,7 @@ class WeightKernel {
     partners_ = scratch_.add<W*>(skips_padding_ ? layer_.taps * box.pixels() : 0);
     partner_counts_ = scratch_.add<int64_t>(skips_padding_ ? layer_.taps : 0);
     lookahead_ = scratch_.add<const std::byte*>(Lookahead::most_lines);
-    is_cleared_ = scratch_.add<bool>(1);
+    is_cleared_ = scratch_.add<bool>(2);
     x_ = scratch_.add<W>(reads_x_directly_
                              ? 0
                              : room_for<W>(layer_.most_source_pixels(box), x_pitch_) + spare_depth);
@@ -94,12 +94,9 @@ class WeightKernel {
     const int64_t slice_depth = layer_.path == Path::stem ? cut_.block_depth : 16;
     const int64_t slices = ceil_div(cut_.block_depth, slice_depth);
     for (int worker = 0; worker < threads_.count(); ++worker)
-      *is_cleared_(all + worker * scratch_.bytes()) = false;
+      std::fill_n(is_cleared_(all + worker * scratch_.bytes()), 2, false);
     threads_.for_each(blocks * cut_.splits, [&](int64_t task, int worker) {
       std::byte* const scratch = all + worker * scratch_.bytes();
-      // Spare rows and lanes read what no copy writes, and would be slow if that were subnormal.
-      if (has_spare_places() && !std::exchange(*is_cleared_(scratch), true))
-        std::fill(x_(scratch), own_sums_(scratch), W{0});
       const Block block = cut_.block(layer_, task % blocks);
       W* const sums = cut_.splits == 1 ? own_sums_(scratch) : shared + task * block_room_;
       std::fill_n(sums, block_room_, W{0});
@@ -141,6 +138,11 @@ class WeightKernel {
   [[nodiscard]] bool has_spare_places() const {
     return layer_.path == Path::narrow_groups || layer_.columns % lanes<W> != 0 ||
            (!is_depthwise_ && layer_.depth % even_depth != 0);
+  }
+
+  /// Spare rows and lanes read what no copy writes, and would be slow if that were subnormal.
+  void clear_once(bool& is_cleared, W* begin, W* end) const {
+    if (has_spare_places() && !std::exchange(is_cleared, true)) std::fill(begin, end, W{0});
   }
 
   /// Whether the tensor goes on far enough after those channels for a tile's spare rows and lanes.
@@ -208,6 +210,7 @@ class WeightKernel {
       x = Grid<const W>::in_tensor(static_cast<const W*>(ports[x_port]) + channels.begin,
                                    layer_.source);
     } else if (channels.begin < channels.end) {
+      clear_once(is_cleared_(scratch)[0], x_(scratch), dy_(scratch));
       read_source(layer_, {ports[x_port], layer_.source.type}, x.box, channels, x_(scratch),
                   x_pitch_);
     }
@@ -216,6 +219,7 @@ class WeightKernel {
         (dy_suits_tiles_ && may_read_beyond(conv_.y(), layer_.result, box, filters))) {
       dy = Grid<W>::in_tensor(static_cast<W*>(ports[y_port]) + filters.begin, layer_.result);
     } else {
+      clear_once(is_cleared_(scratch)[1], dy_(scratch), own_sums_(scratch));
       read_box({ports[y_port], layer_.result.type}, layer_.result, box, filters, dy.data,
                dy_pitch_);
     }
@@ -315,7 +319,7 @@ class WeightKernel {
   ScratchLayout::Part<W*> partners_;
   ScratchLayout::Part<int64_t> partner_counts_;
   ScratchLayout::Part<const std::byte*> lookahead_;
-  ScratchLayout::Part<bool> is_cleared_;
+  ScratchLayout::Part<bool> is_cleared_;      ///< For each of the next two.
   ScratchLayout::Part<W> x_, dy_, own_sums_;  ///< In that order.
 };
 

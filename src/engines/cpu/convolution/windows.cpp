@@ -64,10 +64,15 @@ class Gather : public Windows<W> {
     const Range channels = shifted(products.columns, products.group * filter().columns);
     const auto [result, sums] = this->y_in(y_(own), products.pixels, channels);
     operands.read_bias(*loops, ports, channels, bias_(own));
-    if (sums.row_step == 1) {
-      for (int64_t i = 0; i < pixels; ++i) std::copy_n(bias_(own), rows, sums.data + i * rows);
+    const W* const bias = bias_(own);
+    if (sums.column_step == 1) {
+      for (int64_t row = 0; row < rows; ++row)
+        std::fill_n(sums.data + row * pixels, pixels, bias[row]);
     } else {
-      for (int64_t i = 0; i < rows; ++i) std::fill_n(sums.data + i * pixels, pixels, bias_(own)[i]);
+      // Each copy doubles the pixels that have it.
+      std::copy_n(bias, rows, sums.data);
+      for (int64_t done = rows, all = rows * pixels; done < all; done *= 2)
+        std::copy_n(sums.data, std::min(done, all - done), sums.data + done);
     }
     W* const weights = weights_(own);
     for (int64_t block = 0; block < cut.terms.count(); ++block) {
