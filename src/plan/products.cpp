@@ -34,7 +34,7 @@ double microseconds_as_convolution(const Matmul& matmul, const Device& device,
   const GpuInfo& gpu = device.gpu->info();
   const GpuRates& rates = rates_of(gpu);
   const auto pass = [&](const Tensor& tensor) {
-    constexpr double launch = 2;
+    constexpr double launch = 1.5;
     return launch + 2 * static_cast<double>(tensor.elements() * size_of(tensor.type)) /
                         (rates.memory_bytes * rates.megahertz * gpu.multiprocessors);
   };

@@ -102,8 +102,9 @@ class BatchedGemm {
     return is_small ? "" : "it has over 2^30 results or terms";
   }
 
+  /// Checked against an H200.
   [[nodiscard]] double microseconds(const sf::MatmulTile& tile) const {
-    constexpr double launch = 2200;
+    constexpr double launch = 1200;
     constexpr double latency = 700;  // Of a step's loads.
     const GpuRates& rates = rates_of(gpu_);
     const double busy = block_cycles(tile);
@@ -119,8 +120,8 @@ class BatchedGemm {
     const double cached = results + real(blocks(tile)) * real(matmul_.depth()) *
                                         real(std::min<int64_t>(tile.rows, factors_[0].lines()) +
                                              std::min<int64_t>(tile.columns, factors_[1].lines()));
-    return (launch + std::max({work, 1.25 * memory / bandwidth, 0.55 * cached / bandwidth})) /
-           rates.megahertz;
+    const double moving = std::max(1.25 * memory, 0.55 * cached) / bandwidth;
+    return (launch + std::max(work, moving) + 0.1 * std::min(work, moving)) / rates.megahertz;
   }
 
   [[nodiscard]] Recipe recipe(const sf::MatmulTile& tile) const {
