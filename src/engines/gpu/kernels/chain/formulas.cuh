@@ -15,9 +15,19 @@ SF_DEVICE W logistic(W x) {
   return quotient(W{1}, 1 + exponential(-x));
 }
 
-template <class W>
-SF_DEVICE W normal_below(W x) {
-  return erfc(x * W(-0.70710678118654752)) * W{0.5};
+SF_DEVICE double normal_below(double x) { return erfc(x * -0.70710678118654752) / 2; }
+
+/// The fit of the CPU's normal_tail, in a third of erfc's instructions.
+SF_DEVICE float normal_below(float x) {
+  const float size = at_most(magnitude(x), 16.27F);
+  const auto polynomial = [&](float sum, auto... factors) {
+    return ((sum = multiply_add(sum, size, factors)), ...);
+  };
+  const float ratio =
+      polynomial(0.0149104847F, 0.110526725F, 0.346345108F, 0.5F) *
+      reciprocal(polynomial(0.0373843964F, 0.276715621F, 0.910401406F, 1.49057091F, 1.0F));
+  const float tail = ratio * exponential(size * size * -0.5F);
+  return x < 0 ? tail : 1 - tail;
 }
 
 #define SF_LIST(...) __VA_ARGS__
