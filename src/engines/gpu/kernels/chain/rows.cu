@@ -149,6 +149,14 @@ class RowWork<Shape, Steps<Copies...>, Steps<FirstPass, LaterPasses...>, Last, P
  public:
   SF_DEVICE explicit RowWork(const RowArguments& a) : a_{a} {}
 
+  /// Parameters are likely to have left the cache, and earlier kernels need not end first.
+  SF_DEVICE void prefetch_residents() const {
+    const Row row = row_of(0, 0);
+    const auto visit = [](const void* input) { prefetch(input); };
+    if (item(0) < row.end)
+      ((Copies::is_resident ? Copies::visit_input(a_.chain, place(row, 0), visit) : void()), ...);
+  }
+
   SF_DEVICE void run() {
     if constexpr (Shape::summed_items > 0) {
       // Each thread keeps to the same columns.
@@ -328,8 +336,10 @@ class RowWork<Shape, Steps<Copies...>, Steps<FirstPass, LaterPasses...>, Last, P
 template <class Shape, class Copies, class Reducing, class Last, class PerRow, int Count>
 SF_KERNEL(row_threads)
 void chain_rows(const RowArguments a) {
+  RowWork<Shape, Copies, Reducing, Last, PerRow, Count> work{a};
+  work.prefetch_residents();
   await_earlier_kernels();
-  RowWork<Shape, Copies, Reducing, Last, PerRow, Count>{a}.run();
+  work.run();
 }
 
 }  // namespace sf

@@ -22,6 +22,9 @@ class PixelGemm {
   static constexpr int band_rows = slabs * slab_lines;
   static constexpr bool takes_moments = !same_type<Statistics, NoMoments>;
   static constexpr bool is_chained = !same_type<After, NoChain>;
+  /// Small tiles have the registers to load it while they multiply.
+  static constexpr bool holds_bias = slabs * columns <= 128;
+  using Bias = Array<T, (columns + 31) / 32>;
   using Budget = Registers<Warpgroups, slabs * columns / 2, is_chained, takes_moments>;
   using Staged = StagedResult<T, slabs, columns, Budget::scarce || takes_moments, Statistics>;
 
@@ -122,7 +125,9 @@ class PixelGemm {
                                                        pass.first_row + first_row, lane_};
       };
       if constexpr (is_chained) chained(After{}).announce();
-      if (p_.bias != nullptr) prefetch(bias_of(pass, lane_ * (columns / 32)));
+      Bias bias{};
+      if (p_.bias != nullptr && holds_bias) bias = load_bias(pass);
+      if (p_.bias != nullptr && !holds_bias) prefetch(bias_of(pass, lane_ * (columns / 32)));
       Sums sums{};
       loop.multiply_pass(sums, pass, warpgroup);
       if (shares_sum() && pass.first_row + first_row < a_.rows) {
@@ -134,7 +139,7 @@ class PixelGemm {
       if (sends_sums()) return;
       if (!is_chained && !takes_moments && p_.partial) return store_partials(sums, pass, first_row);
       if constexpr (Repairs) repair(sums, pass, first_row);
-      if (p_.bias != nullptr) add_bias(sums, pass);
+      if (p_.bias != nullptr) add_bias(sums, holds_bias ? bias : load_bias(pass));
       if constexpr (is_chained) {
         chained(After{}).store(sums, staging, warp);
       } else {
@@ -164,15 +169,19 @@ class PixelGemm {
            (pass.first_channel + least(column, pass.channels - 1)) * p_.bias_step;
   }
 
-  SF_DEVICE void add_bias(Sums& sums, const Pass& pass) const {
-    // The warp shares the loads, since all of a thread's at once would not fit its registers.
-    Array<float, (columns + 31) / 32> shared;
+  /// The warp shares the loads, since all of a thread's at once would not fit its registers.
+  SF_DEVICE Bias load_bias(const Pass& pass) const {
+    Bias bias;
     SF_UNROLL
     for (int column = 0; column < columns; column += 32)
-      shared[column / 32] = widen(read_only(bias_of(pass, column + lane_)));
+      bias[column / 32] = read_only(bias_of(pass, column + lane_));
+    return bias;
+  }
+
+  SF_DEVICE void add_bias(Sums& sums, const Bias& bias) const {
     SF_UNROLL
     for (int i = 0; i < columns / 4; ++i) {
-      const float value = shuffle(shared[i / 8], i / 2 % 4 * 8 + lane_ % 4 * 2 + i % 2);
+      const float value = shuffle(widen(bias[i / 8]), i / 2 % 4 * 8 + lane_ % 4 * 2 + i % 2);
       SF_UNROLL
       for (int j = 0; j < 2 * slabs; ++j) sums[j / 2][i / 2 * 4 + j % 2 * 2 + i % 2] += value;
     }
