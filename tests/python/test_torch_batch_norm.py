@@ -60,6 +60,22 @@ def test_any_rank_and_layout(device, ours, shape, training):
 
 
 @either_mode
+@pytest.mark.parametrize("shape", [(9, 5), (3, 5, 7), (3, 5, 4, 6), (4, 5, 1, 1)])
+def test_without_cudnn_a_gpu_keeps_the_order_of_axes(cuda, switch, shape, training):
+    """As it does in bf16."""
+    switch(torch.backends.cudnn, "enabled", False)
+    x = doubles(*shape, device=cuda)
+    transposed = x.mT.contiguous().mT
+    for each in (x, channels_last(x), transposed, transposed[:, :3], x[:, :1].expand(shape)):
+        parameters = parameters_for(each)
+        expected = outcome(F, each, parameters, training=training)[0]
+        with sailfin.torch.enable(), served():
+            actual = outcome(F, each, parameters, training=training)[0]
+        torch.testing.assert_close(actual, expected)
+        assert storage_of(actual) == storage_of(expected)
+
+
+@either_mode
 def test_a_transposed_sequence_as_an_image_stays_channels_last(ours, training):
     x = doubles(3, 7, 5, device="cpu").mT.unsqueeze(3)
     parameters = parameters_for(x)

@@ -1,6 +1,7 @@
 """ATen's operators for batch norm, and torch.nn.functional's function."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from numbers import Real
 from typing import Any
@@ -66,7 +67,7 @@ def _form(x: Tensor, *parameters: Maybe) -> Form:
     return suggested_form(x)
 
 
-def _plan_forward(library: str, x: Tensor, *arguments: Any) -> Planned:
+def _plan_forward(library: str, x: Tensor, *arguments: Any, like_cudnn: bool = False) -> Planned:
     """Returns y, the saved mean and inverse_std, and for cuDNN a reserve space."""
     *parameters, training, _, _ = arguments
     if x.numel() == 0 or (training and x.numel() == x.shape[1:2].numel()):
@@ -86,15 +87,19 @@ def _plan_forward(library: str, x: Tensor, *arguments: Any) -> Planned:
         made = add(*given)
         return [*made[:3], None, *made[3:]]
 
-    forms = _form(x, *parameters), saved, saved, *[Layout("u8", (0,), (1,))] * (library == "cudnn")
+    y = _form(x, *parameters)
+    if library == "cuda" and not like_cudnn:
+        # PyTorch's own kernel keeps any order of axes.
+        y = Form.of(layout_of(torch.empty_like(x, device="meta")))
+    forms = y, saved, saved, *[Layout("u8", (0,), (1,))] * (library == "cudnn")
     updates = (3, 4) if training and all(each is not None for each in parameters[2:]) else ()
     return plan_launch(add_with_reserve, forms, x, *arguments, updates=updates)
 
 
-def _plan_native_forward(x: Tensor, *arguments: Any) -> Planned:
+def _plan_native_forward(x: Tensor, *arguments: Any, like_cudnn: bool = False) -> Planned:
     if not arguments[4] and any(each is None for each in arguments[2:4]):
         raise UnservedError("it has no statistics")
-    return _plan_forward(x.device.type, x, *arguments)
+    return _plan_forward(x.device.type, x, *arguments, like_cudnn=like_cudnn)
 
 
 def _plan_backward(dy: Tensor, x: Tensor, weight: Maybe, *arguments: Any) -> Planned:
@@ -175,7 +180,9 @@ def _plan_function(
         raise UnservedError(f"training, momentum and eps are {settings}")
     if len({each.dtype for each in tensors if each is not None}) > 1:
         raise UnservedError("its parameters have different types")
-    normalize = prepare(_FORWARD, x, *tensors, *settings)
+    like_cudnn = x.dtype != torch.bfloat16 and weight is not None and bias is not None
+    rule = replace(_FORWARD, plan=partial(_plan_native_forward, like_cudnn=like_cudnn))
+    normalize = prepare(rule, x, *tensors, *settings)
 
     def run(x: Tensor, mean: Any, variance: Any, weight: Maybe, bias: Maybe) -> Tensor:
         learns = mean is not None and (mean.requires_grad or variance.requires_grad)
