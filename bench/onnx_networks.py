@@ -123,7 +123,7 @@ def exported(model: nn.Module, x: torch.Tensor) -> bytes:
 
 
 def milliseconds(work: Callable[[], object], seconds: float) -> float:
-    """The median, after the runs in which a graph is captured."""
+    """The median, after the runs in which a graph is made."""
     times: list[float] = []
     while len(times) < 4 or sum(times[3:]) < seconds:
         start = time.perf_counter()

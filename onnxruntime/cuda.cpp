@@ -59,9 +59,6 @@ Cuda::Cuda(const Handle& handle, Stream stream) : context_{handle, nullptr}, str
   make_pool(device);
   prepare(up_);
   prepare(down_);
-  // Other threads go on launching in the provider's stream, and the program in the default one.
-  capturing_stream_ = own(made_by(driver().create_stream, impl::cuda::stream_non_blocking),
-                          driver().destroy_stream);
 }
 
 void Cuda::make_pool(impl::cuda::Ordinal device) {
@@ -146,21 +143,11 @@ void Cuda::download(void* to, const void* from, std::size_t bytes) {
   }
 }
 
-Cuda::Owned Cuda::capture(const std::function<void(Stream)>& work) {
-  const std::lock_guard lock{capturing_mutex_};
-  Stream stream = capturing_stream_.get();
-  void* graph = nullptr;
-  must(graphs_.begin_capture, stream, impl::cuda::CaptureMode::this_thread);
-  try {
-    work(stream);
-  } catch (...) {
-    graphs_.end_capture(stream, &graph);
-    if (graph != nullptr) graphs_.destroy_graph(graph);
-    throw;
-  }
-  must(graphs_.end_capture, stream, &graph);
-  const Owned recorded = own(graph, graphs_.destroy_graph);
-  return own(made_by(graphs_.instantiate, graph, 0ULL), graphs_.destroy_executable);
+Cuda::Owned Cuda::graph_of(const Plan& plan, std::span<const Binding> bindings,
+                           Workspace workspace) const {
+  const Owned graph = own(made_by(nodes_.create_graph, 0U), graphs_.destroy_graph);
+  plan.add_to_cuda_graph(bindings, workspace, graph.get());
+  return own(made_by(graphs_.instantiate, graph.get(), 0ULL), graphs_.destroy_executable);
 }
 
 void Cuda::launch(const Owned& graph) const { must(graphs_.launch_graph, graph.get(), stream_); }

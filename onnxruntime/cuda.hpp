@@ -2,12 +2,12 @@
 #pragma once
 
 #include <array>
-#include <functional>
 #include <memory>
 #include <mutex>
 
 #include "runtime/cuda/pools.hpp"
-#include "sailfin/handle.hpp"
+#include "runtime/cuda/recording.hpp"
+#include "sailfin/plan.hpp"
 
 namespace sailfin::onnx {
 
@@ -64,8 +64,9 @@ class Cuda {
   /// It has written `to` when it returns.
   void download(void* to, const void* from, std::size_t bytes);
 
-  /// An executable graph of what `work` launches, none of which has run.
-  Owned capture(const std::function<void(Stream)>& work);
+  /// An executable graph of that run, none of which has run.
+  [[nodiscard]] Owned graph_of(const Plan& plan, std::span<const Binding> bindings,
+                               Workspace workspace) const;
   /// One thread at a time may launch a graph.
   void launch(const Owned& graph) const;
 
@@ -91,15 +92,13 @@ class Cuda {
                   std::size_t bytes) const;
 
   const impl::cuda::Timing graphs_{impl::cuda::driver().library};
+  const impl::cuda::Nodes nodes_{impl::cuda::driver().library};
   const impl::cuda::Pools pools_{impl::cuda::driver().library};
   Context context_;
   Stream stream_;
   Owned pool_;
   Staging up_;
   Staging down_;  ///< Its own, since a download waits for kernels.
-
-  std::mutex capturing_mutex_;
-  Owned capturing_stream_;
 };
 
 }  // namespace sailfin::onnx

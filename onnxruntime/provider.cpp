@@ -51,7 +51,7 @@ Provider::Provider(Gpu* gpu, Ort::ConstSessionOptions options, const OrtLogger* 
           gpu != nullptr ? gpu->handle() : Handle{Device::cpu(), {.parallel_for = their_threads()}},
           gpu,
           {.allow_tf32 = is_set(options, "ep.sailfinexecutionprovider.allow_tf32")},
-          is_set(options, "ep.sailfinexecutionprovider.cuda_graphs", "0")},
+          is_set(options, "ep.sailfinexecutionprovider.cuda_graphs", "1")},
       replacements_{options},
       logger_{logger},
       version_{version},

@@ -9,7 +9,7 @@ namespace sailfin::onnx {
 
 std::optional<Replayable> Replayable::of(const Graph& graph, const Plan& plan) {
   static std::atomic<std::uint64_t> count{0};
-  // A graph would repeat the value that it captured, such as a dropout's seed.
+  // A graph would repeat the value that it was made with, such as a dropout's seed.
   const auto is_on_host = [](const Tensor& input) { return input.desc().on_host; };
   if (std::ranges::any_of(graph.inputs(), is_on_host)) return std::nullopt;
   const std::size_t kernels = plan.kernels().size();
@@ -28,10 +28,10 @@ bool Replays::launch(Cuda& cuda, const Plan& plan, Replayable replayable,
   }
 
   const std::lock_guard lock{entry->mutex};
-  // A wait for the whole device, in any thread, spoils a capture. Each try comes twice as late.
+  // The driver may lack the memory. Each try comes twice as late.
   if (!entry->graph && std::has_single_bit(++entry->repeats)) {
     try {
-      entry->graph = cuda.capture([&](Stream stream) { plan.run(bindings, workspace, stream); });
+      entry->graph = cuda.graph_of(plan, bindings, workspace);
     } catch (const Error& error) {
       impl::log_line(std::string{"a run is launched without a CUDA graph: "} + error.what());
     }

@@ -20,7 +20,7 @@ struct Replayable {
 /// it needs neither its plan nor its memory to be kept. Thread-safe.
 class Replays {
  public:
-  /// Returns false, and has launched nothing, if the run is new or cannot be captured.
+  /// Returns false, and has launched nothing, if the run is new or no graph can be made.
   bool launch(Cuda& cuda, const Plan& plan, Replayable replayable,
               std::span<const Binding> bindings, Workspace workspace) const;
 

@@ -64,6 +64,14 @@ class Plan {
     run(std::span{bindings.begin(), bindings.size()}, workspace, stream);
   }
 
+  /// As sailfin_add_to_cuda_graph.
+  void add_to_cuda_graph(std::span<const Binding> bindings, Workspace workspace,
+                         void* graph) const {
+    detail::check(sailfin_add_to_cuda_graph(descriptor_.get(), std::ssize(bindings),
+                                            bindings.data(), workspace.data, workspace.bytes,
+                                            graph));
+  }
+
   [[nodiscard]] std::size_t workspace_bytes() const {
     return descriptor_.integer<std::size_t>(SAILFIN_PLAN_WORKSPACE_BYTES);
   }

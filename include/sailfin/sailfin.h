@@ -599,6 +599,14 @@ SAILFIN_API sailfin_status sailfin_run(sailfin_descriptor plan, int64_t count,
                                        const sailfin_binding* bindings, void* workspace,
                                        size_t workspace_bytes, void* stream);
 
+/* Adds that run's kernels to a CUgraph, as one chain of nodes, and launches nothing. Unlike a
+ * capture, it restricts no thread's calls. The plan is for a CUDA device and has no kernel of
+ * cuDNN's. After a failure, the graph may have some of the nodes. */
+SAILFIN_API sailfin_status sailfin_add_to_cuda_graph(sailfin_descriptor plan, int64_t count,
+                                                     const sailfin_binding* bindings,
+                                                     void* workspace, size_t workspace_bytes,
+                                                     void* graph);
+
 /* The host program's own threads. `run` calls task(context, i) once for each i in [0, count), on
  * any threads, and returns when all have finished. `count` is at most the handle's thread count. */
 typedef struct sailfin_parallel_for {

@@ -71,7 +71,7 @@ def session(
     fallback: bool = True,
     *,
     allow_tf32: bool = False,
-    cuda_graphs: bool | None = None,
+    cuda_graphs: bool = True,
     options: onnxruntime.SessionOptions | None = None,
 ) -> onnxruntime.InferenceSession:
     """A session for a model's path or bytes.
@@ -85,9 +85,8 @@ def session(
     # ONNX Runtime would keep a pattern for every input shape that it ever sees.
     options.enable_mem_pattern = False
     # ONNX Runtime cannot save a fused node, and does not tell a provider that it will try.
-    choices = {"allow_tf32": allow_tf32, "fuse": not options.optimized_model_filepath}
-    if cuda_graphs is not None:
-        choices["cuda_graphs"] = cuda_graphs
+    fuse = not options.optimized_model_filepath
+    choices = {"allow_tf32": allow_tf32, "cuda_graphs": cuda_graphs, "fuse": fuse}
     options.add_provider_for_devices([chosen], {key: str(int(on)) for key, on in choices.items()})
     if not fallback:
         options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")

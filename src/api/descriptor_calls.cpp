@@ -8,6 +8,7 @@
 #include "api/plan_cache.hpp"
 #include "api/plan_descriptor.hpp"
 #include "ops/operations.hpp"
+#include "runtime/cuda/recording.hpp"
 
 using namespace sailfin::impl;
 
@@ -49,6 +50,16 @@ void copy_out(const std::vector<Link>& from, int64_t count, void* to) {
                          [](auto& reference) { return reference.release(); });
 }
 
+const Plan& plan_of(sailfin_descriptor plan) {
+  return target_of(plan).as<PlanDescriptor>("the plan").plan();
+}
+
+std::span<const sailfin_binding> bindings_of(int64_t count, const sailfin_binding* bindings) {
+  if (count < 0) reject("count is {}; it must not be negative", count);
+  if (count > 0 && bindings == nullptr) reject("bindings is null");
+  return {bindings, static_cast<std::size_t>(count)};
+}
+
 }  // namespace
 
 sailfin_status sailfin_create(sailfin_kind kind, sailfin_descriptor* descriptor) {
@@ -87,11 +98,21 @@ void sailfin_destroy(sailfin_descriptor descriptor) { delete descriptor; }
 sailfin_status sailfin_run(sailfin_descriptor plan, int64_t count, const sailfin_binding* bindings,
                            void* workspace, size_t workspace_bytes, void* stream) {
   return guard(__func__, nullptr, [&] {
-    if (count < 0) reject("count is {}; it must not be negative", count);
-    if (count > 0 && bindings == nullptr) reject("bindings is null");
-    target_of(plan)
-        .as<PlanDescriptor>("the plan")
-        .plan()
-        .run({bindings, static_cast<std::size_t>(count)}, workspace, workspace_bytes, stream);
+    const auto bound = bindings_of(count, bindings);
+    plan_of(plan).run(bound, workspace, workspace_bytes, stream);
+  });
+}
+
+sailfin_status sailfin_add_to_cuda_graph(sailfin_descriptor plan, int64_t count,
+                                         const sailfin_binding* bindings, void* workspace,
+                                         size_t workspace_bytes, void* graph) {
+  return guard(__func__, nullptr, [&] {
+    const auto bound = bindings_of(count, bindings);
+    const Plan& planned = plan_of(plan);
+    if (graph == nullptr) reject("graph is null");
+    if (planned.device().kind != sailfin::DeviceKind::cuda)
+      reject("the plan is not for a CUDA device");
+    const cuda::Recording recording{graph};
+    planned.run(bound, workspace, workspace_bytes, nullptr);
   });
 }

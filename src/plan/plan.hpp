@@ -25,6 +25,7 @@ class Plan {
            void* stream) const;
 
   [[nodiscard]] int64_t workspace_bytes() const { return workspace_bytes_; }
+  [[nodiscard]] const Device& device() const { return device_; }
   /// An estimate, with the graph and without the device, which plans share.
   [[nodiscard]] std::size_t host_bytes() const;
   [[nodiscard]] const std::shared_ptr<const Graph>& graph() const { return graph_; }

@@ -5,22 +5,22 @@
 
 #include "pretend_gpu.h"
 
-enum { ok, out_of_memory = 2, capture_invalidated = 901 };
+enum { ok, out_of_memory = 2 };
 enum { global_mode, relaxed_mode = 2 };
 
 long pretend_gpu_has_pools = 1;
 long pretend_gpu_program_captures; /* In another thread, in the global mode. */
-long pretend_gpu_spoils_captures;  /* 1 at a launch, and 2 at the end. */
+long pretend_gpu_refuses_graphs;   /* 1 when one is made, and 2 when it is instantiated. */
 
 long pretend_gpu_driver_calls;
-long pretend_gpu_objects; /* Pools, events, streams, graphs and pinned blocks that exist. */
-long pretend_gpu_captures;
+long pretend_gpu_objects; /* Pools, events, graphs and pinned blocks that exist. */
+long pretend_gpu_graphs_made;
 long pretend_gpu_replays;
 long pretend_gpu_pinned_bytes; /* That were copied. */
 long pretend_gpu_pool_bytes;   /* Lent or not. */
 
 typedef struct Object {
-  enum { pool, event, side_stream, graph, pinned, block } kind;
+  enum { pool, event, graph, pinned, block } kind;
   struct Object* next;
   char* data;
   size_t bytes;
@@ -31,7 +31,6 @@ typedef struct Object {
   sailfin_descriptor plan;
   int64_t count;
   sailfin_binding* bindings;
-  struct Object* capture; /* What a stream is capturing. */
 } Object;
 
 typedef struct Copy {
@@ -150,17 +149,17 @@ int pretend_copy_pinned(void* to, const void* from, size_t bytes, void* stream) 
   return 1;
 }
 
-int pretend_record(sailfin_descriptor plan, int64_t count, const sailfin_binding* bindings,
-                   void* workspace, size_t workspace_bytes, void* stream) {
-  if (link_to(stream, side_stream) == NULL) return 0;
-  Object* into = ((Object*)stream)->capture;
-  require(into != NULL && into->plan == NULL, "two runs in one capture, or one outside any");
+sailfin_status sailfin_add_to_cuda_graph(sailfin_descriptor plan, int64_t count,
+                                         const sailfin_binding* bindings, void* workspace,
+                                         size_t workspace_bytes, void* object) {
+  LOCKED();
+  require(as(object, graph)->plan == NULL, "two runs in one graph");
   for (int64_t i = 0; i < count; ++i) {
     require(bindings[i].data == NULL || bindings[i].data != unmarked(bindings[i].data),
             "a graph would repeat a value of the host's");
   }
-  record(into, plan, count, bindings, workspace, workspace_bytes);
-  return 1;
+  record(object, plan, count, bindings, workspace, workspace_bytes);
+  return SAILFIN_SUCCESS;
 }
 
 void pretend_forget(sailfin_descriptor plan) {
@@ -194,16 +193,6 @@ int cuThreadExchangeStreamCaptureMode(int* mode) {
 /* Whether this thread is as the program left it. */
 int pretend_gpu_is_restored(void) { return contexts == 0 && capture_mode == global_mode; }
 
-int cuStreamCreate(void** stream, unsigned flags) {
-  CALL();
-  require(flags == 1, "a capture in this stream would fail the default stream's work");
-  return *stream = make(side_stream), ok;
-}
-int cuStreamDestroy_v2(void* stream) {
-  CALL();
-  require(as(stream, side_stream)->capture == NULL, "a capture was never ended");
-  return destroy(stream, side_stream);
-}
 int cuStreamSynchronize(void* stream) {
   CALL();
   return sailfin_synchronize(NULL, stream);
@@ -229,24 +218,15 @@ int cuEventSynchronize(void* object) {
 
 /* ---- Graphs ---- */
 
-int cuStreamBeginCapture_v2(void* stream, int mode) {
+int cuGraphCreate(void** made, unsigned flags) {
   CALL();
-  require(mode != global_mode, "other threads' calls would spoil this capture");
-  require(as(stream, side_stream)->capture == NULL, "a capture within a capture");
-  ++pretend_gpu_captures;
-  return as(stream, side_stream)->capture = make(graph), ok;
-}
-int cuStreamEndCapture(void* stream, void** made) {
-  CALL();
-  *made = as(as(stream, side_stream)->capture, graph);
-  as(stream, side_stream)->capture = NULL;
-  if (pretend_gpu_spoils_captures != 2) return ok;
-  destroy(*made, graph);
-  return *made = NULL, capture_invalidated;
+  ++pretend_gpu_graphs_made;
+  return pretend_gpu_refuses_graphs == 1 ? out_of_memory : (*made = make(graph), ok);
 }
 int cuGraphInstantiateWithFlags(void** made, void* object, unsigned long long flags) {
   CALL();
   const Object* from = as(object, graph);
+  if (pretend_gpu_refuses_graphs == 2) return out_of_memory;
   record(*made = make(graph), from->plan, from->count, from->bindings, from->data, from->bytes);
   return ok;
 }
@@ -355,6 +335,12 @@ UNUSED(cuFuncGetAttribute)
 UNUSED(cuFuncSetAttribute)
 UNUSED(cuLaunchKernelEx)
 UNUSED(cuStreamIsCapturing)
+UNUSED(cuStreamCreate)
+UNUSED(cuStreamDestroy_v2)
+UNUSED(cuStreamBeginCapture_v2)
+UNUSED(cuStreamEndCapture)
+UNUSED(cuGraphAddKernelNode_v2)
+UNUSED(cuGraphKernelNodeSetAttribute)
 UNUSED(cuMemAlloc_v2)
 UNUSED(cuMemFree_v2)
 UNUSED(cuMemcpyAsync)

@@ -191,12 +191,5 @@ sailfin_status sailfin_run(sailfin_descriptor plan, int64_t count, const sailfin
                            void* workspace, size_t workspace_bytes, void* stream) {
   if (stream == NULL) /* A session on the CPU. A GPU's pointer would fault. */
     return REAL(sailfin_run)(plan, count, bindings, unmarked(workspace), workspace_bytes, NULL);
-  {
-    LOCKED();
-    if (pretend_record(plan, count, bindings, workspace, workspace_bytes, stream)) {
-      return pretend_gpu_spoils_captures == 1 ? fail(SAILFIN_EXECUTION_FAILED, "a spoilt capture")
-                                              : SAILFIN_SUCCESS;
-    }
-  }
   return pretend_launch(plan, count, bindings, workspace, workspace_bytes, stream);
 }

@@ -32,13 +32,10 @@ sailfin_status pretend_launch(sailfin_descriptor plan, int64_t count,
 
 /* ---- pretend_driver.c ---- */
 
-extern long pretend_gpu_spoils_captures;
 /* For a call that is not allowed while another thread captures in the global mode. */
 void pretend_unsafe_call(void);
 void pretend_use(const void* data, void* stream);
 void pretend_waited(void* stream);
-/* Each returns whether it has dealt with the call. */
+/* Returns whether it has dealt with the call. */
 int pretend_copy_pinned(void* to, const void* from, size_t bytes, void* stream);
-int pretend_record(sailfin_descriptor plan, int64_t count, const sailfin_binding* bindings,
-                   void* workspace, size_t workspace_bytes, void* stream);
 void pretend_forget(sailfin_descriptor plan);

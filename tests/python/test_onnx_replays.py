@@ -1,4 +1,4 @@
-"""Sessions with `cuda_graphs`, on a GPU and on a pretend one."""
+"""Runs that are replayed as CUDA graphs, on a GPU and on a pretend one."""
 
 import ctypes
 import gc
@@ -60,7 +60,7 @@ def launched():
 
 
 def replaying(model, cuda):
-    return plugin.session(model, cuda, cuda_graphs=True)
+    return plugin.session(model, cuda)
 
 
 def plain_results(model, cuda, feeds):
@@ -218,7 +218,7 @@ def test_a_tensor_may_outlive_its_session(cuda):
     session = replaying(NETWORK, cuda)
     x = on_device(cuda, X["x"])
     del session
-    session = plugin.session(NETWORK, cuda)
+    session = plugin.session(NETWORK, cuda, cuda_graphs=False)
     binding = bound(session, allocated(cuda, (2, 5)), x=x)
     session.run_with_iobinding(binding)
     assert_close(binding.copy_outputs_to_cpu(), expected, 0, 0)
@@ -264,16 +264,36 @@ def test_the_programs_own_capture_is_not_spoilt(cuda):
         check_replays(replaying(NETWORK, cuda), feeds, expected)
 
 
+@pytest.mark.skipif(IS_PRETEND, reason="PyTorch does not see a pretend GPU")
+def test_another_thread_may_wait_for_the_device_meanwhile(cuda):
+    feeds = varied(4)
+    expected, is_over = plain_results(NETWORK, cuda, feeds), threading.Event()
+
+    def wait():
+        while not is_over.is_set():
+            torch.cuda.synchronize()
+
+    with ThreadPoolExecutor(1) as pool:
+        waiting = pool.submit(wait)
+        try:
+            for _ in range(10):
+                session = replaying(NETWORK, cuda)
+                check_replays(session, feeds * 2, expected * 2)
+        finally:
+            is_over.set()
+        waiting.result()
+
+
 @needs_pretence
-@pytest.mark.parametrize("when", [1, 2], ids=["at a launch", "at its end"])
-def test_a_spoilt_capture_is_tried_again_ever_more_rarely(cuda, when):
+@pytest.mark.parametrize("when", [1, 2], ids=["at first", "at the end"])
+def test_a_graph_that_fails_is_tried_again_ever_more_rarely(cuda, when):
     feeds = varied(20)
     expected, session = plain_results(NETWORK, cuda, feeds), replaying(NETWORK, cuda)
-    before = pretended("captures").value
-    with pretending("spoils_captures", when):
+    before = pretended("graphs_made").value
+    with pretending("refuses_graphs", when):
         for inputs, results in zip(feeds[:12], expected, strict=False):
             assert_close(session.run(None, inputs), results, 0, 0)
-    assert pretended("captures").value == before + 4
+    assert pretended("graphs_made").value == before + 4
     check_replays(session, feeds[12:], expected[12:])
 
 
@@ -306,12 +326,14 @@ def test_a_session_from_before_a_reset_is_refused(cuda):
 
 
 @needs_pretence
-def test_without_the_option_the_plugin_calls_no_driver(cuda):
-    before, session = pretended("driver_calls").value, plugin.session(NETWORK, cuda)
+def test_with_graphs_off_the_plugin_calls_no_driver(cuda):
+    before = pretended("driver_calls").value
+    session = plugin.session(NETWORK, cuda, cuda_graphs=False)
     for _ in range(3):
         session.run(None, X)
     assert pretended("driver_calls").value == before
 
 
 def test_the_cpu_ignores_the_option():
-    assert_close(replaying(NETWORK, "cpu").run(None, X), stock(NETWORK).run(None, X))
+    session = plugin.session(NETWORK, "cpu", cuda_graphs=True)
+    assert_close(session.run(None, X), stock(NETWORK).run(None, X))

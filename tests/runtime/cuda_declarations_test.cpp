@@ -10,6 +10,7 @@
 
 #include "runtime/cuda/nvrtc.hpp"
 #include "runtime/cuda/pools.hpp"
+#include "runtime/cuda/recording.hpp"
 #include "runtime/declarations.hpp"
 #include "runtime/mock_nvidia.hpp"
 #include "runtime/sandbox.hpp"
@@ -77,6 +78,31 @@ TEST(CudaDeclarations, TimingFunctions) {
     EXPECT_DECLARES(api.launch_graph, cuGraphLaunch);
     EXPECT_EQ(unchecked_bytes, 0) << "a function is missing from this test";
   });
+}
+
+TEST(CudaDeclarations, GraphNodes) {
+  testing::in_child([] {
+    const Nodes api{open_mock()};
+    std::size_t unchecked_bytes = sizeof api - sizeof api.library;
+    EXPECT_DECLARES(api.create_graph, cuGraphCreate);
+    EXPECT_DECLARES(api.add_kernel, cuGraphAddKernelNode);
+    EXPECT_DECLARES(api.set_attribute, cuGraphKernelNodeSetAttribute);
+    EXPECT_EQ(unchecked_bytes, 0) << "a function is missing from this test";
+  });
+  EXPECT_EQ(sizeof(KernelNode), sizeof(CUDA_KERNEL_NODE_PARAMS));
+  EXPECT_EQ(offsetof(KernelNode, shared_bytes), offsetof(CUDA_KERNEL_NODE_PARAMS, sharedMemBytes));
+  EXPECT_EQ(offsetof(KernelNode, parameters), offsetof(CUDA_KERNEL_NODE_PARAMS, kernelParams));
+#if CUDA_VERSION >= 13000
+  testing::in_child([] {
+    const Edges api{open_mock()};
+    std::size_t unchecked_bytes = sizeof api - sizeof api.library;
+    EXPECT_DECLARES(api.add, cuGraphAddDependencies);
+    EXPECT_EQ(unchecked_bytes, 0) << "a function is missing from this test";
+  });
+  const auto early = std::bit_cast<CUgraphEdgeData>(Edge{});
+  EXPECT_EQ(early.from_port, CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC);
+  EXPECT_EQ(early.type, CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC);
+#endif
 }
 
 TEST(CudaDeclarations, PoolFunctions) {

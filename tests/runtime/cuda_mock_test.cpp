@@ -4,6 +4,7 @@
 
 #include "runtime/counters.hpp"
 #include "runtime/cuda/cuda.hpp"
+#include "runtime/cuda/recording.hpp"
 #include "runtime/fails_with.hpp"
 #include "runtime/kernel_cache.hpp"
 #include "runtime/mock_nvidia.hpp"
@@ -273,6 +274,30 @@ TEST_F(MockedCuda, LoadsDuringACaptureAndRestoresTheMode) {
     cuda::CaptureMode mode{};
     cuda::driver().exchange_capture_mode(&mode);
     EXPECT_NE(mode, cuda::CaptureMode::relaxed);
+  });
+}
+
+TEST_F(MockedCuda, ARecordingChainsLaunchesAndRunsNone) {
+  with_mock([](MockNvidia& mock) {
+    Gpu& gpu = *open_cuda_device(0);
+    const GpuKernel kernel = load_kernel();
+    const auto launch = [&](bool starts_early, std::uint32_t cluster) {
+      gpu.launch(kernel,
+                 {.blocks = 2, .threads = 32, .starts_early = starts_early, .cluster = cluster}, {},
+                 nullptr);
+    };
+    {
+      const cuda::Recording recording{&mock};
+      launch(true, 1);
+      launch(true, 2);
+      launch(false, 1);
+      EXPECT_TRUE(gpu.is_capturing(nullptr));
+      EXPECT_THROW(gpu.with_context([](void*) {}, nullptr), Error);
+    }
+    EXPECT_EQ(mock.timing, "kernel kernel cluster early after ");
+    EXPECT_EQ(mock.launches, 0);
+    launch(true, 1);
+    EXPECT_EQ(mock.launches, 1);
   });
 }
 

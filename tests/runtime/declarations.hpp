@@ -20,7 +20,8 @@ constexpr bool same_type() {
                        (std::is_class_v<Ours> && std::is_class_v<Theirs>)) {
     return sizeof(Ours) == sizeof(Theirs);
   } else {
-    return std::is_same_v<Ours, Theirs> || (std::is_void_v<Ours> && std::is_class_v<Theirs>);
+    return std::is_same_v<Ours, Theirs> ||
+           (std::is_void_v<Ours> && (std::is_class_v<Theirs> || std::is_union_v<Theirs>));
   }
 }
 

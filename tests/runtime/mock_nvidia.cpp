@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "runtime/cuda/nvrtc.hpp"
+#include "runtime/cuda/recording.hpp"
 
 using namespace sailfin::impl::cuda;
 using namespace sailfin::testing;
@@ -195,6 +196,17 @@ Result cuStreamBeginCapture_v2(Stream, CaptureMode) {
 Result cuStreamEndCapture(Stream, void** graph) {
   mock.capturing = false;
   return answer(graph, &mock, note("end"));
+}
+Result cuGraphCreate(void** graph, unsigned) { return answer(graph, &mock); }
+Result cuGraphAddKernelNode_v2(void** node, void*, void* const*, std::size_t awaited,
+                               const KernelNode*) {
+  return answer(node, &mock, note(awaited > 0 ? "after" : "kernel"));
+}
+Result cuGraphKernelNodeSetAttribute(void*, LaunchAttributeId, const void*) {
+  return note("cluster");
+}
+Result cuGraphAddDependencies_v2(void*, void* const*, void* const*, const Edge*, std::size_t) {
+  return note("early");
 }
 Result cuGraphDestroy(void*) { return note("destroy"); }
 Result cuGraphInstantiateWithFlags(void** executable, void*, unsigned long long) {

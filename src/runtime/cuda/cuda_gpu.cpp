@@ -5,6 +5,7 @@
 
 #include "core/error.hpp"
 #include "runtime/cuda/current_context.hpp"
+#include "runtime/cuda/recording.hpp"
 #include "runtime/relaxed_capture.hpp"
 
 namespace sailfin::impl::cuda {
@@ -129,6 +130,8 @@ void CudaGpu::launch(GpuKernel kernel, LaunchShape shape, std::span<const std::b
   const LaunchConfig config{{shape.blocks, 1, 1}, {shape.threads, 1, 1},
                             shape.shared_bytes,   stream,
                             attributes.data(),    count};
+  if (Recording* recording = Recording::current())
+    return recording->add(config, kernel.function, &parameter);
   const Result result = driver_.launch(&config, kernel.function, &parameter, nullptr);
   if (result != Result::success) {
     driver_.raise(result, Status::execution_failed,
@@ -165,11 +168,14 @@ void CudaGpu::encode_tensor_map(const TensorMapSpec& spec, void* tensor, void* m
 }
 
 void CudaGpu::with_context(void (*work)(void*), void* context) {
+  if (Recording::current() != nullptr)
+    fail(Status::not_supported, "only sailfin's own kernels can be added to a CUDA graph");
   const CurrentContext current{driver_, primary_context()};
   work(context);
 }
 
 bool CudaGpu::is_capturing(void* stream) {
+  if (Recording::current() != nullptr) return true;
   const CurrentContext current{driver_, primary_context()};
   CaptureStatus status = CaptureStatus::none;
   const Result result = driver_.is_capturing(stream, &status);
