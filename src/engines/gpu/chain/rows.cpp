@@ -46,7 +46,8 @@ class RowPlanner {
     if (!fits()) {
       lanes_.staged.reset();
       staged_bytes_ = 0;
-    } else if (sums_ > 0 && team_ >= least_team_for_residents) {
+    } else if ((sums_ > 0 || tiles() <= gpu.multiprocessors) && team_ >= least_team_for_residents) {
+      // In one wave, they then arrive with the rows, and not a trip to the cache later.
       keep_parameters();
     }
   }

@@ -183,7 +183,18 @@ class PixelModel {
   void offer(PixelChoice c, double cycles) {
     c.cycles = cycles;
     has_any_ = true;
-    if (!best || c.cycles < best->cycles) best = c;
+    if (!best || c.cycles + chain_cycles(c) < best->cycles + chain_cycles(*best)) best = c;
+  }
+
+  /// A GELU is worth spreading over idle multiprocessors. It only ranks tiles, since other families
+  /// leave chains out of their times.
+  [[nodiscard]] double chain_cycles(const PixelChoice& c) const {
+    constexpr double gelu_cycles = 0.27;  // For an element.
+    const auto is_gelu = [](const Instruction& each) { return each.is(Function::gelu); };
+    if (!steps_.after || std::ranges::none_of(steps_.after->chain.chain.instructions, is_gelu))
+      return 0;
+    return gelu_cycles *
+           static_cast<double>(ceil_div(c.tiles, c.clusters) * c.tile.rows() * c.tile.columns);
   }
 
   void offer_turns(PixelChoice c, const Work& work, int64_t clusters) {
