@@ -92,6 +92,17 @@ def check(device, name, scope, module):
         torch.testing.assert_close(actual, exact, check_device=False)
 
 
+@pytest.mark.parametrize("name", ROUTED)
+def test_gradients_have_pytorchs_strides_under_enable(device, name):
+    """A gradient penalty views them."""
+    layer, ranks = ROUTED[name]
+    for rank, layout in itertools.product(ranks, LAYOUTS[:3]):
+        x, *parameters = inputs(device, rank)
+        with sailfin.torch.enable():
+            dx = passes(layer, F, layout(x), *parameters)[1]
+        assert storage_of(dx) == storage_of(passes(layer, F, layout(x), *parameters)[1])
+
+
 @pytest.mark.parametrize("name", LAYERS)
 def test_functional_has_pytorchs_values_and_strides(device, name):
     check(device, name, nullcontext, sf)

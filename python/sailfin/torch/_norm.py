@@ -1,7 +1,7 @@
 """Group, instance, layer and RMS norm and their gradients, in a graph and under autograd."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -31,6 +31,8 @@ class Norm(NamedTuple):
     epsilon: float
     # Of y. Autocast may have made its type wider than x's.
     form: Form
+    # Whose order of axes dx has. Under enable(), that must be as in PyTorch.
+    dx_like: Literal["x", "y", "dy"] = "x"
 
     @property
     def options(self) -> dict[str, Any]:
@@ -181,10 +183,10 @@ def _plan_forward(x: Tensor, weight: Maybe, bias: Maybe, norm: Norm) -> Planned:
 
 
 def _plan_backward(dy: Tensor, x: Tensor, *others: Any) -> Planned:
-    """dx is laid out like x, unless that is broadcast."""
     *arguments, wanted = others
-    layout = layout_of(x)
-    dx = packed_form(layout.type, x.dim()) if 0 in layout.strides else Form.of(layout)
+    norm, like = arguments[-1], layout_of(dy if arguments[-1].dx_like == "dy" else x)
+    dx = packed_form("", x.dim()) if 0 in like.strides else Form.of(like)
+    dx = Form(layout_of(x).type, (norm.form if norm.dx_like == "y" else dx).order)
     forms = [dx if wanted[0] else None, *parameter_layouts(others[:2], wanted[1:])]
     return plan_launch(add_backward, forms, dy, x, *arguments)
 

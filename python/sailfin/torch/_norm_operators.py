@@ -122,8 +122,14 @@ def _plan_alone(describe: Describe, x: Tensor, *arguments: Any) -> Planned:
     return plan_launch(add, [norm.form], x, *arguments)
 
 
-def _plan_recorded(describe: Describe, x: Tensor, *arguments: Any) -> Planned:
-    normalize = prepare(FORWARD, x, *describe(x, *arguments))
+def _plan_recorded(
+    describe: Describe, x: Tensor, *arguments: Any, is_function: bool = False
+) -> Planned:
+    weight, bias, norm = describe(x, *arguments)
+    if not is_function:
+        # On a CPU, PyTorch's RMS norm is pointwise operators.
+        norm = norm._replace(dx_like="dy" if norm.rms and x.is_cpu else "y")
+    normalize = prepare(FORWARD, x, weight, bias, norm)
     places = _PARAMETERS[describe]
     return lambda x, *given: normalize(x, *(*given[places], None)[:2])[0]
 
@@ -131,7 +137,7 @@ def _plan_recorded(describe: Describe, x: Tensor, *arguments: Any) -> Planned:
 def _plan_function(describe: Describe, x: Tensor, needs_grad: bool, *arguments: Any) -> Planned:
     if describe is _group and (x.dim() < 2 or x.numel() < 2 * max(integer(arguments[0]), 1)):
         raise UnservedError("a group has one value")
-    return _plan_recorded(describe, x, *arguments)
+    return _plan_recorded(describe, x, *arguments, is_function=True)
 
 
 def _unless_running(plan: Callable[..., Planned], x: Tensor, *arguments: Any) -> Planned:
