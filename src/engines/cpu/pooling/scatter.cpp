@@ -151,6 +151,12 @@ class Scatter {
     }
   }
 
+  /// With one output in a row, a line is a column.
+  [[nodiscard]] bool goes_down() const {
+    const auto& [deep, down, across] = volume_.axes;
+    return !volume_.interleaved && !across.adaptive && !down.adaptive && across.output == 1;
+  }
+
   [[nodiscard]] Line line_of(int64_t lanes) const {
     const View& dy = volume_.views[Pooling::dy];
     const View& indices = volume_.views[Pooling::indices];
@@ -159,6 +165,13 @@ class Scatter {
       return {lanes, dy.lane_step, indices.lane_step, -volume_.plane_index_step * shape_.pixel_step,
               1};
     }
+    if (goes_down()) {
+      return {length(outputs_[1]), dy.offset(0, 1, 0), indices.offset(0, 1, 0),
+              Decoder::from_origin
+                  ? volume_.axis(row_axis).stride * shape_.steps[1] * shape_.pixel_step
+                  : 0,
+              0};
+    }
     return {length(outputs_[2]), dy.pixel_step, indices.pixel_step,
             Decoder::from_origin ? across.stride * shape_.pixel_step : 0, 0};
   }
@@ -166,6 +179,7 @@ class Scatter {
   void add_up(Range lanes, Sum* sums) const {
     const auto& [deep, down, across] = volume_.axes;
     const Line line = line_of(length(lanes));
+    const int64_t rows_each = goes_down() ? line.count : 1;
     const int64_t pixels_each = line.sum_step == 0 ? line.count : 1;
     const T* const dy = at<const T>(Pooling::dy, lanes.begin);
     const Index* const indices = at<const Index>(Pooling::indices, lanes.begin);
@@ -185,10 +199,11 @@ class Scatter {
       fresh = {fresh.end,
                std::clamp(deep.start(slice) + deep.span(), fresh.end, box_[slice_axis].end)};
       int64_t cleared = 0;
-      for (int64_t row = outputs_[1].begin; row < outputs_[1].end; ++row) {
+      for (int64_t row = outputs_[1].begin; row < outputs_[1].end; row += rows_each) {
         const int64_t corner =
             deep.start(slice) * shape_.steps[0] + down.start(row) * shape_.steps[1];
-        const int64_t reached = std::clamp(down.start(row) + down.span(), cleared, down.input);
+        const int64_t reached =
+            std::clamp(down.start(row + rows_each - 1) + down.span(), cleared, down.input);
         clear_rows(fresh, {std::exchange(cleared, reached), reached});
         for (int64_t pixel = outputs_[2].begin; pixel < outputs_[2].end; pixel += pixels_each) {
           const int64_t origin = Decoder::from_origin ? corner + across.start(pixel)

@@ -4,6 +4,7 @@
 
 #include "engines/engine.hpp"
 #include "ops/padding.hpp"
+#include "ops/resize.hpp"
 
 namespace sailfin::impl::cpu {
 
@@ -13,8 +14,9 @@ Offer offer_resize_nearest(const Problem& problem);
 
 /// Sums the copies that a border made.
 Offer offer_padding_backward(const Problem& problem);
-/// What both offer instead for short rows.
-std::optional<Candidate> pad_small_planes(const Padding& padding, const Threads& threads);
+/// What those three offer instead for short rows.
+std::optional<Candidate> small_planes(const Padding& padding, const Threads& threads);
+std::optional<Candidate> small_planes(const Resize& nearest, const Threads& threads);
 
 /// Weighs taps, forward and backward.
 Offer offer_resize(const Problem& problem);

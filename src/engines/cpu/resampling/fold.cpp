@@ -33,7 +33,11 @@ class Tile {
     body_.begin = std::clamp<int64_t>(std::max<int64_t>(map.first, -shift_), first, end);
     body_.end = std::clamp<int64_t>(std::min<int64_t>(map.first + map.kept, map.output - shift_),
                                     body_.begin, end);
+    // These have only their own place, and in a long signal they are nearly all.
+    const Range plain{std::max<int64_t>(body_.begin, map.first + map.margin),
+                      std::min<int64_t>(body_.end, map.first + map.kept - map.margin)};
     for (int64_t column = first; column < end; ++column) {
+      if (column == plain.begin && plain.end > plain.begin) column = plain.end - 1;
       if (map.copies(column).count > (column >= body_.begin && column < body_.end ? 1 : 0))
         edges_[edge_count_++] = static_cast<std::uint16_t>(column - first);
     }
@@ -185,7 +189,7 @@ HWY_EXPORT(offer_fold);
 
 Offer offer_padding_backward(const Problem& problem) {
   if (problem.as<Padding>().only_moves()) return refuse("it only crops");
-  if (auto small = pad_small_planes(problem.as<Padding>(), *problem.device.threads))
+  if (auto small = small_planes(problem.as<Padding>(), *problem.device.threads))
     return propose(std::move(*small));
   return HWY_DYNAMIC_DISPATCH(offer_fold)(problem.as<Padding>(), *problem.device.threads);
 }

@@ -229,9 +229,7 @@ Offer offer_move(const Problem& problem) {
   const auto& operation = problem.as<Checked>();
   if (!operation.only_moves()) return refuse("its results are sums");
   const Threads& threads = *problem.device.threads;
-  if constexpr (std::is_same_v<Checked, Padding>) {
-    if (auto small = pad_small_planes(operation, threads)) return propose(std::move(*small));
-  }
+  if (auto small = small_planes(operation, threads)) return propose(std::move(*small));
   const auto axes = resampled_axes(operation);
   switch (size_of(operation.type())) {
     case 1:

@@ -1,5 +1,5 @@
-// Padding and its gradient where rows are too short to repay what is done for each: one table says
-// where every element of a plane comes from.
+// Padding, its gradient and nearest resize where rows are too short to repay what is done for each:
+// one table says where every element of a plane comes from.
 #include <bit>
 #include <vector>
 
@@ -10,7 +10,6 @@
 namespace sailfin::impl::cpu {
 namespace {
 
-using PadAxes = ResampledAxes<sf::PadMap>;
 using Offsets = std::vector<std::int32_t>;
 
 constexpr int64_t largest_plane = 4096;
@@ -18,14 +17,15 @@ constexpr int64_t longest_moved_row = 20;
 constexpr int64_t longest_summed_row = 48;
 
 /// A plane is the axes before this one, which counts the planes.
-std::size_t counting_axis(const PadAxes& axes) {
+std::size_t counting_axis(const auto& axes) {
   std::size_t end = axes.size();
   while (end > row_axis && axes[end - 1].is_copied) --end;
   return end;
 }
 
 struct Table {
-  Table(const PadAxes& axes, bool only_moves) {
+  template <class Map>
+  Table(const ResampledAxes<Map>& axes, bool only_moves) {
     std::vector<Offsets> sources{{0}};
     for (const auto& axis : std::span{axes}.first(counting_axis(axes))) {
       std::vector<Offsets> wider;
@@ -51,9 +51,12 @@ struct Table {
     }
   }
 
-  static sf::Copies<int64_t> sources_along(const ResampledAxis<sf::PadMap>& axis, int64_t at,
+  template <class Map>
+  static sf::Copies<int64_t> sources_along(const ResampledAxis<Map>& axis, int64_t at,
                                            bool only_moves) {
-    if (!only_moves && !axis.is_copied) return axis.map.copies(at);
+    if constexpr (std::is_same_v<Map, sf::PadMap>) {
+      if (!only_moves && !axis.is_copied) return axis.map.copies(at);
+    }
     const int64_t source = axis.map.source(at);
     return {source == sf::no_source ? 0 : 1, 1, source};
   }
@@ -84,12 +87,11 @@ struct Table {
   Offsets sums;    ///< For each that has more: its place, how many, and all of them.
 };
 
-}  // namespace
-
-std::optional<Candidate> pad_small_planes(const Padding& padding, const Threads& threads) {
-  const PadAxes axes = resampled_axes(padding);
-  const bool only_moves = padding.only_moves();
-  const Reach reach = padding.source().reach();
+template <class Checked>
+std::optional<Candidate> by_table(const Checked& operation, const Threads& threads) {
+  const auto axes = resampled_axes(operation);
+  const bool only_moves = operation.only_moves();
+  const Reach reach = operation.source().reach();
   const int64_t row = axes[inner_axis].extent * axes[column_axis].extent;
   if (row > (only_moves ? longest_moved_row : longest_summed_row) || reach.end == reach.begin ||
       reach.end - reach.begin > INT32_MAX)
@@ -106,11 +108,11 @@ std::optional<Candidate> pad_small_planes(const Padding& padding, const Threads&
   }
   if (std::max(results, sources) > largest_plane) return std::nullopt;
 
-  const auto planes = last < axes.size() ? axes[last] : ResampledAxis<sf::PadMap>{};
+  const auto planes = last < axes.size() ? axes[last] : std::remove_cvref_t<decltype(axes[0])>{};
   const int64_t together = ceil_div(task_elements(threads, planes.extent * results, 2), results);
-  const auto build = [=, &padding, &threads](std::span<const GpuKernel>) -> Executable {
-    return [=, &threads, table = Table{axes, only_moves}, type = padding.type(),
-            value = value_bytes(padding)](const RunArguments& run) {
+  const auto build = [=, &operation, &threads](std::span<const GpuKernel>) -> Executable {
+    return [=, &threads, table = Table{axes, only_moves}, type = operation.type(),
+            value = value_bytes(operation)](const RunArguments& run) {
       with_elements(type, run.ports[Resampling::result_port], [&]<class T>(T* to) {
         const auto* const from = static_cast<const T*>(run.ports[Resampling::source_port]);
         const T blank = only_moves ? std::bit_cast<std::array<T, 8 / sizeof(T)>>(value)[0] : T{};
@@ -122,10 +124,20 @@ std::optional<Candidate> pad_small_planes(const Padding& padding, const Threads&
     };
   };
   return Candidate{.variant = "small_planes",
-                   .guarantees = only_moves ? Guarantees{padding.type(), padding.type()}
-                                            : widened_guarantees(padding.type()),
+                   .guarantees = only_moves ? Guarantees{operation.type(), operation.type()}
+                                            : widened_guarantees(operation.type()),
                    .host_bytes = static_cast<std::size_t>(256 + 4 * (results + sources)),
                    .build = build};
+}
+
+}  // namespace
+
+std::optional<Candidate> small_planes(const Padding& padding, const Threads& threads) {
+  return by_table(padding, threads);
+}
+
+std::optional<Candidate> small_planes(const Resize& nearest, const Threads& threads) {
+  return by_table(nearest, threads);
 }
 
 }  // namespace sailfin::impl::cpu
