@@ -2,16 +2,28 @@
 // QuantizeLinear. A Gemm needs no QuantizeLinear.
 #include "quantization.hpp"
 
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
 #include "operators/operators.hpp"
 #include "operators/quantized.hpp"
 
 namespace sailfin::onnx {
 namespace {
 
-/// Zen 3, where exact products take as many multiplications as ONNX Runtime's saturating ones do.
-/// Other processors have faster instructions for those, or have not been measured.
-bool is_measured_cpu() {
+/// On Zen 3, exact products take as many multiplications as ONNX Runtime's saturating ones do. With
+/// AMX, GoogLeNet is slower on one thread. Other processors have not been measured.
+bool is_measured_cpu([[maybe_unused]] bool has_concat) {
 #ifdef __x86_64__
+  static const bool has_amx = [] {
+    constexpr unsigned amx_int8 = 1U << 25U;
+    unsigned unused = 0;
+    unsigned features = 0;
+    return __get_cpuid_count(7, 0, &unused, &unused, &unused, &features) != 0 &&
+           (features & amx_int8) != 0;
+  }();
+  if (has_amx) return !has_concat;
   return __builtin_cpu_is("amdfam19h") && !__builtin_cpu_supports("avx512f");
 #else
   return false;
@@ -56,7 +68,7 @@ bool is_faster_quantized(std::span<const Node> nodes) {
   const auto is_served = [](const Node& node) {
     return refusal(node).empty() && device_refusal(node).empty();
   };
-  return is_measured_cpu() &&
+  return is_measured_cpu(std::ranges::count(nodes, "Concat", &Node::type) > 0) &&
          std::ranges::count(nodes, "Conv", &Node::type) >= least_convolutions &&
          std::ranges::all_of(nodes, is_served) && std::ranges::all_of(nodes, is_fast);
 }

@@ -175,21 +175,25 @@ def test_what_is_left(reason):
         ours(model_of(made, {"x": np.float32([1])}, "y", constants))
 
 
-def is_zen_3():
+def is_measured_cpu(has_concat):
     text = Path("/proc/cpuinfo").read_text()
+    if "amx_int8" in text:
+        return not has_concat
     return "AuthenticAMD" in text and "cpu family\t: 25\n" in text and "avx512f" not in text
 
 
 @pytest.mark.parametrize("dtype", TYPES)
-@pytest.mark.parametrize("flaw", [None, "short", "depthwise", "no ReLU", "unknown node"])
+@pytest.mark.parametrize("flaw", [None, "Concat", "short", "depthwise", "no ReLU", "unknown node"])
 def test_by_default_only_a_network_that_is_faster_is_ours(flaw, dtype):
     net = Network(dtype)
     x = net.conv(net.rounded("x", zero=120), 8, 3, 3, 3, zero=128 if flaw == "no ReLU" else 0)
     for _ in range(3 if flaw == "short" else 16):
         x = net.conv(x, 8, 1, 3, 3, group=8) if flaw == "depthwise" else net.conv(x, 8, 8, 1, 1)
+    x = net.rounded(net.add("Concat", x, x, axis=1)) if flaw == "Concat" else x
     y = net.add("Atan", x) if flaw == "unknown node" else x
     parts = assigned(net.model(y, IMAGES), "cpu")[1]
-    assert [part.count("Conv") for part in parts] == ([17] if is_zen_3() and not flaw else [])
+    is_ours = flaw in (None, "Concat") and is_measured_cpu(flaw == "Concat")
+    assert [part.count("Conv") for part in parts] == ([17] if is_ours else [])
 
 
 def test_a_classifier_from_onnx_runtimes_own_tool(tmp_path):
