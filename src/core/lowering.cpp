@@ -16,8 +16,12 @@ Value Value::part(std::size_t axis, int64_t start, int64_t count, int64_t step) 
 }
 
 Lowering::Lowering(const Graph& graph, std::shared_ptr<const Operation> operation,
-                   std::vector<Value>& values, std::vector<Node>& nodes)
-    : graph_{graph}, operation_{std::move(operation)}, values_{values}, nodes_{nodes} {}
+                   std::vector<Value>& values, std::vector<Node>& nodes, bool for_cpu)
+    : graph_{graph},
+      operation_{std::move(operation)},
+      values_{values},
+      nodes_{nodes},
+      for_cpu_{for_cpu} {}
 
 std::size_t Lowering::port(std::size_t number) const {
   return operation_->has(number) ? graph_.edge_of(operation_->tensor(number)) : no_value;

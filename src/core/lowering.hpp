@@ -60,7 +60,9 @@ struct Node {
 class Lowering {
  public:
   Lowering(const Graph& graph, std::shared_ptr<const Operation> operation,
-           std::vector<Value>& values, std::vector<Node>& nodes);
+           std::vector<Value>& values, std::vector<Node>& nodes, bool for_cpu);
+
+  [[nodiscard]] bool is_for_cpu() const { return for_cpu_; }
 
   /// The value at one of the operation's ports, or no_value.
   [[nodiscard]] std::size_t port(std::size_t number) const;
@@ -88,6 +90,7 @@ class Lowering {
   std::shared_ptr<const Operation> operation_;
   std::vector<Value>& values_;
   std::vector<Node>& nodes_;
+  bool for_cpu_;
 };
 
 }  // namespace sailfin::impl

@@ -40,6 +40,8 @@ constexpr auto backward_ports = std::to_array<PortSpec>({
 
 /// Sums of fewer terms are not worth keeping for further sums.
 constexpr int64_t shortest_shared_sum = 16;
+/// The CPU pays for each short row in each pass, and keeping them saves a pass.
+constexpr int64_t shortest_shared_sum_on_cpu = 4;
 
 class Decomposer {
   using enum Norm::Port;
@@ -169,7 +171,8 @@ class Decomposer {
       if (norm_.statistics[axis] == 1 && !varies(scale) && !varies(dscale) && !varies(dbias))
         terms *= std::exchange(extents[axis], 1);
     }
-    return terms >= shortest_shared_sum ? extents : data_.extents;
+    const int64_t least = to_.is_for_cpu() ? shortest_shared_sum_on_cpu : shortest_shared_sum;
+    return terms >= least ? extents : data_.extents;
   }
 
   const Norm& norm_;

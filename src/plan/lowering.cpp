@@ -89,7 +89,8 @@ void drop_unused_nodes(Lowered& lowered) {
 
 }  // namespace
 
-Lowered::Lowered(const Graph& graph, bool expand, bool fuse) : edges{graph.edges().size()} {
+Lowered::Lowered(const Graph& graph, bool expand, bool fuse, bool for_cpu)
+    : edges{graph.edges().size()} {
   values.reserve(edges);
   for (const Graph::Edge& edge : graph.edges()) {
     if (edge.is_virtual && edge.tensor->alignment > default_alignment) {
@@ -101,12 +102,12 @@ Lowered::Lowered(const Graph& graph, bool expand, bool fuse) : edges{graph.edges
   for (const auto& operation : std::views::reverse(graph.operations())) {
     const OperationTraits::Step place_inputs = traits(*operation).place_inputs;
     if (!expand || place_inputs == nullptr) continue;
-    Lowering lowering{graph, operation, values, nodes};
+    Lowering lowering{graph, operation, values, nodes, for_cpu};
     place_inputs(*operation, lowering);
   }
   for (const auto& operation : graph.operations()) {
     const OperationTraits& known = traits(*operation);
-    Lowering lowering{graph, operation, values, nodes};
+    Lowering lowering{graph, operation, values, nodes, for_cpu};
     (expand && !known.is_anchor() ? known.decompose : add_anchor)(*operation, lowering);
   }
   if (expand && fuse) absorb_scales(*this);

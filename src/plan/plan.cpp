@@ -52,7 +52,7 @@ Plan::Plan(std::shared_ptr<const Graph> graph, Device device, PlanOptions option
     : graph_{std::move(graph)},
       device_{std::move(device)},
       options_{std::move(options)},
-      lowered_{*graph_, runs_chains(device_, options_), !options_.unfused},
+      lowered_{*graph_, runs_chains(device_, options_), !options_.unfused, !device_.gpu},
       stages_{cut()},
       uses_{list_uses(stages_, *graph_, lowered_)},
       bindings_{*graph_, lowered_, uses_} {

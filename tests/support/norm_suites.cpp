@@ -85,12 +85,14 @@ GraphCase between_chains(const Layer& layer) {
 }
 
 /// The statistics need not be x's own. A residual's gradient may be added to dx.
-GraphCase backward(const Layer& layer, bool adds_residual = false) {
+GraphCase backward(const Layer& layer, bool adds_residual = false,
+                   const std::optional<TensorDesc>& dy = {}) {
   Graph shapes;
   const TensorDesc statistics =
       norm(shapes, shapes.input("", layer.x), {}, layer.norm).saved_inverse_std.value().desc();
   GraphCase c;
-  GraphCase::Ids inputs{c.input(layer.x), c.input(layer.x), c.input(statistics, 0.5, 1.5)};
+  GraphCase::Ids inputs{c.input(dy.value_or(layer.x)), c.input(layer.x),
+                        c.input(statistics, 0.5, 1.5)};
   if (!layer.norm.rms) inputs.push_back(c.input(statistics, -1, 1));
   if (layer.scale) inputs.push_back(c.input(*layer.scale));
   const Id dx = c.apply(inputs, [=](Graph& g, const Tensors& t) {
@@ -142,6 +144,18 @@ Source with_chains(const std::vector<Layer>& layers) {
       graphs.insert(graphs.end(), {between_chains(layer), backward(layer, true)});
     return graphs;
   });
+}
+
+/// A few channels, which are last in one of x and dy, and first in the other.
+Graphs with_mixed_layouts() {
+  Graphs graphs;
+  for (const auto& [type, channels] :
+       {std::pair{f32, 2}, {bf16, 3}, {f16, 4}, {f32, 6}, {f64, 3}}) {
+    const Dims extents{2, channels, 37, 41};
+    graphs.push_back(backward(grouped(last(type, extents), channels), false, first(type, extents)));
+    graphs.push_back(backward(grouped(first(type, extents), channels), false, last(type, extents)));
+  }
+  return graphs;
 }
 
 Source softmaxes(const std::vector<std::pair<TensorDesc, Softmax>>& problems) {
@@ -231,6 +245,18 @@ void expect_known_values(const Handle& handle, const PlanOptions& options) {
     const Id y = softmax_of(c, c.given({f32, {4, 3}}, rows), {.log = is_log});
     expect_within(c.run(handle, options)[y], expected, 1e-6);
   }
+}
+
+/// These sums lie so near a tie between two bf16 values that f32 holds the tie itself.
+void expect_sums_rounded_once(const Handle& handle) {
+  GraphCase c;
+  std::vector<double> terms{1, 1 + 0x1p-7, 0x1p-8, 0x1p-8, 0x1p-30, -0x1p-30};
+  terms.resize(6000);
+  const Id x = c.given({bf16, {3000, 2}}, terms);
+  const Id sums = c.apply(
+      {x}, [](Graph& g, const Tensors& t) { return Tensors{sum_to(g, t[0], {bf16, {1, 2}})}; });
+  EXPECT_THAT(c.kernels(handle), ::testing::ElementsAre("chain<sums>"));
+  expect_within(c.run(handle)[sums], {1 + 0x1p-7, 1 + 0x1p-7}, 0);
 }
 
 /// Where the mean is thousands of times the spread, and where there is no spread.
@@ -386,6 +412,7 @@ Suites norm_suites() {
        }),
        {{cpu}}},
       {"NormsInPlace", only(expect_in_place), {{cpu}, {gpu}}},
+      {"NormSumsRoundOnce", only(expect_sums_rounded_once), {{cpu}}},
       {"NormChecks", only(expect_causes_named), {{cpu}}},
       {"NormsFarFromZero",
        far_from_zero({over_last({f32, {3, 4099}}), grouped(last(f32, {2, 20, 60, 60}), 2),
@@ -417,6 +444,13 @@ Suites norm_suites() {
                   over_last({bf16, {70, 109}}), over_last({bf16, {20, 45}}, true),
                   over_last({f32, {7000, 3}}), over_last({f32, {5, 9000}})}),
        {{cpu}}},
+      {"NormShortRows",
+       both_ways({grouped(first(bf16, {3, 256, 4}), 2), grouped(first(f32, {5, 96, 3, 3}), 96),
+                  over_last({bf16, {2000, 3}}, true), over_last({bf16, {4, 3001}}),
+                  over_channels(first(f32, {301, 5, 2, 2})),
+                  over_channels(first(f16, {150, 6, 5}))}),
+       {{cpu}}},
+      {"NormsOfMixedLayouts", each_of(with_mixed_layouts), {{cpu}}},
       // The first one has more channels than a tile.
       {"NormGroupsInChains",
        with_chains(
@@ -437,6 +471,8 @@ Suites norm_suites() {
        softmaxes({{{f32, {900, 10}}, {}},
                   {{f32, {3, 9001}}, {}},
                   {{f64, {40, 197}}, {}},
+                  {{f32, {301, 4, 8}}, {1}},
+                  {{bf16, {150, 16, 3}}, {1, true}},
                   {first(f32, {2, 300, 7, 7}), {1}},
                   {{bf16, {60, 197}}, {1, true}},
                   {{f32, {60, 197}}, {1, true}}}),

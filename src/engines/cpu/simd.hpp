@@ -31,12 +31,24 @@ using Wide = std::conditional_t<std::is_class_v<T>, float, T>;
 template <class T>
 inline constexpr auto lanes = static_cast<std::int64_t>(hn::MaxLanes(hn::ScalableTag<T>{}));
 
+template <class T>
+inline constexpr bool has_masked_loads =
+    HWY_TARGET == HWY_AVX3 || (HWY_TARGET == HWY_AVX2 && sizeof(T) >= 4);
+
 /// The first `count` lanes, from 0 to all of them; the rest are zero, and their memory is not read.
 template <class D>
 HWY_INLINE hn::Vec<D> load_lanes(D d, const hn::TFromD<D>* from, std::int64_t count) {
   const auto size = static_cast<std::size_t>(count);
-  if constexpr (HWY_TARGET == HWY_AVX3 || (HWY_TARGET == HWY_AVX2 && sizeof *from >= 4)) {
+  if constexpr (has_masked_loads<hn::TFromD<D>>) {
     return hn::MaskedLoad(hn::FirstN(d, size), d, from);
+  } else if constexpr (has_masked_loads<std::uint32_t> && sizeof *from == 2 &&
+                       hn::MaxLanes(D{}) > 1) {
+    // Pairs, and then the last lane: a load from a copy would wait for the copy's stores.
+    if (count == 0) return hn::Zero(d);
+    const hn::Repartition<std::uint32_t, D> pairs;
+    const auto most = load_lanes(pairs, reinterpret_cast<const std::uint32_t*>(from), count / 2);
+    const auto is_last = hn::AndNot(hn::FirstN(d, size - 1), hn::FirstN(d, size));
+    return hn::Or(hn::BitCast(d, most), hn::IfThenElseZero(is_last, hn::Set(d, from[count - 1])));
   } else {
     hn::TFromD<D> copy[hn::MaxLanes(D{})] = {};
     std::memcpy(copy, from, size * sizeof *from);

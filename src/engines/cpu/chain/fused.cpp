@@ -165,10 +165,13 @@ void sum_along_rows(Arguments leaves, const Sums& given, TileShape shape) {
   const int64_t ahead = distance_ahead<T>(leaves[0], shape);
   const int64_t tail = shape.columns % width;
   const auto is_in_tail = hn::FirstN(d, static_cast<std::size_t>(tail));
+  // Short rows that add to the same sum share the work of adding up the lanes.
+  const int64_t together = to.row_step == 0 ? 64 / (shape.columns / width + 1) : 1;
+  int64_t taken = 0;
+  Floats even[]{hn::Zero(d), hn::Zero(d)};
+  Floats odd[]{hn::Zero(d), hn::Zero(d)};
   for (int64_t r = 0; r < shape.rows; ++r, at.end_row()) {
     at.start_row();
-    Floats even[]{hn::Zero(d), hn::Zero(d)};
-    Floats odd[]{hn::Zero(d), hn::Zero(d)};
     int64_t column = 0;
     for (; column + 2 * width <= shape.columns; column += 2 * width) {
       at.template ask_for<2 * width>(column, ahead);
@@ -182,9 +185,13 @@ void sum_along_rows(Arguments leaves, const Sums& given, TileShape shape) {
     }
     if (std::size_t i = 0; tail > 0)
       ((odd[i] += hn::IfThenElseZero(is_in_tail, at.value(Terms{}, column, tail)), ++i), ...);
+    if (++taken < together && r + 1 < shape.rows) continue;
+    taken = 0;
 #pragma GCC unroll 2
-    for (std::size_t i = 0; i < sizeof...(Terms); ++i)
+    for (std::size_t i = 0; i < sizeof...(Terms); ++i) {
       to.of[i][r * to.row_step] += hn::GetLane(hn::SumOfLanes(d, even[i] + odd[i]));
+      even[i] = odd[i] = hn::Zero(d);
+    }
   }
 }
 

@@ -133,7 +133,7 @@ void Interpreter::Run::compute(std::size_t number, const Patches& patches, TileS
     loops.read(step.type, {patch.data, 0, by_row ? patch.row_step : 0}, to, shape);
   } else if (!is_in_place && (!by_row || patch.row_step == 0)) {
     to.pitch = 0;
-    loops.read(step.type, {patch.data, 0, patch.column_step}, to, {1, shape.columns});
+    loops.read(step.type, {patch.data, 0, patch.column_step, patch.run}, to, {1, shape.columns});
   } else if (!is_in_place) {
     loops.read(step.type, patch, to, shape);
   }

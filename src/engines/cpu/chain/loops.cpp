@@ -7,7 +7,7 @@
 #include "engines/cpu/each_target.hpp"
 // Once for each target:
 #include "engines/cpu/chain/formulas.hpp"
-#include "engines/cpu/staging.hpp"
+#include "engines/cpu/chain/moves.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace sailfin::impl::cpu::HWY_NAMESPACE {
@@ -43,36 +43,19 @@ class Loops {
   static constexpr hn::ScalableTag<W> d{};
 
  public:
+  /// A row in runs is moved as a tile of its own. Each run's padding lies under the next run.
   static void read(DType type, const Patch& from, const Rows& to, TileShape shape) {
-    if (const Movers<W> movers = movers_for(type, from); movers.read != nullptr) {
-      return movers.read(from.data, run_of(from, to, shape), row(to, 0));
-    }
-    // Highway's portable conversion loses infinity.
-    if constexpr (std::is_same_v<W, float> && HWY_TARGET != HWY_SCALAR &&
-                  HWY_TARGET != HWY_EMU128) {
-      if (type == DType::f64 && from.column_step == 1) return read_doubles(from, to, shape);
-    }
-    if (type == DType::f64 && from.column_step == 0) return repeat<double>(from, to, shape);
-    if (type == DType::f32 && from.column_step == 0) return repeat<float>(from, to, shape);
-    for (int64_t r = 0; r < shape.rows; ++r) {
-      const auto load = [&](int64_t column) {
-        return static_cast<W>(
-            impl::load(type, from.data, r * from.row_step + column * from.column_step));
-      };
-      std::fill_n(row(to, r), round_up(shape.columns, lanes<W>), load(0));
-      for (int64_t column = 1; from.column_step != 0 && column < shape.columns; ++column)
-        row(to, r)[column] = load(column);
-    }
+    if (from.run == 1) return read_tile(type, from, to, shape);
+    for (int64_t r = 0; r < shape.rows; ++r)
+      read_tile(type, runs_of(type, from, r), {row(to, r), from.run},
+                {shape.columns / from.run, from.run});
   }
 
   static void write(const Rows& from, DType type, const Patch& to, TileShape shape) {
-    if (const Movers<W> movers = movers_for(type, to); movers.write != nullptr) {
-      return movers.write(row(from, 0), run_of(to, from, shape), to.data);
-    }
-    for (int64_t r = 0; r < shape.rows; ++r) {
-      for (int64_t column = 0; column < shape.columns; ++column)
-        impl::store(type, to.data, r * to.row_step + column * to.column_step, row(from, r)[column]);
-    }
+    if (to.run == 1) return write_tile(from, type, to, shape);
+    for (int64_t r = 0; r < shape.rows; ++r)
+      write_tile({row(from, r), to.run}, type, runs_of(type, to, r),
+                 {shape.columns / to.run, to.run});
   }
 
   static ValueLoop formula(const Instruction& instruction) {
@@ -91,8 +74,45 @@ class Loops {
   }
 
  private:
+  static void read_tile(DType type, const Patch& from, const Rows& to, TileShape shape) {
+    const Run run = run_of(from, to, shape);
+    if (const Movers<W> movers = movers_for(type, run); movers.read != nullptr)
+      return movers.read(from.data, run, row(to, 0));
+    // Highway's portable conversion loses infinity.
+    if constexpr (std::is_same_v<W, float> && HWY_TARGET != HWY_SCALAR &&
+                  HWY_TARGET != HWY_EMU128) {
+      if (type == DType::f64 && from.column_step == 1) return read_doubles(from, to, shape);
+    }
+    if (type == DType::f64 && from.column_step == 0) return repeat<double>(from, to, shape);
+    if (type == DType::f32 && from.column_step == 0) return repeat<float>(from, to, shape);
+    for (int64_t r = 0; r < shape.rows; ++r) {
+      const auto load = [&](int64_t column) {
+        return static_cast<W>(
+            impl::load(type, from.data, r * from.row_step + column * from.column_step));
+      };
+      std::fill_n(row(to, r), round_up(shape.columns, lanes<W>), load(0));
+      for (int64_t column = 1; from.column_step != 0 && column < shape.columns; ++column)
+        row(to, r)[column] = load(column);
+    }
+  }
+
+  static void write_tile(const Rows& from, DType type, const Patch& to, TileShape shape) {
+    const Run run = run_of(to, from, shape);
+    if (const Movers<W> movers = movers_for(type, run); movers.write != nullptr)
+      return movers.write(row(from, 0), run, to.data);
+    for (int64_t r = 0; r < shape.rows; ++r) {
+      for (int64_t column = 0; column < shape.columns; ++column)
+        impl::store(type, to.data, r * to.row_step + column * to.column_step, row(from, r)[column]);
+    }
+  }
+
   static W* row(const Rows& rows, int64_t number) {
     return static_cast<W*>(rows.data) + number * rows.pitch;
+  }
+
+  static Patch runs_of(DType type, const Patch& patch, int64_t row) {
+    return {static_cast<std::byte*>(patch.data) + row * patch.row_step * size_of(type),
+            patch.column_step, 1};
   }
 
   static Run run_of(const Patch& patch, const Rows& rows, TileShape shape) {
@@ -100,18 +120,16 @@ class Loops {
   }
 
   /// None where single elements must do.
-  static Movers<W> movers_for(DType type, const Patch& patch) {
-    if (patch.column_step == 0) return {};
-    View view;
-    view.lane_step = patch.column_step;
-    view.pixel_step = patch.row_step;
+  static Movers<W> movers_for(DType type, const Run& run) {
+    if (run.lane_step == 0) return {};
     if constexpr (std::is_same_v<W, float>) {
-      if (type == DType::f16) return movers_of<W, Half>(view);
-      if (type == DType::bf16) return movers_of<W, BFloat>(view);
-      if (type == DType::u8) return movers_of<W, std::uint8_t>(view);
-      if (type == DType::i8) return movers_of<W, std::int8_t>(view);
+      if (type == DType::f16) return tile_movers<W, Half>(run);
+      if (type == DType::bf16) return tile_movers<W, BFloat>(run);
+      if (type == DType::u8) return tile_movers<W, std::uint8_t>(run);
+      if (type == DType::i8) return tile_movers<W, std::int8_t>(run);
     }
-    return type == (sizeof(W) == 4 ? DType::f32 : DType::f64) ? movers_of<W, W>(view) : Movers<W>{};
+    return type == (sizeof(W) == 4 ? DType::f32 : DType::f64) ? tile_movers<W, W>(run)
+                                                              : Movers<W>{};
   }
 
   template <class T>

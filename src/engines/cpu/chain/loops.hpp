@@ -25,6 +25,7 @@ struct Patch {
   void* data = nullptr;
   int64_t row_step = 0;
   int64_t column_step = 0;
+  int64_t run = 1;  ///< So many columns are neighbours, and the step is from run to run.
 };
 
 /// What a tile adds to: one value for each of its rows, or for each of its columns. Moments add the

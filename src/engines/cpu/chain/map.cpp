@@ -19,6 +19,7 @@ namespace sailfin::impl::cpu {
 namespace {
 
 constexpr int64_t widest_block = 512;
+constexpr int64_t few_channels = 16;
 constexpr int64_t most_reduction_tasks = 64;
 /// A task has some work for each of a block's neighbours, which takes this many places to repay.
 constexpr int64_t shortest_split = 64;
@@ -31,7 +32,11 @@ struct Columns : ChainAxes {
     const Tensor* const reduced = chain.reduced();
     const bool merges_groups = group > 1 && reduced != nullptr && chain.grouping(reduced->extents);
     if (group > widest_block / 2) give_groups_an_axis(merges_groups);
-    if (!inner_is_kept && !join_groups()) prefer_tall_tiles(kept, walked_count());
+    if (reduced == nullptr && chain.grouping()) keep_small_planes();
+    if (has_few_transposed_channels(chain))
+      inner_is_kept = false;
+    else if (!inner_is_kept && !join_groups())
+      prefer_tall_tiles(kept, walked_count());
     channels = kept[0].extent;
     steps = kept[0].steps;
     merged = merges_groups ? group : 1;
@@ -56,6 +61,12 @@ struct Columns : ChainAxes {
     return std::min(even_part(extent, widest, vectors <= widest_block ? vectors : group), extent);
   }
 
+  /// Their pixels cannot be joined, so a tile's rows had better be the planes.
+  [[nodiscard]] bool has_few_transposed_channels(const Chain& chain) const {
+    return inner_is_kept && group == 1 && kept[0].extent < few_channels &&
+           walked[0].extent >= 2 * few_channels && is_transposed(chain, *this, walked[0]);
+  }
+
   /// Wide ones fill tiles by themselves.
   void give_groups_an_axis(bool is_walked) {
     ChainAxis members{group, kept[0].steps};
@@ -71,6 +82,14 @@ struct Columns : ChainAxes {
     inner_is_kept = !is_walked;
     group = 1;
     grouped.reset();
+  }
+
+  /// A walk through one small group would not repay its statistics, so its channels are kept, and
+  /// can be joined with other groups'.
+  void keep_small_planes() {
+    if (inner_is_kept || walked.size() != 2 || walked_count() > least_task_elements / 16) return;
+    kept.insert(kept.begin(), walked.back());
+    walked.pop_back();
   }
 
   /// The other way, if one group's planes would make a small block.
@@ -243,8 +262,12 @@ class MapKernel {
     const int64_t group = axes_.grouped[operand] ? axes_.group : 1;
     const int64_t step = axes_.steps[operand];
     const auto* from = static_cast<const Word*>(block.start[operand]) + block.first / group * step;
-    for (int64_t column = 0; column < block.channels; column += group, from += step)
-      std::fill_n(to + column, group, *from);
+    for (int64_t column = 0; column < block.channels; column += group, from += step) {
+      const std::array four{*from, *from, *from, *from};
+      int64_t i = 0;
+      for (; i + 4 <= group; i += 4) std::memcpy(to + column + i, four.data(), sizeof four);
+      for (; i < group; ++i) to[column + i] = four[0];
+    }
     for (int64_t column = block.channels; column < block.columns; ++column)
       to[column] = to[column - block.channels];
   }

@@ -22,20 +22,52 @@ constexpr int64_t cached_elements = 1 << 15;
 constexpr int64_t smallest_group = 2048;
 /// Larger ones are read from memory again, and leave too few tasks.
 constexpr int64_t most_block_elements = 1 << 18;
+/// Shorter runs would waste much of each vector and line.
+constexpr int64_t shortest_kept_run = 16;
+/// Copying this many elements takes less time than a block's own work.
+constexpr int64_t tiny_block = 256;
 
-ChainAxes axes_of(const Chain& chain) {
-  ChainAxes axes{chain};
-  if (!axes.inner_is_kept) prefer_tall_tiles(axes.kept, axes.walked_count());
-  return axes;
-}
+struct RowAxes : ChainAxes {
+  explicit RowAxes(const Chain& chain) : ChainAxes{chain} {
+    if (!inner_is_kept) prefer_tall_tiles(kept, walked_count());
+    apart = kept;
+    if (inner_is_kept && kept.size() > 1 && kept[0].extent < shortest_kept_run &&
+        chain.elements() > 0 && kept[0].extent * walked_count() <= tiny_block)
+      join_runs();
+  }
+
+  /// A block then has the short runs of several places on the second kept axis, side by side.
+  void join_runs() {
+    ChainAxis joined{kept[0].extent * kept[1].extent, kept[0].steps};
+    OperandSet with_gaps;
+    for (std::size_t i = 0; i < with_gaps.size(); ++i) {
+      if (kept[1].steps.at(i) == kept[0].extent * joined.steps.at(i)) continue;
+      if (joined.steps.at(i) != 1 || kept[1].steps.at(i) <= 1) return;
+      with_gaps.set(i);
+      joined.steps.at(i) = kept[1].steps.at(i);
+    }
+    run = kept[0].extent;
+    in_runs = with_gaps;
+    kept.erase(kept.begin());
+    kept[0] = joined;
+  }
+
+  [[nodiscard]] Grid blocks(const Chain& chain, int64_t block) const {
+    return {chain, apart, run > 1 ? std::array{run, block / run} : std::array{block, int64_t{1}}};
+  }
+
+  std::vector<ChainAxis> apart;  ///< The kept axes before any were joined.
+  int64_t run = 1;
+  OperandSet in_runs;
+};
 
 /// How many of the chain's rows are taken together.
-int64_t block_for(const Chain& chain, const ChainAxes& axes) {
+int64_t block_for(const Chain& chain, const RowAxes& axes) {
   const int64_t extent = axes.kept[0].extent;
   const int64_t length = axes.walked_count();
   if (axes.inner_is_kept) {
     const int64_t most = std::clamp<int64_t>(cached_elements / length, 64, 512);
-    return std::min(even_part(extent, most, 16), extent);
+    return std::min(even_part(extent, most, axes.run > 1 ? axes.run : 16), extent);
   }
   const int64_t rows = block_rows(chain, axes, length);
   if (chain.reductions.empty()) return rows;
@@ -123,9 +155,9 @@ class RowKernel {
   RowKernel(const Chain& chain, const Threads& threads)
       : chain_{chain},
         threads_{threads},
-        axes_{axes_of(chain)},
+        axes_{chain},
         block_{block_for(chain, axes_)},
-        blocks_{chain, axes_.kept, {block_, 1}},
+        blocks_{axes_.blocks(chain, block_)},
         merged_{chain, axes_.walked, {merged_columns, 1}},
         tasks_{tasks_for(chain, blocks_.count())},
         task_sums_{std::ssize(chain.reductions) * axes_.walked_count()} {
@@ -153,8 +185,10 @@ class RowKernel {
       passes_.push_back({walk_per_row(passes.per_row, axes_, block_)});
 
     int64_t buffer_bytes = 0;
-    for (const Pass& pass : passes_)
+    for (Pass& pass : passes_) {
+      pass.walk.take_in_runs(axes_.in_runs, axes_.run);
       buffer_bytes = std::max(buffer_bytes, pass.walk.scratch_bytes());
+    }
     scratch_.add<std::byte>(buffer_bytes);
     total_count_ = passes.totals;
     totals_ = scratch_.add<double>(static_cast<int64_t>(passes.totals) * block_);
@@ -173,7 +207,7 @@ class RowKernel {
   }
 
   [[nodiscard]] std::size_t host_bytes() const {
-    std::size_t bytes = sizeof *this + 2 * (blocks_.host_bytes() + merged_.host_bytes()) +
+    std::size_t bytes = sizeof *this + 3 * blocks_.host_bytes() + 2 * merged_.host_bytes() +
                         passes_.capacity() * sizeof(Pass);
     for (const Pass& pass : passes_) bytes += pass.walk.host_bytes();
     return bytes;
@@ -208,7 +242,8 @@ class RowKernel {
   void run_block(std::span<void* const> ports, std::byte* scratch, int64_t number,
                  double* sums) const {
     Pointers start;
-    const int64_t rows = blocks_.locate(number, ports, start)[0];
+    const auto [first, second] = blocks_.locate(number, ports, start);
+    const int64_t rows = first * second;
     std::size_t operand = chain_.operands.size();
     for (int64_t i = 0; std::cmp_less(i, total_count_); ++i)
       start[operand++] = totals_(scratch) + i * block_;
@@ -250,7 +285,7 @@ class RowKernel {
 
   const Chain& chain_;
   const Threads& threads_;
-  ChainAxes axes_;
+  RowAxes axes_;
   int64_t block_;
   Grid blocks_;
   Grid merged_;  ///< The sums over the rows.
@@ -278,10 +313,9 @@ Candidate run_rows(const Chain& chain, const Device& device) {
 }
 
 bool takes_rows(const Chain& chain, const Device& /*device*/) {
-  const ChainAxes axes{chain};
+  const RowAxes axes{chain};
   if (chain.elements() <= least_task_elements / 4) return true;
-  // Short runs would waste much of each vector and line.
-  if (axes.inner_is_kept && axes.inner().extent < 16) return false;
+  if (axes.inner_is_kept && axes.inner().extent < shortest_kept_run) return false;
   if (chain.grouping()) {
     // Without totals, a block may hold the channels of many groups.
     if (!chain.grouping(chain.rows.value())) return false;

@@ -1,5 +1,7 @@
 #include "engines/cpu/chain/walk.hpp"
 
+#include <bit>
+
 #include "engines/cpu/scratch.hpp"
 #include "engines/elements.hpp"
 
@@ -36,6 +38,14 @@ std::vector<ChainAxis> walked_axes(const Chain& chain, const ChainAxes& axes, in
   return walked;
 }
 
+/// Towards zero, and odd unless it is exact. Rounding that to 16 bits is like rounding just once.
+float rounded_to_odd(double value) {
+  const auto nearest = static_cast<float>(value);
+  const unsigned is_beyond = std::abs(double{nearest}) > std::abs(value) ? 1 : 0;
+  const unsigned is_inexact = double{nearest} != value ? 1 : 0;
+  return std::bit_cast<float>((std::bit_cast<unsigned>(nearest) - is_beyond) | is_inexact);
+}
+
 }  // namespace
 
 void prefer_tall_tiles(std::span<ChainAxis> axes, int64_t columns) {
@@ -65,12 +75,16 @@ int64_t block_rows(const Chain& chain, const ChainAxes& axes, int64_t elements) 
 }
 
 void store_all(const double* values, int64_t count, DType type, void* to, int64_t step) {
-  if (type == DType::f32) {
-    for (int64_t i = 0; i < count; ++i)
-      static_cast<float*>(to)[i * step] = static_cast<float>(values[i]);
-    return;
-  }
-  for (int64_t i = 0; i < count; ++i) store(type, to, i * step, values[i]);
+  with_elements(type, to, [&]<class T>(T* elements) {
+    for (int64_t i = 0; i < count; ++i) {
+      if constexpr (std::is_class_v<T>)
+        elements[i * step] = T::narrow(rounded_to_odd(values[i]));
+      else if constexpr (std::is_floating_point_v<T>)
+        elements[i * step] = static_cast<T>(values[i]);
+      else
+        store(type, to, i * step, values[i]);
+    }
+  });
 }
 
 /// Which axes a tile spans, and how far.
@@ -135,6 +149,10 @@ Walk::Walk(const Chain& chain, Cut&& cut, bool sums_across)
                               : std::array{cut.tile.columns, rows_are_kept_ ? 1 : cut.tile.rows}} {
   for (std::size_t i = 0; i < operands_; ++i)
     patches_[i] = {nullptr, cut.rows.steps.at(i), cut.columns.steps.at(i)};
+}
+
+void Walk::take_in_runs(const OperandSet& operands, int64_t run) {
+  for (std::size_t i = 0; i < operands_; ++i) patches_[i].run = operands[i] ? run : 1;
 }
 
 std::size_t Walk::host_bytes() const {

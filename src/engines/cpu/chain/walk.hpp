@@ -39,6 +39,9 @@ class Walk {
   /// for each place of the walk.
   Walk(const Chain& chain, const ChainAxes& axes, int64_t block, bool sums_across = false);
 
+  /// These operands' steps along the kept inner axis are then from run to run.
+  void take_in_runs(const OperandSet& operands, int64_t run);
+
   [[nodiscard]] int64_t tiles() const { return grid_.count(); }
   [[nodiscard]] int64_t scratch_bytes() const { return interpreter_.scratch_bytes(); }
   [[nodiscard]] DType accumulator() const { return interpreter_.program().accumulator; }
