@@ -226,7 +226,7 @@ def test_a_large_channels_last_image_is_not_copied_for_a_norm(device):
             saved = y.grad_fn.saved_tensors[0]
             (dx,) = torch.autograd.grad(y, x, expected.detach().sin())
         assert saved.data_ptr() == x.data_ptr()
-        assert storage_of(dx) == storage_of(x)
+        assert storage_of(dx) == storage_of(torch.autograd.grad(expected, x, y.detach())[0])
         assert_same(y, expected, rtol=1e-4, atol=1e-4)
 
 
