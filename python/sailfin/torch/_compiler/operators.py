@@ -61,8 +61,8 @@ def _like(x: Tensor, dtype: torch.dtype | None = None) -> Tensor:
 
 
 def parse_norm(text: str) -> Norm:
-    axes, groups, rms, epsilon, (dtype, order) = json.loads(text)
-    return Norm(tuple(axes), groups, rms, epsilon, Form(dtype, tuple(order)))
+    axes, groups, rms, epsilon, (dtype, order), dx_like = json.loads(text)
+    return Norm(tuple(axes), groups, rms, epsilon, Form(dtype, tuple(order)), dx_like)
 
 
 def _trace_norm(x: Tensor, weight: Any, bias: Any, text: str) -> list[Tensor]:
