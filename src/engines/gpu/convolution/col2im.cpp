@@ -164,7 +164,7 @@ class Col2im {
   int64_t depth_;     ///< Source channels in a group.
   int64_t channels_;  ///< Result channels in a group.
   int64_t rows_;
-  int64_t pitch_;  ///< The depth, with its padding.
+  int64_t pitch_;             ///< The depth, with its padding.
   int64_t channel_rows_ = 1;  ///< From one result channel's row to the next's, and one tap's.
   int64_t tap_rows_ = channels_;
   int64_t group_step_ = 0;

@@ -152,7 +152,7 @@ Refusal add_gemm(Steps& steps, ConvTask& task, Units units, std::string_view var
                                : std::nullopt) {
     task.weights = *swapped;
   } else if (task.weights_transposed || task.group_channels != channels ||
-      !is_readable(task, task.weights) || !task.weights.flat_step()) {
+             !is_readable(task, task.weights) || !task.weights.flat_step()) {
     use_packed_weights(task, add_gather(steps, weights));
   }
   task.source() = readable(steps, task, task.source());

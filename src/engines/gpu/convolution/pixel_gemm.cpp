@@ -128,7 +128,8 @@ void PixelGemm::open_result(Steps& steps, const Stream& walked, const Writing& w
   p.partial = writing.splits > 1 || task.keeps_sums ||
               (task.accumulate && !(writing.accumulates && result_has_granules()));
   // Phases would write its planes an element at a time, or a short row.
-  const bool has_runs = phases == 1 || result.strides[1] == 1 || result.extents[4] * size_of(result.type) >= 32;
+  const bool has_runs =
+      phases == 1 || result.strides[1] == 1 || result.extents[4] * size_of(result.type) >= 32;
   writes_elements = !p.partial && !result_has_granules() && writing.elements &&
                     p.axes[2].phases.value == 1 && has_runs &&
                     (has_runs_along(4, result) || (has_runs_along(1, result) && !steps.after));

@@ -213,7 +213,8 @@ std::optional<Operand> add_filters_innermost(Steps& steps, const Operand& weight
   Five extents = weights.extents;
   std::swap(extents[0], extents[1]);
   const int64_t pitch = pitch_of(planes);
-  Operand swapped = Operand::interleaved(weights.type, extents, is_planar ? pitch : channels * pitch);
+  Operand swapped =
+      Operand::interleaved(weights.type, extents, is_planar ? pitch : channels * pitch);
   if (!is_planar) swapped.strides[0] = pitch;
   swapped.address = add_interleaving(steps, planes).address;
   return swapped;

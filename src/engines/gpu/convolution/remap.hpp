@@ -38,8 +38,8 @@ void add_scatter(Steps& steps, const Remap& remap, const Partials& partials, boo
 /// A packed copy with channels innermost, padded with zeros to a multiple of 16 bytes.
 Operand add_interleaving(Steps& steps, const Operand& tensor);
 
-/// A copy of one group's weights with their first two axes swapped, and filters innermost. The other
-/// axes keep their order, so that it moves whole tiles. Nothing if they have gaps.
+/// A copy of one group's weights with their first two axes swapped, and filters innermost. The
+/// other axes keep their order, so that it moves whole tiles. Nothing if they have gaps.
 std::optional<Operand> add_filters_innermost(Steps& steps, const Operand& weights);
 
 /// The form of add_interleaving, not yet written. add_deinterleaving then copies it to the tensor.
